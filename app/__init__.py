@@ -1,0 +1,1 @@
+"""What a person sees: pages, figures, reports and the command line."""

@@ -1,0 +1,1 @@
+"""The subcommands of `heedmap`. Each imports torch only when it runs."""

@@ -1,0 +1,1 @@
+"""Charts and painted text, built from results alone."""

@@ -1,0 +1,1 @@
+"""How each task's result is laid out, for pages and reports alike."""

@@ -1,0 +1,1 @@
+"""Trained weights with their model cards, examples and the logo."""
