@@ -1,0 +1,1 @@
+"""Problems, methods, checks and results. Nothing here knows a model."""

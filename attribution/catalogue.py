@@ -1,0 +1,32 @@
+"""The methods' names and descriptions, apart from their code so that help texts and reports need no torch."""
+
+from dataclasses import dataclass
+
+DEFAULT_METHOD = "integrated_gradients"
+
+
+@dataclass(frozen=True)
+class Entry:
+    title: str
+    meaning: str
+
+
+CATALOGUE = {
+    "integrated_gradients": Entry(
+        "Integrated gradients", "each unit's share of the change in score from the baseline to the real input"
+    ),
+    "gradient": Entry("Gradient", "how sensitive the score is to a small change in each unit"),
+    "gradient_x_input": Entry("Gradient × input", "each unit's value times the score's sensitivity to it"),
+    "occlusion": Entry("Occlusion", "how far the score falls when that one unit is removed"),
+    "shapley": Entry("Shapley values", "each unit's average effect as units are added in random orders"),
+    "attention": Entry("Attention", "the raw attention that the prediction's place gives to each unit"),
+    "attention_rollout": Entry("Attention rollout", "attention multiplied through all the layers"),
+    "gradient_attention": Entry(
+        "Gradient × attention", "each unit's share of the attention that raises the score, followed through the layers"
+    ),
+    "prediction_difference": Entry("Prediction difference", "how the prediction moved when each unit arrived"),
+}
+
+
+def title_of(method: str) -> str:
+    return CATALOGUE[method].title if method in CATALOGUE else method

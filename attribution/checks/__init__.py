@@ -1,0 +1,31 @@
+"""Tests of an explanation on the model itself, written once for all tasks."""
+
+from dataclasses import replace
+
+import torch
+
+from heedmap.attribution.checks.agreement import agreement
+from heedmap.attribution.checks.completeness import completeness
+from heedmap.attribution.checks.deletion import DeletionTest
+from heedmap.attribution.checks.randomisation import randomisation
+from heedmap.attribution.explanation import Explanation
+from heedmap.attribution.methods import attribute
+from heedmap.attribution.methods.base import Options
+from heedmap.attribution.problem import Problem
+
+
+def with_checks(result: Explanation, problem: Problem, options: Options | None = None) -> Explanation:
+    """The same explanation with every check that applies, per target."""
+    options = options or Options()
+    values = torch.from_numpy(result.values)
+    found = {
+        "deletion": DeletionTest(problem, seed=options.seed).run(values, signed=result.signed),
+        "completeness": [completeness(target, options.tolerance) for target in result.targets],
+        "randomisation": randomisation(problem, values, lambda twin: attribute(twin, result.method, options).values),
+        "agreement": agreement(problem, result.method, values, signed=result.signed),
+    }
+    targets = [
+        replace(target, checks={name: check for name, checks in found.items() if (check := checks[at]) is not None})
+        for at, target in enumerate(result.targets)
+    ]
+    return replace(result, targets=tuple(targets))

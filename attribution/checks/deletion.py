@@ -1,0 +1,113 @@
+"""The deletion test: does removing the top-ranked units hurt the score more than removing the bottom-ranked?
+
+An order's *gap* is the mean, over several amounts removed, of the score with its last units removed minus the score
+with its first units removed. A one-sided permutation test compares the explanation's gap with those of random
+orders. Reversing an order only flips its gap's sign, so every random order counts twice, and the explanation's own
+reverse once.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from heedmap.attribution.problem import Problem
+
+SHARES = (0.03, 0.1, 0.25, 0.5, 0.75, 0.9)
+RANDOM_ORDERS = 20
+SIGNIFICANCE = 0.05
+FEWEST_UNITS = 5  # four units have 24 orders, too few for ties to leave room below the significance level
+ROUNDING = 1e-5  # gaps closer than this share of the scores' size are ties
+
+
+class DeletionTest:
+    """Made once per problem. Every target and method shares its random orders, and no removal is run twice."""
+
+    def __init__(self, problem: Problem, *, seed: int = 0) -> None:
+        self.problem = problem
+        self.seed = seed
+        self.removable = removable_units(problem)
+        count = len(self.removable)
+        few = count <= len(SHARES) + 1
+        amounts = range(1, count) if few else {min(max(round(share * count), 1), count - 1) for share in SHARES}
+        self.amounts = sorted(amounts)
+        self._known: dict[bytes, Tensor] = {}
+
+    def run(self, values: Tensor, *, signed: bool = True) -> list[dict[str, Any]]:
+        """One verdict per column of `values` [unit, target]."""
+        count = len(self.removable)
+        if count < 2:
+            empty = {"gap": 0.0, "random_gap": 0.0, "units": count, "verdict": "inconclusive"}
+            return [{**empty, "reason": "too_few_units"} for _ in self.problem.targets]
+        curves = self.curves(values, signed=signed)
+        return [self._judge(target, curves[target], self._direction(target, signed)) for target in range(len(curves))]
+
+    def curves(self, values: Tensor, *, signed: bool = True) -> Tensor:
+        """[target, 2, amount]: each target's score with its highest-ranked units removed, and with its lowest."""
+        generator = torch.Generator().manual_seed(self.seed + 1)
+        # Ties fall in random order, so that a flat explanation gains nothing from the order of the input.
+        shuffled = torch.randperm(len(self.removable), generator=generator)
+        ranked = values.cpu()[self.removable][shuffled].T.argsort(dim=1, descending=True, stable=True)
+        return torch.stack([self._both_ways(shuffled[order][None])[0, ..., at] for at, order in enumerate(ranked)])
+
+    @cached_property
+    def _random_curves(self) -> Tensor:
+        generator = torch.Generator().manual_seed(self.seed)
+        count = len(self.removable)
+        return self._both_ways(torch.stack([torch.randperm(count, generator=generator) for _ in range(RANDOM_ORDERS)]))
+
+    def _direction(self, target: int, signed: bool) -> float:
+        """An unsigned method claims only that removing its top units moves the score the way removing all does."""
+        if signed:
+            return 1.0
+        keep = torch.ones(1, len(self.problem.units), dtype=torch.bool).index_fill(1, self.removable, False)
+        return 1.0 if self._scores(keep)[0, target] <= self.problem.scores[target].item() else -1.0
+
+    def _judge(self, target: int, curves: Tensor, direction: float) -> dict[str, Any]:
+        random = self._random_curves[..., target]  # [order, 2, amount]
+        gap = direction * (curves[1] - curves[0]).mean()
+        random_gaps = (random[:, 1] - random[:, 0]).mean(dim=1)
+        others = torch.cat([random_gaps, -random_gaps, -gap[None]])
+        noise = ROUNDING * max(random.abs().max().item(), 1.0)
+        p_value = (1 + (others >= gap - noise).sum().item()) / (1 + len(others))
+        p_without_ties = (1 + (others > gap + noise).sum().item()) / (1 + len(others))
+        outcome = {"verdict": "pass" if p_value <= SIGNIFICANCE else "fail"}
+        if len(self.removable) < FEWEST_UNITS:
+            outcome = {"verdict": "inconclusive", "reason": "too_few_units"}
+        elif p_without_ties <= SIGNIFICANCE < p_value:
+            outcome = {"verdict": "inconclusive", "reason": "too_few_units_matter"}
+        start = self.problem.scores[target].item()
+        band = random.flatten(0, 1).quantile(torch.tensor([0.05, 0.5, 0.95], dtype=random.dtype), dim=0)
+        names = ("most_first", "least_first", "random_low", "random_median", "random_high")
+        return {
+            "gap": gap.item(),
+            "random_gap": random_gaps.abs().mean().item(),
+            "p_value": p_value,
+            "units": len(self.removable),
+            "removed": [0, *self.amounts],
+            **{name: [start, *curve.tolist()] for name, curve in zip(names, (*curves, *band), strict=True)},
+            **outcome,
+        }
+
+    def _both_ways(self, orders: Tensor) -> Tensor:
+        """[order, removable] -> [order, 2, amount, target], removing from the front and from the back."""
+        ranks = torch.stack([orders, orders.flip(1)], dim=1).argsort(dim=-1)
+        keep = torch.ones(len(orders), 2, len(self.amounts), len(self.problem.units), dtype=torch.bool)
+        keep[..., self.removable] = ranks[:, :, None] >= torch.tensor(self.amounts)[:, None]
+        return self._scores(keep.flatten(0, 2)).unflatten(0, keep.shape[:3])
+
+    def _scores(self, keep: Tensor) -> Tensor:
+        keys = [row.tobytes() for row in keep.numpy()]
+        new = {key: at for at, key in enumerate(keys) if key not in self._known}
+        if new:
+            scores = self.problem.scores_keeping(keep[list(new.values())], "Testing by deletion")
+            self._known.update(zip(new, scores.cpu().double(), strict=True))
+        return torch.stack([self._known[key] for key in keys])
+
+
+def removable_units(problem: Problem) -> Tensor:
+    """Indices of the units that are not protected, and that come before every target."""
+    free = torch.ones(len(problem.units), dtype=torch.bool) if problem.reaches is None else problem.reaches.cpu().all(1)
+    free[list(problem.protected)] = False
+    return free.nonzero().flatten()

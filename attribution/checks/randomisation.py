@@ -1,0 +1,38 @@
+"""Weight randomisation (Adebayo et al. 2018): an explanation that survives scrambling the model is not about it."""
+
+from collections.abc import Callable
+from statistics import fmean
+from typing import Any
+
+from torch import Tensor
+
+from heedmap.attribution import progress
+from heedmap.attribution.checks.similarity import rank_correlation
+from heedmap.attribution.problem import Problem
+
+MOST_SIMILAR = 0.7
+# With few units, one random model can match by luck, so several are averaged.
+FEW_UNITS, MODELS_FOR_FEW = 30, 3
+
+
+def randomisation(
+    problem: Problem, values: Tensor, explain: Callable[[Problem], Tensor]
+) -> list[dict[str, Any]] | list[None]:
+    """Compare `values` [unit, target] with what `explain` gives for copies of the model with random weights."""
+    if problem.scrambled is None:
+        return [None] * len(problem.targets)
+    models = MODELS_FOR_FEW if len(problem.units) < FEW_UNITS else 1
+    scrambled = []
+    for seed in range(models):
+        progress.report("Scrambling the model", seed, models)
+        scrambled.append(explain(problem.scrambled(seed)))
+    return [_judge(values[:, at], [other[:, at] for other in scrambled]) for at in range(len(problem.targets))]
+
+
+def _judge(values: Tensor, scrambled: list[Tensor]) -> dict[str, Any]:
+    if rank_correlation(values, values) is None:
+        return {"similarity": None, "models": len(scrambled), "verdict": "inconclusive"}
+    # A scrambled model that gives a flat explanation has kept nothing of the ranking.
+    similarity = fmean(rank_correlation(values, other) or 0.0 for other in scrambled)
+    verdict = "fail" if similarity >= MOST_SIMILAR else "pass"
+    return {"similarity": similarity, "models": len(scrambled), "verdict": verdict}

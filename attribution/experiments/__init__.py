@@ -1,0 +1,1 @@
+"""Questions asked of a problem beyond one attribution: comparisons, brief evidence, heads."""

@@ -1,0 +1,84 @@
+"""From a problem to a finished explanation."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from heedmap.attribution.explanation import Explanation, TargetResult, frozen
+from heedmap.attribution.methods.base import Attribution
+from heedmap.attribution.problem import Problem, sum_by_owner
+from heedmap.attribution.units import Unit
+from heedmap.attribution.version import VERSION
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Which model a result came from."""
+
+    task: str
+    model: str
+    versions: Mapping[str, Any] = field(default_factory=dict)
+
+
+def explanation_of(
+    problem: Problem, method: str, attribution: Attribution, origin: Origin, *, maps: bool = True
+) -> Explanation:
+    """Freeze an attribution with its case. `maps=False` leaves the attention maps out."""
+    parts, part_values = _split_into_parts(problem, attribution)
+    count = len(problem.targets)
+
+    def listed(values: Tensor | None) -> list[Any]:
+        return [None] * count if values is None else values.tolist()
+
+    def columns(values: Tensor | None) -> list[Any]:
+        return [None] * count if values is None else list(frozen(values.T.cpu().numpy()))
+
+    fields = zip(
+        problem.scores.tolist(),
+        listed(attribution.baseline_scores),
+        listed(attribution.converged),
+        columns(attribution.values),
+        columns(attribution.standard_error),
+        columns(part_values),
+        strict=True,
+    )
+    case = problem.case
+    settings = {"baseline_name": problem.baseline_name, "signed": attribution.signed, "device": problem.device.type}
+    return Explanation(
+        task=origin.task,
+        model=origin.model,
+        method=method,
+        settings={**case.settings, **attribution.settings, **settings},
+        warnings=(*case.warnings, *attribution.warnings),
+        versions={"heedmap": VERSION, "torch": str(torch.__version__), **origin.versions},
+        inputs=case.inputs,
+        context=case.context,
+        prediction=case.prediction,
+        units=tuple(problem.units),
+        parts=parts,
+        targets=tuple(
+            TargetResult(target.label, target.score_kind, *found)
+            for target, found in zip(problem.targets, fields, strict=True)
+        ),
+        attention=tuple(problem.attention.records()) if maps and problem.attention else (),
+    )
+
+
+def _split_into_parts(problem: Problem, attribution: Attribution) -> tuple[tuple[Unit, ...], Tensor | None]:
+    """Each part's values. A method that sees only whole units shares a unit's value evenly among its parts."""
+    if problem.parts is None:
+        return (), None
+    owners = problem.parts.owners.to(problem.device)
+    count = len(problem.parts.units)
+    unit_of_part = owners.new_zeros(count + 1).scatter_(0, owners + 1, problem.unit_of)[1:]
+    parts = tuple(
+        Unit(part.kind, part.label, {**part.details, "unit": unit})
+        for part, unit in zip(problem.parts.units, unit_of_part.tolist(), strict=True)
+    )
+    if attribution.position_values is not None:
+        return parts, sum_by_owner(attribution.position_values, owners, count)
+    sizes = torch.bincount(unit_of_part, minlength=len(problem.units))
+    return parts, attribution.values[unit_of_part] / sizes[unit_of_part, None]

@@ -1,0 +1,162 @@
+"""A finished explanation: frozen data that figures, pages and reports read with no model."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from heedmap.attribution.errors import InputError
+from heedmap.attribution.maps import AttentionRecord, Floats, record_from_dict
+from heedmap.attribution.units import Unit
+
+FORMAT = 1
+
+HeadChoice = Collection[tuple[str, int, int]]  # (name of the maps, layer, head)
+
+
+@dataclass(frozen=True, eq=False)
+class TargetResult:
+    label: str
+    score_kind: str
+    score: float
+    baseline_score: float | None
+    converged: bool | None
+    values: Floats  # [unit], raw and signed
+    standard_error: Floats | None = None  # [unit], for sampled methods
+    part_values: Floats | None = None  # [part]; the parts of a unit sum to its value
+    checks: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        optional = {"standard_error": self.standard_error, "part_values": self.part_values}
+        return {
+            "label": self.label,
+            "score_kind": self.score_kind,
+            "score": self.score,
+            "baseline_score": self.baseline_score,
+            "converged": self.converged,
+            "values": self.values.tolist(),
+            **{name: values.tolist() for name, values in optional.items() if values is not None},
+            "checks": deepcopy(dict(self.checks)),
+        }
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any], units: int, parts: int) -> "TargetResult":
+        def optional(name: str, count: int) -> Floats | None:
+            return frozen(data[name]).reshape(count) if name in data else None
+
+        return cls(
+            label=str(data["label"]),
+            score_kind=str(data["score_kind"]),
+            score=float(data["score"]),
+            baseline_score=None if data["baseline_score"] is None else float(data["baseline_score"]),
+            converged=data["converged"],
+            values=frozen(data["values"]).reshape(units),
+            standard_error=optional("standard_error", units),
+            part_values=optional("part_values", parts),
+            checks=dict(data["checks"]),
+        )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Explanation:
+    """A units x targets matrix, with the prediction and the settings that made it."""
+
+    task: str
+    model: str
+    method: str
+    settings: Mapping[str, Any]
+    warnings: Sequence[str]
+    versions: Mapping[str, Any]
+    inputs: Mapping[str, Any]
+    context: Mapping[str, Any]
+    prediction: Mapping[str, Any]
+    units: Sequence[Unit]
+    targets: Sequence[TargetResult]
+    attention: Sequence[AttentionRecord] = ()
+    parts: Sequence[Unit] = ()  # finer units, such as tokens; each names its `unit`
+
+    notebook_renderer: ClassVar[Callable[["Explanation"], str] | None] = None
+
+    @property
+    def values(self) -> Floats:
+        """[unit, target]"""
+        return np.stack([target.values for target in self.targets], axis=1)
+
+    @property
+    def signed(self) -> bool:
+        """Whether values say which way a unit pushes the score, or only how much it matters."""
+        return bool(self.settings.get("signed", True))
+
+    def to_dict(self, heads: HeadChoice = ()) -> dict[str, Any]:
+        """Plain JSON data. Where the attention maps are too large to keep whole, `heads` are kept in full."""
+        return {
+            "format": FORMAT,
+            "task": self.task,
+            "model": self.model,
+            "method": self.method,
+            "settings": deepcopy(dict(self.settings)),
+            "warnings": list(self.warnings),
+            "versions": dict(self.versions),
+            "inputs": deepcopy(dict(self.inputs)),
+            "context": deepcopy(dict(self.context)),
+            "prediction": deepcopy(dict(self.prediction)),
+            "units": [unit.to_dict() for unit in self.units],
+            "parts": [part.to_dict() for part in self.parts],
+            "targets": [target.to_dict() for target in self.targets],
+            "attention": [
+                record.to_dict([(layer, head) for name, layer, head in heads if name == record.name])
+                for record in self.attention
+            ],
+        }
+
+    @classmethod
+    def from_dict(cls, data: Any) -> "Explanation":
+        version = data.get("format") if isinstance(data, dict) else None
+        if not isinstance(version, int) or "units" not in data:
+            raise InputError("This is not a Heedmap result. Open a JSON file that Heedmap exported.")
+        if version > FORMAT:
+            raise InputError(
+                f"This result has format {version}, and this Heedmap reads up to {FORMAT}. Upgrade Heedmap."
+            )
+        try:
+            units = tuple(map(Unit.from_dict, data["units"]))
+            parts = tuple(map(Unit.from_dict, data.get("parts", ())))
+            targets = tuple(TargetResult.from_dict(target, len(units), len(parts)) for target in data["targets"])
+            if not targets:
+                raise ValueError("it has no targets")
+            return cls(
+                task=str(data["task"]),
+                model=str(data["model"]),
+                method=str(data["method"]),
+                settings=dict(data["settings"]),
+                warnings=tuple(map(str, data["warnings"])),
+                versions=dict(data["versions"]),
+                inputs=dict(data["inputs"]),
+                context=dict(data["context"]),
+                prediction=dict(data["prediction"]),
+                units=units,
+                parts=parts,
+                targets=targets,
+                attention=tuple(map(record_from_dict, data["attention"])),
+            )
+        except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+            raise InputError(f"This result is damaged ({cause}). Export it again.") from error
+
+    def __repr__(self) -> str:
+        shape = f"{len(self.units)} units x {len(self.targets)} targets"
+        return f"<Explanation of {self.model} by {self.method}: {shape}, prediction {dict(self.prediction)}>"
+
+    def _repr_html_(self) -> str | None:
+        return Explanation.notebook_renderer(self) if Explanation.notebook_renderer else None
+
+
+def frozen(values: Any) -> Floats:
+    """A read-only float64 copy."""
+    array = np.array(values, dtype=np.float64)
+    if not np.isfinite(array).all():
+        raise ValueError("some values are not finite numbers")
+    array.flags.writeable = False
+    return array

@@ -1,0 +1,120 @@
+"""Attention weights as plain data: dense maps with named axes, and edge lists for graphs."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+
+OVERVIEW_SIDE = 24
+SMALL_MAPS = 250_000  # up to this many weights, a saved record keeps every head in full
+
+
+@dataclass(frozen=True)
+class Axis:
+    name: str
+    labels: Sequence[str]
+    units: Sequence[int]  # each entry's unit in the explanation, or -1
+
+
+@dataclass(frozen=True, eq=False)
+class AttentionMaps:
+    """Maps that share their two axes. Each row is one query's weights over the keys."""
+
+    name: str
+    layers: Sequence[str]
+    head_count: int
+    query: Axis
+    key: Axis
+    heads: Mapping[tuple[int, int], Floats]  # (layer, head) -> [query, key]; a reopened result may hold only some
+    saved_overview: Floats | None = None
+
+    @classmethod
+    def of(cls, name: str, layers: Sequence[str], query: Axis, key: Axis, weights: Sequence[Floats]) -> "AttentionMaps":
+        """From one [head, query, key] array per layer."""
+        heads = {(layer, head): rows for layer, maps in enumerate(weights) for head, rows in enumerate(maps)}
+        return cls(name, tuple(layers), len(weights[0]), query, key, heads)
+
+    @cached_property
+    def overview(self) -> Floats:
+        """[layer, head, rows, columns]: every head, coarsened so that each row still sums to 1."""
+        if self.saved_overview is not None:
+            return self.saved_overview
+        layers = range(len(self.layers))
+        return np.array([[_coarsen(self.heads[layer, head]) for head in range(self.head_count)] for layer in layers])
+
+    def to_dict(self, chosen: Collection[tuple[int, int]] = ()) -> dict[str, Any]:
+        """All heads when they are small. Otherwise an overview and the `chosen` heads, or else the last one."""
+        small = sum(rows.size for rows in self.heads.values()) <= SMALL_MAPS
+        whole = self.saved_overview is None and small
+        kept = list(self.heads) if small or self.saved_overview is not None else _among(chosen, self.heads)
+        return {
+            "kind": "dense",
+            "name": self.name,
+            "layers": list(self.layers),
+            "head_count": self.head_count,
+            "query": _axis_dict(self.query),
+            "key": _axis_dict(self.key),
+            "heads": [{"layer": at[0], "head": at[1], "weights": _listed(self.heads[at])} for at in kept],
+            "overview": None if whole else _listed(self.overview, 4),
+        }
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "AttentionMaps":
+        query, key = Axis(**data["query"]), Axis(**data["key"])
+        shape = (len(query.labels), len(key.labels))
+        heads = {(one["layer"], one["head"]): np.array(one["weights"], float).reshape(shape) for one in data["heads"]}
+        overview = None if data["overview"] is None else np.array(data["overview"], float)
+        maps = cls(data["name"], tuple(data["layers"]), data["head_count"], query, key, heads, overview)
+        if maps.overview.ndim != 4 or maps.overview.shape[:2] != (len(maps.layers), maps.head_count):
+            raise ValueError("the attention overview does not match its layers and heads")
+        return maps
+
+
+@dataclass(frozen=True, eq=False)
+class EdgeAttention:
+    """One graph layer's weights, on the edges that the layer really used."""
+
+    name: str
+    source: Sequence[Any]
+    target: Sequence[Any]
+    weights: Floats  # [head, edge]
+
+    def to_dict(self, chosen: Collection[tuple[int, int]] = ()) -> dict[str, Any]:
+        edges = {"source": list(self.source), "target": list(self.target)}
+        return {"kind": "edges", "name": self.name, **edges, "weights": _listed(self.weights)}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "EdgeAttention":
+        weights = np.array(data["weights"], float).reshape(-1, len(data["source"]))
+        return cls(data["name"], tuple(data["source"]), tuple(data["target"]), weights)
+
+
+AttentionRecord = AttentionMaps | EdgeAttention
+
+
+def record_from_dict(data: Mapping[str, Any]) -> AttentionRecord:
+    return EdgeAttention.from_dict(data) if data["kind"] == "edges" else AttentionMaps.from_dict(data)
+
+
+def _among(chosen: Collection[tuple[int, int]], heads: Collection[tuple[int, int]]) -> list[tuple[int, int]]:
+    return [at for at in heads if at in chosen] or [max(heads)]
+
+
+def _coarsen(weights: Floats) -> Floats:
+    rows, columns = (np.linspace(0, n, min(n, OVERVIEW_SIDE) + 1).astype(int) for n in weights.shape)
+    by_column = np.add.reduceat(weights, columns[:-1], axis=1)
+    return np.array([by_column[first:last].mean(axis=0) for first, last in pairwise(rows)])
+
+
+def _axis_dict(axis: Axis) -> dict[str, Any]:
+    return asdict(axis) | {"labels": list(axis.labels), "units": list(axis.units)}
+
+
+def _listed(weights: Floats, decimals: int = 7) -> Any:
+    return np.round(weights.astype(np.float64), decimals).tolist()

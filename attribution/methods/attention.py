@@ -1,0 +1,51 @@
+"""The methods that read attention weights."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from heedmap.attribution.methods.base import Attribution, Options
+from heedmap.attribution.methods.derivatives import map_gradients
+from heedmap.attribution.problem import Attention, Problem
+
+
+def attention(problem: Problem, options: Options) -> Attribution:
+    source, mixed = _head_means(problem)
+    return _for_each_target(problem, lambda target: source.direct(mixed, target))
+
+
+def attention_rollout(problem: Problem, options: Options) -> Attribution:
+    source, mixed = _head_means(problem)
+    return _for_each_target(problem, lambda target: source.chain(mixed, target))
+
+
+def gradient_attention(problem: Problem, options: Options) -> Attribution:
+    """Rollout of the positive part of attention times its gradient (Chefer et al. 2021), as shares that sum to 1."""
+    source = _source(problem)
+
+    def relevance(target: int) -> Tensor:
+        pairs = zip(problem.trace.maps, map_gradients(problem, target), strict=True)
+        # Double precision, because the flow is small beside the residual path that is subtracted from it.
+        mixed = [(weights.detach() * slope).clamp(min=0).mean(source.head_axis).double() for weights, slope in pairs]
+        # What arrives by residual paths alone is the target's own place, whatever the model did.
+        flow = source.chain(mixed, target) - source.chain([torch.zeros_like(one) for one in mixed], target)
+        flow = flow.clamp(min=0) * (problem.unit_of >= 0)
+        return (flow / flow.sum().clamp(min=torch.finfo(flow.dtype).tiny)).to(problem.scores.dtype)
+
+    return _for_each_target(problem, relevance)
+
+
+def _source(problem: Problem) -> Attention:
+    assert problem.attention is not None  # `attribute` refuses the method otherwise
+    return problem.attention
+
+
+def _head_means(problem: Problem) -> tuple[Attention, list[Tensor]]:
+    source = _source(problem)
+    return source, [weights.detach().mean(source.head_axis) for weights in problem.trace.maps]
+
+
+def _for_each_target(problem: Problem, column: Callable[[int], Tensor]) -> Attribution:
+    values = torch.stack([column(target) for target in range(len(problem.targets))], dim=1)
+    return Attribution.by_position(problem, values, signed=False)

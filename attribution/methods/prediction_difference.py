@@ -1,0 +1,12 @@
+"""How the prediction moved as each unit arrived."""
+
+import torch
+
+from heedmap.attribution.methods.base import Attribution, Options
+from heedmap.attribution.problem import Problem
+
+
+def prediction_difference(problem: Problem, options: Options) -> Attribution:
+    assert problem.running_prediction is not None  # `attribute` refuses the method otherwise
+    with torch.no_grad():
+        return Attribution(problem.running_prediction().diff(dim=0))

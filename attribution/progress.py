@@ -1,0 +1,34 @@
+"""Progress reports from long loops. They are also where work is cancelled, or pauses for other users."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+Listener = Callable[[str, float, float], None]  # stage, done, total
+
+_listeners: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=())
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    """Call `listener` at every report made by this thread inside the block. It may raise to stop the work."""
+    token = _listeners.set((*_listeners.get(), listener))
+    try:
+        yield
+    finally:
+        _listeners.reset(token)
+
+
+def reporter() -> Listener:
+    """`report` bound to this thread's listeners, for work that other threads do on its behalf."""
+    listeners = _listeners.get()
+
+    def tell(stage: str, done: float, total: float) -> None:
+        for listener in listeners:
+            listener(stage, done, total)
+
+    return tell
+
+
+def report(stage: str, done: float, total: float) -> None:
+    reporter()(stage, done, total)
