@@ -1,0 +1,1 @@
+"""Networks, readers, training and tasks, one folder per model family."""

@@ -1,0 +1,24 @@
+"""The model families and the bundled models.
+
+A family's module has `from_checkpoint(checkpoint, name)` if Heedmap trains such models, and
+`from_hub(network, tokenizer, name)` if it takes them from Hugging Face. Both return its task.
+"""
+
+FAMILIES = {
+    "qa": "heedmap.models.qa.loading",
+    "seq2seq": "heedmap.models.seq2seq.loading",
+    "graph": "heedmap.models.graph.loading",
+    "risk": "heedmap.models.risk.loading",
+    "classify": "heedmap.models.classify.loading",
+}
+
+# Name -> task. Each page opens on its task's first.
+BUNDLED = {
+    "qanet": "qa",
+    "pronouncer": "seq2seq",
+    "bit-patterns": "seq2seq",
+    "gat-motifs": "graph",
+    "gat-cora": "graph",
+    "icu-risk": "risk",
+    "icu-risk-attention": "risk",
+}

@@ -1,0 +1,42 @@
+"""From a name, a folder or a Hugging Face id to a task."""
+
+import os
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from heedmap.attribution.errors import InputError
+from heedmap.models.checkpoint import MANIFEST, Checkpoint, damage_reported
+from heedmap.models.device import resolve_device
+from heedmap.models.families import BUNDLED, FAMILIES
+from heedmap.models.files.places import ASSETS
+from heedmap.models.files.source import Upload, name_of
+from heedmap.models.task import Task
+
+
+def load(model: str | os.PathLike[str] | Upload, device: str | torch.device = "auto") -> Task[Any]:
+    """A bundled model by name, a checkpoint folder or zip file, or a Hugging Face model by id or folder."""
+    if not isinstance(model, str | os.PathLike | Upload) or not str(model).strip():
+        raise InputError(f"Name a model: one of {', '.join(BUNDLED)}, a checkpoint folder or a Hugging Face id.")
+    chosen = resolve_device(device)
+    if isinstance(model, str) and model in BUNDLED:
+        return task_from(Checkpoint.load(ASSETS / model), model, chosen)
+    if isinstance(model, Upload) or os.path.isfile(model) or os.path.isfile(Path(model, MANIFEST)):  # noqa: PTH113
+        return task_from(Checkpoint.load(model), name_of(model) or "checkpoint", chosen)
+    # Imported here, since transformers takes seconds and the bundled models do not need it.
+    from heedmap.models.text.hub import load_from_hub
+
+    family, network, tokenizer = load_from_hub(str(model))
+    name = Path(model).resolve().name if Path(model).is_dir() else str(model)
+    return import_module(FAMILIES[family]).from_hub(network.to(chosen), tokenizer, name)
+
+
+def task_from(checkpoint: Checkpoint, name: str, device: str | torch.device = "auto") -> Task[Any]:
+    with damage_reported():
+        if checkpoint.task not in FAMILIES:
+            raise InputError(f"This checkpoint is for an unknown task, {checkpoint.task!r}. Upgrade Heedmap.")
+        task: Task[Any] = import_module(FAMILIES[checkpoint.task]).from_checkpoint(checkpoint, name)
+    task.network.to(resolve_device(device)).eval().requires_grad_(False)
+    return task

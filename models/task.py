@@ -1,0 +1,153 @@
+"""What every model family offers: predictions, problems and explanations."""
+
+import copy
+import hashlib
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import fields
+from functools import cached_property
+from typing import Any, ClassVar, Generic, TypeVar
+
+import torch
+from torch import nn
+
+from heedmap.attribution.catalogue import DEFAULT_METHOD
+from heedmap.attribution.checks import with_checks
+from heedmap.attribution.errors import InputError, require_choice
+from heedmap.attribution.explain import Origin, explanation_of
+from heedmap.attribution.explanation import Explanation
+from heedmap.attribution.methods import METHODS, attribute
+from heedmap.attribution.methods.base import Options
+from heedmap.attribution.problem import Problem
+from heedmap.models.device import full_precision
+from heedmap.models.turns import Turns
+
+Prediction = TypeVar("Prediction")
+Network = TypeVar("Network", bound=nn.Module)
+
+OPTION_NAMES = tuple(option.name for option in fields(Options))
+
+
+class Task(ABC, Generic[Prediction]):
+    """Owns a network and its lock. A family implements `_predict` and `_problem`, with keyword arguments only.
+
+    The constructor changes nothing in the network. Whatever a run needs (eval mode, frozen parameters) is set for
+    that run and put back, so a user's own model is left as it was found.
+    """
+
+    task: ClassVar[str]
+    baselines: ClassVar[Mapping[str, str]] = {}  # each choice of `baseline=`, default first, and what it is
+
+    def __init__(self, name: str, network: nn.Module) -> None:
+        self.name = name
+        self.network = network
+        self._turns = Turns()
+        self._users = 0
+        self._changes = ExitStack()
+
+    def __repr__(self) -> str:
+        return f"<Heedmap {self.task} model {self.name!r} on {self.device}>"
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.network.parameters(), torch.empty(0)).device
+
+    def predict(self, **inputs: Any) -> Prediction:
+        with self.running(), torch.no_grad():
+            return self._call(self._predict, inputs)
+
+    def problem(self, **inputs: Any) -> Problem:
+        """The input as methods and checks see it. Use the problem inside `running()`."""
+        with self.running(), torch.inference_mode(False), torch.enable_grad():
+            return self._call(self._problem, inputs)
+
+    def explain(self, *, method: str = DEFAULT_METHOD, check: bool = False, **arguments: Any) -> Explanation:
+        """Explain one prediction. `arguments` are the task's inputs and the method's options."""
+        require_choice("method", method, METHODS)
+        inputs, options = split_arguments(arguments)
+        with self.running():
+            problem = self.problem(**inputs)
+            result = explanation_of(problem, method, attribute(problem, method, options), self.origin)
+            return with_checks(result, problem, options) if check else result
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Hold the model's lock, with the network ready to explain. Others get turns at each progress report."""
+        with self._turns.take():
+            if self._users == 0:
+                self._changes.enter_context(_frozen(self.network))
+                self._changes.enter_context(self._prepared())
+            self._users += 1
+            try:
+                with full_precision(self.device):
+                    yield
+            finally:
+                self._users -= 1
+                if self._users == 0:
+                    self._changes.close()
+
+    @cached_property
+    def origin(self) -> Origin:
+        digest = hashlib.sha256()
+        for name, tensor in sorted(self.network.state_dict().items()):
+            digest.update(name.encode())
+            digest.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
+        return Origin(self.task, self.name, {"weights_sha256": digest.hexdigest()})
+
+    @abstractmethod
+    def _predict(self, *args: Any, **inputs: Any) -> Prediction: ...
+
+    @abstractmethod
+    def _problem(self, *args: Any, **inputs: Any) -> Problem: ...
+
+    def _prepared(self) -> AbstractContextManager[object]:
+        """Any further change that the network needs while it is in use."""
+        return nullcontext()
+
+    def _call(self, function: Callable[..., Any], inputs: Mapping[str, Any]) -> Any:
+        signature = inspect.signature(function)
+        try:
+            signature.bind(**inputs)
+        except TypeError as error:
+            takes = ", ".join(signature.parameters)
+            raise InputError(f"{self.name} is a {self.task} model, which takes {takes} ({error}).") from None
+        return function(**inputs)
+
+
+@contextmanager
+def _frozen(network: nn.Module) -> Iterator[None]:
+    """Eval mode and no parameter gradients, with each module's and parameter's own state put back afterwards."""
+    training = [module for module in network.modules() if module.training]
+    learning = [parameter for parameter in network.parameters() if parameter.requires_grad]
+
+    def switch(on: bool) -> None:
+        for module in training:
+            module.training = on
+        for parameter in learning:
+            parameter.requires_grad_(on)
+
+    switch(False)
+    try:
+        yield
+    finally:
+        switch(True)
+
+
+def split_arguments(arguments: Mapping[str, Any]) -> tuple[dict[str, Any], Options]:
+    """`explain`'s arguments as the task's inputs and the method's options."""
+    inputs = {name: value for name, value in arguments.items() if name not in OPTION_NAMES}
+    return inputs, Options(**{name: value for name, value in arguments.items() if name in OPTION_NAMES})
+
+
+def scrambled_copy(network: Network, seed: int) -> Network:
+    """A copy in which each parameter is noise with that parameter's own mean and spread."""
+    twin = copy.deepcopy(network)
+    generator = torch.Generator().manual_seed(seed)
+    with torch.no_grad():
+        for parameter in twin.parameters():
+            if parameter.numel() > 1:
+                noise = torch.randn(parameter.shape, generator=generator).to(parameter)
+                parameter.copy_(noise * parameter.std() + parameter.mean())
+    return twin

@@ -1,0 +1,1 @@
+"""What the text tasks share: units, documents and Hugging Face models."""

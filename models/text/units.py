@@ -1,0 +1,142 @@
+"""Tokens, words and sentences as slices of the user's own string.
+
+Words come from the text and not from the tokenizer, so WordPiece, byte BPE and SentencePiece all merge the same way.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import regex
+import torch
+
+from heedmap.attribution.errors import InputError, require_choice
+from heedmap.attribution.problem import Parts
+from heedmap.attribution.units import Unit
+
+Span = tuple[int, int]
+
+LEVELS = ("words", "tokens", "sentences")
+
+_UNSPACED = r"[\p{Han}\p{Hiragana}]"
+_LETTERS = rf"(?:(?!{_UNSPACED})[\w\p{{M}}])+"
+# A run of letters or digits, with "don't", "3.14" and "1,000" whole; otherwise one visible character.
+_WORD = regex.compile(rf"{_LETTERS}(?:(?:['’]|(?<=\d)[.,](?=\d)){_LETTERS})*|(?!\s)\X")
+_CHARACTER = regex.compile(r"\X")
+_ABBREVIATION = r"(?<!\b(?:\p{Lu}|Mr|Mrs|Ms|Dr|St|Prof|No|vs|e\.g|i\.e))"
+_SENTENCE_END = regex.compile(
+    rf"(?:{_ABBREVIATION}\.|[!?؟])[\"'”’)\]]*(?=\s+[^\s\p{{Ll}}])|[。！？]+[”」]?|(?<=\S)(?=[^\S\n]*\n[^\S\n]*\n)"
+)
+
+
+@dataclass(frozen=True)
+class Token:
+    """Where a model's input position came from. Special tokens and padding have no `Token`."""
+
+    kind: str  # which text it is in
+    start: int
+    end: int
+    unknown: bool = False  # the model's vocabulary has no entry for it
+
+
+@dataclass(frozen=True, eq=False)
+class TextUnits:
+    units: list[Unit]
+    owners: torch.Tensor  # [position]: the unit, or -1
+    parts: Parts
+
+
+def require_text(name: str, text: object, most: int) -> str:
+    if not isinstance(text, str):
+        raise InputError(f"The {name} must be text, not {type(text).__name__}.")
+    if len(text) > most:
+        raise InputError(f"The {name} has {len(text):,} characters, and the limit is {most:,}. Shorten it.")
+    if not text.strip():
+        raise InputError(f"The {name} is empty. Type or upload one.")
+    if broken := regex.search(r"\p{Cs}", text):
+        raise InputError(f"The {name} has a broken character at position {broken.start():,}. Save it as UTF-8.")
+    return text
+
+
+def word_spans(text: str, start: int = 0, end: int | None = None) -> list[Span]:
+    return [match.span() for match in _WORD.finditer(text, start, end)]
+
+
+def sentence_spans(text: str, start: int = 0, end: int | None = None) -> list[Span]:
+    end = len(text) if end is None else end
+    stops = [match.end() for match in _SENTENCE_END.finditer(text, start, end)]
+    spans = [trimmed(text, span) for span in zip([start, *stops], [*stops, end], strict=True)]
+    return [(first, last) for first, last in spans if first < last]
+
+
+def trimmed(text: str, span: Span) -> Span:
+    piece = text[span[0] : span[1]]
+    first = span[0] + len(piece) - len(piece.lstrip())
+    return first, first + len(piece.strip())
+
+
+def text_units(texts: dict[str, str], tokens: Sequence[Token | None], level: str = "words") -> TextUnits:
+    """Units and their parts for one model input. `texts` maps each kind of token to its string, in reading order."""
+    require_choice("units", level, LEVELS)
+    owners: dict[str, list[int]] = {name: [-1] * len(tokens) for name in ("units", "parts")}
+    found: dict[str, list[Unit]] = {"units": [], "parts": []}
+    for kind, text in texts.items():
+        own = [(at, token) for at, token in enumerate(tokens) if token and token.kind == kind]
+        if not own:
+            continue
+        spans = _visible(text, [(token.start, token.end) for _, token in own])
+        first, last = min(start for start, _ in spans), max(end for _, end in spans)
+        # A token may end inside a character (an emoji's bytes, a letter before its accent).
+        characters = [match.span() for match in _CHARACTER.finditer(text, first, min(last + 32, len(text)))]
+        parts = _widened(spans, characters)
+        last = max(end for _, end in parts)
+        wider = {"tokens": list, "words": word_spans, "sentences": sentence_spans}[level]
+        units = parts if wider is list else _widened(parts, wider(text, first, last))
+        for name, stretches in (("units", units), ("parts", parts)):
+            merged = _merged(stretches)
+            starts = [start for start, _ in merged]
+            index = [bisect_right(starts, start) - 1 for start, _ in stretches]
+            unknown = {one for one, (_, token) in zip(index, own, strict=True) if token.unknown}
+            for one, (at, _) in zip(index, own, strict=True):
+                owners[name][at] = len(found[name]) + one
+            found[name] += [_unit(kind, text, span, one in unknown) for one, span in enumerate(merged)]
+    return TextUnits(
+        found["units"], torch.tensor(owners["units"]), Parts(found["parts"], torch.tensor(owners["parts"]))
+    )
+
+
+def _unit(kind: str, text: str, span: Span, unknown: bool) -> Unit:
+    start, end = span
+    return Unit(kind, text[start:end], {"start": start, "end": end} | ({"unknown": True} if unknown else {}))
+
+
+def _visible(text: str, spans: list[Span]) -> list[Span]:
+    """Spans without their white space. A token that is only white space joins the next token, or else the last."""
+    tight = [trimmed(text, span) for span in spans]
+    seen = [span for span in tight if span[0] < span[1]]
+    if not seen:
+        return [(min(start, len(text) - 1), max(end, min(start + 1, len(text)))) for start, end in spans]
+    following = seen[-1]
+    for at in reversed(range(len(tight))):
+        following = tight[at] = tight[at] if tight[at][0] < tight[at][1] else following
+    return tight
+
+
+def _widened(spans: list[Span], blocks: list[Span]) -> list[Span]:
+    """Each span grown to cover the blocks that it touches."""
+    starts, ends = [start for start, _ in blocks], [end for _, end in blocks]
+    touched = [blocks[bisect_right(ends, start) : bisect_left(starts, end)] for start, end in spans]
+    return [
+        (min(start, some[0][0]), max(end, some[-1][1])) if some else (start, end)
+        for (start, end), some in zip(spans, touched, strict=True)
+    ]
+
+
+def _merged(spans: list[Span]) -> list[Span]:
+    merged: list[Span] = []
+    for start, end in sorted(spans):
+        if merged and start < merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(merged[-1][1], end))
+        else:
+            merged.append((start, end))
+    return merged
