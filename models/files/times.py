@@ -1,0 +1,92 @@
+"""Dates and times in their common spellings. Where day and month could be swapped, nothing is guessed."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import date, datetime
+
+from dateutil import parser
+
+from heedmap.attribution.errors import require_choice
+
+DATE_ORDERS = ("dmy", "mdy", "ymd")
+LONGEST = 64
+# Hours east of UTC. Names that mean several zones (CST, IST, BST) are left out on purpose.
+ZONES = {"UTC": 0, "GMT": 0, "Z": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
+ZONES |= {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "AEST": 10, "AEDT": 11}
+
+_NUMERIC_DATE = re.compile(r"(?<![\d:])(\d{1,4})([./-]) ?(\d{1,2})\2 ?(\d{1,4})(?![\d:])", re.ASCII)
+_MONTH_NAME = re.compile(r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
+_NAMED_OFFSET = re.compile(r"\b(?:UTC|GMT) ?(?=[+-]\d)")  # dateutil reads UTC+1 as one hour *behind*
+
+
+class UnclearTime(ValueError):
+    """A time that could be read in more than one way. The message completes “The time …”."""
+
+    def __init__(self, text: str, problem: str) -> None:
+        super().__init__(problem)
+        self.text = text
+
+
+def parse_times(texts: Sequence[str], date_order: str | None = None) -> list[datetime | None]:
+    """None for what is no date. One date that shows the order of day and month settles it for all."""
+    if date_order is not None:
+        require_choice("date_order", date_order, DATE_ORDERS)
+    found = [_readings(text) for text in texts]
+    orders = set(DATE_ORDERS if date_order is None else [date_order])
+    for text, options in zip(texts, found, strict=True):
+        if options and not (orders := orders & set(options)):
+            raise UnclearTime(text, "orders day, month and year unlike the others, or unlike date_order. Use one order")
+    for text, options in zip(texts, found, strict=True):
+        if options and len({options[order] for order in orders}) > 1:
+            choices = " or ".join(sorted(orders))
+            raise UnclearTime(text, f"is ambiguous. Write dates as 2024-01-31, or set date_order to {choices}")
+    order = min(orders)
+    times = [options.get(order) for options in found]
+    zoned = {time.tzinfo is not None: text for text, time in zip(texts, times, strict=True) if time}
+    if len(zoned) > 1:
+        raise UnclearTime(zoned[False], "has no time zone, though others have one. Give one to all times or to none")
+    return times
+
+
+def _readings(text: str) -> dict[str, datetime]:
+    """The time under each order of day, month and year that it fits."""
+    if not 6 <= len(text) <= LONGEST:
+        return {}
+    with suppress(ValueError):
+        return dict.fromkeys(DATE_ORDERS, datetime.fromisoformat(text))
+    numeric = _NUMERIC_DATE.search(text)
+    if numeric is None:
+        time = _spelled(text, text) if _MONTH_NAME.search(text) else None
+        return dict.fromkeys(DATE_ORDERS, time) if time else {}
+    found = {}
+    for order in DATE_ORDERS:
+        parts = dict(zip(order, numeric.group(1, 3, 4), strict=True))
+        if len(parts["y"]) in (2, 4) and len(parts["d"]) <= 2 and len(parts["m"]) <= 2:
+            try:
+                day = date(int(parts["y"]) + 2000 * (len(parts["y"]) == 2), int(parts["m"]), int(parts["d"]))
+            except ValueError:
+                continue
+            if time := _spelled(f"{text[: numeric.start()]}{day}{text[numeric.end() :]}", text):
+                found[order] = time
+    # A four-digit year in front says nothing of how the other dates are written.
+    return dict.fromkeys(DATE_ORDERS, found["ymd"]) if len(numeric[1]) == 4 and found else found
+
+
+def _spelled(text: str, original: str) -> datetime | None:
+    def zone(name: str | None, offset: int | None) -> int | None:
+        if offset is None and name and name not in ZONES:
+            raise UnclearTime(original, f"names the zone {name}, which is unclear. Write an offset, such as +01:00")
+        return ZONES[name] * 3600 if offset is None and name else offset
+
+    try:
+        # Two defaults, since dateutil fills in a missing day or year without saying so.
+        first, second = (
+            parser.parse(_NAMED_OFFSET.sub("", text), default=default, tzinfos=zone)
+            for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))
+        )
+        return first if first.utcoffset() == second.utcoffset() and first == second else None
+    except UnclearTime:
+        raise
+    except (ValueError, ArithmeticError):
+        return None
