@@ -1,0 +1,68 @@
+"""`heedmap train qa`, and `heedmap evaluate` for question answering."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import click
+
+from heedmap.attribution.errors import InputError
+from heedmap.models.files.places import require_data
+from heedmap.models.qa.squad import Example, read_squad
+
+
+@click.command()
+@click.option("--data", type=Path, help="A SQuAD file, or a folder whose *train* files are read. [HEEDMAP_DATA/qa]")
+@click.option("--out", type=Path, required=True, help="The checkpoint folder. A run that was stopped carries on.")
+@click.option("--config", default="small", show_default=True, help="small, or the paper's: reference.")
+@click.option("--set", "changes", multiple=True, metavar="NAME=VALUE", help="Change one setting, such as epochs=10.")
+@click.option("--vectors", help="The uncased BERT whose word vectors are used. [all-MiniLM-L6-v2]")
+@click.option("--teacher", help="The model to distil from. [distilbert-base-cased-distilled-squad]")
+@click.option("--cache", type=Path, help="Where word vectors and the teacher's labels are kept. [OUT/cache]")
+@click.option("--minutes", type=click.FloatRange(0, min_open=True), help="Shorten the schedule to fit this time.")
+@click.option("--device", default="auto", show_default=True)
+@click.option("--seed", type=click.IntRange(0, 2**32), default=0, show_default=True)
+def train(
+    data: Path | None,
+    out: Path,
+    config: str,
+    changes: tuple[str, ...],
+    vectors: str | None,
+    teacher: str | None,
+    cache: Path | None,
+    minutes: float | None,
+    device: str,
+    seed: int,
+) -> None:
+    """Train QANet on questions in SQuAD's layout."""
+    from heedmap.models.device import resolve_device
+    from heedmap.models.qa.training.loop import Trainer
+    from heedmap.models.qa.training.recipes import recipe_named
+    from heedmap.models.qa.training.teacher import TEACHER, soft_labels
+    from heedmap.models.qa.training.vectors import VECTORS, word_vectors
+
+    recipe = recipe_named(config, dict(change.partition("=")[::2] for change in changes))
+    chosen, cache = resolve_device(device), cache or out / "cache"
+    questions = _read(data, "train")
+    examples = [example for example in questions if example.answers and example.question.strip()]
+    click.echo(f"{len(examples):,} questions; {len(questions) - len(examples):,} more have no answer to learn from.")
+    vocabulary, table = word_vectors(vectors or VECTORS, recipe.network.word_width, cache / "vectors")
+    labels = soft_labels(examples, teacher or TEACHER, cache / "teacher.json", chosen) if recipe.distillation else None
+    trainer = Trainer(recipe, examples, vocabulary, table, labels, chosen, seed)
+    best = trainer.train(out, minutes or math.inf, click.echo)
+    click.echo(f"Saved to {out}: F1 {best:.1f} on {len(trainer.validation):,} held-out questions.")
+
+
+def evaluate(model: Any, data: Path | None, limit: int | None) -> dict[str, Any]:
+    """Exact match and F1 on a SQuAD file, or on a folder's *dev* files."""
+    from heedmap.models.qa.evaluation import scores_on
+
+    return scores_on(model, _read(data, "dev"), limit)
+
+
+def _read(data: Path | None, part: str) -> list[Example]:
+    place = require_data(data, "qa")
+    files = sorted(place.glob(f"*{part}*.json*")) if place.is_dir() else [place]
+    if not files:
+        raise InputError(f"{place} has no JSON file with {part!r} in its name. Name the file itself with --data.")
+    return [example for file in files for example in read_squad(file)]

@@ -1,0 +1,1 @@
+"""Extractive question answering: QANet, Hugging Face models, and their training and evaluation."""
