@@ -1,0 +1,1 @@
+"""Risk over time: an LSTM that takes one step per observation."""
