@@ -1,0 +1,1 @@
+"""Graph attention networks: which neighbours, edges and features decided a node's class."""

@@ -1,0 +1,151 @@
+"""A graph as plain arrays, with the indexes that make one node's look-up independent of the graph's size."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from heedmap.attribution.errors import InputError
+
+Ints = NDArray[np.int64]
+NodeId = int | str
+
+MAX_NODES = 2_000_000
+MAX_EDGES = 20_000_000
+MAX_FEATURE_VALUES = 200_000_000  # nodes x features
+SPLITS = ("train", "validation", "test")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Graph:
+    """Messages flow from source to target, so an undirected link is two edges. Nodes are counted from 0."""
+
+    name: str
+    features: NDArray[Any]  # [node, feature], raw
+    edges: Ints  # [2, edge]: sources, then targets. Self-loops and repeats are allowed
+    labels: Ints | None = None  # [node]: the class, or -1 where it is not known
+    class_names: Sequence[str] | None = None  # by default, the model's
+    feature_names: Sequence[str] | None = None
+    ids: Sequence[str] | None = None  # by default, a node's id is its number
+    titles: Sequence[str] | None = None
+    splits: Mapping[str, Ints] = field(default_factory=dict)  # each of `SPLITS` -> its nodes
+    planted: Mapping[int, Sequence[tuple[int, int]]] = field(default_factory=dict)  # node -> the edges that class it
+    notes: Sequence[str] = ()  # what the reader assumed or left out
+    reading: Mapping[str, Any] = field(default_factory=dict)  # the reader's options, which a model trained on it keeps
+
+    def __post_init__(self) -> None:
+        if self.features.ndim != 2 or 0 in self.features.shape or self.features.dtype.kind not in "biuf":
+            raise InputError(f"The features must be numbers shaped [nodes, features], not {list(self.features.shape)}.")
+        if self.edges.ndim != 2 or len(self.edges) != 2:
+            raise InputError(f"The edges must be shaped [2, edges], not {list(self.edges.shape)}.")
+        require_size(self.node_count, self.edge_count, self.feature_count)
+        if (outside := self.edges[(self.edges < 0) | (self.edges >= self.node_count)]).size:
+            raise InputError(f"An edge names node {outside[0]}, but the nodes run from 0 to {self.node_count - 1}.")
+        for what, values in (("labels", self.labels), ("ids", self.ids), ("titles", self.titles)):
+            if values is not None and len(values) != self.node_count:
+                raise InputError(f"There are {len(values):,} {what} for {self.node_count:,} nodes. Give one per node.")
+        if self.feature_names is not None and len(self.feature_names) != self.feature_count:
+            raise InputError(f"There are {len(self.feature_names):,} names for {self.feature_count:,} features.")
+        if self.class_names is not None and self.labels is not None and self.labels.max() >= len(self.class_names):
+            raise InputError(f"A label is {self.labels.max()}, but only {len(self.class_names)} classes have names.")
+        if self.ids is not None and len(self._numbers) != self.node_count:
+            repeated = next(name for at, name in enumerate(self.ids) if self._numbers[name] != at)
+            raise InputError(f"More than one node has the id {repeated!r}. Give each node its own.")
+
+    def __repr__(self) -> str:
+        return f"<Graph {self.name!r}: {self.node_count:,} nodes, {self.edge_count:,} edges>"
+
+    @property
+    def node_count(self) -> int:
+        return self.features.shape[0]
+
+    @property
+    def feature_count(self) -> int:
+        return self.features.shape[1]
+
+    @property
+    def edge_count(self) -> int:
+        return self.edges.shape[1]
+
+    @cached_property
+    def mean_features(self) -> NDArray[np.float64]:
+        return self.features.mean(axis=0, dtype=np.float64)
+
+    def id_of(self, node: int) -> NodeId:
+        return int(node) if self.ids is None else self.ids[node]
+
+    def title_of(self, node: int) -> str:
+        return "" if self.titles is None else self.titles[node]
+
+    def number_of(self, node: object) -> int:
+        """The node that has this id. `5` and `"5"` are the same id."""
+        if isinstance(node, bool) or not (isinstance(node, str) or _is_whole(node)):
+            raise InputError(f"A node is named by its id, a string or a whole number, not {node!r}.")
+        text = node.strip() if isinstance(node, str) else str(int(node))  # type: ignore[call-overload]
+        if self.ids is not None:
+            if text not in self._numbers:
+                raise InputError(f"{self.name} has no node {text!r}. Its ids look like {self.ids[0]!r}.")
+            return self._numbers[text]
+        if not (text.isdecimal() and len(text) < 20 and int(text) < self.node_count):
+            raise InputError(f"{self.name} has no node {text}. Its nodes run from 0 to {self.node_count - 1}.")
+        return int(text)
+
+    def edges_into(self, nodes: Ints) -> Ints:
+        """[2, edge]: the edges that end at these nodes."""
+        sources, starts = self._by_target
+        counts = starts[nodes + 1] - starts[nodes]
+        at = np.arange(counts.sum()) + np.repeat(starts[nodes] - (counts.cumsum() - counts), counts)
+        return np.stack([sources[at], np.repeat(nodes, counts)])
+
+    def search(self, words: str, most: int = 20) -> list[int]:
+        """Nodes whose id or title holds all of the words, with an exact id first."""
+        wanted = words.casefold().split()
+        found = [node for node, text in enumerate(self._texts) if all(word in text for word in wanted)]
+        return sorted(found, key=lambda node: str(self.id_of(node)).casefold() != " ".join(wanted))[:most]
+
+    @cached_property
+    def _by_target(self) -> tuple[Ints, Ints]:
+        sources, targets = self.edges
+        starts = np.concatenate([[0], np.bincount(targets, minlength=self.node_count).cumsum()])
+        return sources[np.argsort(targets, kind="stable")], starts
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {name: node for node, name in enumerate(self.ids or ())}
+
+    @cached_property
+    def _texts(self) -> list[str]:
+        return [f"{self.id_of(node)} {self.title_of(node)}".casefold() for node in range(self.node_count)]
+
+
+def require_size(nodes: int, edges: int, features: int) -> None:
+    sizes = (
+        ("nodes", nodes, MAX_NODES),
+        ("edges", edges, MAX_EDGES),
+        ("feature values (nodes times features)", nodes * features, MAX_FEATURE_VALUES),
+    )
+    for what, size, most in sizes:
+        if size > most:
+            raise InputError(f"The graph has {size:,} {what}, over the limit of {most:,}. Use a part of it.")
+
+
+def both_ways(edges: Ints) -> Ints:
+    """Undirected links as edges. A link that is already listed in both directions is not doubled."""
+    lacking = ~np.isin(edge_keys(edges[::-1]), edge_keys(edges))
+    return np.concatenate([edges, edges[::-1, lacking]], axis=1)
+
+
+def edge_keys(edges: Any) -> Any:
+    """[2, edge] -> [edge]: one number for each pair of ends, for arrays and tensors alike."""
+    return edges[1] * 2**31 + edges[0]
+
+
+def _is_whole(value: Any) -> bool:
+    try:
+        value.__index__()
+    except (AttributeError, TypeError):
+        return False
+    return True

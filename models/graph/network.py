@@ -1,0 +1,65 @@
+"""The graph attention network: PyG's stock layers, with the scaling of features that it was trained with."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch_geometric.nn import GATConv, GATv2Conv
+
+from heedmap.attribution.errors import require_choice, require_whole
+
+LAYERS = {"gat": GATConv, "gatv2": GATv2Conv}
+SCALINGS = ("rows", "standard")
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkConfig:
+    """The defaults are the reference network's."""
+
+    features: int
+    classes: int
+    layer: str = "gat"
+    depth: int = 2
+    heads: int = 8
+    width: int = 8  # of each head
+    scaling: str = "rows"  # each node's features sum to 1; or standard: each feature has mean 0 and spread 1
+
+    def __post_init__(self) -> None:
+        require_choice("layer", self.layer, LAYERS)
+        require_choice("scaling", self.scaling, SCALINGS)
+        for name, least, most in (("features", 1, 100_000), ("classes", 2, 1000), ("depth", 1, 4)):
+            require_whole(name, getattr(self, name), least, most)
+        require_whole("heads", self.heads, 1, 16)
+        require_whole("width", self.width, 1, 128)
+
+
+class GraphAttentionNetwork(nn.Module):
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, config: NetworkConfig) -> None:
+        super().__init__()
+        self.config = config
+        layer = LAYERS[config.layer]
+        sizes = [config.features] + [config.heads * config.width] * (config.depth - 1)
+        hidden = [layer(size, config.width, heads=config.heads) for size in sizes[:-1]]
+        self.layers = nn.ModuleList([*hidden, layer(sizes[-1], config.classes)])
+        self.register_buffer("centre", torch.zeros(config.features))
+        self.register_buffer("spread", torch.ones(config.features))
+
+    def scale(self, raw: Tensor) -> Tensor:  # [..., feature]
+        """Raw features as `forward` takes them."""
+        return self.rescale((raw - self.centre) / self.spread)
+
+    def rescale(self, x: Tensor) -> Tensor:
+        """The part of the scaling that has to be done again when a feature is blanked."""
+        return functional.normalize(x, p=1, dim=-1) if self.config.scaling == "rows" else x
+
+    def forward(self, x: Tensor, edge_index: Tensor, drop: Callable[[Tensor], Tensor] = lambda x: x) -> Tensor:
+        """Scaled features [node, feature] -> logits [node, class]. Training passes its dropout as `drop`."""
+        *hidden, last = self.layers
+        for layer in hidden:
+            x = functional.elu(layer(drop(x), edge_index))  # [node, head * width]
+        return last(drop(x), edge_index)

@@ -1,0 +1,1 @@
+"""Users' graphs, from files or from PyG. The file readers import no torch."""

@@ -1,0 +1,49 @@
+"""From whatever the user gave as `graph=` to a graph."""
+
+import os
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from torch_geometric.data import Data, Dataset
+
+from heedmap.attribution.errors import InputError
+from heedmap.models.files.source import Upload
+from heedmap.models.graph.datasets import PLANETOID, planetoid
+from heedmap.models.graph.graph import Graph
+from heedmap.models.graph.motifs import motif_graph
+from heedmap.models.graph.readers.files import files_of, read_graph
+from heedmap.models.graph.readers.pyg import from_data
+
+DATASETS = ("motifs", *PLANETOID)
+
+
+def graph_of(source: Any, *, directed: bool | None = None, label: str | None = None) -> Graph:
+    """Each is read and indexed once, and again if it has changed. The options concern files alone."""
+    if directed not in (None, True, False):
+        raise InputError(f"directed must be true or false, not {directed!r}.")
+    if isinstance(source, Graph):
+        return source
+    if isinstance(source, Data):
+        return from_data(source)
+    if isinstance(source, Dataset):
+        raise InputError("That is a whole PyG data set. Pass one graph of it, such as dataset[0].")
+    if isinstance(source, str) and (name := source.strip().lower()) in DATASETS:
+        return motif_graph() if name == "motifs" else planetoid(name)
+    if isinstance(source, str | os.PathLike) and str(source).strip():
+        if not os.path.exists(source):  # noqa: PTH110 - Path.exists raises for a name that is too long
+            raise InputError(
+                f"There is no graph {str(source)[:80]!r}. Name a file or folder, or {', '.join(DATASETS)}."
+            )
+        path = Path(source).resolve()
+        facts = [(file.name, file.stat()) for file in files_of(path)]
+        return _read(path, tuple((name, one.st_size, one.st_mtime_ns) for name, one in facts), directed, label)
+    files = source if isinstance(source, list | tuple) else [source]
+    if not files or not all(isinstance(file, str | os.PathLike | Upload) and str(file) for file in files):
+        raise InputError(f"graph must be a PyG Data object, a file or folder, or one of {', '.join(DATASETS)}.")
+    return read_graph(*files, directed=directed, label=label)
+
+
+@lru_cache(maxsize=2)
+def _read(path: Path, stamps: object, directed: bool | None, label: str | None) -> Graph:
+    return read_graph(path, directed=directed, label=label)

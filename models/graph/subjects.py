@@ -1,0 +1,149 @@
+"""What an explanation is over: edges, nodes or features. Each says how its units are faded and removed."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from heedmap.attribution.errors import InputError
+from heedmap.attribution.units import Unit
+from heedmap.models.graph.engine import Copies, EdgeTap
+from heedmap.models.graph.graph import NodeId
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """One node's neighbourhood, ready for the network. The node itself is number 0."""
+
+    x: Tensor  # [node, feature], scaled
+    average: Tensor | None  # [feature]: the graph's mean, scaled, where that is the baseline
+    ids: Sequence[NodeId]
+    feature_names: Sequence[str] | None
+
+
+class Subject(ABC):
+    """One position of `input` for each unit."""
+
+    fades_edges: ClassVar[bool] = True
+
+    input: Tensor
+    baseline: Tensor
+    baseline_name: str
+    units: list[Unit]
+    protected: Sequence[int] = ()
+
+    def __init__(self, copies: Copies, scene: Scene) -> None:
+        self.copies = copies
+        self.engine = copies.engine
+        self.encoded = self.engine.encode(scene.x)  # [node, width]
+
+    @abstractmethod
+    def logits(self, batch: Tensor, tap: EdgeTap | None = None) -> Tensor:
+        """[copy, unit, ...] -> [copy, class]"""
+
+    @abstractmethod
+    def logits_keeping(self, keep: Tensor) -> Tensor:
+        """[copy, unit] booleans -> [copy, class], with the other units really taken out of the graph."""
+
+    @abstractmethod
+    def share_out(self, by_pair: Tensor, by_node: Tensor) -> Tensor:
+        """[unit]: attention, from how much runs along each pair (the centre's self-loop last) and ends at each node."""
+
+    def _copied(self, count: int) -> Tensor:
+        return self.encoded.expand(count, -1, -1)
+
+
+class Edges(Subject):
+    """A repeated edge is one unit. Self-loops always stay, and one is listed only for a node that has no other edge."""
+
+    def __init__(self, copies: Copies, scene: Scene) -> None:
+        super().__init__(copies, scene)
+        if scene.average is not None:
+            raise InputError("Edges have one baseline, the node alone. Use baseline blank, or explain over features.")
+        self._count = copies.pairs.shape[1]
+        ends = [(scene.ids[source], scene.ids[target]) for source, target in copies.field.pairs.T.tolist() or [(0, 0)]]
+        self.units = [Unit("edge", f"{one} → {other}", {"source": one, "target": other}) for one, other in ends]
+        self.input = scene.x.new_ones(1, len(self.units))
+        self.baseline = torch.zeros_like(self.input) if self._count else self.input
+        self.baseline_name = "the node alone"
+        self.protected = () if self._count else (0,)
+
+    def logits(self, batch: Tensor, tap: EdgeTap | None = None) -> Tensor:
+        return self.copies.logits(self._copied(len(batch)), weights=batch[:, : self._count], tap=tap)
+
+    def logits_keeping(self, keep: Tensor) -> Tensor:
+        return self.copies.logits(self._copied(len(keep)), keep=keep[:, : self._count])
+
+    def share_out(self, by_pair: Tensor, by_node: Tensor) -> Tensor:
+        return by_pair[: len(self.units)]
+
+
+class Nodes(Subject):
+    """A neighbour goes with all its edges. The node itself cannot be deleted, so its unit is its own features."""
+
+    def __init__(self, copies: Copies, scene: Scene) -> None:
+        super().__init__(copies, scene)
+        self.units = [Unit("node", str(node), {"node": node}) for node in scene.ids]
+        self.input = scene.x.new_ones(1, len(self.units))
+        self.baseline = torch.zeros_like(self.input)
+        self.baseline_name = f"the node alone, with {'blank' if scene.average is None else 'average'} features"
+        self._blank = torch.zeros_like(self.encoded[0])
+        self._start = self._blank if scene.average is None else self.engine.encode(scene.average)
+
+    def logits(self, batch: Tensor, tap: EdgeTap | None = None) -> Tensor:
+        encoded = self._with_centre(self._start, batch[:, :1])
+        return self.copies.logits(encoded, weights=self._by_source(batch), tap=tap)
+
+    def logits_keeping(self, keep: Tensor) -> Tensor:
+        encoded = self._with_centre(self._blank, keep[:, :1].to(self.encoded.dtype))
+        return self.copies.logits(encoded, keep=self._by_source(keep))
+
+    def share_out(self, by_pair: Tensor, by_node: Tensor) -> Tensor:
+        return by_node
+
+    def _with_centre(self, start: Tensor, share: Tensor) -> Tensor:
+        centre = start + share * (self.encoded[0] - start)  # [copy, width]
+        return torch.cat([centre[:, None], self._copied(len(share))[:, 1:]], dim=1)
+
+    def _by_source(self, values: Tensor) -> Tensor:
+        """[copy, node] -> [copy, pair]. The centre's own edges stay."""
+        return functional.pad(values[:, 1:], (1, 0), value=1)[:, self.copies.pairs[0]]
+
+
+class Features(Subject):
+    """A unit is one feature on all the nodes at once. Features that are blank on all of them are not listed."""
+
+    fades_edges = False
+
+    def __init__(self, copies: Copies, scene: Scene) -> None:
+        super().__init__(copies, scene)
+        present = scene.x != 0
+        self._feature_count = scene.x.shape[1]
+        self._columns = (present.any(dim=0) | ~present.any()).nonzero().flatten()
+        present = present[:, self._columns]
+        names = scene.feature_names
+        self.units = [
+            Unit("feature", names[at] if names else f"feature {at}", {"feature": at, "nodes": count, "own": own})
+            for at, count, own in zip(self._columns.tolist(), present.sum(0).tolist(), present[0].tolist(), strict=True)
+        ]
+        self.input = scene.x[:, self._columns].T.contiguous()[None]  # [1, feature, node]
+        start = scene.x.new_zeros(self._feature_count) if scene.average is None else scene.average
+        self.baseline = start[self._columns, None].expand_as(self.input)
+        self.baseline_name = "blank features" if scene.average is None else "these features at the graph's average"
+
+    def logits(self, batch: Tensor, tap: EdgeTap | None = None) -> Tensor:
+        return self.copies.logits(self.engine.encode_some(batch.mT, self._columns, self._feature_count), tap=tap)
+
+    def logits_keeping(self, keep: Tensor) -> Tensor:
+        return self.logits(self.engine.rescale((self.input * keep[..., None]).mT).mT)
+
+    def share_out(self, by_pair: Tensor, by_node: Tensor) -> Tensor:
+        """Attention does not see features, so a node's is shared among its features by their size."""
+        return functional.normalize(self.input[0].abs(), p=1, dim=0).to(by_node.dtype) @ by_node
+
+
+SUBJECTS: dict[str, type[Subject]] = {"edges": Edges, "nodes": Nodes, "features": Features}

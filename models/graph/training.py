@@ -1,0 +1,199 @@
+"""Training a graph attention network to class the nodes of one graph."""
+
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from heedmap.attribution import progress
+from heedmap.attribution.errors import InputError, require_whole
+from heedmap.models.checkpoint import Checkpoint
+from heedmap.models.device import mixed_precision, resolve_device
+from heedmap.models.graph.graph import SPLITS, Graph, Ints
+from heedmap.models.graph.neighbourhood import neighbourhood
+from heedmap.models.graph.network import GraphAttentionNetwork, NetworkConfig
+from heedmap.models.graph.stand_in import message_layers, stand_in
+
+SPARSE_BELOW = 0.1  # the share of features that are not zero
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """The defaults are the reference recipe, which suits bags of words."""
+
+    layer: str = "gat"
+    depth: int = 2
+    heads: int = 8
+    width: int = 8
+    scaling: str = "rows"
+    dropout: float = 0.6  # on each layer's inputs and on its attention weights
+    learning_rate: float = 0.005
+    weight_decay: float = 5e-4
+    epochs: int = 1000
+    patience: int = 100  # epochs with no lower validation loss before training stops
+
+    def __post_init__(self) -> None:
+        require_whole("epochs", self.epochs, 1, 100_000)
+        require_whole("patience", self.patience, 1, 100_000)
+        for name in ("dropout", "learning_rate", "weight_decay"):
+            if not isinstance(value := getattr(self, name), int | float) or not 0 <= value < 1:
+                raise InputError(f"{name} must be at least 0 and below 1, not {value!r}.")
+
+
+@dataclass(frozen=True)
+class Epoch:
+    number: int
+    loss: float
+    validation_loss: float
+    validation_accuracy: float
+
+
+def recipe_for(graph: Graph, **changes: Any) -> Recipe:
+    """The reference recipe for bags of words. A few measured features would not survive its dropout."""
+    sample = graph.features[:1000]
+    words = graph.feature_count >= 100 and sample.min() >= 0 and np.count_nonzero(sample) < SPARSE_BELOW * sample.size
+    recipe = Recipe() if words else Recipe(scaling="standard", dropout=0.1, learning_rate=0.01, epochs=500, patience=50)
+    return replace(recipe, **{name: value for name, value in changes.items() if value is not None})
+
+
+def train(
+    graph: Graph,
+    recipe: Recipe | None = None,
+    *,
+    seed: int = 0,
+    device: str | torch.device = "auto",
+    on_epoch: Callable[[Epoch], None] = lambda epoch: None,
+    should_stop: Callable[[], bool] = lambda: False,
+) -> Checkpoint:
+    """The model of the epoch with the lowest validation loss, also when `should_stop` ends training early."""
+    require_whole("seed", seed, 0, 2**32)
+    recipe, where = recipe or recipe_for(graph), resolve_device(device)
+    splits = labelled_splits(graph, seed)
+    class_names = _class_names(graph)
+    network = _new_network(graph, recipe, len(class_names), seed).to(where)
+    parts = {name: _Part(graph, nodes, network) for name, nodes in splits.items() if len(nodes)}
+    drop = _dropout(recipe.dropout, torch.Generator(where).manual_seed(seed))
+    learner = stand_in(network)
+    for layer in message_layers(learner):
+        layer.register_edge_update_forward_hook(lambda _layer, _inputs, weights: drop(weights))
+    optimiser = torch.optim.Adam(network.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay)
+
+    best, weights = None, network.state_dict()
+    for number in range(1, recipe.epochs + 1):
+        progress.report("Training", number - 1, recipe.epochs)
+        with torch.enable_grad(), mixed_precision(where):
+            loss = functional.cross_entropy(parts["train"].logits(learner, drop), parts["train"].labels)
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        epoch = Epoch(number, loss.item(), *parts["validation"].loss_and_accuracy(network))
+        if best is None or epoch.validation_loss < best.validation_loss:
+            best, weights = epoch, copy.deepcopy(network.state_dict())
+        on_epoch(epoch)
+        if number - best.number >= recipe.patience or should_stop():
+            break
+
+    assert best is not None  # there is at least one epoch
+    network.load_state_dict(weights)
+    scores = {f"{name}_accuracy": part.loss_and_accuracy(network)[1] for name, part in parts.items()}
+    config = {
+        "network": asdict(network.config),
+        "class_names": class_names,
+        "feature_names": graph.feature_names and list(graph.feature_names),
+        "graph": graph.name,
+        "reading": dict(graph.reading),
+        "training": {**asdict(recipe), "seed": seed, "best_epoch": best.number},
+        "scores": {**scores, "validation_loss": best.validation_loss},
+        "nodes": {name: len(nodes) for name, nodes in splits.items()},
+    }
+    return Checkpoint("graph", config, weights)
+
+
+def labelled_splits(graph: Graph, seed: int = 0) -> Mapping[str, Ints]:
+    """The graph's own split, or else 60%, 20% and 20% of each class. Nodes with no label are in none."""
+    labels = graph.labels
+    if labels is None or len(np.unique(labels[labels >= 0])) < 2:
+        raise InputError("Training needs nodes labelled with at least two classes. Add or name the label column.")
+    given = {name: nodes[labels[nodes] >= 0] for name, nodes in graph.splits.items()}
+    if len(given.get("train", ())) and len(given.get("validation", ())):
+        return given
+    # Where only training or test nodes are marked, validation nodes are taken from those that may be trained on.
+    free = given["train"] if "train" in given else np.flatnonzero(labels >= 0)
+    free = np.random.default_rng(seed).permutation(np.setdiff1d(free, given.get("test", [])))
+    turns = np.array([0, 1, 0, 0, 0] if given else [0, 1, 0, 2, 0])
+    part = np.zeros(len(free), dtype=np.int64)
+    for label in np.unique(labels[free]):
+        part[labels[free] == label] = np.resize(turns, (labels[free] == label).sum())
+    if not (part == 1).any():
+        raise InputError("Training needs at least two labelled training nodes in some class. Label more nodes.")
+    found = {name: np.sort(free[part == at]) for at, name in enumerate(SPLITS)}
+    return found | {"test": given.get("test", found["test"])}
+
+
+class _Part:
+    """Labelled nodes, with only as much of the graph as reaches them."""
+
+    def __init__(self, graph: Graph, nodes: Ints, network: GraphAttentionNetwork) -> None:
+        assert graph.labels is not None
+        device = network.centre.device
+        field = neighbourhood(graph, nodes, network.config.depth)
+        x = network.scale(torch.from_numpy(graph.features[field.nodes]).to(network.centre))
+        # Dropping out and multiplying only the features that are there is many times faster on a CPU.
+        self.x = x.to_sparse() if device.type == "cpu" and x.count_nonzero() < SPARSE_BELOW * x.numel() else x
+        self.edges = torch.from_numpy(field.edges).to(device)
+        self.labels = torch.from_numpy(graph.labels[nodes]).to(device)
+
+    def logits(self, network: nn.Module, *drop: Callable[[Tensor], Tensor]) -> Tensor:
+        return network(self.x, self.edges, *drop)[: len(self.labels)]
+
+    @torch.no_grad()
+    def loss_and_accuracy(self, network: nn.Module) -> tuple[float, float]:
+        logits = self.logits(network)
+        right = logits.argmax(dim=1) == self.labels
+        return functional.cross_entropy(logits, self.labels).item(), right.double().mean().item()
+
+
+def _class_names(graph: Graph) -> list[str]:
+    assert graph.labels is not None
+    require_whole("The number of classes", len(graph.class_names or ()) or graph.labels.max() + 1, 2, 1000)
+    return list(graph.class_names or map(str, range(graph.labels.max() + 1)))
+
+
+@torch.no_grad()
+def _new_network(graph: Graph, recipe: Recipe, classes: int, seed: int) -> GraphAttentionNetwork:
+    features = graph.features
+    if not np.isfinite(features).all():
+        node = graph.id_of(int(np.argwhere(~np.isfinite(features))[0, 0]))
+        raise InputError(f"Node {node!r} has a feature that is missing or infinite. Fill it in.")
+    sizes = {name: getattr(recipe, name) for name in ("layer", "depth", "heads", "width", "scaling")}
+    network = GraphAttentionNetwork(NetworkConfig(features=graph.feature_count, classes=classes, **sizes))
+    # PyG's own initial values, drawn again from a generator that no other thread shares.
+    generator = torch.Generator().manual_seed(seed)
+    for parameter in network.parameters():
+        bound = (6 / sum(parameter.shape[-2:])) ** 0.5 if parameter.dim() > 1 else 0.0
+        parameter.uniform_(-bound, bound, generator=generator)
+    if recipe.scaling == "standard":
+        # Yes-or-no features stay as they are, so that zero still means "no".
+        measured = ((features != 0) & (features != 1)).any(axis=0)
+        spread = features.std(axis=0, dtype=np.float64)
+        network.centre.copy_(torch.from_numpy(np.where(measured, graph.mean_features, 0)))
+        network.spread.copy_(torch.from_numpy(np.where(measured & (spread > 0), spread, 1)))
+    return network
+
+
+def _dropout(rate: float, generator: torch.Generator) -> Callable[[Tensor], Tensor]:
+    """Dropout from its own generator, so that runs in different threads each repeat exactly."""
+
+    def drop(x: Tensor) -> Tensor:
+        if x.is_sparse:
+            return torch.sparse_coo_tensor(
+                x.indices(), drop(x.values()), x.shape, is_coalesced=True, check_invariants=False
+            )
+        return x * (torch.rand(x.shape, generator=generator, device=x.device) >= rate) / (1 - rate)
+
+    return drop if rate else lambda x: x
