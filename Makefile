@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint install
+.PHONY: run test lint install benchmark peers
 
 run: install
 	$(BIN)/streamlit run app/main.py
@@ -20,4 +20,14 @@ install: .venv/.installed
 .venv/.installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -r requirements.txt
+	touch $@
+
+benchmark: install peers
+	$(BIN)/python -m benchmarks
+
+peers: .venv-peers/.installed
+
+.venv-peers/.installed: benchmarks/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install -r benchmarks/peers.txt
 	touch $@

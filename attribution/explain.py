@@ -80,5 +80,7 @@ def _split_into_parts(problem: Problem, attribution: Attribution) -> tuple[tuple
     )
     if attribution.position_values is not None:
         return parts, sum_by_owner(attribution.position_values, owners, count)
-    sizes = torch.bincount(unit_of_part, minlength=len(problem.units))
-    return parts, attribution.values[unit_of_part] / sizes[unit_of_part, None]
+    reaches = problem.parts.reaches
+    shares = attribution.values.new_ones(count, 1) if reaches is None else reaches.to(attribution.values)
+    sizes = sum_by_owner(shares, unit_of_part, len(problem.units)).clamp(min=1)
+    return parts, (attribution.values / sizes)[unit_of_part] * shares

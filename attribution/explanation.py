@@ -1,12 +1,13 @@
 """A finished explanation: frozen data that figures, pages and reports read with no model."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
+from heedmap.attribution import notebook
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.maps import AttentionRecord, Floats, record_from_dict
 from heedmap.attribution.units import Unit
@@ -76,8 +77,7 @@ class Explanation:
     targets: Sequence[TargetResult]
     attention: Sequence[AttentionRecord] = ()
     parts: Sequence[Unit] = ()  # finer units, such as tokens; each names its `unit`
-
-    notebook_renderer: ClassVar[Callable[["Explanation"], str] | None] = None
+    experiments: Mapping[str, Any] = field(default_factory=dict)  # `comparison`, `brief`, `baselines`, where run
 
     @property
     def values(self) -> Floats:
@@ -102,6 +102,7 @@ class Explanation:
             "inputs": deepcopy(dict(self.inputs)),
             "context": deepcopy(dict(self.context)),
             "prediction": deepcopy(dict(self.prediction)),
+            "experiments": deepcopy(dict(self.experiments)),
             "units": [unit.to_dict() for unit in self.units],
             "parts": [part.to_dict() for part in self.parts],
             "targets": [target.to_dict() for target in self.targets],
@@ -138,6 +139,7 @@ class Explanation:
                 prediction=dict(data["prediction"]),
                 units=units,
                 parts=parts,
+                experiments=dict(data.get("experiments", {})),
                 targets=targets,
                 attention=tuple(map(record_from_dict, data["attention"])),
             )
@@ -150,7 +152,7 @@ class Explanation:
         return f"<Explanation of {self.model} by {self.method}: {shape}, prediction {dict(self.prediction)}>"
 
     def _repr_html_(self) -> str | None:
-        return Explanation.notebook_renderer(self) if Explanation.notebook_renderer else None
+        return notebook.display(self)
 
 
 def frozen(values: Any) -> Floats:

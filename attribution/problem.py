@@ -81,6 +81,7 @@ class Parts:
 
     units: Sequence[Unit]
     owners: Tensor  # [position]: the part's index, or -1
+    reaches: Tensor | None = None  # [part, target] booleans, as `Problem.reaches` is for units
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,14 @@ class PathPlan:
     cuts: tuple[float, ...] = (0.0, 1.0)  # the first pieces of the path, from baseline (0) to input (1)
     points: int = 8  # Gauss-Legendre points on each piece
     budget: int = 256  # gradient evaluations in all
+
+
+@dataclass(frozen=True, eq=False)
+class HeadStart:
+    """Work on this problem that a batch has already done, in passes shared with others."""
+
+    scores: Mapping[float, Tensor]  # share of the way from the baseline -> [target]; 1.0 is always there
+    pieces: Tensor | None = None  # [piece, position, target]: the integrals over the first pieces of the path
 
 
 @dataclass(frozen=True)
@@ -135,12 +144,14 @@ class Problem:
     protected: Sequence[int] = ()  # units that deletion tests leave in place
     reaches: Tensor | None = None  # [unit, target] booleans; False where the unit comes after the target
     groups: Sequence[Group] = ()  # what "this alone keeps the prediction" is searched over; by default, units
+    two_sided: bool = False  # a fall in the score is explained as a rise is, so evidence may be negative
     parts: Parts | None = None
     attention: Attention | None = None
     heads: Heads | None = None
     scrambled: Callable[[int], "Problem"] | None = None  # seed -> the same units and targets on random weights
     gradients: Gradients | None = None  # a faster way than one backward pass per target
     running_prediction: Callable[[], Tensor] | None = None  # [unit + 1, target]: before the first unit, after each
+    head_start: HeadStart | None = None
     refusals: Mapping[str, str] = field(default_factory=dict)  # method -> why it does not apply here
 
     def __post_init__(self) -> None:
@@ -181,7 +192,7 @@ class Problem:
     @cached_property
     def scores(self) -> Tensor:
         """[target]: the scores at the real input."""
-        return self.trace.scores.detach()
+        return self.head_start.scores[1.0] if self.head_start else self.trace.scores.detach()
 
     def pool(self, values: Tensor) -> Tensor:
         """[position, target] -> [unit, target], by summing."""

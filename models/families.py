@@ -22,3 +22,10 @@ BUNDLED = {
     "icu-risk": "risk",
     "icu-risk-attention": "risk",
 }
+
+# Hugging Face models that the tests cover, offered in the pickers.
+SUGGESTED = {
+    "qa": ("distilbert/distilbert-base-cased-distilled-squad",),
+    "seq2seq": ("google-t5/t5-small", "google/flan-t5-small", "distilbert/distilgpt2"),
+    "classify": ("distilbert/distilbert-base-uncased-finetuned-sst-2-english",),
+}

@@ -3,10 +3,11 @@
 import copy
 import hashlib
 import inspect
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import fields
+from dataclasses import asdict, fields
 from functools import cached_property
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -14,13 +15,12 @@ import torch
 from torch import nn
 
 from heedmap.attribution.catalogue import DEFAULT_METHOD
-from heedmap.attribution.checks import with_checks
-from heedmap.attribution.errors import InputError, require_choice
-from heedmap.attribution.explain import Origin, explanation_of
+from heedmap.attribution.errors import InputError
+from heedmap.attribution.explain import Origin
 from heedmap.attribution.explanation import Explanation
-from heedmap.attribution.methods import METHODS, attribute
 from heedmap.attribution.methods.base import Options
 from heedmap.attribution.problem import Problem
+from heedmap.attribution.study import Study
 from heedmap.models.device import full_precision
 from heedmap.models.turns import Turns
 
@@ -43,6 +43,8 @@ class Task(ABC, Generic[Prediction]):
     def __init__(self, name: str, network: nn.Module) -> None:
         self.name = name
         self.network = network
+        self.token = uuid.uuid4().hex  # tells loaded models apart in a cache key, without keeping them in memory
+        self.methods: list[str] | None = None  # those that apply, once `wrap` has tried an example
         self._turns = Turns()
         self._users = 0
         self._changes = ExitStack()
@@ -63,14 +65,14 @@ class Task(ABC, Generic[Prediction]):
         with self.running(), torch.inference_mode(False), torch.enable_grad():
             return self._call(self._problem, inputs)
 
+    def study(self, **inputs: Any) -> Study:
+        """One input, for asking several questions that share their forward passes."""
+        return Study(self, inputs)
+
     def explain(self, *, method: str = DEFAULT_METHOD, check: bool = False, **arguments: Any) -> Explanation:
         """Explain one prediction. `arguments` are the task's inputs and the method's options."""
-        require_choice("method", method, METHODS)
         inputs, options = split_arguments(arguments)
-        with self.running():
-            problem = self.problem(**inputs)
-            result = explanation_of(problem, method, attribute(problem, method, options), self.origin)
-            return with_checks(result, problem, options) if check else result
+        return self.study(**inputs).explain(method, check=check, **asdict(options))
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -87,6 +89,10 @@ class Task(ABC, Generic[Prediction]):
                 self._users -= 1
                 if self._users == 0:
                     self._changes.close()
+
+    def frozen(self) -> AbstractContextManager[None]:
+        """Eval mode alone, for comparing our way of running the network with its own."""
+        return _frozen(self.network)
 
     @cached_property
     def origin(self) -> Origin:

@@ -14,12 +14,15 @@ from heedmap.attribution.methods.base import Options
 from heedmap.attribution.problem import Problem
 
 
-def with_checks(result: Explanation, problem: Problem, options: Options | None = None) -> Explanation:
+def with_checks(
+    result: Explanation, problem: Problem, options: Options | None = None, deletion: DeletionTest | None = None
+) -> Explanation:
     """The same explanation with every check that applies, per target."""
     options = options or Options()
+    deletion = deletion or DeletionTest(problem, seed=options.seed)
     values = torch.from_numpy(result.values)
     found = {
-        "deletion": DeletionTest(problem, seed=options.seed).run(values, signed=result.signed),
+        "deletion": deletion.run(values, signed=result.signed),
         "completeness": [completeness(target, options.tolerance) for target in result.targets],
         "randomisation": randomisation(problem, values, lambda twin: attribute(twin, result.method, options).values),
         "agreement": agreement(problem, result.method, values, signed=result.signed),

@@ -6,7 +6,6 @@ orders. Reversing an order only flips its gap's sign, so every random order coun
 reverse once.
 """
 
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -16,6 +15,8 @@ from heedmap.attribution.problem import Problem
 
 SHARES = (0.03, 0.1, 0.25, 0.5, 0.75, 0.9)
 RANDOM_ORDERS = 20
+# Eight units can be removed in only 256 ways, so more orders sharpen the test at no further cost.
+FEW_UNITS, ORDERS_FOR_FEW = 8, 200
 SIGNIFICANCE = 0.05
 FEWEST_UNITS = 5  # four units have 24 orders, too few for ties to leave room below the significance level
 ROUNDING = 1e-5  # gaps closer than this share of the scores' size are ties
@@ -29,7 +30,7 @@ class DeletionTest:
         self.seed = seed
         self.removable = removable_units(problem)
         count = len(self.removable)
-        few = count <= len(SHARES) + 1
+        few = count <= FEW_UNITS
         amounts = range(1, count) if few else {min(max(round(share * count), 1), count - 1) for share in SHARES}
         self.amounts = sorted(amounts)
         self._known: dict[bytes, Tensor] = {}
@@ -40,10 +41,11 @@ class DeletionTest:
         if count < 2:
             empty = {"gap": 0.0, "random_gap": 0.0, "units": count, "verdict": "inconclusive"}
             return [{**empty, "reason": "too_few_units"} for _ in self.problem.targets]
-        curves = self.curves(values, signed=signed)
-        return [self._judge(target, curves[target], self._direction(target, signed)) for target in range(len(curves))]
+        curves = self.curves(values)
+        random = self._random_curves()
+        return [self._judge(at, curves[at], random[..., at], self._direction(at, signed)) for at in range(len(curves))]
 
-    def curves(self, values: Tensor, *, signed: bool = True) -> Tensor:
+    def curves(self, values: Tensor) -> Tensor:
         """[target, 2, amount]: each target's score with its highest-ranked units removed, and with its lowest."""
         generator = torch.Generator().manual_seed(self.seed + 1)
         # Ties fall in random order, so that a flat explanation gains nothing from the order of the input.
@@ -51,11 +53,11 @@ class DeletionTest:
         ranked = values.cpu()[self.removable][shuffled].T.argsort(dim=1, descending=True, stable=True)
         return torch.stack([self._both_ways(shuffled[order][None])[0, ..., at] for at, order in enumerate(ranked)])
 
-    @cached_property
     def _random_curves(self) -> Tensor:
         generator = torch.Generator().manual_seed(self.seed)
         count = len(self.removable)
-        return self._both_ways(torch.stack([torch.randperm(count, generator=generator) for _ in range(RANDOM_ORDERS)]))
+        orders = ORDERS_FOR_FEW if count <= FEW_UNITS else RANDOM_ORDERS
+        return self._both_ways(torch.stack([torch.randperm(count, generator=generator) for _ in range(orders)]))
 
     def _direction(self, target: int, signed: bool) -> float:
         """An unsigned method claims only that removing its top units moves the score the way removing all does."""
@@ -64,8 +66,8 @@ class DeletionTest:
         keep = torch.ones(1, len(self.problem.units), dtype=torch.bool).index_fill(1, self.removable, False)
         return 1.0 if self._scores(keep)[0, target] <= self.problem.scores[target].item() else -1.0
 
-    def _judge(self, target: int, curves: Tensor, direction: float) -> dict[str, Any]:
-        random = self._random_curves[..., target]  # [order, 2, amount]
+    def _judge(self, target: int, curves: Tensor, random: Tensor, direction: float) -> dict[str, Any]:
+        """`curves` is the explanation's [2, amount], and `random` is [order, 2, amount]."""
         gap = direction * (curves[1] - curves[0]).mean()
         random_gaps = (random[:, 1] - random[:, 0]).mean(dim=1)
         others = torch.cat([random_gaps, -random_gaps, -gap[None]])

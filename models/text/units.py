@@ -13,20 +13,7 @@ import torch
 from heedmap.attribution.errors import InputError, require_choice
 from heedmap.attribution.problem import Parts
 from heedmap.attribution.units import Unit
-
-Span = tuple[int, int]
-
-LEVELS = ("words", "tokens", "sentences")
-
-_UNSPACED = r"[\p{Han}\p{Hiragana}]"
-_LETTERS = rf"(?:(?!{_UNSPACED})[\w\p{{M}}])+"
-# A run of letters or digits, with "don't", "3.14" and "1,000" whole; otherwise one visible character.
-_WORD = regex.compile(rf"{_LETTERS}(?:(?:['’]|(?<=\d)[.,](?=\d)){_LETTERS})*|(?!\s)\X")
-_CHARACTER = regex.compile(r"\X")
-_ABBREVIATION = r"(?<!\b(?:\p{Lu}|Mr|Mrs|Ms|Dr|St|Prof|No|vs|e\.g|i\.e))"
-_SENTENCE_END = regex.compile(
-    rf"(?:{_ABBREVIATION}\.|[!?؟])[\"'”’)\]]*(?=\s+[^\s\p{{Ll}}])|[。！？]+[”」]?|(?<=\S)(?=[^\S\n]*\n[^\S\n]*\n)"
-)
+from heedmap.models.text.spans import LEVELS, Span, character_spans, sentence_spans, trimmed, word_spans
 
 
 @dataclass(frozen=True)
@@ -58,23 +45,6 @@ def require_text(name: str, text: object, most: int) -> str:
     return text
 
 
-def word_spans(text: str, start: int = 0, end: int | None = None) -> list[Span]:
-    return [match.span() for match in _WORD.finditer(text, start, end)]
-
-
-def sentence_spans(text: str, start: int = 0, end: int | None = None) -> list[Span]:
-    end = len(text) if end is None else end
-    stops = [match.end() for match in _SENTENCE_END.finditer(text, start, end)]
-    spans = [trimmed(text, span) for span in zip([start, *stops], [*stops, end], strict=True)]
-    return [(first, last) for first, last in spans if first < last]
-
-
-def trimmed(text: str, span: Span) -> Span:
-    piece = text[span[0] : span[1]]
-    first = span[0] + len(piece) - len(piece.lstrip())
-    return first, first + len(piece.strip())
-
-
 def text_units(texts: dict[str, str], tokens: Sequence[Token | None], level: str = "words") -> TextUnits:
     """Units and their parts for one model input. `texts` maps each kind of token to its string, in reading order."""
     require_choice("units", level, LEVELS)
@@ -87,11 +57,11 @@ def text_units(texts: dict[str, str], tokens: Sequence[Token | None], level: str
         spans = _visible(text, [(token.start, token.end) for _, token in own])
         first, last = min(start for start, _ in spans), max(end for _, end in spans)
         # A token may end inside a character (an emoji's bytes, a letter before its accent).
-        characters = [match.span() for match in _CHARACTER.finditer(text, first, min(last + 32, len(text)))]
+        characters = character_spans(text, first, min(last + 32, len(text)))
         parts = _widened(spans, characters)
         last = max(end for _, end in parts)
-        wider = {"tokens": list, "words": word_spans, "sentences": sentence_spans}[level]
-        units = parts if wider is list else _widened(parts, wider(text, first, last))
+        wider = word_spans if level == "words" else sentence_spans
+        units = parts if level == "tokens" else _widened(parts, wider(text, first, last))
         for name, stretches in (("units", units), ("parts", parts)):
             merged = _merged(stretches)
             starts = [start for start, _ in merged]

@@ -3,34 +3,57 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from heedmap.attribution import notebook
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.version import VERSION
 
 if TYPE_CHECKING:
     from heedmap.app.report.files import export, read
     from heedmap.attribution.explanation import Explanation
-    from heedmap.attribution.problem import Case, Outcome, Problem
+    from heedmap.attribution.problem import Case, Head, Outcome, Problem
+    from heedmap.attribution.study import Study
     from heedmap.attribution.units import Target, Unit
     from heedmap.models.loading import load
+    from heedmap.models.wrapping import wrap
 
 __version__ = VERSION
-__all__ = ["Case", "Explanation", "InputError", "Outcome", "Problem", "Target", "Unit", "export", "load", "read"]
+__all__ = [
+    "Case",
+    "Explanation",
+    "Head",
+    "InputError",
+    "Outcome",
+    "Problem",
+    "Study",
+    "Target",
+    "Unit",
+    "export",
+    "load",
+    "read",
+    "wrap",
+]
 
 # Imported on first use, so that `import heedmap` and `heedmap --help` load no torch.
 _HOMES = {
-    "Case": "attribution.problem",
-    "Explanation": "attribution.explanation",
-    "Outcome": "attribution.problem",
-    "Problem": "attribution.problem",
-    "Target": "attribution.units",
-    "Unit": "attribution.units",
-    "export": "app.report.files",
-    "load": "models.loading",
-    "read": "app.report.files",
+    "app.report.files": ("export", "read"),
+    "attribution.explanation": ("Explanation",),
+    "attribution.problem": ("Case", "Head", "Outcome", "Problem"),
+    "attribution.study": ("Study",),
+    "attribution.units": ("Target", "Unit"),
+    "models.loading": ("load",),
+    "models.wrapping": ("wrap",),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'heedmap' has no attribute {name!r}")
-    return getattr(import_module(f"heedmap.{_HOMES[name]}"), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"heedmap.{home}"), name)
+    raise AttributeError(f"module 'heedmap' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+notebook.register(lambda result: import_module("heedmap.app.report.notebook").notebook_html(result))

@@ -1,0 +1,63 @@
+"""The `heedmap` command."""
+
+import sys
+from importlib import import_module
+
+import click
+
+from heedmap.attribution.errors import InputError
+from heedmap.attribution.version import VERSION
+
+COMMANDS = "heedmap.app.commands"
+
+
+class LazyGroup(click.Group):
+    """Imports a subcommand's module only when it is run or listed. `homes` maps its name to (module, attribute)."""
+
+    def __init__(self, name: str, homes: dict[str, tuple[str, str]], help: str) -> None:
+        super().__init__(name, help=help, context_settings={"help_option_names": ["-h", "--help"]})
+        self.homes = homes
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*self.homes, *self.commands]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.homes:
+            return super().get_command(ctx, cmd_name)
+        module, attribute = self.homes[cmd_name]
+        command: click.Command = getattr(import_module(f"{COMMANDS}.{module}"), attribute)
+        return command
+
+
+cli = LazyGroup(
+    "heedmap",
+    {name: (name, name) for name in ("app", "explain", "batch", "evaluate")},
+    "See why an attention model gave its output, and test that explanation on the model.",
+)
+click.version_option(VERSION, prog_name="heedmap")(cli)
+cli.add_command(
+    LazyGroup(
+        "train",
+        {task: (task, "train") for task in ("qa", "seq2seq", "graph", "risk", "embeddings")},
+        "Train a model and save it as a checkpoint folder.",
+    )
+)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Bad input exits 2 with one line."""
+    try:
+        cli.main(arguments, "heedmap", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(2)
+    except (InputError, click.ClickException) as error:
+        message = error.format_message() if isinstance(error, click.ClickException) else str(error)
+        click.echo(f"heedmap: {' '.join(message.split())}", err=True)
+        sys.exit(2)
+    except click.Abort:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,38 @@
+"""`heedmap app`"""
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from heedmap.app import serving
+from heedmap.app.commands.terminal import named_values, progress_bar
+from heedmap.attribution.errors import InputError
+from heedmap.models.families import BUNDLED
+
+
+@click.command()
+@click.option("--model", "models", multiple=True, metavar="NAME=PATH_OR_ID", help="Add a model to the pickers.")
+@click.option("--port", type=click.IntRange(1, 65535), help="By default 8501, or the next that is free.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="Any address but loopback implies --shared.")
+@click.option("--shared", is_flag=True, help="Offer only bundled and listed models, and take no paths from visitors.")
+@click.option("--headless", is_flag=True, help="Do not open a browser.")
+def app(models: tuple[str, ...], port: int | None, host: str, shared: bool, headless: bool) -> None:
+    """Start the app."""
+    listed = {name: _listed(name, source) for name, source in named_values(models, "--model").items()}
+    # -P keeps the working folder off the import path, where a user's own files could shadow a library.
+    command = [sys.executable, "-P", "-m", "streamlit", "run", str(Path(__file__).resolve().parents[1] / "main.py")]
+    command += [f"--server.address={host}", f"--browser.serverAddress={host}", "--browser.gatherUsageStats=false"]
+    command += [f"--server.port={port}"] * bool(port) + ["--server.headless=true"] * headless
+    os.execve(sys.executable, command, {**os.environ, **serving.environment(listed, shared=shared)})
+
+
+def _listed(name: str, source: str) -> serving.Listed:
+    """Loaded once now, so that a model that cannot be used is refused here and not in front of a visitor."""
+    from heedmap.models.loading import load
+
+    if name in BUNDLED:
+        raise InputError(f"{name} is a bundled model's name. Choose another for --model.")
+    with progress_bar():
+        return serving.Listed(source, load(source, "cpu").task)

@@ -1,0 +1,115 @@
+"""`heedmap explain`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from heedmap.app.commands.terminal import device_option, progress_bar, settings_from
+from heedmap.attribution.catalogue import CATALOGUE, DEFAULT_METHOD
+from heedmap.attribution.errors import InputError
+
+if TYPE_CHECKING:
+    from heedmap.attribution.explanation import Explanation
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+MOST_PRINTED = 8
+
+
+@click.command()
+@click.argument("model")
+@click.option("--question", help="Question answering: the question.")
+@click.option("--passage", help="Question answering: the passage itself.")
+@click.option("--passage-file", type=FILE, help="Question answering: a .txt, .md, .pdf or .docx file.")
+@click.option("--answer", help="Question answering: explain this span instead of the best one.")
+@click.option("--source", help="Generation: the source sequence or prompt.")
+@click.option("--output", help="Generation: explain this output instead of the model's own.")
+@click.option("--graph", help="Graph: a data set's name, a folder or a file.")
+@click.option("--node", help="Graph: the node's id.")
+@click.option("--over", help="Graph: edges, nodes or features.")
+@click.option("--events", help="Risk: the patient's record.")
+@click.option("--patient", help="Risk: which patient, if the record has several.")
+@click.option("--at", help="Risk: the time of prediction, in hours or as a clock time.")
+@click.option("--window-hours", type=float, help="Risk: how far back to explain.")
+@click.option("--score", help="Which score to explain, where the task has several.")
+@click.option("--text", help="Classification: the text.")
+@click.option("--label", help="Classification and graph: explain this class instead of the predicted one.")
+@click.option("--units", help="Text: words, tokens or sentences.")
+@click.option("--baseline", help="What the input is compared with.")
+@click.option("--method", type=click.Choice(list(CATALOGUE)), default=DEFAULT_METHOD, show_default=True)
+@click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="Any other argument of explain.")
+@click.option("--check", is_flag=True, help="Test the explanation on the model.")
+@click.option("--compare", is_flag=True, help="Run and rank every method.")
+@click.option("--brief", is_flag=True, help="Find small sets that keep and that change the prediction.")
+@click.option("--out", "outs", type=FILE, multiple=True, help="Write .html, .json or .csv. May be repeated.")
+@device_option
+def explain(
+    model: str,
+    passage_file: Path | None,
+    method: str,
+    settings: tuple[str, ...],
+    check: bool,
+    compare: bool,
+    brief: bool,
+    outs: tuple[Path, ...],
+    device: str,
+    **given: Any,
+) -> None:
+    """Explain one prediction of MODEL: a bundled name, a checkpoint folder or a Hugging Face id."""
+    from heedmap.app.report.files import export, suffix_for
+
+    for out in outs:
+        suffix_for(out)  # refused now, and not after the work
+    arguments = {name: value for name, value in given.items() if value is not None} | settings_from(settings)
+    if passage_file:
+        from heedmap.models.text.documents import read_document
+
+        if "passage" in arguments:
+            raise InputError("Give --passage or --passage-file, not both.")
+        arguments["passage"] = read_document(passage_file).text
+    with progress_bar():
+        result = _explained(model, device, method, arguments, check=check, compare=compare, brief=brief)
+    click.echo("\n".join(_summary(result)))
+    for out in outs:
+        click.echo(f"Wrote {export(result, out)}")
+
+
+def _explained(
+    name: str, device: str, method: str, arguments: dict[str, Any], *, check: bool, compare: bool, brief: bool
+) -> "Explanation":
+    from dataclasses import asdict
+
+    from heedmap.models.loading import load
+    from heedmap.models.task import split_arguments
+
+    inputs, options = split_arguments(arguments)
+    study = load(name, device).study(**inputs)
+    result = study.explain(method, check=check, **asdict(options))
+    result = study.compare(result) if compare else result
+    return study.brief(result) if brief else result
+
+
+def _summary(result: "Explanation") -> list[str]:
+    from heedmap.app.figures.blocks import Note
+    from heedmap.app.views import experiments
+    from heedmap.app.views.base import view_of
+    from heedmap.app.views.checks import verdict_sentence
+
+    view = view_of(result.task)
+    headline = view.headline(result)
+    lines = [f"{headline.label}: {headline.text}" + f" ({headline.detail})" * bool(headline.detail)]
+    shown = MOST_PRINTED if len(result.targets) == 1 else 3
+    for at, target in enumerate(result.targets):
+        verdict = verdict_sentence(result, at)
+        lines += ["", verdict.text if verdict.tone == "plain" else f"{verdict.tone.upper()}. {verdict.text}"]
+        top = sorted(range(len(result.units)), key=lambda unit: -abs(target.values[unit]))[:shown]
+        lines += [f"  {target.values[unit]:+9.3g}  {view.unit_name(result, unit)}" for unit in top]
+    if "comparison" in result.experiments:
+        best = experiments.comparison(result, 0)[0]
+        lines += ["", best.text] if isinstance(best, Note) else []
+    for name, title in (("sufficient", "Enough on its own"), ("necessary", "Cannot be spared")):
+        if "brief" in result.experiments:
+            found = result.experiments["brief"][name]
+            told = f"{' | '.join(found['labels']) or 'nothing'} -> {found['prediction']}" if found else "none found"
+            lines.append(f"{title}: {told}")
+    return lines + [f"Caution: {warning}" for warning in result.warnings]

@@ -1,0 +1,67 @@
+"""Blocks as HTML, with all their text escaped."""
+
+import re
+from pathlib import Path
+
+from markupsafe import Markup
+
+from heedmap.app.figures.blocks import Heading, Headline, Html, Note, Table
+
+STYLE = (Path(__file__).parent / "blocks.css").read_text(encoding="utf-8")
+
+# The tone is said in a word as well as a colour.
+_TAGS = {
+    "pass": "Passed",
+    "fail": "Failed",
+    "inconclusive": "Inconclusive",
+    "warning": "Caution",
+    "error": "Problem",
+    "remark": "Note",
+}
+_NUMBER = re.compile(r"[-+−]?[\d.,]+(e[-+]?\d+)? ?(%|m?s|h|×)?|–|")
+
+
+def to_markup(block: Headline | Heading | Note | Table | Html) -> Markup:
+    match block:
+        case Html():
+            return block.markup
+        case Heading():
+            return Markup('<h3 class="hm-heading">{}</h3>').format(block.text)
+        case Headline():
+            return Markup(
+                '<div class="hm-headline"><div class="hm-label">{}</div><div class="hm-answer{}" dir="auto">{}</div>'
+                '<div class="hm-detail">{}</div></div>'
+            ).format(block.label, " hm-long" * (len(block.text) > 60), block.text, block.detail)
+        case Note(tone="plain"):
+            return Markup('<p class="hm-caption">{}</p>').format(block.text)
+        case Note():
+            return Markup('<p class="hm-note hm-{}" role="{}"><strong>{}</strong> <span>{}</span></p>').format(
+                block.tone, "alert" if block.tone == "error" else "status", _TAGS[block.tone], block.text
+            )
+        case Table():
+            return _table(block)
+
+
+def number(value: float, *, sign: bool = False) -> str:
+    """Three significant digits, with whole thousands written out."""
+    return format(value, "+" * sign + (",.0f" if 999.5 <= abs(value) < 1e9 else ".3g")).replace("-", "−", value < 0)
+
+
+def _cell(value: str | int | float | None) -> str:
+    if isinstance(value, float):
+        return number(value)
+    return "–" if value is None else f"{value:,}" if type(value) is int else str(value)
+
+
+def _table(table: Table) -> Markup:
+    rows = [[_cell(value) for value in row] for row in table.rows]
+    numeric = [bool(rows) and all(_NUMBER.fullmatch(row[at]) for row in rows) for at in range(len(table.columns))]
+
+    def line(tag: str, cells: list[str]) -> Markup:
+        cell = Markup('<{0} class="{1}"><bdi>{2}</bdi></{0}>')
+        inside = (cell.format(tag, "hm-number" * right, text) for text, right in zip(cells, numeric, strict=True))
+        return Markup("<tr>{}</tr>").format(Markup().join(inside))
+
+    return Markup('<div class="hm-table"><table><thead>{}</thead><tbody>{}</tbody></table></div>').format(
+        line("th", list(table.columns)), Markup().join(line("td", row) for row in rows)
+    )

@@ -1,0 +1,131 @@
+"""Scores painted on the user's own characters."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from markupsafe import Markup, escape
+
+from heedmap.app.figures.blocks import Html
+from heedmap.app.figures.markup import number
+from heedmap.app.figures.theme import Scale
+from heedmap.attribution.explanation import Explanation
+from heedmap.attribution.units import Unit
+from heedmap.models.text.spans import Span, sentence_spans
+
+SHOWN_AROUND = 240  # characters outside the attributed part that stay in view; the rest is folded
+
+
+@dataclass(frozen=True)
+class Text:
+    """One of a result's strings. `outline` is underlined, as an answer is."""
+
+    title: str
+    text: str
+    outline: Span | None = None
+
+
+@dataclass(frozen=True)
+class Mark:
+    start: int
+    end: int
+    value: float
+    unknown: bool = False  # the model cannot read it
+    struck: bool = False  # it was switched off
+
+
+def painted_result(result: Explanation, target: int, texts: Mapping[str, Text], level: str = "words") -> Html:
+    """`texts` maps each kind of unit to its string. `level` is words, tokens or sentences, which total the same."""
+    found = result.targets[target]
+    units, values = result.units, found.values
+    if level == "tokens" and found.part_values is not None:
+        units, values = result.parts, found.part_values
+    off = () if units is result.parts else result.experiments.get("switched_off", ())
+    marks = marks_by_kind(units, values.tolist(), off)
+    if level == "sentences":
+        marks = {kind: by_sentence(texts[kind].text, own) for kind, own in marks.items() if kind in texts}
+    return painted(texts, marks, signed=result.signed, divided=level == "tokens")
+
+
+def marks_by_kind(units: Sequence[Unit], values: Sequence[float], off: Collection[int] = ()) -> dict[str, list[Mark]]:
+    marks: dict[str, list[Mark]] = {}
+    for at, (unit, value) in enumerate(zip(units, values, strict=True)):
+        mark = Mark(unit.start, unit.end, value, bool(unit.details.get("unknown")), at in off)
+        marks.setdefault(unit.kind, []).append(mark)
+    return marks
+
+
+def by_sentence(text: str, marks: Sequence[Mark]) -> list[Mark]:
+    """Each mark counts towards the sentence that it starts in, so the total is kept."""
+    starts = iter([start for start, _ in sentence_spans(text, marks[0].start, marks[-1].end)][1:])
+    upcoming = next(starts, None)
+    merged: list[Mark] = []
+    for mark in marks:
+        opens = not merged
+        while upcoming is not None and mark.start >= upcoming:
+            opens, upcoming = True, next(starts, None)
+        last = Mark(mark.start, mark.end, 0.0) if opens else merged.pop()
+        merged.append(Mark(last.start, mark.end, last.value + mark.value))
+    return merged
+
+
+def painted(
+    texts: Mapping[str, Text], marks: Mapping[str, Sequence[Mark]], *, signed: bool, divided: bool = False
+) -> Html:
+    """Several texts on one colour scale, with its legend."""
+    shown = [mark for kind in texts for mark in marks.get(kind, ())]
+    scale = Scale.of([mark.value for mark in shown], signed)
+    parts = [_one_text(text, marks.get(kind, ()), scale, divided) for kind, text in texts.items()]
+    parts.append(scale.legend())
+    if any(mark.unknown for mark in shown):
+        key = '<p class="hm-caption"><span class="hm-unknown">Wavy underline</span>: the model cannot read it.</p>'
+        parts.append(Markup(key))
+    return Html(Markup('<div class="hm-painted">{}</div>').format(Markup().join(parts)))
+
+
+def _one_text(source: Text, marks: Sequence[Mark], scale: Scale, divided: bool) -> Markup:
+    text = source.text
+    first, last = (marks[0].start, marks[-1].end) if marks else (0, 0)
+    near_start, near_end = max(first - SHOWN_AROUND, 0), last + SHOWN_AROUND
+    pieces = [_outside(text[near_start:first])]
+    at = first
+    for mark in marks:
+        pieces += [_outlined(source, at, mark.start), _mark(source, mark, scale)]
+        at = mark.end
+    pieces.append(_outside(text[last:near_end]))
+    return Markup('<div class="hm-label">{}</div>{}<div class="hm-text{}" dir="auto">{}</div>{}').format(
+        source.title,
+        _folded(text[:near_start], "earlier"),
+        " hm-divided" * divided,
+        Markup().join(pieces),
+        _folded(text[near_end:], "later"),
+    )
+
+
+def _mark(source: Text, mark: Mark, scale: Scale) -> Markup:
+    return Markup('<span class="hm-mark{}" style="background:{}" title="{}">{}</span>').format(
+        " hm-unknown" * mark.unknown + " hm-struck" * mark.struck,
+        scale.colour(mark.value),
+        number(mark.value, sign=scale.signed),
+        _outlined(source, mark.start, mark.end),
+    )
+
+
+def _outlined(source: Text, start: int, end: int) -> Markup:
+    text = source.text
+    first, last = (min(max(edge, start), end) for edge in source.outline or (start, start))
+    if first >= last:
+        return escape(text[start:end])
+    return Markup('{}<span class="hm-outlined">{}</span>{}').format(text[start:first], text[first:last], text[last:end])
+
+
+def _outside(text: str) -> Markup:
+    return Markup('<span class="hm-outside" title="Not attributed">{}</span>').format(text) if text else Markup()
+
+
+def _folded(text: str, which: str) -> Markup:
+    if not text:
+        return Markup()
+    return Markup(
+        '<details class="hm-more"><summary>{:,} {} characters, not attributed</summary>'
+        '<div class="hm-text hm-outside" dir="auto">{}</div></details>'
+    ).format(len(text), which, text)

@@ -1,0 +1,51 @@
+"""Blocks as one HTML file that opens offline and makes no request."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+from plotly.offline import get_plotlyjs
+
+from heedmap.app.figures.blocks import Block, Chart, Folded
+from heedmap.app.figures.markup import STYLE, to_markup
+from heedmap.app.figures.theme import CHART_CONFIG
+from heedmap.attribution.version import VERSION
+
+_TEMPLATES = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
+
+Section = tuple[str, Sequence[Block]]  # a title, which may be empty, and what stands under it
+
+
+def document(title: str, sections: Sequence[Section]) -> str:
+    """Plotly's script is embedded once, and only if there is a chart."""
+    has_charts = any(contains_chart(blocks) for _, blocks in sections)
+    return _TEMPLATES.get_template("document.html.jinja").render(
+        title=title,
+        sections=[(heading, blocks_markup(blocks)) for heading, blocks in sections],
+        style=Markup(STYLE),
+        plotly=Markup(get_plotlyjs()) if has_charts else None,
+        config=CHART_CONFIG,
+        version=VERSION,
+    )
+
+
+def contains_chart(blocks: Sequence[Block]) -> bool:
+    return any(isinstance(one, Chart) or (isinstance(one, Folded) and contains_chart(one.blocks)) for one in blocks)
+
+
+def blocks_markup(blocks: Sequence[Block]) -> Markup:
+    return Markup("\n").join(map(_markup, blocks))
+
+
+def _markup(block: Block) -> Markup:
+    if isinstance(block, Folded):
+        inside = blocks_markup(block.blocks)
+        return Markup(
+            '<details class="hm-folded"><summary>{}</summary><div class="hm-stack">{}</div></details>'
+        ).format(block.title, inside)
+    if isinstance(block, Chart):
+        # In an attribute, where escaping leaves the user's text no way to end a script.
+        chart = Markup('<div class="hm-chart" role="figure" aria-label="{}" data-figure="{}"></div>')
+        return chart.format(block.name, block.figure.to_json())
+    return to_markup(block)

@@ -1,0 +1,40 @@
+"""Results as CSV, in which a user's text is never a formula."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from heedmap.attribution.explanation import Explanation
+
+FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+
+
+def to_csv(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
+    """With a byte-order mark, without which Excel misreads UTF-8."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(_inert, columns))
+    writer.writerows(map(_inert, row) for row in rows)
+    return text.getvalue().encode("utf-8-sig")
+
+
+def values_csv(results: Sequence[Explanation]) -> bytes:
+    """One row per unit and target. `score` is the attribution, since a risk observation has a `value` of its own."""
+    details = list(dict.fromkeys(name for result in results for unit in result.units for name in unit.details))
+    several = ["result"] * (len(results) > 1)
+    columns = [*several, "target_index", "target_label", "unit", "kind", "label", *details, "score", "standard_error"]
+
+    def rows() -> Iterator[list[Any]]:
+        for number, result in enumerate(results):
+            for index, target in enumerate(result.targets):
+                for at, unit in enumerate(result.units):
+                    error = None if target.standard_error is None else float(target.standard_error[at])
+                    about = [index, target.label, at, unit.kind, unit.label, *map(unit.details.get, details)]
+                    yield [*[number] * len(several), *about, float(target.values[at]), error]
+
+    return to_csv(columns, rows())
+
+
+def _inert(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(FORMULA_STARTS) else cell

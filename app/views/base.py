@@ -1,0 +1,72 @@
+"""What pages and reports need to know about a task's results. A task's module here holds one `VIEW`."""
+
+from collections.abc import Mapping
+from importlib import import_module
+
+import numpy as np
+
+from heedmap.app.figures.blocks import Block, Chart, Headline, Note
+from heedmap.app.figures.heatmap import bars
+from heedmap.app.figures.painted_text import Text, painted_result
+from heedmap.attribution.catalogue import DEFAULT_METHOD
+from heedmap.attribution.explanation import Explanation
+from heedmap.models.families import FAMILIES
+
+MOST_BARS = 15
+
+
+class View:
+    """Reads only the result, so that it works with no model. As it stands, it serves any wrapped model."""
+
+    title = "Your model"
+    first_method = DEFAULT_METHOD  # what the page opens on
+
+    def nouns(self, result: Explanation) -> str:
+        """What the units are called: "words", "edges"."""
+        return "words" if self.texts(result) else "units"
+
+    def headline(self, result: Explanation) -> Headline:
+        if result.prediction:
+            return Headline("Prediction", ", ".join(f"{name}: {value}" for name, value in result.prediction.items()))
+        first = result.targets[0]
+        return Headline("Explained", first.label, f"{first.score_kind} {first.score:.3g}")
+
+    def explained(self, result: Explanation, target: int) -> str:
+        """Completes "This shows ...": "the answer's start and end logits"."""
+        found = result.targets[target]
+        return f"the {found.score_kind.replace('_', ' ')} of “{found.label}”"
+
+    def texts(self, result: Explanation) -> Mapping[str, Text]:
+        """For text tasks, each kind of unit's string. It turns on painted text, here and in the attention explorer."""
+        return {}
+
+    def evidence(self, result: Explanation, target: int, level: str = "words") -> list[Block]:
+        """The values on the user's own input. Comparisons repeat it, so keep it to the one picture."""
+        if texts := self.texts(result):
+            return [painted_result(result, target, texts, level)]
+        values = result.targets[target].values
+        top = np.argsort(-np.abs(values), kind="stable")[:MOST_BARS]
+        figure = bars([self.unit_name(result, unit) for unit in top], values[top], signed=result.signed)
+        rest = [Note(f"The {len(top)} largest of {len(values):,} values.")] if len(values) > len(top) else []
+        return [Chart(figure, "Largest values"), *rest]
+
+    def details(self, result: Explanation, target: int) -> list[Block]:
+        """Whatever else belongs under the evidence, in the page and the report."""
+        return []
+
+    def attention(self, result: Explanation) -> list[Block] | None:
+        """The task's own drawing of its attention. None leaves it to the explorer for dense maps."""
+        return None
+
+    def unit_name(self, result: Explanation, unit: int) -> str:
+        """A unit in words, for lists."""
+        return result.units[unit].label
+
+    def holding(self, result: Explanation) -> tuple[str, str]:
+        """What enough evidence does, and what its removal does."""
+        return "keeps the prediction", "changes the prediction"
+
+
+def view_of(task: str) -> View:
+    view: View = import_module(f"heedmap.app.views.{task}").VIEW if task in FAMILIES else View()
+    return view

@@ -1,0 +1,98 @@
+"""A whole result from top to bottom, as a report lays it out."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from heedmap.app.figures.attention import OVERVIEW_CAPTION, head_chart, head_name, overview
+from heedmap.app.figures.blocks import Block, Folded, Heading, Note, Table
+from heedmap.app.views import experiments
+from heedmap.app.views.base import view_of
+from heedmap.app.views.checks import check_details, verdict_sentence
+from heedmap.attribution.catalogue import title_of
+from heedmap.attribution.errors import InputError
+from heedmap.attribution.explanation import Explanation, HeadChoice
+from heedmap.attribution.maps import AttentionMaps
+
+LONGEST_RECORDED = 2_000
+
+
+def summary(result: Explanation, target: int = 0) -> list[Block]:
+    """The prediction, the evidence and the verdict."""
+    view = view_of(result.task)
+    return [view.headline(result), *warnings(result), *view.evidence(result, target), verdict_sentence(result, target)]
+
+
+def whole(result: Explanation, target: int = 0, heads: HeadChoice = ()) -> list[Block]:
+    blocks = summary(result, target)
+    if result.targets[target].checks:
+        blocks.append(Folded("How it was checked", check_details(result, target)))
+    blocks += [*view_of(result.task).details(result, target), *_every_verdict(result)]
+    if "brief" in result.experiments:
+        blocks += experiments.brief(result)
+    if "comparison" in result.experiments:
+        blocks += [Heading("Methods compared"), *experiments.comparison(result, target)]
+    if "baselines" in result.experiments:
+        blocks += [Heading("Baselines compared"), *experiments.baselines(result, target)]
+    return [*blocks, *_attention(result, heads), Heading("Record"), record(result)]
+
+
+def warnings(result: Explanation) -> list[Block]:
+    return [Note(warning, "warning") for warning in result.warnings]
+
+
+def record(result: Explanation) -> Table:
+    """Model, input, settings and versions."""
+    groups: Mapping[str, Mapping[str, Any]] = {
+        "Input": result.inputs,
+        "Setting": result.settings,
+        "Version": result.versions,
+    }
+    rows = [["Model", result.model], ["Method", title_of(result.method)]]
+    for group, items in groups.items():
+        rows += [[f"{group}: {name}", _recorded(value)] for name, value in items.items() if value not in (None, {}, [])]
+    return Table(["Item", "Value"], rows)
+
+
+def _recorded(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if len(text) <= LONGEST_RECORDED:
+        return text
+    return f"{text[:200]}… ({len(text):,} characters; the JSON export holds all of it)"
+
+
+def _every_verdict(result: Explanation) -> list[Block]:
+    names = list(result.targets[0].checks)
+    if len(result.targets) < 2 or not names:
+        return []
+    rows = [
+        [target.label, *(experiments.VERDICTS[target.checks[name]["verdict"]] for name in names)]
+        for target in result.targets
+    ]
+    return [Heading("Checks for every target"), Table(["Target", *map(str.capitalize, names)], rows)]
+
+
+def _attention(result: Explanation, heads: HeadChoice) -> Sequence[Block]:
+    if not result.attention:
+        return []
+    if (own := view_of(result.task).attention(result)) is not None:
+        return [Heading("Attention"), *own]
+    blocks: list[Block] = []
+    for maps in result.attention:
+        if isinstance(maps, AttentionMaps):
+            chosen = [at for at in maps.heads if (maps.name, *at) in heads] or [max(maps.heads)]
+            blocks.append(Heading(f"Attention: {maps.name}"))
+            if len(maps.layers) * maps.head_count > 1:
+                blocks += [overview(maps, chosen), Note(OVERVIEW_CAPTION)]
+            for at in chosen:
+                blocks += [Note(head_name(maps, at)), head_chart(maps, at)]
+    return blocks
+
+
+def require_drawable(result: Explanation) -> Explanation:
+    """A file can have a result's outline and still lack what its task's views read."""
+    try:
+        whole(result)
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"This result is damaged ({type(error).__name__}: {error}). Export it again.") from error
+    return result

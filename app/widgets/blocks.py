@@ -1,0 +1,59 @@
+"""Drawing blocks in a page. Users' text goes through here, and never into Markdown or a widget's label."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import streamlit as st
+
+from heedmap.app.figures.blocks import Block, Chart, Folded, Note
+from heedmap.app.figures.markup import to_markup
+from heedmap.app.figures.theme import CHART_CONFIG
+from heedmap.attribution.errors import InputError
+
+IMAGE_FORMAT = "image_format"
+
+
+def draw(*blocks: Block, key: str | None = None) -> None:
+    """Give a `key` to keep a chart's zoom, and save the browser work, when only its data changes."""
+    for at, block in enumerate(blocks):
+        own = key and f"{key}.{at}"
+        if isinstance(block, Folded):
+            with st.expander(block.title):
+                draw(*block.blocks, key=own)
+        elif isinstance(block, Chart):
+            chart(block, key=own)
+        else:
+            st.html(str(to_markup(block)))
+
+
+def chart(block: Chart, key: str | None = None, **options: Any) -> Any:
+    """`options` go to `st.plotly_chart`, such as `on_select`."""
+    image = {"format": st.session_state.get(IMAGE_FORMAT, "PNG").lower(), "filename": block.name, "scale": 2}
+    return st.plotly_chart(
+        block.figure,
+        # Equal charts may stand in one page, and Streamlit tells them apart only by key.
+        key=key or f"chart.{next(st.session_state.setdefault('charts_drawn', itertools.count()))}",
+        config={**CHART_CONFIG, "toImageButtonOptions": image},
+        height=block.figure.layout.height or "content",
+        alt=block.name,
+        **options,
+    )
+
+
+def side_by_side(*columns: Iterable[Block]) -> None:
+    for place, blocks in zip(st.columns(len(columns), gap="large"), columns, strict=True):
+        with place:
+            draw(*blocks)
+
+
+@contextmanager
+def errors_shown(*, stop: bool = True) -> Iterator[None]:
+    """Show an `InputError` from the block as a message, and then stop the page or go on after the block."""
+    try:
+        yield
+    except InputError as error:
+        draw(Note(str(error), "error"))
+        if stop:
+            st.stop()

@@ -1,0 +1,45 @@
+"""What attention heads do for one prediction."""
+
+from collections.abc import Collection
+
+import torch
+from torch import Tensor
+
+from heedmap.attribution.chunks import in_chunks
+from heedmap.attribution.errors import InputError
+from heedmap.attribution.methods.derivatives import map_gradients
+from heedmap.attribution.problem import Head, Heads, Outcome, Problem
+
+
+def head_importance(problem: Problem, *, exact: bool = True) -> Tensor:
+    """[head, target]: how far each score falls when that head alone is switched off.
+
+    With `exact=False` it is the first-order estimate (Michel et al. 2019), which needs no further forward pass.
+    """
+    heads = require_heads(problem)
+    if exact or problem.attention is None:
+        keep = ~torch.eye(len(heads.names), dtype=torch.bool, device=problem.device)
+        with torch.no_grad():
+            return problem.scores - in_chunks(heads.score, keep, problem.chunk, "Switching heads off")
+    axis = problem.attention.head_axis
+    columns = []
+    for target in range(len(problem.targets)):
+        pairs = zip(problem.trace.maps, map_gradients(problem, target), strict=True)
+        columns.append(torch.cat([(maps.detach() * slope).movedim(axis, 0).flatten(1).sum(1) for maps, slope in pairs]))
+    return torch.stack(columns, dim=1)
+
+
+def without_heads(problem: Problem, off: Collection[Head]) -> tuple[Outcome, list[float]]:
+    """The prediction, and each target's score, with these heads switched off together."""
+    heads = require_heads(problem)
+    if unknown := [head for head in off if head not in heads.names]:
+        raise InputError(f"This model has no {unknown[0]}.")
+    keep = torch.tensor([[head not in off for head in heads.names]], device=problem.device)
+    with torch.no_grad():
+        return heads.predict(keep)[0], heads.score(keep)[0].tolist()
+
+
+def require_heads(problem: Problem) -> Heads:
+    if problem.heads is None:
+        raise InputError("This model has no attention heads that can be switched off.")
+    return problem.heads

@@ -1,0 +1,32 @@
+"""The same problem with some units removed, to be explained in its turn."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from heedmap.attribution.errors import require_whole
+from heedmap.attribution.problem import Problem
+
+
+def keeping_all_but(problem: Problem, units: Collection[int]) -> Tensor:
+    """[1, unit]"""
+    for unit in units:
+        require_whole("A unit's index", unit, 0, len(problem.units) - 1)
+    return torch.tensor([[unit not in units for unit in range(len(problem.units))]], device=problem.device)
+
+
+def switched_off(problem: Problem, keep: Tensor) -> Problem:
+    """Units start and end at their baseline. What described the real input alone, such as its maps, is dropped."""
+    return replace(
+        problem,
+        inputs=problem.blend(problem.positions_kept(keep)),
+        score_without=lambda further: problem.scores_keeping(further & keep, stage=None),
+        predict_without=None,
+        attention=None,
+        heads=None,
+        scrambled=None,
+        running_prediction=None,
+        head_start=None,
+    )

@@ -1,0 +1,158 @@
+"""One input on one model, and every question that can be asked of it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, fields, replace
+from typing import Any, Protocol
+
+import torch
+
+from heedmap.attribution.catalogue import DEFAULT_METHOD
+from heedmap.attribution.checks import with_checks
+from heedmap.attribution.checks.deletion import DeletionTest
+from heedmap.attribution.checks.similarity import rank_correlation
+from heedmap.attribution.errors import InputError, require_choice, require_whole
+from heedmap.attribution.experiments.brief import brief_evidence
+from heedmap.attribution.experiments.compare import compare_methods
+from heedmap.attribution.experiments.heads import head_importance, require_heads, without_heads
+from heedmap.attribution.experiments.switch_off import keeping_all_but, switched_off
+from heedmap.attribution.explain import Origin, explanation_of
+from heedmap.attribution.explanation import Explanation
+from heedmap.attribution.methods import METHODS, attribute, methods_for
+from heedmap.attribution.methods.base import Options
+from heedmap.attribution.problem import Head, Outcome, Problem
+
+
+class Model(Protocol):
+    @property
+    def origin(self) -> Origin: ...
+
+    @property
+    def baselines(self) -> Mapping[str, str]: ...
+
+    def problem(self, **inputs: Any) -> Problem: ...
+
+    def running(self) -> AbstractContextManager[None]: ...
+
+
+@dataclass(frozen=True)
+class WhatIf:
+    """The same targets, explained before and after units were switched off."""
+
+    before: Explanation
+    after: Explanation  # its `prediction` is still the one being explained; `outcome` is the new one
+    outcome: Outcome | None
+
+
+class Study:
+    """Its methods share one problem, so the prediction's pass and the deletion test's random orders are run once.
+
+    `options` are the fields of `Options`. The methods that take a result return it with more filled in.
+    """
+
+    def __init__(self, model: Model, inputs: Mapping[str, Any]) -> None:
+        self.model = model
+        self.inputs = dict(inputs)
+        self._problem: Problem | None = None
+        self._deletion: DeletionTest | None = None
+
+    @property
+    def problem(self) -> Problem:
+        with self.model.running():
+            if self._problem is None:
+                self._problem = self.model.problem(**self.inputs)
+            return self._problem
+
+    @property
+    def methods(self) -> list[str]:
+        """The methods that apply to this model and input."""
+        return methods_for(self.problem)
+
+    def explain(self, method: str = DEFAULT_METHOD, *, check: bool = False, **options: Any) -> Explanation:
+        require_choice("method", method, METHODS)
+        with self.model.running():
+            result = self._explained(self.problem, method, Options(**options))
+            return self.check(result) if check else result
+
+    def check(self, result: Explanation) -> Explanation:
+        """Fill in each target's `checks`."""
+        options = options_of(result)
+        with self.model.running():
+            return with_checks(result, self.problem, options, self._deletion_test(options.seed))
+
+    def compare(self, result: Explanation, methods: Sequence[str] | None = None) -> Explanation:
+        """Fill in `experiments["comparison"]`: every method on this input, best first by the deletion test."""
+        options = options_of(result)
+        with self.model.running():
+            rows = compare_methods(self._deletion_test(options.seed), methods or self.methods, options)
+        return _with_experiment(result, "comparison", rows)
+
+    def brief(self, result: Explanation, target: int | None = None) -> Explanation:
+        """Fill in `experiments["brief"]`, searching in the order of one target's values, or of their sum."""
+        if target is not None:
+            require_whole("target", target, 0, len(result.targets) - 1)
+        values = torch.from_numpy(result.values.sum(axis=1) if target is None else result.values[:, target])
+        with self.model.running():
+            problem = self.problem
+            if problem.two_sided and result.signed:
+                nothing = torch.zeros(1, len(problem.units), dtype=torch.bool)
+                values = values * (problem.scores - problem.scores_keeping(nothing, None)[0]).sum().sign().item()
+            return _with_experiment(result, "brief", brief_evidence(problem, values))
+
+    def compare_baselines(self, result: Explanation) -> Explanation:
+        """Fill in `experiments["baselines"]`: how like this result's ranking each baseline's is, per target."""
+        if len(self.model.baselines) < 2:
+            raise InputError("This model has only one baseline.")
+        rows = []
+        for baseline in self.model.baselines:
+            with self.model.running():
+                problem = self.model.problem(**{**self.inputs, "baseline": baseline})
+                found = attribute(problem, result.method, options_of(result))
+            pairs = zip(torch.from_numpy(result.values).T, found.values.T, strict=True)
+            correlations = [rank_correlation(*pair) for pair in pairs]
+            row = {"baseline": baseline, "meaning": problem.baseline_name, "correlations": correlations}
+            rows.append(row | {"values": found.values.T.tolist(), "warnings": list(found.warnings)})
+        return _with_experiment(result, "baselines", rows)
+
+    def without_units(self, units: Collection[int], method: str = DEFAULT_METHOD, **options: Any) -> WhatIf:
+        """Switch units off, by their index. A method that reads attention gives way to integrated gradients."""
+        require_choice("method", method, METHODS)
+        # Removal always means the default baseline, whichever baseline is being explained from.
+        usual = Study(self.model, {name: value for name, value in self.inputs.items() if name != "baseline"})
+        with self.model.running():
+            problem = (usual if "baseline" in self.inputs else self).problem
+            keep = keeping_all_but(problem, units)
+            changed = switched_off(problem, keep)
+            method = method if method in methods_for(changed) else DEFAULT_METHOD
+            before, after = (self._explained(one, method, Options(**options)) for one in (problem, changed))
+            return WhatIf(before, after, problem.outcomes_keeping(keep)[0] if problem.predict_without else None)
+
+    def head_importance(self) -> dict[Head, list[float]]:
+        """For each head, how far each target's score falls when it alone is switched off."""
+        with self.model.running():
+            return dict(zip(require_heads(self.problem).names, head_importance(self.problem).tolist(), strict=True))
+
+    def without_heads(self, heads: Collection[Head]) -> tuple[Outcome, list[float]]:
+        """The prediction, and each target's score, with these heads switched off together."""
+        with self.model.running():
+            return without_heads(self.problem, heads)
+
+    def _explained(self, problem: Problem, method: str, options: Options) -> Explanation:
+        result = explanation_of(problem, method, attribute(problem, method, options), self.model.origin)
+        chosen = {option.name: getattr(options, option.name) for option in fields(Options)}
+        asked = {name: value for name, value in chosen.items() if value != getattr(Options(), name)}
+        return replace(result, settings={**result.settings, "options": asked})
+
+    def _deletion_test(self, seed: int) -> DeletionTest:
+        if self._deletion is None or self._deletion.seed != seed:
+            self._deletion = DeletionTest(self.problem, seed=seed)
+        return self._deletion
+
+
+def options_of(result: Explanation) -> Options:
+    """The options that a result was asked for with."""
+    return Options(**result.settings.get("options", {}))
+
+
+def _with_experiment(result: Explanation, name: str, found: object) -> Explanation:
+    return replace(result, experiments={**result.experiments, name: found})

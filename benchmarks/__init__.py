@@ -1,0 +1,1 @@
+"""Speed and faithfulness, measured beside the peers. Run `python -m benchmarks`."""

@@ -1,0 +1,14 @@
+"""A text classifier from a Hugging Face model."""
+
+from typing import Any
+
+from heedmap.models.classify.task import ClassifyTask
+from heedmap.models.text.hub_encoder import require_offsets, self_test
+
+
+def from_hub(network: Any, tokenizer: Any, name: str) -> ClassifyTask:
+    require_offsets(tokenizer, name)
+    task = ClassifyTask(name, network, tokenizer)
+    with task.frozen():
+        task.has_maps = self_test(network, tokenizer("A short test.", return_tensors="pt"), name)
+    return task

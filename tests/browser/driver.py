@@ -1,0 +1,145 @@
+"""Starting the real app and driving it in headless Chromium. Tests and benchmarks both use this."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from contextlib import contextmanager
+from urllib.parse import urlparse
+
+from playwright.sync_api import expect, sync_playwright
+
+PATIENCE = 180_000  # milliseconds
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+expect.set_options(timeout=PATIENCE)
+
+
+def chromium_path():
+    names = ("chromium", "chromium-browser", "google-chrome")
+    return os.environ.get("HEEDMAP_CHROMIUM") or next(filter(None, map(shutil.which, names)), None)
+
+
+@contextmanager
+def serving(*arguments, command=None, env=None, cwd=None):
+    """Run `heedmap app` on a free port of 127.0.0.1, and yield its address."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = [*(command or [sys.executable, "-m", "heedmap.app.cli"]), "app", "--headless", f"--port={port}"]
+    address = f"http://127.0.0.1:{port}"
+    with tempfile.TemporaryFile("w+") as log:
+        environment = {**os.environ, **(env or {})}
+        server = subprocess.Popen([*command, *arguments], stdout=log, stderr=log, env=environment, cwd=cwd)
+        try:
+            while not _answers(address):
+                assert server.poll() is None, "the server stopped"
+                time.sleep(0.05)
+            yield address
+        finally:
+            server.kill()
+            server.wait()
+            log.seek(0)
+            print(log.read()[-6000:])
+
+
+@contextmanager
+def chromium():
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium_path(), args=QUIET)
+        try:
+            yield browser
+        finally:
+            browser.close()
+
+
+def new_page(browser, width=1366, height=900, **settings):
+    """A new visitor. Requests beyond this machine are refused, and listed in `page.outside`."""
+    context = browser.new_context(viewport={"width": width, "height": height}, **settings)
+    context.set_default_timeout(PATIENCE)
+    page = context.new_page()
+    page.outside = []
+
+    def is_outside(url):
+        return urlparse(url).scheme in ("http", "https") and urlparse(url).hostname != "127.0.0.1"
+
+    context.route(is_outside, lambda route: (page.outside.append(route.request.url), route.abort()))
+    return page
+
+
+def settle(page):
+    """Wait until the page has run and no progress bar is left, and fail if it crashed."""
+    page.wait_for_function(
+        """() => {
+            const idle = document.querySelector('[data-test-script-state="notRunning"] h1')
+                && !document.querySelector('[data-testid="stProgress"], [data-testid="stSkeleton"]');
+            window.idleSince = idle ? window.idleSince || performance.now() : 0;
+            return idle && performance.now() - window.idleSince > 400 && !(window.idleSince = 0);
+        }""",
+        polling=50,
+    )
+    assert page.get_by_test_id("stException").count() == 0, "the page crashed; see the server's log"
+
+
+def choose(page, label, option):
+    """Pick an option in the select box with this label."""
+    box = page.get_by_test_id("stSelectbox").filter(has=page.get_by_text(label, exact=True)).first
+    box.get_by_role("combobox").click()
+    page.get_by_role("option", name=option, exact=True).click()
+
+
+def press(page, name):
+    """Press one of a row of buttons, such as the view "Attention"."""
+    page.get_by_test_id("stButtonGroup").get_by_text(name, exact=True).first.click()
+
+
+def go_to(page, title):
+    page.get_by_test_id("stSidebarNav").get_by_text(title, exact=True).click()
+    expect(page.locator("h1")).to_have_text(title)
+
+
+def download(page, label, folder):
+    """Save "Report (HTML)", "Result (JSON)" or "Values (CSV)" from the Export menu, and return its path."""
+    page.get_by_test_id("stPopoverButton").filter(has_text="Export").first.click()
+    with page.expect_download() as saved:
+        page.get_by_role("button", name=label).click()
+    path = folder / saved.value.suggested_filename
+    saved.value.save_as(path)
+    page.keyboard.press("Escape")
+    return path
+
+
+def open_offline(browser, path):
+    """A report in a browser with no network, once its charts are drawn. It must make no request and no error."""
+    page = new_page(browser, offline=True)
+    faults = []
+    page.on(
+        "request", lambda request: request.url.startswith(("file:", "data:", "blob:")) or faults.append(request.url)
+    )
+    page.on("pageerror", lambda error: faults.append(str(error)))
+    page.goto(path.resolve().as_uri())
+    page.wait_for_function("[...document.querySelectorAll('.hm-chart')].every(one => one.querySelector('.main-svg'))")
+    assert faults == []
+    return page
+
+
+def screenshot(page, path):
+    """The whole page, which Streamlit scrolls inside a box of its own."""
+    size = page.viewport_size
+    height = page.evaluate("(document.querySelector('[data-testid=stMain]') || document.body).scrollHeight")
+    page.set_viewport_size({**size, "height": min(max(height, size["height"]), 6000)})
+    page.wait_for_timeout(400)
+    page.screenshot(path=path)
+    page.set_viewport_size(size)
+
+
+def _answers(address):
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{address}/_stcore/health", timeout=5):
+            return True
+    except OSError:
+        return False

@@ -1,0 +1,39 @@
+import os
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+import heedmap
+
+
+def missing(reason):
+    """Skip, except in CI, where everything but a GPU must be there."""
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of real data."""
+    folder = os.environ.get("HEEDMAP_DATA")
+    if not folder or not Path(folder).is_dir():
+        missing("needs real data: set HEEDMAP_DATA")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def hub_model():
+    """hub_model(id) loads a Hugging Face model once, on the CPU."""
+
+    @cache
+    def load(name):
+        try:
+            return heedmap.load(name, device="cpu")
+        except heedmap.InputError as error:
+            if "huggingface.co" not in str(error):
+                raise
+            return missing(f"needs a download: {error}")
+
+    return load
