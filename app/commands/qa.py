@@ -47,7 +47,9 @@ def train(
     examples = [example for example in questions if example.answers and example.question.strip()]
     click.echo(f"{len(examples):,} questions; {len(questions) - len(examples):,} more have no answer to learn from.")
     vocabulary, table = word_vectors(vectors or VECTORS, recipe.network.word_width, cache / "vectors")
-    labels = soft_labels(examples, teacher or TEACHER, cache / "teacher.json", chosen) if recipe.distillation else None
+    labels = None
+    if recipe.distillation:
+        labels = soft_labels(examples, teacher or TEACHER, cache / "teacher.json", chosen, recipe.taught_length)
     trainer = Trainer(recipe, examples, vocabulary, table, labels, chosen, seed)
     best = trainer.train(out, minutes or math.inf, click.echo)
     click.echo(f"Saved to {out}: F1 {best:.1f} on {len(trainer.validation):,} held-out questions.")

@@ -181,4 +181,4 @@ def span_loss(logits: Tensor, batch: Batch, recipe: Recipe) -> Tensor:
     student, teacher = ((one / recipe.temperature).log_softmax(dim=1) for one in (logits, batch.teacher))
     soft = functional.kl_div(student, teacher, log_target=True, reduction="none").sum(dim=1) * recipe.temperature**2
     taught = batch.answerable[:, None] & (batch.teacher.amax(dim=1) > UNLIKELY)
-    return ((1 - recipe.distillation) * loss + recipe.distillation * soft * taught).mean()
+    return loss.lerp(soft, recipe.distillation * taught.to(loss.dtype)).mean()

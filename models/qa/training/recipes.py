@@ -22,6 +22,7 @@ class Recipe:
     hidden_words: float = 0.03  # the share hidden in most examples; a few examples lose far more
     wrong_passages: float = 0.1  # the share of questions also shown a passage without their answer
     distillation: float = 0.0  # the weight of the teacher's soft labels in the loss
+    taught_length: int = 100_000  # characters of question and passage; the teacher is not asked about longer ones
     temperature: float = 2.0
     validation: float = 0.06  # the share of questions held out, in whole articles
 

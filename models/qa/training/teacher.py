@@ -22,23 +22,29 @@ SAVED_EVERY = 100  # batches
 SoftLabel = list[list[tuple[int, float]]]
 
 
-def soft_labels(examples: Sequence[Example], teacher: str, cache: Path, device: torch.device) -> list[SoftLabel]:
-    """One for each example. Those in `cache` are reused, and the teacher is loaded only if some are missing."""
+def soft_labels(
+    examples: Sequence[Example], teacher: str, cache: Path, device: torch.device, longest: int
+) -> list[SoftLabel]:
+    """One for each example, empty for those over `longest` characters. The teacher loads only if `cache` lacks some."""
     known: dict[str, SoftLabel] = read_json(cache) if cache.exists() else {}
-    missing = [example for example in examples if _key(teacher, example) not in known]
+    missing = [one for one in examples if _length(one) <= longest and _key(teacher, one) not in known]
     if missing:
         from heedmap.models.text.hub import load_from_hub
 
         _, network, tokenizer = load_from_hub(teacher)
         network.to(device, torch.bfloat16)
-        missing.sort(key=lambda example: len(example.question) + len(example.passage))
+        missing.sort(key=_length)
         for step, first in enumerate(range(0, len(missing), BATCH), 1):
             progress.report("Asking the teacher", first, len(missing))
             batch = missing[first : first + BATCH]
             known |= zip((_key(teacher, one) for one in batch), _label(network, tokenizer, batch), strict=True)
             if step % SAVED_EVERY == 0 or first + BATCH >= len(missing):
                 write_atomically(cache, json.dumps(known, separators=(",", ":")).encode())
-    return [known[_key(teacher, example)] for example in examples]
+    return [known[_key(teacher, one)] if _length(one) <= longest else [] for one in examples]
+
+
+def _length(example: Example) -> int:
+    return len(example.question) + len(example.passage)
 
 
 def _key(teacher: str, example: Example) -> str:

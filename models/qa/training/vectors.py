@@ -43,7 +43,7 @@ def _table(model: str) -> tuple[list[str], Tensor]:
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot load word vectors from {model}: {' '.join(str(error).split())[:200]}") from error
     index = tokenizer.get_vocab()
-    if not getattr(tokenizer, "do_lower_case", False) or not any(piece.startswith("##") for piece in index):
+    if tokenizer.tokenize("The") != ["the"] or not any(piece.startswith("##") for piece in index):
         raise InputError(f"{model} has no lower-case WordPiece vocabulary. Use an uncased BERT, such as {VECTORS}.")
     pieces = [piece for piece in sorted(index, key=index.get) if not (piece[0] == "[" and piece[-1] == "]")]
     return pieces, network.get_input_embeddings().weight.detach().float()[[index[piece] for piece in pieces]]

@@ -1,0 +1,123 @@
+"""Training, on questions that a tiny network learns in seconds."""
+
+import json
+import random
+
+import pytest
+import torch
+from click.testing import CliRunner
+
+import heedmap
+from heedmap.app.commands.qa import evaluate, train
+from heedmap.attribution import progress
+from heedmap.models.checkpoint import Checkpoint
+from heedmap.models.qa.qanet.pieces import HIDDEN_PIECE, RESERVED, PieceSplitter
+from heedmap.models.qa.squad import parse_squad
+from heedmap.models.qa.training.data import Dataset, split_by_article
+from heedmap.models.qa.training.loop import Trainer
+from heedmap.models.qa.training.recipes import recipe_named
+from heedmap.models.qa.training.teacher import soft_labels
+from heedmap.models.qa.training.vectors import word_vectors
+from tests.cases.qa import bert
+
+CPU = torch.device("cpu")
+KEYS, VALUES = ["bridge", "bicycles", "train", "cross"], ["old", "daily", "open", "1932"]
+VOCABULARY = [*RESERVED, *KEYS, *VALUES, "##s"]
+TINY = {"word_width": "8", "width": "16", "heads": "2", "model_blocks": "1", "embedding_convolutions": "1"}
+TINY |= {"batch": "16", "warm_up": "5", "learning_rate": "0.01", "dropout": "0", "distillation": "0"}
+
+
+def lookups(articles):
+    """The answer is the word after the question's word."""
+    chance = random.Random(0)
+
+    def paragraph():
+        pairs = list(zip(chance.sample(KEYS, 4), chance.sample(VALUES, 4), strict=True))
+        text = " ".join(" ".join(pair) for pair in pairs)
+        qas = [{"question": k, "answers": [{"text": v, "answer_start": text.index(v)}]} for k, v in pairs]
+        return {"context": text, "qas": qas}
+
+    return {"data": [{"title": str(at), "paragraphs": [paragraph(), paragraph()]} for at in range(articles)]}
+
+
+@pytest.fixture(scope="module")
+def small_bert(tmp_path_factory):
+    folder, task = tmp_path_factory.mktemp("bert"), bert()
+    task.network.save_pretrained(folder)
+    task.tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+def test_the_command_trains_a_model_that_loads_and_answers(tmp_path, small_bert):
+    data = tmp_path / "train.json"
+    data.write_text(json.dumps(lookups(30)))
+    changes = [f"--set={name}={value}" for name, value in (TINY | {"epochs": "6", "distillation": "0.02"}).items()]
+    arguments = ["--data", tmp_path, "--out", tmp_path / "out", "--vectors", small_bert, "--teacher", small_bert]
+
+    run = CliRunner().invoke(train, [*map(str, arguments), *changes, "--device=cpu"], catch_exceptions=False)
+
+    assert run.exit_code == 0
+    assert evaluate(heedmap.load(tmp_path / "out"), data, 100)["exact_match"] > 80  # guessing gets 25
+
+
+def test_a_stopped_run_carries_on_to_the_same_weights(tmp_path):
+    def trainer():
+        vectors = torch.eye(len(VOCABULARY), 8)
+        recipe = recipe_named("small", TINY | {"epochs": "2", "dropout": "0.1"})
+        return Trainer(recipe, parse_squad(lookups(4)), VOCABULARY, vectors, None, CPU)
+
+    def stop(stage, done, total):
+        if done > 0.5:
+            raise KeyboardInterrupt
+
+    whole, resumed, said = trainer(), trainer(), []
+    whole.train(tmp_path / "whole")
+    with pytest.raises(KeyboardInterrupt), progress.listening(stop):
+        trainer().train(tmp_path / "stopped")
+    resumed.train(tmp_path / "stopped", tell=said.append)
+
+    assert said[0] == "Carrying on after epoch 1."
+    torch.testing.assert_close(resumed.average.state_dict(), whole.average.state_dict(), rtol=0, atol=0)
+    assert Checkpoint.load(tmp_path / "stopped").config == Checkpoint.load(tmp_path / "whole").config
+
+
+def test_validation_shares_no_article_with_training():
+    examples = parse_squad(lookups(20))
+
+    training, validation = ({examples[at].title for at in rows} for rows in split_by_article(examples, 0.2))
+
+    assert (len(training), len(validation)) == (16, 4)
+
+
+def test_a_long_passage_is_cut_around_its_answer_which_is_never_hidden():
+    entry = {"question": "bridge", "answers": [{"text": "1932", "answer_start": 400}]}
+    examples = parse_squad([{"paragraphs": [{"context": "old " * 100 + "1932 daily", "qas": [entry]}]}])
+    data = Dataset(examples, [[[(401, 3.0)], [(403, 2.0), (0, 9.0)]]], PieceSplitter(VOCABULARY), 10, CPU)
+    batch = next(data.in_order([0], 1))
+    torch.manual_seed(0)
+
+    _, passage = data.with_words_hidden(batch, 1.0)
+
+    assert batch.span.tolist() == batch.teacher.argmax(dim=1).tolist() == [[8, 8]]
+    assert passage[0, :, 0].tolist() == [*[HIDDEN_PIECE[0]] * 8, VOCABULARY.index("1932"), HIDDEN_PIECE[0]]
+
+
+def test_labels_and_vectors_are_reused_without_their_model(tmp_path, small_bert, monkeypatch):
+    examples = parse_squad(lookups(1))
+
+    def both():
+        vocabulary, vectors = word_vectors(small_bert, 8, tmp_path / "vectors")
+        labels = soft_labels(examples, small_bert, tmp_path / "teacher.json", CPU, 1000)
+        return json.dumps([vocabulary, vectors.tolist(), labels])
+
+    made = both()
+    monkeypatch.delattr("heedmap.models.text.hub.load_from_hub")
+    monkeypatch.delattr("heedmap.models.qa.training.vectors._table")
+
+    assert both() == made
+
+
+@pytest.mark.parametrize("changes", [{"depth": "2"}, {"epochs": "many"}, {"dropout": "2"}, {"width": "50"}])
+def test_a_bad_setting_is_named(changes):
+    with pytest.raises(heedmap.InputError, match=next(iter(changes))):
+        recipe_named("small", changes)
