@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from heedmap.app.commands.terminal import device_option, named_values, progress_bar
 from heedmap.attribution.errors import InputError
 from heedmap.models.files.places import require_data
 from heedmap.models.qa.squad import Example, read_squad
@@ -20,7 +21,7 @@ from heedmap.models.qa.squad import Example, read_squad
 @click.option("--teacher", help="The model to distil from. [distilbert-base-cased-distilled-squad]")
 @click.option("--cache", type=Path, help="Where word vectors and the teacher's labels are kept. [OUT/cache]")
 @click.option("--minutes", type=click.FloatRange(0, min_open=True), help="Shorten the schedule to fit this time.")
-@click.option("--device", default="auto", show_default=True)
+@device_option
 @click.option("--seed", type=click.IntRange(0, 2**32), default=0, show_default=True)
 def train(
     data: Path | None,
@@ -41,7 +42,7 @@ def train(
     from heedmap.models.qa.training.teacher import TEACHER, soft_labels
     from heedmap.models.qa.training.vectors import VECTORS, word_vectors
 
-    recipe = recipe_named(config, dict(change.partition("=")[::2] for change in changes))
+    recipe = recipe_named(config, named_values(changes, "--set"))
     chosen, cache = resolve_device(device), cache or out / "cache"
     questions = _read(data, "train")
     examples = [example for example in questions if example.answers and example.question.strip()]
@@ -49,7 +50,8 @@ def train(
     vocabulary, table = word_vectors(vectors or VECTORS, recipe.network.word_width, cache / "vectors")
     labels = None
     if recipe.distillation:
-        labels = soft_labels(examples, teacher or TEACHER, cache / "teacher.json", chosen, recipe.taught_length)
+        with progress_bar():
+            labels = soft_labels(examples, teacher or TEACHER, cache / "teacher.json", chosen, recipe.taught_length)
     trainer = Trainer(recipe, examples, vocabulary, table, labels, chosen, seed)
     best = trainer.train(out, minutes or math.inf, click.echo)
     click.echo(f"Saved to {out}: F1 {best:.1f} on {len(trainer.validation):,} held-out questions.")

@@ -18,7 +18,7 @@ _TAGS = {
     "error": "Problem",
     "remark": "Note",
 }
-_NUMBER = re.compile(r"[-+−]?[\d.,]+(e[-+]?\d+)? ?(%|m?s|h|×)?|–|")
+_NUMBER = re.compile(r"[-+−<>]?[\d.,]+(e[-+]?\d+)? ?(%|m?s|h|×)?|–|")
 
 
 def to_markup(block: Headline | Heading | Note | Table | Html) -> Markup:
@@ -45,6 +45,11 @@ def to_markup(block: Headline | Heading | Note | Table | Html) -> Markup:
 def number(value: float, *, sign: bool = False) -> str:
     """Three significant digits, with whole thousands written out."""
     return format(value, "+" * sign + (",.0f" if 999.5 <= abs(value) < 1e9 else ".3g")).replace("-", "−", value < 0)
+
+
+def percent(probability: float) -> str:
+    """A model is never certain, so rounding does not say that it is."""
+    return ">99.9%" if probability > 0.999 else "<0.1%" if probability < 0.001 else f"{probability:.1%}"
 
 
 def _cell(value: str | int | float | None) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from heedmap.app.figures.blocks import Block, Heading, Headline, Table
+from heedmap.app.figures.markup import percent
 from heedmap.app.figures.painted_text import Text
 from heedmap.app.views.base import View
 from heedmap.attribution.explanation import Explanation
@@ -14,7 +15,7 @@ class ClassifyView(View):
     title = "Text classification"
 
     def headline(self, result: Explanation) -> Headline:
-        return Headline("Label", result.prediction["label"], f"Probability {result.prediction['probability']:.1%}")
+        return Headline("Label", result.prediction["label"], f"Probability {percent(result.prediction['probability'])}")
 
     def explained(self, result: Explanation, target: int) -> str:
         return f"the log-odds of “{result.targets[target].label}”"
@@ -24,7 +25,7 @@ class ClassifyView(View):
 
     def details(self, result: Explanation, target: int) -> list[Block]:
         ranked = sorted(result.context["probabilities"].items(), key=lambda item: -item[1])[:MOST_LABELS]
-        rows = [[label, f"{probability:.1%}"] for label, probability in ranked]
+        rows = [[label, percent(probability)] for label, probability in ranked]
         return [Heading("The most likely labels"), Table(["Label", "Probability"], rows)]
 
 

@@ -21,10 +21,12 @@ def with_checks(
     options = options or Options()
     deletion = deletion or DeletionTest(problem, seed=options.seed)
     values = torch.from_numpy(result.values)
+    # Only the ranking on a scrambled model matters, so it gets no more steps than the real one needed.
+    quick = replace(options, budget=result.settings.get("steps"))
     found = {
         "deletion": deletion.run(values, signed=result.signed),
         "completeness": [completeness(target, options.tolerance) for target in result.targets],
-        "randomisation": randomisation(problem, values, lambda twin: attribute(twin, result.method, options).values),
+        "randomisation": randomisation(problem, values, lambda twin: attribute(twin, result.method, quick).values),
         "agreement": agreement(problem, result.method, values, signed=result.signed),
     }
     targets = [

@@ -12,7 +12,7 @@ from heedmap.attribution.problem import Problem
 
 MOST_SIMILAR = 0.7
 # With few units, one random model can match by luck, so several are averaged.
-FEW_UNITS, MODELS_FOR_FEW = 30, 3
+FEW_UNITS, MODELS_FOR_FEW = 12, 3
 
 
 def randomisation(

@@ -1,9 +1,11 @@
 """Integrated gradients that refines itself until it adds up, or says that it did not.
 
 The scores at both ends of a piece of the path say what that piece's values must sum to. So each piece knows its own
-error, and the worst piece is split until the whole is within tolerance.
+error, and the worst piece is split until the whole is within tolerance. Each target splits its own worst piece, so it
+pays only for the parts of the path that are rough for it, and its values do not depend on the other targets.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -27,35 +29,39 @@ STEPS_AT_ONCE = 64
 
 @dataclass(frozen=True, eq=False)
 class _Piece:
+    """One target's integral over part of the path."""
+
     start: float
     end: float
-    values: Tensor  # [position, target]
-    error: Tensor  # [target]
+    values: Tensor  # [position]
+    error: float
 
 
 class _Path:
     """The straight line from a problem's baseline (0) to its input (1)."""
 
-    def __init__(self, problem: Problem, budget: int) -> None:
+    def __init__(self, problem: Problem, plan: PathPlan, rule: str) -> None:
         self.problem = problem
-        self.budget = budget
-        self.evaluations = 0
-        self.scores = {1.0: problem.scores}
+        self.plan = plan
+        self.rule = rule
+        self.evaluations = 0.0  # per target, on average
+        self.scores = {1.0: problem.scores, **(problem.head_start.scores if problem.head_start else {})}
         self.spans = [x - baseline for x, baseline in zip(problem.inputs, problem.baselines, strict=True)]
 
-    def pieces(self, cuts: Sequence[float], targets: list[int], points: int, rule: str) -> list[_Piece]:
-        """Integrate between neighbouring cuts. Targets that are not asked for get zeros."""
+    def pieces(self, cuts: Sequence[float], targets: list[int], known: Tensor | None = None) -> list[list[_Piece]]:
+        """For each of these targets, the pieces between neighbouring cuts. `known` is their integrals, if at hand."""
         self._score_at([cut for cut in cuts if cut not in self.scores])
-        found = self._integrate(cuts, targets, points, rule)
-        values = found.new_zeros(*found.shape[:2], len(self.problem.targets))
-        values[..., targets] = found
+        found = self._integrate(cuts, targets) if known is None else known
+        changes = torch.stack([self.scores[cut] for cut in cuts]).diff(dim=0)[:, targets]
+        errors = (found * (self.problem.unit_of >= 0)[:, None]).sum(dim=1) - changes  # [piece, target]
         return [
-            _Piece(start, end, piece, self.problem.pool(piece).sum(dim=0) - (self.scores[end] - self.scores[start]))
-            for (start, end), piece in zip(pairwise(cuts), values, strict=True)
+            [_Piece(*ends, *own) for ends, *own in zip(pairwise(cuts), values, its_errors, strict=True)]
+            for values, its_errors in zip(found.permute(2, 0, 1), errors.T.tolist(), strict=True)
         ]
 
-    def _integrate(self, cuts: Sequence[float], targets: list[int], points: int, rule: str) -> Tensor:
+    def _integrate(self, cuts: Sequence[float], targets: list[int]) -> Tensor:
         """[piece, position, target]. Captum integrates over each position's share of the way to the input."""
+        points, rule = self.plan.points, self.rule
 
         def slopes(inputs: tuple[Tensor], **_: Any) -> tuple[Tensor]:
             alphas = inputs[0][:, 0, 0].detach()
@@ -75,13 +81,13 @@ class _Path:
 
     def _slopes(self, alphas: Tensor, targets: list[int]) -> Tensor:
         """[step, position, target]: how fast each position moves each score, at these points of the path."""
-        progress.report("Integrating gradients", self.evaluations, self.budget)
+        progress.report("Integrating gradients", self.evaluations, self.plan.budget)
         with torch.enable_grad():
             chunks = [
                 torch.cat([flat_positions(g * span, 2).sum(-1) for g, span in zip(found, self.spans, strict=True)], 2)
                 for found in gradients_at(self.problem, self._inputs_at(alphas), targets)
             ]
-        self.evaluations += len(alphas)
+        self.evaluations += len(alphas) * len(targets) / len(self.problem.targets)
         return torch.cat(chunks).permute(1, 2, 0)
 
     def _score_at(self, cuts: list[float]) -> None:
@@ -100,26 +106,29 @@ class _Path:
 
 
 def integrated_gradients(problem: Problem, options: Options) -> Attribution:
-    plan = _plan(problem.path, options)
-    path = _Path(problem, plan.budget)
-    pieces = path.pieces(plan.cuts, list(range(len(problem.targets))), plan.points, options.rule)
-    used = plan.points * len(pieces)
+    plan = plan_for(problem.path, options)
+    path = _Path(problem, plan, options.rule)
+    targets = list(range(len(problem.targets)))
+    pieces = path.pieces(plan.cuts, targets, problem.head_start.pieces if problem.head_start else None)
+    used = plan.points * (len(plan.cuts) - 1)  # by the target that has needed most
     change = path.scores[1.0] - path.scores[0.0]
     allowed = allowed_miss(change, options.tolerance)
-    values = torch.zeros_like(pieces[0].values)
-    unsettled = torch.ones_like(change, dtype=torch.bool)
-    while True:
-        values = torch.where(unsettled, torch.stack([piece.values for piece in pieces]).sum(dim=0), values)
-        errors = torch.stack([piece.error for piece in pieces]) / allowed  # [piece, target]
-        unsettled &= (errors.sum(dim=0).abs() > 1) | (errors.abs().sum(dim=0) > CANCELLATION_ALLOWED)
-        targets = unsettled.nonzero().flatten().tolist()
-        if not targets or used + 2 * plan.points > plan.budget:
+    limits = allowed.tolist()
+    while used + 2 * plan.points <= plan.budget:
+        targets = [target for target in targets if _unsettled(pieces[target], limits[target])]
+        if not targets:
             break
-        worst = pieces.pop(int(errors[:, targets].abs().sum(dim=1).argmax()))
-        halves = (worst.start, (worst.start + worst.end) / 2, worst.end)
-        pieces += path.pieces(halves, targets, plan.points, options.rule)
+        splitting: dict[tuple[float, float], list[int]] = defaultdict(list)
+        for target in targets:
+            worst = max(pieces[target], key=lambda piece: abs(piece.error))
+            pieces[target].remove(worst)
+            splitting[worst.start, worst.end].append(target)
+        for (start, end), some in splitting.items():
+            for target, halves in zip(some, path.pieces((start, (start + end) / 2, end), some), strict=True):
+                pieces[target] += halves
         used += 2 * plan.points
 
+    values = torch.stack([torch.stack([piece.values for piece in own]).sum(dim=0) for own in pieces], dim=1)
     converged = (problem.pool(values).sum(dim=0) - change).abs() <= allowed
     return Attribution.by_position(
         problem,
@@ -131,7 +140,7 @@ def integrated_gradients(problem: Problem, options: Options) -> Attribution:
     )
 
 
-def _plan(plan: PathPlan, options: Options) -> PathPlan:
+def plan_for(plan: PathPlan, options: Options) -> PathPlan:
     steps = options.steps or (REFERENCE_STEPS if options.rule == "equal_weights" else None)
     if steps:
         return PathPlan(points=steps, budget=steps)
@@ -139,6 +148,11 @@ def _plan(plan: PathPlan, options: Options) -> PathPlan:
     if budget < plan.points * (len(plan.cuts) - 1):
         return PathPlan(points=budget, budget=budget)
     return replace(plan, budget=budget)
+
+
+def _unsettled(pieces: list[_Piece], allowed: float) -> bool:
+    errors = [piece.error for piece in pieces]
+    return abs(sum(errors)) > allowed or sum(map(abs, errors)) > CANCELLATION_ALLOWED * allowed
 
 
 def _warnings(converged: Tensor, steps: int) -> tuple[str, ...]:

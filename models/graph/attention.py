@@ -14,7 +14,7 @@ from heedmap.models.graph.subjects import Subject
 
 
 class TreeAttention:
-    """Weights off the tree are left out. They do not reach the node, and the neighbourhood lacks what they depend on."""
+    """Weights off the tree are left out: they do not reach the node, and their own inputs are incomplete."""
 
     head_axis = 1
 

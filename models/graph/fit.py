@@ -27,7 +27,7 @@ class Fit:
             self._columns = self._match(model, features, graph.feature_names)
         elif count not in (None, graph.feature_count):
             raise InputError(
-                f"{model} takes {count:,} features for each node, but {graph.name} has {graph.feature_count:,}. {ADVICE}"
+                f"{model} takes {count:,} features per node, but {graph.name} has {graph.feature_count:,}. {ADVICE}"
             )
 
     def features(self, nodes: Ints) -> NDArray[np.float64]:

@@ -23,6 +23,12 @@ class Neighbourhood:
         links = self.edges[:, self.edges[0] != self.edges[1]]
         return links[:, np.unique(edge_keys(links), return_index=True)[1]]
 
+    def with_outsider(self) -> "Neighbourhood":
+        """The same with one more node, last, that has an edge into every node that has neighbours here."""
+        targets = np.unique(self.pairs[1])
+        added = np.stack([np.full_like(targets, len(self.nodes)), targets])
+        return Neighbourhood(np.append(self.nodes, -1), np.append(self.hops, 1), np.hstack([self.edges, added]))
+
 
 def neighbourhood(graph: Graph, centres: Ints, reach: int, without: Sequence[tuple[int, int]] = ()) -> Neighbourhood:
     """Costs time in proportion to what it finds. PyG's `k_hop_subgraph` passes over every edge at every hop."""

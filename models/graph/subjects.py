@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from heedmap.attribution.errors import InputError
 from heedmap.attribution.units import Unit
 from heedmap.models.graph.engine import Copies, EdgeTap
 from heedmap.models.graph.graph import NodeId
@@ -62,17 +61,18 @@ class Edges(Subject):
 
     def __init__(self, copies: Copies, scene: Scene) -> None:
         super().__init__(copies, scene)
-        if scene.average is not None:
-            raise InputError("Edges have one baseline, the node alone. Use baseline blank, or explain over features.")
         self._count = copies.pairs.shape[1]
         ends = [(scene.ids[source], scene.ids[target]) for source, target in copies.field.pairs.T.tolist() or [(0, 0)]]
         self.units = [Unit("edge", f"{one} → {other}", {"source": one, "target": other}) for one, other in ends]
         self.input = scene.x.new_ones(1, len(self.units))
         self.baseline = torch.zeros_like(self.input) if self._count else self.input
-        self.baseline_name = "the node alone"
+        self._average = None if scene.average is None or not self._count else self.engine.encode(scene.average)
+        self.baseline_name = "the node alone" if self._average is None else "every neighbour swapped for an average node"
         self.protected = () if self._count else (0,)
 
     def logits(self, batch: Tensor, tap: EdgeTap | None = None) -> Tensor:
+        if self._average is not None and tap is None:  # attention is read at the real input, where no edge is swapped
+            return self._swapping(batch, self._average)
         return self.copies.logits(self._copied(len(batch)), weights=batch[:, : self._count], tap=tap)
 
     def logits_keeping(self, keep: Tensor) -> Tensor:
@@ -80,6 +80,15 @@ class Edges(Subject):
 
     def share_out(self, by_pair: Tensor, by_node: Tensor) -> Tensor:
         return by_pair[: len(self.units)]
+
+    def _swapping(self, batch: Tensor, average: Tensor) -> Tensor:
+        """The weight that a node's edges lose goes to an edge from an added, average node."""
+        wider = Copies(self.engine, self.copies.field.with_outsider())
+        added = wider.pairs[0] == self.copies.node_count
+        lost = batch.new_zeros(len(batch), self.copies.node_count).index_add(1, self.copies.pairs[1], 1 - batch)
+        weights = batch.new_zeros(len(batch), len(added))
+        weights[:, ~added], weights[:, added] = batch, lost[:, wider.pairs[1, added]]
+        return wider.logits(torch.cat([self.encoded, average[None]]).expand(len(batch), -1, -1), weights=weights)
 
 
 class Nodes(Subject):

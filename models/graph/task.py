@@ -40,8 +40,8 @@ class GraphTask(Task[NodeClass]):
 
     task = "graph"
     baselines: ClassVar[Mapping[str, str]] = {
-        "blank": "no edges, or no features",
-        "average": "features at the graph's average (over nodes or features only)",
+        "blank": "the node alone, or blank features",
+        "average": "average neighbours, or average features",
     }
 
     def __init__(self, name: str, network: nn.Module, config: Mapping[str, Any]) -> None:
@@ -98,7 +98,7 @@ class GraphTask(Task[NodeClass]):
         node: NodeId,
         graph: Any = None,
         over: str = "edges",
-        target: str | int | None = None,
+        label: str | int | None = None,
         against: str | int | None = None,
         score: str = "log_odds",
         baseline: str = "blank",
@@ -123,10 +123,10 @@ class GraphTask(Task[NodeClass]):
 
         first = first_pass(engine)
         found = self._classed(fit, field, first.logits.detach(), whole=not deleted)
-        index = found.index if target is None else class_index(target, names)
+        index = found.index if label is None else class_index(label, names)
         chosen = ClassScore(index, None if against is None else class_index(against, names), score)
         asked = {
-            "target": None if target is None else names[index],
+            "label": None if label is None else names[index],
             "against": None if chosen.against is None else names[chosen.against],
             "without": [[fit.graph.id_of(end) for end in edge] for edge in deleted] or None,
         }

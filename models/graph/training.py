@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from heedmap.attribution import progress
-from heedmap.attribution.errors import InputError, require_whole
+from heedmap.attribution.errors import InputError, require_choice, require_whole
 from heedmap.models.checkpoint import Checkpoint
 from heedmap.models.device import mixed_precision, resolve_device
 from heedmap.models.graph.graph import SPLITS, Graph, Ints
@@ -55,6 +55,8 @@ class Epoch:
 
 def recipe_for(graph: Graph, **changes: Any) -> Recipe:
     """The reference recipe for bags of words. A few measured features would not survive its dropout."""
+    for name in changes:
+        require_choice("setting", name, [setting.name for setting in fields(Recipe)])
     sample = graph.features[:1000]
     words = graph.feature_count >= 100 and sample.min() >= 0 and np.count_nonzero(sample) < SPARSE_BELOW * sample.size
     recipe = Recipe() if words else Recipe(scaling="standard", dropout=0.1, learning_rate=0.01, epochs=500, patience=50)
@@ -112,6 +114,12 @@ def train(
         "nodes": {name: len(nodes) for name, nodes in splits.items()},
     }
     return Checkpoint("graph", config, weights)
+
+
+def summary_of(checkpoint: Checkpoint) -> str:
+    scores, nodes = checkpoint.config["scores"], checkpoint.config["nodes"]
+    told = [f"{scores[f'{name}_accuracy']:.1%} on {nodes[name]:,} {name} nodes" for name in SPLITS[1:] if nodes.get(name)]
+    return f"Accuracy {' and '.join(told)}, at epoch {checkpoint.config['training']['best_epoch']}."
 
 
 def labelled_splits(graph: Graph, seed: int = 0) -> Mapping[str, Ints]:

@@ -47,14 +47,14 @@ class Pass:
     """One window on one network. Tensors cover the window's steps, [1, step], unless they say otherwise."""
 
     network: ObservationRNN
+    state: State  # at the window's start
+    earlier_outputs: Tensor  # [1, step before the window, width]
+    risks: Floats  # after every step of the whole stay
+    unchanged_risks: Floats  # the same, had every value in the window stayed at its earlier one
     gaps: Tensor
     codes: Tensor
     values: Tensor  # normalised
     earlier_values: Tensor  # the latest of the same code before the window, or 0
-    state: State  # at the window's start
-    earlier_outputs: Tensor  # [1, step before the window, width]
-    risks: Floats  # after every step of the whole stay
-    unchanged_risk: float  # at the end, had every value in the window stayed at its earlier one
 
     def logits(self, values: Tensor) -> Tensor:
         """[batch, step] values -> the logit after each step, or with attention only the last: [batch, 1]."""
@@ -85,9 +85,9 @@ def run_windows(network: ObservationRNN, windows: Sequence[Window]) -> list[Pass
     grid = np.zeros((4, len(windows), split + longest + 1))
     grid[3] = split + longest
     for row, window in enumerate(windows):
-        steps = np.stack([window.stay.gaps, window.stay.codes, window.stay.values])
-        grid[:3, row, : window.first] = steps[:, : window.first]
-        grid[:3, row, split : split + len(window)] = steps[:, window.first :]
+        observed = np.stack([window.stay.gaps, window.stay.codes, window.stay.values])
+        grid[:3, row, : window.first] = observed[:, : window.first]
+        grid[:3, row, split : split + len(window)] = observed[:, window.first :]
         grid[3, row, : len(window)] = np.where(window.previous < 0, split + longest, window.previous)
     gaps, codes, raw, previous = torch.from_numpy(grid).to(network.output.weight)
     codes = codes.long()
@@ -104,6 +104,7 @@ def run_windows(network: ObservationRNN, windows: Sequence[Window]) -> list[Pass
         risks_before, risks_within = (_risks(network.logits(outputs)) for outputs in (before, both))
 
     passes = []
+    within = {"gaps": gaps, "codes": codes, "values": values, "earlier_values": earlier_values}
     for row, window in enumerate(windows):
         mine, first, count = slice(row, row + 1), window.first, len(window)
         earlier, pair = before[mine, :first], slice(row, None, len(windows))
@@ -111,9 +112,9 @@ def run_windows(network: ObservationRNN, windows: Sequence[Window]) -> list[Pass
             risks = _risks(network.logits(torch.cat([earlier.expand(2, -1, -1), both[pair, :count]], dim=1)))
         else:
             risks = np.hstack([risks_before[[row, row], :first], risks_within[pair, :count]])
-        steps_of_mine = [grid[mine, :count] for grid in (gaps, codes, values, earlier_values)]
+        steps = {name: grid[mine, :count] for name, grid in within.items()}
         start = (state[0][:, mine], state[1][:, mine])
-        passes.append(Pass(network, *steps_of_mine, start, earlier, risks[0], float(risks[1, -1])))  # type: ignore[arg-type,call-arg]
+        passes.append(Pass(network, start, earlier, risks[0], risks[1], **steps))
     return passes
 
 

@@ -54,7 +54,7 @@ def problem_of(request: Request, run: Pass, variables: Variables) -> Problem:
     window, network = request.window, run.network
     typical = network.normaliser.typical().cpu().numpy()
     units = _units(request, variables, typical)
-    risk, change = float(run.risks[-1]), float(run.risks[-1]) - run.unchanged_risk
+    risk, change = float(run.risks[-1]), float(run.risks[-1] - run.unchanged_risks[-1])
 
     def reset(keep: Tensor) -> Tensor:
         return torch.where(keep, run.values, run.earlier_values)
@@ -90,6 +90,7 @@ def problem_of(request: Request, run: Pass, variables: Variables) -> Problem:
         predict_without=predict_without,
         attention=_StayAttention(run, lambda: _steps_axis(window, variables)) if attends else None,
         scrambled=scrambled,
+        two_sided=True,
         running_prediction=None if attends else running_prediction,
         refusals={"prediction_difference": NO_STEPS} if attends else {},
     )
@@ -133,7 +134,7 @@ def _case(request: Request, run: Pass, variables: Variables) -> Case:
                 "risk": run.risks.tolist(),
             },
             "steps_before": window.first,
-            "risk_with_values_unchanged": run.unchanged_risk,
+            "risks_with_values_unchanged": run.unchanged_risks[window.first :].tolist(),
             "variables": {one.code: {"title": one.title, "unit": one.unit} for one in used},
             "origin": stay.origin and stay.origin.isoformat(),
             "left_out": list(stay.left_out),

@@ -15,7 +15,7 @@ from heedmap.models.graph.graph import SPLITS, Graph
 from heedmap.models.graph.readers.arrays import MASKS, graph_from_arrays
 
 FIELDS = ("x", "edge_index", "y", *MASKS)
-# torch counts its own writes to a tensor, but not those through NumPy. So few edges are compared, as that costs nothing.
+# torch counts its own writes to a tensor, but not those through NumPy. Up to this many edges, comparing is free.
 EDGES_COMPARED = 50_000
 
 

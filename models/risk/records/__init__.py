@@ -28,10 +28,7 @@ def read_records(events: Events, date_order: str | None = None) -> Records:
         return records_from_table(table_of(events), date_order)
     if not isinstance(events, str | os.PathLike | Upload) or "\0" in str(events):
         raise InputError(f"events must be a file's path, a DataFrame or a list of rows, not {type(events).__name__}.")
-    return parse_records(read_bytes(events), name_of(events), date_order)
-
-
-def parse_records(content: bytes, name: str, date_order: str | None = None) -> Records:
+    content, name = read_bytes(events), name_of(events)
     if _JSON_START.match(content[:1000]):
         return records_from_fhir(decode(content, name).removeprefix("\ufeff"), name)
     if record := parse_physionet(content, name):

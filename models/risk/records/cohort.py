@@ -6,14 +6,14 @@ import re
 import tarfile
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.files.limits import MAX_FILE_BYTES, MEGABYTE
 from heedmap.models.files.source import Source, Upload, name_of, suffix_of
 from heedmap.models.files.tables import read_table
-from heedmap.models.risk.records import parse_records, read_records
+from heedmap.models.risk.records import read_records
 from heedmap.models.risk.records.record import Record
 from heedmap.models.risk.records.tabular import LABEL, PATIENT, labels_in, patient_column
 
@@ -23,15 +23,40 @@ _OUTCOMES = re.compile(r"(outcomes|labels)\b.*", re.IGNORECASE)
 _NOT_A_RECORD = re.compile(r"\..*|(outcomes|labels|licen[cs]e|readme|sha256sums)\b.*", re.IGNORECASE)
 
 
+@dataclass(frozen=True)
+class Unreadable:
+    id: str  # the file's name without its suffixes
+    error: str
+
+
 def iter_patients(source: Source, labels: Source | None = None, date_order: str | None = None) -> Iterator[Record]:
     """Each has `id`, `label` (0, 1 or None) and `events`. One file is in memory at a time.
 
     Without `labels`, they come from files named Outcomes* or labels* in the folder, or beside the archive.
     """
+    for found in iter_patients_or_errors(source, labels, date_order):
+        if isinstance(found, Unreadable):
+            raise InputError(found.error)
+        yield found
+
+
+def iter_patients_or_errors(
+    source: Source, labels: Source | None = None, date_order: str | None = None
+) -> Iterator[Record | Unreadable]:
+    """The same, but one bad file in a folder or an archive does not stop the rest."""
     outcomes = read_labels(labels) if labels is not None else _labels_near(source)
-    for record in _records(source, date_order):
-        patient = record.id or record.name.partition(".")[0]
-        yield replace(record, id=patient, label=outcomes.get(patient, record.label))
+    is_one_file = not (_is_folder(source) or _is_archive(source))
+    for file in _files(source):
+        stem = name_of(file).partition(".")[0]
+        try:
+            records = read_records(file, date_order)
+        except InputError as error:
+            if is_one_file:
+                raise
+            yield Unreadable(stem, str(error))
+            continue
+        for record in [records.choose()] if len(records.patients) == 1 else records:
+            yield replace(record, id=record.id or stem, label=outcomes.get(record.id or stem, record.label))
 
 
 def read_labels(source: Source) -> dict[str, int]:
@@ -49,26 +74,20 @@ def _labels_near(source: Source) -> Mapping[str, int]:
     return {patient: label for file in sorted(files) for patient, label in read_labels(file).items()}
 
 
-def _records(source: Source, date_order: str | None) -> Iterator[Record]:
-    if not isinstance(source, Upload) and Path(source).is_dir():
+def _files(source: Source) -> Iterator[Source]:
+    if _is_archive(source):
+        yield from _members(source)
+    elif not isinstance(source, Upload) and _is_folder(source):
         files = sorted(file for file in Path(source).rglob("*") if file.is_file() and _is_record(file.name))
         if not files:
             raise InputError(f"The folder {name_of(source)} holds no records. Choose one with {', '.join(SUFFIXES)}.")
         for file in files:
-            yield from _records(file, date_order)
-    elif _is_archive(source):
-        for name, content in _members(source):
-            yield from _each(content, name, date_order)
+            yield from _files(file)
     else:
-        yield from read_records(source, date_order)
+        yield source
 
 
-def _each(content: bytes, name: str, date_order: str | None) -> Iterator[Record]:
-    records = parse_records(content, name, date_order)
-    return iter([records.choose()] if len(records.patients) == 1 else records)
-
-
-def _members(source: Source) -> Iterator[tuple[str, bytes]]:
+def _members(source: Source) -> Iterator[Upload]:
     """Streamed, and never written to disk."""
     try:
         file = io.BytesIO(source.content) if isinstance(source, Upload) else Path(source).open("rb")  # noqa: SIM115
@@ -78,9 +97,13 @@ def _members(source: Source) -> Iterator[tuple[str, bytes]]:
                 if member.size > MAX_FILE_BYTES:
                     raise InputError(f"{name} is over the limit of {MAX_FILE_BYTES // MEGABYTE} MB. Split it.")
                 if member.isfile() and _is_record(name) and (content := archive.extractfile(member)):
-                    yield name, content.read()
+                    yield Upload(name, content.read())
     except (tarfile.TarError, OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise InputError(f"{name_of(source)} is missing or is a damaged archive. Copy it again.") from error
+
+
+def _is_folder(source: Source) -> bool:
+    return not isinstance(source, Upload) and Path(source).is_dir()
 
 
 def _is_archive(source: Source) -> bool:

@@ -19,7 +19,7 @@ PATIENT = ("patient", "patient id", "subject id", "subject", "record id", "mrn",
 CODE = ("code", "itemid", "loinc", "loinc code", "parameter", "variable", "test", "measurement", "item", "name")
 VALUE = ("valuenum", "numeric value", "value", "result")
 UNIT = ("unit", "units", "valueuom", "uom")
-LABEL = ("label", "outcome", "in-hospital death", "hospital expire flag", "died", "death")
+LABEL = ("outcome", "in-hospital death", "hospital expire flag", "died", "death", "label")
 COLUMN_NAMES = (*PATIENT, *CODE, *VALUE, *UNIT, *TIME_COLUMNS)
 
 _BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "–", "—", ".", "?", "___"}
@@ -44,7 +44,7 @@ def records_from_table(table: Table, date_order: str | None = None) -> Records:
     code, value = table.find(*CODE), table.find(*VALUE)
     owner = patient_column(table, long=bool(value))
     ids = _patient_ids(table, owner)
-    label = None if value else table.find(*LABEL)  # in a long table, "label" is the test's name
+    label = table.find(*LABEL)
     if value or table.find(*CODE[:-1]):
         code, value = code or table.require("code"), value or table.require("value")
         rows, kind, kinds, values = _long(table, code, value)

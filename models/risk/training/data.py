@@ -48,7 +48,11 @@ def cohort_of(records: Iterable[Record], variables: Variables | None, horizon_ho
         variables = own_variables(record for record in records if part_of(record.id) == "train")
     examples = []
     left_out: Counter[str] = Counter()
+    seen = set()
     for done, record in enumerate(records):
+        if record.id in seen:
+            raise InputError(f"Patient {record.id[:40]!r} is in two files. Put each patient's events in one file.")
+        seen.add(record.id)
         progress.report("Reading stays", done, 0)
         if record.label is None:
             left_out["patients with no label"] += 1

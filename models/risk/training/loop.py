@@ -5,7 +5,7 @@ import hashlib
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -21,16 +21,16 @@ from heedmap.attribution.errors import InputError
 from heedmap.attribution.storage import write_atomically
 from heedmap.models.checkpoint import Checkpoint, damage_reported
 from heedmap.models.device import resolve_device
-from heedmap.models.risk.network import NetworkConfig, ObservationRNN
+from heedmap.models.risk.network import ObservationRNN
 from heedmap.models.risk.training.batches import padded, shuffled_batches, thinned
 from heedmap.models.risk.training.data import Cohort, Example
 from heedmap.models.risk.training.losses import cut_loss, step_loss
-from heedmap.models.risk.training.normalising import fit_robustly, follow_batch
+from heedmap.models.risk.training.normalising import follow_batch
 from heedmap.models.risk.training.recipe import Recipe
 from heedmap.models.risk.training.scores import calibration_line, logits_along
+from heedmap.models.risk.training.starting import new_network
 
 WARM_UP = 0.05
-INPUT_SPREAD = 0.3  # only three inputs are not zero at a step, so the usual small weights would leave them unheard
 
 
 def train(
@@ -73,7 +73,7 @@ class _Run:
         for name, part in (("training", self.examples), ("validation", self.validation)):
             if len({example.label for example in part}) < 2:
                 raise InputError(f"The {len(part)} {name} patients do not show both outcomes. Add more patients.")
-        self.network = _new_network(len(cohort.variables), self.examples, recipe).to(device)
+        self.network = new_network(len(cohort.variables), self.examples, recipe).to(device)
         self.average, self.best = (copy.deepcopy(self.network).eval().requires_grad_(False) for _ in range(2))
         # Decay would pull the gates' biases, and with them the memory, back to a few steps.
         groups = [
@@ -162,26 +162,6 @@ class _Run:
             self.seen.copy_(groups["run"]["seen"])
             epoch, self.best_loss = groups["run"]["counters"].tolist()
             self.epoch = int(epoch)
-
-
-def _new_network(codes: int, examples: Sequence[Example], recipe: Recipe) -> ObservationRNN:
-    sizes = {one.name: getattr(recipe, one.name) for one in fields(NetworkConfig) if one.name != "codes"}
-    network = ObservationRNN(NetworkConfig(codes=codes, **sizes))
-    generator = torch.Generator().manual_seed(recipe.seed)
-    with torch.no_grad():
-        for parameter in network.parameters():
-            parameter.uniform_(-(recipe.width**-0.5), recipe.width**-0.5, generator=generator)
-        rate = np.mean([example.label for example in examples])
-        network.output.bias.fill_(math.log(rate / (1 - rate)))
-        if recipe.memory_steps:
-            network.lstm.weight_ih_l0.normal_(0, INPUT_SPREAD, generator=generator)
-            memory = torch.empty(recipe.width).uniform_(1, recipe.memory_steps, generator=generator).log()
-            input_gate, forget_gate, *_ = network.lstm.bias_ih_l0.chunk(4)
-            forget_gate.copy_(memory)
-            input_gate.copy_(-memory / 2)
-        if recipe.normalisation == "robust":
-            fit_robustly(network.normaliser, [example.stay for example in examples])
-    return network
 
 
 def _predictions(network: ObservationRNN, examples: Sequence[Example], recipe: Recipe) -> tuple[Any, Any]:

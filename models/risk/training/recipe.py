@@ -37,7 +37,7 @@ class Recipe:
     anneal: bool = False  # warm up, then let the rate fall to zero
     weight_decay: float = 0.0
     gradient_norm: float = 6.0
-    memory_steps: int = 0  # start the gates with memories of up to this many steps (Tallec and Ollivier 2018)
+    long_memory: bool = False  # start with gates that remember, and a cell that follows each variable
     averaging: float = 0.0  # keep a moving average of the weights over about this many epochs
     calibrate: bool = False  # rescale the logit on the validation stays, at times along the whole stay
     seed: int = 0
@@ -65,7 +65,6 @@ _COUNTS = (
     ("cuts", 1, 256),
     ("epochs", 1, 10_000),
     ("batch_size", 1, 8192),
-    ("memory_steps", 0, 100_000),
     ("seed", 0, 2**32 - 1),
 )
 _RANGES = {
@@ -88,8 +87,8 @@ _ICU = Recipe(
     batch_size=64,
     learning_rate=0.006,
     anneal=True,
-    weight_decay=0.05,
-    memory_steps=1000,
+    weight_decay=0.0,
+    long_memory=True,
     averaging=1.0,
     calibrate=True,
 )

@@ -1,0 +1,36 @@
+"""`heedmap train embeddings`"""
+
+from pathlib import Path
+
+import click
+
+
+@click.command()
+@click.option("--data", required=True, type=click.Path(path_type=Path), help="A file of plain text.")
+@click.option("--out", required=True, type=click.Path(path_type=Path), help="The word2vec text file to write.")
+@click.option("--width", default=64, show_default=True, help="Numbers in each vector.")
+@click.option("--window", default=5, show_default=True, help="The furthest that a context word can be.")
+@click.option("--negatives", default=5, show_default=True, help="Random words set against each real pair.")
+@click.option("--epochs", default=5, show_default=True)
+@click.option("--min-count", default=3, show_default=True, help="Rarer words get no vector.")
+@click.option("--vocabulary", default=20_000, show_default=True, help="The most words that get a vector.")
+@click.option("--pairs", type=click.Path(path_type=Path), help="Rated word pairs to score the vectors on.")
+@click.option("--device", default="auto", show_default=True)
+@click.option("--seed", default=0, show_default=True)
+def train(data: Path, out: Path, pairs: Path | None, device: str, **settings: int) -> None:
+    """Learn word vectors from plain text by skip-gram."""
+    from heedmap.attribution.errors import InputError
+    from heedmap.models.embeddings.files import write_vectors
+    from heedmap.models.embeddings.similarity import agreement, read_pairs
+    from heedmap.models.embeddings.skipgram import SkipGramSettings, train_skipgram
+    from heedmap.models.files.source import read_text
+
+    if out.is_dir():
+        raise InputError(f"{out} is a folder. Name a file, such as {out / 'vectors.txt'}.")
+    rated = read_pairs(pairs) if pairs else None
+    table = train_skipgram(read_text(data), SkipGramSettings(**settings), name=out.name, device=device)
+    write_vectors(table, out)
+    click.echo(f"Wrote {len(table):,} vectors to {out}. {' '.join(table.notes)}")
+    if rated:
+        found = agreement(table, rated)
+        click.echo(f"Spearman {found.spearman:.3f} on the {len(found.covered):,} of {found.pairs:,} pairs covered.")

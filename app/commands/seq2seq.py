@@ -1,0 +1,94 @@
+"""`heedmap train seq2seq`, and scoring for `heedmap evaluate`."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from heedmap.app.commands.terminal import device_option, progress_bar
+from heedmap.attribution.errors import InputError
+from heedmap.models.files.places import require_data
+from heedmap.models.seq2seq.pairs import BIT_PATTERNS, Pair, split_by_source
+from heedmap.models.seq2seq.recipes import PRESETS, SPLITS, Recipe, Sizes
+
+DICTIONARY = ("seq2seq", "cmudict", "cmudict.dict.xz")
+_FILE = click.Path(path_type=Path)
+_SPLIT = click.Choice(["auto", *SPLITS])
+
+
+@click.command()
+@click.option("--data", type=_FILE, help="A two-column table of pairs, a .dict file, or sources one to a line.")
+@click.option("--outputs", type=_FILE, help="The outputs, one to a line, when --data holds only the sources.")
+@click.option("--out", type=_FILE, required=True, help="The checkpoint folder. An unfinished run there carries on.")
+@click.option("--preset", type=click.Choice(list(PRESETS)), default="small", show_default=True)
+@click.option("--epochs", type=int)
+@click.option("--minutes", type=float, help="Shorten the schedule to end within this time.")
+@click.option("--batch", type=int)
+@click.option("--learning-rate", type=float)
+@click.option("--width", type=int)
+@click.option("--heads", type=int)
+@click.option("--encoder-layers", type=int)
+@click.option("--decoder-layers", type=int)
+@click.option("--feed-forward", type=int)
+@click.option("--dropout", type=float)
+@click.option("--source-split", type=_SPLIT, help="What one source symbol is.")
+@click.option("--output-split", type=_SPLIT, help="What one output symbol is.")
+@click.option("--vocabulary", type=int, help="The most symbols on each side.")
+@click.option("--bfloat16", is_flag=True, default=None, help="Use mixed precision on the CPU too, if it has bfloat16.")
+@click.option("--half", is_flag=True, help="Save the weights as float16, at half the size.")
+@device_option
+@click.option("--seed", type=int)
+def train(
+    data: Path | None, outputs: Path | None, out: Path, preset: str, half: bool, device: str, **changes: Any
+) -> None:
+    """Train a transformer to turn sources into outputs."""
+    import torch
+
+    from heedmap.models.seq2seq.scoring import score_model
+    from heedmap.models.seq2seq.trained import SymbolModel
+    from heedmap.models.seq2seq.training import Report, train_model
+
+    def show(report: Report) -> None:
+        held_out = "" if report.validation_loss is None else f", validation loss {report.validation_loss:.4f}"
+        if held_out or report.epoch % max(recipe.epochs // 20, 1) == 0:
+            click.echo(f"epoch {report.epoch:.4g}: loss {report.loss:.4f}{held_out}", err=True)
+
+    recipe = _recipe(PRESETS[preset], changes)
+    split = split_by_source(_pairs(preset, data, outputs))
+    with progress_bar():
+        model = train_model(split, recipe, device=device, on_report=show, folder=out)
+    checkpoint = model.to_checkpoint(torch.float16 if half else torch.float32)
+    checkpoint.save(out)
+    saved = SymbolModel.from_checkpoint(checkpoint)  # scored as it will be loaded
+    saved.network.to(model.network.output.weight.device)
+    name, pairs = ("validation", split.validation) if split.validation else ("training", split.training)
+    click.echo(json.dumps({name: score_model(saved, pairs)}, indent=2))
+
+
+def evaluate(model: Any, data: Path | None, limit: int | None) -> dict[str, Any]:
+    """Pairs that a model of ours was trained from are scored on their test part alone, and any others whole."""
+    from heedmap.models.seq2seq.evaluation import evaluation
+
+    return evaluation(model, _pairs(model.name, data), limit)
+
+
+def _recipe(preset: Recipe, changes: dict[str, Any]) -> Recipe:
+    given = {name: value for name, value in changes.items() if value is not None}
+    sizes = {size.name: given.pop(size.name) for size in fields(Sizes) if size.name in given}
+    return replace(preset, sizes=replace(preset.sizes, **sizes), **given)
+
+
+def _pairs(name: str, data: Path | None, outputs: Path | None = None) -> Sequence[Pair]:
+    from heedmap.models.seq2seq.readers import read_pairs
+
+    if data is None and name == "bit-patterns":
+        return BIT_PATTERNS
+    if data is None and name != "pronouncer":
+        raise InputError("No pairs were named. Pass --data with a two-column file of sources and outputs.")
+    found = read_pairs(require_data(data, *DICTIONARY), outputs)
+    for note in found.notes:
+        click.echo(note, err=True)
+    return found.pairs

@@ -1,0 +1,46 @@
+"""What a model leans on over a whole data set."""
+
+from collections.abc import Mapping
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from heedmap.app.figures import theme
+from heedmap.app.figures.blocks import Chart
+from heedmap.app.figures.heatmap import bars, heatmap
+
+MEASURES = {"overall": "mean share of an input's attribution", "where_present": "mean share where it is present"}
+
+
+def feature_chart(features: pd.DataFrame, ranking: str, *, signed: bool) -> Chart:
+    """Each bar is split into the part that raises the score and the part that lowers it."""
+    figure = bars(list(features.index), features[ranking], signed=False, title=MEASURES[ranking])
+    hover = "%{y}: %{x:.1%}<br>in %{customdata:,} inputs<extra></extra>"
+    figure.update_traces(customdata=features["inputs"], hovertemplate=hover)
+    if signed:
+        whole, raises = figure.data[0], features["raises"].fillna(0)
+        figure.add_trace(go.Bar(whole, x=whole.x * (1 - raises), marker_color=theme.LOWERS, name="Lowers the score"))
+        whole.update(x=whole.x * raises, marker_color=theme.RAISES, name="Raises the score")
+    figure.update_layout(barmode="stack", legend_traceorder="normal", xaxis_tickformat=".1~%")
+    return Chart(figure, "What matters most")
+
+
+def slice_chart(shares: Mapping[str, pd.Series], slice_name: str, ranking: str) -> Chart:
+    """`shares` has a column for each value of the slice, indexed by feature."""
+    frame = pd.DataFrame(shares)
+    figure = heatmap(frame, list(frame.index), list(frame), signed=False, column_title=slice_name, value_title="share")
+    figure.update_traces(
+        texttemplate="%{z:.1%}", hovertemplate="%{y} · %{x}<br>%{z:.1%}<extra></extra>", showscale=False, opacity=0.85
+    )
+    figure.update_traces(textfont_color=None, zmax=1.4 * figure.data[0].zmax)  # pale enough to read the numbers on
+    return Chart(figure.update_xaxes(side="top"), f"{MEASURES[ranking].capitalize()}, by slice")
+
+
+def head_chart(heads: pd.DataFrame) -> Chart:
+    grid = heads.pivot_table("importance", ["maps", "layer"], "head", sort=False)
+    layers = heads.groupby("maps")["layer"].nunique()
+    rows = [f"{maps} {layer + 1}" if layers[maps] > 1 else maps for maps, layer in grid.index]
+    columns = [str(head + 1) for head in grid.columns]
+    figure = heatmap(grid, rows, columns, signed=False, column_title="head", value_title="change in score")
+    names = dict(zip(figure.layout.yaxis.labelalias, (theme.label(row, 48) for row in rows), strict=True))
+    return Chart(figure.update_yaxes(labelalias=names), "Head importance")

@@ -1,0 +1,140 @@
+"""Pictures of word vectors."""
+
+from collections.abc import Collection
+
+import numpy as np
+import plotly.graph_objects as go
+from markupsafe import Markup
+
+from heedmap.app.figures import theme
+from heedmap.app.figures.blocks import Chart, Html
+from heedmap.app.figures.heatmap import bars, heatmap, labelled_axis
+from heedmap.app.figures.theme import label, styled
+from heedmap.models.embeddings.journey import Journey
+from heedmap.models.embeddings.lookup import PaddedBatch, Slot
+from heedmap.models.embeddings.projection import WordMap, principal_plane
+from heedmap.models.embeddings.similarity import Agreement
+from heedmap.models.embeddings.vectors import Neighbour, unit_length
+
+MOST_DIMENSIONS = 96
+_CELL = "padding: .3rem .55rem; border-radius: 6px; text-align: center; white-space: nowrap; "
+
+
+def index_grid(batch: PaddedBatch) -> Html:
+    """A row for each text, and a cell for each token with its index."""
+
+    def cell(slot: Slot) -> Markup:
+        look = "outline: 1px dashed rgba(128,128,128,.6); outline-offset: -1px; opacity: .65"
+        return Markup('<div style="{}" title="{}"><bdi>{}</bdi><br><small>{}</small></div>').format(
+            _CELL + (look if slot.is_padding else "background: rgba(128,128,128,.14)"),
+            slot.piece,
+            slot.token,
+            "none" if slot.index is None else slot.index,
+        )
+
+    grid = f"display: grid; gap: 5px; overflow-x: auto; grid-template-columns: repeat({len(batch.slots[0])}, max-content)"
+    cells = Markup().join(cell(slot) for row in batch.slots for slot in row)
+    return Html(Markup('<div style="{}">{}</div>').format(grid, cells))
+
+
+def vector_chart(batch: PaddedBatch, text: int) -> Chart:
+    values = batch.vectors[text, :, :MOST_DIMENSIONS]
+    rows = [slot.token if slot.index is None else f"{slot.token} → {slot.index}" for slot in batch.slots[text]]
+    dimensions = [str(at) for at in range(values.shape[1])]
+    figure = heatmap(values, rows, dimensions, signed=True, column_title="dimension", value_title="value")
+    # A few outlying numbers would wash out the rest.
+    limit = float(np.quantile(np.abs(values), 0.99)) or 1.0
+    figure.update_traces(zmin=-limit, zmax=limit, ygap=2).update_xaxes(dtick=max(len(dimensions) // 12, 1))
+    return Chart(figure, "Each token's vector")
+
+
+def neighbour_chart(neighbours: list[Neighbour], name: str) -> Chart:
+    similarities = [one.similarity for one in neighbours]
+    figure = bars([one.token for one in neighbours], similarities, signed=False, title="cosine similarity")
+    return Chart(figure.update_xaxes(range=[min([*similarities, 0]), 1]), name)
+
+
+def map_chart(layout: WordMap, found: Collection[int], near: Collection[int]) -> Chart:
+    def dots(chosen: list[int], name: str, colour: str, size: int, *, written: bool) -> go.Scatter:
+        return go.Scatter(
+            x=layout.points[chosen, 0],
+            y=layout.points[chosen, 1],
+            text=[label(layout.tokens[at], 30) for at in chosen],
+            name=name,
+            mode="markers+text" if written else "markers",
+            textposition=_clear_of_each_other(layout.points[chosen]) if written else None,
+            marker={"color": colour, "size": size},
+            hovertemplate="%{text}<extra></extra>",
+            cliponaxis=False,
+        )
+
+    kinds = [0 if index in found else 1 if index in near else 2 for index in layout.indices]
+    members = [[at for at, kind in enumerate(kinds) if kind == one] for one in range(3)]
+    traces = [
+        dots(members[2], "Other words", "rgba(135,140,150,.4)", 5, written=len(kinds) <= 80),
+        dots(members[1], "Nearest in the full space", theme.LOWERS, 8, written=True),
+        dots(members[0], "Searched for", theme.RAISES, 12, written=True),
+    ]
+    hidden = {"visible": False}
+    return Chart(styled(go.Figure(traces), 560, xaxis=hidden, yaxis=hidden, dragmode="zoom"), "Map of words")
+
+
+def likeness_chart(journey: Journey) -> Chart:
+    likeness = journey.likeness_to_first_text()
+    axis = labelled_axis(journey.layers)
+    traces = [
+        go.Scatter(x=list(axis["labelalias"]), y=likeness[:, at], name=label(text, 60), line_color=_colour(at))
+        for at, text in enumerate(journey.texts)
+    ]
+    figure = styled(go.Figure(traces), 380, xaxis=axis, yaxis_title="cosine with the word in the first line")
+    return Chart(figure.update_traces(mode="lines+markers", yhoverformat=".3f"), "Likeness through the layers")
+
+
+def path_chart(journey: Journey) -> Chart:
+    layers = journey.comparable_layers()
+    vectors = unit_length(np.stack([journey.vectors[at] for at in layers], axis=1))  # [text, layer, width]
+    points = principal_plane(vectors.reshape(-1, vectors.shape[-1]))[0].reshape(len(vectors), -1, 2)
+    names = [label(journey.layers[at]) for at in layers]
+    traces = [
+        go.Scatter(
+            x=path[:, 0],
+            y=path[:, 1],
+            name=label(text, 60),
+            mode="lines+markers+text",
+            text=names if at == 0 else None,
+            textposition="top center",
+            hovertext=names,
+            hoverinfo="text",
+            line_color=_colour(at),
+            marker_size=np.linspace(6, 13, len(path)),
+            cliponaxis=False,
+        )
+        for at, (text, path) in enumerate(zip(journey.texts, points, strict=True))
+    ]
+    hidden = {"visible": False}
+    return Chart(styled(go.Figure(traces), 380, xaxis=hidden, yaxis=hidden), "The word's path through the layers")
+
+
+def agreement_chart(found: Agreement) -> Chart:
+    dots = go.Scatter(
+        x=[pair.rating for pair in found.covered],
+        y=found.cosines,
+        text=[label(f"{pair.first} · {pair.second}", 60) for pair in found.covered],
+        mode="markers",
+        marker={"color": theme.WEIGHT, "opacity": 0.6},
+        hovertemplate="%{text}<br>rated %{x}, cosine %{y:.2f}<extra></extra>",
+    )
+    return Chart(styled(go.Figure(dots), 380, xaxis_title="rating", yaxis_title="cosine"), "Cosines against ratings")
+
+
+def _colour(at: int) -> str:
+    return theme.CATEGORIES[at % len(theme.CATEGORIES)]
+
+
+def _clear_of_each_other(points: np.ndarray) -> list[str]:
+    """Each label goes on the side away from the nearest other point."""
+    if len(points) < 2:
+        return ["top center"] * len(points)
+    offsets = points[:, None] - points
+    away = offsets[np.arange(len(points)), np.linalg.norm(offsets, axis=-1).argsort(axis=1)[:, 1]]
+    return [f"{'top' if y >= 0 else 'bottom'} {'right' if x >= 0 else 'left'}" for x, y in away]

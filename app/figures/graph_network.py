@@ -1,0 +1,174 @@
+"""A node's neighbourhood: colour for class, width and colour for value, arrows for direction."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import plotly.graph_objects as go
+
+from heedmap.app.figures import theme
+from heedmap.app.figures.graph_layout import Edge, arc, paths_home, rings, unfolded
+from heedmap.app.figures.markup import number
+
+MOST_EDGES = 40
+SHORT_TITLE = 14  # a longer title shows only on hover
+ARC_POINTS, ARROW_AT, BEND = 11, 6, 0.07
+SYMBOLS = ("circle", "square", "diamond", "hexagon")  # once the colours run out
+TRUTH = "rgba(0, 158, 115, 0.25)"
+
+Trace = dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Network:
+    """What to draw. `nodes` is a result's `context["nodes"]`, and everything else indexes it."""
+
+    nodes: Mapping[str, Sequence[Any]]
+    classes: Sequence[str]
+    edges: Mapping[Edge, float]  # with `node_values`, these only choose which edges are shown
+    scale: theme.Scale
+    node_values: Mapping[int, float] | None = None
+    loops: Mapping[int, float] = field(default_factory=dict)
+    planted: Collection[Edge] = ()
+    removed: Collection[Edge] = ()
+
+
+def network_figure(network: Network, most: int = MOST_EDGES) -> tuple[go.Figure, list[Edge]]:
+    """The figure, and the weak edges that were folded away. A point's `customdata` is [node], or [source, target]."""
+    hops = network.nodes["hops"]
+    strengths = {edge: abs(value) for edge, value in network.edges.items()}
+    parents = paths_home(strengths, hops)
+    strongest = sorted(strengths, key=lambda edge: (-strengths[edge], hops[edge[1]]))[:most]
+    planted, removed = ([edge for edge in edges if edge in strengths] for edges in (network.planted, network.removed))
+    shown = sorted(unfolded([*strongest, *planted, *removed[:most]], parents), key=lambda edge: (strengths[edge], edge))
+    folded = sorted(strengths.keys() - set(shown))
+    places = rings({0, *(end for edge in shown for end in edge)}, parents, hops)
+    arcs = {edge: arc(places[edge[0]], places[edge[1]], BEND, ARC_POINTS) for edge in shown}
+
+    traces = [_lines([arcs[edge] for edge in planted], TRUTH, 18, name="planted motif", showlegend=True)]
+    traces.append(_lines([arcs[edge] for edge in shown if edge not in removed], "rgba(135,140,150,0.4)", 1))
+    traces.append(_lines([arcs[edge] for edge in removed if edge in arcs], theme.MUTED, 2, "dot", name="removed"))
+    if network.node_values is None:
+        for edge in shown:
+            if (share := strengths[edge] / network.scale.limit) > 0.02:
+                traces.append(_lines([arcs[edge]], _ink(network.scale, network.edges[edge]), 1 + 7 * share))
+    traces += [_arrows(network, arcs), _halos(network, places)]
+    traces += _nodes(network, places, Counter(target for _, target in folded))
+    x, y = np.array([*places.values()]).T
+    hidden = {"visible": False}
+    return theme.styled(
+        go.Figure([trace for trace in traces if len(trace["x"])]),
+        520 if len(places) > 8 else 360,
+        xaxis={**hidden, "range": [min(x.min(), -1) - 0.3, max(x.max(), 1) + 0.3]},
+        yaxis={**hidden, "range": [y.min() - 0.35, y.max() + 0.3]},
+        hovermode="closest",
+        dragmode="pan",
+        showlegend=True,
+        legend={"itemclick": False, "itemdoubleclick": False},
+    ), folded
+
+
+def node_name(nodes: Mapping[str, Sequence[Any]], node: int, most: int = 50) -> str:
+    title = " ".join(nodes["title"][node].split())
+    title = title if len(title) <= most else title[: most - 1] + "…"
+    return f"{nodes['id'][node]} ({title})" if title else str(nodes["id"][node])
+
+
+def _ink(scale: theme.Scale, value: float) -> str:
+    """Width already tells the size, so a thin line keeps enough colour to show its sign."""
+    return scale.colour(float(np.sign(value)) * (0.3 * scale.limit + 0.7 * abs(value)), 1)
+
+
+def _lines(arcs: Sequence[Any], colour: str, width: float, dash: str = "solid", **more: Any) -> Trace:
+    points = [point for one in arcs for point in (*one.round(3).tolist(), (None, None))]
+    line = {"color": colour, "width": width, "dash": dash}
+    return _trace(points, mode="lines", line=line, hoverinfo="skip", **more)
+
+
+def _arrows(network: Network, arcs: Mapping[Edge, Any]) -> Trace:
+    """Each arrow follows an unseen point on its arc, and takes its direction from it."""
+    points, sizes, colours, texts, ends = [], [], [], [], []
+    for edge, along in arcs.items():
+        value = network.edges[edge] if network.node_values is None else 0.0
+        share = abs(value) / network.scale.limit
+        names = " → ".join(theme.label(node_name(network.nodes, end)) for end in edge)
+        told = "" if network.node_values else f"<br><b>{number(value, sign=network.scale.signed)}</b>"
+        points += along[ARROW_AT - 1 : ARROW_AT + 1].round(3).tolist()
+        sizes += [0, 9 + 13 * share]
+        colours += [_ink(network.scale, value) if share > 0.02 else "rgba(135,140,150,0.6)"] * 2
+        texts += [names + told] * 2
+        ends += [list(edge)] * 2
+    marker = {"symbol": "arrow", "angleref": "previous", "size": sizes, "color": colours, "line": {"width": 0}}
+    return _markers(points, marker, hovertext=texts, hoverinfo="text", customdata=ends)
+
+
+def _halos(network: Network, places: Mapping[int, Any]) -> Trace:
+    """Behind a node: its own value, or its self-loop's."""
+    values = {node: value for node, value in (network.node_values or network.loops).items() if node in places}
+    sizes = [_size(node) + 4 + 24 * abs(value) / network.scale.limit for node, value in values.items()]
+    colours = [network.scale.colour(value, 0.9) for value in values.values()]
+    marker = {"size": sizes, "color": colours, "line": {"width": 0}}
+    return _markers([places[node] for node in values], marker, hoverinfo="skip")
+
+
+def _nodes(network: Network, places: Mapping[int, Any], folded: Mapping[int, int]) -> list[Trace]:
+    labels = network.nodes["label"]
+    known = {labels[node] for node in places}
+    classes = [*network.classes, *sorted(known - {None, *network.classes})]
+    traces = []
+    for at, label in [*enumerate(classes), (0, None)]:
+        members = [node for node in places if labels[node] == label]
+        turn, colour = divmod(at, len(theme.CATEGORIES))
+        marker = {
+            "size": [_size(node) for node in members],
+            "color": "rgb(205, 208, 214)" if label is None else theme.CATEGORIES[colour],
+            "symbol": SYMBOLS[turn % len(SYMBOLS)],
+            "line": {"width": [3 if node == 0 else 1 for node in members], "color": "rgb(95, 100, 110)"},
+        }
+        trace = _markers(
+            [places[node] for node in members],
+            marker,
+            mode="markers+text",
+            name="no label" if label is None else theme.label(label, 24),
+            showlegend=True,
+            text=[_caption(network.nodes, node, folded.get(node, 0)) for node in members],
+            textposition=["top center" if places[node][1] > 0.01 else "bottom center" for node in members],
+            textfont={"size": 12},
+            hovertext=[_hover(network, node, folded.get(node, 0)) for node in members],
+            hoverinfo="text",
+            customdata=[[node] for node in members],
+        )
+        traces.append(trace)
+    return traces
+
+
+def _size(node: int) -> int:
+    return 30 if node == 0 else 17
+
+
+def _caption(nodes: Mapping[str, Sequence[Any]], node: int, folded: int) -> str:
+    title = nodes["title"][node]
+    name = theme.label(title if 0 < len(title) <= SHORT_TITLE else nodes["id"][node], SHORT_TITLE)
+    return (f"<b>{name}</b>" if node == 0 else name) + (f" <i>+{folded:,}</i>" if folded else "")
+
+
+def _hover(network: Network, node: int, folded: int) -> str:
+    label = network.nodes["label"][node]
+    lines = [theme.label(node_name(network.nodes, node, 90)), "No label" if label is None else theme.label(label)]
+    if network.node_values:
+        lines.append(f"<b>{number(network.node_values[node], sign=network.scale.signed)}</b>")
+    if node in network.loops:
+        lines.append(f"Self-loop <b>{number(network.loops[node])}</b>")
+    return "<br>".join([*lines, *([f"{folded:,} weak edges folded away"] if folded else [])])
+
+
+def _markers(points: Sequence[Any], marker: Trace, mode: str = "markers", **more: Any) -> Trace:
+    steady = {"marker": {"opacity": 1}}  # a click would otherwise fade every other point
+    return _trace(points, mode=mode, marker={**marker, "opacity": 1}, unselected=steady, **more)
+
+
+def _trace(points: Sequence[Any], **settings: Any) -> Trace:
+    x, y = ([point[axis] for point in points] for axis in (0, 1))
+    return {"type": "scatter", "x": x, "y": y, "showlegend": False, **settings}

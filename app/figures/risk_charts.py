@@ -1,0 +1,150 @@
+"""The risk curve, the variable-by-time heatmap, variables' own traces, and attention over time."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import plotly.graph_objects as go
+
+from heedmap.app.figures import theme
+from heedmap.app.figures.blocks import Chart
+from heedmap.app.figures.heatmap import heatmap
+from heedmap.app.figures.risk_timeline import Timeline, amount
+from heedmap.app.figures.theme import Scale, label, styled
+from heedmap.attribution.maps import Floats
+
+CURVE = theme.CATEGORIES[0]
+SHADE = "rgba(135, 140, 150, 0.13)"
+MOST_COLUMNS = 24
+MOST_ROWS = 20
+
+
+def risk_curve(timeline: Timeline) -> Chart:
+    hours, risks = timeline.curve["hours"], timeline.curve["risk"]
+    unchanged = np.append(risks[: timeline.first], timeline.result.context["risks_with_values_unchanged"])
+    settled = np.flatnonzero(np.diff(hours, append=np.inf))  # the last step of each time
+    last_before = max(timeline.first - 1, 0)
+
+    def line(values: Floats, steps: Any, name: str, since: float = -np.inf, **style: Any) -> go.Scatter:
+        x, y = [*np.maximum(hours[steps], since), timeline.at], [*values[steps], values[-1]]
+        settings = {"mode": "lines" if len(steps) > 5 else "lines+markers", "hovertemplate": "%{y:.1%}"}
+        return go.Scatter(x=timeline.places(x), y=y, name=name, line={"shape": "hv", **style}, **settings)
+
+    lines = [
+        line(
+            unchanged,
+            settled[settled >= last_before],
+            "Had values not changed" if timeline.first else "With typical values",
+            timeline.start,
+            color=theme.MUTED,
+            dash="dot",
+        ),
+        line(risks, settled, "Predicted risk", color=CURVE, width=2.5),
+    ]
+    figure = styled(
+        go.Figure(lines),
+        300,
+        hovermode="x unified",
+        legend_traceorder="reversed",
+        xaxis={"title": timeline.axis_title, "showgrid": False, "zeroline": False},
+        yaxis={"tickformat": ".0%" if risks.max() > 0.05 else ".1%", "rangemode": "tozero", "title": "risk"},
+        shapes=[_window(timeline, named=True)],
+    )
+    return Chart(figure, "Risk curve")
+
+
+def variables_by_time(timeline: Timeline, target: int, score_title: str) -> Chart:
+    result = timeline.result
+    codes = list(timeline.totals(target))[:MOST_ROWS]
+    span = max(timeline.at - timeline.start, 1e-9)
+    step = max(math.ceil(span / MOST_COLUMNS), 1) if span > 3 else 0.25
+    count = math.ceil(span / step - 1e-9) or 1
+    cells = np.full((len(codes), count), np.nan)
+    for unit, value in zip(result.units, result.targets[target].values, strict=True):
+        if unit.code in codes:
+            cell = codes.index(unit.code), count - 1 - min(int((timeline.at - unit.hours) / step + 1e-9), count - 1)
+            cells[cell] = np.nan_to_num(cells[cell]) + value
+    figure = heatmap(
+        cells,
+        [timeline.title(code) for code in codes],
+        [f"{(column + 1) * step:g}–{column * step:g}" for column in reversed(range(count))],
+        signed=result.signed,
+        column_title="hours before the prediction",
+        value_title=score_title,
+    )
+    # A cell near zero is as clear as an empty one, so a dot marks where something was measured.
+    rows, columns = np.nonzero(~np.isnan(cells))
+    grid = figure.data[0]
+    dots = {"mode": "markers", "marker": {"size": 3, "color": theme.MUTED}, "hoverinfo": "skip", "showlegend": False}
+    figure.add_scatter(x=[grid.x[at] for at in columns], y=[grid.y[at] for at in rows], **dots)
+    figure.update_layout(xaxis_range=[-0.5, count - 0.5], yaxis={"range": [len(codes) - 0.5, -0.5], "autorange": False})
+    return Chart(figure, "Variables by time")
+
+
+def variable_traces(timeline: Timeline, target: int, codes: Sequence[str]) -> Chart:
+    """One panel for each variable, over all that the model read, with the window's points coloured by their scores."""
+    curve, values = timeline.curve, timeline.result.targets[target].values
+    scale = Scale.of(values, timeline.result.signed)
+    traces, layout, titles, shapes = [], {}, [], []
+    for panel, code in enumerate(codes):
+        steps = np.flatnonzero(curve["code"] == code)
+        axis = f"y{panel + 1}".replace("y1", "y")
+        inside = steps >= timeline.first
+        colours = [
+            scale.colour(values[step - timeline.first], 1) if step >= timeline.first else theme.MUTED for step in steps
+        ]
+        traces.append(
+            go.Scatter(
+                x=timeline.places(curve["hours"][steps]),
+                y=curve["value"][steps],
+                yaxis=axis,
+                mode="lines+markers",
+                line={"color": theme.MUTED, "width": 1},
+                marker={"color": colours, "size": np.where(inside, 11, 4), "line": {"color": theme.MUTED, "width": 1}},
+                text=[label(f"{amount(value)} {timeline.unit(code)}") for value in curve["value"][steps]],
+                hovertemplate="%{text}<extra></extra>",
+            )
+        )
+        top = 1 - panel / len(codes)
+        layout[axis.replace("y", "yaxis")] = {"domain": [top - 0.76 / len(codes), top], "nticks": 4, "zeroline": False}
+        name = ", ".join(filter(None, (timeline.title(code), timeline.unit(code))))
+        place = {"xref": "paper", "yref": "paper", "x": 0, "y": top, "xanchor": "left", "yanchor": "bottom"}
+        titles.append({"text": label(name, 60), "showarrow": False, **place})
+        shapes.append(_window(timeline) | {"yref": f"{axis} domain"})
+    xaxis = {"title": timeline.axis_title, "anchor": axis, "showgrid": False, "zeroline": False}
+    figure = go.Figure(traces)
+    styled(figure, 80 + 115 * len(codes), showlegend=False, annotations=titles, shapes=shapes, xaxis=xaxis, **layout)
+    return Chart(figure, "Leading variables")
+
+
+def attention_over_time(timeline: Timeline, weights: Floats) -> Chart:
+    times, place = np.unique(timeline.curve["hours"], return_inverse=True)
+    totals = np.bincount(place, weights)
+    x = timeline.places(times)
+    stems = go.Scatter(
+        x=[one for place in x for one in (place, place, None)],
+        y=[one for total in totals for one in (0, total, None)],
+        mode="lines",
+        line={"color": theme.WEIGHT, "width": 2},
+        hoverinfo="skip",
+    )
+    heads = go.Scatter(
+        x=x, y=totals, mode="markers", marker_color=theme.WEIGHT, hovertemplate="%{y:.2%}<extra></extra>"
+    )
+    figure = styled(
+        go.Figure([stems, heads]),
+        300,
+        showlegend=False,
+        xaxis={"title": timeline.axis_title, "showgrid": False, "zeroline": False},
+        yaxis={"title": "share of attention", "tickformat": ".1%", "rangemode": "tozero"},
+        shapes=[_window(timeline, named=True)],
+    )
+    return Chart(figure, "Attention over time")
+
+
+def _window(timeline: Timeline, *, named: bool = False) -> dict[str, Any]:
+    start, end = timeline.places([timeline.start, timeline.at])
+    name = {"label": {"text": "window", "textposition": "top left", "font": {"size": 12}}} if named else {}
+    box = {"type": "rect", "x0": start, "x1": end, "yref": "paper", "y0": 0, "y1": 1}
+    return {**box, "fillcolor": SHADE, "line": {"width": 0}, "layer": "below", **name}

@@ -1,0 +1,139 @@
+"""Explore a table of word vectors."""
+
+from collections.abc import Sequence
+
+import streamlit as st
+
+from heedmap.app.figures import embeddings_charts as charts
+from heedmap.app.figures.blocks import Heading, Headline, Note
+from heedmap.app.widgets.blocks import draw, errors_shown, side_by_side
+from heedmap.app.widgets.embeddings_source import Chosen, chosen_vectors
+from heedmap.app.widgets.inputs import KEPT, pick, short_key, upload
+from heedmap.app.widgets.jobs import background
+from heedmap.app.widgets.navigation import title
+from heedmap.models.embeddings.lookup import padded_batch
+from heedmap.models.embeddings.model import ModelEmbeddings
+from heedmap.models.embeddings.projection import word_map
+from heedmap.models.embeddings.similarity import agreement, read_pairs
+from heedmap.models.embeddings.vectors import WordVectors
+
+TEXTS = "The king crossed the river at dawn.\nRivers flood."
+CONTEXTS = "She paid the money into the bank.\nThe bank refused to lend him more.\nThey sat on the bank of the river."
+LAYOUTS = {"pca": "Principal components", "tsne": "t-SNE"}
+
+
+def lines_of(text: str | None) -> list[str]:
+    return [line.strip() for line in (text or "").splitlines() if line.strip()]
+
+
+def starters(table: WordVectors, words: Sequence[str]) -> list[str]:
+    """The usual examples, or else some of the table's own entries."""
+    if all(table.find(word) is not None for word in words):
+        return list(words)
+    own = [token for at, token in enumerate(table.tokens[:200]) if token.isalnum() and table.vectors[at].any()]
+    return ([*own[len(own) // 4 :], *own, *words])[: len(words)]
+
+
+def word_box(label: str, start: str, name: str) -> str:
+    return st.text_input(label, start, key=f"embeddings.{name}.{short_key(start)}", **KEPT) or ""
+
+
+def neighbours_and_map(table: WordVectors) -> None:
+    left, right = st.columns([2, 3], gap="large")
+    found, near = [], []
+    with left:
+        draw(Heading("Nearest neighbours"))
+        word = word_box("Search for a word", starters(table, ["river"])[0], "word")
+        with errors_shown(stop=False):
+            neighbours = table.neighbours(word, 15)
+            found, near = [table.require(word)], [one.index for one in neighbours[:8]]
+            draw(charts.neighbour_chart(neighbours, "Nearest neighbours"), key="embeddings.neighbours")
+    with right:
+        draw(Heading("Map"))
+        layout = pick("Layout", list(LAYOUTS), "embeddings.layout", LAYOUTS.__getitem__)
+        key = ("map", table, layout, *found)
+        if drawn := background(key, lambda: word_map(table, include=found + near, layout=layout), "Drawing the map"):
+            caution = "Near points are alike, but the gaps between clusters mean little."
+            if drawn.kept_variance is not None:
+                caution = f"Two dimensions keep {drawn.kept_variance:.0%} of their variance, so distances are rough."
+            caption = Note(f"{len(drawn.tokens):,} of {len(table):,} entries. {caution}")
+            draw(charts.map_chart(drawn, found, near), caption)
+
+
+def analogies(table: WordVectors) -> None:
+    draw(Heading("Analogies"))
+    left, right = st.columns([2, 3], gap="large")
+    with left:
+        words = []
+        labels, starts = ("This", "is to this", "as this is to…"), starters(table, ["man", "king", "woman"])
+        for at, place in enumerate(st.columns(3)):
+            with place:
+                words.append(word_box(labels[at], starts[at], f"analogy{at}"))
+        with errors_shown(stop=False):
+            if answers := table.analogy(*words):
+                detail = f"nearest to {words[1]} − {words[0]} + {words[2]}, leaving those three out"
+                draw(Headline("Answer", answers[0].token, detail))
+                with right:
+                    draw(charts.neighbour_chart(answers, "Answers to the analogy"), key="embeddings.answers")
+
+
+def lookup(chosen: Chosen) -> None:
+    draw(Heading("From token to index to vector"))
+    usual = TEXTS
+    if len(chosen.table) < 200:  # a table of letters or digits cannot read a sentence
+        letters = starters(chosen.table, list("river"))
+        usual = f"{' '.join(letters)}\n{' '.join(letters[:2])}"
+        usual = usual.replace(" ", "") if chosen.model and letters == list("river") else usual
+    texts = lines_of(st.text_area("Texts, one on each line", usual, key=f"embeddings.texts.{short_key(usual)}", **KEPT))
+    with errors_shown(stop=False):
+        batch = chosen.model.padded_batch(texts) if chosen.model else padded_batch(chosen.table, texts)
+        caption = "Dashed cells are padding, which makes the rows equally long and is masked out afterwards."
+        if any(slot.index is None for row in batch.slots for slot in row):
+            caption += " Where this table has no entry, the index is none and the vector is zeros."
+        draw(charts.index_grid(batch), Note(caption))
+        line = pick("Vectors of line", range(len(texts)), f"embeddings.line.{len(texts)}", lambda at: str(at + 1))
+        draw(charts.vector_chart(batch, line), key="embeddings.vectors")
+        if chosen.table.width > charts.MOST_DIMENSIONS:
+            draw(Note(f"The first {charts.MOST_DIMENSIONS} of {chosen.table.width:,} dimensions."))
+
+
+def through_layers(model: ModelEmbeddings) -> None:
+    draw(Heading("Through the layers"))
+    start, usual = "bank", CONTEXTS
+    if len(model.table) < 200:
+        start, other = starters(model.table, ["c", "a"])
+        usual = "cat\ncoat\ncity" if start == "c" else f"{start} {start} {start}\n{start} {other} {start} {other}"
+    left, right = st.columns([2, 3], gap="large")
+    with left:
+        word = word_box("Follow this word", start, "followed")
+    key = f"embeddings.contexts.{short_key(usual)}"
+    texts = lines_of(right.text_area("in these contexts, one on each line", usual, key=key, **KEPT))
+    if journey := background(("journey", model, word, *texts), lambda: model.journey(word, texts), "Running the model"):
+        alike = "The word starts from one vector, and each layer mixes its context in. Lower means read more differently."
+        path = "The same vectors at unit length, in their two principal components. Dots grow with depth."
+        side_by_side([charts.likeness_chart(journey), Note(alike)], [charts.path_chart(journey), Note(path)])
+
+
+def rated_pairs(table: WordVectors) -> None:
+    with st.expander("Score these vectors on rated word pairs"):
+        if file := upload("A table with word1, word2 and score, such as WordSim-353", "embeddings.pairs"):
+            with errors_shown(stop=False):
+                found = agreement(table, read_pairs(file))
+                detail = f"on the {len(found.covered):,} of {found.pairs:,} pairs whose words both have entries"
+                draw(Headline("Spearman correlation", f"{found.spearman:.3f}", detail), charts.agreement_chart(found))
+
+
+title("embeddings")
+with st.container(border=True):
+    chosen = chosen_vectors()
+    if chosen:
+        table = chosen.table
+        draw(Note(f"{table.name}: {len(table):,} entries of {table.width:,} numbers. {' '.join(table.notes)}"))
+
+if chosen:
+    neighbours_and_map(chosen.table)
+    analogies(chosen.table)
+    lookup(chosen)
+    if chosen.model:
+        through_layers(chosen.model)
+    rated_pairs(chosen.table)

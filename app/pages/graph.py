@@ -1,0 +1,76 @@
+"""Explain a graph attention network's decision about a node."""
+
+from typing import Any
+
+import streamlit as st
+
+from heedmap.app.figures.blocks import Note
+from heedmap.app.widgets.blocks import draw
+from heedmap.app.widgets.graph_inputs import NodeBox, training, uploaded_graph
+from heedmap.app.widgets.graph_sections import GraphSections
+from heedmap.app.widgets.inputs import KEPT, LINKED, pick, short_key
+from heedmap.app.widgets.jobs import background
+from heedmap.app.widgets.models import model_picker
+from heedmap.app.widgets.workbench import start_page, workbench
+from heedmap.attribution.errors import InputError
+
+ABOUT = {
+    "motifs": (
+        "A generated graph in which the true reason is known. A member's class is the motif that hangs from it: "
+        "a relay to A (chain), a relay to B and C (fork), or relays to D and to E (wings). Only members have a class."
+    ),
+    "cora": "Papers and their citations. A paper's features are the words that it uses, and its class is its topic.",
+}
+
+start_page("graph")
+with st.container(border=True):
+    left, middle, right = st.columns([3, 3, 4])
+    with left:
+        model: Any = model_picker("graph")
+    with middle:
+        own = pick("Graph", ["The model's", "My own"], "graph.source") == "My own"
+    graph = None
+    if own:
+        graph = uploaded_graph()
+    elif model and model.own_graph:
+        graph = background(("graph", model.own_graph), lambda: model.fit().graph, "Loading the graph")
+    elif model:
+        draw(Note("This model's graph is not bundled. Choose “My own” and add its files.", "remark"))
+    if graph is None:
+        st.stop()
+
+    misfit = None
+    try:
+        if model:
+            model.fit(graph)
+    except InputError as error:
+        misfit = str(error)
+    if own:
+        labelled = 0 if graph.labels is None else int((graph.labels >= 0).sum())
+        sizes = f"{graph.node_count:,} nodes ({labelled:,} labelled), {graph.edge_count:,} one-way edges"
+        draw(Note(f"{graph.name}: {sizes}, {graph.feature_count:,} features."))
+        if misfit:
+            draw(*(Note(text, "warning") for text in (misfit, *graph.notes)))
+        with st.expander("Train a model on this graph", expanded=True):
+            training(graph)
+    elif misfit:
+        draw(Note(misfit, "error"))
+    if model is None or misfit:
+        st.stop()
+
+    box = NodeBox(graph, bundled=not own)
+    with right:
+        node = box.show()
+    left, middle, right = st.columns([4, 3, 3])
+    with left:
+        over = pick("Explain over", ["edges", "nodes", "features"], "graph_over", str.capitalize, **LINKED)
+    classes, kept = model.class_names, KEPT if own else LINKED
+    key = short_key(classes) if own else graph.name
+    label = middle.selectbox("Class", classes, None, placeholder="The predicted one", key=f"{key}_class", **kept)
+    against = right.selectbox("Against", classes, None, placeholder="All the others", key=f"{key}_against", **kept)
+    if not own and graph.name in ABOUT:
+        draw(Note(ABOUT[graph.name]))
+
+if node is not None:
+    inputs = {"graph": graph, "node": node, "over": over, "label": label, "against": against}
+    workbench(model, inputs, GraphSections(model, box).layout())

@@ -1,0 +1,26 @@
+"""Explain an answer to a question about a passage."""
+
+import streamlit as st
+
+from heedmap.app.figures.blocks import Note
+from heedmap.app.widgets.blocks import draw
+from heedmap.app.widgets.models import model_picker
+from heedmap.app.widgets.qa_answers import AnswerPicker
+from heedmap.app.widgets.qa_inputs import question_and_passage
+from heedmap.app.widgets.workbench import start_page, workbench
+
+start_page("qa")
+with st.container(border=True):
+    left, right = st.columns([3, 2])
+    choices = right.container(horizontal=True)
+    inputs = question_and_passage(left, choices, right)
+    with choices, st.container():
+        model = model_picker("qa")
+
+if model and inputs and not inputs["question"].strip():
+    draw(Note("Type a question about the passage, and press Enter.", "remark"))
+elif model and inputs:
+    picker = AnswerPicker(model.token, inputs)
+    result = workbench(model, inputs | picker.chosen())
+    with right:
+        picker.draw(result)

@@ -1,0 +1,159 @@
+"""A batch's results as blocks, for the data set page and its report."""
+
+import pandas as pd
+from markupsafe import Markup
+
+from heedmap.app.figures.blocks import Block, Html, Note, Table
+from heedmap.app.figures.dataset_charts import feature_chart, head_chart, slice_chart
+from heedmap.app.report.document import document
+from heedmap.attribution.batch.summary import CONFIDENT, FEWEST_INPUTS, Summary
+from heedmap.attribution.catalogue import title_of
+
+MOST_FEATURES = 12
+MOST_LISTED = 15
+MOST_REPORTED_SLICES = 4
+NOUNS = {"risk": "variables", "qa": "words", "classify": "words", "seq2seq": "source words"}
+SCORES = {"risk": "the risk", "qa": "the answer given", "seq2seq": "the output given"}
+COLUMN_TITLES = {
+    "id": "Id",
+    "input": "Input",
+    "prediction": "Prediction",
+    "risk": "Risk",
+    "confidence": "Confidence",
+    "label": "Label",
+    "result": "Result",
+    "leans_on": "Leans most on",
+    "checks": "Checks",
+    "error": "Error",
+}
+
+
+def overview(summary: Summary) -> list[Block]:
+    manifest, explained = summary.manifest, summary.explained
+    figures = {"Explained": f"{len(explained):,}"}
+    figures |= {name: _measure(name, value) for name, value in summary.metrics().items()}
+    if summary.metrics():
+        figures["Confident and wrong"] = f"{summary.count('Confident and wrong'):,}"
+    tile = Markup('<div><div class="hm-label">{}</div><div class="hm-answer">{}</div></div>')
+    tiles = Markup().join(tile.format(name, value) for name, value in figures.items())
+    methods = ", ".join(title_of(method).lower() for method in explained["method"].unique()) or "no method"
+    labelled = int(explained["correct"].notna().sum())
+    sentence = f"{manifest['model']} on {manifest.get('source', 'these inputs')}, explained by {methods}. "
+    if labelled:
+        sentence += f"{labelled:,} inputs have a label. Confident means at least {CONFIDENT:.0%} sure. "
+        sentence += "A risk of 50% or more counts as predicting 1. " * (manifest["task"] == "risk")
+    else:
+        sentence += "No input has a label, so accuracy is unknown. "
+    return [
+        Html(Markup('<div style="display: flex; flex-wrap: wrap; gap: .6rem 2.8rem">{}</div>').format(tiles)),
+        Note(sentence + " ".join(manifest.get("notes", ()))),
+        *_cautions(summary),
+    ]
+
+
+def leading_features(summary: Summary, ranking: str = "overall") -> list[Block]:
+    features = summary.features(ranking)
+    if features.empty or not features[ranking].any():
+        return [Note("None of these inputs has any attribution to rank.")]
+    task = summary.manifest["task"]
+    name, top = next(features.iterrows())
+    where = "on average" if ranking == "overall" else f"in the {int(top['inputs']):,} inputs that have it"
+    lead = f"The model leans most on “{name}”: {top[ranking]:.1%} of the attribution {where}"
+    if len(features) > 1:
+        lead += f", against {features[ranking].iloc[1]:.1%} for the next, “{features.index[1]}”"
+    caption = f"The top {min(len(features), MOST_FEATURES)} of {len(features):,} {NOUNS.get(task, 'features')}"
+    caption += f" over {len(summary.explained):,} inputs. "
+    caption += f"Those in fewer than {FEWEST_INPUTS} inputs are left out. " * (ranking == "where_present")
+    caption += f"The score is that of {SCORES.get(task, 'the class predicted')}." * summary.signed
+    chart = feature_chart(features.head(MOST_FEATURES), ranking, signed=summary.signed)
+    return [Html(Markup("<p style='margin: 0'>{}.</p>").format(lead)), chart, Note(caption)]
+
+
+def sliced_features(summary: Summary, name: str, ranking: str = "overall") -> list[Block]:
+    """Features are listed if they lead in any slice, so one that matters in a small slice alone still shows."""
+    slices = summary.by_slice(name)
+    ranked = {value: some.features(ranking)[ranking] for value, some in slices.items()}
+    if not any(len(shares) for shares in ranked.values()):
+        return [Note("None of these inputs has a value for this slice.")]
+    places = pd.concat([shares.rank(ascending=False, method="first") for shares in ranked.values()], axis=1)
+    leaders = places.min(axis=1).sort_values(kind="stable").index[:MOST_FEATURES]
+    absent = 0.0 if ranking == "overall" else None
+    shares = {value: column.reindex(leaders, fill_value=absent).astype(float) for value, column in ranked.items()}
+    names = list(summary.metrics())
+    rows = [
+        [value, len(some), *(_measure(one, found[one]) if one in found else None for one in names)]
+        for value, some in slices.items()
+        for found in [some.metrics()]
+    ]
+    values = summary.slices.loc[summary.explained.index, name].nunique()
+    rest = [Note(f"The {len(slices)} commonest of {values:,} values.")] if values > len(slices) else []
+    return [slice_chart(shares, name, ranking), Table([name, "Inputs", *names], rows), *rest]
+
+
+def head_importance(summary: Summary) -> list[Block]:
+    heads = summary.heads()
+    if heads.empty:
+        left_out = summary.manifest["heads"] == "none"
+        reason = "the batch was run without it" if left_out else "the model has no heads, or the sample missed them"
+        return [Note(f"These inputs have no head importance: {reason}.")]
+    caption = (
+        "How far the score would move with one head switched off, estimated from gradients and averaged in size over "
+        f"{summary.head_values.index.nunique():,} of the {len(summary.explained):,} inputs."
+    )
+    return [head_chart(heads), Note(caption)]
+
+
+def listing(summary: Summary) -> pd.DataFrame:
+    """One row per input, with only the columns that say something, under titles for a reader."""
+    rows = summary.rows
+    checks = rows["verdict"].map({"pass": "passed", "fail": "failed", "inconclusive": "inconclusive"}).astype(object)
+    failed = rows["failed_checks"][rows["verdict"] == "fail"]
+    checks[failed.index] = [f"failed {', '.join(names)}" for names in failed]
+    checks[rows["converged"].eq(False) & rows["verdict"].isna()] = "did not add up"
+    shown = rows.assign(result=rows["correct"].map({True: "right", False: "wrong"}), checks=checks)
+    hidden = ("input", "confidence") if "risk" in rows else ()
+    kept = [name for name in COLUMN_TITLES if name in shown and name not in hidden and shown[name].notna().any()]
+    return shown[kept or ["id"]].rename(columns=COLUMN_TITLES)
+
+
+def summary_report(summary: Summary) -> str:
+    """One HTML file."""
+    sections = [("", overview(summary)), ("What matters most", leading_features(summary))]
+    for name in list(summary.slices)[:MOST_REPORTED_SLICES]:
+        sections.append((f"By slice: {name}", sliced_features(summary, name)))
+    if not summary.head_values.empty:
+        sections.append(("Attention heads", head_importance(summary)))
+    for name in ("Confident and wrong", "Failed its checks", "Not explained"):
+        if len(some := summary.filtered(name)):
+            sections.append((name, _worst(some)))
+    return document(f"{summary.manifest['model']} over a data set", sections)
+
+
+def _worst(summary: Summary) -> list[Block]:
+    order = summary.rows["confidence"].sort_values(ascending=False, kind="stable").index[:MOST_LISTED]
+    frame = listing(summary).loc[order].astype(object)
+    for column in {"Risk", "Confidence"} & set(frame):
+        frame[column] = frame[column].map("{:.1%}".format, na_action="ignore")
+    rest = [Note(f"The first {len(frame)} of {len(summary):,}, most confident first.")] * (len(summary) > len(frame))
+    return [Table(list(frame), frame.where(frame.notna(), None).to_numpy().tolist()), *rest]
+
+
+def _cautions(summary: Summary) -> list[Block]:
+    notes: list[Block] = []
+    if not summary.manifest["finished"]:
+        notes.append(Note("This batch is not finished. Run the same command again to complete it.", "warning"))
+    if errors := summary.count("Not explained"):
+        notes.append(Note(f"{errors:,} of {len(summary):,} inputs could not be explained, and are not counted.", "warning"))
+    checked = int(summary.explained["verdict"].notna().sum())
+    failed, unclear = summary.count("Failed its checks"), int(summary.explained["verdict"].eq("inconclusive").sum())
+    if checked:
+        passed = int(summary.explained["verdict"].eq("pass").sum())
+        text = f"Of {checked:,} explanations tested on the model, {passed:,} passed every check, {failed:,} failed one "
+        notes.append(Note(text + f"and {unclear:,} were inconclusive.", "remark" if passed < checked else "pass"))
+    elif failed:
+        notes.append(Note(f"{failed:,} explanations did not add up to the change in score.", "warning"))
+    return notes
+
+
+def _measure(name: str, value: float) -> str:
+    return f"{value:.3f}" if name.startswith("AU") else f"{value:.1%}"

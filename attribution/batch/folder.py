@@ -1,0 +1,190 @@
+"""A batch's folder: `batch.json`, and the Parquet tables `results/` and `explanations/`, written part by part.
+
+A part is named after its first input's position. Its file in `results/` is written last, and is what makes it count.
+"""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from filelock import FileLock, Timeout
+
+from heedmap.attribution.errors import InputError
+from heedmap.attribution.explanation import Explanation
+from heedmap.attribution.storage import write_atomically
+
+FORMAT = 1
+MANIFEST = "batch.json"
+# Results made with a difference in any of these must not share a folder.
+IDENTITY = ("format", "task", "weights_sha256", "method", "check", "heads", "arguments")
+
+COLUMNS = {
+    "position": pa.int64(),
+    "id": pa.string(),
+    "error": pa.string(),
+    "input": pa.string(),
+    "prediction": pa.string(),
+    "confidence": pa.float64(),
+    "label": pa.string(),
+    "correct": pa.bool_(),
+    "method": pa.string(),
+    "signed": pa.bool_(),
+    "score": pa.float64(),
+    "baseline_score": pa.float64(),
+    "converged": pa.bool_(),
+    "verdict": pa.string(),
+    "failed_checks": pa.list_(pa.string()),
+    "warnings": pa.list_(pa.string()),
+    "slices": pa.map_(pa.string(), pa.string()),
+    "units": pa.list_(pa.string()),
+    "features": pa.list_(pa.string()),
+    "values": pa.list_(pa.float64()),
+    "heads": pa.list_(pa.string()),
+    "head_values": pa.list_(pa.float64()),
+}
+EXPLANATIONS = pa.schema({"position": pa.int64(), "id": pa.string(), "explanation": pa.string()})
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Part:
+    rows: int
+    failed: int
+    fingerprint: str  # of its inputs
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A batch's folder, finished or not. Reading it needs no model."""
+
+    folder: Path
+    manifest: Mapping[str, Any]
+
+    @classmethod
+    def open(cls, folder: str | Path) -> "Batch":
+        folder = Path(folder)
+        with _damage_reported(folder):
+            if not (folder / MANIFEST).is_file():
+                raise InputError(f"{folder} holds no {MANIFEST}. Name a folder that `heedmap batch` wrote.")
+            manifest = json.loads((folder / MANIFEST).read_bytes())
+            if manifest["format"] > FORMAT:
+                raise InputError(
+                    f"This batch has format {manifest['format']}, and this Heedmap reads up to {FORMAT}. "
+                    "Upgrade Heedmap."
+                )
+            if missing := [name for name in (*IDENTITY, "model", "finished") if name not in manifest]:
+                raise KeyError(missing[0])
+        return cls(folder, manifest)
+
+    def table(self) -> pa.Table:
+        """`results/`, in the order of the inputs."""
+        with _damage_reported(self.folder):
+            files = self.files()
+            table = pq.read_table(files) if files else pa.schema(COLUMNS).empty_table()
+            if wrong := [name for name, kind in COLUMNS.items() if table.schema.field(name).type != kind]:
+                raise ValueError(f"the column {wrong[0]} has another type")
+            return table
+
+    def results(self) -> pd.DataFrame:
+        return self.table().to_pandas()
+
+    def explanation(self, position: int) -> Explanation:
+        """The whole explanation of the input at `position`, without its attention maps."""
+        with _damage_reported(self.folder):
+            holders = [file.name for file in self.files() if file.name <= _name(position)]
+            files = [self.folder / "explanations" / name for name in holders[-1:]]
+            found = pq.read_table(files, filters=[("position", "=", position)])["explanation"] if files else []
+            if not len(found):
+                raise InputError(f"This batch has no explanation at position {position}. See its `error` column.")
+            return Explanation.from_dict(json.loads(found[0].as_py()))
+
+    def first_failure(self) -> Row:
+        """The `id` and `error` of the first input that failed, or nothing."""
+        rows = (row for file in self.files() for row in pq.read_table(file, columns=["id", "error"]).to_pylist())
+        return next((row for row in rows if row["error"] is not None), {})
+
+    def files(self) -> list[Path]:
+        return sorted((self.folder / "results").glob("part-*.parquet"))
+
+    def parts(self) -> dict[int, Part]:
+        """What is already done, by first position."""
+        with _damage_reported(self.folder):
+            found = {int(file.stem.removeprefix("part-")): pq.read_schema(file).metadata for file in self.files()}
+            return {first: Part(**json.loads(metadata[b"heedmap.part"])) for first, metadata in found.items()}
+
+    def write_part(self, rows: Sequence[Row], columns: Mapping[str, pa.DataType], fingerprint: str) -> Part:
+        """`columns` are the task's own, which follow `prediction`."""
+        explained = [row for row in rows if row.get("error") is None]
+        part = Part(len(rows), len(rows) - len(explained), fingerprint)
+        common = list(COLUMNS.items())
+        at = list(COLUMNS).index("prediction") + 1
+        schema = pa.schema([*common[:at], *columns.items(), *common[at:]], {"heedmap.part": json.dumps(vars(part))})
+        for table, chosen, layout in (("explanations", explained, EXPLANATIONS), ("results", rows, schema)):
+            content = pa.BufferOutputStream()
+            versioned = layout.with_metadata({**(layout.metadata or {}), "heedmap.format": str(FORMAT)})
+            pq.write_table(pa.Table.from_pylist(chosen, versioned), content, compression="zstd", write_statistics=False)
+            write_atomically(self.folder / table / _name(rows[0]["position"]), content.getvalue().to_pybytes())
+        return part
+
+    def updated(self, **changes: Any) -> "Batch":
+        manifest = {**self.manifest, **changes}
+        write_atomically(self.folder / MANIFEST, json.dumps(manifest, indent=2).encode() + b"\n")
+        return Batch(self.folder, manifest)
+
+
+@contextmanager
+def claimed(folder: Path, manifest: Mapping[str, Any]) -> Iterator[Batch]:
+    """A new batch, or the earlier one with the same settings, which no other run can write to meanwhile."""
+    manifest = json.loads(json.dumps({"format": FORMAT, **manifest, "finished": False}))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"Another run is writing to {folder}. Wait for it, or choose another folder.") from None
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another folder.") from error
+    with lock:
+        batch = Batch(folder, manifest)
+        if (folder / MANIFEST).exists() and batch.files():
+            batch = Batch.open(folder)
+            _require_same(batch, manifest)
+        elif any(folder.glob("results/[!.]*")):
+            raise InputError(f"{folder} holds results that are not a batch's. Choose another folder.")
+        else:
+            batch.updated()
+        for leftover in folder.glob("*/.*.partial"):
+            leftover.unlink()
+        yield batch
+
+
+def _require_same(batch: Batch, wanted: Mapping[str, Any]) -> None:
+    for name in IDENTITY:
+        had = batch.manifest[name]
+        if had != wanted[name]:
+            weights = name in ("task", "weights_sha256")
+            what = f"other weights ({batch.manifest['model']})" if weights else f"{name} {had!r}, not {wanted[name]!r}"
+            raise InputError(
+                f"{batch.folder} holds results made with {what}. Repeat its settings, or choose another folder."
+            )
+
+
+def _name(first: int) -> str:
+    return f"part-{first:010d}.parquet"
+
+
+@contextmanager
+def _damage_reported(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, LookupError, TypeError, ValueError, RecursionError, pa.ArrowException) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else " ".join(str(error).split())[:200]
+        raise InputError(f"The batch in {folder.name} is damaged ({cause}). Copy it again, or rerun it.") from error

@@ -1,0 +1,135 @@
+"""Explaining one part of a batch, wherever that happens."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, fields
+from typing import Any, Protocol
+
+import torch
+
+from heedmap.attribution import progress
+from heedmap.attribution.batch.folder import Row
+from heedmap.attribution.batch.items import Item, Settings
+from heedmap.attribution.batch.rows import Judge, explained_row, failed_row
+from heedmap.attribution.batch.stack import Stacking
+from heedmap.attribution.batch.together import can_share, with_head_starts
+from heedmap.attribution.checks import with_checks
+from heedmap.attribution.errors import InputError, require_choice
+from heedmap.attribution.experiments.heads import head_importance
+from heedmap.attribution.explain import Origin, explanation_of
+from heedmap.attribution.methods import METHODS, attribute
+from heedmap.attribution.methods.base import Options
+from heedmap.attribution.problem import Problem
+
+MOST_STACKED = 64
+RECIPE_NAMES = ("method", "check", *(option.name for option in fields(Options)))
+# What one bad input can cause. Anything else, such as a cancellation, stops the run.
+INPUT_FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, OSError, RuntimeError)
+
+
+class Model(Protocol):
+    @property
+    def origin(self) -> Origin: ...
+
+    def running(self) -> AbstractContextManager[None]: ...
+
+    def problem(self, **inputs: Any) -> Problem: ...
+
+
+@dataclass(frozen=True)
+class Job:
+    first: int  # the position of the first item
+    items: Sequence[Item]
+    settings: Settings
+    judge: Judge
+
+    def inputs(self, at: int) -> dict[str, Any]:
+        """The task's own arguments for one item."""
+        given = {**self.settings.arguments, **self.items[at].arguments}
+        return {name: value for name, value in given.items() if name not in RECIPE_NAMES}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    method: str
+    check: bool
+    options: Options
+
+    @classmethod
+    def of(cls, settings: Settings, own: Mapping[str, Any]) -> "Recipe":
+        given = {"method": settings.method, "check": settings.check, **settings.arguments, **own}
+        options = {name: value for name, value in given.items() if name in RECIPE_NAMES}
+        method, check = options.pop("method"), options.pop("check")
+        require_choice("method", method, METHODS)
+        if not isinstance(check, bool):
+            raise InputError(f"check must be true or false, not {check!r}.")
+        return cls(method, check, Options(**options))
+
+
+def explain_part(model: Model, job: Job) -> list[Row]:
+    """One row per item, in order. A bad item gets its `error`, and the rest go on."""
+    rows: dict[int, Row] = {}
+    alike: dict[Recipe, list[int]] = defaultdict(list)
+    for at, item in enumerate(job.items):
+        try:
+            if item.error:
+                raise InputError(item.error)
+            alike[Recipe.of(job.settings, item.arguments)].append(at)
+        except InputError as error:
+            rows[at] = failed_row(job.first + at, item, str(error))
+    with model.running():
+        for recipe, members in alike.items():
+            members.sort(key=lambda at: _size(job.items[at]))
+            for start in range(0, len(members), MOST_STACKED):
+                some = members[start : start + MOST_STACKED]
+                for at, shared in zip(some, _shared(model, [job.inputs(at) for at in some], recipe), strict=True):
+                    progress.report("Explaining this part", len(rows), len(job.items))
+                    rows[at] = _row(model, job, at, recipe, shared)
+    return [rows[at] for at in range(len(job.items))]
+
+
+def _size(item: Item) -> int:
+    return sum(len(value) for value in item.arguments.values() if isinstance(value, Sized))
+
+
+def _shared(model: Model, many: Sequence[Mapping[str, Any]], recipe: Recipe) -> Iterator[tuple[Problem, Problem] | None]:
+    """Each input's problem, plain and with its head start, or None for one that must go alone."""
+    if len(many) < 2 or not isinstance(model, Stacking) or not can_share(recipe.method, recipe.options):
+        yield from [None] * len(many)
+        return
+    try:
+        stack = model.stack(many)
+        started = with_head_starts(stack, recipe.method, recipe.options) if stack else []
+    except (InputError, TypeError, torch.OutOfMemoryError):
+        stack = None
+    if stack:
+        yield from zip(stack.problems, started, strict=True)
+    else:  # halving finds the few that spoil it for the rest
+        yield from _shared(model, many[: len(many) // 2], recipe)
+        yield from _shared(model, many[len(many) // 2 :], recipe)
+
+
+def _row(model: Model, job: Job, at: int, recipe: Recipe, shared: tuple[Problem, Problem] | None) -> Row:
+    position, item = job.first + at, job.items[at]
+    try:
+        problem, started = shared or (model.problem(**job.inputs(at)),) * 2
+        attribution = attribute(started, recipe.method, recipe.options)
+        result = explanation_of(started, recipe.method, attribution, model.origin, maps=False)
+        if recipe.check:
+            result = with_checks(result, problem, recipe.options)
+        row = explained_row(position, item, result, job.judge)
+        return row | _heads(problem) if job.settings.wants_heads(position) else row
+    except InputError as error:
+        return failed_row(position, item, str(error))
+    except torch.AcceleratorError:
+        raise  # a GPU in this state fails every later input too
+    except INPUT_FAULTS as error:
+        return failed_row(position, item, f"{type(error).__name__}: {error}")
+
+
+def _heads(problem: Problem) -> Row:
+    if problem.heads is None or problem.attention is None:
+        return {}
+    names = [f"{head.maps}/{head.layer}/{head.head}" for head in problem.heads.names]
+    return {"heads": names, "head_values": head_importance(problem, exact=False).sum(dim=1).tolist()}

@@ -1,0 +1,37 @@
+"""A cohort of patients as a batch's items."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from heedmap.attribution.batch.items import Item
+from heedmap.models.batch.lines import filled_lines
+from heedmap.models.files.source import Source, Upload, suffix_of
+from heedmap.models.files.tables import Table
+from heedmap.models.risk.records.cohort import iter_patients, read_labels
+from heedmap.models.risk.records.tabular import records_from_table
+
+
+@dataclass(frozen=True)
+class Cohort:
+    labels: Source | None = None  # a table of each patient's outcome
+    date_order: str | None = None
+
+    def streamed(self, source: Source) -> Iterator[Item]:
+        for record in iter_patients(source, self.labels, self.date_order):
+            yield Item(record.id, {"events": record}, record.label)
+
+    def tabled(self, table: Table) -> tuple[Iterator[Item], int]:
+        records = records_from_table(table, self.date_order)
+        outcomes = {} if self.labels is None else read_labels(self.labels)
+        items = (Item(one.id or table.name, {"events": one}, outcomes.get(one.id, one.label)) for one in records)
+        return items, len(records.patients)
+
+
+def holds_records(source: Source) -> bool:
+    """A folder, a tar archive or FHIR."""
+    if suffix_of(source) in (".tar", ".tgz") or (not isinstance(source, Upload) and Path(source).is_dir()):
+        return True
+    is_json = suffix_of(source) in (".json", ".ndjson", ".jsonl")
+    return is_json and any('"resourceType"' in line[:10_000] for _, line in islice(filled_lines(source), 20))

@@ -1,0 +1,61 @@
+"""JSON Lines, read one line at a time, so that a file of any size fits."""
+
+import gzip
+import io
+import lzma
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from heedmap.attribution.errors import InputError
+from heedmap.models.files.limits import MEGABYTE
+from heedmap.models.files.source import Source, Upload, decode, name_of, parse_json, read_bytes
+
+MAX_LINE = 20 * MEGABYTE
+
+
+def json_lines(source: Source) -> Iterator[tuple[str, Any]]:
+    """Each line's place and its value, or the InputError that says why it has none."""
+    for number, line in filled_lines(source):
+        place = f"{name_of(source)}, line {number},"
+        try:
+            yield place, parse_json(_mended(line, place).rstrip().removesuffix(","), place)
+        except InputError as error:
+            yield place, error
+
+
+def filled_lines(source: Source) -> Iterator[tuple[int, str]]:
+    name = name_of(source)
+    try:
+        with ExitStack() as opened:
+            stream: Any = io.BytesIO(read_bytes(source)) if isinstance(source, Upload) else Path(source).open("rb")  # noqa: SIM115
+            opened.enter_context(stream)
+            if unpack := {b"\x1f\x8b": gzip.open, b"\xfd7": lzma.open}.get(_start(stream)):
+                stream = opened.enter_context(unpack(stream))
+            start = _start(stream)
+            wide = "utf-16" if start in (b"\xff\xfe", b"\xfe\xff") else "utf-16-le" if start[1:] == b"\0" else None
+            text = io.TextIOWrapper(stream, wide or "utf-8-sig", errors="surrogateescape")
+            for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), 1):
+                if len(line) > MAX_LINE:
+                    raise InputError(f"{name}, line {number}, is over the limit of {MAX_LINE // MEGABYTE} MB. Split it.")
+                if content := line.strip().strip("\ufeff\x1a"):
+                    yield number, content
+    except (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError) as error:
+        raise InputError(f"Cannot read {name}: {getattr(error, 'strerror', None) or error}. Check the file.") from error
+
+
+def _start(stream: Any) -> bytes:
+    start = stream.read(2)
+    stream.seek(0)
+    return start
+
+
+def _mended(line: str, place: str) -> str:
+    """A line that was not UTF-8 is decoded again, as any other file would be."""
+    try:
+        line.encode()
+    except UnicodeEncodeError:
+        return decode(line.encode(errors="surrogateescape"), place)
+    return line

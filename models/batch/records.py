@@ -1,0 +1,95 @@
+"""From one input's named values, however its file held them, to an item."""
+
+import json
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from heedmap.attribution.batch.items import Item
+from heedmap.attribution.errors import InputError
+from heedmap.models.files.tables import key_of
+
+# Other names for the same thing. One counts only where the proper name is absent and the model has no such argument.
+ALIASES = {
+    "label": ("labels", "answers", "target", "reference", "truth", "outcome"),
+    "passage": ("context",),
+    "text": ("sentence",),
+}
+PATH_ARGUMENTS = ("events", "graph")
+GRAPH_NAMES = ("cora", "citeseer", "motifs")
+LONGEST_SLICE = 200
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How the records of one source become items."""
+
+    arguments: Collection[str]  # the names that `explain` takes
+    open_ended: bool = False  # the model takes arguments of any name
+    base: Path | None = None  # where relative paths start; None for an upload, which may name no path
+
+    def meanings(self, names: Collection[str]) -> dict[str, str]:
+        """Those of `names` that mean `id`, `label` or an argument, in any letter case."""
+        proper = {key_of(name): name for name in (*self.arguments, "id", "label")}
+        found = {name: proper[key_of(name)] for name in names if key_of(name) in proper}
+        for meaning, aliases in ALIASES.items():
+            others = [name for name in names if key_of(name) in aliases and name not in found]
+            if others and meaning in proper.values() and meaning not in found.values():
+                found[others[0]] = meaning
+        if "label" not in found.values():  # in a data set, an answer is the right one, not the one to explain
+            found = {name: "label" if meaning == "answer" else meaning for name, meaning in found.items()}
+        if len(set(found.values())) < len(found):
+            twice = next(one for one in found.values() if list(found.values()).count(one) > 1)
+            raise InputError(f"{twice!r} is given twice. Keep one.")
+        return found
+
+    def item(self, position: int, record: Any, place: str) -> Item:
+        """`record` may be the error that reading it gave."""
+        own_id = record.get("id") if isinstance(record, Mapping) else None
+        try:
+            if isinstance(record, InputError):
+                raise record
+            if not isinstance(record, Mapping) or not all(isinstance(name, str) for name in record):
+                raise InputError(f'{place} is not an object of named arguments. Write it as {{"name": value}}.')
+            return self._item(position, {name: value for name, value in record.items() if value is not None})
+        except InputError as error:
+            return Item(str(position if own_id is None else own_id), error=str(error))
+
+    def _item(self, position: int, record: Mapping[str, Any]) -> Item:
+        meanings = self.meanings(record)
+        known = {meanings[name]: value for name, value in record.items() if name in meanings}
+        others = {name: value for name, value in record.items() if name not in meanings}
+        item_id, label = str(known.pop("id", position)), _label(known.pop("label", None))
+        if self.open_ended:
+            known, others = known | others, {}
+        arguments = {name: self._located(name, value) for name, value in known.items()}
+        return Item(item_id, arguments, label, {name: _slice(value) for name, value in others.items()})
+
+    def _located(self, name: str, value: Any) -> Any:
+        if name == "events" and isinstance(value, list | dict):
+            try:
+                return pd.DataFrame(value)
+            except (ValueError, TypeError) as error:
+                raise InputError("`events` must be a path, or a list of objects with time, code and value.") from error
+        if name not in PATH_ARGUMENTS or not isinstance(value, str) or (name == "graph" and value.lower() in GRAPH_NAMES):
+            return value
+        if self.base is None:
+            raise InputError(f"An upload cannot name a file as its `{name}`. Use `heedmap batch` for that.")
+        return str(self.base / value) if os.path.exists(self.base / value) else value  # noqa: PTH110
+
+
+def _label(label: Any) -> Any:
+    """SQuAD's own ways to list answers are reduced to their texts."""
+    if isinstance(label, Mapping) and "text" in label:
+        return label["text"]
+    if isinstance(label, list):
+        return [one.get("text", one) if isinstance(one, Mapping) else one for one in label]
+    return label
+
+
+def _slice(value: Any) -> str:
+    return (json.dumps(value, default=str) if isinstance(value, list | dict | bool) else str(value))[:LONGEST_SLICE]

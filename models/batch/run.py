@@ -1,0 +1,120 @@
+"""`heedmap.batch`: a model, a data set and the batch engine, joined."""
+
+import inspect
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from heedmap.attribution.batch import engine
+from heedmap.attribution.batch.folder import Batch
+from heedmap.attribution.batch.items import HEAD_CHOICES, Item, Settings
+from heedmap.attribution.batch.work import RECIPE_NAMES, Recipe
+from heedmap.attribution.catalogue import DEFAULT_METHOD
+from heedmap.attribution.errors import InputError, require_choice, require_whole
+from heedmap.models.batch.cohort import Cohort
+from heedmap.models.batch.judges import judge_for
+from heedmap.models.batch.sources import Inputs, read_inputs
+from heedmap.models.files.source import Source
+from heedmap.models.loading import load
+from heedmap.models.task import Task
+
+MOST_WORKERS = 256
+
+ModelName = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Takes:
+    """The arguments of a model's `explain`."""
+
+    task: str
+    names: tuple[str, ...]
+    any_name: bool
+
+
+def run_batch(
+    model: Task[Any] | ModelName,
+    inputs: Inputs,
+    out: str | os.PathLike[str],
+    *,
+    method: str = DEFAULT_METHOD,
+    check: bool = False,
+    heads: str = "sample",
+    labels: Source | None = None,
+    limit: int | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    device: str = "auto",
+    **arguments: Any,
+) -> Batch:
+    """Explain every input into the folder `out`, or go on with the run that stopped there.
+
+    `arguments` go to `explain` for every input that does not give its own. `labels` is a table of a cohort's outcomes.
+    `limit` stops after that many inputs. `workers` starts a local Dask cluster, and `scheduler` joins one.
+    """
+    require_choice("heads", heads, HEAD_CHOICES)
+    if limit is not None:
+        require_whole("limit", limit, 1, 10**10)
+    if not isinstance(out, str | os.PathLike):
+        raise InputError(f"out must be a folder's path, not {type(out).__name__}.")
+    settings = Settings(method, check, heads, dict(sorted(arguments.items())))
+    Recipe.of(settings, {})  # a bad setting would otherwise fail every input
+    with _runner(model, workers, scheduler, device) as runner:
+        takes: Takes = runner.ask(_takes)
+        if not takes.any_name and (unknown := [name for name in arguments if name not in takes.names]):
+            raise InputError(f"A {takes.task} model takes no {unknown[0]!r}. It takes: {', '.join(takes.names)}.")
+        of_patients = takes.task == "risk" and "events" not in arguments
+        if labels is not None and not of_patients:
+            raise InputError("labels is for a cohort's outcomes. Give each input its own `label` instead.")
+        cohort = Cohort(labels, arguments.get("date_order")) if of_patients else None
+        data = read_inputs(inputs, takes.task, takes.names, open_ended=takes.any_name, cohort=cohort)
+        notes = list(data.notes)
+        items = _noting_slices(islice(data.items, limit), notes)
+        total = min(data.total, limit or data.total)
+        batch = engine.run(runner, items, Path(out), settings, judge_for(takes.task), name=data.name, total=total)
+        return batch.updated(notes=notes)
+
+
+def _runner(
+    model: Task[Any] | ModelName, workers: int | None, scheduler: str | None, device: str
+) -> AbstractContextManager[engine.Runner]:
+    if workers is None and scheduler is None:
+        return nullcontext(engine.InProcess(model if isinstance(model, Task) else load(model, device)))
+    if workers is not None:
+        require_whole("workers", workers, 1, MOST_WORKERS)
+        if scheduler is not None:
+            raise InputError("workers starts a cluster and scheduler joins one. Give only one of them.")
+    if not isinstance(model, str | os.PathLike):
+        raise InputError("Workers load the model themselves. Give its name or folder, not the loaded model.")
+    if find_spec("distributed") is None:
+        raise InputError("Workers need Dask. Install it with: pip install 'heedmap[cluster]'")
+    from heedmap.attribution.batch.cluster import WorkerModel, on_cluster
+
+    # Other machines do not share this one's working directory.
+    place = Path(model).resolve() if isinstance(model, os.PathLike) or os.sep in model else None
+    name = place if place and place.exists() else model
+    return on_cluster(WorkerModel(partial(load, name), device), workers, scheduler)
+
+
+def _takes(model: Task[Any]) -> Takes:
+    # A task whose `_problem` only passes its arguments on spells them out in `_request`.
+    parameters = inspect.signature(getattr(model, "_request", model._problem)).parameters.values()
+    names = [one.name for one in parameters if one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL)]
+    return Takes(model.task, (*names, *RECIPE_NAMES), any(one.kind is one.VAR_KEYWORD for one in parameters))
+
+
+def _noting_slices(items: Iterable[Item], notes: list[str]) -> Iterator[Item]:
+    """A misspelt argument becomes a slice, so the user is told which names did."""
+    names: dict[str, None] = {}
+    for item in items:
+        if len(names) < 20:
+            names |= dict.fromkeys(item.slices)
+        yield item
+    if names:
+        notes.append(f"Kept to group by, since the model takes no such arguments: {', '.join(islice(names, 20))}.")

@@ -1,0 +1,125 @@
+"""The inputs of a batch: JSON Lines, a JSON list, a SQuAD file, a table, a cohort, or records in memory."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from heedmap.attribution.batch.items import Item
+from heedmap.attribution.errors import InputError
+from heedmap.models.batch.cohort import Cohort, holds_records
+from heedmap.models.batch.lines import filled_lines, json_lines
+from heedmap.models.batch.records import ALIASES, Reading
+from heedmap.models.files.source import Source, Upload, name_of, read_json, suffix_of
+from heedmap.models.files.tables import Table, read_table, table_of
+from heedmap.models.qa.squad import parse_squad
+from heedmap.models.risk.records.tabular import COLUMN_NAMES
+
+Inputs = Source | pd.DataFrame | Iterable[Mapping[str, Any]]
+
+LINE_SUFFIXES = (".jsonl", ".ndjson", ".jsonlines")
+NUMBERS = ("window_hours", "tolerance", "steps", "budget", "samples", "seed")
+TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+@dataclass(frozen=True)
+class DataSet:
+    name: str
+    items: Iterable[Item]
+    total: int = 0  # 0 where it is not known beforehand
+    notes: Sequence[str] = field(default_factory=list)
+
+
+def read_inputs(
+    inputs: Inputs, task: str, arguments: Collection[str], *, open_ended: bool = False, cohort: Cohort | None = None
+) -> DataSet:
+    """`arguments` are the names that the model's `explain` takes. A bad record becomes an item with an error.
+
+    With `cohort`, a source that holds patients' observations is read as one input for each patient.
+    """
+    reading = Reading(arguments, open_ended, None if isinstance(inputs, Upload) else Path())
+    if isinstance(inputs, pd.DataFrame):
+        return _from_table(table_of(inputs), reading, cohort)
+    if not isinstance(inputs, str | os.PathLike | Upload):
+        if not isinstance(inputs, Iterable) or isinstance(inputs, Mapping | bytes):
+            raise InputError(f"The inputs must be a file, a data frame or a list of dicts, not {type(inputs).__name__}.")
+        return _from_records("The list", inputs, reading)
+    if not isinstance(inputs, Upload):
+        if not os.path.exists(inputs):  # noqa: PTH110
+            raise InputError(f"{inputs} does not exist. Check the path.")
+        reading = replace(reading, base=Path(inputs).resolve().parent)
+    if cohort and holds_records(inputs):
+        return DataSet(name_of(inputs), cohort.streamed(inputs))
+    if suffix_of(inputs) in LINE_SUFFIXES or (suffix_of(inputs) == ".json" and _has_lines(inputs)):
+        items = (reading.item(at, record, place) for at, (place, record) in enumerate(json_lines(inputs)))
+        return DataSet(name_of(inputs), items, sum(1 for _ in filled_lines(inputs)))
+    if suffix_of(inputs) == ".json":
+        return _from_json(inputs, task, reading)
+    expected = (*arguments, "id", *ALIASES, *chain(*ALIASES.values()), *(COLUMN_NAMES if cohort else ()))
+    return _from_table(read_table(inputs, expect=expected), reading, cohort)
+
+
+def _has_lines(source: Source) -> bool:
+    """Some tools save JSON Lines as .json."""
+    first = [line for _, line in islice(filled_lines(source), 2)]
+    return len(first) == 2 and first[0].startswith("{") and first[0].endswith("}")
+
+
+def _from_records(name: str, records: Iterable[Any], reading: Reading) -> DataSet:
+    items = (reading.item(at, record, f"{name}, input {at + 1},") for at, record in enumerate(records))
+    return DataSet(name, items, len(records) if isinstance(records, Sized) else 0)
+
+
+def _from_json(source: Source, task: str, reading: Reading) -> DataSet:
+    name, data = name_of(source), read_json(source)
+    articles = data.get("data") if isinstance(data, dict) else data
+    if not isinstance(articles, list):
+        return _from_records(name, [data], reading)
+    if not any(isinstance(article, dict) and "paragraphs" in article for article in articles):
+        return _from_records(name, articles, reading)
+    if task != "qa":
+        raise InputError(f"{name} is a SQuAD file, and this is a {task} model. Choose a question answering model.")
+    examples = parse_squad(data, name)
+    items = (
+        Item(
+            one.id,
+            {"question": one.question, "passage": one.passage},
+            list(dict.fromkeys(answer.text for answer in one.answers)) if one.answers or one.impossible else None,
+            {"title": one.title},
+        )
+        for one in examples
+    )
+    return DataSet(name, items, len(examples))
+
+
+def _from_table(table: Table, reading: Reading, cohort: Cohort | None) -> DataSet:
+    if cohort and not table.find("events"):
+        return DataSet(table.name, *cohort.tabled(table))
+    meanings = reading.meanings(table.columns)
+    if not reading.open_ended and not set(meanings.values()) & set(reading.arguments):
+        takes = ", ".join(list(reading.arguments)[:3])
+        raise InputError(f"{table.name} has no column that this model takes, such as {takes}. Name them in its header.")
+    columns = {column: _cells(table, column, meanings.get(column)) for column in table.columns}
+
+    def items() -> Iterator[Item]:
+        for at in range(len(table)):
+            yield reading.item(at, {column: cells[at] for column, cells in columns.items()}, table.where(at))
+
+    notes = [f"Left out above the header: {' / '.join(table.skipped)[:200]}"] if table.skipped else []
+    return DataSet(table.name, items(), len(table), notes)
+
+
+def _cells(table: Table, column: str, meaning: str | None) -> list[Any]:
+    """A cell that is not what its column needs stays text, so that only its own row fails."""
+    texts = [text or None for text in table.text(column)]
+    if meaning == "check":
+        return [text and TRUTH.get(text.casefold(), text) for text in texts]
+    if meaning not in NUMBERS:
+        return texts
+    numbers = table.numbers(column, strict=False).tolist()
+    pairs = zip(texts, numbers, strict=True)
+    return [text if pd.isna(number) else int(number) if number.is_integer() else number for text, number in pairs]

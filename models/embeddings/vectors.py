@@ -1,0 +1,87 @@
+"""A table of word vectors, and the questions that people ask of one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from heedmap.attribution.errors import InputError, require_whole
+
+Vectors = NDArray[np.float32]
+
+WORD_STARTS = ("▁", "Ġ", "")  # how SentencePiece, byte BPE and the rest write a piece that begins a word
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    token: str
+    index: int
+    similarity: float  # cosine
+
+
+@dataclass(frozen=True, eq=False)
+class WordVectors:
+    name: str
+    tokens: Sequence[str]
+    vectors: Vectors  # [token, width]
+    notes: Sequence[str] = ()  # what the user should know about how it was read or made
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    @property
+    def width(self) -> int:
+        return self.vectors.shape[1]
+
+    @cached_property
+    def index(self) -> dict[str, int]:
+        return {token: at for at, token in reversed(list(enumerate(self.tokens)))}
+
+    @cached_property
+    def directions(self) -> Vectors:
+        return unit_length(self.vectors)
+
+    def find(self, word: str) -> int | None:
+        """The word's entry: as typed if there is one, or else in another letter case."""
+        word = word.strip()
+        spellings = (start + form for form in (word, word.lower(), word.title(), word.upper()) for start in WORD_STARTS)
+        return next((self.index[one] for one in spellings if one in self.index), None) if word else None
+
+    def require(self, word: str) -> int:
+        if not isinstance(word, str) or not word.strip():
+            raise InputError("Type a word.")
+        if (at := self.find(word)) is None:
+            close = get_close_matches(word.strip().lower()[:40], self.tokens[:50_000], n=3)
+            advice = f"Try {', '.join(map(repr, close))}." if close else "Try a commoner word."
+            raise InputError(f"{word.strip()[:40]!r} has no entry of its own in {self.name}. {advice}")
+        if not self.vectors[at].any():
+            raise InputError(f"{word.strip()!r} has a vector of zeros, which points nowhere. Try another word.")
+        return at
+
+    def similarity(self, first: str, second: str) -> float:
+        return float(self.directions[self.require(first)] @ self.directions[self.require(second)])
+
+    def neighbours(self, word: str, count: int = 10) -> list[Neighbour]:
+        at = self.require(word)
+        return self._nearest(self.directions[at], [at], count)
+
+    def analogy(self, a: str, b: str, c: str, count: int = 5) -> list[Neighbour]:
+        """`a` is to `b` as `c` is to these: the entries nearest to b - a + c, apart from those three."""
+        given = [self.require(word) for word in (a, b, c)]
+        first, second, third = self.directions[given]
+        return self._nearest(unit_length(second - first + third), given, count)
+
+    def _nearest(self, direction: Vectors, apart_from: list[int], count: int) -> list[Neighbour]:
+        require_whole("count", count, 1, 10_000)
+        similarities = np.where(self.directions.any(axis=1), self.directions @ direction, -np.inf)
+        similarities[apart_from] = -np.inf
+        best = np.argsort(-similarities, kind="stable")[:count].tolist()
+        return [Neighbour(self.tokens[at], at, float(similarities[at])) for at in best if similarities[at] > -np.inf]
+
+
+def unit_length(vectors: Vectors) -> Vectors:
+    """Zero vectors stay zero."""
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(min=np.finfo(np.float32).tiny)

@@ -1,0 +1,1 @@
+"""Sequence generation: our own transformer, and Hugging Face encoder-decoders and language models."""

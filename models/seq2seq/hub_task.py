@@ -1,0 +1,34 @@
+"""The task on a Hugging Face encoder-decoder or language model."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+from heedmap.attribution.problem import PathPlan
+from heedmap.models.seq2seq.hub_writer import HubWriter
+from heedmap.models.seq2seq.task import Seq2SeqTask
+from heedmap.models.text.hub_attention import heedmap_attention
+
+TOKEN_BASELINES = {
+    "mask": "every token hidden by the mask token",
+    "pad": "every token replaced by the padding token",
+}
+VECTOR_BASELINES = {
+    "zero": "every token set to the zero vector",
+    "mean": "every token replaced by the average vector",
+}
+
+
+class HubTask(Seq2SeqTask):
+    def __init__(self, name: str, network: Any, tokenizer: Any) -> None:
+        writer = HubWriter(network, tokenizer)
+        offered = {key: meaning for key, meaning in TOKEN_BASELINES.items() if writer.baseline_token(key) is not None}
+        super().__init__(name, writer, offered | VECTOR_BASELINES)
+        self.tokenizer = tokenizer
+        with self.frozen():
+            writer.self_test(name)
+
+    def _prepared(self) -> AbstractContextManager[object]:
+        return heedmap_attention(self.network)
+
+    def _path(self, baseline: str) -> PathPlan:
+        return PathPlan()

@@ -1,0 +1,191 @@
+import json
+import math
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from heedmap.attribution import progress
+from heedmap.attribution.batch.engine import LARGEST_PART, STAGE
+from heedmap.attribution.batch.folder import Batch, claimed
+from heedmap.attribution.batch.items import Item, fingerprint
+from heedmap.attribution.batch.summary import Summary
+from heedmap.attribution.errors import InputError
+from tests.attribution.batch.toy import StackingToy, Toy, items, run
+
+FORMAT_1 = Path(__file__).parent / "format_1"
+
+
+def test_pandas_reads_one_row_for_each_input_in_order(tmp_path):
+    some = items(30)
+
+    run(Toy(), some, tmp_path, method="gradient_x_input")
+
+    rows = pd.read_parquet(tmp_path / "results")
+    assert list(rows["id"]) == [item.id for item in some]
+    assert rows["error"].isna().all()
+    for item, row in zip(some, rows.itertuples(), strict=True):
+        numbers = np.array(item.arguments["numbers"])
+        assert row.score == pytest.approx(math.tanh(numbers.sum()))
+        assert row.values == pytest.approx(numbers / math.cosh(numbers.sum()) ** 2)
+        assert row.correct == (numbers.sum() > 0)
+
+
+@pytest.mark.parametrize("model", [Toy, StackingToy])
+def test_bad_inputs_are_recorded_and_the_rest_go_on(model, tmp_path):
+    some = items(20)
+    some[:8] = [Item("unread", error="It is broken.")] * 8  # a whole part with no values must keep the columns' types
+    some[9] = Item("empty", {"numbers": []})
+    some[11] = Item("words", {"numbers": ["a"]})
+    some[12] = Item("method", {"numbers": [1.0], "method": "magic"})
+    some[13] = Item("\ud800", {"numbers": [1.0]}, label={"a": 1})
+
+    batch = run(model(), some, tmp_path)
+
+    errors = pd.read_parquet(tmp_path / "results")["error"]
+    assert list(errors.dropna().index) == [*range(8), 9, 11, 12, 13]
+    assert (errors[0], errors[9]) == ("It is broken.", "There are no numbers.")
+    assert (batch.manifest["inputs"], batch.manifest["failed"]) == (20, 12)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"arguments": {"steps": 5}}, {"method": "gradient"}, {"method": "gradient_x_input"}, {"check": True}],
+    ids=str,
+)
+def test_shared_passes_give_the_results_of_one_by_one(settings, tmp_path):
+    alone, shared = Toy(3.0), StackingToy(3.0)
+
+    expected = run(alone, items(24), tmp_path / "alone", **settings)
+    found = run(shared, items(24), tmp_path / "shared", **settings)
+
+    assert shared.passes < alone.passes
+    pd.testing.assert_frame_equal(found.results(), expected.results(), atol=1e-6)
+    steps = [[batch.explanation(at).settings.get("steps") for at in range(24)] for batch in (found, expected)]
+    assert steps[0] == steps[1]
+    assert settings or len(set(steps[0])) > 1, "some paths must have been refined after the shared round"
+
+
+def test_a_killed_run_resumes_with_nothing_lost_or_doubled(tmp_path):
+    some = items(60)
+    some[35] = replace(some[35], arguments={**some[35].arguments, "deadly": str(tmp_path / "died")})
+    program = (
+        "import sys, json, pathlib; from tests.attribution.batch.toy import *;"
+        "run(Toy(), [Item(**one) for one in json.load(sys.stdin)], pathlib.Path(sys.argv[1]))"
+    )
+    given = json.dumps([vars(item) for item in some]).encode()
+    killed = subprocess.run([sys.executable, "-c", program, tmp_path / "out"], input=given, cwd=Path(__file__).parents[3])
+    kept = len(Batch.open(tmp_path / "out").results())
+    assert (killed.returncode, 0 < kept <= 35, Batch.open(tmp_path / "out").manifest["finished"]) == (-9, True, False)
+    (tmp_path / "out/results/.half.partial").write_bytes(b"PAR1")
+    model = Toy()
+
+    resumed = run(model, some, tmp_path / "out")
+
+    assert len(model.seen) == 60 - kept
+    pd.testing.assert_frame_equal(resumed.results(), run(Toy(), some, tmp_path / "whole").results())
+    assert resumed.manifest["finished"] and not list(tmp_path.glob("out/*/.*"))
+
+
+def test_added_inputs_and_a_deleted_part_are_all_that_is_run_again(tmp_path):
+    run(Toy(), items(21), tmp_path).files()[1].unlink()
+    model = Toy()
+
+    batch = run(model, items(30), tmp_path)
+
+    assert len(model.seen) == 8 + 9
+    assert list(batch.results()["position"]) == list(range(30))
+
+
+@pytest.mark.parametrize(
+    ("model", "some", "settings", "cause"),
+    [
+        (Toy(), items(20), {"method": "gradient"}, "method 'integrated_gradients', not 'gradient'"),
+        (Toy(), items(20), {"check": True}, "check False"),
+        (Toy(), items(20), {"arguments": {"steps": 4}}, "steps"),
+        (Toy(2.0), items(20), {}, "other weights"),
+        (Toy(), items(8), {}, "other inputs"),
+        (Toy(), [*items(19), Item("n19", {"numbers": [9.0]}), *items(30)], {}, "other inputs"),
+    ],
+)
+def test_other_settings_weights_or_inputs_are_refused_and_change_nothing(model, some, settings, cause, tmp_path):
+    run(Toy(), items(20), tmp_path)
+    before = {file: file.read_bytes() for file in tmp_path.rglob("[!.]*.*")}
+
+    with pytest.raises(InputError, match=cause):
+        run(model, some, tmp_path, **settings)
+
+    assert {file: file.read_bytes() for file in tmp_path.rglob("[!.]*.*")} == before
+
+
+def test_a_folder_with_no_results_yet_takes_any_settings(tmp_path):
+    with pytest.raises(InputError, match="holds no inputs"):
+        run(Toy(), [], tmp_path)
+
+    assert run(Toy(), items(2), tmp_path, method="gradient").manifest["method"] == "gradient"
+
+
+def test_two_runs_cannot_write_to_one_folder(tmp_path):
+    manifest = run(Toy(), items(2), tmp_path).manifest
+
+    with claimed(tmp_path, manifest), pytest.raises(InputError, match="Another run"):
+        run(Toy(), items(2), tmp_path)
+
+
+def test_inputs_are_read_no_further_ahead_than_one_part(tmp_path):
+    read, ahead = [], []
+
+    def stream():
+        for item in items(600):
+            read.append(item.id)
+            yield item
+
+    with progress.listening(lambda stage, done, _: stage == STAGE and ahead.append(len(read) - done)):
+        run(StackingToy(), stream(), tmp_path, method="gradient")
+
+    assert len(read) == 600 and len(ahead) > 600 / LARGEST_PART and max(ahead) == 0
+
+
+def test_fingerprints_see_inside_arrays_and_frames():
+    long = np.zeros(5000)
+    changed = np.where(np.arange(5000) == 2500, 1.0, 0.0)
+
+    for wrap in (np.array, lambda values: pd.DataFrame({"value": values})):
+        marks = [fingerprint([Item("a", {"events": wrap(values)})]) for values in (long, long.copy(), changed)]
+        assert marks[0] == marks[1] != marks[2]
+
+
+def test_a_stored_batch_of_format_1_still_reads_and_is_what_we_write(tmp_path):
+    stored = Batch.open(FORMAT_1)
+    some = [Item("a", {"numbers": [0.5, -0.25]}, "up", {"site": "north"}), Item("b", {"numbers": []})]
+
+    fresh = run(Toy(), some, tmp_path, method="gradient_x_input")
+
+    assert stored.table().schema.equals(fresh.table().schema)
+    assert set(stored.manifest) == set(fresh.manifest)
+    pd.testing.assert_frame_equal(pd.read_parquet(FORMAT_1 / "results"), fresh.results())
+    assert stored.explanation(0).values[:, 0] == pytest.approx(np.array([0.5, -0.25]) / math.cosh(0.25) ** 2)
+    assert Summary.of(stored).metrics() == {"Accuracy": 1.0}
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "cause"),
+    [
+        ("batch.json", b'{"format": 2}', "Upgrade Heedmap"),
+        ("batch.json", b"[1]", "damaged"),
+        ("batch.json", b'{"format": 1}', "damaged"),
+        ("results/part-0000000000.parquet", b"PAR1", "damaged"),
+        ("explanations/part-0000000000.parquet", b"", "damaged"),
+    ],
+)
+def test_a_damaged_or_newer_batch_gets_a_message(file, content, cause, tmp_path):
+    run(Toy(), items(2), tmp_path)
+    (tmp_path / file).write_bytes(content)
+
+    with pytest.raises(InputError, match=cause):
+        Summary.of(Batch.open(tmp_path))
+        Batch.open(tmp_path).explanation(0)

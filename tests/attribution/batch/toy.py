@@ -1,0 +1,77 @@
+"""A model small enough to solve by hand, which workers can import too."""
+
+import os
+import signal
+from contextlib import nullcontext
+from pathlib import Path
+
+import torch
+
+from heedmap.attribution.batch import engine
+from heedmap.attribution.batch.items import Item, Settings
+from heedmap.attribution.batch.stack import Stack
+from heedmap.attribution.errors import InputError
+from heedmap.attribution.explain import Origin
+from heedmap.attribution.problem import Case, PathPlan, Problem
+from heedmap.attribution.units import Target, Unit
+from heedmap.models.batch.judges import Judge
+
+
+class Toy:
+    """The score is tanh(sum of `steepness` * numbers). A steep one makes integrated gradients refine its path."""
+
+    def __init__(self, steepness=1.0):
+        self.steepness = steepness
+        self.origin = Origin("toy", "toy", {"weights_sha256": str(steepness)})
+        self.seen = []
+        self.passes = 0
+
+    def running(self):
+        return nullcontext()
+
+    def score(self, values):
+        self.passes += 1
+        return (self.steepness * values).sum(dim=1, keepdim=True).tanh()
+
+    def problem(self, *, numbers, deadly=None):
+        if deadly and not Path(deadly).exists():  # only the first process to get here dies
+            Path(deadly).write_text(str(os.getpid()))
+            os.kill(os.getpid(), signal.SIGKILL)
+        if not numbers:
+            raise InputError("There are no numbers.")
+        self.seen.append(numbers)
+        values = torch.tensor([numbers], dtype=torch.float64)
+        return Problem(
+            inputs=(values,),
+            baselines=(torch.zeros_like(values),),
+            score=self.score,
+            units=[Unit("number", f"x{at}") for at in range(len(numbers))],
+            targets=[Target("sum")],
+            path=PathPlan(cuts=(0.0, 0.4, 1.0), points=2),
+            chunk=50,
+            case=Case(inputs={"text": str(numbers)}, prediction={"label": "up" if sum(numbers) > 0 else "down"}),
+        )
+
+
+class StackingToy(Toy):
+    def stack(self, many):
+        return Stack([self.problem(**one) for one in many], lambda which, values: self.score(values))
+
+
+def load_toy(log, device):
+    with Path(log).open("a") as file:
+        print(os.getpid(), file=file)
+    return Toy()
+
+
+def items(count):
+    generator = torch.Generator().manual_seed(0)
+    return [
+        Item(f"n{at}", {"numbers": torch.randn(1 + at % 7, generator=generator).tolist()}, "up", {"odd": str(at % 2)})
+        for at in range(count)
+    ]
+
+
+def run(model, some, folder, **settings):
+    runner = model if hasattr(model, "capacity") else engine.InProcess(model)
+    return engine.run(runner, some, folder, Settings(**settings), Judge(), name="numbers")

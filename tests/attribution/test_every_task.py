@@ -1,0 +1,216 @@
+"""The correctness suite that every task joins through tests/cases. It runs in double precision."""
+
+import json
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from captum.attr import InputXGradient, IntegratedGradients
+
+import heedmap
+from heedmap.attribution import progress
+from heedmap.attribution.experiments.heads import head_importance
+from heedmap.attribution.maps import AttentionMaps
+from heedmap.attribution.methods import attribute, methods_for
+from heedmap.attribution.methods.base import Options
+from tests.cases import all_cases
+
+CASES = all_cases()
+
+
+@cache
+def built(name):
+    model, inputs = CASES[name]()
+    model.network.double()
+    return model, inputs
+
+
+@pytest.fixture(params=CASES)
+def case(request):
+    return built(request.param)
+
+
+@pytest.fixture
+def problem(case):
+    model, inputs = case
+    with model.running():
+        yield model.problem(**inputs)
+
+
+def pooled(problem, attributions):
+    """Captum's result for one target, per unit."""
+    by_position = torch.cat([one[0].unsqueeze(-1).flatten(1).sum(1) for one in attributions])
+    return problem.pool(by_position[:, None].detach())[:, 0]
+
+
+def close(first, second, tolerance=1e-8):
+    torch.testing.assert_close(first, second, rtol=0, atol=tolerance * max(second.abs().max().item(), 1))
+
+
+def test_the_score_is_pure_and_rows_do_not_affect_each_other(problem):
+    shares = torch.rand(3, sum(problem.lengths), generator=torch.Generator().manual_seed(0))
+    together = problem.score(*problem.blend(shares))
+    close(together, torch.cat([problem.score(*problem.blend(row[None])) for row in shares]))
+    close(problem.score(*problem.inputs)[0], problem.scores, 1e-6)
+    assert not torch.allclose(together[0], together[1])
+
+
+def test_integrated_gradients_adds_up_to_the_change_in_score(problem):
+    found = attribute(problem, "integrated_gradients")
+    change = (problem.score(*problem.inputs) - problem.score(*problem.baselines))[0]
+    assert found.converged.all()
+    assert ((found.values.sum(0) - change).abs() <= (0.02 * change.abs()).clamp(min=0.01)).all()
+    assert change.abs().max() > 1e-3
+
+
+def test_integrated_gradients_agrees_with_plain_captum_at_many_steps(problem):
+    target = len(problem.targets) - 1
+    plain = IntegratedGradients(problem.score).attribute(
+        problem.inputs, problem.baselines, target=target, n_steps=400, internal_batch_size=100
+    )
+    expected = pooled(problem, plain)
+    close(attribute(problem, "integrated_gradients", Options(steps=400)).values[:, target], expected, 1e-6)
+    refined = attribute(problem, "integrated_gradients", Options(tolerance=1e-3, budget=600)).values[:, target]
+    close(refined, expected, 1e-2)
+
+
+def test_gradient_x_input_agrees_with_plain_captum(problem):
+    ours = attribute(problem, "gradient_x_input").values
+    for target in range(len(problem.targets)):
+        leaves = tuple(x.clone().requires_grad_() for x in problem.inputs)
+        close(ours[:, target], pooled(problem, InputXGradient(problem.score).attribute(leaves, target=target)), 1e-6)
+
+
+def test_gradients_agree_with_finite_differences(problem):
+    step = 1e-3  # some libraries round to single precision inside, which a smaller step would magnify
+    units = list(range(len(problem.units)))[:40]
+    owned = (problem.unit_of == torch.tensor(units)[:, None]).double()
+    scaling = replace(problem, baselines=tuple(torch.zeros_like(x) for x in problem.inputs))
+    up, down = (problem.score(*scaling.blend(1 + sign * step * owned)) for sign in (1, -1))
+    close(attribute(problem, "gradient_x_input").values[units], (up - down) / (2 * step), 5e-3)
+
+
+def test_a_unit_at_its_baseline_scores_zero(problem):
+    keep = torch.arange(len(problem.units))[None] != 0
+    still = replace(problem, inputs=problem.blend(problem.positions_kept(keep)), attention=None, score_without=None)
+    for method in ("integrated_gradients", "occlusion"):
+        assert attribute(still, method).values[0].abs().max() < 1e-9
+
+
+def test_occlusion_is_the_fall_in_score_and_shapley_adds_up(problem):
+    count = len(problem.units)
+    one_out = problem.score(*problem.blend(problem.positions_kept(~torch.eye(count, dtype=torch.bool))))
+    close(attribute(problem, "occlusion").values, problem.scores - one_out, 1e-6)
+    found = attribute(problem, "shapley", Options(samples=2))
+    close(found.values.sum(0), problem.scores - found.baseline_scores, 1e-5)
+
+
+def test_results_do_not_depend_on_the_chunk_size(problem):
+    for method in ("integrated_gradients", "occlusion"):
+        close(attribute(replace(problem, chunk=1), method).values, attribute(problem, method).values, 1e-6)
+
+
+def test_attention_rows_sum_to_one(problem):
+    if problem.attention is None:
+        assert "attention" not in methods_for(problem)
+        return
+    for record in problem.attention.records():
+        if isinstance(record, AttentionMaps):
+            sums = [rows.sum(axis=1) for rows in record.heads.values()]
+            assert {rows.shape for rows in record.heads.values()} == {
+                (len(record.query.labels), len(record.key.labels))
+            }
+        else:
+            into = np.array(record.target)
+            sums = [record.weights[:, into == node].sum(axis=1) for node in set(record.target)]
+        np.testing.assert_allclose(np.concatenate(sums), 1, atol=1e-5)
+
+
+def test_keeping_everything_changes_nothing(problem):
+    everything = torch.ones(1, len(problem.units), dtype=torch.bool)
+    close(problem.scores_keeping(everything)[0], problem.scores, 1e-6)
+    assert problem.outcomes_keeping(everything)[0].holds
+
+
+def test_head_importance_is_estimated_by_the_gradient_of_its_switch(problem):
+    if problem.heads is None:
+        with pytest.raises(heedmap.InputError, match="no attention heads"):
+            head_importance(problem)
+        return
+    count = len(problem.heads.names)
+    all_on = torch.ones(1, count, dtype=torch.bool)
+    close(problem.heads.score(all_on)[0], problem.scores, 1e-6)
+    assert problem.heads.predict(all_on)[0].holds
+    assert head_importance(problem).abs().max() > 1e-6
+    up, down = (problem.heads.score(1 + sign * 1e-3 * torch.eye(count).double()) for sign in (1, -1))
+    close(head_importance(problem, exact=False), (up - down) / 2e-3, 5e-3)
+
+
+def test_scrambling_works_on_a_copy(problem):
+    twin = problem.scrambled(0)
+    assert (list(twin.units), list(twin.targets)) == (list(problem.units), list(problem.targets))
+    assert methods_for(twin) == methods_for(problem)
+    assert not torch.allclose(twin.scores, problem.scores)
+    close(problem.score(*problem.inputs)[0], problem.scores, 1e-6)
+
+
+def test_every_method_gives_a_result_that_reopens_whole(case):
+    model, inputs = case
+    study = model.study(**inputs)
+    for method in study.methods:
+        result = study.explain(method, samples=2)
+        saved = json.loads(json.dumps(result.to_dict(), allow_nan=False))
+        assert heedmap.Explanation.from_dict(saved).to_dict() == saved
+        assert np.abs(result.values).max() > 0
+        if result.parts:
+            owners = [part.unit for part in result.parts]
+            for target in result.targets:
+                np.testing.assert_allclose(np.bincount(owners, target.part_values), target.values, atol=1e-9)
+
+
+def test_checks_and_experiments_run_and_go_into_a_report(case, tmp_path):
+    model, inputs = case
+    study = model.study(**inputs)
+    result = study.brief(study.compare(study.explain(check=True, samples=2)))
+    assert set(result.targets[0].checks) == {"deletion", "completeness", "randomisation", "agreement"}
+    reopened = heedmap.read(heedmap.export(result, tmp_path / "why.json"))
+    report = heedmap.export(reopened, tmp_path / "why.html").read_text(encoding="utf-8")
+    assert all(text in report for text in ("Methods compared", "Weight randomisation", "Cannot be spared"))
+    changed = study.without_units([0])
+    assert changed.after.values[0].tolist() == [0] * len(result.targets)
+
+
+def test_a_cancelled_run_leaves_the_model_as_it_was(case):
+    def state():
+        modules = [(one.training, len(one._forward_hooks), len(one._forward_pre_hooks)) for one in network.modules()]
+        return modules, [(one.requires_grad, one.grad, one.sum().item()) for one in network.parameters()]
+
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    model, inputs = case
+    network = model.network.train().requires_grad_()
+    before, expected = state(), model.explain(**inputs).values
+    with progress.listening(stop), pytest.raises(KeyboardInterrupt):
+        model.explain(**inputs)
+    assert state() == before
+    np.testing.assert_array_equal(model.explain(**inputs).values, expected)
+
+
+def test_explaining_works_inside_no_grad_and_inference_mode(case):
+    model, inputs = case
+    expected = model.explain(**inputs, method="gradient_x_input").values
+    for mode in (torch.no_grad, torch.inference_mode):
+        with mode():
+            np.testing.assert_allclose(model.explain(**inputs, method="gradient_x_input").values, expected)
+
+
+def test_wrong_arguments_get_a_message(case):
+    model, inputs = case
+    with pytest.raises(heedmap.InputError, match="takes"):
+        model.explain(**inputs, colour="red")
+    for name in inputs:
+        with pytest.raises(heedmap.InputError):
+            model.explain(**{**inputs, name: object()})

@@ -1,0 +1,199 @@
+"""Each method against values known on paper, and the axioms of attribution."""
+
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+
+from heedmap import InputError, Problem, Target, Unit
+from heedmap.attribution import progress
+from heedmap.attribution.chunks import in_chunks
+from heedmap.attribution.methods import attribute, methods_for
+from heedmap.attribution.methods.base import Options
+from heedmap.attribution.problem import PathPlan
+from tests.attribution.toys import FixedAttention, linear, network, toy
+
+GENERAL = ["integrated_gradients", "gradient", "gradient_x_input", "occlusion", "shapley"]
+
+
+def values(problem, method, **options):
+    return attribute(problem, method, Options(**options)).values[:, 0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("method", "expected"),
+    [
+        ("gradient", [2, -3, 0]),
+        ("gradient_x_input", [10, -12, 0]),
+        ("integrated_gradients", [8, -9, 0]),
+        ("occlusion", [8, -9, 0]),
+        ("shapley", [8, -9, 0]),
+    ],
+)
+def test_a_linear_model_gives_its_closed_form(method, expected):
+    problem = toy(lambda x: 2 * x[:, 0] - 3 * x[:, 1] + 7, [5, 4, 9], baseline=1.0)
+    assert values(problem, method) == pytest.approx(expected, abs=1e-6)
+
+
+def test_integrated_gradients_shares_a_monomial_by_its_exponents():
+    assert values(toy(lambda x: x[:, 0] ** 2 * x[:, 1], [3, 2]), "integrated_gradients") == pytest.approx([12, 6])
+
+
+@pytest.mark.parametrize("method", GENERAL[:4])
+def test_symmetric_units_score_alike_and_an_ignored_unit_scores_zero(method):
+    first, second, ignored = values(toy(lambda x: (x[:, 0] * x[:, 1] / 9).tanh(), [3, 3, 7]), method)
+    assert first == pytest.approx(second, abs=1e-12)
+    assert first > 0
+    assert ignored == 0
+
+
+@pytest.mark.parametrize("method", GENERAL)
+def test_two_networks_for_one_function_get_the_same_values(method):
+    """The pair from Sundararajan et al. 2017, on which DeepLift and LRP differ."""
+    relu = torch.relu
+    first = toy(lambda x: relu(relu(x[:, 0]) - 1 - relu(x[:, 1])), [3, 1])
+    second = toy(lambda x: relu(relu(x[:, 0] - 1) - relu(x[:, 1])), [3, 1])
+    assert values(first, method) == pytest.approx(values(second, method), abs=1e-9)
+
+
+def test_shapley_approaches_the_glove_game_within_its_standard_error():
+    gloves = toy(lambda x: torch.minimum(x[:, 0], x[:, 1] + x[:, 2]), [1, 1, 1])
+    found = attribute(gloves, "shapley", Options(samples=400))
+    truth = torch.tensor([4, 1, 1]) / 6
+    assert ((found.values[:, 0] - truth).abs() < 3 * found.standard_error[:, 0]).all()
+    assert found.standard_error[:, 0].tolist() == pytest.approx((truth * (1 - truth) / 400).sqrt().tolist(), rel=0.2)
+    assert found.values.sum().item() == pytest.approx(1)
+
+
+def test_shapley_depends_on_its_seed_and_leaves_the_global_generator_alone():
+    state = torch.get_rng_state()
+    first, again, other = (values(network(0), "shapley", seed=seed) for seed in (1, 1, 2))
+    assert first == again != other
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def sharp(**fields):
+    return toy(lambda x: (60 * (x[:, 0] + 2 * x[:, 1] - 1.1)).tanh(), [1, 1], **fields)
+
+
+def test_integrated_gradients_refines_until_a_sharp_step_adds_up():
+    plain, refined = (attribute(sharp(), "integrated_gradients", Options(steps=steps)) for steps in (16, None))
+    assert not plain.converged.item()
+    assert refined.converged.item()
+    assert refined.values[:, 0].tolist() == pytest.approx([2 / 3, 4 / 3], rel=0.02)
+    assert refined.warnings == ()
+
+
+def test_integrated_gradients_says_when_it_did_not_add_up():
+    jump = toy(lambda x: x[:, 0] + (x[:, 1] > 0.3).double(), [1, 1], path=PathPlan(budget=40))
+    found = attribute(jump, "integrated_gradients")
+    assert not found.converged.item()
+    assert found.settings["steps"] <= 40
+    assert "did not add up" in found.warnings[0]
+
+
+def test_each_target_converges_on_its_own():
+    def score(x):
+        return torch.stack([x[:, 0], (60 * (x[:, 1] - 0.37)).tanh(), (x[:, 0] > 0.3).double()], dim=1)
+
+    found = attribute(toy(score, [1, 1], targets=3), "integrated_gradients")
+    assert found.converged.tolist() == [True, True, False]
+    assert found.values[:, :2].flatten().tolist() == pytest.approx([1, 0, 0, 2], abs=0.04)
+
+
+def test_the_reference_rule_is_the_mean_of_ten_points_with_both_ends():
+    mean_slope = sum(3 * (k / 9) ** 2 for k in range(10)) / 10
+    assert values(toy(lambda x: x**3, [1]), "integrated_gradients", rule="equal_weights") == pytest.approx([mean_slope])
+
+
+@pytest.mark.parametrize("method", GENERAL)
+def test_no_pass_is_larger_than_a_chunk(method):
+    sizes = []
+    problem = toy(lambda x: (sizes.append(len(x)), x.sin().sum(1))[1], [1.0] * 9, chunk=3)
+    values(problem, method, steps=500)
+    assert max(sizes) <= 3
+
+
+def test_a_chunk_that_runs_out_of_memory_is_halved():
+    def doubled(rows):
+        if len(rows) > 3:
+            raise torch.OutOfMemoryError
+        return rows * 2
+
+    assert in_chunks(doubled, torch.arange(11), 16).tolist() == list(range(0, 22, 2))
+    with pytest.raises(torch.OutOfMemoryError):
+        in_chunks(lambda rows: doubled(rows.repeat(4)), torch.arange(3), 2)
+
+
+def test_vectors_in_two_inputs_pool_into_their_units():
+    first, second = torch.ones(1, 2, 2).double(), torch.ones(1, 1, 2).double()
+    problem = Problem(
+        inputs=(first, second),
+        baselines=(first * 0, second * 0),
+        score=lambda a, b: (3 * a[:, 0, 0] - 4 * a[:, 0, 1] + 9 * a[:, 1, 0] + 2 * b[:, 0, 1])[:, None],
+        units=[Unit("word", "split")],
+        targets=[Target("y")],
+        owners=torch.tensor([0, -1, 0]),
+    )
+    assert values(problem, "gradient_x_input") == values(problem, "occlusion") == [1]
+    assert values(problem, "gradient") == [5 + 2]
+    assert not attribute(problem, "gradient").signed
+
+
+# Layer 1 has position 1 read position 2. In layer 2, one head of position 0 reads position 1 and the other itself.
+WEIGHTS = [
+    [[[1, 0, 0], [0, 0, 1], [0, 0, 1]]] * 2,
+    [[[0, 1, 0], [0, 1, 0], [0, 0, 1]], [[1, 0, 0], [0, 1, 0], [0, 0, 1]]],
+]
+
+
+def test_attention_and_its_rollout_on_paper():
+    problem = FixedAttention(WEIGHTS, [1, 1, 1]).problem()
+    assert values(problem, "attention") == [0.5, 0.5, 0]
+    assert values(problem, "attention_rollout") == [0.75, 0.125, 0.125]
+
+
+def test_gradient_attention_follows_only_attention_that_raises_the_score():
+    # x = (-1, 1, 1) becomes (-3, 3, 3). The positive parts are 3/2 at layer 2's [0, 1] and 1 at layer 1's [1, 2].
+    assert values(FixedAttention(WEIGHTS, [-1, 1, 1]).problem(), "gradient_attention") == pytest.approx([0, 0.5, 0.5])
+
+
+def test_prediction_differences_are_the_steps_of_the_running_prediction():
+    problem = linear([1, 1], running_prediction=lambda: torch.tensor([[0.1], [0.4], [0.3]]))
+    assert values(problem, "prediction_difference") == pytest.approx([0.3, -0.1])
+
+
+def test_a_method_that_needs_what_is_absent_is_not_offered():
+    assert methods_for(linear([1])) == GENERAL
+    with pytest.raises(InputError, match="no attention maps"):
+        attribute(linear([1]), "attention")
+    with pytest.raises(InputError, match="Unknown method 'lrp'"):
+        attribute(linear([1]), "lrp")
+
+
+def test_values_that_are_not_finite_are_refused():
+    with pytest.raises(InputError, match="not finite"):
+        attribute(toy(lambda x: x * math.nan, [1]), "gradient")
+
+
+@pytest.mark.parametrize("options", [{"steps": 0}, {"steps": "8"}, {"rule": "x"}, {"tolerance": 2}, {"samples": 1}])
+def test_bad_options_are_named(options):
+    with pytest.raises(InputError, match=next(iter(options))):
+        Options(**options)
+
+
+def test_a_problem_whose_shapes_disagree_is_refused():
+    with pytest.raises(InputError, match="positions"):
+        replace(linear([1, 2]), units=[Unit("number", "only")])
+    with pytest.raises(InputError, match="baselines"):
+        replace(linear([1, 2]), baselines=(torch.zeros(1, 3),))
+
+
+@pytest.mark.parametrize("method", ["integrated_gradients", "occlusion", "shapley"])
+def test_slow_methods_can_be_stopped_at_a_progress_report(method):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    with progress.listening(stop), pytest.raises(KeyboardInterrupt):
+        attribute(network(0), method)

@@ -1,0 +1,72 @@
+"""One loaded model serving several users."""
+
+import gc
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import psutil
+import torch
+
+import heedmap
+from heedmap.attribution import progress
+from heedmap.models.turns import Turns
+from tests.cases.classify import TEXT, tiny_classifier
+
+
+def test_eight_threads_each_get_exactly_their_solo_result():
+    model = heedmap.wrap(*tiny_classifier())
+    methods = ["integrated_gradients", "gradient_attention", "shapley", "occlusion"] * 2
+    asks = [{"text": TEXT[: 20 + 4 * at], "method": method, "check": True} for at, method in enumerate(methods)]
+    solo = [model.explain(**ask).to_dict() for ask in asks]
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(lambda ask: model.explain(**ask).to_dict(), asks)) == solo
+    assert model.network.training
+
+
+def test_a_long_job_lets_a_short_one_through():
+    turns, started, served = Turns(), threading.Event(), threading.Event()
+
+    def long_job():
+        with turns.take():
+            started.set()
+            for _ in range(20_000):
+                progress.report("Working", 0, 1)
+                if served.wait(0.001):
+                    return "overtaken"
+        return "ran to its end"
+
+    with ThreadPoolExecutor(1) as pool:
+        outcome = pool.submit(long_job)
+        started.wait()
+        with turns.take():
+            served.set()
+        assert outcome.result() == "overtaken"
+
+
+def test_a_result_holds_no_model_and_no_graph():
+    model = heedmap.wrap(*tiny_classifier())
+    study = model.study(text=TEXT)
+    result = study.explain("gradient_attention", check=True)
+    held = [weakref.ref(one) for one in (model.network, study.problem, study.problem.trace.scores)]
+    del model, study
+    gc.collect()
+    assert [one() for one in held] == [None] * 3
+    assert np.isfinite(result.values).all()
+
+
+def test_memory_levels_off_over_500_explanations():
+    model = heedmap.load("qanet", device="cpu")
+
+    def after(first, last):
+        for year in range(first, last):
+            passage = f"The bridge opened in {1500 + year}, after {year % 9 + 2} years of work" + " on it" * (year % 7)
+            model.explain(question="When did it open?", passage=passage, method="gradient_attention")
+        gc.collect()
+        tensors = sum(type(one) is torch.Tensor for one in gc.get_objects())
+        return psutil.Process().memory_info().rss / 2**20, tensors
+
+    (early_size, early_tensors), (late_size, late_tensors) = after(0, 150), after(150, 500)
+    assert late_tensors <= early_tensors
+    assert late_size - early_size < 50
