@@ -55,7 +55,7 @@ class GraphView(View):
         if (over := result.inputs["over"]) != "features":
             values = result.targets[target].values
             top = np.argsort(-np.abs(values), kind="stable")[:MOST_ROWS].tolist()
-            rows = [[self.unit_name(result, unit), number(values[unit], sign=result.signed)] for unit in top]
+            rows = [[self.unit_name(result, unit), number(float(values[unit]), sign=result.signed)] for unit in top]
             blocks += [Heading(f"The strongest {over}"), Table([over[:-1].capitalize(), "Value"], rows)]
         ranked = sorted(zip(result.context["probabilities"], result.context["classes"], strict=True), reverse=True)
         chances = [[name, f"{chance:.1%}"] for chance, name in ranked[:MOST_ROWS]]

@@ -1,0 +1,53 @@
+"""Tiny graph networks on a graph with one-way edges, a self-loop, a repeated edge and an isolated last node."""
+
+import numpy as np
+import torch
+from torch_geometric.data import Data
+from torch_geometric.nn.models import GAT, GCN
+
+import heedmap
+from heedmap.models.graph.network import GraphAttentionNetwork, NetworkConfig
+from heedmap.models.graph.task import GraphTask
+
+FEATURES = 6
+CLASSES = ["red", "green", "blue"]
+LINKS = [(1, 0), (2, 0), (4, 1), (5, 1), (5, 2), (1, 2), (7, 4), (8, 7), (9, 8)]
+ONE_WAY = [(3, 0), (6, 3), (0, 10), (0, 0), (1, 1), (2, 0)]
+ISOLATED = 11
+
+
+def awkward_graph():
+    edges = [*LINKS, *(link[::-1] for link in LINKS), *ONE_WAY]
+    x = torch.from_numpy(np.random.default_rng(0).random((ISOLATED + 1, FEATURES), dtype=np.float32))
+    return Data(x=x, edge_index=torch.tensor(edges).T.contiguous())
+
+
+def lively(network):
+    """Weights large enough that attention is far from uniform, and biases that are not zero."""
+    generator = torch.Generator().manual_seed(0)
+    for parameter in network.requires_grad_(False).parameters():
+        parameter.copy_(0.7 * torch.randn(parameter.shape, generator=generator))
+    return network.eval()
+
+
+def own(**changes):
+    sizes = {"features": FEATURES, "classes": len(CLASSES), "heads": 2, "width": 4, "scaling": "standard"} | changes
+    network = lively(GraphAttentionNetwork(NetworkConfig(**sizes)))
+    return GraphTask("tiny-gat", network, {"network": sizes, "class_names": CLASSES})
+
+
+def wrapped(kind, **settings):
+    return heedmap.wrap(lively(kind(FEATURES, 8, 2, len(CLASSES), **settings)), class_names=CLASSES)
+
+
+def _inputs(over):
+    return {"graph": awkward_graph(), "node": 0, "over": over}
+
+
+CASES = {
+    "edges": lambda: (own(), _inputs("edges")),
+    "nodes": lambda: (own(layer="gatv2"), _inputs("nodes")),
+    "features": lambda: (own(), _inputs("features")),
+    "pyg-gat": lambda: (wrapped(GAT, heads=2, act="elu", residual=True), _inputs("edges")),
+    "pyg-gcn": lambda: (wrapped(GCN, act="elu"), _inputs("edges")),
+}
