@@ -75,12 +75,8 @@ class _Run:
                 raise InputError(f"The {len(part)} {name} patients do not show both outcomes. Add more patients.")
         self.network = new_network(len(cohort.variables), self.examples, recipe).to(device)
         self.average, self.best = (copy.deepcopy(self.network).eval().requires_grad_(False) for _ in range(2))
-        # Decay would pull the gates' biases, and with them the memory, back to a few steps.
-        groups = [
-            {"params": [one for one in self.network.parameters() if (one.dim() > 1) == matrix], "weight_decay": decay}
-            for matrix, decay in ((True, recipe.weight_decay), (False, 0.0))
-        ]
-        self.optimiser = torch.optim.AdamW(groups, lr=recipe.learning_rate)
+        self.start = [one.detach().clone() for one in self.network.parameters()]
+        self.optimiser = torch.optim.Adam(self.network.parameters(), lr=recipe.learning_rate)
         self.seen = torch.zeros(len(cohort.variables), dtype=torch.bool, device=device)
         self.epoch, self.best_loss = 0, math.inf
         identity = repr((recipe, [(one.id, one.label, one.stay.values.sum()) for one in self.examples]))
@@ -126,14 +122,16 @@ class _Run:
     def _descend(self, loss: Tensor, step: int, per_epoch: int) -> None:
         recipe = self.recipe
         share = (step + 0.5) / (recipe.epochs * per_epoch)
-        for group in self.optimiser.param_groups:
-            group["lr"] = recipe.learning_rate * (min(share / WARM_UP, 1 - share) if recipe.anneal else 1)
+        rate = recipe.learning_rate * (min(share / WARM_UP, 1 - share) if recipe.anneal else 1)
+        self.optimiser.param_groups[0]["lr"] = rate
         self.optimiser.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), recipe.gradient_norm)
         self.optimiser.step()
         newest = 1 / max(1, min(recipe.averaging * per_epoch, (step + 1) / 4))
-        for mean, weight in zip(self.average.parameters(), self.network.parameters(), strict=True):
+        for mean, weight, start in zip(self.average.parameters(), self.network.parameters(), self.start, strict=True):
+            # Decay towards zero would open the gates that start shut, and cut the memory to a few steps.
+            weight.detach().lerp_(start, min(1.0, rate * recipe.weight_decay))
             mean.lerp_(weight.detach(), newest)
         self.average.normaliser.load_state_dict(self.network.normaliser.state_dict())
 

@@ -35,7 +35,7 @@ class Recipe:
     batch_size: int = 128
     learning_rate: float = 0.002
     anneal: bool = False  # warm up, then let the rate fall to zero
-    weight_decay: float = 0.0
+    weight_decay: float = 0.0  # towards the starting weights
     gradient_norm: float = 6.0
     long_memory: bool = False  # start with gates that remember, and a cell that follows each variable
     averaging: float = 0.0  # keep a moving average of the weights over about this many epochs
