@@ -74,4 +74,6 @@ def _downloaded(name: str, folder: Path) -> Graph:
 
 
 def _read(name: str, folder: Path) -> Graph:
-    return from_data(_CheckedPlanetoid(str(folder / "Planetoid"), PLANETOID[name])[0], name)
+    data = _CheckedPlanetoid(str(folder / "Planetoid"), PLANETOID[name])[0]
+    data.y[~data.x.any(dim=1)] = -1  # PyG fills CiteSeer's missing papers with zeros, which would read as class 0
+    return from_data(data, name)

@@ -45,9 +45,9 @@ class EdgeWeights:
         weights = self.of(edge_index)[:, None]
         tiny = torch.finfo(attention.dtype).tiny  # a self-loop's attention can round to zero, and be all that is left
         weighted = attention.clamp(min=tiny) * weights  # [edge, head]
-        shares = weighted / _totals(weighted, edge_index).clamp(min=tiny)
+        shares = weighted / self._totals(weighted, edge_index).clamp(min=tiny)
         # With no self-loop to take the attention over, a node's last edge fades out instead of keeping all of it.
-        return shares if layer.add_self_loops else shares * _totals(weights, edge_index).clamp(max=1)
+        return shares if layer.add_self_loops else shares * self._totals(weights, edge_index).clamp(max=1)
 
     def _pass_on(self, layer: MessagePassing, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
         """Layers such as GCN take weights themselves, and work out degrees from them."""
@@ -64,14 +64,14 @@ class EdgeWeights:
             edge_index = seen.pop()
             weights = self.of(edge_index)
             if layer.aggr == "mean":
-                count = _totals(torch.ones_like(weights), edge_index)
-                weights = weights * count / _totals(weights, edge_index).clamp(min=1)
+                count = self._totals(torch.ones_like(weights), edge_index)
+                weights = weights * count / self._totals(weights, edge_index).clamp(min=1)
             return messages * weights.reshape(-1, *[1] * (messages.dim() - 1))
 
         layer.register_propagate_forward_pre_hook(lambda _layer, inputs: seen.append(inputs[0]))
         layer.register_message_forward_hook(scale)
 
-
-def _totals(values: Tensor, edge_index: Tensor) -> Tensor:
-    """For each edge, the sum of `values` over all the edges into its target."""
-    return scatter(values, edge_index[1], dim=0).index_select(0, edge_index[1])
+    def _totals(self, values: Tensor, edge_index: Tensor) -> Tensor:
+        """For each edge, the sum of `values` over all the edges into its target."""
+        nodes = len(self._weights) * self._node_count
+        return scatter(values, edge_index[1], dim=0, dim_size=nodes).index_select(0, edge_index[1])

@@ -132,6 +132,11 @@ def require_size(nodes: int, edges: int, features: int) -> None:
             raise InputError(f"The graph has {size:,} {what}, over the limit of {most:,}. Use a part of it.")
 
 
+def unused_on_edges(names: Sequence[str]) -> list[str]:
+    """A note, if the edges carry anything besides their ends."""
+    return [f"The model is not given the edges' {', '.join(repr(name[:40]) for name in names[:5])}."] if names else []
+
+
 def both_ways(edges: Ints) -> Ints:
     """Undirected links as edges. A link that is already listed in both directions is not doubled."""
     lacking = ~np.isin(edge_keys(edges[::-1]), edge_keys(edges))

@@ -9,7 +9,7 @@ from heedmap.models.checkpoint import Checkpoint
 from heedmap.models.graph.network import GraphAttentionNetwork, NetworkConfig
 from heedmap.models.graph.stand_in import message_layers
 from heedmap.models.graph.task import GraphTask
-from heedmap.models.graph.wrapped import WrappedGraphTask
+from heedmap.models.graph.wrapped import WrappedGraphTask, on_tensors
 
 
 def from_checkpoint(checkpoint: Checkpoint, name: str) -> GraphTask:
@@ -27,10 +27,10 @@ def from_checkpoint(checkpoint: Checkpoint, name: str) -> GraphTask:
 
 
 def from_pyg(network: nn.Module, name: str, class_names: Sequence[str] | None = None) -> WrappedGraphTask:
-    """A network with `forward(x, edge_index)`, self-tested and left as it is. `limits` says what is not offered."""
+    """A network that takes `x, edge_index` or `data`, self-tested and left as it is."""
     if not isinstance(network, nn.Module) or not message_layers(network):
         raise InputError(f"{name} has no PyG message-passing layer. Pass a module that holds layers such as GATConv.")
     weights = list(network.parameters())
     if not weights or any(nn.parameter.is_lazy(weight) for weight in weights):
         raise InputError(f"{name} has no weights yet. Train it, or run it once, before wrapping it.")
-    return WrappedGraphTask(network, name, class_names)
+    return WrappedGraphTask(on_tensors(network), name, class_names)

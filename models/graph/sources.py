@@ -1,6 +1,7 @@
 """From whatever the user gave as `graph=` to a graph."""
 
 import os
+from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -18,10 +19,20 @@ from heedmap.models.graph.readers.pyg import from_data
 DATASETS = ("motifs", *PLANETOID)
 
 
-def graph_of(source: Any, *, directed: bool | None = None, label: str | None = None) -> Graph:
-    """Each is read and indexed once, and again if it has changed. The options concern files alone."""
-    if directed not in (None, True, False):
+def graph_of(
+    source: Any, usual: Mapping[str, Any] | None = None, *, directed: bool | None = None, label: str | None = None
+) -> Graph:
+    """Each is read and indexed once, and again if it has changed. `usual` holds defaults for the other options."""
+    if not isinstance(directed, bool | None):
         raise InputError(f"directed must be true or false, not {directed!r}.")
+    asked = {name: value for name, value in (("directed", directed), ("label", label)) if value is not None}
+    graph = _graph_of(source, **{**(usual or {}), **asked})
+    if ignored := [name for name, value in asked.items() if graph.reading.get(name) != value]:
+        raise InputError(f"{ignored[0]} says how to read files, and {graph.name} is already a graph. Leave it out.")
+    return graph
+
+
+def _graph_of(source: Any, directed: bool | None = None, label: str | None = None) -> Graph:
     if isinstance(source, Graph):
         return source
     if isinstance(source, Data):

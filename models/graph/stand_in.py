@@ -1,5 +1,7 @@
 """Hooks and other changes go on a throwaway copy of a network, so the shared one is never touched."""
 
+from types import MethodType
+
 from torch import nn
 from torch_geometric.nn import GATConv, GATv2Conv, MessagePassing
 
@@ -15,6 +17,9 @@ def stand_in(network: nn.Module) -> nn.Module:
             twin = twins[id(module)] = object.__new__(type(module))
             state = {name: value.copy() if isinstance(value, dict) else value for name, value in vars(module).items()}
             state["_modules"].update({name: twin_of(one) for name, one in module._modules.items() if one is not None})
+            for name, value in state.items():  # PyG's Explainer leaves `propagate` bound to the layer that it ran on
+                if isinstance(value, MethodType) and value.__self__ is module:
+                    state[name] = MethodType(value.__func__, twin)
             if state.get("cached"):  # such a layer would go on using the first graph that it saw
                 state |= dict.fromkeys(name for name in state if name.startswith("_cached")) | {"cached": False}
             vars(twin).update(state)

@@ -1,6 +1,6 @@
 """The graph task: one node's class, and the edges, nodes or features that decided it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -14,7 +14,7 @@ from heedmap.attribution.errors import InputError, require_choice
 from heedmap.attribution.problem import Case, Problem
 from heedmap.models.graph.engine import Copies, Engine, OwnEngine
 from heedmap.models.graph.fit import Fit
-from heedmap.models.graph.graph import Graph, NodeId
+from heedmap.models.graph.graph import Graph, Ints, NodeId
 from heedmap.models.graph.neighbourhood import Neighbourhood, neighbourhood
 from heedmap.models.graph.network import GraphAttentionNetwork
 from heedmap.models.graph.problem import FirstPass, problem_of
@@ -24,7 +24,7 @@ from heedmap.models.graph.subjects import SUBJECTS, Scene
 from heedmap.models.task import Task, scrambled_copy
 
 MAX_NEIGHBOURHOOD_EDGES = 200_000
-NODES_AT_ONCE = 20_000
+NODES_AT_ONCE, EDGES_AT_ONCE = 20_000, 1_000_000
 
 
 @dataclass(frozen=True)
@@ -52,14 +52,14 @@ class GraphTask(Task[NodeClass]):
     @property
     def own_graph(self) -> str | None:
         """The data set that the model was trained on, if it is one that Heedmap can supply."""
-        return self.config["graph"] if self.config.get("graph") in DATASETS else None
+        from_files = self.config.get("reading")  # which may be named like a data set
+        return self.config["graph"] if self.config.get("graph") in DATASETS and not from_files else None
 
     def fit(self, graph: Any = None, directed: bool | None = None) -> Fit:
         """The graph in this model's terms, or a message that says how it does not fit."""
         if graph is None and self.own_graph is None:
             raise InputError(f"{self.name} needs a graph: a PyG Data object, a file or a folder.")
-        reading = {**self.config.get("reading", {}), **({} if directed is None else {"directed": directed})}
-        found = graph_of(self.own_graph if graph is None else graph, **reading)
+        found = graph_of(self.own_graph if graph is None else graph, self.config.get("reading"), directed=directed)
         count = self.config["network"]["features"]
         return Fit(found, self.name, count, self.config.get("feature_names"), self.class_names)
 
@@ -67,11 +67,7 @@ class GraphTask(Task[NodeClass]):
         """[node, class], for every node of the graph."""
         with self.running(), torch.no_grad():
             fit, engine, found = self.fit(graph), self._engine(self.network), []
-            count = fit.graph.node_count
-            for start in range(0, count, NODES_AT_ONCE):
-                progress.report("Classing every node", start, count)
-                nodes = np.arange(start, min(start + NODES_AT_ONCE, count))
-                field = neighbourhood(fit.graph, nodes, engine.abilities.reach)
+            for nodes, field in _in_parts(fit.graph, engine.abilities.reach):
                 encoded = engine.encode(_scaled(engine, fit.features(field.nodes)))
                 output = engine.body(encoded, torch.from_numpy(field.edges).to(self.device))
                 found.append(engine.logits(output[: len(nodes)]).double().softmax(dim=1).cpu().numpy())
@@ -151,6 +147,20 @@ class GraphTask(Task[NodeClass]):
         return NodeClass(
             self.class_names[index], index, chances[index], dict(zip(self.class_names, chances, strict=True))
         )
+
+
+def _in_parts(graph: Graph, reach: int) -> Iterator[tuple[Ints, Neighbourhood]]:
+    """All the nodes in order, as many at a time as leaves their neighbourhood of a bounded size."""
+    start, size = 0, NODES_AT_ONCE
+    while start < graph.node_count:
+        progress.report("Classing every node", start, graph.node_count)
+        nodes = np.arange(start, min(start + size, graph.node_count))
+        field = neighbourhood(graph, nodes, reach)
+        if field.edges.shape[1] > EDGES_AT_ONCE and len(nodes) > 1:
+            size = len(nodes) // 2
+        else:
+            yield nodes, field
+            start, size = start + size, min(2 * size, NODES_AT_ONCE)
 
 
 def _scaled(engine: Engine, raw: NDArray[Any]) -> Tensor:

@@ -1,7 +1,8 @@
 """Training a graph attention network to class the nodes of one graph."""
 
 import copy
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch_geometric.utils import add_self_loops, remove_self_loops
 
 from heedmap.attribution import progress
 from heedmap.attribution.errors import InputError, require_choice, require_whole
@@ -20,6 +22,8 @@ from heedmap.models.graph.network import GraphAttentionNetwork, NetworkConfig
 from heedmap.models.graph.stand_in import message_layers, stand_in
 
 SPARSE_BELOW = 0.1  # the share of features that are not zero
+MAX_TRAINING_EDGES = 3_000_000  # that reach the nodes of one split; each keeps about 1 kB for the backward pass
+EPOCHS_QUEUED_ON_GPU = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,30 +83,19 @@ def train(
     class_names = _class_names(graph)
     network = _new_network(graph, recipe, len(class_names), seed).to(where)
     parts = {name: _Part(graph, nodes, network) for name, nodes in splits.items() if len(nodes)}
-    drop = _dropout(recipe.dropout, torch.Generator(where).manual_seed(seed))
-    learner = stand_in(network)
-    for layer in message_layers(learner):
-        layer.register_edge_update_forward_hook(lambda _layer, _inputs, weights: drop(weights))
-    optimiser = torch.optim.Adam(network.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay)
-
-    best, weights = None, network.state_dict()
-    for number in range(1, recipe.epochs + 1):
-        progress.report("Training", number - 1, recipe.epochs)
-        with torch.enable_grad(), mixed_precision(where):
-            loss = functional.cross_entropy(parts["train"].logits(learner, drop), parts["train"].labels)
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
-        epoch = Epoch(number, loss.item(), *parts["validation"].loss_and_accuracy(network))
+    learning = _Learning(network, parts["train"], parts["validation"], recipe, seed)
+    best = None
+    for epoch in learning.epochs():
         if best is None or epoch.validation_loss < best.validation_loss:
-            best, weights = epoch, copy.deepcopy(network.state_dict())
+            best = epoch
         on_epoch(epoch)
-        if number - best.number >= recipe.patience or should_stop():
+        if learning.done == epoch.number and (epoch.number - best.number >= recipe.patience or should_stop()):
             break
+    if best is None or not math.isfinite(best.validation_loss):
+        raise InputError("Training gave no finite loss. Lower the learning rate, or check the size of the features.")
 
-    assert best is not None  # there is at least one epoch
-    network.load_state_dict(weights)
-    scores = {f"{name}_accuracy": part.loss_and_accuracy(network)[1] for name, part in parts.items()}
+    network.load_state_dict(learning.best_weights)
+    scores = {f"{name}_accuracy": part.loss_and_accuracy(network)[1].item() for name, part in parts.items()}
     config = {
         "network": asdict(network.config),
         "class_names": class_names,
@@ -113,7 +106,7 @@ def train(
         "scores": {**scores, "validation_loss": best.validation_loss},
         "nodes": {name: len(nodes) for name, nodes in splits.items()},
     }
-    return Checkpoint("graph", config, weights)
+    return Checkpoint("graph", config, learning.best_weights)
 
 
 def summary_of(checkpoint: Checkpoint) -> str:
@@ -150,20 +143,65 @@ class _Part:
         assert graph.labels is not None
         device = network.centre.device
         field = neighbourhood(graph, nodes, network.config.depth)
+        if (count := field.edges.shape[1]) > MAX_TRAINING_EDGES:
+            raise InputError(
+                f"{count:,} edges reach the labelled nodes, over the limit of {MAX_TRAINING_EDGES:,} for training. "
+                "Use a part of the graph."
+            )
         x = network.scale(torch.from_numpy(graph.features[field.nodes]).to(network.centre))
         # Dropping out and multiplying only the features that are there is many times faster on a CPU.
         self.x = x.to_sparse() if device.type == "cpu" and x.count_nonzero() < SPARSE_BELOW * x.numel() else x
-        self.edges = torch.from_numpy(field.edges).to(device)
+        links = remove_self_loops(torch.from_numpy(field.edges))[0]
+        self.edges = add_self_loops(links, num_nodes=len(x))[0].to(device)
         self.labels = torch.from_numpy(graph.labels[nodes]).to(device)
 
     def logits(self, network: nn.Module, *drop: Callable[[Tensor], Tensor]) -> Tensor:
         return network(self.x, self.edges, *drop)[: len(self.labels)]
 
     @torch.no_grad()
-    def loss_and_accuracy(self, network: nn.Module) -> tuple[float, float]:
+    def loss_and_accuracy(self, network: nn.Module) -> Tensor:
         logits = self.logits(network)
         right = logits.argmax(dim=1) == self.labels
-        return functional.cross_entropy(logits, self.labels).item(), right.double().mean().item()
+        return torch.stack([functional.cross_entropy(logits, self.labels).double(), right.double().mean()])
+
+
+class _Learning:
+    """The optimiser's steps. The best weights are chosen on the device, so a GPU is read only now and then."""
+
+    def __init__(
+        self, network: GraphAttentionNetwork, trained: _Part, validated: _Part, recipe: Recipe, seed: int
+    ) -> None:
+        self.done = 0
+        self.best_weights = copy.deepcopy(network.state_dict())
+        self._trained, self._validated, self._recipe = trained, validated, recipe
+        self._lowest = network.centre.new_tensor(math.inf)
+        self._drop = _dropout(recipe.dropout, torch.Generator(network.centre.device).manual_seed(seed))
+        self._optimiser = torch.optim.Adam(network.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay)
+        self._judge, self._learner = stand_in(network), stand_in(network)
+        for plain, dropping in zip(message_layers(self._judge), message_layers(self._learner), strict=True):
+            plain.add_self_loops = dropping.add_self_loops = False  # the parts have them, and it would wait for a GPU
+            dropping.register_edge_update_forward_hook(lambda _layer, _inputs, weights: self._drop(weights))
+
+    def epochs(self) -> Iterator[Epoch]:
+        queued, most = EPOCHS_QUEUED_ON_GPU if self._lowest.is_cuda else 1, self._recipe.epochs
+        for first in range(0, most, queued):
+            progress.report("Training", first, most)
+            found = torch.stack([self._step() for _ in range(min(queued, most - first))])
+            self.done += len(found)
+            yield from (Epoch(number, *row) for number, row in enumerate(found.tolist(), first + 1))
+
+    def _step(self) -> Tensor:
+        with torch.enable_grad(), mixed_precision(self._lowest.device):
+            loss = functional.cross_entropy(self._trained.logits(self._learner, self._drop), self._trained.labels)
+        self._optimiser.zero_grad()
+        loss.backward()
+        self._optimiser.step()
+        validation = self._validated.loss_and_accuracy(self._judge)
+        better = validation[0] < self._lowest
+        self._lowest = torch.where(better, validation[0], self._lowest)
+        for name, now in self._judge.state_dict().items():
+            self.best_weights[name] = torch.where(better, now, self.best_weights[name])
+        return torch.cat([loss.detach()[None], validation])
 
 
 def _class_names(graph: Graph) -> list[str]:

@@ -1,5 +1,6 @@
 """A user's own PyG network. What is offered for it is found by trial against its own output on a whole graph."""
 
+import inspect
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch_geometric.data import Data
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.graph.engine import Abilities, Copies, EdgeTap, Engine
@@ -64,6 +66,23 @@ class WrappedGraphTask(GraphTask):
             raise InputError(f"{self.name} {NOT_LOCAL}")
 
 
+def on_tensors(network: nn.Module) -> nn.Module:
+    """The network as one that is called with `x, edge_index`."""
+    parameters = inspect.signature(network.forward).parameters
+    needed = [one.kind for one in parameters.values() if one.default is one.empty]
+    takes_data = needed == [inspect.Parameter.POSITIONAL_OR_KEYWORD] and "edge_index" not in parameters
+    return _TakesData(network) if takes_data else network
+
+
+class _TakesData(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Any:
+        return self.network(Data(x=x, edge_index=edge_index))
+
+
 class _Trial:
     """The network on a small random graph that has one-way edges, a self-loop and a repeated edge."""
 
@@ -110,7 +129,7 @@ class _Trial:
                 raise InputError(f"{self.name} must return one tensor, with a row of class scores for each node.")
             return graph, output, len(calls)
         cause = causes[0] if causes else "it has no weights"
-        raise InputError(f"{self.name} cannot be called as network(x, edge_index) ({cause}). Give it such a forward.")
+        raise InputError(f"{self.name} cannot be run on x and edge_index alone ({cause}). Give it such a forward.")
 
     def _copies(self, centre: Any, reach: int) -> tuple[Copies, Tensor]:
         field = neighbourhood(self.graph, np.array([centre]), reach)

@@ -6,6 +6,7 @@ import tokenize
 import zipfile
 import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,10 @@ from numpy.typing import NDArray
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.files.source import Source, name_of, open_zip, read_bytes
-from heedmap.models.graph.graph import SPLITS, Graph, Ints, both_ways
+from heedmap.models.graph.graph import SPLITS, Graph, Ints, both_ways, unused_on_edges
 
 MASKS = ("train_mask", "val_mask", "test_mask")
+EDGE_VALUES = ("edge_weight", "edge_attr")
 NAME_LISTS = ("ids", "titles", "class_names", "feature_names")
 OTHER_NAMES = {"features": "x", "edges": "edge_index", "labels": "y", "node_ids": "ids"}
 _DAMAGE = (OSError, EOFError, ValueError, TypeError, RuntimeError, SyntaxError, tokenize.TokenError)
@@ -24,11 +26,12 @@ _DAMAGE = (OSError, EOFError, ValueError, TypeError, RuntimeError, SyntaxError, 
 def read_npz(source: Source, directed: bool | None = None) -> Graph:
     """Edges are taken as they are listed, as PyG takes them, unless `directed` is False."""
     name = name_of(source)
-    arrays = {}
+    arrays, unused = {}, []
     with open_zip(read_bytes(source), name) as archive:
         for member in archive.namelist():
             key = member.removesuffix(".npy").strip().lower()
             key = OTHER_NAMES.get(key, key)
+            unused += [key] if key in EDGE_VALUES else []
             if key in ("x", "edge_index", "y", *MASKS, *NAME_LISTS):
                 try:
                     arrays[key] = _read_array(archive.read(member))
@@ -38,7 +41,8 @@ def read_npz(source: Source, directed: bool | None = None) -> Graph:
                     ) from error
     if "x" not in arrays or "edge_index" not in arrays:
         raise InputError(f"{name} needs the arrays x [nodes, features] and edge_index [2, edges].")
-    return graph_from_arrays(arrays, name, directed is not False)
+    graph = graph_from_arrays(arrays, name, directed is not False)
+    return replace(graph, notes=[*graph.notes, *unused_on_edges(unused)])
 
 
 def graph_from_arrays(arrays: Mapping[str, NDArray[Any]], name: str, directed: bool = True) -> Graph:
@@ -51,12 +55,15 @@ def graph_from_arrays(arrays: Mapping[str, NDArray[Any]], name: str, directed: b
     nodes = arrays["x"].shape[:1]
     labels, classes = _labels(arrays["y"], nodes) if "y" in arrays else (None, None)
     masks = {split: arrays[mask] for split, mask in zip(SPLITS, MASKS, strict=True) if mask in arrays}
+    misshapen = [key for key in MASKS if key in arrays and arrays[key].shape != nodes]
+    misshapen += ["y"] if "y" in arrays and labels is None else []
     return Graph(
         name=name,
         features=arrays["x"],
         edges=edges if directed or edges.shape[:-1] != (2,) else both_ways(edges),
         labels=labels,
         splits={split: np.flatnonzero(mask) for split, mask in masks.items() if mask.shape == nodes},
+        notes=[f"{key} does not hold one value for each node, so it is left out." for key in misshapen],
         **({"class_names": classes} | names),
     )
 

@@ -1,7 +1,7 @@
 """A PyG `Data` object, indexed once and again whenever it changes."""
 
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,8 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from heedmap.attribution.errors import InputError
-from heedmap.models.graph.graph import SPLITS, Graph
-from heedmap.models.graph.readers.arrays import MASKS, graph_from_arrays
+from heedmap.models.graph.graph import SPLITS, Graph, unused_on_edges
+from heedmap.models.graph.readers.arrays import EDGE_VALUES, MASKS, graph_from_arrays
 
 FIELDS = ("x", "edge_index", "y", *MASKS)
 # torch counts its own writes to a tensor, but not those through NumPy. Up to this many edges, comparing is free.
@@ -33,10 +33,12 @@ def from_data(data: Data, name: str = "graph") -> Graph:
     tensors = {key: getattr(data, key) for key in FIELDS if isinstance(getattr(data, key, None), Tensor)}
     if "x" not in tensors or "edge_index" not in tensors:
         raise InputError("A PyG Data object needs the tensors x [nodes, features] and edge_index [2, edges].")
-    marks = tuple(_mark(key, tensor) for key, tensor in tensors.items())
+    notes = unused_on_edges([key for key in EDGE_VALUES if key in data])
+    marks = (*notes, *(_mark(key, tensor) for key, tensor in tensors.items()))
     known = _indexed.get(id(data))
     if known is None or known.marks != marks or _edges_differ(known.graph, tensors["edge_index"]):
         graph = graph_from_arrays({key: _array(tensor) for key, tensor in tensors.items()}, name)
+        graph = replace(graph, notes=[*graph.notes, *notes])
         if known is None:
             weakref.finalize(data, _indexed.pop, id(data), None)
         known = _indexed[id(data)] = _Indexed(tuple(tensors.values()), marks, graph)

@@ -9,7 +9,7 @@ import numpy as np
 from heedmap.attribution.errors import InputError
 from heedmap.models.files.source import Source
 from heedmap.models.files.tables import Table, read_table
-from heedmap.models.graph.graph import Graph, Ints, both_ways
+from heedmap.models.graph.graph import Graph, Ints, both_ways, unused_on_edges
 from heedmap.models.graph.readers.nodes import ID, LABEL, TITLE, nodes_of, plain_number
 
 SOURCE = ("source", "from", "src", "source_id", "node1", "citing")
@@ -56,9 +56,8 @@ def _joined(graph: Graph, table: Table, directed: bool | None) -> Graph:
     notes = list(graph.notes)
     if directed is None and not stated and whole.shape != edges.shape:
         notes.append("Each edge was read as running both ways. Say that the graph is directed if it is.")
-    if unused := [column for column in table.columns if column not in (*columns, kind if stated else None)]:
-        notes.append(f"The model does not use the edges' {', '.join(map(repr, unused[:5]))}.")
-    return replace(graph, edges=whole, notes=notes)
+    unused = [column for column in table.columns if column not in (*columns, kind if stated else None)]
+    return replace(graph, edges=whole, notes=[*notes, *unused_on_edges(unused)])
 
 
 def _numbers(graph: Graph, table: Table, column: str) -> Ints:
