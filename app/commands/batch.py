@@ -1,11 +1,12 @@
 """`heedmap batch`"""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import click
+from tqdm import tqdm
 
+from heedmap.app.commands.terminal import device_option, settings_from
 from heedmap.attribution.catalogue import CATALOGUE, DEFAULT_METHOD
 from heedmap.attribution.errors import InputError
 
@@ -16,29 +17,27 @@ from heedmap.attribution.errors import InputError
 @click.option("--out", required=True, type=click.Path(path_type=Path), help="The folder to write, or to resume.")
 @click.option("--method", default=DEFAULT_METHOD, show_default=True, help=f"One of: {', '.join(CATALOGUE)}.")
 @click.option("--check", is_flag=True, help="Test each explanation on the model, which takes many times longer.")
-@click.option("--heads", default="sample", show_default=True, help="Inputs that get head importance: sample, all, none.")
+@click.option("--heads", default="sample", show_default=True, help="Inputs given head importance: sample, all, none.")
 @click.option("--set", "shared", multiple=True, metavar="NAME=VALUE", help="An argument of explain for every input.")
 @click.option("--labels", type=click.Path(path_type=Path), help="For a cohort: a table of patients and outcomes.")
 @click.option("--limit", type=int, help="Stop after this many inputs.")
 @click.option("--workers", type=int, help="Start a local Dask cluster of this many processes.")
 @click.option("--scheduler", metavar="ADDRESS", help="Join the Dask cluster at this address.")
-@click.option("--device", default="auto", show_default=True)
+@device_option
 @click.option("--report", type=click.Path(path_type=Path), help="Also write a summary to this HTML file.")
 def batch(model: str, inputs: Path, out: Path, shared: tuple[str, ...], report: Path | None, **settings: Any) -> None:
     """Explain every input of a JSON Lines file, a table, a SQuAD file or a cohort."""
-    from tqdm import tqdm
-
     from heedmap.attribution import progress
     from heedmap.attribution.batch.engine import STAGE
     from heedmap.models.batch.run import run_batch
 
-    arguments = dict(map(_assignment, shared))
+    arguments = settings_from(shared)
     if own := [name for name in arguments if name in (*settings, "model", "inputs", "out")]:
         raise InputError(f"--set cannot give {own[0]!r}, which is the command's own. See heedmap batch --help.")
     bars: list[Any] = []
 
     def show(stage: str, done: float, total: float) -> None:
-        if stage == STAGE:  # the bar waits for the first finished part, so that a refusal stays one line
+        if stage == STAGE:  # the bar waits for the first finished input, so that a refusal stays one line
             if done and not bars:
                 bars.append(tqdm(desc=STAGE, total=total or None, initial=done, unit=" inputs"))
             for bar in bars:
@@ -66,13 +65,3 @@ def batch(model: str, inputs: Path, out: Path, shared: tuple[str, ...], report: 
         from heedmap.attribution.storage import write_atomically
 
         write_atomically(report, summary_report(Summary.of(done)).encode())
-
-
-def _assignment(text: str) -> tuple[str, Any]:
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise InputError(f"--set needs NAME=VALUE, not {text!r}.")
-    try:
-        return name.strip().replace("-", "_"), json.loads(value)
-    except ValueError:
-        return name.strip().replace("-", "_"), value

@@ -3,7 +3,6 @@
 import streamlit as st
 
 from heedmap.app.figures.blocks import Heading, Note
-from heedmap.app.report.spreadsheet import to_csv
 from heedmap.app.views import dataset as view
 from heedmap.app.widgets.blocks import draw, errors_shown
 from heedmap.app.widgets.dataset_source import Results, chosen_results
@@ -16,34 +15,32 @@ RANKING_HELP = "The second finds what is rare, but decisive when it occurs."
 
 
 def exports(summary: Summary) -> None:
-    def table() -> bytes:
-        rows = view.listing(summary).astype(object)
-        return to_csv(list(rows), rows.where(rows.notna(), None).to_numpy().tolist())
-
     files = {
         "Summary report (HTML)": (lambda: view.summary_report(summary).encode(), "html", "text/html"),
-        "Table (CSV)": (table, "csv", "text/csv"),
+        "Table (CSV)": (lambda: view.listing_csv(summary), "csv", "text/csv"),
     }
     with st.popover("Export", icon=":material/download:"):
         for label, (content, suffix, mime) in files.items():
             st.download_button(label, content, f"heedmap-data-set.{suffix}", mime, on_click="ignore", width="stretch")
 
 
-def patterns(summary: Summary) -> None:
+@st.fragment
+def patterns(results: Results) -> None:
+    summary = results.summary
     left, right = st.columns(2, gap="large")
     with left:
         draw(Heading("What matters most"))
         ranking = pick("Rank", list(RANKINGS), "dataset.ranking", RANKINGS.__getitem__, help=RANKING_HELP)
-        draw(*view.leading_features(summary, ranking), key="dataset.features")
+        draw(*results.blocks(view.leading_features, ranking), key="dataset.features")
     with right:
         draw(Heading("By slice"))
         if names := list(summary.slices):
             name = st.selectbox("Group by", names, key=f"dataset.slice.{short_key(names)}", **KEPT)
-            draw(*view.sliced_features(summary, name or names[0], ranking), key="dataset.slices")
+            draw(*results.blocks(view.sliced_features, name or names[0], ranking), key="dataset.slices")
         else:
             draw(Note("There is nothing to group by. Give the inputs a label, or any further column."))
     if not summary.head_values.empty:
-        draw(Heading("Attention heads"), *view.head_importance(summary), key="dataset.heads")
+        draw(Heading("Attention heads"), *results.blocks(view.head_importance), key="dataset.heads")
 
 
 @st.fragment
@@ -77,7 +74,7 @@ def inputs_table(results: Results) -> None:
             if isinstance(chosen["error"], str):
                 draw(Note(chosen["error"], "error"))
             else:
-                open_result(results.batch.explanation(position), name=f"input {chosen['id']} of the data set")
+                open_result(results.batch.explanation(position), *results.live(position), name=f"input {chosen['id']}")
 
 
 title("dataset")
@@ -87,9 +84,9 @@ with st.container(border=True):
 if results:
     figures, menu = st.columns([7, 1])
     with figures:
-        draw(*view.overview(results.summary))
+        draw(*results.blocks(view.overview))
     with menu:
         exports(results.summary)
     if not results.summary.explained.empty:
-        patterns(results.summary)
+        patterns(results)
     inputs_table(results)

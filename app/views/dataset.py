@@ -1,11 +1,14 @@
 """A batch's results as blocks, for the data set page and its report."""
 
+from typing import Any
+
 import pandas as pd
 from markupsafe import Markup
 
 from heedmap.app.figures.blocks import Block, Html, Note, Table
 from heedmap.app.figures.dataset_charts import feature_chart, head_chart, slice_chart
 from heedmap.app.report.document import document
+from heedmap.app.report.spreadsheet import to_csv
 from heedmap.attribution.batch.summary import CONFIDENT, FEWEST_INPUTS, Summary
 from heedmap.attribution.catalogue import title_of
 
@@ -14,6 +17,7 @@ MOST_LISTED = 15
 MOST_REPORTED_SLICES = 4
 NOUNS = {"risk": "variables", "qa": "words", "classify": "words", "seq2seq": "source words"}
 SCORES = {"risk": "the risk", "qa": "the answer given", "seq2seq": "the output given"}
+SCORES |= dict.fromkeys(("classify", "graph"), "the class predicted")
 COLUMN_TITLES = {
     "id": "Id",
     "input": "Input",
@@ -64,7 +68,8 @@ def leading_features(summary: Summary, ranking: str = "overall") -> list[Block]:
     caption = f"The top {min(len(features), MOST_FEATURES)} of {len(features):,} {NOUNS.get(task, 'features')}"
     caption += f" over {len(summary.explained):,} inputs. "
     caption += f"Those in fewer than {FEWEST_INPUTS} inputs are left out. " * (ranking == "where_present")
-    caption += f"The score is that of {SCORES.get(task, 'the class predicted')}." * summary.signed
+    if summary.signed and task in SCORES and not summary.manifest["arguments"]:
+        caption += f"The score is that of {SCORES[task]}."
     chart = feature_chart(features.head(MOST_FEATURES), ranking, signed=summary.signed)
     return [Html(Markup("<p style='margin: 0'>{}.</p>").format(lead)), chart, Note(caption)]
 
@@ -116,6 +121,11 @@ def listing(summary: Summary) -> pd.DataFrame:
     return shown[kept or ["id"]].rename(columns=COLUMN_TITLES)
 
 
+def listing_csv(summary: Summary) -> bytes:
+    frame = listing(summary)
+    return to_csv(list(frame), _cells(frame))
+
+
 def summary_report(summary: Summary) -> str:
     """One HTML file."""
     sections = [("", overview(summary)), ("What matters most", leading_features(summary))]
@@ -135,7 +145,11 @@ def _worst(summary: Summary) -> list[Block]:
     for column in {"Risk", "Confidence"} & set(frame):
         frame[column] = frame[column].map("{:.1%}".format, na_action="ignore")
     rest = [Note(f"The first {len(frame)} of {len(summary):,}, most confident first.")] * (len(summary) > len(frame))
-    return [Table(list(frame), frame.where(frame.notna(), None).to_numpy().tolist()), *rest]
+    return [Table(list(frame), _cells(frame)), *rest]
+
+
+def _cells(frame: pd.DataFrame) -> list[list[Any]]:
+    return frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
 
 
 def _cautions(summary: Summary) -> list[Block]:

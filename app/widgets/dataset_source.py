@@ -1,22 +1,24 @@
 """Where the data set page's results come from: the bundled example, an upload that is run here, or a folder."""
 
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import streamlit as st
 
-from heedmap.app.figures.blocks import Note
+from heedmap.app.figures.blocks import Block, Note
 from heedmap.app.widgets.blocks import draw, errors_shown
 from heedmap.app.widgets.inputs import KEPT, identity, pick, upload
-from heedmap.app.widgets.jobs import background
-from heedmap.app.widgets.models import model_picker
+from heedmap.app.widgets.jobs import background, session_jobs
+from heedmap.app.widgets.models import model_picker, shared_model
 from heedmap.app.widgets.server import is_shared
 from heedmap.attribution.batch.folder import Batch
 from heedmap.attribution.batch.summary import Summary
 from heedmap.attribution.catalogue import CATALOGUE, title_of
-from heedmap.models.families import FAMILIES
+from heedmap.models.families import BUNDLED, FAMILIES
 from heedmap.models.files.places import ASSETS
 from heedmap.models.files.source import Upload
 
@@ -26,17 +28,38 @@ if TYPE_CHECKING:
 EXAMPLE, UPLOAD, FOLDER = "Example", "Run an upload", "Open a batch folder"
 MOST_UPLOADED = 300
 STORY = (
-    "Synthetic patients, and a risk model with a flaw planted in it: in its training data, the sickest patients were "
-    "moved to beds with high numbers. The patients below come from a ward where the bed means nothing."
+    "A risk model with a flaw planted in it: in its training data, patients about to die were moved to beds with high "
+    "numbers. Here it meets a ward where the bed means nothing. All the patients are synthetic."
 )
-FORMATS = "JSON Lines, a table with a column for each input, a SQuAD file, or patients' records. Add `label` to score it."
+FORMATS = (
+    "JSON Lines or a table of the model's inputs, with `label` for the right answer; a SQuAD file; or patients' "
+    f"records. The first {MOST_UPLOADED} inputs are run here. For more, use the command `heedmap batch`."
+)
+PLAIN_INPUTS = {"question", "passage", "text", "source", "output"}  # a task's page cannot be told any other setting
 
 
 @dataclass(frozen=True, eq=False)
 class Results:
     batch: Batch
     summary: Summary
+    model: "Task[Any] | None" = None
     scratch: TemporaryDirectory[str] | None = None  # an upload's folder, which is deleted along with this
+    _drawn: dict[Hashable, list[Block]] = field(default_factory=dict)
+
+    def blocks(self, view: Callable[..., list[Block]], *choices: str) -> list[Block]:
+        """`view(summary, *choices)`, worked out once."""
+        if (view, choices) not in self._drawn:
+            self._drawn[view, choices] = view(self.summary, *choices)
+        return self._drawn[view, choices]
+
+    def live(self, position: int) -> "tuple[Task[Any], dict[str, Any]] | tuple[None, None]":
+        """The model and the inputs, where its page would make the very same explanation from them."""
+        manifest, inputs = self.batch.manifest, self.batch.arguments(position)
+        if inputs and set(inputs) <= PLAIN_INPUTS and (self.model or manifest["model"] in BUNDLED):
+            model = self.model or shared_model(manifest["model"])
+            if model.origin.versions["weights_sha256"] == manifest["weights_sha256"]:
+                return model, inputs
+        return None, None
 
 
 def chosen_results() -> Results | None:
@@ -46,7 +69,7 @@ def chosen_results() -> Results | None:
         return _uploaded()
     if source == FOLDER and not is_shared():
         typed = st.text_input("A folder that `heedmap batch` wrote", key="dataset.folder", **KEPT)
-        return _opened(Path(typed.strip().strip('"'))) if typed and typed.strip() else None
+        return _opened(Path(os.path.expanduser(typed.strip().strip('"')))) if (typed or "").strip() else None  # noqa: PTH111
     draw(Note(STORY))
     return _opened(ASSETS / "examples" / "dataset")
 
@@ -55,8 +78,11 @@ def _opened(folder: Path) -> Results | None:
     with errors_shown():
         batch = Batch.open(folder)
     # A run that is still going adds parts, and each new part makes a new key.
-    version = (folder, identity(batch.manifest), [file.stat().st_mtime_ns for file in batch.files()])
-    return background(("dataset", identity(version)), lambda: Results(batch, Summary.of(batch)), "Reading the results")
+    key = identity(("dataset", folder, batch.manifest, [file.stat().st_mtime_ns for file in batch.files()]))
+    if (before := st.session_state.get("dataset.opened", key)) != key:
+        session_jobs().forget(before)  # summaries are large
+    st.session_state["dataset.opened"] = key
+    return background(key, lambda: Results(batch, Summary.of(batch)), "Reading the results")
 
 
 def _uploaded() -> Results | None:
@@ -66,9 +92,9 @@ def _uploaded() -> Results | None:
         method = st.selectbox("Method", list(CATALOGUE), format_func=title_of, key="dataset.method", **KEPT)
         check = st.toggle("Test each explanation on the model (slow)", key="dataset.check", **KEPT)
     with left:
-        file = upload("Inputs", "dataset.inputs", help=FORMATS)
+        file = upload("Inputs", "dataset.inputs")
         labels = upload("Outcomes (optional)", "dataset.labels") if model and model.task == "risk" else None
-        draw(Note(f"Up to {MOST_UPLOADED} inputs are run here. For more, use the command heedmap batch."))
+        st.caption(FORMATS)
     if not (model and file):
         return None
     key = ("dataset", model, file, labels, method, check)
@@ -80,9 +106,8 @@ def _run(model: "Task[Any]", file: Upload, labels: Upload | None, method: str, c
 
     scratch = TemporaryDirectory(prefix="heedmap-")
     try:
-        settings: dict[str, Any] = {"method": method, "check": check, "labels": labels, "limit": MOST_UPLOADED}
-        batch = run_batch(model, file, scratch.name, heads="all", **settings)
-        return Results(batch, Summary.of(batch), scratch)
+        batch = run_batch(model, file, scratch.name, method=method, check=check, labels=labels, limit=MOST_UPLOADED)
+        return Results(batch, Summary.of(batch), model, scratch)
     except BaseException:
         scratch.cleanup()
         raise

@@ -4,6 +4,7 @@ import logging
 import re
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from threading import Lock
@@ -11,6 +12,8 @@ from typing import Any
 
 import torch
 from distributed import Client, KilledWorker, LocalCluster, get_worker
+from distributed.client import ClosedClientError
+from distributed.comm import CommClosedError
 
 from heedmap.attribution.batch.engine import origin_of
 from heedmap.attribution.batch.folder import Row
@@ -20,6 +23,7 @@ from heedmap.attribution.errors import InputError
 
 JOBS_PER_WORKER = 3
 CONNECT_SECONDS = 10
+FIRST_WORKER_SECONDS = 300  # a cluster that scales on demand starts with none
 
 _loaded: dict[str, Model] = {}  # in a worker: the latest run's model
 _loading = Lock()
@@ -56,7 +60,10 @@ class OnCluster:
         self.weights = self.ask(origin_of).versions.get("weights_sha256")
 
     def ask(self, question: Callable[[Any], Any]) -> Any:
-        return self.client.submit(_ask, self.model, question, pure=False).result()
+        try:
+            return self.client.submit(_ask, self.model, question, pure=False).result()
+        except KilledWorker as error:
+            raise InputError("The workers died while loading the model. Give them more memory.") from error
 
     def start(self, job: Job) -> Callable[[], list[Row]]:
         future = self.client.submit(_explain, self.model, job, self.weights, pure=False)
@@ -85,7 +92,14 @@ def on_cluster(model: WorkerModel, workers: int | None, scheduler: str | None) -
             client = opened.enter_context(Client(address, timeout=CONNECT_SECONDS, set_as_default=False))
         except (OSError, ValueError) as error:
             raise InputError(f"No Dask scheduler answers at {scheduler}. Start one, or check the address.") from error
-        yield OnCluster(client, model)
+        try:
+            client.wait_for_workers(1, timeout=FIRST_WORKER_SECONDS)
+        except TimeoutError as error:
+            raise InputError(f"The scheduler at {scheduler} has no workers. Start some with `dask worker`.") from error
+        try:
+            yield OnCluster(client, model)
+        except (CancelledError, CommClosedError, ClosedClientError) as error:
+            raise InputError("The Dask scheduler was lost. Start it, and run the same command to go on.") from error
 
 
 def local_cluster(workers: int) -> Any:

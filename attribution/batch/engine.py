@@ -11,9 +11,10 @@ from heedmap.attribution import progress
 from heedmap.attribution.batch.folder import Batch, Part, Row, claimed
 from heedmap.attribution.batch.items import Item, Settings, fingerprint
 from heedmap.attribution.batch.rows import Judge
-from heedmap.attribution.batch.work import Job, Model, explain_part
+from heedmap.attribution.batch.work import PART_STAGE, Job, Model, explain_part
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.explain import Origin
+from heedmap.attribution.version import VERSION
 
 STAGE = "Explaining inputs"  # its total is 0 where the number of inputs is not known
 SMALLEST_PART, LARGEST_PART, LARGEST_CHECKED_PART = 8, 128, 16
@@ -55,14 +56,13 @@ def run(
 ) -> Batch:
     """Parts are written in order, so a later run has compared all the inputs that are done before it adds any."""
     with claimed(folder, _manifest(runner.ask(origin_of), settings, name)) as batch:
-        done = failed = 0
+        tally = _Tally(total, progress.reporter())
         under_way: deque[Callable[[], Part]] = deque()
 
         def finish_one() -> None:
-            nonlocal done, failed
-            part = under_way.popleft()()
-            done, failed = done + part.rows, failed + part.failed
-            progress.report(STAGE, done, max(total, done) if total else 0)
+            with progress.listening(tally.heard):
+                part = under_way.popleft()()
+            tally.add(part)
 
         def begin(job: Job, mark: str) -> Callable[[], Part]:
             rows = runner.start(job)
@@ -77,9 +77,29 @@ def run(
                 finish_one()
         while under_way:
             finish_one()
-        if not done:
+        if not tally.done:
             raise InputError(f"{name} holds no inputs. Give one input on each line or row.")
-        return batch.updated(finished=True, inputs=done, failed=failed)
+        return batch.updated(finished=True, inputs=tally.done, failed=tally.failed)
+
+
+@dataclass
+class _Tally:
+    """Follows every report from inside a part with the whole run's, so that a listener's bar shows that."""
+
+    total: int
+    tell: progress.Listener
+    done: int = 0
+    failed: int = 0
+    within: float = 0
+
+    def add(self, part: Part) -> None:
+        self.done, self.failed = self.done + part.rows, self.failed + part.failed
+        self.heard(PART_STAGE, 0, 0)
+
+    def heard(self, stage: str, done: float, _: float) -> None:
+        self.within = done if stage == PART_STAGE else self.within
+        reached = self.done + self.within
+        self.tell(STAGE, reached, self.total and max(self.total, reached))
 
 
 def _already(part: Part) -> Callable[[], Part]:
@@ -120,6 +140,7 @@ def _manifest(origin: Origin, settings: Settings, name: str) -> dict[str, Any]:
         "task": origin.task,
         "model": origin.model,
         "weights_sha256": origin.versions.get("weights_sha256"),
+        "heedmap": VERSION,
         "source": name,
         **vars(settings),
         "arguments": {name: recorded(value) for name, value in settings.arguments.items()},

@@ -4,7 +4,7 @@ A part is named after its first input's position. Its file in `results/` is writ
 """
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,7 +48,7 @@ COLUMNS = {
     "heads": pa.list_(pa.string()),
     "head_values": pa.list_(pa.float64()),
 }
-EXPLANATIONS = pa.schema({"position": pa.int64(), "id": pa.string(), "explanation": pa.string()})
+EXPLANATIONS = pa.schema({"position": pa.int64(), **dict.fromkeys(("id", "arguments", "explanation"), pa.string())})
 
 Row = dict[str, Any]
 
@@ -83,32 +83,44 @@ class Batch:
                 raise KeyError(missing[0])
         return cls(folder, manifest)
 
-    def table(self) -> pa.Table:
+    def table(self, without: Collection[str] = ()) -> pa.Table:
         """`results/`, in the order of the inputs."""
         with _damage_reported(self.folder):
             files = self.files()
-            table = pq.read_table(files) if files else pa.schema(COLUMNS).empty_table()
-            if wrong := [name for name, kind in COLUMNS.items() if table.schema.field(name).type != kind]:
+            schema = pq.read_schema(files[0]) if files else pa.schema(COLUMNS)
+            if wrong := [name for name, kind in COLUMNS.items() if schema.field(name).type != kind]:
                 raise ValueError(f"the column {wrong[0]} has another type")
-            return table
+            columns = [name for name in schema.names if name not in without]
+            return pq.read_table(files, columns=columns) if files else schema.empty_table().select(columns)
 
     def results(self) -> pd.DataFrame:
         return self.table().to_pandas()
 
     def explanation(self, position: int) -> Explanation:
         """The whole explanation of the input at `position`, without its attention maps."""
+        return Explanation.from_dict(self._stored(position, "explanation"))
+
+    def arguments(self, position: int) -> dict[str, Any] | None:
+        """What `explain` was given for that input, or None where that was not plain data."""
+        found = self._stored(position, "arguments")
+        return found if isinstance(found, dict) else None
+
+    def _stored(self, position: int, column: str) -> Any:
         with _damage_reported(self.folder):
             holders = [file.name for file in self.files() if file.name <= _name(position)]
             files = [self.folder / "explanations" / name for name in holders[-1:]]
-            found = pq.read_table(files, filters=[("position", "=", position)])["explanation"] if files else []
+            found = pq.read_table(files, filters=[("position", "=", position)])[column] if files else []
             if not len(found):
                 raise InputError(f"This batch has no explanation at position {position}. See its `error` column.")
-            return Explanation.from_dict(json.loads(found[0].as_py()))
+            return json.loads(found[0].as_py() or "null")
 
     def first_failure(self) -> Row:
         """The `id` and `error` of the first input that failed, or nothing."""
         rows = (row for file in self.files() for row in pq.read_table(file, columns=["id", "error"]).to_pylist())
         return next((row for row in rows if row["error"] is not None), {})
+
+    def count(self) -> int:
+        return sum(part.rows for part in self.parts().values())
 
     def files(self) -> list[Path]:
         return sorted((self.folder / "results").glob("part-*.parquet"))
@@ -141,7 +153,10 @@ class Batch:
 
 @contextmanager
 def claimed(folder: Path, manifest: Mapping[str, Any]) -> Iterator[Batch]:
-    """A new batch, or the earlier one with the same settings, which no other run can write to meanwhile."""
+    """A new batch, or the earlier one with the same settings, which no other run can write to meanwhile.
+
+    An earlier one in which every input failed, as after a misspelt setting, is replaced.
+    """
     manifest = json.loads(json.dumps({"format": FORMAT, **manifest, "finished": False}))
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -152,12 +167,16 @@ def claimed(folder: Path, manifest: Mapping[str, Any]) -> Iterator[Batch]:
         raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another folder.") from error
     with lock:
         batch = Batch(folder, manifest)
-        if (folder / MANIFEST).exists() and batch.files():
-            batch = Batch.open(folder)
-            _require_same(batch, manifest)
-        elif any(folder.glob("results/[!.]*")):
+        earlier = Batch.open(folder) if (folder / MANIFEST).exists() else None
+        if earlier is None and any(folder.glob("results/[!.]*")):
             raise InputError(f"{folder} holds results that are not a batch's. Choose another folder.")
+        if earlier and any(part.failed < part.rows for part in earlier.parts().values()):
+            batch = earlier
+            _require_same(batch, manifest)
         else:
+            for file in batch.files():
+                file.unlink()
+                (folder / "explanations" / file.name).unlink(missing_ok=True)
             batch.updated()
         for leftover in folder.glob("*/.*.partial"):
             leftover.unlink()

@@ -23,7 +23,7 @@ class Judge(Protocol):
         """`input`, `prediction`, `confidence`, and `features`: each unit's name across inputs, or None."""
 
     def mark(self, result: Explanation, label: Any) -> Row:
-        """`correct` and any other measure. Raises InputError for a label that cannot be compared."""
+        """`correct` and any other measure, or nothing for no label. Raises InputError for one that it cannot use."""
 
 
 def failed_row(position: int, item: Item, error: str) -> Row:
@@ -39,7 +39,7 @@ def explained_row(position: int, item: Item, result: Explanation, judge: Judge) 
     return {
         **_known_before(position, item),
         **judge.describe(result),
-        **({} if item.label is None else judge.mark(result, item.label)),
+        **judge.mark(result, item.label),
         "method": result.method,
         "signed": result.signed,
         "score": sum(target.score for target in targets),

@@ -15,13 +15,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heedmap.attribution.batch.folder import Batch
-from heedmap.attribution.errors import require_choice
+from heedmap.attribution.errors import InputError, require_choice
 
+MOST_RESULTS = 100_000
 CONFIDENT = 0.8
 FEWEST_INPUTS = 5  # a feature's mean over fewer inputs is mostly luck
 MOST_SLICE_VALUES = 8
 MOST_SLICES = 50
-LISTS = ("units", "features", "values", "heads", "head_values", "slices", "warnings")
+LISTS = ("features", "values", "heads", "head_values", "slices")
 
 FILTERS = {
     "All": lambda rows: pd.Series(True, rows.index),
@@ -45,11 +46,15 @@ class Summary:
 
     @classmethod
     def of(cls, batch: Batch) -> "Summary":
-        table = batch.table()
-        rows = table.drop_columns([name for name in LISTS if name in table.column_names]).to_pandas()
-        rows = rows.set_index("position")
+        if (count := batch.count()) > MOST_RESULTS:
+            raise InputError(
+                f"This batch has {count:,} results, and a summary takes up to {MOST_RESULTS:,}. Read it with pandas."
+            )
+        table = batch.table(without=("units", "warnings"))
+        rows = table.drop_columns(list(LISTS)).to_pandas().set_index("position")
         shares = _shares(_unnested(table, features="feature", values="value"))
-        leading = shares[shares["share"] != 0].sort_values("share", key=abs, ascending=False, kind="stable")["feature"]
+        sizes = shares["share"].abs()
+        leading = shares["feature"][(sizes > 0) & (sizes == sizes.groupby("position").transform("max"))]
         rows["leans_on"] = leading[~leading.index.duplicated()].astype("str")
         heads = _unnested(table, heads="head", head_values="value")
         return cls(batch.manifest, rows, _slices(table, rows), shares, heads)

@@ -1,5 +1,6 @@
 """Explaining one part of a batch, wherever that happens."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager
@@ -22,6 +23,7 @@ from heedmap.attribution.methods import METHODS, attribute
 from heedmap.attribution.methods.base import Options
 from heedmap.attribution.problem import Problem
 
+PART_STAGE = "Explaining a part"
 MOST_STACKED = 64
 RECIPE_NAMES = ("method", "check", *(option.name for option in fields(Options)))
 # What one bad input can cause. Anything else, such as a cancellation, stops the run.
@@ -44,10 +46,12 @@ class Job:
     settings: Settings
     judge: Judge
 
+    def given(self, at: int) -> dict[str, Any]:
+        return {**self.settings.arguments, **self.items[at].arguments}
+
     def inputs(self, at: int) -> dict[str, Any]:
         """The task's own arguments for one item."""
-        given = {**self.settings.arguments, **self.items[at].arguments}
-        return {name: value for name, value in given.items() if name not in RECIPE_NAMES}
+        return {name: value for name, value in self.given(at).items() if name not in RECIPE_NAMES}
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,7 @@ def explain_part(model: Model, job: Job) -> list[Row]:
             for start in range(0, len(members), MOST_STACKED):
                 some = members[start : start + MOST_STACKED]
                 for at, shared in zip(some, _shared(model, [job.inputs(at) for at in some], recipe), strict=True):
-                    progress.report("Explaining this part", len(rows), len(job.items))
+                    progress.report(PART_STAGE, len(rows), len(job.items))
                     rows[at] = _row(model, job, at, recipe, shared)
     return [rows[at] for at in range(len(job.items))]
 
@@ -101,7 +105,9 @@ def _shared(model: Model, many: Sequence[Mapping[str, Any]], recipe: Recipe) -> 
     try:
         stack = model.stack(many)
         started = with_head_starts(stack, recipe.method, recipe.options) if stack else []
-    except (InputError, TypeError, torch.OutOfMemoryError):
+    except torch.AcceleratorError:
+        raise
+    except INPUT_FAULTS:
         stack = None
     if stack:
         yield from zip(stack.problems, started, strict=True)
@@ -118,7 +124,7 @@ def _row(model: Model, job: Job, at: int, recipe: Recipe, shared: tuple[Problem,
         result = explanation_of(started, recipe.method, attribution, model.origin, maps=False)
         if recipe.check:
             result = with_checks(result, problem, recipe.options)
-        row = explained_row(position, item, result, job.judge)
+        row = explained_row(position, item, result, job.judge) | {"arguments": _as_json(job.given(at))}
         return row | _heads(problem) if job.settings.wants_heads(position) else row
     except InputError as error:
         return failed_row(position, item, str(error))
@@ -126,6 +132,13 @@ def _row(model: Model, job: Job, at: int, recipe: Recipe, shared: tuple[Problem,
         raise  # a GPU in this state fails every later input too
     except INPUT_FAULTS as error:
         return failed_row(position, item, f"{type(error).__name__}: {error}")
+
+
+def _as_json(arguments: Mapping[str, Any]) -> str | None:
+    try:
+        return json.dumps(arguments)
+    except TypeError:  # a data frame, a graph or a patient's record
+        return None
 
 
 def _heads(problem: Problem) -> Row:

@@ -5,7 +5,6 @@ error, and the worst piece is split until the whole is within tolerance. Each ta
 pays only for the parts of the path that are rough for it, and its values do not depend on the other targets.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -110,24 +109,10 @@ def integrated_gradients(problem: Problem, options: Options) -> Attribution:
     path = _Path(problem, plan, options.rule)
     targets = list(range(len(problem.targets)))
     pieces = path.pieces(plan.cuts, targets, problem.head_start.pieces if problem.head_start else None)
-    used = plan.points * (len(plan.cuts) - 1)  # by the target that has needed most
     change = path.scores[1.0] - path.scores[0.0]
     allowed = allowed_miss(change, options.tolerance)
-    limits = allowed.tolist()
-    while used + 2 * plan.points <= plan.budget:
-        targets = [target for target in targets if _unsettled(pieces[target], limits[target])]
-        if not targets:
-            break
-        splitting: dict[tuple[float, float], list[int]] = defaultdict(list)
-        for target in targets:
-            worst = max(pieces[target], key=lambda piece: abs(piece.error))
-            pieces[target].remove(worst)
-            splitting[worst.start, worst.end].append(target)
-        for (start, end), some in splitting.items():
-            for target, halves in zip(some, path.pieces((start, (start + end) / 2, end), some), strict=True):
-                pieces[target] += halves
-        used += 2 * plan.points
-
+    _refine(path, pieces, allowed.tolist())
+    used = max(_points_used(own, plan) for own in pieces)
     values = torch.stack([torch.stack([piece.values for piece in own]).sum(dim=0) for own in pieces], dim=1)
     converged = (problem.pool(values).sum(dim=0) - change).abs() <= allowed
     return Attribution.by_position(
@@ -148,6 +133,31 @@ def plan_for(plan: PathPlan, options: Options) -> PathPlan:
     if budget < plan.points * (len(plan.cuts) - 1):
         return PathPlan(points=budget, budget=budget)
     return replace(plan, budget=budget)
+
+
+def _refine(path: _Path, pieces: list[list[_Piece]], allowed: list[float]) -> None:
+    """Split pieces in place. The widest goes first, so that targets which will want the same one meet and share a pass."""
+    plan = path.plan
+    worst: dict[int, _Piece] = {}
+    changed = list(range(len(pieces)))
+    while True:
+        for target in changed:
+            own = pieces[target]
+            if _unsettled(own, allowed[target]) and _points_used(own, plan) + 2 * plan.points <= plan.budget:
+                worst[target] = max(own, key=lambda piece: abs(piece.error))
+        if not worst:
+            return
+        widest = max(worst.values(), key=lambda piece: piece.end - piece.start)
+        start, end = widest.start, widest.end
+        changed = sorted(target for target, piece in worst.items() if (piece.start, piece.end) == (start, end))
+        for target, halves in zip(changed, path.pieces((start, (start + end) / 2, end), changed), strict=True):
+            pieces[target].remove(worst.pop(target))
+            pieces[target] += halves
+
+
+def _points_used(pieces: list[_Piece], plan: PathPlan) -> int:
+    """Each split has added one piece, and has evaluated two."""
+    return plan.points * (2 * len(pieces) - (len(plan.cuts) - 1))
 
 
 def _unsettled(pieces: list[_Piece], allowed: float) -> bool:

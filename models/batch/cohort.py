@@ -9,7 +9,7 @@ from heedmap.attribution.batch.items import Item
 from heedmap.models.batch.lines import filled_lines
 from heedmap.models.files.source import Source, Upload, suffix_of
 from heedmap.models.files.tables import Table
-from heedmap.models.risk.records.cohort import iter_patients, read_labels
+from heedmap.models.risk.records.cohort import Unreadable, iter_patients_or_errors, read_labels
 from heedmap.models.risk.records.tabular import records_from_table
 
 
@@ -19,8 +19,11 @@ class Cohort:
     date_order: str | None = None
 
     def streamed(self, source: Source) -> Iterator[Item]:
-        for record in iter_patients(source, self.labels, self.date_order):
-            yield Item(record.id, {"events": record}, record.label)
+        for found in iter_patients_or_errors(source, self.labels, self.date_order):
+            if isinstance(found, Unreadable):
+                yield Item(found.id, error=found.error)
+            else:
+                yield Item(found.id, {"events": found}, found.label)
 
     def tabled(self, table: Table) -> tuple[Iterator[Item], int]:
         records = records_from_table(table, self.date_order)

@@ -21,12 +21,15 @@ def json_lines(source: Source) -> Iterator[tuple[str, Any]]:
     for number, line in filled_lines(source):
         place = f"{name_of(source)}, line {number},"
         try:
+            if len(line) > MAX_LINE:
+                raise InputError(f"{place} is over the limit of {MAX_LINE // MEGABYTE} MB. Split it.")
             yield place, parse_json(_mended(line, place).rstrip().removesuffix(","), place)
         except InputError as error:
             yield place, error
 
 
 def filled_lines(source: Source) -> Iterator[tuple[int, str]]:
+    """A line over the limit comes cut, still over it, so that it costs no memory and the next can be read."""
     name = name_of(source)
     try:
         with ExitStack() as opened:
@@ -39,8 +42,10 @@ def filled_lines(source: Source) -> Iterator[tuple[int, str]]:
             text = io.TextIOWrapper(stream, wide or "utf-8-sig", errors="surrogateescape")
             for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), 1):
                 if len(line) > MAX_LINE:
-                    raise InputError(f"{name}, line {number}, is over the limit of {MAX_LINE // MEGABYTE} MB. Split it.")
-                if content := line.strip().strip("\ufeff\x1a"):
+                    yield number, line
+                    while line and not line.endswith("\n"):
+                        line = text.readline(MAX_LINE)
+                elif content := line.strip().strip("\ufeff\x1a"):
                     yield number, content
     except (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError) as error:
         raise InputError(f"Cannot read {name}: {getattr(error, 'strerror', None) or error}. Check the file.") from error

@@ -75,7 +75,13 @@ class Reading:
                 return pd.DataFrame(value)
             except (ValueError, TypeError) as error:
                 raise InputError("`events` must be a path, or a list of objects with time, code and value.") from error
-        if name not in PATH_ARGUMENTS or not isinstance(value, str) or (name == "graph" and value.lower() in GRAPH_NAMES):
+        if name == "graph" and isinstance(value, list):
+            return [self._path(name, file) for file in value]
+        is_data_set = name == "graph" and isinstance(value, str) and value.strip().lower() in GRAPH_NAMES
+        return self._path(name, value) if name in PATH_ARGUMENTS and not is_data_set else value
+
+    def _path(self, name: str, value: Any) -> Any:
+        if not isinstance(value, str):
             return value
         if self.base is None:
             raise InputError(f"An upload cannot name a file as its `{name}`. Use `heedmap batch` for that.")
@@ -84,8 +90,8 @@ class Reading:
 
 def _label(label: Any) -> Any:
     """SQuAD's own ways to list answers are reduced to their texts."""
-    if isinstance(label, Mapping) and "text" in label:
-        return label["text"]
+    label = label["text"] if isinstance(label, Mapping) and "text" in label else label
+    label = label.tolist() if hasattr(label, "tolist") else label
     if isinstance(label, list):
         return [one.get("text", one) if isinstance(one, Mapping) else one for one in label]
     return label

@@ -70,13 +70,13 @@ def run_batch(
         if not takes.any_name and (unknown := [name for name in arguments if name not in takes.names]):
             raise InputError(f"A {takes.task} model takes no {unknown[0]!r}. It takes: {', '.join(takes.names)}.")
         of_patients = takes.task == "risk" and "events" not in arguments
-        if labels is not None and not of_patients:
-            raise InputError("labels is for a cohort's outcomes. Give each input its own `label` instead.")
         cohort = Cohort(labels, arguments.get("date_order")) if of_patients else None
         data = read_inputs(inputs, takes.task, takes.names, open_ended=takes.any_name, cohort=cohort)
+        if labels is not None and not data.is_cohort:
+            raise InputError("labels is for a cohort's outcomes. Give each input its own `label` instead.")
         notes = list(data.notes)
-        items = _noting_slices(islice(data.items, limit), notes)
-        total = min(data.total, limit or data.total)
+        items = _noted(_limited(data.items, limit, notes), notes, labelled=labels is not None)
+        total = min(data.total, limit) if data.total and limit else data.total or limit or 0
         batch = engine.run(runner, items, Path(out), settings, judge_for(takes.task), name=data.name, total=total)
         return batch.updated(notes=notes)
 
@@ -109,12 +109,23 @@ def _takes(model: Task[Any]) -> Takes:
     return Takes(model.task, (*names, *RECIPE_NAMES), any(one.kind is one.VAR_KEYWORD for one in parameters))
 
 
-def _noting_slices(items: Iterable[Item], notes: list[str]) -> Iterator[Item]:
-    """A misspelt argument becomes a slice, so the user is told which names did."""
+def _limited(items: Iterable[Item], limit: int | None, notes: list[str]) -> Iterator[Item]:
+    remaining = iter(items)
+    yield from islice(remaining, limit)
+    if next(remaining, None):
+        notes.append(f"These are the first {limit:,} inputs; the rest were not run.")
+
+
+def _noted(items: Iterable[Item], notes: list[str], *, labelled: bool) -> Iterator[Item]:
+    """A misspelt argument becomes a slice, and a misspelt id gets no label, so the user is told of both."""
     names: dict[str, None] = {}
+    unlabelled = 0
     for item in items:
+        unlabelled += labelled and item.label is None
         if len(names) < 20:
             names |= dict.fromkeys(item.slices)
         yield item
+    if unlabelled:
+        notes.append(f"The table of outcomes lacks {unlabelled:,} of the patients.")
     if names:
         notes.append(f"Kept to group by, since the model takes no such arguments: {', '.join(islice(names, 20))}.")

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from heedmap.attribution.batch.items import Item
 from heedmap.attribution.errors import InputError
 from heedmap.models.batch.cohort import Cohort, holds_records
 from heedmap.models.batch.lines import filled_lines, json_lines
+from heedmap.models.batch.parquet import parquet_records
 from heedmap.models.batch.records import ALIASES, Reading
 from heedmap.models.files.source import Source, Upload, name_of, read_json, suffix_of
 from heedmap.models.files.tables import Table, read_table, table_of
@@ -22,7 +23,8 @@ from heedmap.models.risk.records.tabular import COLUMN_NAMES
 Inputs = Source | pd.DataFrame | Iterable[Mapping[str, Any]]
 
 LINE_SUFFIXES = (".jsonl", ".ndjson", ".jsonlines")
-NUMBERS = ("window_hours", "tolerance", "steps", "budget", "samples", "seed")
+NUMBERS = ("window_hours", "tolerance", "steps", "budget", "samples", "seed", "max_tokens")
+SWITCHES = ("check", "abstain", "directed")
 TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -31,7 +33,8 @@ class DataSet:
     name: str
     items: Iterable[Item]
     total: int = 0  # 0 where it is not known beforehand
-    notes: Sequence[str] = field(default_factory=list)
+    notes: Sequence[str] = ()
+    is_cohort: bool = False
 
 
 def read_inputs(
@@ -43,7 +46,9 @@ def read_inputs(
     """
     reading = Reading(arguments, open_ended, None if isinstance(inputs, Upload) else Path())
     if isinstance(inputs, pd.DataFrame):
-        return _from_table(table_of(inputs), reading, cohort)
+        if cohort and "events" not in reading.meanings(list(map(str, inputs))).values():
+            return _from_table(table_of(inputs), reading, cohort)
+        return _from_frame(inputs, reading)
     if not isinstance(inputs, str | os.PathLike | Upload):
         if not isinstance(inputs, Iterable) or isinstance(inputs, Mapping | bytes):
             raise InputError(f"The inputs must be a file, a data frame or a list of dicts, not {type(inputs).__name__}.")
@@ -53,12 +58,17 @@ def read_inputs(
             raise InputError(f"{inputs} does not exist. Check the path.")
         reading = replace(reading, base=Path(inputs).resolve().parent)
     if cohort and holds_records(inputs):
-        return DataSet(name_of(inputs), cohort.streamed(inputs))
+        return DataSet(name_of(inputs), cohort.streamed(inputs), is_cohort=True)
     if suffix_of(inputs) in LINE_SUFFIXES or (suffix_of(inputs) == ".json" and _has_lines(inputs)):
         items = (reading.item(at, record, place) for at, (place, record) in enumerate(json_lines(inputs)))
         return DataSet(name_of(inputs), items, sum(1 for _ in filled_lines(inputs)))
     if suffix_of(inputs) == ".json":
         return _from_json(inputs, task, reading)
+    if suffix_of(inputs) == ".parquet":
+        columns, count, records = parquet_records(inputs)
+        if not cohort or "events" in reading.meanings(columns).values():
+            _require_an_argument(name_of(inputs), columns, reading)
+            return replace(_from_records(name_of(inputs), records, reading), total=count)
     expected = (*arguments, "id", *ALIASES, *chain(*ALIASES.values()), *(COLUMN_NAMES if cohort else ()))
     return _from_table(read_table(inputs, expect=expected), reading, cohort)
 
@@ -72,6 +82,22 @@ def _has_lines(source: Source) -> bool:
 def _from_records(name: str, records: Iterable[Any], reading: Reading) -> DataSet:
     items = (reading.item(at, record, f"{name}, input {at + 1},") for at, record in enumerate(records))
     return DataSet(name, items, len(records) if isinstance(records, Sized) else 0)
+
+
+def _from_frame(frame: pd.DataFrame, reading: Reading) -> DataSet:
+    """Cells are taken as they are, since they may hold lists of answers or tables of events."""
+    if not frame.columns.is_unique:
+        raise InputError("The table has two columns with the same name. Rename one.")
+    frame = frame.reset_index([name for name in frame.index.names if name is not None and name not in frame])
+    frame = frame.rename(columns=str).convert_dtypes().astype(object)
+    _require_an_argument("The table", list(frame), reading)
+    return _from_records("The table", frame.where(frame.notna(), None).to_dict("records"), reading)
+
+
+def _require_an_argument(name: str, columns: Collection[str], reading: Reading) -> None:
+    if not reading.open_ended and not set(reading.meanings(columns).values()) & set(reading.arguments):
+        takes = ", ".join(list(reading.arguments)[:3])
+        raise InputError(f"{name} has no column that this model takes, such as {takes}. Name them in its header.")
 
 
 def _from_json(source: Source, task: str, reading: Reading) -> DataSet:
@@ -98,11 +124,9 @@ def _from_json(source: Source, task: str, reading: Reading) -> DataSet:
 
 def _from_table(table: Table, reading: Reading, cohort: Cohort | None) -> DataSet:
     if cohort and not table.find("events"):
-        return DataSet(table.name, *cohort.tabled(table))
+        return DataSet(table.name, *cohort.tabled(table), is_cohort=True)
     meanings = reading.meanings(table.columns)
-    if not reading.open_ended and not set(meanings.values()) & set(reading.arguments):
-        takes = ", ".join(list(reading.arguments)[:3])
-        raise InputError(f"{table.name} has no column that this model takes, such as {takes}. Name them in its header.")
+    _require_an_argument(table.name, table.columns, reading)
     columns = {column: _cells(table, column, meanings.get(column)) for column in table.columns}
 
     def items() -> Iterator[Item]:
@@ -116,7 +140,7 @@ def _from_table(table: Table, reading: Reading, cohort: Cohort | None) -> DataSe
 def _cells(table: Table, column: str, meaning: str | None) -> list[Any]:
     """A cell that is not what its column needs stays text, so that only its own row fails."""
     texts = [text or None for text in table.text(column)]
-    if meaning == "check":
+    if meaning in SWITCHES:
         return [text and TRUTH.get(text.casefold(), text) for text in texts]
     if meaning not in NUMBERS:
         return texts

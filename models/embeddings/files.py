@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from heedmap.attribution import progress
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.storage import write_atomically
 from heedmap.models.embeddings.vectors import Vectors, WordVectors
@@ -14,7 +15,7 @@ from heedmap.models.files.source import Source, decode, name_of, read_bytes
 
 MAX_WORDS = 1_000_000
 MAX_WIDTH = 8192
-LARGEST_VALUE = 1e15  # the squares of larger ones overflow
+LARGEST_VALUE = 1e15
 
 _HEADER = re.compile(r"(\d{1,12})[ \t]+(\d{1,12})")
 _FIELD = re.compile(r"[^ \t]+")  # not str.split, since some tokens are made of other white space
@@ -71,7 +72,9 @@ def _text_entries(text: str, name: str) -> Iterator[tuple[str, Vectors]]:
     if not width:
         raise InputError(f"{name} is not a GloVe or word2vec file. Put spaces between each word and its numbers.")
     _require_within_limits(name, len(lines), width)
-    for number, line in lines:
+    for done, (number, line) in enumerate(lines):
+        if done % 5000 == 0:
+            progress.report("Reading vectors", done, len(lines))
         yield _entry(_FIELD.findall(line), width, f"{name}, line {number},")
 
 

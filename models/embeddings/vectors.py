@@ -84,4 +84,5 @@ class WordVectors:
 
 def unit_length(vectors: Vectors) -> Vectors:
     """Zero vectors stay zero."""
-    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(min=np.finfo(np.float32).tiny)
+    lengths = np.sqrt(np.einsum("...w,...w->...", vectors, vectors, dtype=np.float64))  # squares outrun float32
+    return vectors / lengths.astype(np.float32)[..., None].clip(min=np.finfo(np.float32).tiny)

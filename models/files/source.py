@@ -11,13 +11,11 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import IO, Any
 
-import charset_normalizer
-
 from heedmap.attribution.errors import InputError
 from heedmap.models.files.limits import MAX_FILE_BYTES, MAX_JSON_DEPTH, MAX_UNPACKED_BYTES, MEGABYTE
 
-# Left to guess among all code pages, any detector misreads short files, such as a table with one "µ" in it.
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
+# Tried in order, after any byte-order mark. A statistical detector misreads short files, even valid UTF-8.
+ENCODINGS = ["utf-8", "windows-1252"]
 PACKED_SUFFIXES = (".gz", ".xz")
 
 
@@ -67,10 +65,12 @@ def read_bytes(source: Source) -> bytes:
 
 
 def decode(content: bytes, name: str = "The file") -> str:
-    match = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS, threshold=1.0).best()
-    if match is None or "\0" in str(match):
+    from bs4 import UnicodeDammit  # here, so that the models run where only torch's own libraries are installed
+
+    found = UnicodeDammit(content, user_encodings=ENCODINGS)
+    if found.unicode_markup is None or found.contains_replacement_characters or "\0" in found.unicode_markup:
         raise InputError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    return str(match)
+    return found.unicode_markup
 
 
 def read_text(source: Source) -> str:

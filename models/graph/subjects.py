@@ -67,7 +67,9 @@ class Edges(Subject):
         self.input = scene.x.new_ones(1, len(self.units))
         self.baseline = torch.zeros_like(self.input) if self._count else self.input
         self._average = None if scene.average is None or not self._count else self.engine.encode(scene.average)
-        self.baseline_name = "the node alone" if self._average is None else "every neighbour swapped for an average node"
+        self.baseline_name = (
+            "the node alone" if self._average is None else "every neighbour swapped for an average node"
+        )
         self.protected = () if self._count else (0,)
 
     def logits(self, batch: Tensor, tap: EdgeTap | None = None) -> Tensor:

@@ -111,7 +111,9 @@ def train(
 
 def summary_of(checkpoint: Checkpoint) -> str:
     scores, nodes = checkpoint.config["scores"], checkpoint.config["nodes"]
-    told = [f"{scores[f'{name}_accuracy']:.1%} on {nodes[name]:,} {name} nodes" for name in SPLITS[1:] if nodes.get(name)]
+    told = [
+        f"{scores[f'{name}_accuracy']:.1%} on {nodes[name]:,} {name} nodes" for name in SPLITS[1:] if nodes.get(name)
+    ]
     return f"Accuracy {' and '.join(told)}, at epoch {checkpoint.config['training']['best_epoch']}."
 
 

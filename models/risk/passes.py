@@ -51,6 +51,7 @@ class Pass:
     earlier_outputs: Tensor  # [1, step before the window, width]
     risks: Floats  # after every step of the whole stay
     unchanged_risks: Floats  # the same, had every value in the window stayed at its earlier one
+    known_logits: Tensor  # [2, step]: with the real values, and with the earlier ones
     gaps: Tensor
     codes: Tensor
     values: Tensor  # normalised
@@ -68,13 +69,17 @@ class Pass:
         return self.network.attend(outputs, self.codes.new_full((len(values), 1), outputs.shape[1] - 1))
 
     def score(self, values: Tensor, kind: str) -> Tensor:
-        logits = self.logits(values)
-        if kind == "last":
-            return logits[:, -1:]
-        return logits.sum(dim=1, keepdim=True) / (logits.shape[1] if kind == "window_mean" else 1)
+        return score_of(self.logits(values), kind)
 
     def _outputs(self, values: Tensor) -> Tensor:
         return self.network.recur(self.network.features(self.gaps, self.codes, values), self.state)[0]
+
+
+def score_of(logits: Tensor, kind: str) -> Tensor:
+    """[batch, step] -> [batch, 1]"""
+    if kind == "last":
+        return logits[:, -1:]
+    return logits.sum(dim=1, keepdim=True) / (logits.shape[1] if kind == "window_mean" else 1)
 
 
 @torch.no_grad()
@@ -98,10 +103,11 @@ def run_windows(network: ObservationRNN, windows: Sequence[Window]) -> list[Pass
     gaps, codes, values = (grid[:, split:-1] for grid in (gaps, codes, values))
     both = before.new_zeros(2 * len(windows), 0, before.shape[-1])
     if longest:
-        features = network.features(gaps.repeat(2, 1), codes.repeat(2, 1), torch.cat([values, earlier_values]))
-        both, _ = network.recur(features, (state[0].repeat(1, 2, 1), state[1].repeat(1, 2, 1)))
+        features = network.features(*map(torch.cat, ([gaps, gaps], [codes, codes], [values, earlier_values])))
+        both, _ = network.recur(features, (torch.cat([state[0]] * 2, dim=1), torch.cat([state[1]] * 2, dim=1)))
     if not network.config.attention:
-        risks_before, risks_within = (_risks(network.logits(outputs)) for outputs in (before, both))
+        logits_within = network.logits(both)
+        risks_before, risks_within = _risks(network.logits(before)), _risks(logits_within)
 
     passes = []
     within = {"gaps": gaps, "codes": codes, "values": values, "earlier_values": earlier_values}
@@ -109,12 +115,14 @@ def run_windows(network: ObservationRNN, windows: Sequence[Window]) -> list[Pass
         mine, first, count = slice(row, row + 1), window.first, len(window)
         earlier, pair = before[mine, :first], slice(row, None, len(windows))
         if network.config.attention:
-            risks = _risks(network.logits(torch.cat([earlier.expand(2, -1, -1), both[pair, :count]], dim=1)))
+            logits = network.logits(torch.cat([earlier.expand(2, -1, -1), both[pair, :count]], dim=1))
+            risks, logits = _risks(logits), logits[:, first:]
         else:
+            logits = logits_within[pair, :count]
             risks = np.hstack([risks_before[[row, row], :first], risks_within[pair, :count]])
         steps = {name: grid[mine, :count] for name, grid in within.items()}
         start = (state[0][:, mine], state[1][:, mine])
-        passes.append(Pass(network, start, earlier, risks[0], risks[1], **steps))
+        passes.append(Pass(network, start, earlier, risks[0], risks[1], logits, **steps))
     return passes
 
 
@@ -122,11 +130,12 @@ def _run_until(
     network: ObservationRNN, gaps: Tensor, codes: Tensor, values: Tensor, ends: list[int]
 ) -> tuple[Tensor, State]:
     """Outputs, and each row's state at its own end. Rows drop out as they end: packed sequences are not fused."""
+    if min(ends) == max(ends) > 0:
+        return network.recur(network.features(*(grid[:, : ends[0]] for grid in (gaps, codes, values))))
     outputs = values.new_zeros(len(ends), max(ends), network.config.width)
     hidden, cell = values.new_zeros(2, 1, len(ends), network.config.width)
     for start, stop in pairwise(sorted({0, *ends})):
-        going = [row for row, end in enumerate(ends) if end >= stop]
-        rows = slice(None) if len(going) == len(ends) else codes.new_tensor(going)
+        rows = codes.new_tensor([row for row, end in enumerate(ends) if end >= stop])
         features = network.features(*(grid[rows, start:stop] for grid in (gaps, codes, values)))
         outputs[rows, start:stop], last = network.recur(features, (hidden[:, rows], cell[:, rows]))
         hidden[:, rows], cell[:, rows] = last

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from heedmap.attribution.chunks import rows_per_pass
 from heedmap.attribution.maps import AttentionMaps, Axis
-from heedmap.attribution.problem import Case, Outcome, PathPlan, Problem, Trace
+from heedmap.attribution.problem import Case, HeadStart, Outcome, PathPlan, Problem, Trace
 from heedmap.attribution.units import Target, Unit
-from heedmap.models.risk.passes import SCORES, Pass, Window, run_windows
+from heedmap.models.risk.passes import SCORES, Pass, Window, run_windows, score_of
 from heedmap.models.risk.records.record import HOUR, Reason, Record
 from heedmap.models.risk.variables import Variables
 from heedmap.models.task import scrambled_copy
@@ -23,6 +23,7 @@ BASELINES = {
     "typical": "each variable's typical value in the training data",
 }
 MOST_REMAINS = 0.5
+FEW_OBSERVATIONS = 10
 NO_STEPS = "the attention variant gives one logit for a whole stay, not one at every step"
 _EXPECTED = (Reason.LATER, Reason.REPEATED)
 
@@ -54,16 +55,13 @@ def problem_of(request: Request, run: Pass, variables: Variables) -> Problem:
     window, network = request.window, run.network
     typical = network.normaliser.typical().cpu().numpy()
     units = _units(request, variables, typical)
-    risk, change = float(run.risks[-1]), float(run.risks[-1] - run.unchanged_risks[-1])
-
-    def reset(keep: Tensor) -> Tensor:
-        return torch.where(keep, run.values, run.earlier_values)
+    baseline = run.earlier_values if request.baseline == "previous" else torch.zeros_like(run.values)
 
     def predict_without(keep: Tensor) -> list[Outcome]:
-        risks = run.logits(reset(keep))[:, -1].double().sigmoid().tolist()
-        return [
-            Outcome(f"risk {one:.1%}", abs(change) < 1e-6 or 1 - (risk - one) / change > MOST_REMAINS) for one in risks
-        ]
+        rows = torch.cat([baseline, torch.where(keep, run.values, baseline)])
+        start, *risks = run.logits(rows)[:, -1].double().sigmoid().tolist()
+        change = float(run.risks[-1]) - start
+        return [Outcome(f"risk {one:.1%}", abs(change) < 1e-6 or (one - start) / change > MOST_REMAINS) for one in risks]
 
     def scrambled(seed: int) -> Problem:
         twin = scrambled_copy(network, seed)
@@ -73,25 +71,26 @@ def problem_of(request: Request, run: Pass, variables: Variables) -> Problem:
     def running_prediction() -> Tensor:
         return torch.from_numpy(np.append(0.0, run.risks)[window.first :, None]).to(run.values.device)
 
+    real, unchanged = score_of(run.known_logits, request.score)
     attends = network.config.attention
     floats = len(window) * (4 * network.config.codes + 16 * network.config.width)
     floats += attends * 4 * len(window.stay) * network.config.width
     return Problem(
         inputs=(run.values,),
-        baselines=(run.earlier_values if request.baseline == "previous" else torch.zeros_like(run.values),),
+        baselines=(baseline,),
         score=lambda values: run.score(values, request.score),
         units=units,
         targets=[Target("risk", SCORES[request.score])],
         baseline_name=BASELINES[request.baseline],
         chunk=rows_per_pass(floats, run.values.device, most=256 if run.values.is_cuda else 64),
-        path=PathPlan(points=6),
+        path=PathPlan(points=4),
         case=_case(request, run, variables),
-        score_without=lambda keep: run.score(reset(keep), request.score),
         predict_without=predict_without,
         attention=_StayAttention(run, lambda: _steps_axis(window, variables)) if attends else None,
         scrambled=scrambled,
         two_sided=True,
         running_prediction=None if attends else running_prediction,
+        head_start=HeadStart({1.0: real, 0.0: unchanged} if request.baseline == "previous" else {1.0: real}),
         refusals={"prediction_difference": NO_STEPS} if attends else {},
     )
 
@@ -146,6 +145,8 @@ def _case(request: Request, run: Pass, variables: Variables) -> Case:
 
 def _warnings(window: Window, variables: Variables, used: set[str]) -> list[str]:
     warnings = []
+    if len(window.stay) < FEW_OBSERVATIONS:
+        warnings.append(f"This risk rests on very few observations ({len(window.stay)}).")
     if lost := [f"{one['reason']}: {one['count']:,}" for one in window.stay.left_out if one["reason"] not in _EXPECTED]:
         warnings.append(f"Some measurements were left out ({'; '.join(lost)}).")
     if variables.index_of("Age") is not None and not any(code.casefold() == "age" for code in used):

@@ -40,19 +40,23 @@ class RiskTask(Task[RiskPrediction]):
         request = self._call(self._request, {"events": events, "window_hours": window_hours, **reading})
         stay, best, best_rise = request.window.stay, None, 0.0
         times = np.unique(stay.all_seconds)
+        stride = self.horizon_hours * HOUR / 8
         with self.running():
-            # A record longer than the model reads is searched in overlapping stretches, from its end.
+            # A record longer than the model reads is searched in overlapping stretches, from its end. Only the end of
+            # each counts, since earlier times are there predicted from less than the model would read for them.
             while True:
                 progress.report("Looking for the steepest rise", np.sum(times > stay.at), len(times))
+                is_whole = stay.seconds[0] <= times[0]
                 risks = run_windows(self.network, [Window(stay, 0)])[0].risks
                 ends = np.flatnonzero(np.diff(stay.seconds, append=np.inf))
                 starts = np.searchsorted(stay.seconds, stay.seconds[ends] - window_hours * HOUR, side="right")
-                rises = np.where(starts > 0, risks[ends] - risks[starts - 1], 0)
+                counts = (starts > 0) & (is_whole | (stay.seconds[ends] > stay.at - stride))
+                rises = np.where(counts, risks[ends] - risks[starts - 1], 0)
                 if rises.max() > best_rise:
                     best, best_rise = float(stay.hours[ends[rises.argmax()]]), rises.max()
-                if stay.seconds[0] <= times[0]:
+                if is_whole:
                     return best
-                earlier = times[times <= max(stay.at - self.horizon_hours * HOUR / 4, times[0])][-1]
+                earlier = times[times <= max(stay.at - stride, times[0])][-1]
                 stay = stay_of(request.record, self.variables, self.horizon_hours, earlier / HOUR)
 
     def stack(self, many: Sequence[Mapping[str, Any]]) -> Stack | None:

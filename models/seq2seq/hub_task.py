@@ -9,12 +9,12 @@ from heedmap.models.seq2seq.task import Seq2SeqTask
 from heedmap.models.text.hub_attention import heedmap_attention
 
 TOKEN_BASELINES = {
-    "mask": "every token hidden by the mask token",
-    "pad": "every token replaced by the padding token",
+    "mask": "the mask token in place of every token",
+    "pad": "the padding token in place of every token",
 }
 VECTOR_BASELINES = {
-    "zero": "every token set to the zero vector",
-    "mean": "every token replaced by the average vector",
+    "zero": "the zero vector in place of every token",
+    "mean": "the average vector in place of every token",
 }
 
 

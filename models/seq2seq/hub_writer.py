@@ -50,8 +50,8 @@ class HubWriter(Writer):
         ids = ids if self.has_encoder else {"input_ids": source + prefix}
 
         def agrees(tap: Tap | None) -> bool:
-            memory = self.encode(self.embed(source, source=True), None, tap)
-            ours = self.decode(memory, self.embed(prefix, source=False), None, tap, range(len(prefix) + 1))[1]
+            memory = self.encode(self.embed(source, source=True), tap)
+            ours = self.decode(memory, self.embed(prefix, source=False), tap, range(len(prefix) + 1))[1]
             return torch.allclose(own[:, -ours.shape[1] :], ours, rtol=1e-3, atol=1e-3)
 
         try:
@@ -122,21 +122,20 @@ class HubWriter(Writer):
         assert token is not None  # the task offers only the tokens that there are
         return self.embed([token], source=source)[0, 0]
 
-    def encode(self, source: Tensor, visible: Tensor | None, tap: Tap | None) -> Tensor:
+    def encode(self, source: Tensor, tap: Tap | None) -> Tensor:
         if not self.has_encoder:
             return source
         with tapped(tap):
             encoder = self.network.get_encoder()
-            return encoder(inputs_embeds=source * self._source_scale, attention_mask=_mask(visible))[0]
+            return encoder(inputs_embeds=source * self._source_scale)[0]
 
     def decode(
-        self, memory: Tensor, prefix: Tensor, visible: Tensor | None, tap: Tap | None, steps: Sequence[int]
+        self, memory: Tensor, prefix: Tensor, tap: Tap | None, steps: Sequence[int]
     ) -> tuple[Tensor, Tensor]:
         if self.has_encoder:
             assert self.start is not None
             lead = self.embed([self.start], source=False).expand(len(prefix), -1, -1)
-            given = {"encoder_outputs": BaseModelOutput(memory), "attention_mask": _mask(visible)}
-            given["decoder_inputs_embeds"] = torch.cat([lead, prefix], dim=1)
+            given = {"encoder_outputs": BaseModelOutput(memory), "decoder_inputs_embeds": torch.cat([lead, prefix], 1)}
         else:
             lead, given = memory, {"inputs_embeds": torch.cat([memory, prefix], dim=1)}
         head = _Head(self.network.get_submodule(self._head_path), [lead.shape[1] - 1 + step for step in steps])
@@ -145,10 +144,9 @@ class HubWriter(Writer):
         return head.states, logits
 
     def generate(
-        self, source: Tensor, visible: Tensor | None, limit: int, tap: Tap | None = None
+        self, source: Tensor, limit: int, tap: Tap | None = None
     ) -> list[list[int]]:
-        mask = _mask(visible) if self.has_encoder else None
-        mask = torch.ones_like(source[..., 0], dtype=torch.long) if mask is None else mask
+        mask = torch.ones_like(source[..., 0], dtype=torch.long)
         with tapped(tap):
             rows = self._greedy(limit, inputs_embeds=source * self._source_scale, attention_mask=mask)
         return [self._up_to_end(row[self.has_encoder :]) for row in rows]
@@ -219,8 +217,3 @@ def _with_module(network: Any, path: str, module: nn.Module) -> Any:
     stand_in = copy.copy(network)
     stand_in._modules = network._modules | {name: _with_module(getattr(network, name), rest, module) if rest else module}
     return stand_in
-
-
-def _mask(visible: Tensor | None) -> Tensor | None:
-    """Attention needs somewhere to go, so a source with nothing left is read as blanks."""
-    return None if visible is None else (visible | ~visible.any(dim=1, keepdim=True)).long()

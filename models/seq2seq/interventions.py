@@ -1,4 +1,4 @@
-"""Scores and outputs with tokens removed, or with attention heads switched off."""
+"""What the model writes with tokens removed, or with attention heads switched off."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,28 +16,28 @@ from heedmap.models.seq2seq.request import Written
 
 @dataclass(frozen=True, eq=False)
 class Interventions:
-    """A removed token keeps its place and loses its vector, whatever the baseline is."""
+    """A removed token keeps its place, and takes the baseline's vector."""
 
     passes: Passes
     inputs: tuple[Tensor, ...]
+    baselines: tuple[Tensor, ...]
     owners: Tensor  # [position]
     written: Written
     logits: Tensor  # [target, token], with nothing changed
     one_token: bool  # a single step is explained, and not the whole output
 
-    def score_without(self, keep: Tensor) -> Tensor:
-        return self.passes.scores_of(self.passes.logits(*self._removed(keep)))
-
     def predict_without(self, keep: Tensor) -> list[Outcome]:
-        inputs, visible = self._removed(keep)
+        kept = functional.pad(keep, (0, 1), value=True)[:, self.owners]
+        masks = kept[..., None].split([x.shape[1] for x in self.inputs], dim=1)
+        inputs = [torch.where(*parts) for parts in zip(masks, self.inputs, self.baselines, strict=True)]
         # Earlier output can be removed only while the rest of it is held, so then each step is judged by itself.
-        held = (~self._kept(keep)[:, visible.shape[1] :]).any(dim=1) | self.one_token
+        held = (~kept[:, inputs[0].shape[1] :]).any(dim=1) | self.one_token
         found: dict[int, Outcome] = {}
         if rows := held.nonzero().flatten().tolist():
-            logits = self.passes.logits([x[rows] for x in inputs], visible[rows])
+            logits = self.passes.logits([x[rows] for x in inputs])
             found |= zip(rows, self._step_by_step(logits), strict=True)
         if rows := (~held).nonzero().flatten().tolist():
-            found |= zip(rows, self._rewritten(inputs[0][rows], visible[rows]), strict=True)
+            found |= zip(rows, self._rewritten(inputs[0][rows]), strict=True)
         return [found[row] for row in range(len(keep))]
 
     def heads(self, attention: StepAttention) -> Heads:
@@ -50,20 +50,13 @@ class Interventions:
         def predict(keep: Tensor) -> Sequence[Outcome]:
             if self.one_token:
                 return self._step_by_step(logits(keep))
-            return self._rewritten(repeated(keep)[0], None, RepeatingTap(keep, attention.encoder_heads))
+            return self._rewritten(repeated(keep)[0], RepeatingTap(keep, attention.encoder_heads))
 
         return Heads(attention.head_names(), lambda keep: self.passes.scores_of(logits(keep)), predict)
 
-    def _kept(self, keep: Tensor) -> Tensor:
-        return functional.pad(keep, (0, 1), value=True)[:, self.owners]
-
-    def _removed(self, keep: Tensor) -> tuple[list[Tensor], Tensor]:
-        kept = self._kept(keep).split([x.shape[1] for x in self.inputs], dim=1)
-        return [x * mask[..., None] for x, mask in zip(self.inputs, kept, strict=True)], kept[0]
-
-    def _rewritten(self, source: Tensor, visible: Tensor | None, tap: Tap | None = None) -> list[Outcome]:
+    def _rewritten(self, source: Tensor, tap: Tap | None = None) -> list[Outcome]:
         writer, own = self.passes.writer, self.written.own
-        outputs = writer.generate(source, visible, self.written.limit, tap)
+        outputs = writer.generate(source, self.written.limit, tap)
         return [Outcome(_shown(writer.spelled(ids).text), ids == list(own.ids)) for ids in outputs]
 
     def _step_by_step(self, logits: Tensor) -> list[Outcome]:

@@ -24,10 +24,10 @@ class Passes:
     score_kind: str
     rival: int | None = None  # the score is then the log-odds against this token
 
-    def logits(self, inputs: Sequence[Tensor], visible: Tensor | None = None, tap: Tap | None = None) -> Tensor:
+    def logits(self, inputs: Sequence[Tensor], tap: Tap | None = None) -> Tensor:
         """[batch, target, token]"""
-        memory = self.writer.encode(inputs[0], visible, tap)
-        return self.writer.decode(memory, self._prefix(inputs), visible, tap, self.steps)[1]
+        memory = self.writer.encode(inputs[0], tap)
+        return self.writer.decode(memory, self._prefix(inputs), tap, self.steps)[1]
 
     def score(self, *inputs: Tensor) -> Tensor:
         return self.scores_of(self.logits(inputs))
@@ -48,7 +48,7 @@ class Passes:
         Attention goes through a tap, since fused attention cannot batch its backward pass.
         """
         leaves = tuple(x.detach().requires_grad_() for x in inputs)
-        memory = self.writer.encode(leaves[0], None, Tap())
+        memory = self.writer.encode(leaves[0], Tap())
         groups = -(-len(targets) // STEPS_AT_ONCE)
         for group in range(groups):
             if len(inputs[0]) == 1 and len(targets) == len(self.steps) > 4 * STEPS_AT_ONCE:
@@ -58,7 +58,7 @@ class Passes:
 
     def _backward(self, leaves: tuple[Tensor, ...], memory: Tensor, targets: Sequence[int]) -> tuple[Tensor, ...]:
         steps = [self.steps[target] for target in targets]
-        states, logits = self.writer.decode(memory, self._prefix(leaves)[:, : max(steps)], None, Tap(), steps)
+        states, logits = self.writer.decode(memory, self._prefix(leaves)[:, : max(steps)], Tap(), steps)
         # A step's score depends on its own state alone, so the wide vocabulary layer is differentiated once for all.
         (slopes,) = torch.autograd.grad(self.scores_of(logits, targets).sum(), states)  # [batch, target, width]
         del logits

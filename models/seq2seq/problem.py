@@ -55,26 +55,26 @@ def problem_of(writer: Writer, written: Written, question: Question) -> Problem:
         lead = 0 if writer.has_encoder else len(source.ids) - 1
         axes = axes_of(writer, source, output, steps[-1], found.owners.tolist())
         attention = StepAttention(trace, encoder_layers, [lead + step for step in steps], axes)
-    changed = Interventions(passes, inputs, found.owners.to(device), written, logits, question.step is not None)
+    baselines = tuple(
+        _baseline(writer, x, text, question.baseline, is_source)
+        for x, text, is_source in zip(inputs, (source, output), (True, False), strict=False)
+    )
+    changed = Interventions(passes, inputs, baselines, found.owners.to(device), written, logits, question.step is not None)
     parts = replace(found.parts, reaches=reaching(found.parts.owners, len(found.parts.units), len(source.ids), steps))
     labels = step_labels(writer, output)
     against = "" if question.rival is None else f" against {writer.label(question.rival)}"
     scope = "of the source and the earlier output" if attributed else "of the source"
     return Problem(
         inputs=inputs,
-        baselines=tuple(
-            _baseline(writer, x, text, question.baseline, is_source)
-            for x, text, is_source in zip(inputs, (source, output), (True, False), strict=False)
-        ),
+        baselines=baselines,
         score=passes.score,
         units=found.units,
         targets=[Target(labels[step] + against, question.score_kind) for step in steps],
         owners=found.owners,
-        baseline_name=question.baseline_meaning.replace("every token", f"every token {scope}"),
+        baseline_name=f"{question.baseline_meaning} {scope}",
         chunk=rows_per_pass(2 * writer.floats_per_row(len(source.ids), steps[-1] + 1), device, most=128),
         path=question.path,
         case=_case(passes, written, logits),
-        score_without=changed.score_without,
         predict_without=changed.predict_without,
         protected=[at for at, unit in enumerate(found.units) if unit.kind == "prefix"],
         reaches=reaching(found.owners, len(found.units), len(source.ids), steps),
@@ -91,10 +91,10 @@ def _traced(passes: Passes, inputs: tuple[Tensor, ...]) -> tuple[Trace, Tensor, 
     leaves = tuple(x.detach().requires_grad_() for x in inputs)
     tap = Tap()
     with torch.enable_grad():
-        memory = passes.writer.encode(leaves[0], None, tap)
+        memory = passes.writer.encode(leaves[0], tap)
         encoder_layers = len(tap.maps)
         prefix = leaves[1] if len(leaves) > 1 else passes.prefix.detach().requires_grad_()  # so that every map has slopes
-        logits = passes.writer.decode(memory, prefix, None, tap, passes.steps)[1]
+        logits = passes.writer.decode(memory, prefix, tap, passes.steps)[1]
         return Trace(leaves, passes.scores_of(logits)[0], tap.maps), logits[0].detach(), encoder_layers
 
 
@@ -128,7 +128,11 @@ def _case(passes: Passes, written: Written, logits: Tensor) -> Case:
     # BART and its kin are made to write their end token when the limit comes.
     ended_by_force = whole and not written.forced and len(steps) == written.limit and ranks[-1] > 1
     cut_short = written.cut_short or ended_by_force
-    context = {"steps": steps, "noun": "symbol" if writer.symbols_are_units else "token", "limit": written.limit}
+    context: dict[str, Any] = {
+        "tokens": step_labels(writer, output),
+        "steps": steps,  # one for each target
+        "noun": "symbol" if writer.symbols_are_units else "token",
+    }
     if passes.rival is not None:
         context["contrast"] = {
             "label": writer.label(passes.rival),

@@ -11,8 +11,8 @@ from heedmap.models.seq2seq.writer import Tokenised
 from heedmap.models.text.units import require_text
 
 BASELINES = {
-    "blank": "every token blanked, with only its place kept",
-    "mean": "every token replaced by the average one",
+    "blank": "a blank in place of every symbol",
+    "mean": "the average symbol in place of every symbol",
 }
 
 

@@ -19,8 +19,6 @@ MOST_LISTED = 40
 
 
 class SymbolWriter(Writer):
-    """A removed symbol is a blank that keeps its place, as in training, so `visible` is not needed."""
-
     network: Seq2SeqTransformer
     symbols_are_units = True
 
@@ -74,23 +72,21 @@ class SymbolWriter(Writer):
         return embed(torch.tensor([ids], dtype=torch.long, device=self.network.output.weight.device))
 
     def baseline_vector(self, baseline: str, *, source: bool) -> Tensor:
-        symbols = self._symbols(source)
-        ids = list(symbols.known.values()) if baseline == "mean" else [symbols.padding]
-        vector = self.embed(ids, source=source)[0].mean(dim=0)
-        return vector if baseline == "mean" else torch.zeros_like(vector)
+        mean = self.embed(list(self._symbols(source).known.values()), source=source)[0].mean(dim=0)
+        return mean if baseline == "mean" else torch.zeros_like(mean)
 
-    def encode(self, source: Tensor, visible: Tensor | None, tap: Tap | None) -> Tensor:
+    def encode(self, source: Tensor, tap: Tap | None) -> Tensor:
         return self.network.encode(source, tap=tap)
 
     def decode(
-        self, memory: Tensor, prefix: Tensor, visible: Tensor | None, tap: Tap | None, steps: Sequence[int]
+        self, memory: Tensor, prefix: Tensor, tap: Tap | None, steps: Sequence[int]
     ) -> tuple[Tensor, Tensor]:
         start = self.embed([self.model.output.start], source=False).expand(len(prefix), -1, -1)
         states = self.network.decode(torch.cat([start, prefix], dim=1), memory, tap=tap)[:, list(steps)]
         return states, self.network.output(states)
 
     def generate(
-        self, source: Tensor, visible: Tensor | None, limit: int, tap: Tap | None = None
+        self, source: Tensor, limit: int, tap: Tap | None = None
     ) -> list[list[int]]:
         return self.network.greedy(source, None, self.model.output.start, self.model.output.end, limit, tap)
 

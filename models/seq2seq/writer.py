@@ -24,8 +24,6 @@ class Tokenised:
 
 
 class Writer(ABC):
-    """`visible` is [batch, source] booleans, False for a removed token, whose vector is already zero."""
-
     network: nn.Module
     has_encoder = True
     symbols_are_units = False  # never merge tokens into words
@@ -67,24 +65,24 @@ class Writer(ABC):
         """[width]"""
 
     @abstractmethod
-    def encode(self, source: Tensor, visible: Tensor | None, tap: Tap | None) -> Tensor:
+    def encode(self, source: Tensor, tap: Tap | None) -> Tensor:
         """What `decode` needs of the source. With no encoder, that is the source itself."""
 
     @abstractmethod
     def decode(
-        self, memory: Tensor, prefix: Tensor, visible: Tensor | None, tap: Tap | None, steps: Sequence[int]
+        self, memory: Tensor, prefix: Tensor, tap: Tap | None, steps: Sequence[int]
     ) -> tuple[Tensor, Tensor]:
         """At these steps: the states that enter the vocabulary layer, and the logits [batch, step, token]."""
 
     @abstractmethod
     def generate(
-        self, source: Tensor, visible: Tensor | None, limit: int, tap: Tap | None = None
+        self, source: Tensor, limit: int, tap: Tap | None = None
     ) -> list[list[int]]:
         """Each row's greedy output from the source's vectors, with its end token if it reached one."""
 
     def write(self, source: Tokenised, limit: int) -> list[int]:
         """The model's own greedy output."""
-        return self.generate(self.embed(source.ids, source=True), None, limit)[0]
+        return self.generate(self.embed(source.ids, source=True), limit)[0]
 
     @abstractmethod
     def floats_per_row(self, source: int, steps: int) -> int:

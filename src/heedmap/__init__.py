@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from heedmap.attribution.problem import Case, Head, Outcome, Problem
     from heedmap.attribution.study import Study
     from heedmap.attribution.units import Target, Unit
+    from heedmap.models.batch.run import run_batch as batch
     from heedmap.models.loading import load
     from heedmap.models.wrapping import wrap
 
@@ -27,6 +28,7 @@ __all__ = [
     "Study",
     "Target",
     "Unit",
+    "batch",
     "export",
     "load",
     "read",
@@ -46,6 +48,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "batch":
+        return import_module("heedmap.models.batch.run").run_batch
     for home, names in _HOMES.items():
         if name in names:
             return getattr(import_module(f"heedmap.{home}"), name)

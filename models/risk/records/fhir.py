@@ -48,6 +48,8 @@ def records_from_fhir(text: str, name: str) -> Records:
     # Among times of day, a bare date could lie on either side of the time of prediction.
     timed = {row.patient for row in rows if row.time and not row.day_only}
     times = [None if row.day_only and row.patient in timed else row.time for row in rows]
+    if len({row.time.tzinfo is None for row in rows if row.time and not row.day_only}) > 1:
+        raise InputError(f"{name} has times with a time zone and times without. FHIR needs one on each, so add it.")
     first = min(filter(None, times), key=seconds_of, default=None)
     kinds: dict[Kind, int] = {}
     kind = np.array([kinds.setdefault(row.kind, len(kinds)) for row in rows])

@@ -116,14 +116,16 @@ def _long(table: Table, code: str, value: str) -> tuple[Indices, Indices, list[K
 
 
 def _wide(table: Table, taken: Sequence[str | None]) -> tuple[Indices, Indices, list[Kind], Floats]:
-    columns = [column for column in table.columns if column not in taken]
+    unit_of = {column: table.find(f"{column} unit", f"{column} units") for column in table.columns}
+    not_values = {*taken, *unit_of.values()}
+    columns = [column for column in table.columns if column not in not_values]
     if not columns:
         raise InputError(f"{table.name} has times but no values. Add code and value columns, or a column per variable.")
     kinds: list[Kind] = []
     parts = []
     for column in columns:
         values, cell_index, cells = _values(table, column)
-        unit = table.find(f"{column} unit", f"{column} units")
+        unit = unit_of[column]
         unit_index, units = table.distinct(unit) if unit else (np.zeros_like(cell_index), [""])
         # An empty cell of a wide table is a test that was not done, not a result that went missing.
         rows = np.flatnonzero(np.array([cell.problem is not Reason.MISSING for cell in cells])[cell_index])

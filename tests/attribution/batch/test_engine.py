@@ -129,6 +129,23 @@ def test_a_folder_with_no_results_yet_takes_any_settings(tmp_path):
     assert run(Toy(), items(2), tmp_path, method="gradient").manifest["method"] == "gradient"
 
 
+def test_a_run_in_which_every_input_failed_is_replaced(tmp_path):
+    run(Toy(), items(30), tmp_path, arguments={"misspelt": 1})
+
+    assert list(run(Toy(), items(2), tmp_path).results()["error"].isna()) == [True, True]
+
+
+@pytest.mark.parametrize("file", ["batch.json", "results/part-0000000000.parquet"])
+def test_somebody_elses_files_are_not_overwritten(file, tmp_path):
+    (tmp_path / "results").mkdir()
+    (tmp_path / file).write_text("mine")
+
+    with pytest.raises(InputError):
+        run(Toy(), items(2), tmp_path)
+
+    assert (tmp_path / file).read_text() == "mine"
+
+
 def test_two_runs_cannot_write_to_one_folder(tmp_path):
     manifest = run(Toy(), items(2), tmp_path).manifest
 
@@ -147,7 +164,16 @@ def test_inputs_are_read_no_further_ahead_than_one_part(tmp_path):
     with progress.listening(lambda stage, done, _: stage == STAGE and ahead.append(len(read) - done)):
         run(StackingToy(), stream(), tmp_path, method="gradient")
 
-    assert len(read) == 600 and len(ahead) > 600 / LARGEST_PART and max(ahead) == 0
+    assert len(read) == 600 and 0 < max(ahead) <= LARGEST_PART
+
+
+def test_progress_counts_every_input_and_ends_at_the_total(tmp_path):
+    heard = []
+
+    with progress.listening(lambda stage, done, _: stage == STAGE and heard.append(done)):
+        run(Toy(), items(30), tmp_path)
+
+    assert heard == sorted(heard) and set(heard) == set(range(31))
 
 
 def test_fingerprints_see_inside_arrays_and_frames():
@@ -169,6 +195,7 @@ def test_a_stored_batch_of_format_1_still_reads_and_is_what_we_write(tmp_path):
     assert set(stored.manifest) == set(fresh.manifest)
     pd.testing.assert_frame_equal(pd.read_parquet(FORMAT_1 / "results"), fresh.results())
     assert stored.explanation(0).values[:, 0] == pytest.approx(np.array([0.5, -0.25]) / math.cosh(0.25) ** 2)
+    assert stored.arguments(0) == {"numbers": [0.5, -0.25]}
     assert Summary.of(stored).metrics() == {"Accuracy": 1.0}
 
 

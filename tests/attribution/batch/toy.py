@@ -59,8 +59,9 @@ class StackingToy(Toy):
 
 
 def load_toy(log, device):
-    with Path(log).open("a") as file:
-        print(os.getpid(), file=file)
+    if log:
+        with Path(log).open("a") as file:
+            print(os.getpid(), file=file)
     return Toy()
 
 

@@ -1,0 +1,108 @@
+"""`heedmap.batch` and `heedmap batch`, as a user calls them."""
+
+import csv
+import io
+import json
+
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from heedmap.app.cli import main
+from heedmap.app.views.dataset import listing_csv, summary_report
+from heedmap.attribution.batch import summary
+from heedmap.attribution.batch.summary import Summary
+from heedmap.attribution.errors import InputError
+from heedmap.models.batch.run import run_batch
+from heedmap.models.files.source import Upload
+from tests.cases import graph, qa, risk
+
+HOSTILE = ["</script><b>x</b>", 'x" title="y', "$a$", "<s>", "=1+1"]
+
+
+def test_the_command_writes_results_and_a_report_and_names_the_first_failure(tmp_path, capsys):
+    (tmp_path / "nodes.csv").write_text("node,half\n0,a\n1,a\nnowhere,b\n2,b\n")
+    command = ["batch", "gat-motifs", str(tmp_path / "nodes.csv"), "--out", str(tmp_path / "out"), "--set", "over=nodes"]
+
+    main([*command, "--report", str(tmp_path / "summary.html")])
+
+    said = capsys.readouterr()
+    assert "Explained 3 of 4" in said.out and "no node nowhere" in said.out and "arguments: half" in said.out
+    assert "4/4" in said.err
+    assert pd.read_parquet(tmp_path / "out" / "results")["error"].notna().tolist() == [False, False, True, False]
+    assert "The model leans most on" in (tmp_path / "summary.html").read_text(encoding="utf-8")
+    with pytest.raises(SystemExit) as stop:
+        main([*command, "--method", "gradient"])
+    assert stop.value.code == 2 and capsys.readouterr().err.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"method": "magic"}, "Unknown method"),
+        ({"steps": 0}, "steps must be"),
+        ({"baselin": "pad"}, "takes no 'baselin'"),
+        ({"limit": 0}, "limit must be"),
+        ({"labels": "outcomes.csv"}, "for a cohort"),
+        ({"workers": 2}, "name or folder"),
+        ({"workers": 2, "scheduler": "somewhere"}, "only one"),
+    ],
+)
+def test_a_bad_setting_is_refused_before_anything_is_written(options, cause, tmp_path):
+    with pytest.raises(InputError, match=cause):
+        run_batch(qa.qanet(), [qa.INPUTS], tmp_path / "out", **options)
+
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_limit_and_missing_outcomes_are_noted_and_a_limited_run_can_go_on(tmp_path):
+    cohort = pd.concat([risk.synthetic_events(seed).assign(patient=f"p{seed}") for seed in range(4)])
+    labels = Upload("outcomes.csv", b"patient,label\np0,1\np1,0\np3,1")
+
+    first, rest = (run_batch(risk.tiny_model(), cohort, tmp_path, labels=labels, limit=limit) for limit in (2, 4))
+
+    assert first.manifest["notes"] == ["These are the first 2 inputs; the rest were not run."]
+    assert rest.manifest["notes"] == ["The table of outcomes lacks 1 of the patients."]
+    assert set(Summary.of(rest).metrics()) == {"Accuracy", "AUROC", "AUPRC"}
+
+
+def test_a_summary_past_its_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(summary, "MOST_RESULTS", 1)
+
+    with pytest.raises(InputError, match="has 2 results"):
+        Summary.of(run_batch(qa.qanet(), [qa.INPUTS] * 2, tmp_path, method="gradient"))
+
+
+def test_hostile_text_is_neither_markup_in_the_report_nor_a_formula_in_the_table(tmp_path):
+    records = [{"id": text, "question": text, "passage": f"{text} old", "label": text, HOSTILE[0]: text} for text in HOSTILE]
+    content = "\n".join(map(json.dumps, records * 2)).encode()
+
+    found = Summary.of(run_batch(qa.qanet(), Upload("<b>x.jsonl", content), tmp_path, method="gradient"))
+
+    report = summary_report(found)
+    assert "<b>x" not in report and '" title="y' not in report and "&lt;/script&gt;&lt;b&gt;x" in report
+    rows = list(csv.DictReader(io.StringIO(listing_csv(found).decode("utf-8-sig"))))
+    assert [row["Id"] for row in rows[:5]] == [*HOSTILE[:4], "'=1+1"]
+
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers(-2, 12) | st.floats() | st.sampled_from(["", "old bridge", "\ud800", "\0"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["text", "code"]), inner, max_size=2),
+    max_leaves=3,
+)
+NAMES = ["id", "label", "question", "passage", "answer", "events", "at", "node", "without", "steps", "check", "other"]
+
+
+@pytest.mark.parametrize("case", [qa.CASES["qanet"], risk.CASES["last"], graph.CASES["edges"]], ids=["qa", "risk", "graph"])
+def test_any_json_values_give_a_row_each(case, tmp_path_factory):
+    model, inputs = case()
+
+    @settings(max_examples=3, derandomize=True, deadline=None)
+    @given(st.lists(st.tuples(st.sampled_from(NAMES), VALUES), min_size=20, max_size=20))
+    def run(changes):
+        records = [inputs | {name: value} for name, value in changes if (name, value) != ("check", True)]
+        batch = run_batch(model, records, tmp_path_factory.mktemp("any"), method="gradient", heads="none")
+        assert len(Summary.of(batch)) == len(records)
+
+    run()

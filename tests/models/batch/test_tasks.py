@@ -1,0 +1,131 @@
+"""A batch gives what `explain` gives, for every task."""
+
+import pandas as pd
+import pytest
+import torch
+
+import heedmap
+from heedmap.attribution.batch.summary import Summary
+from heedmap.models.batch.run import run_batch
+from tests.cases import all_cases, classify, graph, qa, risk, seq2seq
+
+CASES = all_cases()
+PASSAGES = [qa.INPUTS["passage"], "Trains cross the old bridge.", "The bridge opened in 1932.", "It opened.", "Daily"]
+QUESTIONS = [qa.INPUTS["question"], "When?", "The old bridge was opened when?"]
+MANY = {
+    "qanet": (qa.qanet, [{"question": one, "passage": other} for one in QUESTIONS for other in PASSAGES]),
+    "bert": (qa.bert, [{"question": one, "passage": other} for one in QUESTIONS for other in PASSAGES]),
+    "roberta": (qa.roberta, [{"question": "When?", "passage": passage} for passage in PASSAGES]),
+    "risk": (
+        risk.tiny_model,
+        [{"events": risk.synthetic_events(at, 10 + 7 * at), "window_hours": (8, 12, 60)[at % 3]} for at in range(9)],
+    ),
+}
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
+
+
+def assert_same(found, expected):
+    assert found.units == tuple(expected.units)
+    assert found.prediction == pytest.approx(dict(expected.prediction), abs=1e-4)
+    assert found.values == pytest.approx(expected.values, abs=2e-3 * abs(expected.values).max())
+    assert [one.score for one in found.targets] == pytest.approx([one.score for one in expected.targets], abs=1e-3)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_task_runs_and_can_be_summed_up(name, tmp_path):
+    model, inputs = CASES[name]()
+    expected = model.explain(**inputs, steps=4)
+
+    batch = run_batch(model, [{**inputs, "id": "a"}, {"id": "empty"}, inputs], tmp_path, steps=4)
+
+    rows = batch.results()
+    assert list(rows["id"]) == ["a", "empty", "2"] and list(rows["error"].notna()) == [False, True, False]
+    assert_same(batch.explanation(2), expected)
+    assert rows["values"][0] == pytest.approx(batch.explanation(0).values.sum(axis=1))
+    summary = Summary.of(batch)
+    assert summary.features()["overall"].sum() == pytest.approx(1)
+    problem = model.study(**inputs).problem
+    assert len(summary.heads()) == (len(problem.heads.names) if problem.heads and problem.attention else 0)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("method", ["integrated_gradients", "gradient_x_input"])
+@pytest.mark.parametrize("name", MANY)
+def test_inputs_of_unequal_length_share_passes_and_keep_their_own_results(name, method, device, tmp_path, monkeypatch):
+    build, many = MANY[name]
+    model = build()
+    expected = [model.explain(**one, method=method) for one in many]
+    model.network.to(device)
+    monkeypatch.setattr(model, "problem", lambda **_: pytest.fail("an input went alone"))
+
+    batch = run_batch(model, many[:8], tmp_path, method=method)
+
+    for at, own in enumerate(expected[:8]):
+        assert_same(batch.explanation(at), own)
+
+
+def marks(model, inputs, labels, folder):
+    rows = run_batch(model, [{**inputs, "label": label} for label in labels], folder, method="gradient").results()
+    return rows, [row.correct if pd.isna(row.error) else "error" for row in rows.itertuples()]
+
+
+def test_answers_are_marked_as_squad_marks_them(tmp_path):
+    model = qa.qanet()
+    answer = model.predict(**qa.INPUTS).answer
+    labels = [f"The {answer.upper()}!", ["zebra", answer], {"text": ["zebra"]}, None]
+
+    rows, found = marks(model, qa.INPUTS, labels, tmp_path)
+
+    assert found == [True, True, False, None]
+    assert list(rows["f1"][:3]) == [1, 1, 0]
+
+
+def test_a_class_is_named_by_name_or_index_and_an_unknown_one_is_an_error(tmp_path):
+    model, inputs = classify.CASES["bert"]()
+    own = model.predict(**inputs)
+
+    rows, found = marks(model, inputs, [own.label.lower(), own.index, (own.index + 1) % 3, "pos"], tmp_path)
+
+    assert found == [True, True, False, "error"]
+    assert list(rows["label"][:2]) == [own.label] * 2 and "none of the model's classes" in rows["error"][3]
+
+
+def test_a_node_with_no_label_takes_its_graphs(tmp_path):
+    model, data = graph.own(), graph.awkward_graph()
+    data.y = torch.arange(12) % 3
+
+    rows = run_batch(model, [{"node": node} for node in range(12)], tmp_path, graph=data, method="gradient").results()
+
+    assert list(rows["label"]) == graph.CLASSES * 4
+    assert list(rows["correct"]) == list(model.probabilities(data).argmax(axis=1) == data.y.numpy())
+    assert set(rows["features"][7]) == {"node 1", "node 4", "node 8", "node 9", "the node itself"}
+
+
+def test_an_output_is_marked_unless_it_was_forced(tmp_path):
+    model, inputs = seq2seq.t5(), {"source": seq2seq.SOURCE, "max_tokens": 3}
+    output = model.predict(**inputs).output
+
+    assert marks(model, inputs, [output, "zebra"], tmp_path / "own")[1] == [True, False]
+    assert marks(model, inputs | {"output": "die alte"}, [output], tmp_path / "forced")[1] == [None]
+
+
+def test_an_outcome_is_set_against_the_risk(tmp_path):
+    model, inputs = risk.CASES["last"]()
+    high = model.predict(**inputs).risk >= 0.5
+
+    assert marks(model, inputs, [1, "No", True, 0.0, "maybe"], tmp_path)[1] == [high, not high] * 2 + ["error"]
+
+
+def test_a_wrapped_module_takes_arguments_of_any_name(tmp_path):
+    def problem(network, *, row):
+        x = torch.tensor([row])
+        units = [heedmap.Unit("column", name) for name in "ab"]
+        return heedmap.Problem(inputs=(x,), baselines=(0 * x,), score=network, units=units, targets=[heedmap.Target("y")])
+
+    network = torch.nn.Linear(2, 1)
+    network.weight.data = torch.tensor([[1.0, -3.0]])
+
+    batch = run_batch(heedmap.wrap(network, problem=problem), [{"row": [1.0, 1.0], "label": 1}], tmp_path)
+
+    assert Summary.of(batch).features()["overall"].to_dict() == pytest.approx({"b": 0.75, "a": 0.25})
+    assert Summary.of(batch).metrics() == {}

@@ -1,0 +1,248 @@
+import gzip
+import io
+import zipfile
+
+import networkx
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from heedmap import InputError
+from heedmap.models.files.source import Upload
+from heedmap.models.graph import graph as limits
+from heedmap.models.graph.fit import Fit
+from heedmap.models.graph.readers import graphml
+from heedmap.models.graph.readers.files import read_graph
+from heedmap.models.graph.sources import graph_of
+
+NODES = (
+    "id,title,label,age,smokes\nZoë,Café,cat,1.5,yes\n007,Bond,dog,2.25,no\nNA,Nobody,,3,no\nalone,Hermit,cat,4,yes\n"
+)
+EDGES = "source,target\nZoë,007\nNA,007\n"
+IDS = ["Zoë", "007", "NA", "alone"]
+FEATURES = [[1.5, 1], [2.25, 0], [3, 0], [4, 1]]
+ONE_WAY, BOTH_WAYS = [(0, 1), (2, 1)], [(0, 1), (1, 0), (1, 2), (2, 1)]
+
+
+def tables(nodes=NODES, edges=EDGES, encoding="utf-8"):
+    return Upload("people.csv", nodes.encode(encoding)), Upload("ties.csv", edges.encode(encoding))
+
+
+def workbook(text, name):
+    file = io.BytesIO()
+    pd.read_csv(io.StringIO(text), dtype=str, keep_default_na=False).to_excel(file, index=False)
+    return Upload(name, file.getvalue())
+
+
+def graphml_text(kind=networkx.Graph):
+    graph = kind()
+    titles, labels = ("Café", "Bond", "Nobody", "Hermit"), ("cat", "dog", None, "cat")
+    for node, title, label, (age, smokes) in zip(IDS, titles, labels, FEATURES, strict=True):
+        graph.add_node(node, title=title, age=float(age), smokes=bool(smokes), **({"label": label} if label else {}))
+    graph.add_edges_from((IDS[one], IDS[other]) for one, other in ONE_WAY)
+    return "\n".join(networkx.generate_graphml(graph))
+
+
+def npz(**changes):
+    arrays = {
+        "x": FEATURES,
+        "edge_index": np.array(BOTH_WAYS).T,
+        "y": ["cat", "dog", "", "cat"],
+        "ids": IDS,
+        "titles": ["Café", "Bond", "Nobody", "Hermit"],
+        "feature_names": ["age", "smokes"],
+    }
+    file = io.BytesIO()
+    np.savez(file, **{name: value for name, value in (arrays | changes).items() if value is not None})
+    return Upload("people.npz", file.getvalue())
+
+
+def edges_of(graph):
+    return sorted(map(tuple, graph.edges.T.tolist()))
+
+
+def semicolons(text):
+    return text.replace(",", ";").replace(".", ",")
+
+
+SAVED = {
+    "csv": tables,
+    "in the other order": lambda: tables()[::-1],
+    **{name: lambda name=name: tables(encoding=name) for name in ("utf-16", "utf-8-sig", "cp1252")},
+    "tabs": lambda: tables(NODES.replace(",", "\t"), EDGES.replace(",", "\t")),
+    "decimal commas": lambda: tables(semicolons(NODES), semicolons(EDGES)),
+    "title and blank rows": lambda: tables(
+        *(f"Our export\n\n{text}\n,\n".replace("\n", "\r\n") for text in (NODES, EDGES))
+    ),
+    "spaces and case": lambda: tables(
+        NODES.replace("id,", " ID , ").replace("cat,4", "CAT,4"), "From , To\nzoë , 007\nNA,007"
+    ),
+    "edges with no header": lambda: tables(edges=EDGES.partition("\n")[2]),
+    "edges with other names": lambda: (
+        tables()[0],
+        Upload("edges.csv", EDGES.replace("source,target", "a,b").encode()),
+    ),
+    "edges listed both ways": lambda: tables(edges=f"{EDGES}007,NA\n007,Zoë\n"),
+    "from pandas": lambda: tables(
+        *(pd.read_csv(io.StringIO(one), dtype=str, keep_default_na=False).to_csv() for one in (NODES, EDGES))
+    ),
+    "gzip": lambda: [Upload(f"{file.name}.gz", gzip.compress(file.content)) for file in tables()],
+    "excel": lambda: (workbook(NODES, "a.xlsx"), workbook(EDGES, "b.xlsx")),
+    "graphml": lambda: [Upload("people.GraphML", graphml_text().encode())],
+    "graphml in utf-16": lambda: [Upload("people.graphml", graphml_text().encode("utf-16"))],
+    "npz": lambda: [npz()],
+    "npz with an edge in each row": lambda: [npz(edge_index=BOTH_WAYS)],
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_one_graph_reads_the_same_however_it_was_saved(way):
+    graph = read_graph(*SAVED[way]())
+    assert (list(graph.ids), list(graph.titles)) == (IDS, ["Café", "Bond", "Nobody", "Hermit"])
+    assert (list(graph.feature_names), graph.features.tolist()) == (["age", "smokes"], FEATURES)
+    assert (list(graph.class_names), graph.labels.tolist()) == (["cat", "dog"], [0, 1, -1, 0])
+    assert edges_of(graph) == BOTH_WAYS
+
+
+def test_direction_comes_from_the_file_unless_it_is_overruled():
+    gephi = tables(edges="Source,Target,Type\nZoë,007,Directed\nNA,007,Directed\n")
+    for files in (gephi, [Upload("a.graphml", graphml_text(networkx.DiGraph).encode())]):
+        assert edges_of(read_graph(*files)) == ONE_WAY
+        assert edges_of(read_graph(*files, directed=False)) == BOTH_WAYS
+    assert edges_of(read_graph(*tables(), directed=True)) == ONE_WAY
+    assert "read as running both ways" in read_graph(*tables()).notes[0]
+
+
+def test_whatever_is_left_out_is_named():
+    rows = "".join(f"n{at},{at % 2},{('red', 'Blue', 'blue')[at % 3]},remark {at}\n" for at in range(12))
+    graph = read_graph(*tables(f"id,class,colour,comment\n{rows}", "source,target,weight\nn0,n1,3\n"), directed=True)
+    assert list(graph.feature_names) == ["colour=blue", "colour=red"]
+    assert graph.features[:3].tolist() == [[0, 1], [1, 0], [1, 0]]
+    assert ["'comment'" in graph.notes[0], "'weight'" in graph.notes[1]] == [True, True]
+    notes = read_graph(npz(edge_weight=[1, 2, 3, 4], y=np.eye(4), train_mask=[0, 1])).notes
+    assert [word in note for word, note in zip(("train_mask", "y ", "edge_weight"), notes, strict=True)] == [True] * 3
+
+
+def test_a_folder_is_read_once_and_again_when_it_changes(tmp_path):
+    for name, text in (("nodes.csv", NODES), ("edges.csv", EDGES), ("README.txt", "Ours.")):
+        (tmp_path / name).write_text(text, encoding="utf-8")
+    assert graph_of(tmp_path) is graph_of(str(tmp_path))
+    (tmp_path / "edges.csv").write_text(f"{EDGES}alone,NA\n", encoding="utf-8")
+    assert graph_of(tmp_path).edge_count == 6
+
+
+def test_features_are_matched_by_name_and_a_misfit_says_how():
+    graph = read_graph(*tables())
+    fit = Fit(graph, "net", 2, ["Smokes", "AGE"], ["Dog", "Cat"])
+    assert fit.features(np.array([1])).tolist() == [[0, 2.25]]
+    assert fit.labels(np.arange(3)) == ["Cat", "Dog", None]
+    assert "not trained on 'smokes'" in Fit(graph, "net", 1, ["age"], ["cat", "dog"]).notes[-1]
+    with pytest.raises(
+        InputError, match=r"needs the features 'height', which people.csv lacks; it has 'age', 'smokes'"
+    ):
+        Fit(graph, "net", 2, ["age", "height"], ["cat", "dog"])
+
+
+def test_search_finds_ids_and_words_of_titles():
+    graph = read_graph(*tables())
+    assert [graph.search(words) for words in ("CAFÉ", "bo", "na", "bond cat")] == [[0], [1, 2], [2], []]
+
+
+def changed_graphml(old, new):
+    return [Upload("a.graphml", graphml_text().replace(old, new, 1).encode())]
+
+
+def npz_that_claims_terabytes():
+    header, file = io.BytesIO(), io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": "<f8", "fortran_order": False, "shape": (10**6, 10**6)})
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("x.npy", header.getvalue())
+    return [Upload("a.npz", file.getvalue())]
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (lambda: tables()[:1], "a node table and an edge table"),
+        (lambda: tables(edges=f"{EDGES}NA,Bob\n"), "ties.csv, line 4: 'Bob' is not in people.csv"),
+        (lambda: tables(edges=f"{EDGES}NA,\n"), "line 4: 'target' is empty"),
+        (lambda: tables(f"{NODES}007,Twin,dog,1,no\n"), "More than one node has the id '007'"),
+        (lambda: tables(NODES.replace("2.25", "")), "line 3: a value is missing in 'age'"),
+        (lambda: tables(NODES.replace("2.25", "old")), "line 3: 'old' is not a number"),
+        (lambda: tables(NODES, NODES), "Cannot tell which"),
+        (lambda: tables("id,label\n"), "lists no nodes"),
+        (lambda: tables("id,split\nZoë,train\n007,later\nNA,test\n"), "'later' is not a split"),
+        (lambda: tables(edges="source,target,type\nZoë,007,directed\nNA,007,undirected\n"), "mixes directed"),
+        (lambda: changed_graphml("</graphml>", ""), "not valid GraphML"),
+        (lambda: changed_graphml("<graphml", '<!DOCTYPE a [<!ENTITY b "c">]><graphml'), "EntitiesForbidden"),
+        (lambda: changed_graphml('id="alone"', 'id="NA"'), "more than one node has the id 'NA'"),
+        (lambda: changed_graphml('target="007"', 'target="Bob"'), "'Bob', which is not a node"),
+        (lambda: changed_graphml("</graphml>", "<graph/></graphml>"), "more than one graph"),
+        (lambda: [npz(x=None)], "needs the arrays x"),
+        (lambda: [npz(ids=np.array(IDS, dtype=object))], "holds Python objects"),
+        (lambda: [npz(edge_index=[[0.5, 1, 1], [1, 2, 0]])], "whole numbers"),
+        (lambda: [npz(ids=IDS[:3])], "3 ids for 4 nodes"),
+        (npz_that_claims_terabytes, "array x is damaged"),
+    ],
+)
+def test_a_bad_file_names_its_cause(files, message):
+    with pytest.raises(InputError, match=message):
+        read_graph(*files())
+
+
+@pytest.mark.parametrize(
+    ("home", "limit"),
+    [
+        (limits, "MAX_NODES"),
+        (limits, "MAX_EDGES"),
+        (limits, "MAX_FEATURE_VALUES"),
+        (graphml, "MAX_BYTES"),
+        (graphml, "MAX_CELLS"),
+    ],
+)
+def test_a_graph_past_a_limit_is_refused(home, limit, monkeypatch):
+    monkeypatch.setattr(home, limit, 3)
+    with pytest.raises(InputError, match="over the limit"):
+        read_graph(Upload("a.graphml", graphml_text().encode()))
+
+
+SAMPLES = [tables(), [Upload("a.graphml", graphml_text().encode())], [npz()]]
+PIECES = st.sampled_from([b",", b"\n", b'"', b";", b"-1", b"inf", b"1e999", b"<", b"id", b"y", b""]) | st.binary(
+    max_size=3
+)
+
+
+def assert_read_or_refused(files):
+    try:
+        graph = read_graph(*files)
+    except InputError as error:
+        assert "\n" not in str(error)
+    else:
+        assert graph.features.shape == (graph.node_count, graph.feature_count)
+        assert graph.edges_into(np.arange(graph.node_count)).shape == graph.edges.shape
+
+
+@settings(derandomize=True, deadline=None, max_examples=400)
+@given(
+    st.sampled_from(SAMPLES),
+    st.lists(st.tuples(st.integers(0, 1), st.floats(0, 1), st.integers(0, 12), PIECES), max_size=3),
+)
+def test_a_damaged_file_gives_a_graph_or_a_message(files, changes):
+    files = list(files)
+    for which, place, cut, piece in changes:
+        file = files[which % len(files)]
+        at = int(place * len(file.content))
+        files[which % len(files)] = Upload(file.name, file.content[:at] + piece + file.content[at + cut :])
+    assert_read_or_refused(files)
+
+
+ODD_ARRAYS = [0, "a", [], [[]], [[], []], [np.nan] * 4, [np.inf] * 4, [2**62] * 4, [b"\xff"] * 4, [[[1]]], [True] * 4]
+NAMES = ["x", "edge_index", "y", "ids", "titles", "class_names", "feature_names", "train_mask"]
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(st.dictionaries(st.sampled_from(NAMES), st.sampled_from(ODD_ARRAYS), max_size=2))
+def test_odd_arrays_give_a_graph_or_a_message(changes):
+    assert_read_or_refused([npz(**changes)])
