@@ -22,6 +22,7 @@ class Text:
     title: str
     text: str
     outline: Span | None = None
+    large: bool = False
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,10 @@ class Mark:
 
 def painted_result(result: Explanation, target: int, texts: Mapping[str, Text], level: str = "words") -> Html:
     """`texts` maps each kind of unit to its string. `level` is words, tokens or sentences, which total the same."""
+    return painted(texts, marks_of(result, target, texts, level), signed=result.signed, divided=level == "tokens")
+
+
+def marks_of(result: Explanation, target: int, texts: Mapping[str, Text], level: str) -> dict[str, list[Mark]]:
     found = result.targets[target]
     units, values = result.units, found.values
     if level == "tokens" and found.part_values is not None:
@@ -43,7 +48,7 @@ def painted_result(result: Explanation, target: int, texts: Mapping[str, Text], 
     marks = marks_by_kind(units, values.tolist(), off)
     if level == "sentences":
         marks = {kind: by_sentence(texts[kind].text, own) for kind, own in marks.items() if kind in texts}
-    return painted(texts, marks, signed=result.signed, divided=level == "tokens")
+    return marks
 
 
 def marks_by_kind(units: Sequence[Unit], values: Sequence[float], off: Collection[int] = ()) -> dict[str, list[Mark]]:
@@ -85,17 +90,18 @@ def painted(
 def _one_text(source: Text, marks: Sequence[Mark], scale: Scale, divided: bool) -> Markup:
     text = source.text
     first, last = (marks[0].start, marks[-1].end) if marks else (0, 0)
+    last = max(last, source.outline[1]) if source.outline else last
     near_start, near_end = max(first - SHOWN_AROUND, 0), last + SHOWN_AROUND
     pieces = [_outside(text[near_start:first])]
     at = first
     for mark in marks:
         pieces += [_outlined(source, at, mark.start), _mark(source, mark, scale)]
         at = mark.end
-    pieces.append(_outside(text[last:near_end]))
+    pieces += [_outlined(source, at, last), _outside(text[last:near_end])]
     return Markup('<div class="hm-label">{}</div>{}<div class="hm-text{}" dir="auto">{}</div>{}').format(
         source.title,
         _folded(text[:near_start], "earlier"),
-        " hm-divided" * divided,
+        " hm-divided" * divided + " hm-large" * source.large,
         Markup().join(pieces),
         _folded(text[near_end:], "later"),
     )

@@ -10,7 +10,7 @@ from heedmap.app.figures import graph_heads
 from heedmap.app.figures.blocks import Block, Chart, Heading, Headline, Html, Note, Table
 from heedmap.app.figures.graph_layout import Edge
 from heedmap.app.figures.graph_network import MOST_EDGES, Network, network_figure, node_name
-from heedmap.app.figures.markup import number
+from heedmap.app.figures.markup import number, percent
 from heedmap.app.figures.theme import Scale
 from heedmap.app.views.base import View
 from heedmap.attribution.explanation import Explanation
@@ -29,7 +29,7 @@ class GraphView(View):
         nodes, predicted = result.context["nodes"], result.prediction["label"]
         known = nodes["label"][0]
         verdict = "no label" if known is None else "matches its label" if known == predicted else f"labelled {known}"
-        detail = f"Probability {result.prediction['probability']:.1%} · {verdict} · node {node_name(nodes, 0, 120)}"
+        detail = f"Probability {percent(result.prediction['probability'])} · {verdict} · node {node_name(nodes, 0, 120)}"
         return Headline("Predicted class", predicted, detail)
 
     def explained(self, result: Explanation, target: int) -> str:
@@ -58,7 +58,7 @@ class GraphView(View):
             rows = [[self.unit_name(result, unit), number(float(values[unit]), sign=result.signed)] for unit in top]
             blocks += [Heading(f"The strongest {over}"), Table([over[:-1].capitalize(), "Value"], rows)]
         ranked = sorted(zip(result.context["probabilities"], result.context["classes"], strict=True), reverse=True)
-        chances = [[name, f"{chance:.1%}"] for chance, name in ranked[:MOST_ROWS]]
+        chances = [[name, percent(chance)] for chance, name in ranked[:MOST_ROWS]]
         return [*blocks, Heading("The most likely classes"), Table(["Class", "Probability"], chances)]
 
     def attention(self, result: Explanation) -> list[Block]:

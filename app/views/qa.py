@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from heedmap.app.figures.blocks import Block, Heading, Headline, Note, Table
+from heedmap.app.figures.markup import percent
 from heedmap.app.figures.painted_text import Text
 from heedmap.app.views.base import View
 from heedmap.attribution.explanation import Explanation
@@ -17,11 +18,7 @@ def name_of(answer: Mapping[str, Any]) -> str:
 
 
 def chance_of(answer: Mapping[str, Any]) -> str:
-    """Never 0% or 100%, which a softmax cannot give."""
-    probability = answer["probability"]
-    if not 0.001 <= probability <= 0.999:
-        return "under 0.1%" if probability < 0.5 else "over 99.9%"
-    return f"{probability:.0%}" if 0.1 <= probability <= 0.99 else f"{probability:.1%}"
+    return percent(answer["probability"])
 
 
 def explains_prediction(result: Explanation) -> bool:
@@ -71,7 +68,7 @@ class QAView(View):
         rows = [
             [
                 name_of(one),
-                f"{one['probability']:.1%}",
+                chance_of(one),
                 f"{one['start']:,} to {one['end']:,}" if one["answer"] else None,
             ]
             for one in answers

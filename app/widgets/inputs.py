@@ -44,6 +44,12 @@ def pick(
     return options[0] if chosen is None else chosen
 
 
+def literal(text: str) -> str:
+    """A user's text for a label that is read as Markdown: a code span, in which nothing is markup."""
+    fence = "`" * (text.count("`") + 1)
+    return f"{fence} {' '.join(text.split()) or '␣'} {fence}"
+
+
 def identity(value: Any) -> Hashable:
     """A key for a job. Plain data counts by its content; any other object must be the very same one each run."""
     if isinstance(value, Mapping):

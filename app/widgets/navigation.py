@@ -62,8 +62,7 @@ def page(name: str) -> StreamlitPage:
 def pages() -> dict[str, list[StreamlitPage]]:
     groups: dict[str, list[StreamlitPage]] = {}
     for name, place in PLACES.items():
-        if page_file(name).exists():
-            groups.setdefault(place.group, []).append(page(name))
+        groups.setdefault(place.group, []).append(page(name))
     return groups
 
 

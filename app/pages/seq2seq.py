@@ -1,0 +1,49 @@
+"""Explain a generated output, token by token."""
+
+from typing import TYPE_CHECKING, Any, cast
+
+import streamlit as st
+
+from heedmap.app.figures.blocks import Note
+from heedmap.app.widgets.bench import Layout
+from heedmap.app.widgets.blocks import draw
+from heedmap.app.widgets.inputs import LINKED
+from heedmap.app.widgets.models import model_picker
+from heedmap.app.widgets.seq2seq_inputs import source_and_output, training
+from heedmap.app.widgets.seq2seq_tokens import TokenPicker
+from heedmap.app.widgets.workbench import start_page, workbench
+
+if TYPE_CHECKING:
+    from heedmap.models.seq2seq.task import Seq2SeqTask
+
+SCORES = {"log_probability": "Log-probability", "probability": "Probability"}
+PREFIXES = {"attributed": "Attributed, like the source", "fixed": "Held fixed"}
+
+
+def settings(contrasted: bool) -> dict[str, Any]:
+    left, middle, right = st.columns(3)
+    score = left.selectbox("Score", list(SCORES), format_func=SCORES.get, key="seq2seq_score", **LINKED)
+    prefix = middle.selectbox("Earlier output", list(PREFIXES), format_func=PREFIXES.get, key="seq2seq_prefix", **LINKED)
+    limit = right.number_input("Most tokens", 1, 512, None, placeholder="The model's", key="seq2seq_tokens", **LINKED)
+    return {"prefix": prefix, "max_tokens": limit} | ({} if contrasted else {"score": score})
+
+
+start_page("seq2seq")
+with st.container(border=True):
+    left, right = st.columns([3, 2])
+    choices = right.container(horizontal=True)
+    examples = choices.container()
+    with choices, st.container():
+        model = cast("Seq2SeqTask | None", model_picker("seq2seq"))
+    inputs = model and source_and_output(model, left, examples, right)
+    with st.expander("Train a model on my own pairs"):
+        training()
+
+if model and inputs and not inputs["source"].strip():
+    draw(Note("Type a source, and press Enter.", "remark"))
+elif model and inputs:
+    picker = TokenPicker(model.token, inputs)
+    contrast = picker.contrast()
+    layout = Layout(pick_target=picker.pick_target, settings=lambda: settings(bool(contrast)))
+    workbench(model, inputs | contrast, layout)
+    picker.offer_way_back()

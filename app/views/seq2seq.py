@@ -1,0 +1,109 @@
+"""A generated output, token by token."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from heedmap.app.figures.blocks import Block, Heading, Headline, Note, Table
+from heedmap.app.figures.generation import matrix_chart
+from heedmap.app.figures.markup import percent
+from heedmap.app.figures.painted_text import Text, marks_of, painted
+from heedmap.app.views.base import View
+from heedmap.attribution.explanation import Explanation
+
+LONGEST_ENLARGED = 60  # characters; a few single symbols are too small to read as running text
+MISSED = "⚠"
+
+
+class Seq2SeqView(View):
+    title = "Sequence generation"
+
+    def nouns(self, result: Explanation) -> str:
+        return "symbols" if _by_symbol(result) else str(result.settings["units"])
+
+    def headline(self, result: Explanation) -> Headline:
+        found = result.prediction
+        detail = ""
+        if "log_probability" in found:
+            detail = f"Probability of the whole output {percent(math.exp(found['log_probability']))}"
+        if not found["forced"]:
+            return Headline("Output", found["output"].strip() or "(empty)", detail)
+        own = f"The model itself writes “{found['own_output'].strip()}”"
+        return Headline("Forced output", found["output"].strip(), " · ".join(filter(None, (own, detail))))
+
+    def explained(self, result: Explanation, target: int) -> str:
+        label = result.context["steps"][target]["label"]
+        if rival := result.context.get("contrast"):
+            return f"the log-odds of “{label}” against “{rival['label']}”"
+        return f"the {result.targets[target].score_kind.replace('_', '-')} of “{label}”"
+
+    def texts(self, result: Explanation) -> Mapping[str, Text]:
+        source, output = result.inputs["source"], result.prediction["output"]
+        large = _by_symbol(result) and max(len(source), len(output)) <= LONGEST_ENLARGED
+        return {"source": Text("Source", source, large=large), "prefix": Text("Output", output, large=large)}
+
+    def evidence(self, result: Explanation, target: int, level: str = "words") -> list[Block]:
+        step, texts = result.context["steps"][target], dict(self.texts(result))
+        start, end = _place_of(result, target)
+        marks = marks_of(result, target, texts, level)
+        # A word that the token ends is painted only as far as it had been written.
+        earlier = [mark for mark in marks.get("prefix", ()) if mark.start < start]
+        marks["prefix"] = [replace(mark, end=min(mark.end, start)) for mark in earlier]
+        texts["prefix"] = replace(texts["prefix"], title=f"Output, up to “{step['label']}”", outline=(start, end))
+        blocks: list[Block] = [painted(texts, marks, signed=result.signed, divided=level == "tokens")]
+        if result.targets[target].converged is False:
+            blocks.append(Note(f"The values for “{step['label']}” do not add up, so read them as rough.", "warning"))
+        return blocks
+
+    def details(self, result: Explanation, target: int) -> list[Block]:
+        noun = result.context["noun"]
+        blocks: list[Block] = []
+        if len(result.targets) > 1:
+            labels = [marked(one.label, one.converged) for one in result.targets]
+            for kind, title in (("source", "Source by output"), ("prefix", "Earlier output by output")):
+                if any(unit.kind == kind for unit in result.units):
+                    blocks += [Heading(title), matrix_chart(result, kind, labels, title)]
+            missed = f" {MISSED} marks a {noun} whose values do not add up."
+            caption = f"Each row is one output {noun}, coloured on its own scale. Hover for the raw value."
+            blocks.append(Note(caption + missed * any(one.converged is False for one in result.targets)))
+        rows = [
+            [step["step"] + 1, marked(step["label"], one.converged), percent(step["probability"]), _others(step)]
+            for step, one in zip(result.context["steps"], result.targets, strict=True)
+        ]
+        columns = ["Step", noun.capitalize(), "Probability", "Alternatives"]
+        return [*blocks, Heading("Each step and its alternatives"), Table(columns, rows)]
+
+    def unit_name(self, result: Explanation, unit: int) -> str:
+        found = result.units[unit]
+        return found.label if found.kind == "source" else f"{found.label} (earlier output)"
+
+    def holding(self, result: Explanation) -> tuple[str, str]:
+        what = result.context["noun"] if "token" in result.inputs else "output"
+        return f"keeps the {what}", f"changes the {what}"
+
+
+def marked(label: str, converged: bool | None) -> str:
+    return f"{label} {MISSED}" if converged is False else label
+
+
+def _by_symbol(result: Explanation) -> bool:
+    return bool(result.context["noun"] == "symbol")
+
+
+def _place_of(result: Explanation, target: int) -> tuple[int, int]:
+    """Where the token is in the output. One with no text, such as the end token, stands after what came before."""
+    steps = result.context["steps"]
+    if span := steps[target]["span"]:
+        return span[0], span[1]
+    written = [step["span"][1] for step in steps[:target] if step["span"]]
+    end = written[-1] if written else len(result.prediction["output"]) * (steps[target]["step"] > target)
+    return end, end
+
+
+def _others(step: Mapping[str, Any]) -> str:
+    others = [one for one in step["alternatives"] if not one["chosen"]][:3]
+    return ",  ".join(f"{one['label']} ({percent(one['probability'])})" for one in others)
+
+
+VIEW = Seq2SeqView()
