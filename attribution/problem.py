@@ -141,6 +141,7 @@ class Problem:
 
     score_without: Callable[[Tensor], Tensor] | None = None  # keep -> [batch, target]; by default, reset to baseline
     predict_without: Callable[[Tensor], Sequence[Outcome]] | None = None  # keep -> one outcome per row
+    inputs_without: Callable[[Tensor], tuple[Tensor, ...]] | None = None  # where removal also changes what stays
     protected: Sequence[int] = ()  # units that deletion tests leave in place
     reaches: Tensor | None = None  # [unit, target] booleans; False where the unit comes after the target
     groups: Sequence[Group] = ()  # what "this alone keeps the prediction" is searched over; by default, units

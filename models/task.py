@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import asdict, fields
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
@@ -112,14 +112,21 @@ class Task(ABC, Generic[Prediction]):
         """Any further change that the network needs while it is in use."""
         return nullcontext()
 
-    def _call(self, function: Callable[..., Any], inputs: Mapping[str, Any]) -> Any:
-        signature = inspect.signature(function)
+    def _call(self, function: Any, inputs: Mapping[str, Any]) -> Any:
+        signature = _signature_of(function.__func__)
         try:
             signature.bind(**inputs)
         except TypeError as error:
             takes = ", ".join(signature.parameters)
             raise InputError(f"{self.name} is a {self.task} model, which takes {takes} ({error}).") from None
         return function(**inputs)
+
+
+@cache
+def _signature_of(method: Callable[..., Any]) -> inspect.Signature:
+    """Without `self`."""
+    whole = inspect.signature(method)
+    return whole.replace(parameters=list(whole.parameters.values())[1:])
 
 
 @contextmanager

@@ -19,9 +19,10 @@ def keeping_all_but(problem: Problem, units: Collection[int]) -> Tensor:
 
 def switched_off(problem: Problem, keep: Tensor) -> Problem:
     """Units start and end at their baseline. What described the real input alone, such as its maps, is dropped."""
+    without = problem.inputs_without
     return replace(
         problem,
-        inputs=problem.blend(problem.positions_kept(keep)),
+        inputs=without(keep) if without else problem.blend(problem.positions_kept(keep)),
         score_without=lambda further: problem.scores_keeping(further & keep, stage=None),
         predict_without=None,
         attention=None,

@@ -5,6 +5,7 @@ import io
 import json
 import lzma
 import os
+import re
 import zipfile
 import zlib
 from dataclasses import dataclass, field
@@ -15,7 +16,8 @@ from heedmap.attribution.errors import InputError
 from heedmap.models.files.limits import MAX_FILE_BYTES, MAX_JSON_DEPTH, MAX_UNPACKED_BYTES, MEGABYTE
 
 # Tried in order, after any byte-order mark. A statistical detector misreads short files, even valid UTF-8.
-ENCODINGS = ["utf-8", "windows-1252"]
+ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
+CONTROL_CODES = re.compile("[\0\x81\x8d\x8f\x90\x9d]")  # what a binary file, or another encoding, leaves
 PACKED_SUFFIXES = (".gz", ".xz")
 
 
@@ -67,10 +69,10 @@ def read_bytes(source: Source) -> bytes:
 def decode(content: bytes, name: str = "The file") -> str:
     from bs4 import UnicodeDammit  # here, so that the models run where only torch's own libraries are installed
 
-    found = UnicodeDammit(content, user_encodings=ENCODINGS)
-    if found.unicode_markup is None or found.contains_replacement_characters or "\0" in found.unicode_markup:
+    text = UnicodeDammit(content, user_encodings=ENCODINGS).unicode_markup if content else ""
+    if text is None or CONTROL_CODES.search(text):
         raise InputError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    return found.unicode_markup
+    return text
 
 
 def read_text(source: Source) -> str:

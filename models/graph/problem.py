@@ -77,6 +77,7 @@ def problem_of(
         case=case,
         score_without=lambda keep: score(subject.logits_keeping(keep)),
         predict_without=lambda keep: outcomes(subject.logits_keeping(keep)),
+        inputs_without=lambda keep: (subject.input_keeping(keep),),
         protected=subject.protected,
         attention=attention,
         heads=heads,

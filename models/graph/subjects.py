@@ -52,6 +52,10 @@ class Subject(ABC):
     def share_out(self, by_pair: Tensor, by_node: Tensor) -> Tensor:
         """[unit]: attention, from how much runs along each pair (the centre's self-loop last) and ends at each node."""
 
+    def input_keeping(self, keep: Tensor) -> Tensor:
+        """The input at which `logits` gives what `logits_keeping` does."""
+        return self.input * keep
+
     def _copied(self, count: int) -> Tensor:
         return self.encoded.expand(count, -1, -1)
 
@@ -150,7 +154,10 @@ class Features(Subject):
         return self.copies.logits(self.engine.encode_some(batch.mT, self._columns, self._feature_count), tap=tap)
 
     def logits_keeping(self, keep: Tensor) -> Tensor:
-        return self.logits(self.engine.rescale((self.input * keep[..., None]).mT).mT)
+        return self.logits(self.input_keeping(keep))
+
+    def input_keeping(self, keep: Tensor) -> Tensor:
+        return self.engine.rescale((self.input * keep[..., None]).mT).mT
 
     def share_out(self, by_pair: Tensor, by_node: Tensor) -> Tensor:
         """Attention does not see features, so a node's is shared among its features by their size."""

@@ -1,6 +1,7 @@
 """Loading Hugging Face models, with no remote code and no pickles."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ FILES += ["*.model", "*.spm"]
 
 def load_from_hub(model: str) -> tuple[str, Any, Any]:
     """The family, network and tokenizer of a model id or folder."""
-    folder = Path(model) if Path(model).is_dir() else _downloaded(model)
+    folder = Path(model) if os.path.isdir(model) else _downloaded(model)  # noqa: PTH112  # Path's raises
     if not (folder / "config.json").is_file():
         raise InputError(f"{model} holds no model: it has neither heedmap.json nor config.json.")
     if not any(folder.glob("*.safetensors")):

@@ -180,6 +180,10 @@ def test_checks_and_experiments_run_and_go_into_a_report(case, tmp_path):
     assert all(text in report for text in ("Methods compared", "Weight randomisation", "Cannot be spared"))
     changed = study.without_units([0])
     assert changed.after.values[0].tolist() == [0] * len(result.targets)
+    with model.running():
+        removed = study.problem.scores_keeping(torch.arange(len(result.units))[None] != 0)[0]
+    if "baseline" not in inputs:
+        assert [target.score for target in changed.after.targets] == pytest.approx(removed.tolist())
 
 
 def test_a_cancelled_run_leaves_the_model_as_it_was(case):

@@ -10,12 +10,13 @@ import torch
 
 from heedmap.attribution import progress
 from heedmap.attribution.storage import write_atomically
+from heedmap.models.device import mixed_precision
 from heedmap.models.files.source import read_json
 from heedmap.models.qa.squad import Example
 
 TEACHER = "distilbert/distilbert-base-cased-distilled-squad"
 KEPT = 24  # positions for each end of the span; the rest hold next to no probability
-BATCH = 8
+BATCH = 32
 SAVED_EVERY = 100  # batches
 
 # For the span's first character and for its last: pairs of a character's offset and its logit.
@@ -32,7 +33,7 @@ def soft_labels(
         from heedmap.models.text.hub import load_from_hub
 
         _, network, tokenizer = load_from_hub(teacher)
-        network.to(device, torch.bfloat16)
+        network.to(device)
         missing.sort(key=_length)
         for step, first in enumerate(range(0, len(missing), BATCH), 1):
             progress.report("Asking the teacher", first, len(missing))
@@ -58,7 +59,8 @@ def _label(network: Any, tokenizer: Any, batch: Sequence[Example]) -> list[SoftL
         questions, passages, padding=True, truncation=True, return_offsets_mapping=True, return_tensors="pt"
     )
     offsets = encoded.pop("offset_mapping") - torch.tensor([0, 1])  # [batch, position, first or last character]
-    output = network(**encoded.to(network.device))
+    with mixed_precision(network.device):
+        output = network(**encoded.to(network.device))
     logits = torch.stack([output.start_logits, output.end_logits], dim=-1).float().cpu()
     labels = []
     for row in range(len(batch)):

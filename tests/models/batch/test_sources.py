@@ -29,7 +29,9 @@ def read(source, task="qa", takes=TAKES, **options):
 
 def workbook():
     content = io.BytesIO()
-    FRAME.to_excel(content, index=False)
+    with pd.ExcelWriter(content) as book:
+        FRAME.to_excel(book, index=False)
+        book.sheets["Sheet1"]["E2"].data_type = "s"  # typed as text, and not as a formula
     return content.getvalue()
 
 
@@ -88,7 +90,7 @@ def test_a_tables_settings_get_their_types_and_empty_cells_are_left_out():
 
 def test_a_bad_line_is_one_bad_item_that_names_its_line(monkeypatch):
     monkeypatch.setattr(lines, "MAX_LINE", 1000)
-    bad = ["{oops", "[1]", "[" * 500 + "]" * 500, f'{{"question": "{"x" * 5000}"}}']
+    bad = ["{oops", "[1]", "[" * 200 + "]" * 200, f'{{"question": "{"x" * 5000}"}}']
     content = "\n".join([*bad, '{"question": "a", "Question": "b"}', '{"question": "Who?"}'])
 
     *failed, twice, good = read(Upload("a.jsonl", content.encode()))

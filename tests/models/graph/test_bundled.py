@@ -22,7 +22,7 @@ def motifs():
 
 
 def test_the_generated_graph_is_the_one_that_the_model_was_trained_on(motifs):
-    assert hashlib.sha256(motif_graph().edges.astype("<i8").tobytes()).hexdigest()[:16] == "EDGEHASH"
+    assert hashlib.sha256(motif_graph().edges.astype("<i8").tobytes()).hexdigest()[:16] == "8ae1b5c763013691"
     assert evaluate(motifs)["accuracy"] == pytest.approx(motifs.config["scores"]["test_accuracy"])
     assert motifs.config["scores"]["test_accuracy"] > 0.95
 

@@ -1,0 +1,94 @@
+import json
+import math
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import heedmap
+from heedmap.app.cli import main
+from heedmap.models.files.places import ASSETS
+from heedmap.models.loading import task_from
+from heedmap.models.risk.records import read_records
+from heedmap.models.risk.training.data import cohort_of
+from heedmap.models.risk.training.loop import train
+from heedmap.models.risk.training.losses import step_loss
+from heedmap.models.risk.training.recipe import RECIPES
+
+SMALL = {"width": 12, "epochs": 8, "batch_size": 32, "learning_rate": 0.03}
+
+
+def patients(count, seed=0):
+    """Synthetic. Only a late jump in `marker` foretells the outcome."""
+    random = np.random.default_rng(seed)
+    rows = [
+        (f"p{patient}", hours + at / 10, code, random.normal(10) + 5 * (patient % 2 and late), patient % 2)
+        for patient in range(count)
+        for hours in (0, 20)
+        for at, code in enumerate(random.permutation(["marker", "noise 1", "noise 2", "noise 3"]))
+        for late in [code == "marker" and hours == 20]
+    ]
+    return pd.DataFrame(rows, columns=["patient", "hours", "code", "value", "label"])
+
+
+@pytest.fixture(scope="module")
+def cohort():
+    return cohort_of(read_records(patients(400)), None, 48)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_planted_cause_is_ranked_first_by_a_model_trained_on_it(cohort, name):
+    checkpoint = train(cohort, replace(RECIPES[name], **SMALL), device="cpu")
+    assert checkpoint.config["validation"]["auroc"] > 0.95
+    model = task_from(checkpoint, name, "cpu")
+    results = [model.explain(events=one) for one in read_records(patients(40, seed=1)) if one.label]
+    assert sum(result.units[result.values.argmax()].code == "marker" for result in results) >= 19
+
+
+def test_an_interrupted_run_ends_with_the_same_weights(cohort, tmp_path):
+    def stop(scores):
+        if scores["epoch"] == 2:
+            raise KeyboardInterrupt
+
+    recipe = replace(RECIPES["icu-risk"], **SMALL | {"epochs": 3})
+    with pytest.raises(KeyboardInterrupt):
+        train(cohort, recipe, device="cpu", state_file=tmp_path / "state", on_epoch=stop)
+    resumed = train(cohort, recipe, device="cpu", state_file=tmp_path / "state")
+    torch.testing.assert_close(resumed.weights, train(cohort, recipe, device="cpu").weights)
+
+
+def test_the_volatility_penalty_is_the_squared_changes_in_probability():
+    logits, real = torch.tensor([[0.0, math.log(3), 9.0]]), torch.tensor([[True, True, False]])
+    recipe = replace(RECIPES["reference"], loss="every", volatility=2.0)
+    expected = -(math.log(0.5) + math.log(0.75)) / 2 + 2 * 0.25**2
+    assert step_loss(logits, real, torch.ones(1), recipe, 2).item() == pytest.approx(expected)
+
+
+def test_a_wild_value_does_not_wreck_normalisation():
+    events = patients(200)
+    events.loc[events.index[::97], "value"] = 735
+    weights = train(cohort_of(read_records(events), None, 48), replace(RECIPES["icu-risk"], **SMALL | {"epochs": 1})).weights
+    assert weights["normaliser.spread"].max() < 5
+
+
+def test_the_command_trains_on_a_users_own_codes_and_labels(tmp_path, capsys):
+    events = patients(200)
+    events.drop(columns="label").to_csv(tmp_path / "events.csv", index=False)
+    events[["patient", "label"]].drop_duplicates().to_csv(tmp_path / "labels.csv", index=False, sep=";")
+    files = [f"--data={tmp_path}/events.csv", f"--labels={tmp_path}/labels.csv", f"--out={tmp_path}/model"]
+    main(["train", "risk", *files, "--epochs=2", "--set=width=8"])
+    assert sum(json.loads(capsys.readouterr().out)["stays"].values()) < 200  # the test patients are kept back
+    result = heedmap.load(tmp_path / "model").explain(events=tmp_path / "events.csv", patient="p1")
+    assert {unit.code for unit in result.units} == set(events.code)
+
+
+@pytest.mark.parametrize("name", ["icu-risk", "icu-risk-attention"])
+def test_the_bundled_models_see_which_example_patient_deteriorates(name):
+    model = heedmap.load(name, device="cpu")
+    worse, better = (
+        model.predict(events=ASSETS / "examples" / f"risk-synthetic-{one}.csv") for one in ("deteriorating", "recovering")
+    )
+    assert worse.risk > worse.risk_before + 0.15
+    assert better.risk < 0.1

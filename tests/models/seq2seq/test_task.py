@@ -1,0 +1,131 @@
+"""Our passes against each model's own, and causality."""
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import heedmap
+from heedmap.models.layers.attention import Tap
+from heedmap.models.seq2seq.pairs import BIT_PATTERNS
+from tests.cases import seq2seq as cases
+from tests.cases.seq2seq import OUTPUT, SOURCE
+
+TINY = {
+    "t5": cases.t5,
+    "t5 on WordPiece": lambda: cases.t5(cases.wordpiece()),
+    "bart": cases.bart,
+    "marian": lambda: cases.bart(transformers.MarianMTModel),
+    "gpt2": cases.gpt2,
+}
+REAL = {
+    "google-t5/t5-small": "translate English to German: The old bridge opened in spring.",
+    "google/flan-t5-small": "Answer the question: what is the capital of France?",
+    "distilbert/distilgpt2": "The doctor told the nurse that",
+}
+
+
+def assert_equals_the_stock_model(model, source):
+    encoded = model.tokenizer(source, return_tensors="pt", return_token_type_ids=False)
+    settings = {"do_sample": False, "num_beams": 1, "output_logits": True, "return_dict_in_generate": True}
+    stock = model.network.generate(**encoded, max_new_tokens=12, **settings)
+    written = stock.sequences[0, -len(stock.logits) :]
+    expected = torch.cat(stock.logits).log_softmax(dim=1).gather(1, written[:, None])[:, 0]
+    result = model.explain(source=source, max_tokens=12, method="gradient_x_input")
+    assert [target.score for target in result.targets] == pytest.approx(expected.tolist(), abs=2e-3)
+    assert result.context["tokens"] == [model.writer.label(token) for token in written.tolist()]
+    return result, model.tokenizer.decode(written, skip_special_tokens=True)
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_output_and_scores_equal_greedy_generate(name):
+    assert_equals_the_stock_model(TINY[name](), SOURCE)
+
+
+@pytest.mark.parametrize("name", REAL)
+def test_real_models_equal_their_own_generate(hub_model, name):
+    result, text = assert_equals_the_stock_model(hub_model(name), REAL[name])
+    assert result.prediction["output"].strip() == text.strip()
+    texts = {"source": REAL[name], "prefix": result.prediction["output"]}
+    assert all(texts[unit.kind][unit.start : unit.end] == unit.label for unit in result.units)
+
+
+def test_our_tapped_attention_gives_the_stock_transformers_output():
+    network = cases.ours().network
+    source, prefix = torch.randn(2, 5, 16), torch.randn(2, 4, 16)
+    writer, tap = cases.ours().writer, Tap()
+    start = writer.embed([writer.model.output.start], source=False).expand(2, -1, -1)
+    keep = torch.ones(2, 5, dtype=torch.bool)
+    stock = network(source, torch.cat([start, prefix], dim=1), keep, keep)
+    ours = writer.decode(writer.encode(source.requires_grad_(), tap), prefix, tap, range(5))[1]
+    torch.testing.assert_close(ours, stock, atol=1e-5, rtol=1e-4)
+    assert len(tap.maps) == 6 and all(slope.any() for slope in torch.autograd.grad(ours[..., 0].sum(), tap.maps))
+
+
+@pytest.mark.parametrize("build", [cases.t5, cases.bart, cases.gpt2])
+def test_a_token_is_never_credited_to_an_earlier_output(build):
+    model = build()
+    short, long = (model.study(source=SOURCE, output=output, units="tokens") for output in ("die alte", OUTPUT))
+    for method in long.methods:
+        result = long.explain(method, steps=4, samples=2)
+        for target, step in zip(result.targets, result.context["steps"], strict=True):
+            start = step["span"][0] if step["span"] else len(OUTPUT) * (step["label"] != "<s>")
+            later = [at for at, unit in enumerate(result.units) if unit.kind == "prefix" and unit.start >= start]
+            assert not target.values[later].any()
+    # The zeros are earned: what follows a token changes nothing about it.
+    first, second = (study.explain("gradient_x_input").targets[1].values for study in (short, long))
+    np.testing.assert_allclose(second[: len(first)], first, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["t5", "t5 on WordPiece", "bart"])
+def test_subwords_merge_into_the_same_words_for_every_tokenizer(name):
+    result = TINY[name]().explain(source=SOURCE, output=OUTPUT, method="gradient_x_input")
+    assert [unit.label for unit in result.units] == ["The", "old", "bridge", "opened", "today", ".", *OUTPUT.split()]
+    assert len(result.parts) > len(result.units)
+
+
+def test_a_contrast_is_the_difference_of_two_forced_outputs():
+    model, shared = cases.t5(), {"source": SOURCE, "token": 1, "method": "gradient_x_input"}
+    one, other = (model.explain(**shared, output=f"die {word}") for word in ("sie", "er"))
+    contrast = model.explain(**shared, output="die sie", contrast="er")
+    assert contrast.targets[0].score == pytest.approx(one.targets[0].score - other.targets[0].score, abs=1e-5)
+    np.testing.assert_allclose(contrast.values, one.values - other.values, atol=1e-5)
+
+
+def test_holding_the_prefix_fixed_leaves_only_the_source():
+    result = cases.t5().explain(source=SOURCE, output=OUTPUT, prefix="fixed", score="probability", steps=4)
+    assert {unit.kind for unit in result.units} == {"source"}
+    probabilities = [step["probability"] for step in result.context["steps"]]
+    assert [target.score for target in result.targets] == pytest.approx(probabilities)
+
+
+def test_an_output_stopped_by_the_limit_says_so():
+    assert "limit of 3 tokens" in cases.gpt2().explain(source=SOURCE, max_tokens=3, method="attention").warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("build", "inputs", "cause"),
+    [
+        (cases.bart, {"source": "old " * 50}, "reads 40"),
+        (cases.t5, {"source": "  "}, "empty"),
+        (cases.t5, {"source": SOURCE, "contrast": "er"}, "needs the output token"),
+        (cases.t5, {"source": SOURCE, "output": OUTPUT, "token": "Zug"}, "no token “Zug”"),
+        (cases.ours, {"source": "kni€"}, "€"),
+    ],
+)
+def test_bad_input_gets_a_message(build, inputs, cause):
+    with pytest.raises(heedmap.InputError, match=cause):
+        build().explain(**inputs)
+
+
+def test_bit_patterns_gets_all_eight_pairs_right():
+    model = heedmap.load("bit-patterns", device="cpu")
+    assert [model.predict(source=pair.source).output for pair in BIT_PATTERNS] == [
+        " ".join(pair.output) for pair in BIT_PATTERNS
+    ]
+
+
+def test_the_pronouncer_gets_its_n_from_the_letters_kn():
+    result = heedmap.load("pronouncer", device="cpu").explain(source="knighthood")
+    assert result.prediction["output"].startswith("N AY")
+    assert result.units[result.values[:, 0].argmax()].label in ("k", "n")

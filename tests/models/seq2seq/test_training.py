@@ -1,0 +1,100 @@
+import json
+import random
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import heedmap
+from heedmap.app.cli import main
+from heedmap.models.files.source import Upload
+from heedmap.models.seq2seq.pairs import Pair, split_by_source
+from heedmap.models.seq2seq.readers import read_pairs, read_sequences
+from heedmap.models.seq2seq.recipes import Recipe, Sizes
+from heedmap.models.seq2seq.scoring import edit_distance, score_model, score_outputs
+from heedmap.models.seq2seq.symbol_task import SymbolTask
+from heedmap.models.seq2seq.training import train_model
+
+RECIPE = Recipe(
+    sizes=Sizes(width=32, heads=2, encoder_layers=1, decoder_layers=1, feed_forward=32, dropout=0.0),
+    epochs=15,
+    learning_rate=0.01,
+)
+PAIRS = [Pair("café, au lait", "Milch; Kaffee"), Pair("007", "NA")]
+FORMS = {
+    "plain.tsv": "café, au lait\tMilch; Kaffee\n007\tNA\n".encode(),
+    "header.csv": 'Output,Source\r\nMilch; Kaffee,"café, au lait"\r\n\r\nNA,007'.encode("cp1252"),
+    "titled.txt": "My pairs\n\nsource\ttarget\n café, au lait \tMilch; Kaffee\n007\tNA\n".encode("utf-16"),
+}
+
+
+def reversals(count):
+    chance = random.Random(0)
+    return [Pair(word, word[::-1]) for word in ("".join(chance.choices("abcdefgh", k=6)) for _ in range(count))]
+
+
+def test_on_a_reversal_task_the_attribution_lies_on_the_anti_diagonal():
+    split = split_by_source(reversals(2000))
+    model = train_model(split, RECIPE, device="cpu")
+    assert score_model(model, split.test)["wholly_right"] > 0.95
+    task = SymbolTask("reversal", model)
+    for method in ("integrated_gradients", "occlusion", "attention"):
+        found = [task.explain(source=pair.source, method=method).values[:6, :6] for pair in split.test[:10]]
+        assert np.mean(found, axis=0).argmax(axis=0).tolist() == [5, 4, 3, 2, 1, 0], method
+
+
+def test_a_stopped_run_carries_on_to_the_same_weights(tmp_path):
+    split, recipe, reports = split_by_source(reversals(300)), replace(RECIPE, epochs=3), []
+    train_model(split, recipe, device="cpu", folder=tmp_path, on_report=reports.append, should_stop=lambda: reports)
+    resumed, whole = (train_model(split, recipe, device="cpu", folder=folder) for folder in (tmp_path, None))
+    assert reports[-1].epoch < 3
+    torch.testing.assert_close(resumed.network.state_dict(), whole.network.state_dict())
+
+
+def test_the_commands_train_and_score_on_held_out_pairs(tmp_path, capsys):
+    (tmp_path / "pairs.csv").write_text("\n".join(map(",".join, reversals(300))))
+    data = f"--data={tmp_path}/pairs.csv"
+    main(["train", "seq2seq", data, f"--out={tmp_path}/model", "--epochs=1", "--width=8"])
+    capsys.readouterr()
+    main(["evaluate", f"{tmp_path}/model", data])
+    scores = json.loads(capsys.readouterr().out)
+    assert scores["scored_on"] == "held-out test pairs" and 0 < scores["sources"] < 40
+
+
+def test_a_words_alternative_outputs_stay_in_one_part():
+    split = split_by_source([Pair(pair.source, output) for pair in reversals(500) for output in "xy"])
+    training, validation, test = ({pair.source for pair in part} for part in vars(split).values())
+    assert validation and test and not (training & validation or training & test or validation & test)
+
+
+def test_scores_worked_on_paper():
+    assert edit_distance("kitten", "sitting") == 3
+    pairs = [Pair("read", "R IY1 D"), Pair("read", "R EH1 D"), Pair("cat", "K AE1 T")]
+    scores = score_outputs(pairs, lambda _: [["R", "EH1", "D"], ["K", "AE0", "T"]], str.split)
+    assert (scores["wholly_right"], scores["symbol_error_rate"]) == (0.5, pytest.approx(1 / 6))
+    assert scores["ignoring_stress"] == {"wholly_right": 1, "symbol_error_rate": 0}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_pairs_read_the_same_however_they_were_saved(name):
+    assert read_pairs(Upload(name, FORMS[name])).pairs == PAIRS
+
+
+def test_a_half_filled_row_is_named_and_never_dropped():
+    with pytest.raises(heedmap.InputError, match="line 3 has no output"):
+        read_pairs(Upload("a.tsv", b"a\tb\nc\td\ne\t\nf\tg"))
+
+
+def test_sequences_are_one_to_a_line():
+    assert read_sequences(Upload("a.txt", " one \r\n\r\ntwo, three\r".encode("utf-16"))) == ["one", "two, three"]
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(st.sampled_from(["a.tsv", "a.dict"]), st.text('ab1 \t\n\r,;"#(é\0', max_size=40))
+def test_any_text_gives_pairs_or_a_message(name, text):
+    with suppress(heedmap.InputError):
+        assert all(pair.source and pair.output for pair in read_pairs(Upload(name, text.encode())).pairs)
