@@ -1,4 +1,4 @@
-"""transformers-interpret's side of the question-answering benchmark. It runs in the peers' environment."""
+"""The peers' side of the question-answering benchmarks. It runs in their environment."""
 
 import torch
 from transformers import AutoModelForQuestionAnswering, AutoTokenizer
@@ -16,3 +16,14 @@ def explain_each(model: str, inputs: list[dict[str, str]], threads: int) -> list
         (timed(lambda one=one: explainer(one["question"], one["passage"]))[0], explainer.predicted_answer)
         for one in inputs
     ]
+
+
+def bertviz_megabytes(model: str, question: str, passage: str) -> float:
+    from bertviz import head_view
+
+    tokenizer = AutoTokenizer.from_pretrained(model)
+    encoded = tokenizer(question, passage, return_tensors="pt")
+    with torch.no_grad():
+        network = AutoModelForQuestionAnswering.from_pretrained(model, attn_implementation="eager")
+        maps = network(**encoded, output_attentions=True).attentions
+    return len(head_view(maps, encoded.tokens(), html_action="return").data.encode()) / 1e6

@@ -1,6 +1,7 @@
 """The methods that read attention weights."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -33,7 +34,10 @@ def gradient_attention(problem: Problem, options: Options) -> Attribution:
         flow = flow.clamp(min=0) * (problem.unit_of >= 0)
         return (flow / flow.sum().clamp(min=torch.finfo(flow.dtype).tiny)).to(problem.scores.dtype)
 
-    return _for_each_target(problem, relevance)
+    found = _for_each_target(problem, relevance)
+    if found.values.any(dim=0).all():
+        return found
+    return replace(found, warnings=("No attention on these units raises the score, so their values are all 0.",))
 
 
 def _source(problem: Problem) -> Attention:

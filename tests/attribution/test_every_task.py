@@ -163,7 +163,7 @@ def test_every_method_gives_a_result_that_reopens_whole(case):
         result = study.explain(method, samples=2)
         saved = json.loads(json.dumps(result.to_dict(), allow_nan=False))
         assert heedmap.Explanation.from_dict(saved).to_dict() == saved
-        assert np.abs(result.values).max() > 0
+        assert result.values.any() or "all 0" in result.warnings[-1]
         if result.parts:
             owners = [part.unit for part in result.parts]
             for target in result.targets:

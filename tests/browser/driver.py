@@ -97,6 +97,17 @@ def press(page, name):
     page.get_by_test_id("stButtonGroup").get_by_text(name, exact=True).first.click()
 
 
+def type_in(page, label, text):
+    page.get_by_role("textbox", name=label, exact=True).fill(text)
+    page.keyboard.press("Enter")
+
+
+def upload(page, name, text, label=""):
+    """To the first uploader whose label holds `label`."""
+    uploader = page.get_by_test_id("stFileUploader").filter(has_text=label).first
+    uploader.locator("input").set_input_files({"name": name, "mimeType": "text/plain", "buffer": text.encode()})
+
+
 def go_to(page, title):
     page.get_by_test_id("stSidebarNav").get_by_text(title, exact=True).click()
     expect(page.locator("h1")).to_have_text(title)

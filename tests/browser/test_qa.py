@@ -4,13 +4,9 @@ import json
 
 from playwright.sync_api import expect
 
-from tests.browser.driver import choose, download, open_offline, press, settle
+from tests.browser.driver import choose, download, open_offline, press, settle, upload
 
 PASSAGE = "The lighthouse <b>x</b> stands on Skerry Island. It was built in 1874 by Maria Okafor, and is still in use."
-
-
-def upload(page, name, text):
-    page.locator("input[type=file]").set_input_files({"name": name, "mimeType": "text/plain", "buffer": text.encode()})
 
 
 def test_upload_ask_look_at_a_head_and_open_the_report_offline(app, page, browser, tmp_path):

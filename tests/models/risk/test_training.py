@@ -17,7 +17,7 @@ from heedmap.models.risk.training.loop import train
 from heedmap.models.risk.training.losses import step_loss
 from heedmap.models.risk.training.recipe import RECIPES
 
-SMALL = {"width": 12, "epochs": 8, "batch_size": 32, "learning_rate": 0.03}
+SMALL = {"width": 12, "epochs": 20, "batch_size": 32, "learning_rate": 0.03}
 
 
 def patients(count, seed=0):

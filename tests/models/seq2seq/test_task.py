@@ -52,7 +52,7 @@ def test_real_models_equal_their_own_generate(hub_model, name):
 
 def test_our_tapped_attention_gives_the_stock_transformers_output():
     network = cases.ours().network
-    source, prefix = torch.randn(2, 5, 16), torch.randn(2, 4, 16)
+    source, prefix = torch.randn(2, 5, 16), torch.randn(2, 4, 16, requires_grad=True)
     writer, tap = cases.ours().writer, Tap()
     start = writer.embed([writer.model.output.start], source=False).expand(2, -1, -1)
     keep = torch.ones(2, 5, dtype=torch.bool)

@@ -1,0 +1,73 @@
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+import heedmap
+from heedmap.app.cli import main
+from heedmap.models.files.places import ASSETS
+
+PASSAGE = "The harbour bridge opened in 1932, after nine years of work by a firm from the north."
+INPUTS = {
+    "qanet": {"question": "When did the bridge open?", "passage": PASSAGE},
+    "pronouncer": {"source": "knight"},
+    "bit-patterns": {"source": "0101", "output": "1010"},
+    "gat-motifs": {"node": "3", "over": "features"},
+    "icu-risk": {"events": str(ASSETS / "examples" / "risk-synthetic-kidneys.csv"), "at": "40"},
+}
+
+
+@pytest.mark.parametrize("arguments", [[], ["explain"], ["batch"], ["train"], ["train", "risk"], ["train", "qa"]])
+def test_help_imports_no_torch(arguments):
+    program = "import sys; from heedmap.app.cli import main; main(sys.argv[1:]); assert 'torch' not in sys.modules"
+    done = subprocess.run([sys.executable, "-c", program, *arguments, "--help"], capture_output=True, text=True)
+    assert done.returncode == 0 and "Usage: heedmap" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize("model", INPUTS)
+def test_explain_writes_what_the_library_gives(model, tmp_path, capsys):
+    flags = [f"--{name}={value}" for name, value in INPUTS[model].items()]
+    outs = [f"--out={tmp_path}/why.{suffix}" for suffix in ("json", "csv", "html")]
+    main(["explain", model, *flags, *outs, "--check", "--brief", "--method=gradient_x_input"])
+    expected = heedmap.load(model).explain(**INPUTS[model], method="gradient_x_input")
+    saved = heedmap.read(tmp_path / "why.json")
+    assert saved.prediction == expected.prediction and saved.values == pytest.approx(expected.values)
+    assert pd.read_csv(tmp_path / "why.csv").score.to_numpy() == pytest.approx(expected.values.T.ravel())
+    assert "deletion" in saved.targets[0].checks and "Cannot be spared" in capsys.readouterr().out
+    assert expected.versions["weights_sha256"] in (tmp_path / "why.html").read_text(encoding="utf-8")
+
+
+def test_batch_writes_a_table_that_pandas_reads(tmp_path):
+    lines = [{"id": "a", **INPUTS["qanet"], "label": "1932"}, {"id": "b", "question": "Who?", "passage": ""}]
+    (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    main(["batch", "qanet", f"{tmp_path}/in.jsonl", f"--out={tmp_path}/out", f"--report={tmp_path}/summary.html"])
+    rows = pd.read_parquet(tmp_path / "out" / "results")
+    assert (rows.id.tolist(), rows.error.isna().tolist(), rows.prediction[0]) == (["a", "b"], [True, False], "1932")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["explain", "qanet", "--question=Who?", "--passage= "], "passage is empty"),
+        (["explain", "qanet", "--question=Who?"], "takes question, passage"),
+        (["explain", "qanet", "--passage-file=nowhere.txt"], "nowhere.txt"),
+        (["explain", "qanet", "--out=why.pdf"], ".html"),
+        (["explain", "qanet", "--method=magic"], "magic"),
+        (["explain", "qanet", "--device=tpu"], "tpu"),
+        (["explain", "gat-motifs", "--node=nobody"], "nobody"),
+        (["explain", "icu-risk", "--events=nowhere.csv"], "nowhere.csv"),
+        (["explain", "no such model"], "qanet"),
+        (["batch", "qanet", "nowhere.jsonl", "--out=out"], "nowhere.jsonl"),
+        (["train", "seq2seq", "--out=out"], "--data"),
+        (["train", "risk", "--out=out", "--set=colour=red"], "colour"),
+        (["app", "--model=nameless"], "NAME=VALUE"),
+    ],
+)
+def test_bad_input_exits_2_with_one_line(arguments, cause, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SystemExit) as stopped:
+        main(arguments)
+    (line,) = capsys.readouterr().err.splitlines()
+    assert stopped.value.code == 2 and cause in line

@@ -1,0 +1,94 @@
+"""What is exported says what the result says, and a user's text stays text."""
+
+import csv
+import html
+import io
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from bs4 import BeautifulSoup
+
+import heedmap
+from heedmap.app.figures.heatmap import heatmap
+from heedmap.app.figures.painted_text import marks_of
+from heedmap.app.views.base import view_of
+from heedmap.app.views.checks import verdict_sentence
+from heedmap.app.views.whole import require_drawable
+from heedmap.models.files.source import Upload
+from tests.hostile import HOSTILE, hostile_results
+
+
+@pytest.fixture(scope="module")
+def results():
+    return hostile_results()
+
+
+def page_of(result, tmp_path, **settings):
+    return BeautifulSoup(heedmap.export(result, tmp_path / "why.html", **settings).read_bytes(), "html.parser")
+
+
+def test_hostile_text_adds_no_element_or_attribute_to_a_report(results, tmp_path):
+    for result in results.values():
+        page = page_of(result, tmp_path, notes=[" ".join(HOSTILE)], title=HOSTILE[0])
+        assert page.h1.text == HOSTILE[0]
+        assert not page.select("s, [title=y]") and not page.find("b", string="x")
+        assert " ".join(HOSTILE) in page.section.text
+
+
+def test_no_cell_of_a_csv_is_a_formula(results, tmp_path):
+    content = heedmap.export(list(results.values()), tmp_path / "why.csv").read_text(encoding="utf-8-sig")
+    rows = list(csv.DictReader(io.StringIO(content)))
+    texts = {row[column] for row in rows for column in ("label", "target_label", "code", "source", "target")}
+    assert "'=1+1" in texts and not any(text.startswith(("=", "+", "@")) for text in texts)
+
+
+def test_chart_labels_are_literal_and_may_repeat():
+    labels = [*HOSTILE, "1", "1"]
+    figure = heatmap(np.eye(len(labels)), labels, labels, signed=False)
+    shown = list(figure.layout.xaxis.labelalias.values())
+    assert [html.unescape(label) for label in shown] == labels
+    assert not set("".join(shown)) & set("<>$") and len(set(figure.data[0].x)) == len(labels)
+
+
+def test_the_painted_passage_is_the_users_own_and_every_level_totals_the_same(tmp_path):
+    passage = "Zoë 👩🏽‍🔬 opened 北京 in 1932.  שלום עולם.\n\nIt was unbelievably cold."
+    result = heedmap.load("qanet").explain(question="When?", passage=passage, method="gradient_x_input")
+    assert page_of(result, tmp_path).select(".hm-text")[1].text == passage
+    for level in ("words", "tokens", "sentences"):
+        marks = marks_of(result, 0, view_of("qa").texts(result), level)
+        assert sum(mark.value for some in marks.values() for mark in some) == pytest.approx(result.values.sum(), abs=1e-5)
+
+
+@pytest.mark.parametrize(("verdicts", "tone"), [("pass pass", "pass"), ("pass fail", "fail"), ("inconclusive pass", "inconclusive")])
+def test_the_worst_check_sets_the_tone(results, verdicts, tone):
+    checks = {name: {"verdict": verdict} for name, verdict in zip(("deletion", "completeness"), verdicts.split(), strict=True)}
+    result = replace(results["qa"], targets=[replace(results["qa"].targets[0], checks=checks)])
+    assert verdict_sentence(result, 0).tone == tone
+
+
+def test_a_token_that_does_not_add_up_is_marked(tmp_path):
+    result = heedmap.load("pronouncer").explain(source="thoughtful", steps=2)
+    missed = [target.label for target in result.targets if not target.converged]
+    cells = [cell.text for cell in page_of(result, tmp_path).select("td") if "⚠" in cell.text]
+    assert missed and cells == [f"{label} ⚠" for label in missed]
+
+
+def test_a_risk_report_says_once_that_it_is_no_medical_device(results, tmp_path):
+    assert page_of(results["risk"], tmp_path).section.text.count("not a medical device") == 1
+
+
+def test_a_result_displays_itself_in_a_notebook(results):
+    assert "hm-mark" in results["qa"]._repr_html_()
+    assert BeautifulSoup(results["risk"]._repr_html_(), "html.parser").iframe["sandbox"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [({"format": 2}, "Upgrade"), ({"targets": []}, "damaged"), ({"context": {}}, "damaged"), ({"format": "x"}, "not a")],
+)
+def test_a_damaged_or_newer_result_gets_a_message(results, changes, cause):
+    for result in results.values():
+        with pytest.raises(heedmap.InputError, match=cause):
+            require_drawable(heedmap.read(Upload("why.json", json.dumps(result.to_dict() | changes).encode())))

@@ -1,0 +1,47 @@
+from playwright.sync_api import expect
+
+import heedmap
+from tests.browser.driver import choose, download, open_offline, press, settle, type_in, upload
+
+
+def test_upload_pick_a_token_contrast_it_and_open_the_report(app, page, browser, tmp_path):
+    page.goto(f"{app}/seq2seq")
+    expect(page.locator(".hm-answer")).to_contain_text("N AY")
+
+    upload(page, "words.txt", "phone\r\n\r\nlamb\r\n")
+    choose(page, "Line", "2. lamb")
+    expect(page.locator(".hm-answer")).to_have_text(heedmap.load("pronouncer").predict(source="lamb").output)
+    press(page, "M")
+    expect(page.get_by_text("Output, up to “M”")).to_be_visible()
+    expect(page.locator(".hm-text").first).to_have_text("lamb")
+
+    page.get_by_role("combobox", name="Why this, and not").fill("B")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("the log-odds of “M” against “B”")).to_be_visible()
+    press(page, "Attention")
+    expect(page.get_by_role("heading", name="Cross-attention")).to_be_visible()
+    settle(page)
+    report = open_offline(browser, download(page, "Report (HTML)", tmp_path))
+    expect(report.get_by_text("the log-odds of “M” against “B”")).to_be_visible()
+
+    type_in(page, "Source", "lamb€")
+    expect(page.get_by_role("alert")).to_contain_text("€")
+
+
+def test_train_on_pairs_stop_and_download_the_checkpoint(app, page, tmp_path):
+    page.goto(f"{app}/seq2seq")
+    page.get_by_text("Train a model on my own pairs").click()
+    settle(page)
+    upload(page, "pairs.csv", "\n".join(f"{n};{str(n)[::-1]}" for n in range(1000, 1400)), "Pairs to learn from")
+    expect(page.get_by_text("400 pairs.")).to_be_visible()
+    page.get_by_role("spinbutton", name="Epochs").fill("5000")
+    page.keyboard.press("Enter")
+    settle(page)
+    page.get_by_role("button", name="Train", exact=True).click()
+    expect(page.get_by_test_id("stExpander").first.locator(".scatterlayer .trace").first).to_be_attached()
+    page.get_by_role("button", name="Stop and keep the model").click()
+    with page.expect_download() as saved:
+        page.get_by_role("button", name="Download checkpoint").click()
+    saved.value.save_as(tmp_path / "model.zip")
+    source = page.get_by_role("textbox", name="Source").input_value()
+    expect(page.locator(".hm-answer")).to_have_text(heedmap.load(tmp_path / "model.zip").predict(source=source).output)
