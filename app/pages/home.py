@@ -1,8 +1,19 @@
-"""What Heedmap does, in one screen, and the way to each task."""
+"""What Heedmap does, on a worked example, and the way to each task."""
 
 import streamlit as st
 
-from heedmap.app.widgets.navigation import PLACES, page, page_file
+from heedmap.app.views.qa import VIEW
+from heedmap.app.widgets.bench import Bench
+from heedmap.app.widgets.blocks import draw
+from heedmap.app.widgets.jobs import background
+from heedmap.app.widgets.models import shared_model
+from heedmap.app.widgets.navigation import PLACES, page
+from heedmap.app.widgets.workbench import verdict
+
+EXAMPLE = {
+    "question": "When did the bridge open?",
+    "passage": "Work on the harbour bridge began in 1923. After nine hard years, the bridge opened to traffic in 1932.",
+}
 
 st.set_page_config(page_title="Heedmap")
 st.title("See why a model gave its output", anchor=False)
@@ -10,18 +21,22 @@ st.markdown(
     "Heedmap paints attention and attributions on your own text, graph or patient record. Then it **tests each "
     "explanation on the model**, and tells you whether to believe it. Your data stays on this machine."
 )
+example = st.container(border=True)
 
-steps = {
-    "1. Bring an input": "Paste or upload one, or start from a worked example.",
-    "2. Read the evidence": "Orange raises the model's score, and blue lowers it.",
-    "3. See the verdict": "The top evidence is removed and the model is rerun.",
-}
-for column, (step, meaning) in zip(st.columns(3), steps.items(), strict=True):
-    column.markdown(f"**{step}**  \n{meaning}")
-
-names = [name for name, place in PLACES.items() if place.group and page_file(name).exists()]
-for start in range(0, len(names), 3):
-    for column, name in zip(st.columns(3), names[start : start + 3], strict=False):
+names = [name for name, place in PLACES.items() if place.group in ("Explain", "Explore")]
+for row in (names[:4], names[4:]):
+    for column, name in zip(st.columns(4), row, strict=False):
         with column.container(border=True, height="stretch", gap="xsmall"):
             st.page_link(page(name), label=f"**{PLACES[name].title}**", width="stretch")
             st.caption(PLACES[name].purpose)
+
+with example:
+    model = background("home model", lambda: shared_model("qanet"), "Loading an example", patience=0.2)
+    if model and (found := (bench := Bench(model, EXAMPLE, VIEW.first_method)).explained()):
+        result = found[0]
+        answer, evidence = st.columns([1, 4])
+        with answer:
+            draw(VIEW.headline(result))
+        with evidence:
+            draw(*VIEW.evidence(result, 0))
+        verdict(result, 0, bench, details=False)

@@ -81,6 +81,18 @@ def show_result(result: Explanation) -> None:
     _body(result, Layout(), None, tools)
 
 
+def verdict(result: Explanation, target: int, bench: Bench | None, *, details: bool = True) -> None:
+    """The checks run in the background, so until they end this says only what was explained."""
+    with st.container():
+        checked = bench.run("checks", lambda study: study.check(result), "Checking it", 0) if bench else result
+        if checked is None:
+            draw(Note(f"{what_was_explained(result, target)}."))
+            return
+        draw(verdict_sentence(checked, target))
+        if details and checked.targets[target].checks:
+            draw(Folded("How it was checked", check_details(checked, target)), key="checks")
+
+
 def _top_row() -> tuple[Any, Any]:
     headline, right = st.columns([5, 4], vertical_alignment="bottom")
     return headline, right.container(horizontal=True, vertical_alignment="bottom", horizontal_alignment="right")
@@ -134,16 +146,7 @@ def _evidence(result: Explanation, target: int, layout: Layout, bench: Bench | N
             draw(*view.evidence(result, target, level), key="evidence")
     else:
         draw(*view.evidence(result, target), key="evidence")
-    with st.container():
-        checked = (
-            bench.run("checks", lambda study: study.check(result), "Checking it on the model", 0) if bench else result
-        )
-        if checked is None:
-            draw(Note(f"{what_was_explained(result, target)}."))
-        else:
-            draw(verdict_sentence(checked, target))
-            if checked.targets[target].checks:
-                draw(Folded("How it was checked", check_details(checked, target)), key="checks")
+    verdict(result, target, bench)
     draw(*view.details(result, target), key="details")
 
 
