@@ -26,7 +26,9 @@ def rows(scale: Scale) -> Iterator[Row]:
     model = heedmap.load("gat-motifs", device="cpu")
     small, *larger = (_on_random_graph(model, edges, scale.count(50)) for edges in (10_000, 100_000, 1_000_000))
     for name, seconds in zip(("100,000", "1,000,000"), larger, strict=True):
-        yield Row(f"One node of a graph with {name} edges", "our own at 10,000 edges", seconds, small, 1.5, at_most=True)
+        yield Row(
+            f"One node of a graph with {name} edges", "our own at 10,000 edges", seconds, small, 1.5, at_most=True
+        )
 
 
 def _beside_pyg(inputs: list[dict[str, Any]]) -> Row:
@@ -49,7 +51,7 @@ def _beside_pyg(inputs: list[dict[str, Any]]) -> Row:
         theirs.append(peer_seconds)
         misses.append(np.abs(found - expected).max() / np.abs(expected).max())
     note = (
-        f"Both take {STEPS} steps on the class's logit. Values differ by {statistics.median(misses):.1g} of the largest "
+        f"Both take {STEPS} steps on the logit. Values differ by {statistics.median(misses):.1g} of the largest "
         f"(median; worst {max(misses):.1g})."
     )
     return Row("A Cora node: integrated gradients over features", "PyG `Explainer`", ours, theirs, 50, note=note)

@@ -76,9 +76,9 @@ def main() -> None:
             kept = out if flawed else None
             summary = explained(trained(flawed=flawed), kept or scratch, check=bool(kept))
         shares = summary.features()["overall"]
-        others = shares.drop(SHORTCUT)
+        rank, others = shares.index.get_loc(SHORTCUT) + 1, shares.drop(SHORTCUT)
         print(
-            f"| {summary.manifest['model']} | {summary.metrics()['AUROC']:.3f} | {shares.index.get_loc(SHORTCUT) + 1} of "
+            f"| {summary.manifest['model']} | {summary.metrics()['AUROC']:.3f} | {rank} of "
             f"{len(shares)} | {shares[SHORTCUT]:.1%} | {others.index[0]}, {others.iloc[0]:.1%} |"
         )
 

@@ -25,5 +25,7 @@ def rows(scale: Scale) -> Iterator[Row]:
         ours = heedmap.export(result, Path(folder, "why.html")).stat().st_size / 1e6
     theirs, _ = in_own_process("benchmarks.qa_peers", "bertviz_megabytes", MODEL, question, passage, peers=True)
     work = f"Attention report for {len(result.attention[0].key.labels)} tokens"
-    note = f"The target is under {MOST_MEGABYTES} MB. Ours holds every head coarsely and one in full; theirs all in full."
+    note = (
+        f"The target is under {MOST_MEGABYTES} MB. Ours holds every head coarsely and one in full; theirs all in full."
+    )
     yield Row(work, "BertViz", [ours], [theirs], round(theirs / MOST_MEGABYTES), unit="MB", note=note)

@@ -13,11 +13,15 @@ from heedmap.app.commands.terminal import device_option, progress_bar, settings_
 @click.option("--data", default="cora", show_default=True, help="cora, citeseer, motifs, or your own folder or file.")
 @click.option("--out", type=Path, required=True, help="The checkpoint folder.")
 @click.option("--label", help="The node table's column of classes. [label or class]")
-@click.option("--directed/--undirected", default=None, help="Overrule the files. Tables that do not say are undirected.")
+@click.option(
+    "--directed/--undirected", default=None, help="Overrule the files. Tables that do not say are undirected."
+)
 @click.option("--layer", type=click.Choice(["gat", "gatv2"]), help="[gat]")
 @click.option("--epochs", type=int, help="The most epochs. Training stops sooner when validation stops improving.")
 @click.option("--set", "changes", multiple=True, metavar="NAME=VALUE", help="Change one setting, such as heads=4.")
-@click.option("--runs", type=click.IntRange(1, 100), default=1, help="Try this many seeds; keep the best on validation.")
+@click.option(
+    "--runs", type=click.IntRange(1, 100), default=1, help="Try this many seeds; keep the best on validation."
+)
 @click.option("--seed", type=click.IntRange(0, 2**31), default=0, show_default=True)
 @device_option
 def train(
@@ -51,7 +55,9 @@ def train(
             best, kept = rank, run
             checkpoint.save(out)
     if len(tests) > 1:
-        click.echo(f"Mean test accuracy {statistics.mean(tests):.2%}, standard deviation {statistics.stdev(tests):.2%}.")
+        click.echo(
+            f"Mean test accuracy {statistics.mean(tests):.2%}, standard deviation {statistics.stdev(tests):.2%}."
+        )
     click.echo(f"Saved seed {kept} to {out}.")
 
 

@@ -32,7 +32,9 @@ def index_grid(batch: PaddedBatch) -> Html:
             "none" if slot.index is None else slot.index,
         )
 
-    grid = f"display: grid; gap: 5px; overflow-x: auto; grid-template-columns: repeat({len(batch.slots[0])}, max-content)"
+    grid = (
+        f"display: grid; gap: 5px; overflow-x: auto; grid-template-columns: repeat({len(batch.slots[0])}, max-content)"
+    )
     cells = Markup().join(cell(slot) for row in batch.slots for slot in row)
     return Html(Markup('<div style="{}">{}</div>').format(grid, cells))
 

@@ -44,7 +44,9 @@ def to_markup(block: Headline | Heading | Note | Table | Html) -> Markup:
 
 def number(value: float, *, sign: bool = False) -> str:
     """Three significant digits, with whole thousands written out."""
-    return format(value, "+" * sign + (",.0f" if 999.5 <= abs(value) < 1e9 else ".3g")).replace("-", "−", int(value < 0))
+    return format(value, "+" * sign + (",.0f" if 999.5 <= abs(value) < 1e9 else ".3g")).replace(
+        "-", "−", int(value < 0)
+    )
 
 
 def percent(probability: float) -> str:

@@ -109,7 +109,9 @@ def through_layers(model: ModelEmbeddings) -> None:
     key = f"embeddings.contexts.{short_key(usual)}"
     texts = lines_of(right.text_area("in these contexts, one on each line", usual, key=key, **KEPT))
     if journey := background(("journey", model, word, *texts), lambda: model.journey(word, texts), "Running the model"):
-        alike = "The word starts from one vector, and each layer mixes its context in. Lower means read more differently."
+        alike = (
+            "The word starts from one vector, and each layer mixes its context in. Lower means read more differently."
+        )
         path = "The same vectors at unit length, in their two principal components. Dots grow with depth."
         side_by_side([charts.likeness_chart(journey), Note(alike)], [charts.path_chart(journey), Note(path)])
 

@@ -157,7 +157,9 @@ def _cautions(summary: Summary) -> list[Block]:
     if not summary.manifest["finished"]:
         notes.append(Note("This batch is not finished. Run the same command again to complete it.", "warning"))
     if errors := summary.count("Not explained"):
-        notes.append(Note(f"{errors:,} of {len(summary):,} inputs could not be explained, and are not counted.", "warning"))
+        notes.append(
+            Note(f"{errors:,} of {len(summary):,} inputs could not be explained, and are not counted.", "warning")
+        )
     checked = int(summary.explained["verdict"].notna().sum())
     failed, unclear = summary.count("Failed its checks"), int(summary.explained["verdict"].eq("inconclusive").sum())
     if checked:

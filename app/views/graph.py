@@ -29,7 +29,9 @@ class GraphView(View):
         nodes, predicted = result.context["nodes"], result.prediction["label"]
         known = nodes["label"][0]
         verdict = "no label" if known is None else "matches its label" if known == predicted else f"labelled {known}"
-        detail = f"Probability {percent(result.prediction['probability'])} · {verdict} · node {node_name(nodes, 0, 120)}"
+        detail = (
+            f"Probability {percent(result.prediction['probability'])} · {verdict} · node {node_name(nodes, 0, 120)}"
+        )
         return Headline("Predicted class", predicted, detail)
 
     def explained(self, result: Explanation, target: int) -> str:

@@ -44,7 +44,9 @@ class NodeBox:
     def show(self) -> NodeId | None:
         graph = self.graph
         kept = LINKED if self.bundled else KEPT
-        text = st.text_input("Node", str(_opening_node(graph)), key=self.key, help="An id, or words of a title.", **kept)
+        text = st.text_input(
+            "Node", str(_opening_node(graph)), key=self.key, help="An id, or words of a title.", **kept
+        )
         try:
             return graph.id_of(graph.number_of(text))
         except InputError:
@@ -101,7 +103,9 @@ def _trainer(graph: Graph, **settings: Any) -> "Callable[[Monitor], Checkpoint]"
         checkpoint = train(
             graph,
             recipe,
-            on_epoch=lambda at: monitor.record(at.number, recipe.epochs, training=at.loss, validation=at.validation_loss),
+            on_epoch=lambda at: monitor.record(
+                at.number, recipe.epochs, training=at.loss, validation=at.validation_loss
+            ),
             should_stop=lambda: monitor.stopped,
         )
         monitor.summary = summary_of(checkpoint)

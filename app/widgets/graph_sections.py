@@ -42,7 +42,9 @@ class GraphSections:
             return
         above = st.container()
         with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
-            truth = bool(result.context["planted"]) and st.toggle("Show the planted motif", True, "graph_truth", **LINKED)
+            truth = bool(result.context["planted"]) and st.toggle(
+                "Show the planted motif", True, "graph_truth", **LINKED
+            )
             most = MOST_EDGES
             if len(result.units) > MOST_EDGES and st.toggle("Unfold more edges", key="graph_unfold", **LINKED):
                 most *= 4
@@ -122,7 +124,9 @@ class GraphSections:
     def _without(self, result: Explanation, source: Any, target: Any) -> None:
         model = self.model
         inputs = {"graph": self.box.graph, "node": result.inputs["node"], "without": ((source, target),)}
-        if found := background(("without", model.token, *inputs.values()), lambda: model.predict(**inputs), "Rerunning"):
+        if found := background(
+            ("without", model.token, *inputs.values()), lambda: model.predict(**inputs), "Rerunning"
+        ):
             before = f"{result.prediction['label']} ({result.prediction['probability']:.1%})"
             now = f"{found.label} ({found.probability:.1%})"
             draw(Note(f"Without the edge {source} → {target}, the model gives {now}. With it, {before}.", "remark"))

@@ -24,7 +24,9 @@ def question_and_passage(texts: Any, examples: Any, files: Any) -> dict[str, str
     """Draws in the three places. None while a file is being read, or if it cannot be."""
     with files:
         kinds = [*SUFFIXES, ".json", *PACKED_SUFFIXES]
-        file = upload("Or read the passage from a file", "qa.passage", kinds, "Text, Markdown, PDF, Word or SQuAD JSON.")
+        file = upload(
+            "Or read the passage from a file", "qa.passage", kinds, "Text, Markdown, PDF, Word or SQuAD JSON."
+        )
     name = examples.selectbox("Example", list(EXAMPLES), key="qa_example", disabled=file is not None, **LINKED)
     example = EXAMPLES[name]
     with texts:
@@ -45,7 +47,9 @@ def _read(file: Upload) -> Document | dict[str, list[Example]]:
     for example in read_squad(file):
         articles.setdefault(example.title.replace("_", " "), []).append(example)
     return {
-        title if len(some) <= MOST_LISTED else f"{title}, from question {first + 1:,}": some[first : first + MOST_LISTED]
+        title if len(some) <= MOST_LISTED else f"{title}, from question {first + 1:,}": some[
+            first : first + MOST_LISTED
+        ]
         for title, some in articles.items()
         for first in range(0, len(some), MOST_LISTED)
     }

@@ -142,7 +142,10 @@ def _unnested(table: pa.Table, **names: str) -> pd.DataFrame:
     """A list of names and a list of numbers, with one row for each entry."""
     (labels, label_name), (numbers, number_name) = names.items()
     positions = table["position"].take(pc.list_parent_indices(table[labels]))
-    columns = {label_name: pc.list_flatten(table[labels]).dictionary_encode(), number_name: pc.list_flatten(table[numbers])}
+    columns = {
+        label_name: pc.list_flatten(table[labels]).dictionary_encode(),
+        number_name: pc.list_flatten(table[numbers]),
+    }
     return pa.table({"position": positions, **columns}).to_pandas().set_index("position")
 
 

@@ -97,7 +97,9 @@ def _size(item: Item) -> int:
     return sum(len(value) for value in item.arguments.values() if isinstance(value, Sized))
 
 
-def _shared(model: Model, many: Sequence[Mapping[str, Any]], recipe: Recipe) -> Iterator[tuple[Problem, Problem] | None]:
+def _shared(
+    model: Model, many: Sequence[Mapping[str, Any]], recipe: Recipe
+) -> Iterator[tuple[Problem, Problem] | None]:
     """Each input's problem, plain and with its head start, or None for one that must go alone."""
     if len(many) < 2 or not isinstance(model, Stacking) or not can_share(recipe.method, recipe.options):
         yield from [None] * len(many)

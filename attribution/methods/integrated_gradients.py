@@ -136,7 +136,7 @@ def plan_for(plan: PathPlan, options: Options) -> PathPlan:
 
 
 def _refine(path: _Path, pieces: list[list[_Piece]], allowed: list[float]) -> None:
-    """Split pieces in place. The widest goes first, so that targets which will want the same one meet and share a pass."""
+    """Split pieces in place. The widest goes first, so that targets which want the same one share a pass."""
     plan = path.plan
     worst: dict[int, _Piece] = {}
     changed = list(range(len(pieces)))

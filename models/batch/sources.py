@@ -51,7 +51,9 @@ def read_inputs(
         return _from_frame(inputs, reading)
     if not isinstance(inputs, str | os.PathLike | Upload):
         if not isinstance(inputs, Iterable) or isinstance(inputs, Mapping | bytes):
-            raise InputError(f"The inputs must be a file, a data frame or a list of dicts, not {type(inputs).__name__}.")
+            raise InputError(
+                f"The inputs must be a file, a data frame or a list of dicts, not {type(inputs).__name__}."
+            )
         return _from_records("The list", inputs, reading)
     if not isinstance(inputs, Upload):
         if not os.path.exists(inputs):  # noqa: PTH110

@@ -39,14 +39,18 @@ def read_vectors(source: Source) -> WordVectors:
             repeated.append(token)
     if not found:
         raise InputError(f"{name} holds no vectors. Each line needs a word and then its numbers.")
-    notes = [f"{len(repeated):,} repeated entries, such as {repeated[0]!r}, keep their first vector." for _ in repeated[:1]]
+    notes = [
+        f"{len(repeated):,} repeated entries, such as {repeated[0]!r}, keep their first vector." for _ in repeated[:1]
+    ]
     return WordVectors(name, list(found), np.array(list(found.values()), dtype=np.float32), notes)
 
 
 def vectors_as_text(table: WordVectors) -> bytes:
     """word2vec's text layout, with digits enough to read back the same numbers."""
     layout = " ".join(["%.9g"] * table.width)
-    lines = (f"{token} {layout % tuple(row)}\n" for token, row in zip(table.tokens, table.vectors.tolist(), strict=True))
+    lines = (
+        f"{token} {layout % tuple(row)}\n" for token, row in zip(table.tokens, table.vectors.tolist(), strict=True)
+    )
     return (f"{len(table)} {table.width}\n" + "".join(lines)).encode()
 
 

@@ -45,7 +45,10 @@ def padded_batch(
         return [(text[start:end], table.find(text[start:end])) for start, end in word_spans(text)]
 
     rows = [
-        [Slot(piece.strip(), UNKNOWN if at is None else table.tokens[at], at) for piece, at in (encode or by_words)(text)]
+        [
+            Slot(piece.strip(), UNKNOWN if at is None else table.tokens[at], at)
+            for piece, at in (encode or by_words)(text)
+        ]
         for text in require_texts(texts)
     ]
     filler = Slot("", PADDING if padding is None else table.tokens[padding], padding, is_padding=True)

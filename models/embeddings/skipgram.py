@@ -86,7 +86,9 @@ def train_skipgram(
     if not steps:
         raise InputError("The text has too few words side by side to learn from. Use more text, in whole sentences.")
     note = f"Learnt from {len(words):,} words; the vocabulary covers {share:.0%} of the text."
-    return WordVectors(name, vocabulary.tokens[RESERVED:], network.words.weight[RESERVED:].detach().cpu().numpy(), [note])
+    return WordVectors(
+        name, vocabulary.tokens[RESERVED:], network.words.weight[RESERVED:].detach().cpu().numpy(), [note]
+    )
 
 
 def _encoded(text: str, settings: SkipGramSettings) -> tuple[Vocabulary, Tensor, Tensor, float]:

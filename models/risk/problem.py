@@ -61,7 +61,9 @@ def problem_of(request: Request, run: Pass, variables: Variables) -> Problem:
         rows = torch.cat([baseline, torch.where(keep, run.values, baseline)])
         start, *risks = run.logits(rows)[:, -1].double().sigmoid().tolist()
         change = float(run.risks[-1]) - start
-        return [Outcome(f"risk {one:.1%}", abs(change) < 1e-6 or (one - start) / change > MOST_REMAINS) for one in risks]
+        return [
+            Outcome(f"risk {one:.1%}", abs(change) < 1e-6 or (one - start) / change > MOST_REMAINS) for one in risks
+        ]
 
     def scrambled(seed: int) -> Problem:
         twin = scrambled_copy(network, seed)

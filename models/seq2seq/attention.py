@@ -48,7 +48,9 @@ class StepAttention:
     def direct(self, mixed: Sequence[Tensor], target: int) -> Tensor:
         """The mean over the layers: of cross-attention for the source, and of the decoder's own for the prefix."""
         own, cross = (self._of(kind, mixed) for kind in (DECODER, CROSS))
-        rows = [torch.stack([weights[self.places[target]] for weights in maps]).mean(0) for maps in (own, cross) if maps]
+        rows = [
+            torch.stack([weights[self.places[target]] for weights in maps]).mean(0) for maps in (own, cross) if maps
+        ]
         return self._by_position(*rows)
 
     def chain(self, mixed: Sequence[Tensor], target: int) -> Tensor:
@@ -77,7 +79,11 @@ class StepAttention:
 
     def records(self) -> list[AttentionMaps]:
         axes = self.axes
-        sides = {CROSS: (axes.written, axes.source), ENCODER: (axes.source, axes.source), DECODER: (axes.written, axes.read)}
+        sides = {
+            CROSS: (axes.written, axes.source),
+            ENCODER: (axes.source, axes.source),
+            DECODER: (axes.written, axes.read),
+        }
         records = []
         for kind, (query, key) in sides.items():
             if maps := [weights.detach().float().cpu().numpy() for weights in self._of(kind, self._trace.maps)]:

@@ -25,7 +25,9 @@ class Batches:
         outputs = [[model.output.start, *numbered(model.output, pair.output), model.output.end] for pair in pairs]
         self.size = size
         self.device = device
-        self.whole = Batch(*padded(sources, model.source.padding, device), *padded(outputs, model.output.padding, device))
+        self.whole = Batch(
+            *padded(sources, model.source.padding, device), *padded(outputs, model.output.padding, device)
+        )
         # Lengths stay on the host, so that trimming a batch never waits for the GPU.
         self.lengths = torch.tensor([list(map(len, sources)), list(map(len, outputs))]).T
 

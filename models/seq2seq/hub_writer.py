@@ -129,9 +129,7 @@ class HubWriter(Writer):
             encoder = self.network.get_encoder()
             return encoder(inputs_embeds=source * self._source_scale)[0]
 
-    def decode(
-        self, memory: Tensor, prefix: Tensor, tap: Tap | None, steps: Sequence[int]
-    ) -> tuple[Tensor, Tensor]:
+    def decode(self, memory: Tensor, prefix: Tensor, tap: Tap | None, steps: Sequence[int]) -> tuple[Tensor, Tensor]:
         if self.has_encoder:
             assert self.start is not None
             lead = self.embed([self.start], source=False).expand(len(prefix), -1, -1)
@@ -143,9 +141,7 @@ class HubWriter(Writer):
             logits = _with_module(self.network, self._head_path, head)(**given, use_cache=False).logits
         return head.states, logits
 
-    def generate(
-        self, source: Tensor, limit: int, tap: Tap | None = None
-    ) -> list[list[int]]:
+    def generate(self, source: Tensor, limit: int, tap: Tap | None = None) -> list[list[int]]:
         mask = torch.ones_like(source[..., 0], dtype=torch.long)
         with tapped(tap):
             rows = self._greedy(limit, inputs_embeds=source * self._source_scale, attention_mask=mask)
@@ -215,5 +211,7 @@ def _with_module(network: Any, path: str, module: nn.Module) -> Any:
     """A stand-in that shares everything with `network` but one module, so that the network itself is not touched."""
     name, _, rest = path.partition(".")
     stand_in = copy.copy(network)
-    stand_in._modules = network._modules | {name: _with_module(getattr(network, name), rest, module) if rest else module}
+    stand_in._modules = network._modules | {
+        name: _with_module(getattr(network, name), rest, module) if rest else module
+    }
     return stand_in

@@ -85,7 +85,9 @@ class Seq2SeqTransformer(nn.Module):
             states = states + layer.linear2(layer.activation(layer.linear1(layer.norm3(states))))
         return self.transformer.decoder.norm(states)
 
-    def greedy(self, source: Tensor, keep: Tensor | None, start: int, end: int, limit: int, tap: Tap | None = None) -> list[list[int]]:
+    def greedy(
+        self, source: Tensor, keep: Tensor | None, start: int, end: int, limit: int, tap: Tap | None = None
+    ) -> list[list[int]]:
         """Each row's likeliest symbols, up to and including `end`, or `limit` of them."""
         memory = self.encode(source, keep, tap)
         written = torch.full((len(source), 1), start, device=source.device)

@@ -59,7 +59,9 @@ def problem_of(writer: Writer, written: Written, question: Question) -> Problem:
         _baseline(writer, x, text, question.baseline, is_source)
         for x, text, is_source in zip(inputs, (source, output), (True, False), strict=False)
     )
-    changed = Interventions(passes, inputs, baselines, found.owners.to(device), written, logits, question.step is not None)
+    changed = Interventions(
+        passes, inputs, baselines, found.owners.to(device), written, logits, question.step is not None
+    )
     parts = replace(found.parts, reaches=reaching(found.parts.owners, len(found.parts.units), len(source.ids), steps))
     labels = step_labels(writer, output)
     against = "" if question.rival is None else f" against {writer.label(question.rival)}"
@@ -93,7 +95,9 @@ def _traced(passes: Passes, inputs: tuple[Tensor, ...]) -> tuple[Trace, Tensor, 
     with torch.enable_grad():
         memory = passes.writer.encode(leaves[0], tap)
         encoder_layers = len(tap.maps)
-        prefix = leaves[1] if len(leaves) > 1 else passes.prefix.detach().requires_grad_()  # so that every map has slopes
+        prefix = (
+            leaves[1] if len(leaves) > 1 else passes.prefix.detach().requires_grad_()
+        )  # so that every map has slopes
         logits = passes.writer.decode(memory, prefix, tap, passes.steps)[1]
         return Trace(leaves, passes.scores_of(logits)[0], tap.maps), logits[0].detach(), encoder_layers
 
@@ -138,10 +142,17 @@ def _case(passes: Passes, written: Written, logits: Tensor) -> Case:
             "label": writer.label(passes.rival),
             "probability": log_probabilities[0, passes.rival].exp().item(),
         }
-    prediction = {"output": output.text, "forced": written.forced, "own_output": written.own.text, "cut_short": cut_short}
+    prediction = {
+        "output": output.text,
+        "forced": written.forced,
+        "own_output": written.own.text,
+        "cut_short": cut_short,
+    }
     if whole:
         prediction["log_probability"] = chosen.sum().item()
-    overruled = [] if written.forced else [step["label"] for step in steps[: len(steps) - ended_by_force] if step["rank"] > 1]
+    overruled = (
+        [] if written.forced else [step["label"] for step in steps[: len(steps) - ended_by_force] if step["rank"] > 1]
+    )
     return Case(prediction=prediction, context=context, warnings=_warnings(written, cut_short, overruled))
 
 

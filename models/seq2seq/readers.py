@@ -57,7 +57,9 @@ def read_sequences(source: Source) -> list[str]:
 def _table_rows(table: Table) -> Iterable[Row]:
     columns = [table.text(column) for column in table.columns]
     # Both cells must be names, since a word list may well begin with "word" or "input".
-    first = [key_of(cell[:50]) for cell in (table.columns if table.has_header else next(zip(*columns, strict=True), ()))]
+    first = [
+        key_of(cell[:50]) for cell in (table.columns if table.has_header else next(zip(*columns, strict=True), ()))
+    ]
     named = [[at for at, key in enumerate(first) if key in names] for names in (SOURCE_NAMES, OUTPUT_NAMES)]
     has_names = all(len(found) == 1 for found in named)
     if not has_names and len(columns) != 2:

@@ -34,7 +34,12 @@ class Saver:
     """With no folder it does nothing."""
 
     def __init__(
-        self, folder: Path | None, split: Split, recipe: Recipe, network: nn.Module, optimisers: Sequence[torch.optim.Optimizer]
+        self,
+        folder: Path | None,
+        split: Split,
+        recipe: Recipe,
+        network: nn.Module,
+        optimisers: Sequence[torch.optim.Optimizer],
     ) -> None:
         self.folder = folder and folder / UNFINISHED
         self.run = hashlib.sha256(repr((split, recipe)).encode()).hexdigest() if folder else ""

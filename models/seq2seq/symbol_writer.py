@@ -78,16 +78,12 @@ class SymbolWriter(Writer):
     def encode(self, source: Tensor, tap: Tap | None) -> Tensor:
         return self.network.encode(source, tap=tap)
 
-    def decode(
-        self, memory: Tensor, prefix: Tensor, tap: Tap | None, steps: Sequence[int]
-    ) -> tuple[Tensor, Tensor]:
+    def decode(self, memory: Tensor, prefix: Tensor, tap: Tap | None, steps: Sequence[int]) -> tuple[Tensor, Tensor]:
         start = self.embed([self.model.output.start], source=False).expand(len(prefix), -1, -1)
         states = self.network.decode(torch.cat([start, prefix], dim=1), memory, tap=tap)[:, list(steps)]
         return states, self.network.output(states)
 
-    def generate(
-        self, source: Tensor, limit: int, tap: Tap | None = None
-    ) -> list[list[int]]:
+    def generate(self, source: Tensor, limit: int, tap: Tap | None = None) -> list[list[int]]:
         return self.network.greedy(source, None, self.model.output.start, self.model.output.end, limit, tap)
 
     def floats_per_row(self, source: int, steps: int) -> int:

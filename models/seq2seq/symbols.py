@@ -61,7 +61,9 @@ class Symbols:
 
     def spans(self, text: str) -> list[Span]:
         """Where the symbols are. White space only separates them, unless training had it as a symbol."""
-        return [(start, end) for start, end in _spans(text, self.split) if SPACE in self.known or text[start:end].strip()]
+        return [
+            (start, end) for start, end in _spans(text, self.split) if SPACE in self.known or text[start:end].strip()
+        ]
 
     def number(self, symbol: str) -> int | None:
         """A symbol's index, in another letter case if only that is known, or None."""

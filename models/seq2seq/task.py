@@ -78,7 +78,13 @@ class Seq2SeqTask(Task[Generation]):
         case = replace(
             problem.case,
             inputs={name: value for name, value in given.items() if value is not None},
-            settings={"score": score, "prefix": prefix, "baseline": baseline, "units": units, "max_tokens": found.limit},
+            settings={
+                "score": score,
+                "prefix": prefix,
+                "baseline": baseline,
+                "units": units,
+                "max_tokens": found.limit,
+            },
             warnings=[*problem.case.warnings, *warnings],
         )
         return replace(problem, case=case)

@@ -183,7 +183,9 @@ def _optimisers(network: Seq2SeqTransformer, recipe: Recipe) -> list[torch.optim
 def _longest(symbols: Symbols, texts: list[str]) -> int:
     length, text = max((len(symbols.spans(text)), text) for text in texts)
     if length > MOST_SYMBOLS:
-        raise InputError(f"“{text[:30]}…” has {length:,} symbols, and the limit is {MOST_SYMBOLS}. Shorten or remove it.")
+        raise InputError(
+            f"“{text[:30]}…” has {length:,} symbols, and the limit is {MOST_SYMBOLS}. Shorten or remove it."
+        )
     return length
 
 

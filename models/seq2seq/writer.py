@@ -69,15 +69,11 @@ class Writer(ABC):
         """What `decode` needs of the source. With no encoder, that is the source itself."""
 
     @abstractmethod
-    def decode(
-        self, memory: Tensor, prefix: Tensor, tap: Tap | None, steps: Sequence[int]
-    ) -> tuple[Tensor, Tensor]:
+    def decode(self, memory: Tensor, prefix: Tensor, tap: Tap | None, steps: Sequence[int]) -> tuple[Tensor, Tensor]:
         """At these steps: the states that enter the vocabulary layer, and the logits [batch, step, token]."""
 
     @abstractmethod
-    def generate(
-        self, source: Tensor, limit: int, tap: Tap | None = None
-    ) -> list[list[int]]:
+    def generate(self, source: Tensor, limit: int, tap: Tap | None = None) -> list[list[int]]:
         """Each row's greedy output from the source's vectors, with its end token if it reached one."""
 
     def write(self, source: Tokenised, limit: int) -> list[int]:

@@ -58,12 +58,18 @@ def test_the_painted_passage_is_the_users_own_and_every_level_totals_the_same(tm
     assert page_of(result, tmp_path).select(".hm-text")[1].text == passage
     for level in ("words", "tokens", "sentences"):
         marks = marks_of(result, 0, view_of("qa").texts(result), level)
-        assert sum(mark.value for some in marks.values() for mark in some) == pytest.approx(result.values.sum(), abs=1e-5)
+        assert sum(mark.value for some in marks.values() for mark in some) == pytest.approx(
+            result.values.sum(), abs=1e-5
+        )
 
 
-@pytest.mark.parametrize(("verdicts", "tone"), [("pass pass", "pass"), ("pass fail", "fail"), ("inconclusive pass", "inconclusive")])
+@pytest.mark.parametrize(
+    ("verdicts", "tone"), [("pass pass", "pass"), ("pass fail", "fail"), ("inconclusive pass", "inconclusive")]
+)
 def test_the_worst_check_sets_the_tone(results, verdicts, tone):
-    checks = {name: {"verdict": verdict} for name, verdict in zip(("deletion", "completeness"), verdicts.split(), strict=True)}
+    checks = {
+        name: {"verdict": verdict} for name, verdict in zip(("deletion", "completeness"), verdicts.split(), strict=True)
+    }
     result = replace(results["qa"], targets=[replace(results["qa"].targets[0], checks=checks)])
     assert verdict_sentence(result, 0).tone == tone
 
@@ -86,7 +92,12 @@ def test_a_result_displays_itself_in_a_notebook(results):
 
 @pytest.mark.parametrize(
     ("changes", "cause"),
-    [({"format": 2}, "Upgrade"), ({"targets": []}, "damaged"), ({"context": {}}, "damaged"), ({"format": "x"}, "not a")],
+    [
+        ({"format": 2}, "Upgrade"),
+        ({"targets": []}, "damaged"),
+        ({"context": {}}, "damaged"),
+        ({"format": "x"}, "not a"),
+    ],
 )
 def test_a_damaged_or_newer_result_gets_a_message(results, changes, cause):
     for result in results.values():

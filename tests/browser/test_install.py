@@ -24,7 +24,9 @@ def run(*command, **settings):
 @pytest.mark.parametrize("kind", ["wheel", "git"])
 def test_an_installed_copy_explains_and_serves(kind, page, tmp_path):
     source, site, work = (tmp_path / name for name in ("source", "site", "work"))
-    shutil.copytree(ROOT, source, symlinks=True, ignore=shutil.ignore_patterns(".venv*", ".git", ".*cache", "*.egg-info"))
+    shutil.copytree(
+        ROOT, source, symlinks=True, ignore=shutil.ignore_patterns(".venv*", ".git", ".*cache", "*.egg-info")
+    )
     if kind == "wheel":
         run(*PIP, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, source)
         requirement = next(tmp_path.glob("*.whl"))

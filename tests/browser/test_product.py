@@ -125,7 +125,9 @@ def test_a_row_of_a_data_set_opens_on_its_own_page(app, page):
 
 
 def test_eight_visitors_at_once_each_get_their_solo_result(app, page, browser, tmp_path):
-    passages = [f"Mill {at} is by the river. It opened in {1850 + at}, after {at + 2} years of work." for at in range(8)]
+    passages = [
+        f"Mill {at} is by the river. It opened in {1850 + at}, after {at + 2} years of work." for at in range(8)
+    ]
     visitors = [page, *(new_page(browser) for _ in passages[1:])]
     for visitor, passage in zip(visitors, passages, strict=True):
         visitor.goto(f"{app}/qa?qa_method=Integrated+gradients")

@@ -60,7 +60,9 @@ def test_a_short_text_is_padded_with_zeros():
 
 
 def test_points_in_a_plane_keep_their_distances_on_the_map():
-    flat = np.random.default_rng(0).normal(size=(9, 2)) @ np.linalg.qr(np.random.default_rng(1).normal(size=(5, 2)))[0].T
+    flat = (
+        np.random.default_rng(0).normal(size=(9, 2)) @ np.linalg.qr(np.random.default_rng(1).normal(size=(5, 2)))[0].T
+    )
     points, kept = principal_plane(flat)
     assert kept == pytest.approx(1)
     np.testing.assert_allclose(*(np.linalg.norm(one - one[0], axis=1) for one in (points, flat)), atol=1e-9)
@@ -89,7 +91,9 @@ def test_a_words_journey_is_the_models_own_hidden_states():
         states = network.eval()(**tokenizer(texts[0], return_tensors="pt"), output_hidden_states=True).hidden_states
     encoded = tokenizer(texts[0])
     places = range(encoded.char_to_token(4), encoded.char_to_token(7) + 1)
-    np.testing.assert_allclose([layer[0] for layer in journey.vectors], [one[0, places].mean(0) for one in states], atol=1e-5)
+    np.testing.assert_allclose(
+        [layer[0] for layer in journey.vectors], [one[0, places].mean(0) for one in states], atol=1e-5
+    )
 
 
 @pytest.mark.parametrize(

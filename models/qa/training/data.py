@@ -3,7 +3,7 @@
 import random
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -17,7 +17,7 @@ from heedmap.models.qa.squad import Example
 from heedmap.models.qa.training.teacher import SoftLabel
 
 UNLIKELY = -1e4  # a logit that stands for no probability, and stays finite in a loss
-LENGTH_STEP = 32  # batches are cut to multiples of this, since a GPU tunes its kernels for each new shape
+LENGTH_STEP = 16  # batches are cut to multiples of this, since a GPU tunes its kernels for each new shape
 HEAVILY_HIDDEN = 0.06  # the share of examples that lose anything up to all their words
 
 
@@ -29,6 +29,19 @@ class Batch:
     span: Tensor  # [batch, 2]: the answer's first and last position
     teacher: Tensor  # [batch, position, 2]: logits
     answerable: Tensor  # [batch]
+
+
+def cropped(batch: Batch, length: int) -> Batch:
+    """A random stretch of each passage that holds its answer, or as much of the answer as fits."""
+    if batch.passage.shape[1] <= length:
+        return batch
+    first, last = batch.span.T
+    latest = first.minimum(((batch.passage[..., 0] != 0).sum(dim=1) - length).clamp(min=0))
+    earliest = (last - length + 1).clamp(min=0).minimum(latest)
+    start = (earliest + torch.rand_like(first, dtype=torch.float) * (latest - earliest + 1)).long().minimum(latest)
+    places = (start[:, None] + torch.arange(length, device=start.device))[..., None]
+    passage, teacher = (one.take_along_dim(places, dim=1) for one in (batch.passage, batch.teacher))
+    return replace(batch, passage=passage, teacher=teacher, span=(batch.span - start[:, None]).clamp(max=length - 1))
 
 
 def split_by_article(examples: Sequence[Example], share: float) -> tuple[list[int], list[int]]:

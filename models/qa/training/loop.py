@@ -24,7 +24,7 @@ from heedmap.models.qa.qanet.network import QANet
 from heedmap.models.qa.qanet.pieces import PieceSplitter
 from heedmap.models.qa.spans import best_spans, whole_words
 from heedmap.models.qa.squad import Example
-from heedmap.models.qa.training.data import UNLIKELY, Batch, Dataset, split_by_article
+from heedmap.models.qa.training.data import UNLIKELY, Batch, Dataset, cropped, split_by_article
 from heedmap.models.qa.training.recipes import Recipe
 from heedmap.models.qa.training.teacher import SoftLabel
 
@@ -109,6 +109,7 @@ class Trainer:
         self.steps += 1
         decay = recipe.final_rate + (1 - recipe.final_rate) * (1 + math.cos(math.pi * done)) / 2
         self.optimiser.param_groups[0]["lr"] = recipe.learning_rate * min(self.steps / recipe.warm_up, 1) * decay
+        batch = cropped(batch, recipe.crop) if done < recipe.cropped_share else batch
         logits = self._logits(self.network, *self.data.with_words_hidden(batch, recipe.hidden_words))
         loss = span_loss(logits, batch, recipe)
         if recipe.l2:

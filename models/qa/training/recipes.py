@@ -21,6 +21,8 @@ class Recipe:
     averaging: float = 0.9999  # the decay of the moving average of the weights, which is what is saved
     hidden_words: float = 0.03  # the share hidden in most examples; a few examples lose far more
     wrong_passages: float = 0.1  # the share of questions also shown a passage without their answer
+    cropped_share: float = 0.0  # of the schedule, from its start, in which passages are cut short; a CPU gains most
+    crop: int = 64  # their length in word pieces
     distillation: float = 0.0  # the weight of the teacher's soft labels in the loss
     taught_length: int = 100_000  # characters of question and passage; the teacher is not asked about longer ones
     temperature: float = 2.0

@@ -78,7 +78,9 @@ def test_a_killed_run_resumes_with_nothing_lost_or_doubled(tmp_path):
         "run(Toy(), [Item(**one) for one in json.load(sys.stdin)], pathlib.Path(sys.argv[1]))"
     )
     given = json.dumps([vars(item) for item in some]).encode()
-    killed = subprocess.run([sys.executable, "-c", program, tmp_path / "out"], input=given, cwd=Path(__file__).parents[3])
+    killed = subprocess.run(
+        [sys.executable, "-c", program, tmp_path / "out"], input=given, cwd=Path(__file__).parents[3]
+    )
     kept = len(Batch.open(tmp_path / "out").results())
     assert (killed.returncode, 0 < kept <= 35, Batch.open(tmp_path / "out").manifest["finished"]) == (-9, True, False)
     (tmp_path / "out/results/.half.partial").write_bytes(b"PAR1")

@@ -23,7 +23,15 @@ HOSTILE = ["</script><b>x</b>", 'x" title="y', "$a$", "<s>", "=1+1"]
 
 def test_the_command_writes_results_and_a_report_and_names_the_first_failure(tmp_path, capsys):
     (tmp_path / "nodes.csv").write_text("node,half\n0,a\n1,a\nnowhere,b\n2,b\n")
-    command = ["batch", "gat-motifs", str(tmp_path / "nodes.csv"), "--out", str(tmp_path / "out"), "--set", "over=nodes"]
+    command = [
+        "batch",
+        "gat-motifs",
+        str(tmp_path / "nodes.csv"),
+        "--out",
+        str(tmp_path / "out"),
+        "--set",
+        "over=nodes",
+    ]
 
     main([*command, "--report", str(tmp_path / "summary.html")])
 
@@ -75,7 +83,9 @@ def test_a_summary_past_its_limit_is_refused(tmp_path, monkeypatch):
 
 
 def test_hostile_text_is_neither_markup_in_the_report_nor_a_formula_in_the_table(tmp_path):
-    records = [{"id": text, "question": text, "passage": f"{text} old", "label": text, HOSTILE[0]: text} for text in HOSTILE]
+    records = [
+        {"id": text, "question": text, "passage": f"{text} old", "label": text, HOSTILE[0]: text} for text in HOSTILE
+    ]
     content = "\n".join(map(json.dumps, records * 2)).encode()
 
     found = Summary.of(run_batch(qa.qanet(), Upload("<b>x.jsonl", content), tmp_path, method="gradient"))
@@ -94,7 +104,9 @@ VALUES = st.recursive(
 NAMES = ["id", "label", "question", "passage", "answer", "events", "at", "node", "without", "steps", "check", "other"]
 
 
-@pytest.mark.parametrize("case", [qa.CASES["qanet"], risk.CASES["last"], graph.CASES["edges"]], ids=["qa", "risk", "graph"])
+@pytest.mark.parametrize(
+    "case", [qa.CASES["qanet"], risk.CASES["last"], graph.CASES["edges"]], ids=["qa", "risk", "graph"]
+)
 def test_any_json_values_give_a_row_each(case, tmp_path_factory):
     model, inputs = case()
 

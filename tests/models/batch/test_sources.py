@@ -95,7 +95,9 @@ def test_a_bad_line_is_one_bad_item_that_names_its_line(monkeypatch):
 
     *failed, twice, good = read(Upload("a.jsonl", content.encode()))
 
-    for line, (item, cause) in enumerate(zip(failed, ("not valid", "not an object", "nested", "limit"), strict=True), 1):
+    for line, (item, cause) in enumerate(
+        zip(failed, ("not valid", "not an object", "nested", "limit"), strict=True), 1
+    ):
         assert f"a.jsonl, line {line}," in item.error and cause in item.error
     assert "twice" in twice.error and (good.id, good.error) == ("5", None)
 

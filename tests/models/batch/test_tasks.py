@@ -120,7 +120,9 @@ def test_a_wrapped_module_takes_arguments_of_any_name(tmp_path):
     def problem(network, *, row):
         x = torch.tensor([row])
         units = [heedmap.Unit("column", name) for name in "ab"]
-        return heedmap.Problem(inputs=(x,), baselines=(0 * x,), score=network, units=units, targets=[heedmap.Target("y")])
+        return heedmap.Problem(
+            inputs=(x,), baselines=(0 * x,), score=network, units=units, targets=[heedmap.Target("y")]
+        )
 
     network = torch.nn.Linear(2, 1)
     network.weight.data = torch.tensor([[1.0, -3.0]])

@@ -17,7 +17,7 @@ COUNT = 90
 
 
 def communities(**changes):
-    """Three groups that link among themselves. Features alone are a weak guide, and a tenth of the labels is missing."""
+    """Three groups that link among themselves. Features alone are a weak guide, and a tenth have no label."""
     random = np.random.default_rng(0)
     groups = np.arange(COUNT) % 3
     sources = np.repeat(np.arange(COUNT), 4)

@@ -75,7 +75,11 @@ def test_the_methods_offered_are_exact_for_the_network(name):
     assert bool(model.limits) == (methods != EVERY)
 
     result = model.explain(graph=DATA, node=0, method="occlusion", check=True)
-    assert result.prediction == {"label": str(index.item()), "index": index, "probability": pytest.approx(float(chance), 1e-4)}
+    assert result.prediction == {
+        "label": str(index.item()),
+        "index": index,
+        "probability": pytest.approx(float(chance), 1e-4),
+    }
     values = {(unit.source, unit.target): value for unit, value in zip(result.units, result.values[:, 0], strict=True)}
     edges = [tuple(edge) for edge in DATA.edge_index.T.tolist()]
     for edge in {edge for edge in edges if edge[0] != edge[1]}:

@@ -13,7 +13,7 @@ from heedmap.attribution import progress
 from heedmap.models.checkpoint import Checkpoint
 from heedmap.models.qa.qanet.pieces import HIDDEN_PIECE, RESERVED, PieceSplitter
 from heedmap.models.qa.squad import parse_squad
-from heedmap.models.qa.training.data import Dataset, split_by_article
+from heedmap.models.qa.training.data import Batch, Dataset, cropped, split_by_article
 from heedmap.models.qa.training.loop import Trainer
 from heedmap.models.qa.training.recipes import recipe_named
 from heedmap.models.qa.training.teacher import soft_labels
@@ -121,3 +121,12 @@ def test_labels_and_vectors_are_reused_without_their_model(tmp_path, small_bert,
 def test_a_bad_setting_is_named(changes):
     with pytest.raises(heedmap.InputError, match=next(iter(changes))):
         recipe_named("small", changes)
+
+
+def test_a_cropped_passage_still_holds_its_answer():
+    passage = torch.arange(1, 41).repeat(200, 1)[..., None]
+    passage[100:, 12:] = 0
+    span = torch.tensor([[20, 23]] * 100 + [[9, 11]] * 100)
+    batch = cropped(Batch(span[:, 0], passage, passage, span, passage.float(), span[:, 0] > 0), 16)
+    assert (batch.passage[..., 0].gather(1, batch.span) == span + 1).all() and (batch.teacher == batch.passage).all()
+    assert set(batch.span[:100, 0].tolist()) == set(range(13)) and (batch.passage[100:, 0] == 1).all()

@@ -56,7 +56,9 @@ def csv(frame, **settings):
     return frame.to_csv(index=False, **settings)
 
 
-FHIR = [observation(*row) for row in zip(LOINCS, OTHER_VALUES, UNITS, (f"{t.isoformat()}Z" for t in TIMES), strict=True)]
+FHIR = [
+    observation(*row) for row in zip(LOINCS, OTHER_VALUES, UNITS, (f"{t.isoformat()}Z" for t in TIMES), strict=True)
+]
 PHYSIONET = "".join(f"{int(h):02}:{int(h % 1 * 60):02},{code},{value}\n" for h, code, value, *_ in ROWS)
 MIMIC = {"subject_id": 7, "itemid": ITEMS, "charttime": TIMES, "valuenum": OTHER_VALUES, "valueuom": UNITS}
 MEDS_CODES = [f"LAB//{item}//{unit.removeprefix('/') and unit}" for item, unit in zip(ITEMS, UNITS, strict=True)]

@@ -69,7 +69,9 @@ def test_the_volatility_penalty_is_the_squared_changes_in_probability():
 def test_a_wild_value_does_not_wreck_normalisation():
     events = patients(200)
     events.loc[events.index[::97], "value"] = 735
-    weights = train(cohort_of(read_records(events), None, 48), replace(RECIPES["icu-risk"], **SMALL | {"epochs": 1})).weights
+    weights = train(
+        cohort_of(read_records(events), None, 48), replace(RECIPES["icu-risk"], **SMALL | {"epochs": 1})
+    ).weights
     assert weights["normaliser.spread"].max() < 5
 
 
@@ -88,7 +90,8 @@ def test_the_command_trains_on_a_users_own_codes_and_labels(tmp_path, capsys):
 def test_the_bundled_models_see_which_example_patient_deteriorates(name):
     model = heedmap.load(name, device="cpu")
     worse, better = (
-        model.predict(events=ASSETS / "examples" / f"risk-synthetic-{one}.csv") for one in ("deteriorating", "recovering")
+        model.predict(events=ASSETS / "examples" / f"risk-synthetic-{one}.csv")
+        for one in ("deteriorating", "recovering")
     )
     assert worse.risk > worse.risk_before + 0.15
     assert better.risk < 0.1
