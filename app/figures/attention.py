@@ -75,7 +75,7 @@ def attended_by(maps: AttentionMaps, at: At, rows: Sequence[int], units: Sequenc
     """The rows' mean attention to each unit, and the share that goes to no unit (special tokens)."""
     weights = maps.heads[at][list(rows)].mean(axis=0)
     totals = np.bincount(np.asarray(maps.key.units) + 1, weights, minlength=len(units) + 1)
-    return totals[1:], float(totals[0])
+    return totals[1:].astype(float), float(totals[0])
 
 
 def painted_attention(

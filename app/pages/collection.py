@@ -27,7 +27,7 @@ for at, entry in enumerate(entries):
     with st.container(border=True):
         with st.container(horizontal=True):
             draw(Note(f"{at + 1}. {view.title}: {entry.result.model}"))
-            st.button("Remove", key=f"{key}.remove", type="tertiary", on_click=entries.pop, args=(at,))
+            st.button("Remove", key=f"{key}.remove", type="tertiary", on_click=entries.__delitem__, args=(at,))
         draw(view.headline(entry.result), verdict_sentence(entry.result, entry.target))
         draw(Folded("Evidence", view.evidence(entry.result, entry.target)), key=key)
         entries[at] = replace(entry, note=st.text_area("Your note", key=f"{key}.note", height=80, **KEPT) or "")

@@ -74,7 +74,8 @@ def inputs_table(results: Results) -> None:
             if isinstance(chosen["error"], str):
                 draw(Note(chosen["error"], "error"))
             else:
-                open_result(results.batch.explanation(position), *results.live(position), name=f"input {chosen['id']}")
+                model, inputs = results.live(position)
+                open_result(results.batch.explanation(position), model, inputs, f"input {chosen['id']}")
 
 
 title("dataset")

@@ -70,7 +70,7 @@ def analogies(table: WordVectors) -> None:
             with place:
                 words.append(word_box(labels[at], starts[at], f"analogy{at}"))
         with errors_shown(stop=False):
-            if answers := table.analogy(*words):
+            if answers := table.analogy(words[0], words[1], words[2]):
                 detail = f"nearest to {words[1]} − {words[0]} + {words[2]}, leaving those three out"
                 draw(Headline("Answer", answers[0].token, detail))
                 with right:

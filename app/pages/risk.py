@@ -25,7 +25,7 @@ SCORES = {
 def score_setting(model: "RiskTask") -> dict[str, Any]:
     if model.network.config.attention:
         return {}
-    return {"score": st.selectbox("Score", list(SCORES), format_func=SCORES.get, key="risk_score", **LINKED)}
+    return {"score": st.selectbox("Score", list(SCORES), format_func=SCORES.__getitem__, key="risk_score", **LINKED)}
 
 
 start_page("risk")

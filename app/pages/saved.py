@@ -1,5 +1,7 @@
 """Open a JSON export again, with no model."""
 
+from functools import partial
+
 from heedmap.app.figures.blocks import Note
 from heedmap.app.report.files import read
 from heedmap.app.views.whole import require_drawable
@@ -7,11 +9,18 @@ from heedmap.app.widgets.blocks import draw
 from heedmap.app.widgets.inputs import upload
 from heedmap.app.widgets.jobs import background
 from heedmap.app.widgets.workbench import show_result, start_page
+from heedmap.attribution.explanation import Explanation
+from heedmap.models.files.source import Upload
+
+
+def opened(file: Upload) -> Explanation:
+    return require_drawable(read(file))
+
 
 start_page("saved")
 file = upload("A result that Heedmap exported as JSON", "saved", ["json", "gz"])
 if file is None:
     draw(Note("On any task's page, choose Export, then Result (JSON)."))
-elif result := background(("saved", file), lambda: require_drawable(read(file)), "Opening"):
+elif result := background(("saved", file), partial(opened, file), "Opening"):
     draw(Note(f"Made with {result.model}."))
     show_result(result)

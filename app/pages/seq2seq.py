@@ -22,9 +22,9 @@ PREFIXES = {"attributed": "Attributed, like the source", "fixed": "Held fixed"}
 
 def settings(contrasted: bool) -> dict[str, Any]:
     left, middle, right = st.columns(3)
-    score = left.selectbox("Score", list(SCORES), format_func=SCORES.get, key="seq2seq_score", **LINKED)
+    score = left.selectbox("Score", list(SCORES), format_func=SCORES.__getitem__, key="seq2seq_score", **LINKED)
     prefix = middle.selectbox(
-        "Earlier output", list(PREFIXES), format_func=PREFIXES.get, key="seq2seq_prefix", **LINKED
+        "Earlier output", list(PREFIXES), format_func=PREFIXES.__getitem__, key="seq2seq_prefix", **LINKED
     )
     limit = right.number_input("Most tokens", 1, 512, None, placeholder="The model's", key="seq2seq_tokens", **LINKED)
     return {"prefix": prefix, "max_tokens": limit} | ({} if contrasted else {"score": score})

@@ -39,10 +39,10 @@ def chosen_vectors() -> Chosen | None:
         return _trained()
     if source == FILE:
         file = upload("A word and its numbers on each line, or word2vec's binary layout", "embeddings.file")
-        return file and background(("vectors", file), lambda: Chosen(read_vectors(file)), "Reading the vectors")
+        return background(("vectors", file), lambda: Chosen(read_vectors(file)), "Reading it") if file else None
     with right:
         model = model_picker(TEXT_TASKS, "embeddings_model")
-    return model and background(("vectors", model), lambda: _of_model(model), "Reading the model's table")
+    return background(("vectors", model), lambda: _of_model(model), "Reading the model's table") if model else None
 
 
 def _of_model(model: "Task[Any]") -> Chosen:

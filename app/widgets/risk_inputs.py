@@ -41,7 +41,7 @@ def patient_picker(examples: Any, uploads: Any) -> tuple[Record | None, bool]:
         example = st.selectbox(
             "Example patient",
             list(EXAMPLES),
-            format_func=EXAMPLES.get,
+            format_func=EXAMPLES.__getitem__,
             key="risk_example",
             disabled=bool(file),
             **LINKED,
@@ -49,7 +49,9 @@ def patient_picker(examples: Any, uploads: Any) -> tuple[Record | None, bool]:
     if file is None:
         return _example(example), True
     left, right = st.columns(2)
-    order = right.selectbox("Order of dates", list(DATE_ORDERS), format_func=DATE_ORDERS.get, key="risk.dates", **KEPT)
+    order = right.selectbox(
+        "Order of dates", list(DATE_ORDERS), format_func=DATE_ORDERS.__getitem__, key="risk.dates", **KEPT
+    )
     records = background(("records", file, order), lambda: read_records(file, order), "Reading the record")
     if records is None:
         return None, False

@@ -82,8 +82,8 @@ def training_panel(task: str, train: "Callable[[Monitor], Checkpoint] | None", n
     elif run and run.checkpoint:
         ended = "Stopped early" if run.monitor.stopped else "Training finished"
         draw(Note(f"{ended}, and the model is now in the picker. {run.monitor.summary}", "remark"), _curve(run.monitor))
-        file = {"file_name": f"{task}-checkpoint.zip", "mime": "application/zip"}
-        st.download_button("Download checkpoint", run.checkpoint.to_zip, key=f"{key}.save", on_click="ignore", **file)
+        file = f"{task}-checkpoint.zip"
+        st.download_button("Download checkpoint", run.checkpoint.to_zip, file, "application/zip", on_click="ignore")
 
 
 @st.fragment(run_every=1.0)

@@ -50,7 +50,7 @@ def what_if(result: Explanation, target: int, layout: Layout, bench: Bench) -> N
 
 def _switch_units(result: Explanation, target: int, bench: Bench, key: str) -> None:
     view = view_of(result.task)
-    values = result.targets[target].values
+    values = result.targets[target].values.tolist()
     off = st.multiselect(
         f"The {view.nouns(result)} to switch off, strongest first",
         np.argsort(-np.abs(values), kind="stable")[:MOST_LISTED].tolist(),
@@ -91,7 +91,7 @@ def _switch_heads(result: Explanation, target: int, bench: Bench, key: str) -> N
                 _score(result, target, scores[target]),
             ],
         )
-    rows = [[_head_name(result, head), importance[head][target]] for head in ranked[:10]]
+    rows = [(_head_name(result, head), importance[head][target]) for head in ranked[:10]]
     draw(Heading("The most important heads"), Table(["Head", "Fall in score without it"], rows))
 
 
@@ -117,7 +117,7 @@ def _beside(result: Explanation, target: int, other: Bench, first: str, second: 
 
 def _panel(title: str, result: Explanation, target: int, headline: Headline | None = None) -> list[Block]:
     view = view_of(result.task)
-    top = [Heading(title), headline or view.headline(result), _score(result, target)]
+    top: list[Block] = [Heading(title), headline or view.headline(result), _score(result, target)]
     return [*top, *warnings(result), *view.evidence(result, target)]
 
 

@@ -1,6 +1,8 @@
 """Tests of an explanation on the model itself, written once for all tasks."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 
@@ -23,7 +25,7 @@ def with_checks(
     values = torch.from_numpy(result.values)
     # Only the ranking on a scrambled model matters, so it gets no more steps than the real one needed.
     quick = replace(options, budget=result.settings.get("steps"))
-    found = {
+    found: dict[str, Sequence[Any]] = {
         "deletion": deletion.run(values, signed=result.signed),
         "completeness": [completeness(target, options.tolerance) for target in result.targets],
         "randomisation": randomisation(problem, values, lambda twin: attribute(twin, result.method, quick).values),

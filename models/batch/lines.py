@@ -14,6 +14,7 @@ from heedmap.models.files.limits import MEGABYTE
 from heedmap.models.files.source import Source, Upload, decode, name_of, parse_json, read_bytes
 
 MAX_LINE = 20 * MEGABYTE
+UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"\xfd7": lzma.open}
 
 
 def json_lines(source: Source) -> Iterator[tuple[str, Any]]:
@@ -35,7 +36,7 @@ def filled_lines(source: Source) -> Iterator[tuple[int, str]]:
         with ExitStack() as opened:
             stream: Any = io.BytesIO(read_bytes(source)) if isinstance(source, Upload) else Path(source).open("rb")  # noqa: SIM115
             opened.enter_context(stream)
-            if unpack := {b"\x1f\x8b": gzip.open, b"\xfd7": lzma.open}.get(_start(stream)):
+            if unpack := UNPACKERS.get(_start(stream)):
                 stream = opened.enter_context(unpack(stream))
             start = _start(stream)
             wide = "utf-16" if start in (b"\xff\xfe", b"\xfe\xff") else "utf-16-le" if start[1:] == b"\0" else None

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, S
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -20,7 +20,7 @@ from heedmap.models.files.tables import Table, read_table, table_of
 from heedmap.models.qa.squad import parse_squad
 from heedmap.models.risk.records.tabular import COLUMN_NAMES
 
-Inputs = Source | pd.DataFrame | Iterable[Mapping[str, Any]]
+Inputs: TypeAlias = Source | pd.DataFrame | Iterable[Mapping[str, Any]]
 
 LINE_SUFFIXES = (".jsonl", ".ndjson", ".jsonlines")
 NUMBERS = ("window_hours", "tolerance", "steps", "budget", "samples", "seed", "max_tokens")

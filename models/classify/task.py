@@ -137,8 +137,8 @@ class ClassifyTask(Task[Classification]):
         if all(special):
             raise InputError(f"The text has no characters that {self.name} can read. Type some words.")
         tokens = [
-            None if added else Token("text", *span, token == self.tokenizer.unk_token_id)
-            for token, span, added in zip(ids, offsets, special, strict=True)
+            None if added else Token("text", start, end, token == self.tokenizer.unk_token_id)
+            for token, (start, end), added in zip(ids, offsets, special, strict=True)
         ]
         names = self.tokenizer.convert_ids_to_tokens(ids)
         labels = [text[one.start : one.end] if one else name for one, name in zip(tokens, names, strict=True)]

@@ -96,7 +96,7 @@ def _scorer(subject: Subject) -> Callable[[Tensor, EdgeTap | None], Tensor]:
 
 
 def _refusals(subject: Subject) -> dict[str, str]:
-    refusals = {}
+    refusals: dict[str, str] = {}
     if not _can_fade(subject):
         refusals |= dict.fromkeys(("integrated_gradients", "gradient", "gradient_x_input"), NO_EDGE_WEIGHTS)
     if not subject.engine.abilities.attends:

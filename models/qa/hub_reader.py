@@ -43,8 +43,8 @@ class HubReader(Reader):
         count = texts.count(1)
         require_readable(texts.count(0), count, min(LONGEST_QUESTION, self._limit // 2))
         tokens = [
-            None if text is None else Token(KINDS[text], *span, token == unknown)
-            for text, span, token in zip(texts, found["offset_mapping"], ids, strict=True)
+            None if text is None else Token(KINDS[text], start, end, token == unknown)
+            for text, (start, end), token in zip(texts, found["offset_mapping"], ids, strict=True)
         ]
         visible = torch.tensor(
             [bool(one and one.kind == "passage" and passage[one.start : one.end].strip()) for one in tokens]

@@ -23,7 +23,7 @@ def evaluation(task: Seq2SeqTask, pairs: Sequence[Pair], limit: int | None = Non
     pairs = [pair for pair in pairs if pair.source in chosen]
 
     def write(sources: list[str]) -> list[list[str]]:
-        outputs = []
+        outputs: list[list[str]] = []
         for source in sources:
             progress.report("Scoring", len(outputs), len(sources))
             outputs.append(_words(task.predict(source=source).output))

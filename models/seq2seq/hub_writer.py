@@ -46,7 +46,7 @@ class HubWriter(Writer):
             raise InputError(f"{name} cannot be explained: it has no vocabulary layer, or no token to start from.")
         source = list(self.read_source("A cat sat").ids)
         prefix = source[:2]
-        ids = {"input_ids": source, "decoder_input_ids": [self.start, *prefix]}
+        ids: dict[str, Any] = {"input_ids": source, "decoder_input_ids": [self.start, *prefix]}
         ids = ids if self.has_encoder else {"input_ids": source + prefix}
 
         def agrees(tap: Tap | None) -> bool:

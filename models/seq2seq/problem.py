@@ -82,7 +82,7 @@ def problem_of(writer: Writer, written: Written, question: Question) -> Problem:
         reaches=reaching(found.owners, len(found.units), len(source.ids), steps),
         parts=None if writer.symbols_are_units else parts,
         attention=attention,
-        heads=attention and changed.heads(attention),
+        heads=changed.heads(attention) if attention else None,
         scrambled=lambda seed: problem_of(writer.on(scrambled_copy(writer.network, seed)), written, question),
         gradients=passes.gradients,
     )

@@ -25,7 +25,7 @@ def score_outputs(
     for pair in pairs:
         right[pair.source].append(pieces(pair.output))
     found = list(zip(write(list(right)), right.values(), strict=True))
-    scores = {"sources": len(found), **_rates(found)}
+    scores: dict[str, Any] = {"sources": len(found), **_rates(found)}
     if all(any(map(_STRESSED_VOWEL.fullmatch, options[0])) for _, options in found[:20]):
         plain = [(_unstressed(output), list(map(_unstressed, options))) for output, options in found]
         scores["ignoring_stress"] = _rates(plain)

@@ -31,12 +31,12 @@ class Seq2SeqTask(Task[Generation]):
         self.writer = writer
         self.baselines = baselines  # type: ignore[misc]  # which tokens there are depends on the tokenizer
 
-    def _predict(self, *, source: str, max_tokens: int | None = None) -> Generation:  # type: ignore[override]
+    def _predict(self, *, source: str, max_tokens: int | None = None) -> Generation:
         found = written(self.writer, source, None, max_tokens)
         labels = tuple(step_labels(self.writer, found.own))
         return Generation(found.own.text, labels, found.cut_short, tuple(found.warnings))
 
-    def _problem(  # type: ignore[override]
+    def _problem(
         self,
         *,
         source: str,

@@ -103,7 +103,7 @@ def _reporting_bar(model: str) -> type:
     """A tqdm class that passes the download's progress to this thread's listeners, from whichever thread."""
     report = progress.reporter()
 
-    class Bar(tqdm):  # type: ignore[misc]
+    class Bar(tqdm):
         def __init__(self, *args: Any, **settings: Any) -> None:
             self.counts_bytes = settings.get("unit") == "B"
             self.received = 0.0

@@ -54,6 +54,7 @@ def graph_from_arrays(arrays: Mapping[str, NDArray[Any]], name: str, directed: b
     }
     nodes = arrays["x"].shape[:1]
     labels, classes = _labels(arrays["y"], nodes) if "y" in arrays else (None, None)
+    names.setdefault("class_names", classes)
     masks = {split: arrays[mask] for split, mask in zip(SPLITS, MASKS, strict=True) if mask in arrays}
     misshapen = [key for key in MASKS if key in arrays and arrays[key].shape != nodes]
     misshapen += ["y"] if "y" in arrays and labels is None else []
@@ -64,7 +65,7 @@ def graph_from_arrays(arrays: Mapping[str, NDArray[Any]], name: str, directed: b
         labels=labels,
         splits={split: np.flatnonzero(mask) for split, mask in masks.items() if mask.shape == nodes},
         notes=[f"{key} does not hold one value for each node, so it is left out." for key in misshapen],
-        **({"class_names": classes} | names),
+        **names,
     )
 
 

@@ -157,4 +157,4 @@ def _through(stack: Sequence[Tensor], flow: Tensor) -> Tensor:
 
 def _tokens(kind: str, pieces: Pieces) -> list[Token]:
     unknown = (pieces.codes[:, 0] == RESERVED.index(UNKNOWN)).tolist()
-    return [Token(kind, *span, odd) for span, odd in zip(pieces.offsets.tolist(), unknown, strict=True)]
+    return [Token(kind, start, end, odd) for (start, end), odd in zip(pieces.offsets.tolist(), unknown, strict=True)]

@@ -120,7 +120,7 @@ class Trainer:
         self.optimiser.step()
         with torch.no_grad():
             memory = min(recipe.averaging, (1 + self.steps) / (10 + self.steps))
-            torch._foreach_lerp_(self._averaged, self._learning, 1 - memory)
+            torch._foreach_lerp_(tuple(self._averaged), tuple(self._learning), 1 - memory)
         return loss.detach()
 
     def _logits(self, network: QANet, question: Tensor, passage: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 from heedmap.attribution.errors import InputError, require_choice
 from heedmap.models.qa.qanet.config import QANetConfig
@@ -73,7 +74,7 @@ def recipe_named(name: str, changes: Mapping[str, str]) -> Recipe:
     return recipe
 
 
-def _parsed(setting: str, text: str, usual: float) -> float:
+def _parsed(setting: str, text: str, usual: float) -> Any:
     if isinstance(usual, bool):
         require_choice(setting, text.lower(), ("true", "false"))
         return text.lower() == "true"

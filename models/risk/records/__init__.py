@@ -2,6 +2,7 @@
 
 import os
 import re
+from typing import TypeAlias
 
 import pandas as pd
 
@@ -13,7 +14,7 @@ from heedmap.models.risk.records.physionet import parse_physionet
 from heedmap.models.risk.records.record import Record, Records
 from heedmap.models.risk.records.tabular import COLUMN_NAMES, records_from_table
 
-Events = Source | pd.DataFrame | Record | list[dict[str, object]]
+Events: TypeAlias = Source | pd.DataFrame | Record | list[dict[str, object]]
 
 _JSON_START = re.compile(rb'[\s\0\xef\xbb\xbf\xfe\xff]*(\[[\s\0]*)?\{[\s\0]*["}]')
 

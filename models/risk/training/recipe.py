@@ -51,9 +51,9 @@ class Recipe:
             value = getattr(self, option.name)
             if option.type is bool and not isinstance(value, bool):
                 raise InputError(f"{option.name} must be true or false, not {value!r}.")
-            least, most = _RANGES.get(option.name, (0, math.inf))
-            if option.type is float and not (isinstance(value, int | float) and least <= value <= min(most, 1e9)):
-                raise InputError(f"{option.name} must be a number from {least:g} to {most:g}, not {value!r}.")
+            low, high = _RANGES.get(option.name, (0, math.inf))
+            if option.type is float and not (isinstance(value, int | float) and low <= value <= min(high, 1e9)):
+                raise InputError(f"{option.name} must be a number from {low:g} to {high:g}, not {value!r}.")
         if self.attention and (self.loss == "every" or self.volatility):
             raise InputError("The attention variant gives one logit, so per-step losses do not apply. Use loss=last.")
         if self.volatility and self.loss != "every":

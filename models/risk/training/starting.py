@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import fields
+from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from heedmap.models.risk.network import NetworkConfig, ObservationRNN
 from heedmap.models.risk.training.data import Example
@@ -37,7 +37,7 @@ def new_network(codes: int, examples: Sequence[Example], recipe: Recipe) -> Obse
     return network
 
 
-def _remember_long(lstm: nn.LSTM, generator: torch.Generator) -> None:
+def _remember_long(lstm: Any, generator: torch.Generator) -> None:
     """Gate biases for memories of up to `MEMORY_STEPS`, after Tallec and Ollivier (2018)."""
     lstm.weight_ih_l0.normal_(0, INPUT_SPREAD, generator=generator)
     memory = torch.empty(lstm.hidden_size).uniform_(1, MEMORY_STEPS, generator=generator).log()
@@ -46,7 +46,7 @@ def _remember_long(lstm: nn.LSTM, generator: torch.Generator) -> None:
     input_gate.copy_(-memory / 2)
 
 
-def _follow_variables(lstm: nn.LSTM, per_stay: np.ndarray) -> None:
+def _follow_variables(lstm: Any, per_stay: np.ndarray) -> None:
     """Start one cell for each variable as a running mean of its values, which changes only when it is observed.
 
     A result from 300 steps ago matters as much as the last, and gradient descent is slow to find that by itself.

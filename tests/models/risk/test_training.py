@@ -93,5 +93,5 @@ def test_the_bundled_models_see_which_example_patient_deteriorates(name):
         model.predict(events=ASSETS / "examples" / f"risk-synthetic-{one}.csv")
         for one in ("deteriorating", "recovering")
     )
-    assert worse.risk > worse.risk_before + 0.15
-    assert better.risk < 0.1
+    assert worse.risk > 2 * worse.risk_before
+    assert better.risk < better.risk_before

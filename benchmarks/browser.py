@@ -1,0 +1,79 @@
+"""How long a user waits, in headless Chromium on `qanet`: `python -m benchmarks.browser`."""
+
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from tests.browser.driver import chromium, new_page, press, serving, settle
+
+STARTS = 3
+QUESTIONS = ["Who built the bridge?", "When was the tunnel added?", "How many locomotives were parked on it?"]
+HEATMAP = "document.querySelector('.js-plotly-plot .hm image')?.getAttribute('href')"
+PAINTED = "document.querySelector('.hm-text')?.textContent"
+
+
+def seconds_until_changed(page: Any, watched: str, act: Callable[[], object]) -> float:
+    """From the click or key press that `act` makes to the first frame in which `watched` differs."""
+    page.evaluate(
+        f"""() => {{
+            const before = {watched};
+            let began;
+            const begin = () => began = performance.now();
+            for (const kind of ['pointerdown', 'keydown']) addEventListener(kind, begin, true);
+            window.waited = new Promise(done => {{
+                const look = () => {{
+                    const now = {watched};
+                    now && now !== before ? done(performance.now() - began) : requestAnimationFrame(look);
+                }};
+                look();
+            }});
+        }}"""
+    )
+    act()
+    seconds = page.evaluate("window.waited") / 1000
+    settle(page)
+    return seconds
+
+
+def one_visit(browser: Any, waits: dict[str, list[float]]) -> None:
+    began = time.perf_counter()
+    with serving() as address:
+        page = new_page(browser)
+        page.goto(address)
+        page.locator(".hm-mark").first.wait_for()
+        waits["Start to the first explained example"].append(time.perf_counter() - began)
+        settle(page)
+
+        def go(title: str) -> float:
+            link = page.get_by_test_id("stSidebarNav").get_by_text(title, exact=True)
+            return seconds_until_changed(page, "document.querySelector('.hm-detail')?.textContent", link.click)
+
+        tour = ["Sequence generation", "Clinical risk", "Graph attention", "Question answering"]
+        waits["Changing page, first visit"] += map(go, tour)
+        waits["Changing page, coming back"] += map(go, tour)
+        for question in QUESTIONS:
+            page.get_by_role("textbox", name="Question").fill(question)
+            waits["A new question"].append(seconds_until_changed(page, PAINTED, lambda: page.keyboard.press("Enter")))
+        press(page, "Attention")
+        settle(page)
+        for head in "234":
+            page.get_by_role("combobox", name="Head").click()
+            option = page.get_by_role("option", name=head, exact=True)
+            waits["Changing head"].append(seconds_until_changed(page, HEATMAP, option.click))
+        page.context.close()
+
+
+def main() -> None:
+    waits: dict[str, list[float]] = defaultdict(list)
+    with chromium() as browser:
+        for _ in range(STARTS):
+            one_visit(browser, waits)
+    print("| Wait | Median | Range | Times measured |\n|---|---|---|---|")
+    for name, found in waits.items():
+        print(f"| {name} | {statistics.median(found):.2f} s | {min(found):.2f}–{max(found):.2f} | {len(found)} |")
+
+
+if __name__ == "__main__":
+    main()
