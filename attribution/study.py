@@ -58,10 +58,10 @@ class Study:
 
     @property
     def problem(self) -> Problem:
-        with self.model.running():
-            if self._problem is None:
-                self._problem = self.model.problem(**self.inputs)
-            return self._problem
+        if self._problem is None:
+            with self.model.running():
+                self._problem = self._problem or self.model.problem(**self.inputs)  # another thread may have come first
+        return self._problem
 
     @property
     def methods(self) -> list[str]:

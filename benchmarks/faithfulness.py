@@ -26,7 +26,6 @@ from heedmap.attribution.methods.base import Attribution, Options
 DISTILBERT = "distilbert/distilbert-base-cased-distilled-squad"
 RECIPE = "Captum's usual recipe"  # 50 steps from [PAD]
 RANDOM = "Random values"
-SHORT_CHARACTERS = 260
 
 
 class Trial(NamedTuple):
@@ -38,11 +37,12 @@ class Trial(NamedTuple):
 
 
 def short_passages(count: int) -> list[dict[str, str]]:
-    return [one for one in qa_inputs.real_inputs(10_000) if len(one["passage"]) <= SHORT_CHARACTERS][:count]
+    """The shortest, since the cost of removal methods grows with the square of the length."""
+    return sorted(qa_inputs.real_inputs(10_000), key=lambda one: len(one["passage"]))[:count]
 
 
 SOURCES: dict[str, Callable[[int], list[dict[str, Any]]]] = {
-    "qanet": qa_inputs.real_inputs,
+    "qanet": short_passages,
     "pronouncer": seq2seq_inputs.real_inputs,
     "gat-cora": graph_inputs.real_inputs,
     "icu-risk": risk_inputs.real_inputs,
@@ -53,7 +53,7 @@ SOURCES: dict[str, Callable[[int], list[dict[str, Any]]]] = {
 loaded = cache(heedmap.load)
 
 
-def trials(name: str, device: str, only: list[str] | None, inputs: dict[str, Any]) -> dict[str, Trial]:
+def trials(name: str, device: str, only: list[str] | None, verdicts: bool, inputs: dict[str, Any]) -> dict[str, Trial]:
     model = loaded(name, device)
     with model.running():
         shared, problem = timed(partial(model.problem, **inputs))
@@ -68,8 +68,8 @@ def trials(name: str, device: str, only: list[str] | None, inputs: dict[str, Any
         found = {}
         for title, run in work.items():
             seconds, result = timed(run)
-            checks = test.run(result.values.cpu(), signed=result.signed)
-            gap = statistics.fmean(check["gap"] for check in checks)
+            checks = test.run(result.values.cpu(), signed=result.signed) if verdicts else []
+            gap = statistics.fmean(test.gaps(result.values, signed=result.signed)) if len(test.removable) > 1 else 0.0
             found[title] = Trial(gap, [check["verdict"] for check in checks], shared + seconds)
         return found
 
@@ -94,6 +94,7 @@ def table(name: str, results: list[dict[str, Trial]]) -> Iterator[str]:
             f"{sum(map(sum, told)) / max(sum(map(len, told)), 1):.0%}",
             f"{1000 * statistics.median(one.seconds for one in found):,.0f} ms",
         ]
+        cells[2:5] = cells[2:5] if found[0].verdicts else ["–"] * 3
         yield f"| {' | '.join(cells)} |"
     if RECIPE in by_method:
         yield ""
@@ -112,13 +113,16 @@ def main() -> None:
     parser.add_argument("--inputs", type=int, default=100)
     parser.add_argument("--skip", type=int, default=0, help="start after this many, for a set to choose settings on")
     parser.add_argument("--method", action="append", help="by default, all")
+    parser.add_argument("--gaps-only", action="store_true", help="skip the random orders, which cost the most")
     parser.add_argument("--workers", type=int, default=1, help="processes, of one thread each")
     parser.add_argument("--device", default="auto")
     arguments = parser.parse_args()
     with ProcessPoolExecutor(arguments.workers, get_context("spawn"), torch.set_num_threads, (1,)) as pool:
         for name in arguments.models or SOURCES:
             inputs = SOURCES[name](arguments.skip + arguments.inputs)[arguments.skip :]
-            results = list(pool.map(partial(trials, name, arguments.device, arguments.method), inputs))
+            results = list(
+                pool.map(partial(trials, name, arguments.device, arguments.method, not arguments.gaps_only), inputs)
+            )
             print("\n".join(table(name, results)), flush=True)
 
 

@@ -32,7 +32,7 @@ def slice_chart(shares: Mapping[str, pd.Series], slice_name: str, ranking: str) 
     figure.update_traces(
         texttemplate="%{z:.1%}", hovertemplate="%{y} · %{x}<br>%{z:.1%}<extra></extra>", showscale=False, opacity=0.85
     )
-    figure.update_traces(textfont_color=None, zmax=1.4 * figure.data[0].zmax)  # pale enough to read the numbers on
+    figure.update_traces(textfont_color=None, zmax=2.2 * figure.data[0].zmax)  # pale enough to read the numbers on
     return Chart(figure.update_xaxes(side="top"), f"{MEASURES[ranking].capitalize()}, by slice")
 
 

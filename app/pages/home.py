@@ -7,7 +7,7 @@ from heedmap.app.widgets.bench import Bench
 from heedmap.app.widgets.blocks import draw
 from heedmap.app.widgets.jobs import background
 from heedmap.app.widgets.models import shared_model
-from heedmap.app.widgets.navigation import PLACES, page
+from heedmap.app.widgets.navigation import PLACES, page, require_frame
 from heedmap.app.widgets.workbench import verdict
 
 EXAMPLE = {
@@ -15,6 +15,7 @@ EXAMPLE = {
     "passage": "Work on the harbour bridge began in 1923. After nine hard years, the bridge opened to traffic in 1932.",
 }
 
+require_frame()
 st.set_page_config(page_title="Heedmap")
 st.title("See why a model gave its output", anchor=False)
 st.markdown(

@@ -78,7 +78,7 @@ def _deletion(check: Check, result: Explanation, target: int) -> list[Block]:
         "less passes."
     )
     if check["verdict"] == "inconclusive":
-        text += f" With so few {nouns} that matter, random orders tie with the best one too often to tell."
+        text += f" With so few {nouns} that matter, random orders hit on the same top one too often to tell."
     chart = deletion_chart(check, nouns, result.targets[target].score_kind)
     return [Heading("Deletion"), Note(text, check["verdict"]), chart]
 

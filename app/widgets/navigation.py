@@ -67,13 +67,22 @@ def pages() -> dict[str, list[StreamlitPage]]:
 
 
 def frame() -> None:
+    st.session_state["framed"] = True
     icon = str(ASSETS / "icon.svg")
     st.set_page_config(page_icon=icon, layout="wide")
     st.logo(str(ASSETS / "logo.svg"), size="large", icon_image=icon)
     st.html(f"<style>{STYLE}{PAGE_STYLE}</style>")
 
 
+def require_frame() -> None:
+    """Until `st.navigation` has run once, Streamlit serves a link to a page straight from pages/, with no main.py."""
+    if "framed" not in st.session_state:
+        st.navigation(pages())
+        st.rerun()
+
+
 def title(name: str) -> None:
+    require_frame()
     st.set_page_config(page_title=f"{PLACES[name].title} · Heedmap")
     st.title(PLACES[name].title, anchor=False)
     st.caption(PLACES[name].purpose)

@@ -139,7 +139,7 @@ def _evidence(result: Explanation, target: int, layout: Layout, bench: Bench | N
     view = view_of(result.task)
     if layout.evidence:
         layout.evidence(result, target)
-    elif view.texts(result):
+    elif view.texts(result) and result.parts:
         painted = st.container()
         level = pick("Paint by", LEVELS, f"{result.task}_level", str.capitalize, label_visibility="collapsed", **LINKED)
         with painted:

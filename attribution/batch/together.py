@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
-from captum.attr._utils.approximation_methods import gauss_legendre_builders
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -15,7 +14,7 @@ from heedmap.attribution.batch.stack import Stack
 from heedmap.attribution.chunks import in_chunks
 from heedmap.attribution.methods.base import Options
 from heedmap.attribution.methods.derivatives import flat_positions
-from heedmap.attribution.methods.integrated_gradients import plan_for
+from heedmap.attribution.methods.integrated_gradients import plan_for, quadrature
 from heedmap.attribution.problem import HeadStart, PathPlan, Problem
 
 ONE_PASS = ("gradient", "gradient_x_input")
@@ -111,7 +110,7 @@ def _with_gradients(padded: _Padded) -> list[Problem]:
 
 def _with_first_pieces(padded: _Padded, plan: PathPlan) -> list[Problem]:
     cuts = padded.inputs[0].new_tensor(plan.cuts)
-    weights, places = (cuts.new_tensor(build(plan.points)) for build in gauss_legendre_builders())
+    weights, places = map(cuts.new_tensor, quadrature("gauss_legendre", plan.points))
     widths = cuts.diff()[:, None]  # [piece, 1]
     scores = padded.scores(cuts)
     _, slopes = padded.gradients((cuts[:-1, None] + widths * places).flatten(), along_path=True)

@@ -41,23 +41,32 @@ class DeletionTest:
         if count < 2:
             empty = {"gap": 0.0, "random_gap": 0.0, "units": count, "verdict": "inconclusive"}
             return [{**empty, "reason": "too_few_units"} for _ in self.problem.targets]
-        curves = self.curves(values)
-        random = self._random_curves()
-        return [self._judge(at, curves[at], random[..., at], self._direction(at, signed)) for at in range(len(curves))]
+        drawn = self._random_orders()
+        random = self._both_ways(drawn)
+        checks = []
+        for at, order in enumerate(self._orders(values)):
+            alike = torch.cat([drawn[:, 0], drawn[:, -1], order[-1:]]) == order[0]
+            curves = self._both_ways(order[None])[0, ..., at]
+            checks.append(self._judge(at, curves, random[..., at], self._direction(at, signed), alike))
+        return checks
 
-    def curves(self, values: Tensor) -> Tensor:
-        """[target, 2, amount]: each target's score with its highest-ranked units removed, and with its lowest."""
+    def gaps(self, values: Tensor, *, signed: bool = True) -> list[float]:
+        """Each target's gap alone, which needs no random orders."""
+        curves = [self._both_ways(order[None])[0, ..., at] for at, order in enumerate(self._orders(values))]
+        return [self._direction(at, signed) * (last - first).mean().item() for at, (first, last) in enumerate(curves)]
+
+    def _orders(self, values: Tensor) -> Tensor:
+        """[target, removable], highest-ranked first."""
         generator = torch.Generator().manual_seed(self.seed + 1)
         # Ties fall in random order, so that a flat explanation gains nothing from the order of the input.
         shuffled = torch.randperm(len(self.removable), generator=generator)
-        ranked = values.cpu()[self.removable][shuffled].T.argsort(dim=1, descending=True, stable=True)
-        return torch.stack([self._both_ways(shuffled[order][None])[0, ..., at] for at, order in enumerate(ranked)])
+        return shuffled[values.cpu()[self.removable][shuffled].T.argsort(dim=1, descending=True, stable=True)]
 
-    def _random_curves(self) -> Tensor:
+    def _random_orders(self) -> Tensor:
         generator = torch.Generator().manual_seed(self.seed)
         count = len(self.removable)
         orders = ORDERS_FOR_FEW if count <= FEW_UNITS else RANDOM_ORDERS
-        return self._both_ways(torch.stack([torch.randperm(count, generator=generator) for _ in range(orders)]))
+        return torch.stack([torch.randperm(count, generator=generator) for _ in range(orders)])
 
     def _direction(self, target: int, signed: bool) -> float:
         """An unsigned method claims only that removing its top units moves the score the way removing all does."""
@@ -66,14 +75,18 @@ class DeletionTest:
         keep = torch.ones(1, len(self.problem.units), dtype=torch.bool).index_fill(1, self.removable, False)
         return 1.0 if self._scores(keep)[0, target] <= self.problem.scores[target].item() else -1.0
 
-    def _judge(self, target: int, curves: Tensor, random: Tensor, direction: float) -> dict[str, Any]:
-        """`curves` is the explanation's [2, amount], and `random` is [order, 2, amount]."""
+    def _judge(self, target: int, curves: Tensor, random: Tensor, direction: float, alike: Tensor) -> dict[str, Any]:
+        """`curves` is the explanation's [2, amount], and `random` is [order, 2, amount].
+
+        `alike` marks the rival orders that start with the explanation's own top unit. Where one unit of a few decides
+        everything, those beat a right explanation by luck, so losing only to them is no failure.
+        """
         gap = direction * (curves[1] - curves[0]).mean()
-        random_gaps = (random[:, 1] - random[:, 0]).mean(dim=1)
+        random_gaps = direction * (random[:, 1] - random[:, 0]).mean(dim=1)
         others = torch.cat([random_gaps, -random_gaps, -gap[None]])
         noise = ROUNDING * max(random.abs().max().item(), 1.0)
         p_value = (1 + (others >= gap - noise).sum().item()) / (1 + len(others))
-        p_without_ties = (1 + (others > gap + noise).sum().item()) / (1 + len(others))
+        p_without_ties = (1 + ((others > gap + noise) & ~alike).sum().item()) / (1 + len(others))
         outcome = {"verdict": "pass" if p_value <= SIGNIFICANCE else "fail"}
         if len(self.removable) < FEWEST_UNITS:
             outcome = {"verdict": "inconclusive", "reason": "too_few_units"}

@@ -7,11 +7,13 @@ pays only for the parts of the path that are rough for it, and its values do not
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
 import torch
 from captum.attr import IntegratedGradients
+from scipy.special import roots_legendre
 from torch import Tensor
 
 from heedmap.attribution import progress
@@ -60,7 +62,6 @@ class _Path:
 
     def _integrate(self, cuts: Sequence[float], targets: list[int]) -> Tensor:
         """[piece, position, target]. Captum integrates over each position's share of the way to the input."""
-        points, rule = self.plan.points, self.rule
 
         def slopes(inputs: tuple[Tensor], **_: Any) -> tuple[Tensor]:
             alphas = inputs[0][:, 0, 0].detach()
@@ -69,14 +70,14 @@ class _Path:
         tool = IntegratedGradients(self.problem.score)
         tool.gradient_func = slopes
         ends = self._tensor(cuts)[:, None, None].expand(-1, sum(self.problem.lengths), len(targets))
-        method = "gausslegendre" if rule == "gauss_legendre" else "riemann_trapezoid"
-        if rule == "equal_weights":
-            # Captum's trapezoid halves the two end weights; adding them back gives the reference's plain mean.
-            edges = slopes((ends,))[0].sum(dim=0) / (2 * points)
-        values = tool.attribute(
-            ends[1:], ends[:-1], n_steps=points, method=method, internal_batch_size=max(STEPS_AT_ONCE, len(cuts))
-        ).detach()
-        return (values + edges if rule == "equal_weights" else values).to(ends.dtype)
+        weights, places = quadrature(self.rule, self.plan.points)
+        total = torch.zeros_like(ends[1:])
+        for first in range(0, len(places), STEPS_AT_ONCE):
+            some = weights[first : first + STEPS_AT_ONCE], places[first : first + STEPS_AT_ONCE]
+            # Captum's public entry takes no rule of ours, and works its own out again at every call.
+            (found,) = tool._attribute((ends[1:],), (ends[:-1],), n_steps=len(some[0]), step_sizes_and_alphas=some)
+            total += found
+        return total
 
     def _slopes(self, alphas: Tensor, targets: list[int]) -> Tensor:
         """[step, position, target]: how fast each position moves each score, at these points of the path."""
@@ -123,6 +124,15 @@ def integrated_gradients(problem: Problem, options: Options) -> Attribution:
         settings={"steps": used, "rule": options.rule, "tolerance": options.tolerance, "budget": plan.budget},
         warnings=_warnings(converged, used),
     )
+
+
+@lru_cache(maxsize=16)
+def quadrature(rule: str, points: int) -> tuple[list[float], list[float]]:
+    """The weights of the points, and their places between 0 and 1."""
+    if rule == "equal_weights":
+        return [1 / points] * points, [at / (points - 1) for at in range(points)]
+    places, weights = roots_legendre(points)
+    return (weights / 2).tolist(), ((places + 1) / 2).tolist()
 
 
 def plan_for(plan: PathPlan, options: Options) -> PathPlan:

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable
 
+_TO_ASCII = str.maketrans("−－＋．，０１２３４５６７８９", "--+.,0123456789")
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _SPACED_THOUSANDS = re.compile(r"[+-]?\d{1,3}([ \u00a0\u202f\u2009'’]\d{3})+([.,]\d+)?")
 # Decimal mark -> the other mark, and a number that groups its thousands with it.
@@ -15,7 +16,7 @@ _GROUPED = {
 
 def readings(text: str) -> dict[str, float]:
     """The finite number that `text` is under each decimal mark that it fits. `1,234` fits both, with two values."""
-    text = text.strip().replace("−", "-")
+    text = text.strip().translate(_TO_ASCII)
     if _SPACED_THOUSANDS.fullmatch(text):
         text = re.sub(r"[^\d.,+-]", "", text)
     found = {}

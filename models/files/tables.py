@@ -2,6 +2,7 @@
 
 import io
 import re
+import unicodedata
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -27,10 +28,15 @@ Header = Literal["required", "optional", "absent"]
 Column = NDArray[Any]
 
 
+def folded(text: str) -> str:
+    """The same for any letter case, and however an accent or a wide letter is encoded."""
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
 @lru_cache(maxsize=4096)
 def key_of(name: str) -> str:
     """A name without its letter case, spaces and punctuation: `Subject ID` and `subject_id` are the same."""
-    return re.sub(r"[\W_]+", "", name.casefold())
+    return re.sub(r"[\W_]+", "", folded(name))
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from heedmap.attribution.errors import InputError
+from heedmap.models.files.tables import folded
 from heedmap.models.graph.graph import Graph, Ints
 
 ADVICE = "Choose a model that was trained on these features, or train one on this graph."
@@ -47,8 +48,8 @@ class Fit:
         """Each node's known class, spelt as the model spells it."""
         if self.graph.labels is None:
             return [None] * len(nodes)
-        spelling = {name.casefold(): name for name in self._classes}
-        names = [spelling.get(name.casefold(), name) for name in self.graph.class_names or ()]
+        spelling = {folded(name): name for name in self._classes}
+        names = [spelling.get(folded(name), name) for name in self.graph.class_names or ()]
         if not names or (set(names).isdisjoint(self._classes) and all(map(str.isdecimal, self._classes))):
             names = list(self._classes)  # one side has only numbers, so numbers are what can be compared
         return [

@@ -3,7 +3,7 @@
 import copy
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from heedmap.attribution import progress
 from heedmap.attribution.errors import InputError
 from heedmap.models.device import mixed_precision, resolve_device
 from heedmap.models.seq2seq.batches import Batch, Batches
+from heedmap.models.seq2seq.muon import Muon
 from heedmap.models.seq2seq.network import Seq2SeqTransformer
 from heedmap.models.seq2seq.pairs import Split, fingerprint
 from heedmap.models.seq2seq.recipes import Recipe
@@ -74,7 +75,7 @@ def train_model(
         by_time = (time.monotonic() - began) / (60 * recipe.minutes) if recipe.minutes else 0
         return min(max(steps / (recipe.epochs * len(run.training)), by_time), 1)
 
-    with torch.random.fork_rng(devices=[run.device] if run.device.type == "cuda" else []), _kernels(run.device):
+    with torch.random.fork_rng(devices=[run.device] if run.device.type == "cuda" else []), _kernels():
         while share_done(place.steps) < 1 and not should_stop():
             for losses, ended in run.epoch(place, share_done, should_stop):
                 loss = torch.stack(losses).mean()
@@ -177,7 +178,7 @@ def _optimisers(network: Seq2SeqTransformer, recipe: Recipe) -> list[torch.optim
     adam = torch.optim.AdamW(rest, weight_decay=recipe.weight_decay, fused=True)
     if not matrices:
         return [adam]
-    return [adam, torch.optim.Muon(matrices, weight_decay=recipe.weight_decay, adjust_lr_fn="match_rms_adamw")]
+    return [adam, Muon(matrices, weight_decay=recipe.weight_decay)]
 
 
 def _longest(symbols: Symbols, texts: list[str]) -> int:
@@ -189,6 +190,6 @@ def _longest(symbols: Symbols, texts: list[str]) -> int:
     return length
 
 
-def _kernels(device: torch.device) -> AbstractContextManager[object]:
-    """cuDNN's attention plans anew for every shape, and batches come in hundreds of shapes."""
-    return sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]) if device.type == "cuda" else nullcontext()
+def _kernels() -> AbstractContextManager[object]:
+    """cuDNN's attention plans anew for every shape, and a CPU's fused kernel is slow on short sequences."""
+    return sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])

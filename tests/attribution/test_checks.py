@@ -27,7 +27,7 @@ def test_the_curves_and_gap_of_a_linear_model_on_paper():
     assert check["removed"] == [0, 1, 2, 3, 4]
     assert check["most_first"] == [15, 10, 6, 3, 1]
     assert check["least_first"] == [15, 14, 12, 9, 5]
-    assert check["gap"] == (4 + 6 + 6 + 4) / 4
+    assert [check["gap"]] == DeletionTest(linear(weights[:, 0])).gaps(weights) == [(4 + 6 + 6 + 4) / 4]
 
 
 @pytest.mark.parametrize("count", [6, 12, 60])
@@ -58,6 +58,14 @@ def test_an_unsigned_method_is_judged_on_a_score_that_fell():
 @pytest.mark.parametrize("weights", [[1], [1, 2], [1, 2, 3, 4], [0] * 12, [1, 0, 0, 0, 0, 0]])
 def test_too_few_units_that_matter_is_inconclusive(weights):
     assert verdict(linear(weights), torch.tensor(weights)[:, None]) == "inconclusive"
+
+
+def test_a_right_top_unit_among_a_few_is_never_failed_for_the_noise_below_it():
+    for seed in range(20):
+        weights, values = 0.01 * noise(7, seed), 0.01 * noise(7, 100 + seed)
+        weights[3] = values[3] = 1
+        assert verdict(linear(weights[:, 0]), values, seed) != "fail"
+        assert verdict(linear(weights[:, 0]), -values, seed) == "fail"
 
 
 def test_protected_units_stay_and_no_removal_is_run_twice():

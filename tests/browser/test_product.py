@@ -151,6 +151,7 @@ def test_a_shared_server_offers_only_the_operators_models_and_takes_no_paths(pag
     with serving("--shared", f"--model=ward={ASSETS / 'icu-risk-attention'}") as address:
         page.goto(f"{address}/risk?risk_model=Another+model…")
         settle(page)
+        expect(page.get_by_test_id("stSidebarNav")).to_contain_text("Clinical risk")  # a server's first visit is a link
         page.get_by_role("combobox", name="Model").click()
         expect(page.get_by_role("option")).to_have_text(["icu-risk", "icu-risk-attention", "ward"])
         page.get_by_role("option", name="ward").click()

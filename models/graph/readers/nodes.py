@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from heedmap.attribution.errors import InputError
-from heedmap.models.files.tables import Table
+from heedmap.models.files.tables import Table, folded
 from heedmap.models.graph.graph import SPLITS, Graph, Ints, require_size
 
 ID = ("id", "node", "node_id")
@@ -88,10 +88,10 @@ def _label_column(table: Table, id_column: str) -> str | None:
 
 def _labels(texts: Sequence[str] | NDArray[Any]) -> tuple[Ints, list[str]]:
     texts = [plain_number(text) for text in texts]
-    spellings = {text.casefold(): text for text in reversed(texts) if text.casefold() not in NO_LABEL}
+    spellings = {folded(text): text for text in reversed(texts) if folded(text) not in NO_LABEL}
     keys = sorted(spellings, key=lambda key: (len(key) if key.isdecimal() else np.inf, key))
     numbers = {key: at for at, key in enumerate(keys)}
-    return np.array([numbers.get(text.casefold(), -1) for text in texts], np.int64), [spellings[key] for key in keys]
+    return np.array([numbers.get(folded(text), -1) for text in texts], np.int64), [spellings[key] for key in keys]
 
 
 def _is_row_count(table: Table, column: str) -> bool:
@@ -104,7 +104,7 @@ def _is_row_count(table: Table, column: str) -> bool:
 def _features(table: Table, column: str) -> Features:
     """Numbers as they are, yes and no as 1 and 0, and a column of categories as one feature for each."""
     index, texts = table.distinct(column)
-    keys = [text.casefold() for text in texts]
+    keys = [folded(text) for text in texts]
     filled = np.array([key not in NO_VALUE for key in keys])[index]
     if not filled.any():
         return {}
@@ -131,7 +131,7 @@ def _identities(table: Table, ids: Sequence[str]) -> Features:
 
 
 def _splits(table: Table, column: str) -> dict[str, Ints]:
-    texts = [text.casefold() for text in table.text(column)]
+    texts = [folded(text) for text in table.text(column)]
     for row, text in enumerate(texts):
         if text not in SPLIT_NAMES and text not in NO_VALUE:
             raise InputError(f"{table.where(row)}: {text[:40]!r} is not a split. Use train, validation or test.")

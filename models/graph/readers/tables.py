@@ -8,7 +8,7 @@ import numpy as np
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.files.source import Source
-from heedmap.models.files.tables import Table, read_table
+from heedmap.models.files.tables import Table, folded, read_table
 from heedmap.models.graph.graph import Graph, Ints, both_ways, unused_on_edges
 from heedmap.models.graph.readers.nodes import ID, LABEL, TITLE, nodes_of, plain_number
 
@@ -47,7 +47,7 @@ def _joined(graph: Graph, table: Table, directed: bool | None) -> Graph:
         raise InputError(f"{table.name} needs two columns, source and target. Check its separator.")
     edges = np.stack([_numbers(graph, table, column) for column in columns])
     kind = table.find("type")  # as Gephi writes it
-    kinds = {text.casefold() for text in table.text(kind)} if kind else set()
+    kinds = {folded(text) for text in table.text(kind)} if kind else set()
     stated = kinds in ({"directed"}, {"undirected"})
     if directed is None and kinds >= {"directed", "undirected"}:
         raise InputError(f"{table.name} mixes directed and undirected edges. Say which of the two the graph is.")
@@ -67,11 +67,11 @@ def _numbers(graph: Graph, table: Table, column: str) -> Ints:
     index, texts = table.distinct(column)
     found = [numbers.get(text, -1) for text in texts]
     if -1 in found:
-        loose = [plain_number(name).casefold() for name in ids]
+        loose = [folded(plain_number(name)) for name in ids]
         counts = Counter(loose)
         numbers = {key: at for at, key in enumerate(loose) if counts[key] == 1}
         found = [
-            at if at >= 0 else numbers.get(plain_number(text).casefold(), -1)
+            at if at >= 0 else numbers.get(folded(plain_number(text)), -1)
             for at, text in zip(found, texts, strict=True)
         ]
     nodes = np.array(found, dtype=np.int64)[index]

@@ -26,6 +26,7 @@ def times(*cells, order=None):
         "id,value\n007,1234.5\nNA,-2",
         "id;value\r\n007;1234,5\r\n;\r\nNA;−2\r\n",
         'ID , Value\n007,"1,234.5"\nNA,-2',
+        "id,value\n007,１２３４．５\nNA,－２",
         "sep=|\nid|value\n007|1 234,5\nNA|-2",
         "Export, 3 May\n\nid\tvalue\t\n007\t1.234,5\t\nid\tvalue\t\nNA\t-2e0\t",
     ],

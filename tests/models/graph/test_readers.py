@@ -246,3 +246,9 @@ NAMES = ["x", "edge_index", "y", "ids", "titles", "class_names", "feature_names"
 @given(st.dictionaries(st.sampled_from(NAMES), st.sampled_from(ODD_ARRAYS), max_size=2))
 def test_odd_arrays_give_a_graph_or_a_message(changes):
     assert_read_or_refused([npz(**changes)])
+
+
+def test_an_accent_is_the_same_however_it_is_encoded():
+    nodes = Upload("nodes.csv", "id,label,size\nZoë,café,1\nb,cafe\u0301,2\n".encode())
+    graph = read_graph(nodes, Upload("edges.csv", "source,target\nZoe\u0308,b\n".encode()))
+    assert (graph.class_names, graph.edge_count) == (["café"], 2)

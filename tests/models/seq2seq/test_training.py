@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import heedmap
 from heedmap.app.cli import main
 from heedmap.models.files.source import Upload
+from heedmap.models.seq2seq.muon import Muon
 from heedmap.models.seq2seq.pairs import Pair, split_by_source
 from heedmap.models.seq2seq.readers import read_pairs, read_sequences
 from heedmap.models.seq2seq.recipes import Recipe, Sizes
@@ -63,6 +64,18 @@ def test_the_commands_train_and_score_on_held_out_pairs(tmp_path, capsys):
     main(["evaluate", f"{tmp_path}/model", data])
     scores = json.loads(capsys.readouterr().out)
     assert scores["scored_on"] == "held-out test pairs" and 0 < scores["sources"] < 40
+
+
+def test_our_muon_takes_torchs_steps():
+    start, *slopes = torch.randn(4, 12, 8, generator=torch.Generator().manual_seed(0))
+    ours, stock = start.clone(), start.clone()
+    settings = {"lr": 0.1, "weight_decay": 0.1}
+    optimisers = Muon([ours], **settings), torch.optim.Muon([stock], adjust_lr_fn="match_rms_adamw", **settings)
+    for slope in slopes:
+        ours.grad, stock.grad = slope.clone(), slope.clone()
+        for optimiser in optimisers:
+            optimiser.step()
+    torch.testing.assert_close(ours - start, stock - start, atol=0.004, rtol=0)  # torch's rounds to bfloat16
 
 
 def test_a_words_alternative_outputs_stay_in_one_part():
