@@ -19,7 +19,8 @@ class View:
     """Reads only the result, so that it works with no model. As it stands, it serves any wrapped model."""
 
     title = "Your model"
-    first_method = DEFAULT_METHOD  # what the page opens on
+    # What the page opens on, chosen by benchmarks/faithfulness. Hugging Face models are large, and need a cheap method.
+    first_method = first_hub_method = DEFAULT_METHOD
 
     def nouns(self, result: Explanation) -> str:
         """What the units are called: "words", "edges"."""

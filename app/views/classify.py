@@ -13,6 +13,7 @@ MOST_LABELS = 8
 
 class ClassifyView(View):
     title = "Text classification"
+    first_hub_method = "gradient_attention"
 
     def headline(self, result: Explanation) -> Headline:
         return Headline("Label", result.prediction["label"], f"Probability {percent(result.prediction['probability'])}")

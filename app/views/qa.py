@@ -27,6 +27,7 @@ def explains_prediction(result: Explanation) -> bool:
 
 class QAView(View):
     title = "Question answering"
+    first_hub_method = "gradient_attention"
 
     def headline(self, result: Explanation) -> Headline:
         answer = result.prediction

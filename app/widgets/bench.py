@@ -59,10 +59,13 @@ class Bench:
         return session_jobs().finished(self._key(name))
 
     def explained(self) -> tuple[Explanation, list[str]] | None:
-        """The result, and the methods that apply."""
-        return self.run(
-            "result", lambda study: (study.explain(self.method, **self.options), study.methods), "Explaining"
-        )
+        """The result, and the methods that apply. A model may lack the method that its page opens on."""
+
+        def work(study: "Study") -> tuple[Explanation, list[str]]:
+            method = self.method if self.method in study.methods else study.methods[0]
+            return study.explain(method, **self.options), study.methods
+
+        return self.run("result", work, "Explaining")
 
     def _subject(self) -> Hashable:
         return self.model.token, identity(self.inputs)

@@ -77,6 +77,7 @@ def frame() -> None:
 def require_frame() -> None:
     """Until `st.navigation` has run once, Streamlit serves a link to a page straight from pages/, with no main.py."""
     if "framed" not in st.session_state:
+        frame()  # without our own icon, the browser would fetch the page's from Google
         st.navigation(pages())
         st.rerun()
 

@@ -17,6 +17,7 @@ from heedmap.app.widgets.bench import Bench, Layout
 from heedmap.app.widgets.blocks import draw, side_by_side
 from heedmap.app.widgets.inputs import KEPT, pick, short_key
 from heedmap.app.widgets.models import model_picker
+from heedmap.attribution.catalogue import title_of
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.maps import AttentionMaps
 
@@ -112,7 +113,9 @@ def _beside(result: Explanation, target: int, other: Bench, first: str, second: 
         after = found[0]
         own = min(target, len(after.targets) - 1)
         side_by_side(_panel(first, result, target), _panel(second, after, own))
-        draw(Note("Each side explains its own prediction, on its own colour scale."))
+        instead = f" {second} has no {title_of(other.method).lower()}, and shows {title_of(after.method).lower()}."
+        differs = after.method != other.method
+        draw(Note(f"Each side explains its own prediction, on its own colour scale.{instead * differs}"))
 
 
 def _panel(title: str, result: Explanation, target: int, headline: Headline | None = None) -> list[Block]:

@@ -51,7 +51,8 @@ def workbench(
     An input that is not plain data (a DataFrame, a graph) must be the same object on every run.
     """
     layout = layout or Layout()
-    first_method = first_method or view_of(model.task).first_method
+    view = view_of(model.task)
+    first_method = first_method or (view.first_hub_method if hasattr(model, "tokenizer") else view.first_method)
     top, body = st.container(), st.container()
     extra, options = expert_settings(model, layout)
     # The first method is cheap, so the prediction is up while a slower method fills in.
@@ -62,9 +63,9 @@ def workbench(
         headline, tools = _top_row()
     result, methods = found
     with tools:
-        bench = replace(first, method=method_picker(model.task, methods, first_method))
+        bench = replace(first, method=method_picker(model.task, methods, result.method))
     with body:
-        chosen = found if bench.method == first_method else bench.explained()
+        chosen = found if bench.method == result.method else bench.explained()
         with headline:
             draw(view_of(result.task).headline(result))
         if chosen is None:

@@ -69,8 +69,11 @@ class DeletionTest:
         return torch.stack([torch.randperm(count, generator=generator) for _ in range(orders)])
 
     def _direction(self, target: int, signed: bool) -> float:
-        """An unsigned method claims only that removing its top units moves the score the way removing all does."""
-        if signed:
+        """An unsigned method claims only that removing its top units moves the score the way removing all does.
+
+        Where some units are protected, removing all the rest shows nothing: an answer left alone scores highest.
+        """
+        if signed or self.problem.protected:
             return 1.0
         keep = torch.ones(1, len(self.problem.units), dtype=torch.bool).index_fill(1, self.removable, False)
         return 1.0 if self._scores(keep)[0, target] <= self.problem.scores[target].item() else -1.0

@@ -130,7 +130,7 @@ def test_eight_visitors_at_once_each_get_their_solo_result(app, page, browser, t
     ]
     visitors = [page, *(new_page(browser) for _ in passages[1:])]
     for visitor, passage in zip(visitors, passages, strict=True):
-        visitor.goto(f"{app}/qa?qa_method=Integrated+gradients")
+        visitor.goto(f"{app}/qa")
         upload(visitor, "mill.txt", passage)
         expect(visitor.get_by_text("Type a question about the passage")).to_be_visible()
         visitor.get_by_role("textbox", name="Question").fill("When did it open?")
