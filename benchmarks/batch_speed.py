@@ -22,9 +22,9 @@ Inputs = list[dict[str, Any]]
 
 
 def rows(scale: Scale) -> Iterator[Row]:
-    count, repeats = scale.count(INPUTS, 32), scale.count(3, 1)
-    yield beside_the_loop("ICU stays", heedmap.load("icu-risk", "cpu"), risk_inputs.real_inputs(count), repeats, 3)
-    yield beside_the_loop("short `qanet` inputs", heedmap.load("qanet", "cpu"), short_questions(count), repeats, 1.5)
+    count = scale.count(INPUTS, 32)
+    yield beside_the_loop("ICU stays", heedmap.load("icu-risk", "cpu"), risk_inputs.real_inputs(count), 3, 3)
+    yield beside_the_loop("short `qanet` inputs", heedmap.load("qanet", "cpu"), short_questions(count), 1, 1.5)
 
 
 def short_questions(count: int) -> Inputs:

@@ -1,14 +1,20 @@
 """How long a user waits, in headless Chromium on `qanet`: `python -m benchmarks.browser`."""
 
+import re
 import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
+from tempfile import TemporaryDirectory
 from typing import Any
 
+from benchmarks.planted_shortcut import explained, trained
 from tests.browser.driver import chromium, new_page, press, serving, settle
 
 STARTS = 3
+RESULTS = 10_000
+ROWS = "document.querySelector('[data-testid=stDataFrame] [aria-rowcount]')?.getAttribute('aria-rowcount')"
 QUESTIONS = ["Who built the bridge?", "When was the tunnel added?", "How many locomotives were parked on it?"]
 HEATMAP = "document.querySelector('.js-plotly-plot .hm image')?.getAttribute('href')"
 PAINTED = "document.querySelector('.hm-text')?.textContent"
@@ -65,9 +71,26 @@ def one_visit(browser: Any, waits: dict[str, list[float]]) -> None:
         page.context.close()
 
 
+def large_data_set(browser: Any, waits: dict[str, list[float]]) -> None:
+    with TemporaryDirectory() as folder:
+        explained(trained(flawed=True), folder, RESULTS, method="gradient_x_input")
+        with serving() as address:
+            page = new_page(browser)
+            page.goto(f"{address}/dataset")
+            press(page, "Open a batch folder")
+            page.get_by_role("textbox", name="A folder").fill(folder)
+            settle(page)
+            opening = seconds_until_changed(page, ROWS, partial(page.keyboard.press, "Enter"))
+            waits[f"Opening {RESULTS:,} results"].append(opening)
+            for name in ("Wrong", "Confident and wrong", "All"):
+                button = page.get_by_test_id("stButtonGroup").get_by_text(re.compile(rf"^{name} \("))
+                waits["Filtering them"].append(seconds_until_changed(page, ROWS, button.click))
+
+
 def main() -> None:
     waits: dict[str, list[float]] = defaultdict(list)
     with chromium() as browser:
+        large_data_set(browser, waits)
         for _ in range(STARTS):
             one_visit(browser, waits)
     print("| Wait | Median | Range | Times measured |\n|---|---|---|---|")

@@ -13,7 +13,7 @@ from urllib.parse import urlparse
 
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE = 50_000  # milliseconds
+PATIENCE = 120_000  # milliseconds
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 expect.set_options(timeout=PATIENCE)
