@@ -18,7 +18,7 @@ from heedmap.models.qa.squad import Example, read_squad
 @click.option("--config", default="small", show_default=True, help="small, or the paper's: reference.")
 @click.option("--set", "changes", multiple=True, metavar="NAME=VALUE", help="Change one setting, such as epochs=10.")
 @click.option("--vectors", help="The uncased BERT whose word vectors are used. [all-MiniLM-L6-v2]")
-@click.option("--teacher", help="The model to distil from. [distilbert-base-cased-distilled-squad]")
+@click.option("--teacher", help="The model to distil from, with --set distillation=0.7. [DistilBERT]")
 @click.option("--cache", type=Path, help="Where word vectors and the teacher's labels are kept. [OUT/cache]")
 @click.option("--minutes", type=click.FloatRange(0, min_open=True), help="Shorten the schedule to fit this time.")
 @device_option

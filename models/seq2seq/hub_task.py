@@ -19,6 +19,9 @@ VECTOR_BASELINES = {
 
 
 class HubTask(Seq2SeqTask):
+    # T5's attention switches sharply along the path. Many small pieces find the spikes sooner than a few exact ones.
+    path = PathPlan(cuts=(0.0, 0.25, 0.5, 0.75, 1.0), points=3)
+
     def __init__(self, name: str, network: Any, tokenizer: Any) -> None:
         writer = HubWriter(network, tokenizer)
         offered = {key: meaning for key, meaning in TOKEN_BASELINES.items() if writer.baseline_token(key) is not None}
@@ -29,6 +32,3 @@ class HubTask(Seq2SeqTask):
 
     def _prepared(self) -> AbstractContextManager[object]:
         return heedmap_attention(self.network)
-
-    def _path(self, baseline: str) -> PathPlan:
-        return PathPlan()

@@ -25,6 +25,7 @@ class Generation:
 
 class Seq2SeqTask(Task[Generation]):
     task = "seq2seq"
+    path = PathPlan()
 
     def __init__(self, name: str, writer: Writer, baselines: Mapping[str, str]) -> None:
         super().__init__(name, writer.network)
@@ -71,7 +72,7 @@ class Seq2SeqTask(Task[Generation]):
             units=units,
             baseline=baseline,
             baseline_meaning=self.baselines[baseline],
-            path=self._path(baseline),
+            path=self.path,
         )
         problem = problem_of(self.writer, found, question)
         given = {"source": source, "output": output, "token": step, "contrast": contrast}
@@ -88,6 +89,3 @@ class Seq2SeqTask(Task[Generation]):
             warnings=[*problem.case.warnings, *warnings],
         )
         return replace(problem, case=case)
-
-    def _path(self, baseline: str) -> PathPlan:
-        return PathPlan()
