@@ -58,7 +58,7 @@ class Row:
         cells = [
             self.work,
             self.beside,
-            f"{statistics.median(self.ours):.3g} / {statistics.median(self.theirs):.3g} {self.unit}",
+            f"{number(statistics.median(self.ours))} / {number(statistics.median(self.theirs))} {self.unit}",
             f"**{ratio:.3g}×** ({min(self.ratios):.3g}–{max(self.ratios):.3g})",
             f"{'≤' if self.at_most else '≥'} {self.target:g}×, {'met' if met else 'missed'}",
             "{:.0f} / {:.0f} MB".format(*self.peak_megabytes) if self.peak_megabytes else "",
@@ -71,6 +71,10 @@ HEADER = (
     "| Work | Beside | Ours / theirs, median | Ratio, median (range) | Target | Peak memory | Notes |\n"
     "|---|---|---|---|---|---|---|"
 )
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def timed(work: Callable[[], Result]) -> tuple[float, Result]:

@@ -22,7 +22,9 @@ Inputs = dict[str, str]
 
 def rows(scale: Scale) -> Iterator[Row]:
     model: Any = heedmap.load(MODEL, device="cpu")
-    usual = [one for one in real_inputs(600) if len(model.tokenizer(*one.values())["input_ids"]) in TOKENS]
+    usual = [
+        one for one in real_inputs(600) if len(model.tokenizer(*one.values(), verbose=False)["input_ids"]) in TOKENS
+    ]
     yield _beside_a_bare_pass(model, usual[: scale.count(10)])
     yield from _ten_times_longer(model, usual[: scale.count(3, 1)], usual[10:])
     yield from _beside_the_peer(usual[: scale.count(20, 1)], scale.count(2, 1))
@@ -33,18 +35,17 @@ def explain_each(inputs: list[Inputs], method: str, threads: int, repeats: int) 
     torch.set_num_threads(threads)
     model = heedmap.load(MODEL, device="cpu")
     model.explain(question="Who?", passage="She did.", method=method)  # the first call also takes the weights' hash
+
+    def explain(one: Inputs) -> dict[str, Any]:
+        """Only facts are kept, since results held from earlier runs would count in the peak."""
+        result = model.explain(**one, method=method)
+        facts = {"answer": result.prediction["answer"], "steps": result.settings.get("steps")}
+        return facts | {"converged": result.targets[0].converged}
+
     found = []
     for one in inputs:
-        runs = [timed(partial(model.explain, **one, method=method)) for _ in range(repeats)]
-        result = runs[0][1]
-        found.append(
-            {
-                "seconds": statistics.median(seconds for seconds, _ in runs),
-                "answer": result.prediction["answer"],
-                "converged": result.targets[0].converged,
-                "steps": result.settings.get("steps"),
-            }
-        )
+        runs = [timed(partial(explain, one)) for _ in range(repeats)]
+        found.append(runs[0][1] | {"seconds": statistics.median(seconds for seconds, _ in runs)})
     return found
 
 

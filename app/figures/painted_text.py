@@ -78,13 +78,22 @@ def painted(
 ) -> Html:
     """Several texts on one colour scale, with its legend."""
     shown = [mark for kind in texts for mark in marks.get(kind, ())]
-    scale = Scale.of([mark.value for mark in shown], signed)
+    # An answer's own words would pale everything else, so they may run off the scale.
+    around = [mark.value for kind, text in texts.items() for mark in marks.get(kind, ()) if not _within(text, mark)]
+    scale = Scale.of(around if any(around) else [mark.value for mark in shown], signed)
     parts = [_one_text(text, marks.get(kind, ()), scale, divided) for kind, text in texts.items()]
     parts.append(scale.legend())
+    if (largest := max((mark.value for mark in shown), key=abs, default=0)) and abs(largest) > scale.limit:
+        beyond = '<p class="hm-caption">The underlined text runs off the scale, to {}.</p>'
+        parts.append(Markup(beyond).format(number(largest, sign=signed)))
     if any(mark.unknown for mark in shown):
         key = '<p class="hm-caption"><span class="hm-unknown">Wavy underline</span>: the model cannot read it.</p>'
         parts.append(Markup(key))
     return Html(Markup('<div class="hm-painted">{}</div>').format(Markup().join(parts)))
+
+
+def _within(source: Text, mark: Mark) -> bool:
+    return source.outline is not None and source.outline[0] <= mark.start and mark.end <= source.outline[1]
 
 
 def _one_text(source: Text, marks: Sequence[Mark], scale: Scale, divided: bool) -> Markup:

@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from heedmap.models.task import Task
 
 
-def method_picker(task: str, methods: list[str], first: str) -> str:
+def method_picker(key: str, methods: list[str], first: str) -> str:
     return st.selectbox(
-        "Method", methods, methods.index(first), format_func=title_of, key=f"{task}_method", width=230, **LINKED
+        "Method", methods, methods.index(first), format_func=title_of, key=f"{key}_method", width=230, **LINKED
     )
 
 

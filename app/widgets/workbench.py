@@ -51,8 +51,8 @@ def workbench(
     An input that is not plain data (a DataFrame, a graph) must be the same object on every run.
     """
     layout = layout or Layout()
-    view = view_of(model.task)
-    first_method = first_method or (view.first_hub_method if hasattr(model, "tokenizer") else view.first_method)
+    view, from_hub = view_of(model.task), hasattr(model, "tokenizer")
+    first_method = first_method or (view.first_hub_method if from_hub else view.first_method)
     top, body = st.container(), st.container()
     extra, options = expert_settings(model, layout)
     # The first method is cheap, so the prediction is up while a slower method fills in.
@@ -63,7 +63,8 @@ def workbench(
         headline, tools = _top_row()
     result, methods = found
     with tools:
-        bench = replace(first, method=method_picker(model.task, methods, result.method))
+        # Two keys, so that a method chosen on a small model is not carried over to one on which it takes minutes.
+        bench = replace(first, method=method_picker(model.task + "_hub" * from_hub, methods, result.method))
     with body:
         chosen = found if bench.method == result.method else bench.explained()
         with headline:

@@ -39,7 +39,7 @@ class Recipe:
     learning_rate: float = 0.005
     weight_decay: float = 5e-4
     epochs: int = 1000
-    patience: int = 1000  # epochs with no lower validation loss before training stops
+    patience: int = 100  # epochs with no lower validation loss before training stops
 
     def __post_init__(self) -> None:
         require_whole("epochs", self.epochs, 1, 100_000)

@@ -26,7 +26,11 @@ def results():
 
 
 def page_of(result, tmp_path, **settings):
-    return BeautifulSoup(heedmap.export(result, tmp_path / "why.html", **settings).read_bytes(), "html.parser")
+    return BeautifulSoup(
+        heedmap.export(result, tmp_path / "why.html", **settings).read_bytes(),
+        "html.parser",
+        preserve_whitespace_tags={"div"},
+    )
 
 
 def test_hostile_text_adds_no_element_or_attribute_to_a_report(results, tmp_path):

@@ -45,7 +45,7 @@ class _Maps(Generic[Map]):
 
 class QANetReader(Reader):
     baselines: ClassVar = {
-        "mask": "every word hidden, as some were in training",
+        "mask": "every word hidden",
         "pad": "every word replaced by padding",
         "zero": "every word vector set to zero",
     }
