@@ -12,7 +12,7 @@ from typing import Any
 from benchmarks.planted_shortcut import explained, trained
 from tests.browser.driver import chromium, new_page, press, serving, settle
 
-STARTS = 3
+STARTS = 2
 RESULTS = 10_000
 ROWS = "document.querySelector('[data-testid=stDataFrame] [aria-rowcount]')?.getAttribute('aria-rowcount')"
 QUESTIONS = ["Who built the bridge?", "When was the tunnel added?", "How many locomotives were parked on it?"]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -21,9 +22,14 @@ TARGETS = {"gradient_x_input": 4, "integrated_gradients": 2}
 
 def rows(scale: Scale) -> Iterator[Row]:
     model: Any = heedmap.load(T5, device="cpu")
-    pairs = [(source, model.predict(source=source).output) for source in t5_sources(scale.count(6, 1))]
+    written = {source: model.predict(source=source) for source in t5_sources(scale.count(7, 2))}
+    # Inseq tokenises the output's text again, which need not give the tokens that the model wrote.
+    same = {
+        source: one for source, one in written.items() if len(model.tokenizer.encode(one.output)) == len(one.tokens)
+    }
+    pairs = [(source, one.output) for source, one in same.items()]
     for method, target in TARGETS.items():
-        some = pairs if method == "gradient_x_input" else pairs[:3]
+        some = pairs if method == "gradient_x_input" else pairs[:2]
         arguments = some, method, STEPS, torch.get_num_threads()
         peer, peer_peak = in_own_process("benchmarks.seq2seq_peers", "explain_each", T5, *arguments, peers=True)
         ours, peak = in_own_process("benchmarks.seq2seq_speed", "explain_each", *arguments)
@@ -36,21 +42,24 @@ def rows(scale: Scale) -> Iterator[Row]:
             [seconds for seconds, _ in peer],
             target,
             peak_megabytes=(peak, peer_peak),
-            note=f"Values differ by at most {miss:.1g} of the largest."
+            note=f"Both are given the output. Values differ by at most {miss:.1g} of the largest."
             + f" Both take {STEPS} steps from Inseq's baseline." * (method == "integrated_gradients"),
         )
 
 
 def explain_each(pairs: list[list[str]], method: str, steps: int, threads: int) -> list[tuple[float, list]]:
-    """From the text to the matrix, which includes writing the model's own output. Inseq is spared that."""
+    """From the two texts to the matrix. As for Inseq, writing the output is not timed."""
     torch.set_num_threads(threads)
     model: Any = heedmap.load(T5, device="cpu")
-    unknown = model.writer.embed([model.tokenizer.unk_token_id], source=True)
+    writer = model.writer
+    unknown = writer.embed([model.tokenizer.unk_token_id], source=True)
 
     def matrix(source: str, output: str) -> list:
-        with model.running():
+        with model.running(), patch.object(writer, "write", return_value=model.tokenizer.encode(output)):
             problem = model.problem(source=source, output=output, score="probability", prefix="fixed")
-            problem = replace(problem, baselines=(unknown.expand_as(problem.inputs[0]),))
+            baseline = unknown.expand_as(problem.inputs[0]).clone()
+            baseline[:, -1] = problem.inputs[0][:, -1]  # Inseq keeps the end token
+            problem = replace(problem, baselines=(baseline,))
             return attribute(problem, method, Options(steps=steps)).position_values.tolist()
 
     matrix("A cat.", "Eine")

@@ -23,9 +23,10 @@ def resolve_device(device: str | torch.device = "auto") -> torch.device:
     return chosen
 
 
-def mixed_precision(device: torch.device) -> torch.autocast:
-    """For training passes: bfloat16 on a GPU that has it, which needs no loss scaling, and float32 elsewhere."""
-    return torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda" and torch.cuda.is_bf16_supported())
+def mixed_precision(device: torch.device, on_cpu: bool = False) -> torch.autocast:
+    """For training passes: bfloat16, which needs no loss scaling, on a GPU that has it and on a CPU if asked."""
+    enabled = torch.cuda.is_bf16_supported() if device.type == "cuda" else on_cpu
+    return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
 
 
 @contextmanager

@@ -51,7 +51,9 @@ def train(
     labels = None
     if recipe.distillation:
         with progress_bar():
-            labels = soft_labels(examples, teacher or TEACHER, cache / "teacher.json", chosen, recipe.taught_length)
+            labels = soft_labels(
+                examples, teacher or TEACHER, cache / "teacher.json", chosen, recipe.taught_length, recipe.bfloat16
+            )
     trainer = Trainer(recipe, examples, vocabulary, table, labels, chosen, seed)
     best = trainer.train(out, minutes or math.inf, click.echo)
     click.echo(f"Saved to {out}: F1 {best:.1f} on {len(trainer.validation):,} held-out questions.")

@@ -112,13 +112,15 @@ def _with_first_pieces(padded: _Padded, plan: PathPlan) -> list[Problem]:
     cuts = padded.inputs[0].new_tensor(plan.cuts)
     weights, places = map(cuts.new_tensor, quadrature("gauss_legendre", plan.points))
     widths = cuts.diff()[:, None]  # [piece, 1]
-    scores = padded.scores(cuts)
+    known = [problem.head_start.scores if problem.head_start else {} for problem in padded.problems]
+    if not all(cut in scores for scores in known for cut in plan.cuts):
+        known = [dict(zip(plan.cuts, scores, strict=True)) for scores in padded.scores(cuts)]
     _, slopes = padded.gradients((cuts[:-1, None] + widths * places).flatten(), along_path=True)
     weighted = (widths * weights)[..., None, None]
     pieces = [(one.unflatten(1, (len(widths), plan.points)) * weighted).sum(dim=2) for one in slopes]
 
     def started(at: int, problem: Problem) -> Problem:
         own = torch.cat([one[at, :, :length] for one, length in zip(pieces, problem.lengths, strict=True)], dim=1)
-        return replace(problem, head_start=HeadStart(dict(zip(plan.cuts, scores[at], strict=True)), own))
+        return replace(problem, head_start=HeadStart(known[at], own))
 
     return [started(at, problem) for at, problem in enumerate(padded.problems)]

@@ -32,6 +32,9 @@ def masked_softmax(logits: Tensor, keep: Tensor, dim: int = -1) -> Tensor:
 
 def attend(query: Tensor, key: Tensor, value: Tensor, keep: Tensor | None, tap: Tap | None) -> Tensor:
     """All are [batch, head, position, width]; `keep` broadcasts to [batch, head, query, key]. Fused without a tap."""
+    if tap is None and query.is_cpu and query.dtype == torch.bfloat16:
+        with torch.autocast("cpu", enabled=False):  # the CPU's kernel is four times slower in bfloat16
+            return attend(query.float(), key.float(), value.float(), keep, tap).bfloat16()
     if tap is None:
         return functional.scaled_dot_product_attention(query, key, value, attn_mask=keep)
     logits = query @ key.transpose(-2, -1) * query.shape[-1] ** -0.5  # [batch, head, query, key]

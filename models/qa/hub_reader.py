@@ -25,7 +25,7 @@ class HubReader(Reader):
     """A position's codes are its token and its token type."""
 
     baselines: ClassVar = hub_encoder.BASELINES
-    path = PathPlan()
+    path = PathPlan(cuts=(0.0, 0.5, 1.0))  # one piece is seldom enough, and would be wasted
 
     def __init__(self, network: Any, tokenizer: Any, name: str) -> None:
         hub_encoder.require_offsets(tokenizer, name)

@@ -15,8 +15,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from heedmap.attribution import progress
 from heedmap.attribution.errors import InputError
 from heedmap.models.device import mixed_precision, resolve_device
+from heedmap.models.muon import optimisers_for
 from heedmap.models.seq2seq.batches import Batch, Batches
-from heedmap.models.seq2seq.muon import Muon
 from heedmap.models.seq2seq.network import Seq2SeqTransformer
 from heedmap.models.seq2seq.pairs import Split, fingerprint
 from heedmap.models.seq2seq.recipes import Recipe
@@ -151,8 +151,7 @@ class _Run:
         return mean_loss
 
     def _step(self, batch: Batch, rate: float) -> Tensor:
-        on_cpu = self.recipe.bfloat16 and self.device.type == "cpu"
-        with torch.autocast("cpu", torch.bfloat16) if on_cpu else mixed_precision(self.device):
+        with mixed_precision(self.device, on_cpu=self.recipe.bfloat16):
             logits = self._logits(batch, self.recipe.blanking)
         loss = functional.cross_entropy(
             logits.float(), batch.output[:, 1:].flatten(), ignore_index=self.model.output.padding
@@ -174,11 +173,7 @@ class _Run:
 
 def _optimisers(network: Seq2SeqTransformer, recipe: Recipe) -> list[torch.optim.Optimizer]:
     matrices = [weight for weight in network.transformer.parameters() if recipe.muon and weight.dim() == 2]
-    rest = [weight for weight in network.parameters() if not any(weight is matrix for matrix in matrices)]
-    adam = torch.optim.AdamW(rest, weight_decay=recipe.weight_decay, fused=True)
-    if not matrices:
-        return [adam]
-    return [adam, Muon(matrices, weight_decay=recipe.weight_decay)]
+    return optimisers_for(network, matrices, recipe.weight_decay)
 
 
 def _longest(symbols: Symbols, texts: list[str]) -> int:

@@ -16,6 +16,7 @@ BASELINES = {
     "pad": "every word replaced by the padding token",
     "zero": "every word vector set to zero",
 }
+CPU_POSITIONS = 400
 LONGEST_INPUT = 512  # where neither the model nor its tokenizer states a limit
 
 
@@ -52,7 +53,10 @@ def run_vectors(network: Any, vectors: Tensor, extras: Mapping[str, Tensor], tap
 def chunk_for(network: Any, length: int) -> int:
     config = network.config
     per_layer = 12 * config.hidden_size + getattr(config, "num_attention_heads", 1) * length
-    return rows_per_pass(length * per_layer * getattr(config, "num_hidden_layers", 1), network.device, most=64)
+    floats = length * per_layer * getattr(config, "num_hidden_layers", 1)
+    # A few hundred positions keep a CPU busy, so more would only cost memory.
+    most = max(CPU_POSITIONS // length, 1) if network.device.type == "cpu" else 64
+    return rows_per_pass(floats, network.device, most)
 
 
 def self_test(network: Any, encoded: Mapping[str, Tensor], name: str) -> bool:

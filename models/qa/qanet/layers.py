@@ -13,6 +13,13 @@ MATCH_FEATURES = 3
 MATCH_SHARPNESS = 10
 
 
+class ChannelDropout(nn.Dropout):
+    """One mask for all the positions of a text. Drawing one for each takes a CPU as long as the layer itself."""
+
+    def forward(self, states: Tensor) -> Tensor:  # [batch, position, width]
+        return states * super().forward(torch.ones_like(states[:, :1])) if self.training else states
+
+
 class CharacterCNN(nn.Module):
     def __init__(self, alphabet: int, config: QANetConfig) -> None:
         super().__init__()
@@ -29,7 +36,7 @@ class Highway(nn.Module):
         super().__init__()
         self.transform = nn.Linear(width, width)
         self.gate = nn.Linear(width, width)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = ChannelDropout(dropout)
 
     def forward(self, states: Tensor) -> Tensor:
         return states + self.gate(states).sigmoid() * (self.dropout(self.transform(states).relu()) - states)
@@ -54,8 +61,10 @@ class SeparableConvolution(nn.Module):
 
     def forward(self, states: Tensor, keep: Tensor, tap: Tap | None) -> Tensor:
         # Padding is zeroed, or it would leak into its neighbours.
-        mixed = self.depthwise((states * keep[..., None]).transpose(1, 2)).transpose(1, 2)
-        return self.pointwise(mixed).relu()
+        image = (states * keep[..., None]).transpose(1, 2)[:, :, None]  # as an image it is convolved with no copy
+        kernel = self.depthwise.weight[:, :, None]
+        mixed = functional.conv2d(image, kernel, padding="same", groups=len(kernel))
+        return self.pointwise(mixed[:, :, 0].transpose(1, 2)).relu()
 
 
 class SelfAttention(nn.Module):
@@ -88,7 +97,7 @@ class Residual(nn.Module):
         super().__init__()
         self.norm = nn.LayerNorm(config.width)
         self.branch = branch
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = ChannelDropout(config.dropout)
         self.survival = survival
 
     def forward(self, states: Tensor, keep: Tensor, tap: Tap | None) -> Tensor:

@@ -8,6 +8,7 @@ from heedmap.models.layers.embedding import EmbeddingTable
 from heedmap.models.qa.qanet.config import QANetConfig
 from heedmap.models.qa.qanet.layers import (
     MATCH_FEATURES,
+    ChannelDropout,
     CharacterCNN,
     ContextQuestionAttention,
     Encoder,
@@ -30,7 +31,7 @@ class QANet(nn.Module):
         joined = config.word_width + config.spelling_width + MATCH_FEATURES * config.match_features
         self.words = EmbeddingTable(vocabulary_size, config.word_width, trainable=False)
         self.spelling = CharacterCNN(ALPHABET, config)
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = ChannelDropout(config.dropout)
         self.word_dropout = nn.Dropout1d(config.word_dropout)
         self.embedding_projection = nn.Linear(joined, width, bias=False)
         self.highway = nn.Sequential(*(Highway(width, config.dropout) for _ in range(config.highway_layers)))

@@ -19,6 +19,7 @@ from heedmap.attribution import progress
 from heedmap.attribution.storage import write_atomically
 from heedmap.models.checkpoint import Checkpoint
 from heedmap.models.device import mixed_precision
+from heedmap.models.muon import optimisers_for
 from heedmap.models.qa.metrics import f1
 from heedmap.models.qa.qanet.network import QANet
 from heedmap.models.qa.qanet.pieces import PieceSplitter
@@ -54,8 +55,10 @@ class Trainer:
         self._learning, self._averaged = (
             [one for one in network.parameters() if one.requires_grad] for network in (self.network, self.average)
         )
-        self.optimiser = torch.optim.AdamW(
-            self._learning, betas=(recipe.momentum, 0.999), eps=1e-7, weight_decay=recipe.weight_decay, fused=True
+        linear = [one for one in self.network.modules() if isinstance(one, torch.nn.Linear) and one.out_features > 1]
+        matrices = [layer.weight for layer in linear if recipe.muon]
+        self.optimisers = optimisers_for(
+            self.network, matrices, recipe.weight_decay, betas=(recipe.momentum, 0.999), eps=1e-7
         )
         self.history: list[dict[str, float]] = []
         self.steps = 0
@@ -108,16 +111,17 @@ class Trainer:
         recipe = self.recipe
         self.steps += 1
         decay = recipe.final_rate + (1 - recipe.final_rate) * (1 + math.cos(math.pi * done)) / 2
-        self.optimiser.param_groups[0]["lr"] = recipe.learning_rate * min(self.steps / recipe.warm_up, 1) * decay
         batch = cropped(batch, recipe.crop) if done < recipe.cropped_share else batch
         logits = self._logits(self.network, *self.data.with_words_hidden(batch, recipe.hidden_words))
         loss = span_loss(logits, batch, recipe)
         if recipe.l2:
             loss = loss + recipe.l2 * torch.cat([one.flatten() for one in self._learning]).square().sum()
-        self.optimiser.zero_grad()
+        self.network.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self._learning, LARGEST_GRADIENT)
-        self.optimiser.step()
+        for optimiser in self.optimisers:
+            optimiser.param_groups[0]["lr"] = recipe.learning_rate * min(self.steps / recipe.warm_up, 1) * decay
+            optimiser.step()
         with torch.no_grad():
             memory = min(recipe.averaging, (1 + self.steps) / (10 + self.steps))
             torch._foreach_lerp_(tuple(self._averaged), tuple(self._learning), 1 - memory)
@@ -125,7 +129,7 @@ class Trainer:
 
     def _logits(self, network: QANet, question: Tensor, passage: Tensor) -> Tensor:
         keep = passage[..., 0] != 0
-        with mixed_precision(self.device):
+        with mixed_precision(self.device, on_cpu=self.recipe.bfloat16):
             logits = network(network.embed(question), network.embed(passage), question[..., 0] != 0, keep)
         return logits.float().masked_fill(~keep[..., None], UNLIKELY)
 
@@ -155,7 +159,7 @@ class Trainer:
         content = io.BytesIO()
         weights = [one.detach() for one in self._learning + self._averaged]
         state = {"run": self._run, "steps": self.steps, "history": self.history, "weights": weights}
-        torch.save(state | {"optimiser": self.optimiser.state_dict()}, content)
+        torch.save(state | {"optimisers": [one.state_dict() for one in self.optimisers]}, content)
         write_atomically(path, content.getvalue())
 
     @torch.no_grad()
@@ -164,7 +168,8 @@ class Trainer:
         if state.get("run") != self._run:
             return False
         self.steps, self.history = state["steps"], state["history"]
-        self.optimiser.load_state_dict(state["optimiser"])
+        for optimiser, saved in zip(self.optimisers, state["optimisers"], strict=True):
+            optimiser.load_state_dict(saved)
         for parameter, saved in zip(self._learning + self._averaged, state["weights"], strict=True):
             parameter.copy_(saved)
         return True

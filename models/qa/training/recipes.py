@@ -17,6 +17,8 @@ class Recipe:
     final_rate: float = 1.0  # the share of the learning rate that is left at the end
     warm_up: int = 1000  # steps
     momentum: float = 0.8
+    muon: bool = False  # train the matrices with Muon, which needs fewer steps than Adam
+    bfloat16: bool = False  # mixed precision on the CPU too, which pays only where the processor has it
     l2: float = 3e-7
     weight_decay: float = 0.0  # decoupled, as in AdamW
     averaging: float = 0.9999  # the decay of the moving average of the weights, which is what is saved
@@ -37,23 +39,26 @@ RECIPES = {
             character_width=16,
             spelling_width=48,
             spelling_kernel=3,
-            width=64,
+            width=96,
             heads=4,
             model_blocks=2,
             match_features=True,
-            word_dropout=0.15,
+            dropout=0.15,
+            word_dropout=0.2,
             window=320,
         ),
-        epochs=14,
+        epochs=22,
         batch=32,
         learning_rate=3e-3,
         final_rate=0.05,
         warm_up=150,
         momentum=0.9,
         l2=0.0,
-        weight_decay=0.05,
+        weight_decay=0.15,
         averaging=0.998,
-        cropped_share=0.78,
+        cropped_share=0.09,
+        distillation=0.6,
+        muon=True,
     ),
     "reference": Recipe(network=QANetConfig()),
 }

@@ -24,7 +24,7 @@ SoftLabel = list[list[tuple[int, float]]]
 
 
 def soft_labels(
-    examples: Sequence[Example], teacher: str, cache: Path, device: torch.device, longest: int
+    examples: Sequence[Example], teacher: str, cache: Path, device: torch.device, longest: int, bfloat16: bool = False
 ) -> list[SoftLabel]:
     """One for each example, empty for those over `longest` characters. The teacher loads only if `cache` lacks some."""
     known: dict[str, SoftLabel] = read_json(cache) if cache.exists() else {}
@@ -38,7 +38,8 @@ def soft_labels(
         for step, first in enumerate(range(0, len(missing), BATCH), 1):
             progress.report("Asking the teacher", first, len(missing))
             batch = missing[first : first + BATCH]
-            known |= zip((_key(teacher, one) for one in batch), _label(network, tokenizer, batch), strict=True)
+            with mixed_precision(device, on_cpu=bfloat16):
+                known |= zip((_key(teacher, one) for one in batch), _label(network, tokenizer, batch), strict=True)
             if step % SAVED_EVERY == 0 or first + BATCH >= len(missing):
                 write_atomically(cache, json.dumps(known, separators=(",", ":")).encode())
     return [known[_key(teacher, one)] if _length(one) <= longest else [] for one in examples]
@@ -59,8 +60,7 @@ def _label(network: Any, tokenizer: Any, batch: Sequence[Example]) -> list[SoftL
         questions, passages, padding=True, truncation=True, return_offsets_mapping=True, return_tensors="pt"
     )
     offsets = encoded.pop("offset_mapping") - torch.tensor([0, 1])  # [batch, position, first or last character]
-    with mixed_precision(network.device):
-        output = network(**encoded.to(network.device))
+    output = network(**encoded.to(network.device))
     logits = torch.stack([output.start_logits, output.end_logits], dim=-1).float().cpu()
     labels = []
     for row in range(len(batch)):

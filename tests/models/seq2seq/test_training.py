@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import heedmap
 from heedmap.app.cli import main
 from heedmap.models.files.source import Upload
-from heedmap.models.seq2seq.muon import Muon
+from heedmap.models.muon import Muon
 from heedmap.models.seq2seq.pairs import Pair, split_by_source
 from heedmap.models.seq2seq.readers import read_pairs, read_sequences
 from heedmap.models.seq2seq.recipes import Recipe, Sizes

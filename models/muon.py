@@ -1,6 +1,6 @@
 """Muon (Jordan et al. 2024). torch's own always works in bfloat16, which costs many CPUs more than the model does."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -24,6 +24,15 @@ class Muon(torch.optim.Optimizer):
             update = _orthogonal(weight.grad.lerp(momentum.lerp_(weight.grad, 1 - MOMENTUM), MOMENTUM))
             weight.mul_(1 - group["lr"] * group["weight_decay"])
             weight.sub_(update, alpha=group["lr"] * ADAM_SIZE * max(weight.shape) ** 0.5)
+
+
+def optimisers_for(
+    network: torch.nn.Module, matrices: Sequence[Tensor], weight_decay: float, **adam: Any
+) -> list[torch.optim.Optimizer]:
+    """Muon for `matrices`, if there are any, and AdamW for the network's other weights."""
+    rest = [one for one in network.parameters() if one.requires_grad and not any(one is other for other in matrices)]
+    first = torch.optim.AdamW(rest, weight_decay=weight_decay, fused=True, **adam)
+    return [first, Muon(matrices, weight_decay=weight_decay)] if matrices else [first]
 
 
 def _orthogonal(matrix: Tensor) -> Tensor:
