@@ -59,11 +59,18 @@ class Passes:
     def _backward(self, leaves: tuple[Tensor, ...], memory: Tensor, targets: Sequence[int]) -> tuple[Tensor, ...]:
         steps = [self.steps[target] for target in targets]
         states, logits = self.writer.decode(memory, self._prefix(leaves)[:, : max(steps)], Tap(), steps)
-        # A step's score depends on its own state alone, so the wide vocabulary layer is differentiated once for all.
-        (slopes,) = torch.autograd.grad(self.scores_of(logits, targets).sum(), states)  # [batch, target, width]
+        (slopes,) = torch.autograd.grad(self.scores_of(logits, targets).sum(), states)
         del logits
-        each_alone = torch.eye(len(steps), dtype=slopes.dtype, device=slopes.device)[:, None, :, None] * slopes
-        return torch.vmap(lambda slope: torch.autograd.grad(states, leaves, slope, retain_graph=True))(each_alone)
+        return each_step_alone(states, slopes, leaves)
 
     def _prefix(self, inputs: Sequence[Tensor]) -> Tensor:
         return inputs[1] if len(inputs) > 1 else self.prefix.expand(len(inputs[0]), -1, -1)
+
+
+def each_step_alone(states: Tensor, slopes: Tensor, leaves: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """Each target's gradients, from the `slopes` of the scores' sum at the `states` [batch, target, width].
+
+    A step's score depends on its own state alone, so the wide vocabulary layer is differentiated once for all.
+    """
+    alone = torch.eye(states.shape[1], dtype=slopes.dtype, device=slopes.device)[:, None, :, None] * slopes
+    return torch.vmap(lambda slope: torch.autograd.grad(states, leaves, slope, retain_graph=True))(alone)

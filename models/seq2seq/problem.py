@@ -1,6 +1,6 @@
 """One source and output as a problem for methods and checks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,12 +14,13 @@ from heedmap.models.layers.attention import Tap
 from heedmap.models.seq2seq.attention import StepAttention
 from heedmap.models.seq2seq.interventions import Interventions
 from heedmap.models.seq2seq.layout import axes_of, reaching, units_of
-from heedmap.models.seq2seq.passes import Passes
+from heedmap.models.seq2seq.passes import Passes, each_step_alone
 from heedmap.models.seq2seq.request import Written, step_labels
 from heedmap.models.seq2seq.writer import Tokenised, Writer, quoted
 from heedmap.models.task import scrambled_copy
 
 ALTERNATIVES = 5
+MOST_FROM_TRACE = 1024  # targets times positions; past it, passes of a few targets each are quicker and smaller
 CLOSE_LOGITS = 1e-3  # writing reuses earlier states and teacher forcing does not, so their rounding differs
 
 
@@ -49,7 +50,15 @@ def problem_of(writer: Writer, written: Written, question: Question) -> Problem:
     passes = Passes(writer, prefix, steps, tokens, question.score_kind, question.rival)
     found = units_of(writer, source, output, steps[-1] * attributed, question.units)
 
-    trace, logits, encoder_layers = _traced(passes, inputs)
+    trace, states, logits, encoder_layers = _traced(passes, inputs)
+
+    def gradients(at: tuple[Tensor, ...], targets: Sequence[int]) -> Iterator[tuple[Tensor, ...]]:
+        whole = at is inputs and list(targets) == list(range(len(steps)))
+        if not whole or len(steps) * (len(source.ids) + steps[-1]) > MOST_FROM_TRACE:
+            return passes.gradients(at, targets)
+        (slopes,) = torch.autograd.grad(trace.scores.sum(), states, retain_graph=True)
+        return iter([each_step_alone(states, slopes, trace.inputs)])
+
     attention = None
     if trace.maps:
         lead = 0 if writer.has_encoder else len(source.ids) - 1
@@ -84,22 +93,21 @@ def problem_of(writer: Writer, written: Written, question: Question) -> Problem:
         attention=attention,
         heads=changed.heads(attention) if attention else None,
         scrambled=lambda seed: problem_of(writer.on(scrambled_copy(writer.network, seed)), written, question),
-        gradients=passes.gradients,
+        gradients=gradients,
     )
 
 
-def _traced(passes: Passes, inputs: tuple[Tensor, ...]) -> tuple[Trace, Tensor, int]:
-    """The pass at the real input, its logits [target, token], and how many of its maps are the encoder's."""
+def _traced(passes: Passes, inputs: tuple[Tensor, ...]) -> tuple[Trace, Tensor, Tensor, int]:
+    """The pass at the real input, its last states, its logits [target, token], and how many maps are the encoder's."""
     leaves = tuple(x.detach().requires_grad_() for x in inputs)
     tap = Tap()
     with torch.enable_grad():
         memory = passes.writer.encode(leaves[0], tap)
         encoder_layers = len(tap.maps)
-        prefix = (
-            leaves[1] if len(leaves) > 1 else passes.prefix.detach().requires_grad_()
-        )  # so that every map has slopes
-        logits = passes.writer.decode(memory, prefix, tap, passes.steps)[1]
-        return Trace(leaves, passes.scores_of(logits)[0], tap.maps), logits[0].detach(), encoder_layers
+        # Even a fixed prefix takes gradients, so that every map has slopes.
+        prefix = leaves[1] if len(leaves) > 1 else passes.prefix.detach().requires_grad_()
+        states, logits = passes.writer.decode(memory, prefix, tap, passes.steps)
+        return Trace(leaves, passes.scores_of(logits)[0], tap.maps), states, logits[0].detach(), encoder_layers
 
 
 def _baseline(writer: Writer, vectors: Tensor, text: Tokenised, baseline: str, is_source: bool) -> Tensor:

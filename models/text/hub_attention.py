@@ -11,6 +11,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import eager_mask
 
 from heedmap.models.layers.attention import Tap
+from heedmap.models.text.wide_linear import wide_linear_layers
 
 IMPLEMENTATION = "heedmap"
 
@@ -22,7 +23,8 @@ def tapped(tap: Tap | None) -> Iterator[None]:
     """Send this thread's attention maps through `tap`. With none, attention is fused and forms no maps."""
     token = _tap.set(tap)
     try:
-        yield
+        with wide_linear_layers():
+            yield
     finally:
         _tap.reset(token)
 
