@@ -42,7 +42,7 @@ class View:
         return {}
 
     def evidence(self, result: Explanation, target: int, level: str = "words") -> list[Block]:
-        """The values on the user's own input. Comparisons repeat it, so keep it to the one picture."""
+        """The values on the user's own input."""
         if texts := self.texts(result):
             return [painted_result(result, target, texts, level)]
         values = result.targets[target].values
@@ -50,6 +50,10 @@ class View:
         figure = bars([self.unit_name(result, unit) for unit in top], values[top], signed=result.signed)
         rest = [Note(f"The {len(top)} largest of {len(values):,} values.")] if len(values) > len(top) else []
         return [Chart(figure, "Largest values"), *rest]
+
+    def compared(self, result: Explanation, target: int) -> list[Block]:
+        """The part of the evidence that differs from one method or baseline to the next."""
+        return self.evidence(result, target)
 
     def details(self, result: Explanation, target: int) -> list[Block]:
         """Whatever else belongs under the evidence, in the page and the report."""

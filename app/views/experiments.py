@@ -31,7 +31,7 @@ def comparison(result: Explanation, target: int) -> list[Block]:
     blocks: list[Block] = [Note(sentences[verdict], verdict), Table(["Method", "Gap", "Deletion test", "Time"], table)]
     for row in rows:
         other = _with_values(result, row, row["method"], row["signed"])
-        blocks += [Heading(title_of(row["method"])), *_warnings(row), *view.evidence(other, target)]
+        blocks += [Heading(title_of(row["method"])), *_warnings(row), *view.compared(other, target)]
     return blocks
 
 
@@ -44,7 +44,7 @@ def baselines(result: Explanation, target: int) -> list[Block]:
     ]
     for row in rows:
         other = _with_values(result, row, result.method, result.signed)
-        blocks += [Heading(f"From {row['meaning']}"), *_warnings(row), *view_of(result.task).evidence(other, target)]
+        blocks += [Heading(f"From {row['meaning']}"), *_warnings(row), *view_of(result.task).compared(other, target)]
     return blocks
 
 

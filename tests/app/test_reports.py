@@ -11,11 +11,14 @@ import pytest
 from bs4 import BeautifulSoup
 
 import heedmap
+from heedmap.app.figures.blocks import Chart, Heading
 from heedmap.app.figures.heatmap import heatmap
 from heedmap.app.figures.painted_text import marks_of
 from heedmap.app.views.base import view_of
 from heedmap.app.views.checks import verdict_sentence
+from heedmap.app.views.experiments import comparison
 from heedmap.app.views.whole import require_drawable
+from heedmap.models.files.places import ASSETS
 from heedmap.models.files.source import Upload
 from tests.hostile import HOSTILE, hostile_results
 
@@ -107,3 +110,10 @@ def test_a_damaged_or_newer_result_gets_a_message(results, changes, cause):
     for result in results.values():
         with pytest.raises(heedmap.InputError, match=cause):
             require_drawable(heedmap.read(Upload("why.json", json.dumps(result.to_dict() | changes).encode())))
+
+
+def test_a_comparison_of_methods_does_not_repeat_the_risk_curve():
+    study = heedmap.load("icu-risk").study(events=ASSETS / "examples/risk-synthetic-kidneys.csv")
+    blocks = comparison(study.compare(study.explain()), 0)
+    assert sum(isinstance(block, Heading) for block in blocks) == len(study.methods)
+    assert not any(isinstance(block, Chart) for block in blocks)
