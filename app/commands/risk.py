@@ -55,6 +55,7 @@ def train(
         click.echo(", ".join(f"{name.replace('_', ' ')} {value:.4g}" for name, value in scores.items()), err=True)
 
     torch.set_flush_denormal(True)  # gradients that fade through shut gates would otherwise slow a CPU severalfold
+    click.get_current_context().call_on_close(lambda: torch.set_flush_denormal(False))
     place = require_data(data, *PHYSIONET)
     is_icu = codes == "icu" if codes else any(place.glob("Outcomes-?.txt"))
     with progress_bar():

@@ -109,9 +109,11 @@ def _path(subject: Subject, attention: TreeAttention | None) -> PathPlan:
     if not subject.fades_edges:
         return PathPlan(points=16, budget=512)
     even_share = 1 / (1 + torch.bincount(subject.copies.edges[1], minlength=1).max().item())
-    share = min(even_share, attention.least_self_attention() if attention else 1.0)
-    pieces = min(1 + math.ceil(-math.log(max(share, 1e-30), PIECE_RATIO)), MOST_PIECES)
-    return PathPlan(cuts=(0.0, *(float(PIECE_RATIO) ** -at for at in reversed(range(pieces)))), budget=512)
+    share = max(min(even_share, attention.least_self_attention() if attention else 1.0), 1e-30)
+    pieces = min(1 + math.ceil(-math.log(share, PIECE_RATIO)), MOST_PIECES)
+    # With the most pieces, they widen until they reach past the share.
+    ratio = max(float(PIECE_RATIO), share ** (-1 / (MOST_PIECES - 2)))
+    return PathPlan(cuts=(0.0, *(ratio**-at for at in reversed(range(pieces)))), budget=512)
 
 
 def _chunk(subject: Subject) -> int:

@@ -96,7 +96,8 @@ RECIPES = {
     "icu-risk": _ICU,
     "icu-risk-attention": replace(_ICU, attention=True, query_layer=True, key_layer=True, loss="last", cuts=16),
     "reference": Recipe(),
-    "reference-attention": Recipe(attention=True),
+    # Random cuts alone would never show it the stay's last observations.
+    "reference-attention": Recipe(attention=True, last_weight=1.0),
 }
 
 

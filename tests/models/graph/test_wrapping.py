@@ -84,7 +84,7 @@ def test_the_methods_offered_are_exact_for_the_network(name):
     edges = [tuple(edge) for edge in DATA.edge_index.T.tolist()]
     for edge in {edge for edge in edges if edge[0] != edge[1]}:
         rest = own_chances(name, network, DATA.edge_index[:, [other != edge for other in edges]])[index]
-        assert values.get(edge, 0) == pytest.approx(chance.logit() - rest.logit(), abs=1e-3)
+        assert values.get(edge, 0) == pytest.approx((chance.logit() - rest.logit()).item(), abs=1e-3)
     if methods == REMOVAL:
         with pytest.raises(heedmap.InputError, match="cannot fade an edge"):
             model.explain(graph=DATA, node=0)
@@ -106,7 +106,7 @@ def test_the_network_is_left_as_found_and_later_training_is_seen(tmp_path):
     assert not network.first._edge_update_forward_hooks
     torch.testing.assert_close(network.state_dict(), before, rtol=0, atol=0)
 
-    expected = lively(network)(DATA)[0].exp().max()
+    expected = lively(network)(DATA)[0].exp().max().item()
     assert model.predict(graph=DATA, node=0).probability == pytest.approx(expected, abs=1e-5)
 
 

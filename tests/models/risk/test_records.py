@@ -176,22 +176,22 @@ def test_a_damaged_file_gives_a_risk_or_a_message(name, at, cut, added):
 
 
 @pytest.mark.parametrize(
-    ("path", "patients", "code"),
+    ("path", "patients", "usable", "code"),
     [
-        ("mimic-demo/hosp/labevents.csv.gz", 100, "Creatinine"),
-        ("mimic-demo/meds/data/held_out/0.parquet", 10, "Creatinine"),
-        ("fhir/bulk/MimicObservationVitalSignsED.ndjson.gz", 64, "HR"),
-        ("fhir/synthea/Floyd_*.json", 1, "NISysABP"),
+        ("mimic-demo/hosp/labevents.csv.gz", 100, 100, "Creatinine"),
+        ("mimic-demo/meds/data/held_out/0.parquet", 10, 10, "Creatinine"),
+        ("fhir/bulk/MimicObservationVitalSignsED.ndjson.gz", 64, 57, "HR"),  # seven have only absent values
+        ("fhir/synthea/Floyd_*.json", 1, 1, "NISysABP"),
     ],
 )
-def test_real_files_are_read_with_every_row_accounted_for(shared_data, path, patients, code):
+def test_real_files_are_read_with_every_row_accounted_for(shared_data, path, patients, usable, code):
     records = read_records(next((shared_data / "icu").glob(path)))
     assert len(records.patients) == patients
     stays = []
     for record in records:
-        with suppress(InputError):  # one visit has only absent values
+        with suppress(InputError):
             stays.append((record, stay_of(record, MODEL.variables, 48)))
-    assert len(stays) >= 0.95 * patients
+    assert len(stays) == usable
     for record, stay in stays:
         assert len(stay) + sum(one["count"] for one in stay.left_out) == len(record.values)
     assert any(MODEL.variables.index_of(code) in stay.codes for _, stay in stays)
