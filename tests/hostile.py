@@ -24,7 +24,7 @@ def hostile_results():
     edges = as_upload("edges.csv", pd.DataFrame({"source": HOSTILE[1:], "target": HOSTILE[0]}))
     network = risk.tiny_model(codes=41).network
     codes = Variables([Variable(code, code) for code in [*HOSTILE, *(f"other {at}" for at in range(36))]])
-    events = as_upload(TEXT, pd.DataFrame({"hours": range(0, 30, 3), "code": HOSTILE * 2, "value": range(10)}))
+    events = as_upload(TEXT, pd.DataFrame({"hours": range(0, 20, 2), "code": HOSTILE * 2, "value": range(10)}))
     return {
         "qa": heedmap.load("qanet", "cpu").explain(question=TEXT, passage=TEXT, method="attention", check=True),
         "seq2seq": seq2seq.gpt2().explain(source=HOSTILE[0], output="<s> $a$=1+1", max_tokens=1, steps=4),

@@ -92,10 +92,10 @@ def test_a_link_reopens_an_example_with_its_settings(app, page, browser):
     choose(page, "Example patient", "Synthetic: slowly failing kidneys")
     settle(page)
     choose(page, "Method", "Occlusion")
-    expect(page.get_by_text("Occlusion for the log-odds")).to_be_visible()
+    expect(page.get_by_text("Occlusion for the log-odds").first).to_be_visible()
     other = new_page(browser)
     other.goto(page.url)
-    expect(other.get_by_text("Occlusion for the log-odds")).to_be_visible()
+    expect(other.get_by_text("Occlusion for the log-odds").first).to_be_visible()
     expect(other.locator(".hm-answer")).to_have_text(page.locator(".hm-answer").inner_text())
 
 
