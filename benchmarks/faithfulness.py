@@ -26,6 +26,7 @@ from heedmap.attribution.methods.base import Attribution, Options
 DISTILBERT = "distilbert/distilbert-base-cased-distilled-squad"
 RECIPE = "Captum's usual recipe"  # 50 steps from [PAD]
 RANDOM = "Random values"
+FIRST_SEED = 1000  # each input has its own random values, and none shares the deletion test's seed
 
 
 class Trial(NamedTuple):
@@ -53,12 +54,15 @@ SOURCES: dict[str, Callable[[int], list[dict[str, Any]]]] = {
 loaded = cache(heedmap.load)
 
 
-def trials(name: str, device: str, only: list[str] | None, verdicts: bool, inputs: dict[str, Any]) -> dict[str, Trial]:
+def trials(
+    name: str, device: str, only: list[str] | None, verdicts: bool, seed: int, inputs: dict[str, Any]
+) -> dict[str, Trial]:
     model = loaded(name, device)
     with model.running():
         shared, problem = timed(partial(model.problem, **inputs))
         test = DeletionTest(problem)
-        noise = torch.randn(len(problem.units), len(problem.targets), generator=torch.Generator().manual_seed(7))
+        random = torch.Generator().manual_seed(FIRST_SEED + seed)
+        noise = torch.randn(len(problem.units), len(problem.targets), generator=random)
         work = {method: partial(attribute, problem, method) for method in methods_for(problem)}
         work = {title_of(method): run for method, run in work.items() if not only or method in only}
         work[RANDOM] = lambda: Attribution(noise)
@@ -120,9 +124,8 @@ def main() -> None:
     with ProcessPoolExecutor(arguments.workers, get_context("spawn"), torch.set_num_threads, (1,)) as pool:
         for name in arguments.models or SOURCES:
             inputs = SOURCES[name](arguments.skip + arguments.inputs)[arguments.skip :]
-            results = list(
-                pool.map(partial(trials, name, arguments.device, arguments.method, not arguments.gaps_only), inputs)
-            )
+            run = partial(trials, name, arguments.device, arguments.method, not arguments.gaps_only)
+            results = list(pool.map(run, range(len(inputs)), inputs))
             print("\n".join(table(name, results)), flush=True)
 
 
