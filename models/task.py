@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import asdict, fields
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
@@ -48,6 +48,7 @@ class Task(ABC, Generic[Prediction]):
         self._turns = Turns()
         self._users = 0
         self._changes = ExitStack()
+        self._hashed: tuple[int, str] | None = None
 
     def __repr__(self) -> str:
         return f"<Heedmap {self.task} model {self.name!r} on {self.device}>"
@@ -79,7 +80,7 @@ class Task(ABC, Generic[Prediction]):
         """Hold the model's lock, with the network ready to explain. Others get turns at each progress report."""
         with self._turns.take():
             if self._users == 0:
-                self._changes.enter_context(_frozen(self.network))
+                self._changes.enter_context(frozen(self.network))
                 self._changes.enter_context(self._prepared())
             self._users += 1
             try:
@@ -90,17 +91,12 @@ class Task(ABC, Generic[Prediction]):
                 if self._users == 0:
                     self._changes.close()
 
-    def frozen(self) -> AbstractContextManager[None]:
-        """Eval mode alone, for comparing our way of running the network with its own."""
-        return _frozen(self.network)
-
-    @cached_property
+    @property
     def origin(self) -> Origin:
-        digest = hashlib.sha256()
-        for name, tensor in sorted(self.network.state_dict().items()):
-            digest.update(name.encode())
-            digest.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
-        return Origin(self.task, self.name, {"weights_sha256": digest.hexdigest()})
+        edits = sum(one._version for one in self.network.parameters())  # a wrapped model may be trained further
+        if self._hashed is None or self._hashed[0] != edits:
+            self._hashed = edits, _weights_hash(self.network)
+        return Origin(self.task, self.name, {"weights_sha256": self._hashed[1]})
 
     @abstractmethod
     def _predict(self, *args: Any, **inputs: Any) -> Prediction: ...
@@ -129,8 +125,16 @@ def _signature_of(method: Callable[..., Any]) -> inspect.Signature:
     return whole.replace(parameters=list(whole.parameters.values())[1:])
 
 
+def _weights_hash(network: nn.Module) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted(network.state_dict().items()):
+        digest.update(name.encode())
+        digest.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
 @contextmanager
-def _frozen(network: nn.Module) -> Iterator[None]:
+def frozen(network: nn.Module) -> Iterator[None]:
     """Eval mode and no parameter gradients, with each module's and parameter's own state put back afterwards."""
     training = [module for module in network.modules() if module.training]
     learning = [parameter for parameter in network.parameters() if parameter.requires_grad]

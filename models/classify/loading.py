@@ -9,6 +9,5 @@ from heedmap.models.text.hub_encoder import require_offsets, self_test
 def from_hub(network: Any, tokenizer: Any, name: str) -> ClassifyTask:
     require_offsets(tokenizer, name)
     task = ClassifyTask(name, network, tokenizer)
-    with task.frozen():
-        task.has_maps = self_test(network, tokenizer("A short test.", return_tensors="pt"), name)
+    task.has_maps = self_test(network, tokenizer("A short test.", return_tensors="pt"), name)
     return task

@@ -6,6 +6,7 @@ from typing import Any
 from heedmap.attribution.problem import PathPlan
 from heedmap.models.seq2seq.hub_writer import HubWriter
 from heedmap.models.seq2seq.task import Seq2SeqTask
+from heedmap.models.task import frozen
 from heedmap.models.text.hub_attention import heedmap_attention
 
 TOKEN_BASELINES = {
@@ -27,7 +28,7 @@ class HubTask(Seq2SeqTask):
         offered = {key: meaning for key, meaning in TOKEN_BASELINES.items() if writer.baseline_token(key) is not None}
         super().__init__(name, writer, offered | VECTOR_BASELINES)
         self.tokenizer = tokenizer
-        with self.frozen():
+        with frozen(network):
             writer.self_test(name)
 
     def _prepared(self) -> AbstractContextManager[object]:

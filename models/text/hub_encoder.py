@@ -9,6 +9,7 @@ from torch import Tensor
 from heedmap.attribution.chunks import rows_per_pass
 from heedmap.attribution.errors import InputError, require_choice
 from heedmap.models.layers.attention import Tap
+from heedmap.models.task import frozen
 from heedmap.models.text.hub_attention import heedmap_attention, tapped
 
 BASELINES = {
@@ -62,13 +63,13 @@ def chunk_for(network: Any, length: int) -> int:
 def self_test(network: Any, encoded: Mapping[str, Tensor], name: str) -> bool:
     """Refuse a model whose logits from word vectors differ from its own. Return whether it gives attention maps.
 
-    `encoded` is a tokenizer's output for any short input. The network must be in eval mode.
+    `encoded` is a tokenizer's output for any short input.
     """
     extras = {key: value.to(network.device) for key, value in encoded.items()}
     ids = extras.pop("input_ids")
     tap = Tap()
     try:
-        with torch.no_grad():
+        with frozen(network), torch.no_grad():
             own = network(input_ids=ids, **extras).to_tuple()[0]
             with heedmap_attention(network):
                 vectors = network.get_input_embeddings()(ids)

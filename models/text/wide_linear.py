@@ -1,6 +1,6 @@
-"""Large frozen linear layers through oneDNN, on processors with AVX-512.
+"""Large frozen linear layers through oneDNN, on AMD's processors with AVX-512.
 
-torch multiplies float32 matrices with MKL, which on AMD's processors reaches half of oneDNN's speed.
+torch multiplies float32 matrices with MKL, which there reaches half of oneDNN's speed. On Intel's, MKL is the faster.
 """
 
 from collections.abc import Callable
@@ -20,7 +20,8 @@ FEWEST_ROWS = 32
 def wide_linear_layers() -> AbstractContextManager[object]:
     """For this thread's passes within the block. No network is changed."""
     usable = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    return _Redirect() if usable else nullcontext()
+    is_amd = torch.cpu.get_capabilities().get("sse4a")  # Intel's do not have it
+    return _Redirect() if usable and is_amd else nullcontext()
 
 
 class _Redirect(TorchFunctionMode):

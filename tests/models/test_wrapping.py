@@ -6,6 +6,7 @@ from torch import nn
 
 import heedmap
 from heedmap.attribution.errors import InputError
+from tests.cases import qa, seq2seq
 from tests.cases.classify import TEXT, tiny_classifier
 
 ROW = [1.0, -2.0, 0.5, 3.0, 1.5, -1.0]
@@ -65,6 +66,28 @@ def test_a_hugging_face_model_is_left_as_found():
     assert "attention_rollout" in model.methods
     assert (network.training, network.config._attn_implementation) == (True, implementation)
     assert all(one.requires_grad for one in network.parameters())
+
+
+@pytest.mark.parametrize(
+    ("case", "inputs"), [(qa.bert, qa.INPUTS), (seq2seq.gpt2, {"source": seq2seq.SOURCE, "max_tokens": 2})]
+)
+def test_a_model_fresh_from_training_is_explained_without_its_dropout(case, inputs):
+    resting = case()
+    expected = resting.explain(**inputs, method="gradient").values
+    network = resting.network.train().requires_grad_()
+    assert heedmap.wrap(network, resting.tokenizer).explain(**inputs, method="gradient").values == pytest.approx(
+        expected
+    )
+    assert network.training
+
+
+def test_results_name_the_new_weights_after_more_training():
+    network = module()
+    model = heedmap.wrap(network, problem=build)
+    before, again = (model.explain(row=ROW).versions["weights_sha256"] for _ in range(2))
+    network[0](torch.ones(6)).sum().backward()
+    torch.optim.SGD(network.parameters(), lr=0.1).step()
+    assert before == again != model.explain(row=ROW).versions["weights_sha256"]
 
 
 def test_a_model_that_treats_ids_and_vectors_differently_is_refused():
