@@ -47,7 +47,7 @@ RECIPES = {
             word_dropout=0.2,
             window=320,
         ),
-        epochs=22,
+        epochs=13,
         batch=32,
         learning_rate=3e-3,
         final_rate=0.05,
