@@ -1,5 +1,7 @@
 """The peers' side of the question-answering benchmarks. It runs in their environment."""
 
+from functools import partial
+
 import torch
 from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 from transformers_interpret import QuestionAnsweringExplainer
@@ -13,7 +15,7 @@ def explain_each(model: str, inputs: list[dict[str, str]], threads: int) -> list
     network = AutoModelForQuestionAnswering.from_pretrained(model)
     explainer = QuestionAnsweringExplainer(network, AutoTokenizer.from_pretrained(model))
     return [
-        (timed(lambda one=one: explainer(one["question"], one["passage"]))[0], explainer.predicted_answer)
+        (timed(partial(explainer, one["question"], one["passage"]))[0], explainer.predicted_answer.replace(" ##", ""))
         for one in inputs
     ]
 
