@@ -16,6 +16,7 @@ from heedmap.models.files.source import Upload, name_of
 from heedmap.models.task import Task
 
 
+@torch.inference_mode(False)  # weights made in that mode could never take gradients
 def load(model: str | os.PathLike[str] | Upload, device: str | torch.device = "auto") -> Task[Any]:
     """A bundled model by name, a checkpoint folder or zip file, or a Hugging Face model by id or folder."""
     if not isinstance(model, str | os.PathLike | Upload) or not str(model).strip():

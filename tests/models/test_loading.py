@@ -23,6 +23,12 @@ def rewrite(folder, **changes):
     (folder / MANIFEST).write_text(json.dumps(manifest | changes))
 
 
+def test_a_model_loaded_in_inference_mode_can_be_explained():
+    with torch.inference_mode():
+        found = heedmap.load("bit-patterns").explain(source="0101")
+    assert found.values == pytest.approx(heedmap.load("bit-patterns").explain(source="0101").values)
+
+
 @pytest.mark.parametrize(("name", "task"), BUNDLED.items())
 def test_every_bundled_model_loads_and_has_a_card(name, task):
     assert heedmap.load(name).task == task
