@@ -2,8 +2,8 @@
 
 import streamlit as st
 
-from heedmap.app.widgets import jobs
-from heedmap.app.widgets.navigation import frame, pages
+from heedmap.app.workbench import jobs
+from heedmap.app.workbench.navigation import frame, pages
 
 frame()
 with jobs.page_run():

@@ -11,7 +11,7 @@ import heedmap
 from benchmarks import risk_inputs
 from benchmarks.harness import Row, Scale, real_data, timed
 from heedmap.models.batch.run import run_batch
-from heedmap.models.qa.squad import read_squad
+from heedmap.models.data.squad import read_squad
 from heedmap.models.text.units import sentence_spans
 
 INPUTS = 1000

@@ -14,7 +14,7 @@ import transformers
 
 import heedmap
 from benchmarks.harness import timed
-from heedmap.models.files.places import ASSETS
+from heedmap.models.data.files.places import ASSETS
 from tests.cases.seq2seq import OUTPUT, SOURCE, sentencepiece, wordpiece
 
 STEPS = 32

@@ -4,7 +4,7 @@ import random
 from typing import Any
 
 from benchmarks.harness import real_data
-from heedmap.models.graph.sources import graph_of
+from heedmap.models.data.graphs.sources import graph_of
 
 
 def real_inputs(count: int) -> list[dict[str, Any]]:

@@ -14,7 +14,7 @@ from torch_geometric.explain import CaptumExplainer, Explainer
 import heedmap
 from benchmarks.graph_inputs import real_inputs
 from benchmarks.harness import Row, Scale, timed
-from heedmap.models.graph.sources import graph_of
+from heedmap.models.data.graphs.sources import graph_of
 
 STEPS = 50  # Captum's default, which PyG passes on
 REPEATS = 3

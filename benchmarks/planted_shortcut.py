@@ -15,13 +15,13 @@ import pandas as pd
 
 from heedmap.attribution.batch.summary import Summary
 from heedmap.models.batch.run import run_batch
-from heedmap.models.files.source import Upload
+from heedmap.models.data.files.source import Upload
+from heedmap.models.data.patients import read_records
 from heedmap.models.loading import task_from
-from heedmap.models.risk.records import read_records
-from heedmap.models.risk.training.data import cohort_of
-from heedmap.models.risk.training.loop import train
-from heedmap.models.risk.training.recipe import Recipe
 from heedmap.models.task import Task
+from heedmap.models.training.risk.data import cohort_of
+from heedmap.models.training.risk.loop import train
+from heedmap.models.training.risk.recipe import Recipe
 
 SHORTCUT = "Bed number"
 # Usual value, spread, and how many spreads it has moved by the end of a fatal stay.

@@ -3,7 +3,7 @@
 import random
 
 from benchmarks.harness import real_data
-from heedmap.models.qa.squad import read_squad
+from heedmap.models.data.squad import read_squad
 
 
 def real_inputs(count: int) -> list[dict[str, str]]:

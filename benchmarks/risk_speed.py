@@ -12,7 +12,7 @@ from captum.attr import IntegratedGradients
 import heedmap
 from benchmarks.harness import Row, Scale, timed
 from benchmarks.risk_inputs import real_inputs
-from heedmap.models.risk.stay import stay_of
+from heedmap.models.data.patients.stay import stay_of
 
 REPEATS = 5
 WINDOW_HOURS = 12

@@ -3,8 +3,8 @@
 import random
 
 from benchmarks.harness import real_data
-from heedmap.models.seq2seq.pairs import split_by_source
-from heedmap.models.seq2seq.readers import read_pairs, read_sequences
+from heedmap.models.data.pairs import split_by_source
+from heedmap.models.data.sequences import read_pairs, read_sequences
 
 T5 = "google-t5/t5-small"
 

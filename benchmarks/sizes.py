@@ -11,8 +11,8 @@ import pandas as pd
 
 import heedmap
 from benchmarks.harness import in_own_process, timed
-from heedmap.models.embeddings.files import read_vectors
-from heedmap.models.seq2seq.readers import read_pairs
+from heedmap.models.data.sequences import read_pairs
+from heedmap.models.data.vectors import read_vectors
 
 Work = Callable[[], object]
 SENTENCE = "The mill by the river opened in 1851, after nine years of work. "

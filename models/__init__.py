@@ -1,1 +1,1 @@
-"""Networks, readers, training and tasks, one folder per model family."""
+"""Networks, the files that they read, their training, and the tasks that make them explainable."""

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.storage import write_atomically
-from heedmap.models.files.source import Source, open_zip, read_bytes
+from heedmap.models.data.files.source import Source, open_zip, read_bytes
 
 FORMAT = 1
 MANIFEST = "heedmap.json"

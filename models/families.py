@@ -4,13 +4,8 @@ A family's module has `from_checkpoint(checkpoint, name)` if Heedmap trains such
 `from_hub(network, tokenizer, name)` if it takes them from Hugging Face. Both return its task.
 """
 
-FAMILIES = {
-    "qa": "heedmap.models.qa.loading",
-    "seq2seq": "heedmap.models.seq2seq.loading",
-    "graph": "heedmap.models.graph.loading",
-    "risk": "heedmap.models.risk.loading",
-    "classify": "heedmap.models.classify.loading",
-}
+FOLDERS = {"qa": "qa", "seq2seq": "generate", "graph": "graph", "risk": "risk", "classify": "classify"}
+FAMILIES = {task: f"heedmap.models.tasks.{folder}.loading" for task, folder in FOLDERS.items()}
 
 # Name -> task. Each page opens on its task's first.
 BUNDLED = {

@@ -9,10 +9,10 @@ import torch
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.checkpoint import MANIFEST, Checkpoint, damage_reported
+from heedmap.models.data.files.places import ASSETS
+from heedmap.models.data.files.source import Upload, name_of
 from heedmap.models.device import resolve_device
 from heedmap.models.families import BUNDLED, FAMILIES
-from heedmap.models.files.places import ASSETS
-from heedmap.models.files.source import Upload, name_of
 from heedmap.models.task import Task
 
 
@@ -27,7 +27,7 @@ def load(model: str | os.PathLike[str] | Upload, device: str | torch.device = "a
     if isinstance(model, Upload) or os.path.isfile(model) or os.path.isfile(Path(model, MANIFEST)):  # noqa: PTH113
         return task_from(Checkpoint.load(model), name_of(model) or "checkpoint", chosen)
     # Imported here, since transformers takes seconds and the bundled models do not need it.
-    from heedmap.models.text.hub import load_from_hub
+    from heedmap.models.backbones.hugging_face.loading import load_from_hub
 
     family, network, tokenizer = load_from_hub(str(model))
     name = Path(model).resolve().name if Path(model).is_dir() else str(model)

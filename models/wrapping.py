@@ -103,7 +103,7 @@ def _close(first: Tensor, second: Tensor) -> bool:
 
 
 def _from_transformers(model: Any, tokenizer: Any, name: str) -> Task[Any]:
-    from heedmap.models.text.hub import family_of
+    from heedmap.models.backbones.hugging_face.loading import family_of
 
     kinds = (kind.__name__ for kind in type(model).__mro__)  # so that a user's subclass counts as its parent
     found = [family for kind in kinds if hasattr(model, "config") and (family := family_of(model.config, kind))]

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 import heedmap
-from heedmap.models.files.source import Upload
-from heedmap.models.graph.readers.files import read_graph
-from heedmap.models.risk.task import RiskTask
-from heedmap.models.risk.variables import Variable, Variables
+from heedmap.models.data.files.source import Upload
+from heedmap.models.data.graphs.files import read_graph
+from heedmap.models.data.patients.variables import Variable, Variables
+from heedmap.models.tasks.risk.task import RiskTask
 from tests.cases import graph, risk, seq2seq
 
 HOSTILE = ["</script><b>x</b>", 'x" title="y', "$a$", "<s>", "=1+1"]

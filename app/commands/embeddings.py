@@ -20,10 +20,10 @@ import click
 def train(data: Path, out: Path, pairs: Path | None, device: str, **settings: int) -> None:
     """Learn word vectors from plain text by skip-gram."""
     from heedmap.attribution.errors import InputError
-    from heedmap.models.embeddings.files import write_vectors
+    from heedmap.models.data.files.source import read_text
+    from heedmap.models.data.vectors import write_vectors
     from heedmap.models.embeddings.similarity import agreement, read_pairs
-    from heedmap.models.embeddings.skipgram import SkipGramSettings, train_skipgram
-    from heedmap.models.files.source import read_text
+    from heedmap.models.training.skipgram import SkipGramSettings, train_skipgram
 
     if out.is_dir():
         raise InputError(f"{out} is a folder. Name a file, such as {out / 'vectors.txt'}.")

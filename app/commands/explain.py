@@ -62,7 +62,7 @@ def explain(
         suffix_for(out)  # refused now, and not after the work
     arguments = {name: value for name, value in given.items() if value is not None} | settings_from(settings)
     if passage_file:
-        from heedmap.models.text.documents import read_document
+        from heedmap.models.data.documents import read_document
 
         if "passage" in arguments:
             raise InputError("Give --passage or --passage-file, not both.")

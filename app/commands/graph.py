@@ -36,8 +36,8 @@ def train(
     **settings: Any,
 ) -> None:
     """Train a graph attention network to class the nodes of a graph."""
-    from heedmap.models.graph import training
-    from heedmap.models.graph.sources import graph_of
+    from heedmap.models.data.graphs.sources import graph_of
+    from heedmap.models.training import graph as training
 
     graph = graph_of(data, directed=directed, label=label)
     recipe = training.recipe_for(graph, **{**settings, **settings_from(changes)})
@@ -63,6 +63,6 @@ def train(
 
 def evaluate(model: Any, data: Path | None, limit: int | None) -> dict[str, Any]:
     """Accuracy on a graph's test nodes. By default, on the graph that the model was trained on."""
-    from heedmap.models.graph.evaluation import evaluate
+    from heedmap.models.tasks.graph.evaluation import evaluate
 
     return evaluate(model, data and str(data), limit)

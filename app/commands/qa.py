@@ -8,8 +8,8 @@ import click
 
 from heedmap.app.commands.terminal import device_option, named_values, progress_bar
 from heedmap.attribution.errors import InputError
-from heedmap.models.files.places import require_data
-from heedmap.models.qa.squad import Example, read_squad
+from heedmap.models.data.files.places import require_data
+from heedmap.models.data.squad import Example, read_squad
 
 
 @click.command()
@@ -37,10 +37,10 @@ def train(
 ) -> None:
     """Train QANet on questions in SQuAD's layout."""
     from heedmap.models.device import resolve_device
-    from heedmap.models.qa.training.loop import Trainer
-    from heedmap.models.qa.training.recipes import recipe_named
-    from heedmap.models.qa.training.teacher import TEACHER, soft_labels
-    from heedmap.models.qa.training.vectors import VECTORS, word_vectors
+    from heedmap.models.training.qa.loop import Trainer
+    from heedmap.models.training.qa.recipes import recipe_named
+    from heedmap.models.training.qa.teacher import TEACHER, soft_labels
+    from heedmap.models.training.qa.vectors import VECTORS, word_vectors
 
     recipe = recipe_named(config, named_values(changes, "--set"))
     chosen, cache = resolve_device(device), cache or out / "cache"
@@ -61,7 +61,7 @@ def train(
 
 def evaluate(model: Any, data: Path | None, limit: int | None) -> dict[str, Any]:
     """Exact match and F1 on a SQuAD file, or on a folder's *dev* files."""
-    from heedmap.models.qa.evaluation import scores_on
+    from heedmap.models.tasks.qa.evaluation import scores_on
 
     return scores_on(model, _read(data, "dev"), limit)
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from heedmap.app.commands.terminal import device_option, progress_bar, settings_from
-from heedmap.models.risk.training.recipe import RECIPES, recipe_named
+from heedmap.models.training.risk.recipe import RECIPES, recipe_named
 
 if TYPE_CHECKING:
-    from heedmap.models.risk.task import RiskTask
+    from heedmap.models.tasks.risk.task import RiskTask
 
 PHYSIONET = ("icu", "physionet2012")
 STATE_FILE = "unfinished.safetensors"
@@ -45,11 +45,11 @@ def train(
 
     import torch
 
-    from heedmap.models.files.places import require_data
-    from heedmap.models.risk.records.cohort import iter_patients
-    from heedmap.models.risk.training import loop
-    from heedmap.models.risk.training.data import cohort_of
-    from heedmap.models.risk.variables import icu_variables
+    from heedmap.models.data.files.places import require_data
+    from heedmap.models.data.patients.cohort import iter_patients
+    from heedmap.models.data.patients.variables import icu_variables
+    from heedmap.models.training.risk import loop
+    from heedmap.models.training.risk.data import cohort_of
 
     def show(scores: dict[str, float]) -> None:
         click.echo(", ".join(f"{name.replace('_', ' ')} {value:.4g}" for name, value in scores.items()), err=True)
@@ -70,10 +70,10 @@ def train(
 
 
 def evaluate(model: "RiskTask", data: Path | None, limit: int | None) -> dict[str, Any]:
-    from heedmap.models.files.places import require_data
-    from heedmap.models.risk.records.cohort import iter_patients
-    from heedmap.models.risk.training import evaluation
-    from heedmap.models.risk.training.data import cohort_of
+    from heedmap.models.data.files.places import require_data
+    from heedmap.models.data.patients.cohort import iter_patients
+    from heedmap.models.training.risk import evaluation
+    from heedmap.models.training.risk.data import cohort_of
 
     place = require_data(data, *PHYSIONET)
     cohort = cohort_of(iter_patients(place), model.variables, model.horizon_hours)

@@ -10,9 +10,9 @@ import click
 
 from heedmap.app.commands.terminal import device_option, progress_bar
 from heedmap.attribution.errors import InputError
-from heedmap.models.files.places import require_data
-from heedmap.models.seq2seq.pairs import BIT_PATTERNS, Pair, split_by_source
-from heedmap.models.seq2seq.recipes import PRESETS, SPLITS, Recipe, Sizes
+from heedmap.models.data.files.places import require_data
+from heedmap.models.data.pairs import BIT_PATTERNS, Pair, split_by_source
+from heedmap.models.training.generate.recipes import PRESETS, SPLITS, Recipe, Sizes
 
 DICTIONARY = ("seq2seq", "cmudict", "cmudict.dict.xz")
 _FILE = click.Path(path_type=Path)
@@ -47,9 +47,9 @@ def train(
     """Train a transformer to turn sources into outputs."""
     import torch
 
-    from heedmap.models.seq2seq.scoring import score_model
-    from heedmap.models.seq2seq.trained import SymbolModel
-    from heedmap.models.seq2seq.training import Report, train_model
+    from heedmap.models.networks.transformer.trained import SymbolModel
+    from heedmap.models.tasks.generate.scoring import score_model
+    from heedmap.models.training.generate.loop import Report, train_model
 
     def show(report: Report) -> None:
         held_out = "" if report.validation_loss is None else f", validation loss {report.validation_loss:.4f}"
@@ -70,7 +70,7 @@ def train(
 
 def evaluate(model: Any, data: Path | None, limit: int | None) -> dict[str, Any]:
     """Pairs that a model of ours was trained from are scored on their test part alone, and any others whole."""
-    from heedmap.models.seq2seq.evaluation import evaluation
+    from heedmap.models.tasks.generate.evaluation import evaluation
 
     return evaluation(model, _pairs(model.name, data), limit)
 
@@ -82,7 +82,7 @@ def _recipe(preset: Recipe, changes: dict[str, Any]) -> Recipe:
 
 
 def _pairs(name: str, data: Path | None, outputs: Path | None = None) -> Sequence[Pair]:
-    from heedmap.models.seq2seq.readers import read_pairs
+    from heedmap.models.data.sequences import read_pairs
 
     if data is None and name == "bit-patterns":
         return BIT_PATTERNS

@@ -3,10 +3,10 @@
 import streamlit as st
 
 from heedmap.app.figures.blocks import Note
-from heedmap.app.widgets.blocks import draw
-from heedmap.app.widgets.inputs import KEPT, short_key
-from heedmap.app.widgets.models import model_picker
-from heedmap.app.widgets.workbench import start_page, workbench
+from heedmap.app.workbench.blocks import draw
+from heedmap.app.workbench.inputs import KEPT, short_key
+from heedmap.app.workbench.models import model_picker
+from heedmap.app.workbench.sections import start_page, workbench
 
 EXAMPLE = "The first hour drags, but the ending is so warm and clever that I would gladly watch it again."
 

@@ -8,10 +8,10 @@ from heedmap.app.figures.blocks import Folded, Note
 from heedmap.app.report.files import contents
 from heedmap.app.views.base import view_of
 from heedmap.app.views.checks import verdict_sentence
-from heedmap.app.widgets import navigation
-from heedmap.app.widgets.blocks import draw
-from heedmap.app.widgets.exports import collection
-from heedmap.app.widgets.inputs import KEPT
+from heedmap.app.workbench import navigation
+from heedmap.app.workbench.blocks import draw
+from heedmap.app.workbench.exports import collection
+from heedmap.app.workbench.inputs import KEPT
 
 navigation.title("collection")
 entries = collection()

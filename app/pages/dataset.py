@@ -4,10 +4,10 @@ import streamlit as st
 
 from heedmap.app.figures.blocks import Heading, Note
 from heedmap.app.views import dataset as view
-from heedmap.app.widgets.blocks import draw, errors_shown
-from heedmap.app.widgets.dataset_source import Results, chosen_results
-from heedmap.app.widgets.inputs import KEPT, pick, short_key
-from heedmap.app.widgets.navigation import open_result, title
+from heedmap.app.workbench.blocks import draw, errors_shown
+from heedmap.app.workbench.dataset_source import Results, chosen_results
+from heedmap.app.workbench.inputs import KEPT, pick, short_key
+from heedmap.app.workbench.navigation import open_result, title
 from heedmap.attribution.batch.summary import FILTERS, Summary
 
 RANKINGS = {"overall": "Over all inputs", "where_present": "Where it is present"}

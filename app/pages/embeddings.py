@@ -6,11 +6,11 @@ import streamlit as st
 
 from heedmap.app.figures import embeddings_charts as charts
 from heedmap.app.figures.blocks import Heading, Headline, Note
-from heedmap.app.widgets.blocks import draw, errors_shown, side_by_side
-from heedmap.app.widgets.embeddings_source import Chosen, chosen_vectors
-from heedmap.app.widgets.inputs import KEPT, pick, short_key, upload
-from heedmap.app.widgets.jobs import background
-from heedmap.app.widgets.navigation import title
+from heedmap.app.workbench.blocks import draw, errors_shown, side_by_side
+from heedmap.app.workbench.embeddings_source import Chosen, chosen_vectors
+from heedmap.app.workbench.inputs import KEPT, pick, short_key, upload
+from heedmap.app.workbench.jobs import background
+from heedmap.app.workbench.navigation import title
 from heedmap.models.embeddings.lookup import padded_batch
 from heedmap.models.embeddings.model import ModelEmbeddings
 from heedmap.models.embeddings.projection import word_map

@@ -5,13 +5,13 @@ from typing import Any
 import streamlit as st
 
 from heedmap.app.figures.blocks import Note
-from heedmap.app.widgets.blocks import draw
-from heedmap.app.widgets.graph_inputs import NodeBox, training, uploaded_graph
-from heedmap.app.widgets.graph_sections import GraphSections
-from heedmap.app.widgets.inputs import KEPT, LINKED, pick, short_key
-from heedmap.app.widgets.jobs import background
-from heedmap.app.widgets.models import model_picker
-from heedmap.app.widgets.workbench import start_page, workbench
+from heedmap.app.tasks.graph.inputs import NodeBox, training, uploaded_graph
+from heedmap.app.tasks.graph.sections import GraphSections
+from heedmap.app.workbench.blocks import draw
+from heedmap.app.workbench.inputs import KEPT, LINKED, pick, short_key
+from heedmap.app.workbench.jobs import background
+from heedmap.app.workbench.models import model_picker
+from heedmap.app.workbench.sections import start_page, workbench
 from heedmap.attribution.errors import InputError
 
 ABOUT = {

@@ -2,13 +2,13 @@
 
 import streamlit as st
 
-from heedmap.app.views.qa import VIEW
-from heedmap.app.widgets.bench import Bench
-from heedmap.app.widgets.blocks import draw
-from heedmap.app.widgets.jobs import background
-from heedmap.app.widgets.models import shared_model
-from heedmap.app.widgets.navigation import PLACES, page, require_frame
-from heedmap.app.widgets.workbench import verdict
+from heedmap.app.tasks.qa.view import VIEW
+from heedmap.app.workbench.bench import Bench
+from heedmap.app.workbench.blocks import draw
+from heedmap.app.workbench.jobs import background
+from heedmap.app.workbench.models import shared_model
+from heedmap.app.workbench.navigation import PLACES, page, require_frame
+from heedmap.app.workbench.sections import verdict
 
 EXAMPLE = {
     "question": "When did the bridge open?",

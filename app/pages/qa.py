@@ -3,11 +3,11 @@
 import streamlit as st
 
 from heedmap.app.figures.blocks import Note
-from heedmap.app.widgets.blocks import draw
-from heedmap.app.widgets.models import model_picker
-from heedmap.app.widgets.qa_answers import AnswerPicker
-from heedmap.app.widgets.qa_inputs import question_and_passage
-from heedmap.app.widgets.workbench import start_page, workbench
+from heedmap.app.tasks.qa.answers import AnswerPicker
+from heedmap.app.tasks.qa.inputs import question_and_passage
+from heedmap.app.workbench.blocks import draw
+from heedmap.app.workbench.models import model_picker
+from heedmap.app.workbench.sections import start_page, workbench
 
 start_page("qa")
 with st.container(border=True):

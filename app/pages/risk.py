@@ -4,16 +4,16 @@ from typing import TYPE_CHECKING, Any, cast
 
 import streamlit as st
 
-from heedmap.app.widgets.bench import Layout
-from heedmap.app.widgets.blocks import errors_shown
-from heedmap.app.widgets.inputs import LINKED
-from heedmap.app.widgets.models import model_picker
-from heedmap.app.widgets.risk_edits import edit_observations
-from heedmap.app.widgets.risk_inputs import patient_picker, time_picker
-from heedmap.app.widgets.workbench import start_page, workbench
+from heedmap.app.tasks.risk.edits import edit_observations
+from heedmap.app.tasks.risk.inputs import patient_picker, time_picker
+from heedmap.app.workbench.bench import Layout
+from heedmap.app.workbench.blocks import errors_shown
+from heedmap.app.workbench.inputs import LINKED
+from heedmap.app.workbench.models import model_picker
+from heedmap.app.workbench.sections import start_page, workbench
 
 if TYPE_CHECKING:
-    from heedmap.models.risk.task import RiskTask
+    from heedmap.models.tasks.risk.task import RiskTask
 
 SCORES = {
     "last": "The log-odds at the time of prediction",

@@ -5,12 +5,12 @@ from functools import partial
 from heedmap.app.figures.blocks import Note
 from heedmap.app.report.files import read
 from heedmap.app.views.whole import require_drawable
-from heedmap.app.widgets.blocks import draw
-from heedmap.app.widgets.inputs import upload
-from heedmap.app.widgets.jobs import background
-from heedmap.app.widgets.workbench import show_result, start_page
+from heedmap.app.workbench.blocks import draw
+from heedmap.app.workbench.inputs import upload
+from heedmap.app.workbench.jobs import background
+from heedmap.app.workbench.sections import show_result, start_page
 from heedmap.attribution.explanation import Explanation
-from heedmap.models.files.source import Upload
+from heedmap.models.data.files.source import Upload
 
 
 def opened(file: Upload) -> Explanation:

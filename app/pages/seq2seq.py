@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, Any, cast
 import streamlit as st
 
 from heedmap.app.figures.blocks import Note
-from heedmap.app.widgets.bench import Layout
-from heedmap.app.widgets.blocks import draw
-from heedmap.app.widgets.inputs import LINKED
-from heedmap.app.widgets.models import model_picker
-from heedmap.app.widgets.seq2seq_inputs import source_and_output, training
-from heedmap.app.widgets.seq2seq_tokens import TokenPicker
-from heedmap.app.widgets.workbench import start_page, workbench
+from heedmap.app.tasks.generate.inputs import source_and_output, training
+from heedmap.app.tasks.generate.tokens import TokenPicker
+from heedmap.app.workbench.bench import Layout
+from heedmap.app.workbench.blocks import draw
+from heedmap.app.workbench.inputs import LINKED
+from heedmap.app.workbench.models import model_picker
+from heedmap.app.workbench.sections import start_page, workbench
 
 if TYPE_CHECKING:
-    from heedmap.models.seq2seq.task import Seq2SeqTask
+    from heedmap.models.tasks.generate.task import Seq2SeqTask
 
 SCORES = {"log_probability": "Log-probability", "probability": "Probability"}
 PREFIXES = {"attributed": "Attributed, like the source", "fixed": "Held fixed"}

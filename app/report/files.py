@@ -15,7 +15,7 @@ from heedmap.app.views.whole import whole
 from heedmap.attribution.errors import InputError, require_whole
 from heedmap.attribution.explanation import Explanation, HeadChoice
 from heedmap.attribution.storage import write_atomically
-from heedmap.models.files.source import Source, read_json
+from heedmap.models.data.files.source import Source, read_json
 
 SUFFIXES = (".html", ".json", ".csv")
 

@@ -1,1 +1,1 @@
-"""How each task's result is laid out, for pages and reports alike."""
+"""How any result is laid out, for pages and reports alike."""

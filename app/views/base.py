@@ -10,7 +10,7 @@ from heedmap.app.figures.heatmap import bars
 from heedmap.app.figures.painted_text import Text, painted_result
 from heedmap.attribution.catalogue import DEFAULT_METHOD
 from heedmap.attribution.explanation import Explanation
-from heedmap.models.families import FAMILIES
+from heedmap.models.families import FOLDERS
 
 MOST_BARS = 15
 
@@ -73,5 +73,5 @@ class View:
 
 
 def view_of(task: str) -> View:
-    view: View = import_module(f"heedmap.app.views.{task}").VIEW if task in FAMILIES else View()
+    view: View = import_module(f"heedmap.app.tasks.{FOLDERS[task]}.view").VIEW if task in FOLDERS else View()
     return view

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from heedmap.attribution.batch.items import Item
 from heedmap.models.batch.lines import filled_lines
-from heedmap.models.files.source import Source, Upload, suffix_of
-from heedmap.models.files.tables import Table
-from heedmap.models.risk.records.cohort import Unreadable, iter_patients_or_errors, read_labels
-from heedmap.models.risk.records.tabular import records_from_table
+from heedmap.models.data.files.source import Source, Upload, suffix_of
+from heedmap.models.data.files.tables import Table
+from heedmap.models.data.patients.cohort import Unreadable, iter_patients_or_errors, read_labels
+from heedmap.models.data.patients.tabular import records_from_table
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from heedmap.attribution.batch.folder import Row
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.units import Unit
-from heedmap.models.qa.metrics import exact_match, f1
+from heedmap.models.tasks.qa.metrics import exact_match, f1
 
 LONGEST_INPUT = 200
 RISK_THRESHOLD = 0.5

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from heedmap.attribution.errors import InputError
-from heedmap.models.files.limits import MEGABYTE
-from heedmap.models.files.source import Source, Upload, decode, name_of, parse_json, read_bytes
+from heedmap.models.data.files.limits import MEGABYTE
+from heedmap.models.data.files.source import Source, Upload, decode, name_of, parse_json, read_bytes
 
 MAX_LINE = 20 * MEGABYTE
 UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"\xfd7": lzma.open}

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from heedmap.attribution.errors import InputError
-from heedmap.models.files.limits import MAX_UNPACKED_BYTES, MEGABYTE
-from heedmap.models.files.source import Source, Upload, name_of
+from heedmap.models.data.files.limits import MAX_UNPACKED_BYTES, MEGABYTE
+from heedmap.models.data.files.source import Source, Upload, name_of
 
 ROWS_AT_ONCE = 128
 

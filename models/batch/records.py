@@ -11,7 +11,7 @@ import pandas as pd
 
 from heedmap.attribution.batch.items import Item
 from heedmap.attribution.errors import InputError
-from heedmap.models.files.tables import key_of
+from heedmap.models.data.files.tables import key_of
 
 # Other names for the same thing. One counts only where the proper name is absent and the model has no such argument.
 ALIASES = {

@@ -20,7 +20,7 @@ from heedmap.attribution.errors import InputError, require_choice, require_whole
 from heedmap.models.batch.cohort import Cohort
 from heedmap.models.batch.judges import judge_for
 from heedmap.models.batch.sources import Inputs, read_inputs
-from heedmap.models.files.source import Source
+from heedmap.models.data.files.source import Source
 from heedmap.models.loading import load
 from heedmap.models.task import Task
 

@@ -15,10 +15,10 @@ from heedmap.models.batch.cohort import Cohort, holds_records
 from heedmap.models.batch.lines import filled_lines, json_lines
 from heedmap.models.batch.parquet import parquet_records
 from heedmap.models.batch.records import ALIASES, Reading
-from heedmap.models.files.source import Source, Upload, name_of, read_json, suffix_of
-from heedmap.models.files.tables import Table, read_table, table_of
-from heedmap.models.qa.squad import parse_squad
-from heedmap.models.risk.records.tabular import COLUMN_NAMES
+from heedmap.models.data.files.source import Source, Upload, name_of, read_json, suffix_of
+from heedmap.models.data.files.tables import Table, read_table, table_of
+from heedmap.models.data.patients.tabular import COLUMN_NAMES
+from heedmap.models.data.squad import parse_squad
 
 Inputs: TypeAlias = Source | pd.DataFrame | Iterable[Mapping[str, Any]]
 

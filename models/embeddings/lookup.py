@@ -7,7 +7,7 @@ import numpy as np
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.embeddings.vectors import Vectors, WordVectors
-from heedmap.models.layers.embedding import PADDING, UNKNOWN
+from heedmap.models.networks.layers.embedding import PADDING, UNKNOWN
 from heedmap.models.text.units import require_text, word_spans
 
 MOST_TEXTS = 6

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from heedmap.attribution.errors import InputError
+from heedmap.models.data.files.source import Source
+from heedmap.models.data.files.tables import read_table
 from heedmap.models.embeddings.vectors import WordVectors
-from heedmap.models.files.source import Source
-from heedmap.models.files.tables import read_table
 
 MAX_PAIRS = 100_000
 FIRST, SECOND = ("word1", "first"), ("word2", "second")

@@ -1,1 +1,1 @@
-"""What the text tasks share: units, documents and Hugging Face models."""
+"""Words, tokens and sentences as slices of the user's own text."""

@@ -18,8 +18,8 @@ from heedmap.app.views.base import view_of
 from heedmap.app.views.checks import verdict_sentence
 from heedmap.app.views.experiments import comparison
 from heedmap.app.views.whole import require_drawable
-from heedmap.models.files.places import ASSETS
-from heedmap.models.files.source import Upload
+from heedmap.models.data.files.places import ASSETS
+from heedmap.models.data.files.source import Upload
 from tests.hostile import HOSTILE, hostile_results
 
 

@@ -1,6 +1,6 @@
 import threading
 
-from heedmap.app.widgets.worker import RESULTS_KEPT, Jobs
+from heedmap.app.workbench.worker import RESULTS_KEPT, Jobs
 from heedmap.attribution import progress
 
 

@@ -4,7 +4,7 @@ import torch
 
 from heedmap.attribution.problem import Head, Heads, Outcome, Problem, Trace
 from heedmap.attribution.units import Target, Unit
-from heedmap.models.layers.attention import Tap, through_residual
+from heedmap.models.networks.layers.attention import Tap, through_residual
 
 
 def toy(score, values, *, targets=1, baseline=0.0, **fields):

@@ -7,8 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 import heedmap
-from heedmap.app.widgets.navigation import PLACES
-from heedmap.models.files.places import ASSETS
+from heedmap.app.workbench.navigation import PLACES
+from heedmap.models.data.files.places import ASSETS
 from tests.browser.driver import (
     choose,
     download,

@@ -6,8 +6,8 @@ from torch_geometric.data import Data
 from torch_geometric.nn.models import GAT, GCN
 
 import heedmap
-from heedmap.models.graph.network import GraphAttentionNetwork, NetworkConfig
-from heedmap.models.graph.task import GraphTask
+from heedmap.models.networks.gat import GraphAttentionNetwork, NetworkConfig
+from heedmap.models.tasks.graph.task import GraphTask
 
 FEATURES = 6
 CLASSES = ["red", "green", "blue"]

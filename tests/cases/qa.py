@@ -6,11 +6,11 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
-from heedmap.models.qa.loading import from_hub
-from heedmap.models.qa.qanet.config import QANetConfig
-from heedmap.models.qa.qanet.network import QANet
-from heedmap.models.qa.qanet.pieces import RESERVED
-from heedmap.models.qa.qanet.task import QANetTask
+from heedmap.models.networks.qanet.config import QANetConfig
+from heedmap.models.networks.qanet.network import QANet
+from heedmap.models.networks.qanet.pieces import RESERVED
+from heedmap.models.tasks.qa.loading import from_hub
+from heedmap.models.tasks.qa.qanet_task import QANetTask
 
 INPUTS = {
     "question": "When was the bridge opened?",

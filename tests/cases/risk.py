@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from heedmap.models.risk.network import NetworkConfig, ObservationRNN
-from heedmap.models.risk.task import RiskTask
-from heedmap.models.risk.variables import icu_variables
+from heedmap.models.data.patients.variables import icu_variables
+from heedmap.models.networks.observation_rnn import NetworkConfig, ObservationRNN
+from heedmap.models.tasks.risk.task import RiskTask
 
 USUAL = {  # mean and spread
     "HR": (85, 12),

@@ -6,11 +6,11 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
-from heedmap.models.seq2seq.loading import from_hub
-from heedmap.models.seq2seq.pairs import Pair, Split
-from heedmap.models.seq2seq.recipes import Recipe, Sizes
-from heedmap.models.seq2seq.symbol_task import SymbolTask
-from heedmap.models.seq2seq.training import untrained
+from heedmap.models.data.pairs import Pair, Split
+from heedmap.models.tasks.generate.loading import from_hub
+from heedmap.models.tasks.generate.symbol_task import SymbolTask
+from heedmap.models.training.generate.loop import untrained
+from heedmap.models.training.generate.recipes import Recipe, Sizes
 
 SOURCE, OUTPUT = "The old bridge opened today.", "die alte Bahn"
 WORDS = ["The", "old", "bridge", "open", "today", "die", "alte", "Bahn", "sie", "er"]

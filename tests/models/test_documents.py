@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
 from heedmap.attribution.errors import InputError
-from heedmap.models.files.source import Upload
-from heedmap.models.text.documents import read_document
+from heedmap.models.data.documents import read_document
+from heedmap.models.data.files.source import Upload
 
 TEXT = "The café opened in 1932.\n\nIt’s still there."
 

@@ -8,13 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import heedmap
-from heedmap.models.embeddings.files import read_vectors, vectors_as_text
+from heedmap.models.data.files.source import Upload
+from heedmap.models.data.vectors import read_vectors, vectors_as_text
 from heedmap.models.embeddings.lookup import padded_batch
 from heedmap.models.embeddings.model import ModelEmbeddings
 from heedmap.models.embeddings.projection import principal_plane
 from heedmap.models.embeddings.similarity import agreement, read_pairs
-from heedmap.models.embeddings.skipgram import SkipGramSettings, train_skipgram
-from heedmap.models.files.source import Upload
+from heedmap.models.training.skipgram import SkipGramSettings, train_skipgram
 from tests.cases import seq2seq
 from tests.cases.classify import tiny_classifier
 

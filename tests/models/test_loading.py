@@ -5,11 +5,11 @@ import pytest
 import torch
 
 import heedmap
+from heedmap.models.backbones.hugging_face import loading as hub
 from heedmap.models.checkpoint import MANIFEST, WEIGHTS, Checkpoint
+from heedmap.models.data.files.places import ASSETS
+from heedmap.models.data.files.source import Upload
 from heedmap.models.families import BUNDLED
-from heedmap.models.files.places import ASSETS
-from heedmap.models.files.source import Upload
-from heedmap.models.text import hub
 from tests.cases.classify import tiny_classifier
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import heedmap
 from heedmap.app.cli import cli
-from heedmap.app.widgets.navigation import PLACES, page_file
+from heedmap.app.workbench.navigation import PLACES, page_file
 from heedmap.attribution import problem
 
 HERE = Path(__file__).parent

@@ -15,7 +15,7 @@ from heedmap.attribution.batch import summary
 from heedmap.attribution.batch.summary import Summary
 from heedmap.attribution.errors import InputError
 from heedmap.models.batch.run import run_batch
-from heedmap.models.files.source import Upload
+from heedmap.models.data.files.source import Upload
 from tests.cases import graph, qa, risk
 
 HOSTILE = ["</script><b>x</b>", 'x" title="y', "$a$", "<s>", "=1+1"]

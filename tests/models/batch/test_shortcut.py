@@ -5,7 +5,7 @@ import pytest
 from benchmarks.planted_shortcut import SHORTCUT, explained, trained
 from heedmap.attribution.batch.folder import Batch
 from heedmap.attribution.batch.summary import Summary
-from heedmap.models.files.places import ASSETS
+from heedmap.models.data.files.places import ASSETS
 
 
 @pytest.mark.parametrize("flawed", [True, False], ids=["planted", "control"])

@@ -12,7 +12,7 @@ from heedmap.attribution.errors import InputError
 from heedmap.models.batch import lines
 from heedmap.models.batch.cohort import Cohort
 from heedmap.models.batch.sources import read_inputs
-from heedmap.models.files.source import Upload
+from heedmap.models.data.files.source import Upload
 
 TAKES = ("question", "passage", "answer", "window_hours", "check")
 RECORDS = [

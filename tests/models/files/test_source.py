@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from heedmap import InputError
 from heedmap.attribution.storage import write_atomically
-from heedmap.models.files.limits import MAX_FILE_BYTES, MAX_JSON_DEPTH, MAX_UNPACKED_BYTES, MEGABYTE
-from heedmap.models.files.source import Upload, parse_json, read_json, read_text, suffix_of
+from heedmap.models.data.files.limits import MAX_FILE_BYTES, MAX_JSON_DEPTH, MAX_UNPACKED_BYTES, MEGABYTE
+from heedmap.models.data.files.source import Upload, parse_json, read_json, read_text, suffix_of
 
 WESTERN = ["Le café a ouvert en 1932.", "37,2;°C\n80;µmol/L\n", "Müller – “naïve”, £5", "a,b\nJosé,1\n", "é"]
 
@@ -80,7 +80,7 @@ def zip_bomb(path):
 def test_a_file_past_a_limit_is_refused_under_a_memory_cap_smaller_than_the_file(make, tmp_path):
     make(tmp_path / "large")
     program = (
-        "import resource, sys; from heedmap.models.files.source import open_zip, read_bytes;"
+        "import resource, sys; from heedmap.models.data.files.source import open_zip, read_bytes;"
         "resource.setrlimit(resource.RLIMIT_DATA, (150 * 2**20,) * 2); open_zip(read_bytes(sys.argv[1]))"
     )
     done = subprocess.run([sys.executable, "-c", program, tmp_path / "large"], capture_output=True, text=True)

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from heedmap import InputError
-from heedmap.models.files.source import Upload
-from heedmap.models.files.tables import read_table
+from heedmap.models.data.files.source import Upload
+from heedmap.models.data.files.tables import read_table
 
 
 def table(text, **settings):

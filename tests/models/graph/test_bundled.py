@@ -11,9 +11,9 @@ from torch_geometric.datasets import Planetoid
 
 import heedmap
 from benchmarks.graph_motifs import areas, nodes_with_motifs, ours
-from heedmap.models.graph import datasets
-from heedmap.models.graph.evaluation import evaluate
-from heedmap.models.graph.motifs import motif_graph
+from heedmap.models.data.graphs import datasets
+from heedmap.models.data.graphs.motifs import motif_graph
+from heedmap.models.tasks.graph.evaluation import evaluate
 
 
 @pytest.fixture(scope="module")

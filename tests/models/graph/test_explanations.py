@@ -11,8 +11,8 @@ from torch_geometric.nn import GATConv
 from torch_geometric.utils import k_hop_subgraph, to_dense_adj
 
 from heedmap import InputError
-from heedmap.models.graph import task
-from heedmap.models.graph.dense import DenseGraphAttention
+from heedmap.models.networks.dense_gat import DenseGraphAttention
+from heedmap.models.tasks.graph import task
 from tests.cases.graph import CLASSES, FEATURES, ISOLATED, awkward_graph, lively, own
 
 DATA = awkward_graph()

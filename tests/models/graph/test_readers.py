@@ -10,12 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from heedmap import InputError
-from heedmap.models.files.source import Upload
-from heedmap.models.graph import graph as limits
-from heedmap.models.graph.fit import Fit
-from heedmap.models.graph.readers import graphml
-from heedmap.models.graph.readers.files import read_graph
-from heedmap.models.graph.sources import graph_of
+from heedmap.models.data.files.source import Upload
+from heedmap.models.data.graphs import graph as limits
+from heedmap.models.data.graphs import graphml
+from heedmap.models.data.graphs.files import read_graph
+from heedmap.models.data.graphs.sources import graph_of
+from heedmap.models.tasks.graph.fit import Fit
 
 NODES = (
     "id,title,label,age,smokes\nZoë,Café,cat,1.5,yes\n007,Bond,dog,2.25,no\nNA,Nobody,,3,no\nalone,Hermit,cat,4,yes\n"

@@ -7,11 +7,11 @@ import torch
 
 import heedmap
 from heedmap.app.cli import main
-from heedmap.models.graph import training
-from heedmap.models.graph.evaluation import Survey, evaluate
-from heedmap.models.graph.graph import Graph, both_ways
-from heedmap.models.graph.training import Recipe, labelled_splits, recipe_for, train
+from heedmap.models.data.graphs.graph import Graph, both_ways
 from heedmap.models.loading import task_from
+from heedmap.models.tasks.graph.evaluation import Survey, evaluate
+from heedmap.models.training import graph as training
+from heedmap.models.training.graph import Recipe, labelled_splits, recipe_for, train
 
 COUNT = 90
 

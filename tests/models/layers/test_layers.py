@@ -3,9 +3,9 @@ import math
 import pytest
 import torch
 
-from heedmap.models.layers.attention import Tap, attend
-from heedmap.models.layers.embedding import EmbeddingTable, Vocabulary
-from heedmap.models.layers.positions import with_positions
+from heedmap.models.networks.layers.attention import Tap, attend
+from heedmap.models.networks.layers.embedding import EmbeddingTable, Vocabulary
+from heedmap.models.networks.layers.positions import with_positions
 
 
 def test_tapped_attention_equals_the_fused_kernel_and_gives_padding_no_weight():

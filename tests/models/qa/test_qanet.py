@@ -3,11 +3,11 @@
 import pytest
 import torch
 
-from heedmap.models.layers.attention import Tap
-from heedmap.models.qa.qanet.config import QANetConfig
-from heedmap.models.qa.qanet.layers import ContextQuestionAttention, Encoder, SelfAttention, match_features
-from heedmap.models.qa.qanet.network import QANet
-from heedmap.models.qa.training.recipes import RECIPES
+from heedmap.models.networks.layers.attention import Tap
+from heedmap.models.networks.qanet.config import QANetConfig
+from heedmap.models.networks.qanet.layers import ContextQuestionAttention, Encoder, SelfAttention, match_features
+from heedmap.models.networks.qanet.network import QANet
+from heedmap.models.training.qa.recipes import RECIPES
 from tests.cases.qa import INPUTS, qanet
 
 

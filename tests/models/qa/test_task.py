@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 import heedmap
 from heedmap.attribution import progress
-from heedmap.models.qa.loading import from_hub
-from heedmap.models.qa.spans import LONGEST_ANSWER, best_spans
-from heedmap.models.qa.windows import OVERLAP, stretches
+from heedmap.models.tasks.qa.loading import from_hub
+from heedmap.models.tasks.qa.spans import LONGEST_ANSWER, best_spans
+from heedmap.models.tasks.qa.windows import OVERLAP, stretches
 from tests.cases.qa import INPUTS, bert, qanet, roberta
 
 QUESTION, PASSAGE = INPUTS.values()

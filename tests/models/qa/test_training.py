@@ -11,13 +11,13 @@ import heedmap
 from heedmap.app.commands.qa import evaluate, train
 from heedmap.attribution import progress
 from heedmap.models.checkpoint import Checkpoint
-from heedmap.models.qa.qanet.pieces import HIDDEN_PIECE, RESERVED, PieceSplitter
-from heedmap.models.qa.squad import parse_squad
-from heedmap.models.qa.training.data import Batch, Dataset, cropped, split_by_article
-from heedmap.models.qa.training.loop import Trainer
-from heedmap.models.qa.training.recipes import recipe_named
-from heedmap.models.qa.training.teacher import soft_labels
-from heedmap.models.qa.training.vectors import word_vectors
+from heedmap.models.data.squad import parse_squad
+from heedmap.models.networks.qanet.pieces import HIDDEN_PIECE, RESERVED, PieceSplitter
+from heedmap.models.training.qa.data import Batch, Dataset, cropped, split_by_article
+from heedmap.models.training.qa.loop import Trainer
+from heedmap.models.training.qa.recipes import recipe_named
+from heedmap.models.training.qa.teacher import soft_labels
+from heedmap.models.training.qa.vectors import word_vectors
 from tests.cases.qa import bert
 
 CPU = torch.device("cpu")
@@ -111,8 +111,8 @@ def test_labels_and_vectors_are_reused_without_their_model(tmp_path, small_bert,
         return json.dumps([vocabulary, vectors.tolist(), labels])
 
     made = both()
-    monkeypatch.delattr("heedmap.models.text.hub.load_from_hub")
-    monkeypatch.delattr("heedmap.models.qa.training.vectors._table")
+    monkeypatch.delattr("heedmap.models.backbones.hugging_face.loading.load_from_hub")
+    monkeypatch.delattr("heedmap.models.training.qa.vectors._table")
 
     assert both() == made
 

@@ -9,10 +9,10 @@ import torch
 
 import heedmap
 from benchmarks.risk_speed import with_captum_defaults
-from heedmap.models.risk.network import NetworkConfig, ObservationRNN
-from heedmap.models.risk.records import read_records
-from heedmap.models.risk.task import RiskTask
-from heedmap.models.risk.variables import Variable, Variables
+from heedmap.models.data.patients import read_records
+from heedmap.models.data.patients.variables import Variable, Variables
+from heedmap.models.networks.observation_rnn import NetworkConfig, ObservationRNN
+from heedmap.models.tasks.risk.task import RiskTask
 from tests.cases.risk import ATTENTION, synthetic_events, tiny_model
 
 # Before the window: a = 0.2. In it: a = 0.5, b = 0.3, a = 0.1.

@@ -12,10 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from heedmap import InputError
-from heedmap.models.files.source import Upload
-from heedmap.models.risk.records import read_records
-from heedmap.models.risk.records.record import Reason
-from heedmap.models.risk.stay import stay_of
+from heedmap.models.data.files.source import Upload
+from heedmap.models.data.patients import read_records
+from heedmap.models.data.patients.record import Reason
+from heedmap.models.data.patients.stay import stay_of
 from tests.cases.risk import tiny_model
 
 MODEL = tiny_model()

@@ -9,13 +9,13 @@ import torch
 
 import heedmap
 from heedmap.app.cli import main
-from heedmap.models.files.places import ASSETS
+from heedmap.models.data.files.places import ASSETS
+from heedmap.models.data.patients import read_records
 from heedmap.models.loading import task_from
-from heedmap.models.risk.records import read_records
-from heedmap.models.risk.training.data import cohort_of
-from heedmap.models.risk.training.loop import train
-from heedmap.models.risk.training.losses import step_loss
-from heedmap.models.risk.training.recipe import RECIPES
+from heedmap.models.training.risk.data import cohort_of
+from heedmap.models.training.risk.loop import train
+from heedmap.models.training.risk.losses import step_loss
+from heedmap.models.training.risk.recipe import RECIPES
 
 SMALL = {"width": 12, "epochs": 20, "batch_size": 32, "learning_rate": 0.03}
 

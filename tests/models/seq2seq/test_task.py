@@ -6,8 +6,8 @@ import torch
 import transformers
 
 import heedmap
-from heedmap.models.layers.attention import Tap
-from heedmap.models.seq2seq.pairs import BIT_PATTERNS
+from heedmap.models.data.pairs import BIT_PATTERNS
+from heedmap.models.networks.layers.attention import Tap
 from tests.cases import seq2seq as cases
 from tests.cases.seq2seq import OUTPUT, SOURCE
 

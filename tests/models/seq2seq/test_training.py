@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 
 import heedmap
 from heedmap.app.cli import main
-from heedmap.models.files.source import Upload
-from heedmap.models.muon import Muon
-from heedmap.models.seq2seq.pairs import Pair, split_by_source
-from heedmap.models.seq2seq.readers import read_pairs, read_sequences
-from heedmap.models.seq2seq.recipes import Recipe, Sizes
-from heedmap.models.seq2seq.scoring import edit_distance, score_model, score_outputs
-from heedmap.models.seq2seq.symbol_task import SymbolTask
-from heedmap.models.seq2seq.training import train_model
+from heedmap.models.data.files.source import Upload
+from heedmap.models.data.pairs import Pair, split_by_source
+from heedmap.models.data.sequences import read_pairs, read_sequences
+from heedmap.models.tasks.generate.scoring import edit_distance, score_model, score_outputs
+from heedmap.models.tasks.generate.symbol_task import SymbolTask
+from heedmap.models.training.generate.loop import train_model
+from heedmap.models.training.generate.recipes import Recipe, Sizes
+from heedmap.models.training.muon import Muon
 
 RECIPE = Recipe(
     sizes=Sizes(width=32, heads=2, encoder_layers=1, decoder_layers=1, feed_forward=32, dropout=0.0),

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from heedmap.models.text.wide_linear import _Redirect
+from heedmap.models.backbones.hugging_face.wide_linear import _Redirect
 
 
 @pytest.mark.parametrize("rows", [3, 40])

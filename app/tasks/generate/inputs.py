@@ -1,0 +1,94 @@
+"""The source, a forced output, and training on the visitor's own pairs."""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import streamlit as st
+
+from heedmap.app.figures.blocks import Note
+from heedmap.app.workbench.blocks import draw
+from heedmap.app.workbench.inputs import KEPT, LINKED, short_key, upload
+from heedmap.app.workbench.jobs import background
+from heedmap.app.workbench.training import Monitor, training_panel
+from heedmap.models.data.files.places import ASSETS
+from heedmap.models.data.pairs import split_by_source
+from heedmap.models.data.sequences import PairsFile, read_pairs, read_sequences
+from heedmap.models.training.generate.recipes import PRESETS, Recipe
+
+if TYPE_CHECKING:
+    from heedmap.models.checkpoint import Checkpoint
+    from heedmap.models.tasks.generate.task import Seq2SeqTask
+
+EXAMPLES: dict[str, list[str]] = json.loads((ASSETS / "examples" / "seq2seq.json").read_bytes())
+SIZES = {"Small": "small", "Large (slow without a GPU)": "translator"}
+MOST_SCORED = 300  # held-out pairs, so that the model is ready soon after training ends
+
+
+def source_and_output(model: "Seq2SeqTask", texts: Any, examples: Any, files: Any) -> dict[str, str] | None:
+    """Draws in the three places. None while a file is being read, or if it cannot be."""
+    with files:
+        file = upload("Or a file with one sequence a line", "seq2seq.lines")
+    if file:
+        with texts:
+            lines = background(("seq2seq.lines", file), lambda: read_sequences(file), "Reading the file")
+        if not lines:
+            return None
+        labels = [f"{at}. {line[:120]}" for at, line in enumerate(lines, start=1)]
+        start = lines[labels.index(examples.selectbox("Line", labels, key=f"seq2seq.line.{short_key(labels)}", **KEPT))]
+    else:
+        offered, is_bundled = _examples_for(model)
+        kept = LINKED if is_bundled else KEPT
+        start = examples.selectbox("Example", offered, key=f"seq2seq_example_{short_key(offered)[:4]}", **kept)
+    key = short_key(start)
+    source = texts.text_input("Source", start, key=f"seq2seq.source.{key}", **KEPT)
+    output = texts.text_input(
+        "Explain another output",
+        placeholder="Leave empty for the model's own",
+        key=f"seq2seq.output.{short_key((model.token, source))}",
+        **KEPT,
+    )
+    return {"source": source} | ({"output": output} if output.strip() else {})
+
+
+def training() -> None:
+    hint = "A table with a source and its output on each line, or a pronouncing dictionary (.dict)."
+    file = upload("Pairs to learn from", "seq2seq.pairs", help=hint)
+    found = background(("seq2seq.pairs", file), lambda: read_pairs(file), "Reading the pairs") if file else None
+    if found:
+        first = found.pairs[0]
+        draw(Note(f"{len(found.pairs):,} pairs. The first: “{first.source[:80]}” gives “{first.output[:80]}”."))
+        draw(*(Note(note, "warning") for note in found.notes))
+    with st.container(horizontal=True):
+        preset = PRESETS[SIZES[st.selectbox("Size", list(SIZES), key="seq2seq.train.size", **KEPT)]]
+        epochs = st.number_input("Epochs", 1, 5000, 30, key="seq2seq.train.epochs", **KEPT)
+    training_panel("seq2seq", _trainer(found, replace(preset, epochs=epochs)) if found else None)
+
+
+def _examples_for(model: Any) -> tuple[list[str], bool]:
+    """And whether they are ours, and so may go in the page's address."""
+    if model.name in EXAMPLES:
+        return EXAMPLES[model.name], True
+    if model.writer.symbols_are_units:
+        return model.model.about.get("sources_to_try") or [""], False
+    return EXAMPLES["encoder-decoder" if model.writer.has_encoder else "language model"], True
+
+
+def _trainer(found: PairsFile, recipe: Recipe) -> "Callable[[Monitor], Checkpoint]":
+    def run(monitor: Monitor) -> "Checkpoint":
+        from heedmap.models.tasks.generate.scoring import score_model
+        from heedmap.models.training.generate.loop import Report, train_model
+
+        def record(report: Report) -> None:
+            held_out = {} if report.validation_loss is None else {"validation": report.validation_loss}
+            monitor.record(report.epoch, recipe.epochs, training=report.loss, **held_out)
+
+        split = split_by_source(found.pairs)
+        model = train_model(split, recipe, on_report=record, should_stop=lambda: monitor.stopped)
+        scores = score_model(model, (split.test or split.training)[:MOST_SCORED])
+        part = "unseen" if split.test else "training"
+        monitor.summary = f"It gets {scores['wholly_right']:.0%} of {scores['sources']:,} {part} sources wholly right."
+        return model.to_checkpoint()
+
+    return run

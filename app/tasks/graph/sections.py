@@ -1,0 +1,156 @@
+"""The graph page's own parts of the workbench: clickable pictures, hard nodes and deleting edges."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+import streamlit as st
+
+from heedmap.app.figures.blocks import Block, Chart, Heading, Note
+from heedmap.app.figures.graph_network import MOST_EDGES, node_name
+from heedmap.app.tasks.graph import view
+from heedmap.app.tasks.graph.inputs import NodeBox
+from heedmap.app.workbench.bench import Layout
+from heedmap.app.workbench.blocks import chart, draw
+from heedmap.app.workbench.inputs import KEPT, LINKED, short_key
+from heedmap.app.workbench.jobs import background
+from heedmap.attribution.explanation import Explanation
+from heedmap.models.data.graphs.graph import Ints
+
+if TYPE_CHECKING:
+    from heedmap.models.tasks.graph.evaluation import Survey
+    from heedmap.models.tasks.graph.task import GraphTask
+
+MOST_LISTED = 200
+MOST_OFFERED = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class GraphSections:
+    model: "GraphTask"
+    box: NodeBox
+
+    def layout(self) -> Layout:
+        return Layout(
+            evidence=self.evidence, attention=self.attention, sections={"Hard nodes": self.hard_nodes}, edit=self.edit
+        )
+
+    def evidence(self, result: Explanation, target: int) -> None:
+        if result.inputs["over"] == "features":
+            draw(*view.VIEW.evidence(result, target), key="evidence")
+            return
+        above = st.container()
+        with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
+            truth = bool(result.context["planted"]) and st.toggle(
+                "Show the planted motif", True, "graph_truth", **LINKED
+            )
+            most = MOST_EDGES
+            if len(result.units) > MOST_EDGES and st.toggle("Unfold more edges", key="graph_unfold", **LINKED):
+                most *= 4
+            draw(Note("Click a node to move to it, or an arrow to see the prediction without that edge."))
+        with above:
+            self._clickable(result, view.picture(result, target, truth=truth, most=most), "evidence")
+
+    def attention(self, result: Explanation, target: int) -> None:
+        if result.attention:
+            self._explorer(result)
+        else:
+            draw(Note("This model has no attention layers.", "remark"))
+
+    def hard_nodes(self, result: Explanation, target: int) -> None:
+        from heedmap.models.tasks.graph.evaluation import Survey
+
+        model, graph = self.model, self.box.graph
+        if survey := background(("survey", model.token, graph), lambda: Survey.of(model, graph), "Classing every node"):
+            wrong = survey.misclassified()
+            draw(Heading(f"Misclassified: {len(wrong):,} of {len(survey.labelled):,} labelled nodes"))
+            if len(wrong):
+                draw(Note("The most confident mistakes come first. Tick a row to explain that node."))
+                self._node_table(survey, wrong[:MOST_LISTED], "wrong")
+            draw(Heading("Least certain"))
+            self._node_table(survey, survey.least_certain()[:MOST_LISTED], "unsure")
+
+    def edit(self, result: Explanation) -> Mapping[str, Any] | None:
+        nodes, edges = result.context["nodes"], view.edges_of(result)
+        if edges and result.inputs["over"] == "edges":
+            edges = [edges[unit] for unit in (-abs(result.targets[0].values)).argsort(kind="stable")]
+        chosen = st.multiselect(
+            "Edges to delete from the graph",
+            edges[:MOST_OFFERED],
+            format_func=lambda edge: " → ".join(node_name(nodes, end, 30) for end in edge),
+            key=f"graph.delete.{short_key((result.model, result.inputs))}",
+            **KEPT,
+        )
+        if st.toggle("In both directions", True, "graph.delete.both", **KEPT):
+            chosen = list(dict.fromkeys([*chosen, *(edge[::-1] for edge in chosen if edge[::-1] in edges)]))
+        return {"without": [[nodes["id"][end] for end in edge] for edge in chosen]} if chosen else None
+
+    def _explorer(self, result: Explanation) -> None:
+        layers = {layer.name: layer for layer in view.layers_of(result)}
+        key = f"graph.attention.{short_key(result.model)}"
+        with st.container(horizontal=True):
+            layer = layers[st.selectbox("Layer", list(layers), key=key, **KEPT)]
+            head = st.selectbox(
+                "Head",
+                range(-1, len(layer.weights)),
+                format_func=lambda head: "Mean of all" if head < 0 else str(head + 1),
+                key=f"{key}.{layer.name}",
+                **KEPT,
+            )
+        self._clickable(result, view.attention_picture(result, layer, None if head < 0 else head), "attention")
+        draw(*view.uniformity(result), key="uniformity")
+
+    def _clickable(self, result: Explanation, blocks: Sequence[Block], name: str) -> None:
+        picture, *rest = blocks
+        assert isinstance(picture, Chart)
+        ids = result.context["nodes"]["id"]
+        key = f"graph.{name}.{short_key((self.model.token, self.box.key, result.inputs, len(ids)))}"
+
+        def clicked() -> list[Any]:
+            points = st.session_state[key].selection.points if key in st.session_state else []
+            data = points[0].get("customdata", []) if points else []
+            return [ids[at] for at in (data.values() if isinstance(data, Mapping) else data)]
+
+        def move() -> None:
+            if len(ends := clicked()) == 1:
+                self.box.go_to(ends[0])
+
+        chart(picture, key, on_select=move, selection_mode="points")
+        if len(ends := clicked()) == 2:
+            self._without(result, *ends)
+        draw(*rest)
+
+    def _without(self, result: Explanation, source: Any, target: Any) -> None:
+        model = self.model
+        inputs = {"graph": self.box.graph, "node": result.inputs["node"], "without": ((source, target),)}
+        if found := background(
+            ("without", model.token, *inputs.values()), lambda: model.predict(**inputs), "Rerunning"
+        ):
+            before = f"{result.prediction['label']} ({result.prediction['probability']:.1%})"
+            now = f"{found.label} ({found.probability:.1%})"
+            draw(Note(f"Without the edge {source} → {target}, the model gives {now}. With it, {before}.", "remark"))
+
+    def _node_table(self, survey: "Survey", nodes: Ints, name: str) -> None:
+        graph, key = survey.graph, f"graph.{name}"
+        columns = {
+            "Node": [str(graph.id_of(node)) for node in nodes],
+            "Predicted": survey.predicted[nodes],
+            "Probability": survey.probability[nodes],
+            "Label": [label or "" for label in survey.known[nodes]],
+        } | ({"Title": [graph.title_of(node) for node in nodes]} if graph.titles else {})
+
+        def move() -> None:
+            for row in st.session_state[key].selection.rows:
+                self.box.go_to(graph.id_of(nodes[row]))
+                st.session_state["graph_view"] = "Evidence"
+
+        st.dataframe(
+            pd.DataFrame(columns),
+            hide_index=True,
+            height=min(38 + 35 * len(nodes), 283),
+            column_config={"Probability": st.column_config.NumberColumn(format="percent")},
+            key=key,
+            on_select=move,
+            selection_mode="single-row",
+        )

@@ -1,0 +1,41 @@
+"""Choosing which answer to explain: the model's own, a runner-up, or any words of the passage."""
+
+from collections.abc import Hashable, Mapping
+
+import streamlit as st
+
+from heedmap.app.tasks.qa.view import chance_of, name_of
+from heedmap.app.workbench.inputs import KEPT, short_key
+from heedmap.attribution.explanation import Explanation
+
+KNOWN = "qa.runners_up"
+
+
+class AnswerPicker:
+    """It is read before the result is made and drawn after, since the result supplies its options."""
+
+    def __init__(self, model: Hashable, inputs: Mapping[str, str]) -> None:
+        self._key = f"qa.answer.{short_key((model, inputs))}"
+
+    def chosen(self) -> dict[str, str]:
+        """The `answer` argument, if there is one. It is text, so that it still holds when the passage is edited."""
+        label = st.session_state.get(self._key)
+        return {"answer": self._runners_up().get(label, label)} if label else {}
+
+    def draw(self, result: Explanation | None) -> None:
+        if result:
+            found = {f"{name_of(one)} ({chance_of(one)})": one["answer"] for one in result.context["runners_up"]}
+            st.session_state[KNOWN] = {self._key: found}
+        st.selectbox(
+            "Explain another answer",
+            list(self._runners_up()),
+            index=None,
+            placeholder="Pick a runner-up, or type words of the passage",
+            accept_new_options=True,
+            key=self._key,
+            **KEPT,
+        )
+
+    def _runners_up(self) -> dict[str, str]:
+        found: dict[str, str] = st.session_state.get(KNOWN, {}).get(self._key, {})
+        return found

@@ -1,0 +1,74 @@
+"""What a page hands to the workbench, and what the workbench's sections work on."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import streamlit as st
+
+from heedmap.app.workbench.inputs import identity
+from heedmap.app.workbench.jobs import background, session_jobs
+from heedmap.attribution.explanation import Explanation
+
+if TYPE_CHECKING:
+    from heedmap.attribution.study import Study
+    from heedmap.models.task import Task
+
+Result = TypeVar("Result")
+Drawing = Callable[[Explanation, int], None]  # result, target
+
+STUDIES_KEPT = 3  # each holds one forward pass's activations
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """Where a task's page differs from the others. Anything left out is drawn from the task's view."""
+
+    pick_target: Callable[[Explanation], int] | None = None
+    evidence: Drawing | None = None  # in place of the view's, where it is interactive
+    attention: Drawing | None = None
+    sections: Mapping[str, Drawing] = field(default_factory=dict)  # more, after Attention
+    settings: Callable[[], Mapping[str, Any]] | None = None  # draws more expert settings, and returns them as inputs
+    # For "What if": draws editors and returns the changed inputs, or None. By default, the text inputs are editable.
+    edit: Callable[[Explanation], Mapping[str, Any] | None] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Bench:
+    """One model, input and method. Its jobs are remembered under all three."""
+
+    model: "Task[Any]"
+    inputs: Mapping[str, Any]
+    method: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def run(
+        self, name: Hashable, work: "Callable[[Study], Result]", doing: str, patience: float = 1.0
+    ) -> Result | None:
+        studies: OrderedDict[Hashable, Study] = st.session_state.setdefault("studies", OrderedDict())
+        subject = self._subject()
+        study = studies.setdefault(subject, self.model.study(**self.inputs))
+        studies.move_to_end(subject)
+        while len(studies) > STUDIES_KEPT:
+            studies.popitem(last=False)
+        return background(self._key(name), lambda: work(study), doing, patience=patience)
+
+    def known(self, name: Hashable) -> Any:
+        """What `run` has already found under this name, or None."""
+        return session_jobs().finished(self._key(name))
+
+    def explained(self) -> tuple[Explanation, list[str]] | None:
+        """The result, and the methods that apply. A model may lack the method that its page opens on."""
+
+        def work(study: "Study") -> tuple[Explanation, list[str]]:
+            method = self.method if self.method in study.methods else study.methods[0]
+            return study.explain(method, **self.options), study.methods
+
+        return self.run("result", work, "Explaining")
+
+    def _subject(self) -> Hashable:
+        return self.model.token, identity(self.inputs)
+
+    def _key(self, name: Hashable) -> Hashable:
+        return name, self._subject(), self.method, identity(self.options)

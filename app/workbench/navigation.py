@@ -1,0 +1,98 @@
+"""The pages, and the frame that they share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import streamlit as st
+from streamlit.navigation.page import StreamlitPage
+
+from heedmap.app.figures.markup import STYLE
+from heedmap.models.data.files.places import ASSETS
+
+if TYPE_CHECKING:
+    from heedmap.attribution.explanation import Explanation
+    from heedmap.models.task import Task
+
+PAGE_STYLE = (Path(__file__).parent / "page.css").read_text(encoding="utf-8")
+
+
+@dataclass(frozen=True)
+class Place:
+    group: str
+    title: str
+    icon: str
+    purpose: str
+
+
+PLACES = {
+    "home": Place("", "Home", "home", ""),
+    "qa": Place("Explain", "Question answering", "quiz", "Which words of a passage led to the answer?"),
+    "seq2seq": Place("Explain", "Sequence generation", "translate", "Which input tokens produced each output token?"),
+    "graph": Place("Explain", "Graph attention", "hub", "Which neighbours, edges and features decided a node's class?"),
+    "risk": Place("Explain", "Clinical risk", "monitor_heart", "Which results made a patient's predicted risk rise?"),
+    "classify": Place("Explain", "Text classification", "sell", "Which words decided a text's label?"),
+    "dataset": Place("Explore", "Data set", "table_chart", "Where does a model fail, and what does it lean on?"),
+    "embeddings": Place("Explore", "Embeddings", "scatter_plot", "What does a model's table of word vectors hold?"),
+    "saved": Place("Keep", "Open a result", "folder_open", "Read a saved result again, with no model."),
+    "collection": Place("Keep", "Report", "description", "Several results and your notes, in one file."),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Opened:
+    """A result sent to its task's page from elsewhere. With its model and inputs, it can be explored further."""
+
+    result: "Explanation"
+    model: "Task[Any] | None" = None
+    inputs: Mapping[str, Any] | None = None
+    name: str = ""
+
+
+def page_file(name: str) -> Path:
+    return Path(__file__).resolve().parents[1] / "pages" / f"{name}.py"
+
+
+def page(name: str) -> StreamlitPage:
+    place = PLACES[name]
+    return st.Page(page_file(name), title=place.title, icon=f":material/{place.icon}:", default=name == "home")
+
+
+def pages() -> dict[str, list[StreamlitPage]]:
+    groups: dict[str, list[StreamlitPage]] = {}
+    for name, place in PLACES.items():
+        groups.setdefault(place.group, []).append(page(name))
+    return groups
+
+
+def frame() -> None:
+    st.session_state["framed"] = True
+    icon = str(ASSETS / "icon.svg")
+    st.set_page_config(page_icon=icon, layout="wide")
+    st.logo(str(ASSETS / "logo.svg"), size="large", icon_image=icon)
+    st.html(f"<style>{STYLE}{PAGE_STYLE}</style>")
+
+
+def require_frame() -> None:
+    """Until `st.navigation` has run once, Streamlit serves a link to a page straight from pages/, with no main.py."""
+    if "framed" not in st.session_state:
+        frame()  # without our own icon, the browser would fetch the page's from Google
+        st.navigation(pages())
+        st.rerun()
+
+
+def title(name: str) -> None:
+    require_frame()
+    st.set_page_config(page_title=f"{PLACES[name].title} · Heedmap")
+    st.title(PLACES[name].title, anchor=False)
+    st.caption(PLACES[name].purpose)
+
+
+def open_result(
+    result: "Explanation", model: "Task[Any] | None" = None, inputs: Mapping[str, Any] | None = None, name: str = ""
+) -> None:
+    """Go to the result's own page and show it there. The page's own input comes back when it is closed."""
+    place = result.task if result.task in PLACES else "saved"
+    st.session_state[f"opened.{place}"] = Opened(result, model, inputs, name)
+    st.switch_page(page(place))

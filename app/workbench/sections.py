@@ -1,0 +1,185 @@
+"""The part of a page that every task shares: the prediction, the evidence, its checks and the experiments."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import streamlit as st
+
+from heedmap.app.figures.blocks import Folded, Note
+from heedmap.app.views import experiments
+from heedmap.app.views.base import view_of
+from heedmap.app.views.checks import check_details, verdict_sentence, what_was_explained
+from heedmap.app.views.whole import record, warnings
+from heedmap.app.workbench import navigation
+from heedmap.app.workbench.attention import attention_explorer
+from heedmap.app.workbench.bench import Bench, Layout
+from heedmap.app.workbench.blocks import draw
+from heedmap.app.workbench.exports import export_menu
+from heedmap.app.workbench.inputs import KEPT, LINKED, pick, short_key
+from heedmap.app.workbench.settings import expert_settings, method_picker
+from heedmap.app.workbench.what_if import what_if
+from heedmap.attribution.explanation import Explanation
+from heedmap.models.text.spans import LEVELS
+
+if TYPE_CHECKING:
+    from heedmap.models.task import Task
+
+
+def start_page(name: str) -> None:
+    """The page's title. If a result was sent here from another page, show that instead, until it is closed."""
+    navigation.title(name)
+    key = f"opened.{name}"
+    opened: navigation.Opened | None = st.session_state.get(key)
+    if opened is None:
+        return
+    with st.container(horizontal=True, vertical_alignment="center"):
+        draw(Note(f"Showing {opened.name or 'an example'} from a data set, on {opened.result.model}.", "remark"))
+        st.button("Back to my own input", on_click=lambda: st.session_state.pop(key))
+    if opened.model and opened.inputs:
+        workbench(opened.model, opened.inputs, first_method=opened.result.method)
+    else:
+        show_result(opened.result)
+    st.stop()
+
+
+def workbench(
+    model: "Task[Any]", inputs: Mapping[str, Any], layout: Layout | None = None, first_method: str | None = None
+) -> Explanation | None:
+    """Explain `inputs` and draw everything. Returns the result, or None while it is being made or if it cannot be.
+
+    An input that is not plain data (a DataFrame, a graph) must be the same object on every run.
+    """
+    layout = layout or Layout()
+    view, from_hub = view_of(model.task), hasattr(model, "tokenizer")
+    first_method = first_method or (view.first_hub_method if from_hub else view.first_method)
+    top, body = st.container(), st.container()
+    extra, options = expert_settings(model, layout)
+    # The first method is cheap, so the prediction is up while a slower method fills in.
+    first = Bench(model, {**inputs, **extra}, first_method, options)
+    with top:
+        if (found := first.explained()) is None:
+            return None
+        headline, tools = _top_row()
+    result, methods = found
+    with tools:
+        # Two keys, so that a method chosen on a small model is not carried over to one on which it takes minutes.
+        bench = replace(first, method=method_picker(model.task + "_hub" * from_hub, methods, result.method))
+    with body:
+        chosen = found if bench.method == result.method else bench.explained()
+        with headline:
+            draw(view_of(result.task).headline(result))
+        if chosen is None:
+            return None
+        _body(chosen[0], layout, bench, tools)
+    return chosen[0]
+
+
+def show_result(result: Explanation) -> None:
+    """A saved result, with every view that needs no model."""
+    headline, tools = _top_row()
+    with headline:
+        draw(view_of(result.task).headline(result))
+    _body(result, Layout(), None, tools)
+
+
+def verdict(result: Explanation, target: int, bench: Bench | None, *, details: bool = True) -> None:
+    """The checks run in the background, so until they end this says only what was explained."""
+    with st.container():
+        checked = bench.run("checks", lambda study: study.check(result), "Checking it", 0) if bench else result
+        if checked is None:
+            draw(Note(f"{what_was_explained(result, target)}."))
+            return
+        draw(verdict_sentence(checked, target))
+        if details and checked.targets[target].checks:
+            draw(Folded("How it was checked", check_details(checked, target)), key="checks")
+
+
+def _top_row() -> tuple[Any, Any]:
+    headline, right = st.columns([5, 4], vertical_alignment="bottom")
+    return headline, right.container(horizontal=True, vertical_alignment="bottom", horizontal_alignment="right")
+
+
+def _body(result: Explanation, layout: Layout, bench: Bench | None, tools: Any) -> None:
+    draw(*warnings(result))
+    target = (layout.pick_target or _pick_target)(result)
+    sections = _sections(result, target, layout, bench)
+    name = pick("View", list(sections), f"{result.task}_view", label_visibility="collapsed", **LINKED)
+    sections.get(name, sections["Evidence"])()
+    with tools:
+        export_menu(_with_all_known(result, target, bench) if bench else result, target)
+
+
+def _sections(result: Explanation, target: int, layout: Layout, bench: Bench | None) -> dict[str, Callable[[], None]]:
+    sections: dict[str, Callable[[], None]] = {"Evidence": lambda: _evidence(result, target, layout, bench)}
+    if own := layout.attention:
+        sections["Attention"] = lambda: own(result, target)
+    elif result.attention:
+        sections["Attention"] = lambda: attention_explorer(result, target, bench)
+    for name, drawing in layout.sections.items():
+        sections[name] = lambda drawing=drawing: drawing(result, target)  # type: ignore[misc]
+    if bench or "brief" in result.experiments:
+        sections["In brief"] = lambda: _brief(result, target, bench)
+    if bench or "comparison" in result.experiments:
+        sections["Compare methods"] = lambda: _comparison(result, target, bench)
+    if bench:
+        sections["What if"] = lambda: what_if(result, target, layout, bench)
+    else:
+        sections["Record"] = lambda: draw(record(result))
+    return sections
+
+
+def _pick_target(result: Explanation) -> int:
+    labels = [f"{at + 1}. {target.label}" for at, target in enumerate(result.targets)]
+    if len(labels) == 1:
+        return 0
+    key = f"target.{short_key(labels)}"
+    return st.selectbox("Target", range(len(labels)), format_func=labels.__getitem__, key=key, width=320, **KEPT)
+
+
+def _evidence(result: Explanation, target: int, layout: Layout, bench: Bench | None) -> None:
+    view = view_of(result.task)
+    if layout.evidence:
+        layout.evidence(result, target)
+    elif view.texts(result) and result.parts:
+        painted = st.container()
+        level = pick("Paint by", LEVELS, f"{result.task}_level", str.capitalize, label_visibility="collapsed", **LINKED)
+        with painted:
+            draw(*view.evidence(result, target, level), key="evidence")
+    else:
+        draw(*view.evidence(result, target), key="evidence")
+    verdict(result, target, bench)
+    draw(*view.details(result, target), key="details")
+
+
+def _brief(result: Explanation, target: int, bench: Bench | None) -> None:
+    if (
+        found := bench.run(("brief", target), lambda study: study.brief(result, target), "Searching")
+        if bench
+        else result
+    ):
+        draw(*experiments.brief(found))
+
+
+def _comparison(result: Explanation, target: int, bench: Bench | None) -> None:
+    methods = "Methods"
+    if bench and len(bench.model.baselines) > 1:
+        methods = pick("Compare", ["Methods", "Baselines"], f"{result.task}.compare")
+    if bench and methods == "Baselines":
+        from_baseline = replace(bench, method="integrated_gradients")
+        work = lambda study: study.compare_baselines(study.explain(from_baseline.method, **bench.options))  # noqa: E731
+        if found := from_baseline.run("baselines", work, "Trying each baseline"):
+            draw(*experiments.baselines(found, target))
+    elif (
+        found := bench.run("comparison", lambda study: study.compare(result), "Running every method")
+        if bench
+        else result
+    ):
+        draw(*experiments.comparison(found, target))
+
+
+def _with_all_known(result: Explanation, target: int, bench: Bench) -> Explanation:
+    """The result with whatever checks and experiments have finished, for exporting."""
+    known = [found for name in (("brief", target), "comparison", "baselines") if (found := bench.known(name))]
+    merged = {name: value for found in known for name, value in found.experiments.items()}
+    return replace(bench.known("checks") or result, experiments=merged)

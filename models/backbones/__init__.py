@@ -1,0 +1,1 @@
+"""Running other people's networks exactly as their owners do."""

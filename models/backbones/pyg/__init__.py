@@ -1,0 +1,1 @@
+"""PyTorch Geometric networks, run on copies of a subgraph."""

@@ -1,0 +1,77 @@
+"""Edge weights for which 1 is the edge as it is and 0 is the edge deleted.
+
+PyG's own edge masks scale messages and nothing else, so a masked edge keeps its share of the attention.
+"""
+
+import inspect
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch_geometric.nn import MessagePassing
+from torch_geometric.utils import scatter
+
+from heedmap.models.backbones.pyg.replica import ATTENTION_LAYERS
+from heedmap.models.data.graphs.graph import edge_keys
+
+
+class EdgeWeights:
+    """One weight for each pair of ends in each copy of a neighbourhood. Self-loops stay at 1."""
+
+    def __init__(self, weights: Tensor, keys: Tensor, node_count: int) -> None:  # [copy, pair], [pair] sorted
+        self._weights = functional.pad(weights, (0, 1), value=1.0)
+        self._keys = keys
+        self._node_count = node_count
+
+    def of(self, edge_index: Tensor) -> Tensor:
+        """[edge]. Looked up by their ends, since layers drop, add and reorder edges."""
+        keys = edge_keys(edge_index % self._node_count)
+        at = torch.searchsorted(self._keys, keys)
+        listed = functional.pad(self._keys, (0, 1), value=-1)[at] == keys
+        return self._weights[edge_index[1] // self._node_count, torch.where(listed, at, -1)]
+
+    def apply_to(self, layer: MessagePassing) -> None:
+        """`layer` must belong to a stand-in."""
+        if isinstance(layer, ATTENTION_LAYERS):
+            layer.register_edge_update_forward_hook(self._renormalise)
+        elif layer.aggr in ("add", "sum") and "edge_weight" in inspect.signature(layer.forward).parameters:
+            layer.register_forward_pre_hook(self._pass_on, with_kwargs=True)
+        else:
+            self._scale_messages(layer)
+
+    def _renormalise(self, layer: MessagePassing, inputs: tuple[Any, ...], attention: Tensor) -> Tensor:
+        edge_index = inputs[0]
+        weights = self.of(edge_index)[:, None]
+        tiny = torch.finfo(attention.dtype).tiny  # a self-loop's attention can round to zero, and be all that is left
+        weighted = attention.clamp(min=tiny) * weights  # [edge, head]
+        shares = weighted / self._totals(weighted, edge_index).clamp(min=tiny)
+        # With no self-loop to take the attention over, a node's last edge fades out instead of keeping all of it.
+        return shares if layer.add_self_loops else shares * self._totals(weights, edge_index).clamp(max=1)
+
+    def _pass_on(self, layer: MessagePassing, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+        """Layers such as GCN take weights themselves, and work out degrees from them."""
+        call = inspect.signature(layer.forward).bind(*args, **kwargs)
+        given, weights = call.arguments.get("edge_weight"), self.of(call.arguments["edge_index"])
+        call.arguments["edge_weight"] = weights if given is None else given * weights
+        return call.args, call.kwargs
+
+    def _scale_messages(self, layer: MessagePassing) -> None:
+        """Right for sums and means. The self-test finds the layers for which it is not."""
+        seen: list[Tensor] = []
+
+        def scale(layer: MessagePassing, inputs: Any, messages: Tensor) -> Tensor:
+            edge_index = seen.pop()
+            weights = self.of(edge_index)
+            if layer.aggr == "mean":
+                count = self._totals(torch.ones_like(weights), edge_index)
+                weights = weights * count / self._totals(weights, edge_index).clamp(min=1)
+            return messages * weights.reshape(-1, *[1] * (messages.dim() - 1))
+
+        layer.register_propagate_forward_pre_hook(lambda _layer, inputs: seen.append(inputs[0]))
+        layer.register_message_forward_hook(scale)
+
+    def _totals(self, values: Tensor, edge_index: Tensor) -> Tensor:
+        """For each edge, the sum of `values` over all the edges into its target."""
+        nodes = len(self._weights) * self._node_count
+        return scatter(values, edge_index[1], dim=0, dim_size=nodes).index_select(0, edge_index[1])

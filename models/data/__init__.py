@@ -1,0 +1,1 @@
+"""Reading users' files: tables, documents, pairs, graphs, patients' records and word vectors."""

@@ -1,0 +1,256 @@
+"""The one reader of tables: CSV, TSV, Excel and Parquet, gzipped or not, as people really save them."""
+
+import io
+import re
+import unicodedata
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property, lru_cache
+from itertools import chain, islice
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from heedmap.attribution.errors import InputError
+from heedmap.models.data.files.limits import MAX_UNPACKED_BYTES, MEGABYTE
+from heedmap.models.data.files.numbers import marks_shown, parse_number
+from heedmap.models.data.files.sheets import SAMPLE_ROWS, Row, cell_text, excel_rows, text_rows
+from heedmap.models.data.files.source import Source, decode, name_of, read_bytes
+from heedmap.models.data.files.times import UnclearTime, parse_times
+
+MAX_ROWS = 2_000_000
+MAX_CELLS = 30_000_000
+
+Header = Literal["required", "optional", "absent"]
+Column = NDArray[Any]
+
+
+def folded(text: str) -> str:
+    """The same for any letter case, and however an accent or a wide letter is encoded."""
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+@lru_cache(maxsize=4096)
+def key_of(name: str) -> str:
+    """A name without its letter case, spaces and punctuation: `Subject ID` and `subject_id` are the same."""
+    return re.sub(r"[\W_]+", "", folded(name))
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Columns by their names as written. Read them through `text`, `numbers` and `times`."""
+
+    name: str
+    cells: Mapping[str, Column]  # stripped text; Parquet files and data frames keep their numbers and times
+    lines: Column  # each row's line in the file, or its row number where the file has no lines
+    has_header: bool = True  # without one, the columns are named "1", "2", ...
+    skipped: Sequence[str] = ()  # the title lines above the table
+    counts: str = "line"
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.cells)
+
+    def find(self, *names: str) -> str | None:
+        """The column called by the first of `names` that is there, in any letter case."""
+        return next((self._by_key[key] for name in names if (key := key_of(name)) in self._by_key), None)
+
+    def require(self, *names: str) -> str:
+        if (column := self.find(*names)) is None:
+            found = ", ".join(repr(column[:30]) for column in self.columns[:8])
+            raise InputError(f"{self.name} has no {names[0]!r} column; it has {found}. Add or rename a column.")
+        return column
+
+    def where(self, row: int) -> str:
+        """`labs.csv, line 7`, to begin a message with."""
+        return f"{self.name}, {self.counts} {self.lines[row]}"
+
+    def distinct(self, column: str) -> tuple[Column, list[str]]:
+        """Each row's index into the column's distinct texts, and those. Work done on them is done once."""
+        index, values = pd.factorize(self.cells[column])
+        texts = [cell_text(value) for value in (pd.Index(values) if values.dtype.kind in "mM" else values.tolist())]
+        return (index, texts) if index.min(initial=0) == 0 else (index % (len(texts) + 1), [*texts, ""])
+
+    def text(self, column: str) -> Column:
+        """An object array of stripped strings, with "" for an empty cell. "007" and "NA" stay as they are."""
+        index, texts = self.distinct(column)
+        return np.array(texts, dtype=object)[index]
+
+    def numbers(self, column: str, *, strict: bool = True) -> NDArray[np.float64]:
+        """NaN for an empty cell. Any other cell that is no number gets a message, or NaN if not `strict`."""
+        cells = self.cells[column]
+        if cells.dtype.kind in "fiub" and not np.isinf(cells).any():
+            return cells.astype(np.float64)
+        index, texts = self.distinct(column)
+        numbers = self.numbers_in(index, texts)
+        if strict and (bad := np.isnan(numbers) & np.array([bool(text) for text in texts], bool)[index]).any():
+            row = int(bad.argmax())
+            raise InputError(f"{self.where(row)}: {texts[index[row]][:40]!r} in {column!r} is not a number. Mend it.")
+        return numbers
+
+    def numbers_in(self, index: Column, texts: Sequence[str]) -> NDArray[np.float64]:
+        """The numbers of `distinct` texts that the caller has tidied. An ambiguous one (1,234) gets a message."""
+        marks = marks_shown(texts) if any("," in text for text in texts) else set()
+        if not marks and any(re.search(r"\d[.,]\d{3}$", text) for text in texts):
+            marks = marks_shown(texts) or self._marks
+        numbers = [parse_number(text, marks) for text in texts]
+        if None in numbers:
+            at = numbers.index(None)
+            raise InputError(
+                f"{self.where(int((index == at).argmax()))}: {texts[at]!r} could be a fraction or thousands. "
+                "Write numbers with a decimal point and no thousands separator."
+            )
+        return np.array(numbers, dtype=np.float64)[index]
+
+    def times(self, column: str, date_order: str | None = None) -> tuple[Column, list[datetime | None]]:
+        """Each row's index into the column's distinct times, and those, with None for what is no date."""
+        index, texts = self.distinct(column)
+        try:
+            return index, parse_times(texts, date_order)
+        except UnclearTime as error:
+            row = int((index == texts.index(error.text)).argmax())
+            raise InputError(f"{self.where(row)}: the time {error.text!r} {error}.") from None
+
+    @cached_property
+    def _by_key(self) -> dict[str, str]:
+        return {key_of(column): column for column in reversed(self.columns)}
+
+    @cached_property
+    def _marks(self) -> set[str]:
+        texts = (text for name, cells in self.cells.items() if cells.dtype == object for text in self.distinct(name)[1])
+        return marks_shown(text for text in texts if "," in text or "." in text)
+
+
+def read_table(
+    source: Source, *, expect: Collection[str] = (), header: Header = "required", max_rows: int = MAX_ROWS
+) -> Table:
+    """`expect` holds column names that may occur; they tell the header from title rows above it.
+
+    With `header="optional"`, a file that has none of them is read as having no header.
+    """
+    return parse_table(read_bytes(source), name_of(source), expect=expect, header=header, max_rows=max_rows)
+
+
+def parse_table(
+    content: bytes, name: str, *, expect: Collection[str] = (), header: Header = "required", max_rows: int = MAX_ROWS
+) -> Table:
+    """`read_table` for content that is already unpacked."""
+    keys = {key_of(column) for column in expect}
+
+    def matches(cells: list[str]) -> int:
+        # A row with numbers in it is data, even if it names a column.
+        found = len(keys & {key_of(cell[:200].partition("(")[0]) for cell in cells}) if keys else 0
+        return found if found > 1 or not any(re.fullmatch(r"[\d.,:+-]+", cell) for cell in cells) else 0
+
+    if content.startswith(b"PAR1"):
+        return table_of(_parquet_frame(content, name, max_rows), name, max_rows)
+    if content.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{name} is an old or password-protected Excel file. Save it as .xlsx or CSV.")
+    if content.startswith(b"PK\x03\x04"):
+        rows = excel_rows(content, name)
+    elif max(content.count(b"\n"), content.count(b"\r")) > 2 * max_rows + 1000:
+        raise _too_many_rows(name, max_rows)
+    else:
+        rows = text_rows(decode(content, name), name, matches)
+    top = list(islice(rows, SAMPLE_ROWS))
+    if not top:
+        raise InputError(f"{name} is empty. Choose a file with a table in it.")
+    scores = [matches(cells) for _, cells in top]
+    has_header = header == "required" or (header == "optional" and max(scores) > 0)
+    first = scores.index(max(scores)) if has_header and max(scores) else _first_full_row(top, has_header)
+    skipped = [" ".join(filter(None, cells)) for _, cells in top[:first]]
+    body = chain(top[first + has_header :], rows)
+    return _gathered(name, top[first][1] if has_header else None, body, skipped, max_rows)
+
+
+def table_of(frame: pd.DataFrame, name: str = "The table", max_rows: int = MAX_ROWS) -> Table:
+    """A data frame as a table. A named index, or one of times, counts as a column."""
+    if len(frame) > max_rows:
+        raise _too_many_rows(name, max_rows)
+    if isinstance(frame.index, pd.DatetimeIndex | pd.TimedeltaIndex) and frame.index.name is None:
+        frame = frame.rename_axis("time")
+    if named := [level for level in frame.index.names if level is not None and level not in frame.columns]:
+        frame = frame.reset_index(named)
+    names = _column_names([str(column).strip() for column in frame.columns], name)
+    cells = {column: _plain_array(values) for column, (_, values) in zip(names, frame.items(), strict=True)}
+    return Table(name, cells, np.arange(1, len(frame) + 1), counts="row")
+
+
+def _plain_array(values: pd.Series) -> Column:
+    if values.dtype == np.float32:  # 7.4 as it was typed, not 7.400000095
+        index, distinct = pd.factorize(values.to_numpy(), use_na_sentinel=False)
+        return distinct.astype(str).astype(np.float64)[index]
+    if values.dtype == object:  # may hold lists, which cannot be hashed
+        return np.array([cell_text(value) for value in values.where(values.notna(), None)], dtype=object)
+    return values.to_numpy() if isinstance(values.dtype, np.dtype) else values.to_numpy(dtype=object)
+
+
+def _parquet_frame(content: bytes, name: str, max_rows: int) -> pd.DataFrame:
+    import pyarrow.parquet  # slow to import, and most tables are not Parquet
+
+    try:
+        file = pyarrow.parquet.ParquetFile(io.BytesIO(content))
+        facts = file.metadata
+        if facts.num_rows > max_rows or facts.num_rows * facts.num_columns > MAX_CELLS:
+            raise _too_many_rows(name, max_rows)
+        if sum(facts.row_group(at).total_byte_size for at in range(facts.num_row_groups)) > MAX_UNPACKED_BYTES:
+            raise InputError(f"{name} unpacks to more than the limit of {MAX_UNPACKED_BYTES // MEGABYTE} MB. Split it.")
+        return file.read().to_pandas(types_mapper={pyarrow.int64(): pd.Int64Dtype()}.get)  # long ids stay exact
+    except InputError:
+        raise
+    except (pyarrow.ArrowException, OSError, ValueError, LookupError, TypeError) as error:
+        raise InputError(f"{name} is a damaged Parquet file. Write it again.") from error
+
+
+def _first_full_row(top: list[Row], has_header: bool) -> int:
+    """Where the table starts. A title fills one cell, or fewer than the header under it."""
+    filled = [sum(map(bool, cells)) for _, cells in top]
+    usual = sorted(filled)[len(filled) // 2]
+    least = max(usual - 1, min(usual, 2)) if has_header else min(usual, 2)  # a header may leave its first cell empty
+    return next(at for at, count in enumerate(filled) if count >= least)
+
+
+def _gathered(name: str, header: list[str] | None, body: Iterator[Row], skipped: list[str], max_rows: int) -> Table:
+    lines, rows = [], []
+    width = len(header or ())
+    seen: dict[str, str] = {}  # one string for all equal cells, which keeps a large table small
+    for line, cells in body:
+        if cells == header:
+            continue
+        if header and any(cells[width:]):
+            raise InputError(
+                f"{name}, line {line}, has more cells than the header's {width}. "
+                "Put quotation marks around any cell that holds the separator."
+            )
+        width = width if header else max(width, len(cells))
+        lines.append(line)
+        rows.append(tuple(map(seen.setdefault, cells, cells)))
+        if len(rows) > max_rows or len(rows) * width > MAX_CELLS:
+            raise _too_many_rows(name, max_rows)
+    grid = np.array([row if len(row) == width else (*row, *[""] * width)[:width] for row in rows], dtype=object)
+    grid = grid.reshape(len(rows), width)
+    given = header or [""] * width
+    used = [at for at in range(width) if given[at] or any(grid[:, at])]
+    names = _column_names([given[at] for at in used], name)
+    columns = {column: grid[:, at] for column, at in zip(names, used, strict=True)}
+    return Table(name, columns, np.array(lines, dtype=np.int64), header is not None, skipped)
+
+
+def _column_names(given: list[str], name: str) -> list[str]:
+    names = [column or str(at) for at, column in enumerate(given, 1)]
+    seen = set()
+    for column in names:
+        if column.casefold() in seen:
+            raise InputError(f"{name} has two columns called {column[:40]!r}. Rename one, or add a header row.")
+        seen.add(column.casefold())
+    return names
+
+
+def _too_many_rows(name: str, max_rows: int) -> InputError:
+    return InputError(f"{name} is over the limit of {max_rows:,} rows or {MAX_CELLS:,} cells. Split it.")

@@ -1,0 +1,71 @@
+"""A PyG `Data` object, indexed once and again whenever it changes."""
+
+import weakref
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch_geometric.data import Data
+
+from heedmap.attribution.errors import InputError
+from heedmap.models.data.graphs.arrays import EDGE_VALUES, MASKS, graph_from_arrays
+from heedmap.models.data.graphs.graph import SPLITS, Graph, unused_on_edges
+
+FIELDS = ("x", "edge_index", "y", *MASKS)
+# torch counts its own writes to a tensor, but not those through NumPy. Up to this many edges, comparing is free.
+EDGES_COMPARED = 50_000
+
+
+@dataclass(frozen=True, eq=False)
+class _Indexed:
+    tensors: tuple[Tensor, ...]  # held, so that no new tensor can take one's address
+    marks: tuple[object, ...]
+    graph: Graph
+
+
+_indexed: dict[int, _Indexed] = {}  # by `id`, since `Data` has no hash; an entry goes when its object does
+
+
+def from_data(data: Data, name: str = "graph") -> Graph:
+    tensors = {key: getattr(data, key) for key in FIELDS if isinstance(getattr(data, key, None), Tensor)}
+    if "x" not in tensors or "edge_index" not in tensors:
+        raise InputError("A PyG Data object needs the tensors x [nodes, features] and edge_index [2, edges].")
+    notes = unused_on_edges([key for key in EDGE_VALUES if key in data])
+    marks = (*notes, *(_mark(key, tensor) for key, tensor in tensors.items()))
+    known = _indexed.get(id(data))
+    if known is None or known.marks != marks or _edges_differ(known.graph, tensors["edge_index"]):
+        graph = graph_from_arrays({key: _array(tensor) for key, tensor in tensors.items()}, name)
+        graph = replace(graph, notes=[*graph.notes, *notes])
+        if known is None:
+            weakref.finalize(data, _indexed.pop, id(data), None)
+        known = _indexed[id(data)] = _Indexed(tuple(tensors.values()), marks, graph)
+    return known.graph
+
+
+def to_data(graph: Graph) -> Data:
+    """A copy of the graph, with raw features, for use with PyG itself."""
+    data = Data(x=torch.tensor(graph.features, dtype=torch.float32), edge_index=torch.tensor(graph.edges))
+    if graph.labels is not None:
+        data.y = torch.tensor(graph.labels)
+    for split, mask in zip(SPLITS, MASKS, strict=True):
+        if split in graph.splits:
+            data[mask] = torch.from_numpy(np.isin(np.arange(graph.node_count), graph.splits[split]))
+    return data
+
+
+def _mark(key: str, tensor: Tensor) -> object:
+    # An inference tensor has no count of writes, so it never matches.
+    return object() if tensor.is_inference() else (key, id(tensor), tensor._version, tuple(tensor.shape))
+
+
+def _edges_differ(graph: Graph, edges: Tensor) -> bool:
+    return graph.edge_count <= EDGES_COMPARED and not np.array_equal(graph.edges, _array(edges))
+
+
+def _array(tensor: Tensor) -> NDArray[Any]:
+    """A view where it can be one, so that features are read as they are now."""
+    tensor = tensor.detach().to_dense().cpu()
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()

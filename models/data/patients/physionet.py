@@ -1,0 +1,37 @@
+"""Files of the PhysioNet 2012 challenge. Those saved in any other way go through the general table reader."""
+
+import re
+from functools import lru_cache
+
+import numpy as np
+
+from heedmap.models.data.files.tables import MAX_ROWS
+from heedmap.models.data.patients.record import HOUR, Kind, Reason, Record
+
+HEADER = b"Time,Parameter,Value\n"
+ID_CODE = "RecordID"
+UNKNOWN = -1
+
+_ROW = re.compile(r"^(\d\d):([0-5]\d),(\w+),(-?\d{1,9}(?:\.\d+)?(?:e[+-]\d\d)?)$", re.MULTILINE | re.ASCII)
+
+
+def parse_physionet(content: bytes, name: str) -> Record | None:
+    """The record, if the file is exactly as published. A cohort has thousands, and this is several times quicker."""
+    if not content.startswith(HEADER) or not content.isascii() or content.count(b"\n") > MAX_ROWS:
+        return None
+    text = content[len(HEADER) :].decode().rstrip("\n")
+    rows = _ROW.findall(text)
+    ids = [value for _, _, code, value in rows if code == ID_CODE]
+    if len(rows) != text.count("\n") + 1 or len(ids) != 1 or len(rows) == 1:
+        return None
+    hours, minutes, codes, texts = zip(*(row for row in rows if row[2] != ID_CODE), strict=True)
+    values = np.array(texts, dtype=np.float64)
+    kinds: dict[tuple[str, bool], int] = {}
+    kind = [kinds.setdefault(key, len(kinds)) for key in zip(codes, (values == UNKNOWN).tolist(), strict=True)]
+    seconds = np.array(hours, dtype=np.float64) * HOUR + np.array(minutes, dtype=np.float64) * 60
+    return Record(name, seconds, np.array(kind), values, [_kind(*key) for key in kinds], id=ids[0])
+
+
+@lru_cache(maxsize=256)
+def _kind(code: str, unknown: bool) -> Kind:
+    return Kind(((code, ""),), code, Reason.MISSING if unknown else None)

@@ -1,0 +1,1 @@
+"""QANet (Yu et al. 2018): the network and its word pieces."""

@@ -1,0 +1,87 @@
+"""Whether a graph fits a model, and its features and labels in the model's terms."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from heedmap.attribution.errors import InputError
+from heedmap.models.data.files.tables import folded
+from heedmap.models.data.graphs.graph import Graph, Ints
+
+ADVICE = "Choose a model that was trained on these features, or train one on this graph."
+
+
+class Fit:
+    """Named features are matched by name, in any order and letter case, and others by their place."""
+
+    def __init__(
+        self, graph: Graph, model: str, count: int | None, features: Sequence[str] | None, classes: Sequence[str]
+    ) -> None:
+        self.graph = graph
+        self.notes = list(graph.notes)
+        self.feature_names = features or graph.feature_names
+        self._classes = classes
+        self._columns = None  # [model's feature]: the graph's column, or -1 for a category that no node has
+        if features and graph.feature_names and list(features) != list(graph.feature_names):
+            self._columns = self._match(model, features, graph.feature_names)
+        elif count not in (None, graph.feature_count):
+            raise InputError(
+                f"{model} takes {count:,} features per node, but {graph.name} has {graph.feature_count:,}. {ADVICE}"
+            )
+
+    def features(self, nodes: Ints) -> NDArray[np.float64]:
+        """[node, feature], raw."""
+        rows = self._arranged(self.graph.features[nodes])
+        if not np.isfinite(rows).all():
+            node = self.graph.id_of(int(nodes[np.argwhere(~np.isfinite(rows))[0, 0]]))
+            raise InputError(f"Node {node!r} has a feature that is missing or infinite. Fill it in.")
+        return rows
+
+    def average(self) -> NDArray[np.float64]:
+        if not np.isfinite(self.graph.mean_features).all():
+            raise InputError("Some node has a feature that is missing or infinite, so there is no average. Fill it in.")
+        return self._arranged(self.graph.mean_features)
+
+    def labels(self, nodes: Ints) -> list[str | None]:
+        """Each node's known class, spelt as the model spells it."""
+        if self.graph.labels is None:
+            return [None] * len(nodes)
+        spelling = {folded(name): name for name in self._classes}
+        names = [spelling.get(folded(name), name) for name in self.graph.class_names or ()]
+        if not names or (set(names).isdisjoint(self._classes) and all(map(str.isdecimal, self._classes))):
+            names = list(self._classes)  # one side has only numbers, so numbers are what can be compared
+        return [
+            None if label < 0 else names[label] if label < len(names) else str(label)
+            for label in self.graph.labels[nodes].tolist()
+        ]
+
+    def _arranged(self, rows: NDArray[Any]) -> NDArray[Any]:
+        rows = rows if rows.dtype.kind == "f" and rows.dtype.isnative else rows.astype(np.float64)
+        return rows if self._columns is None else np.where(self._columns >= 0, rows[..., self._columns], 0)
+
+    def _match(self, model: str, wanted: Sequence[str], given: Sequence[str]) -> Ints:
+        places = {_key(name): at for at, name in enumerate(given)}
+        categorical = {key.partition("=")[0] for key in places if "=" in key}
+        lacking = [
+            name for name in wanted if _key(name) not in places and _key(name).partition("=")[0] not in categorical
+        ]
+        columns = np.array([places.get(_key(name), -1) for name in wanted])
+        if lacking or (columns < 0).all():
+            raise InputError(
+                f"{model} needs the features {_listed(lacking or wanted)}, which {self.graph.name} lacks; "
+                f"it has {_listed(given)}. {ADVICE}"
+            )
+        if unused := [given[at] for at in np.setdiff1d(np.arange(len(given)), columns)]:
+            self.notes.append(f"{model} was not trained on {_listed(unused)}, so it does not see that.")
+        return columns
+
+
+def _key(name: str) -> str:
+    return " ".join(name.casefold().replace("_", " ").split())
+
+
+def _listed(names: Sequence[str], most: int = 5) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(repr(name[:40]) for name in names[:most]) + more

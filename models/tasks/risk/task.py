@@ -1,0 +1,125 @@
+"""The risk task: why did this patient's predicted risk rise lately?"""
+
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from heedmap.attribution import progress
+from heedmap.attribution.batch.stack import Stack
+from heedmap.attribution.errors import InputError, require_choice
+from heedmap.attribution.problem import Problem
+from heedmap.models.data.patients import Events, read_records
+from heedmap.models.data.patients.record import HOUR
+from heedmap.models.data.patients.stay import Moment, stay_of
+from heedmap.models.data.patients.variables import Variables
+from heedmap.models.networks.observation_rnn import ObservationRNN
+from heedmap.models.task import Task
+from heedmap.models.tasks.risk.passes import SCORES, Pass, Window, run_windows
+from heedmap.models.tasks.risk.problem import BASELINES, NO_STEPS, Request, RiskPrediction, prediction_of, problem_of
+
+WINDOW_HOURS = 12.0
+
+
+class RiskTask(Task[RiskPrediction]):
+    task = "risk"
+    baselines = BASELINES
+    network: ObservationRNN
+
+    def __init__(self, name: str, network: ObservationRNN, variables: Variables, horizon_hours: float = 48.0) -> None:
+        super().__init__(name, network)
+        self.variables = variables
+        self.horizon_hours = horizon_hours
+
+    def steepest_rise(self, *, events: Events, window_hours: float = WINDOW_HOURS, **reading: Any) -> float | None:
+        """The `at` whose window holds the largest rise, or None if risk never rises over a whole window."""
+        request = self._call(self._request, {"events": events, "window_hours": window_hours, **reading})
+        stay, best, best_rise = request.window.stay, None, 0.0
+        times = np.unique(stay.all_seconds)
+        stride = self.horizon_hours * HOUR / 8
+        with self.running():
+            # A record longer than the model reads is searched in overlapping stretches, from its end. Only the end of
+            # each counts, since earlier times are there predicted from less than the model would read for them.
+            while True:
+                progress.report("Looking for the steepest rise", np.sum(times > stay.at), len(times))
+                is_whole = stay.seconds[0] <= times[0]
+                risks = run_windows(self.network, [Window(stay, 0)])[0].risks
+                ends = np.flatnonzero(np.diff(stay.seconds, append=np.inf))
+                starts = np.searchsorted(stay.seconds, stay.seconds[ends] - window_hours * HOUR, side="right")
+                counts = (starts > 0) & (is_whole | (stay.seconds[ends] > stay.at - stride))
+                rises = np.where(counts, risks[ends] - risks[starts - 1], 0)
+                if rises.max() > best_rise:
+                    best, best_rise = float(stay.hours[ends[rises.argmax()]]), rises.max()
+                if is_whole:
+                    return best
+                earlier = times[times <= max(stay.at - stride, times[0])][-1]
+                stay = stay_of(request.record, self.variables, self.horizon_hours, earlier / HOUR)
+
+    def stack(self, many: Sequence[Mapping[str, Any]]) -> Stack | None:
+        """The problems of many stays, which share their passes."""
+        if self.network.config.attention or any(one.get("score", "last") != "last" for one in many):
+            return None
+        requests = [_with_units(self._call(self._request, one)) for one in many]
+        runs = run_windows(self.network, [request.window for request in requests])
+        problems = [problem_of(request, run, self.variables) for request, run in zip(requests, runs, strict=True)]
+        return Stack(problems, _StackedScore(self.network, runs))
+
+    def _request(
+        self,
+        *,
+        events: Events,
+        patient: object = None,
+        at: Moment = None,
+        window_hours: float = WINDOW_HOURS,
+        score: str = "last",
+        baseline: str = "previous",
+        date_order: str | None = None,
+    ) -> Request:
+        require_choice("score", score, SCORES)
+        require_choice("baseline", baseline, BASELINES)
+        if score != "last" and self.network.config.attention:
+            raise InputError(f"score={score} does not apply: {NO_STEPS}. Use score=last.")
+        if isinstance(window_hours, bool) or not isinstance(window_hours, Real) or not 0 < window_hours < 1e6:
+            raise InputError(f"window_hours must be a positive number of hours, not {window_hours!r}.")
+        record = read_records(events, date_order).choose(patient)
+        stay = stay_of(record, self.variables, self.horizon_hours, at)
+        return Request(record, Window(stay, float(window_hours)), score, baseline)
+
+    def _predict(self, **inputs: Any) -> RiskPrediction:
+        window = self._call(self._request, inputs).window
+        return prediction_of(window, run_windows(self.network, [window])[0])
+
+    def _problem(self, **inputs: Any) -> Problem:
+        request = _with_units(self._call(self._request, inputs))
+        return problem_of(request, run_windows(self.network, [request.window])[0], self.variables)
+
+
+def _with_units(request: Request) -> Request:
+    window = request.window
+    if not len(window):
+        raise InputError(
+            f"Nothing was observed in the {window.hours:g} hours up to hour {window.stay.at / HOUR:g}, so there is "
+            f"nothing to explain. Widen window_hours, or set at to {window.stay.hours[-1]:g} or less."
+        )
+    return request
+
+
+class _StackedScore:
+    """The last logit of many windows at once."""
+
+    def __init__(self, network: ObservationRNN, runs: Sequence[Pass]) -> None:
+        self.network = network
+        self.gaps = pad_sequence([run.gaps[0] for run in runs], batch_first=True)
+        self.codes = pad_sequence([run.codes[0] for run in runs], batch_first=True)
+        self.ends = self.codes.new_tensor([run.codes.shape[1] - 1 for run in runs])
+        self.hidden, self.cell = (torch.cat([run.state[part] for run in runs], dim=1) for part in (0, 1))
+
+    def __call__(self, which: Tensor, values: Tensor) -> Tensor:
+        steps = values.shape[1]
+        features = self.network.features(self.gaps[which, :steps], self.codes[which, :steps], values)
+        outputs, _ = self.network.recur(features, (self.hidden[:, which], self.cell[:, which]))
+        return self.network.logits(outputs.take_along_dim(self.ends[which, None, None], dim=1))

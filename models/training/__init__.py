@@ -1,0 +1,1 @@
+"""The training loop, and a recipe for each network."""

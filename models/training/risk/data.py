@@ -1,0 +1,86 @@
+"""Labelled stays, split by patient."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from heedmap.attribution import progress
+from heedmap.attribution.errors import InputError
+from heedmap.models.data.patients.record import Record
+from heedmap.models.data.patients.stay import Stay, stay_of
+from heedmap.models.data.patients.variables import Variable, Variables
+
+# Each part's share of the patients, in hundredths.
+PARTS = {"train": range(75), "validation": range(75, 85), "test": range(85, 100)}
+MAX_CODES = 300
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    id: str
+    stay: Stay
+    label: int
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    variables: Variables
+    examples: Sequence[Example]
+    left_out: Mapping[str, int]  # reason -> observations or patients
+
+    def part(self, name: str) -> list[Example]:
+        return [example for example in self.examples if part_of(example.id) == name]
+
+
+def part_of(patient: str) -> str:
+    """Decided by the id alone, so that no seed, row order or added patient moves anyone out of the test set."""
+    draw = int.from_bytes(hashlib.sha256(patient.encode(errors="replace")).digest()[:8]) % 100
+    return next(name for name, draws in PARTS.items() if draw in draws)
+
+
+def cohort_of(records: Iterable[Record], variables: Variables | None, horizon_hours: float) -> Cohort:
+    """With no `variables`, they are the training patients' own codes."""
+    if variables is None:
+        records = list(records)
+        variables = own_variables(record for record in records if part_of(record.id) == "train")
+    examples = []
+    left_out: Counter[str] = Counter()
+    seen = set()
+    for done, record in enumerate(records):
+        if record.id in seen:
+            raise InputError(f"Patient {record.id[:40]!r} is in two files. Put each patient's events in one file.")
+        seen.add(record.id)
+        progress.report("Reading stays", done, 0)
+        if record.label is None:
+            left_out["patients with no label"] += 1
+            continue
+        try:
+            stay = stay_of(record, variables, horizon_hours)
+        except InputError:
+            left_out["patients with no usable observation, or too many"] += 1
+            continue
+        examples.append(Example(record.id, stay, record.label))
+        left_out.update({one["reason"]: one["count"] for one in stay.left_out})
+    if not examples:
+        causes = "; ".join(f"{reason}: {count:,}" for reason, count in left_out.items())
+        raise InputError(f"No stay can be used ({causes}). Give labels with the columns patient and label.")
+    return Cohort(variables, sorted(examples, key=lambda example: example.id), dict(left_out))
+
+
+def own_variables(records: Iterable[Record]) -> Variables:
+    """The most frequent codes, each in its most frequent unit."""
+    units: dict[str, Counter[str]] = {}
+    spellings: dict[str, str] = {}
+    for record in records:
+        for kind, count in zip(record.kinds, np.bincount(record.kind, minlength=len(record.kinds)), strict=True):
+            code, unit = kind.names[0] if kind.names else ("", "")
+            if code and count and kind.problem is None:
+                units.setdefault(spellings.setdefault(code.casefold(), code), Counter())[unit] += int(count)
+    if not units:
+        raise InputError("The training patients have no numeric observations. Check the events, or add patients.")
+    frequent = sorted(units, key=lambda code: (-units[code].total(), code))[:MAX_CODES]
+    stated = {code: [unit for unit, _ in units[code].most_common() if unit] for code in frequent}
+    return Variables([Variable(code, code, next(iter(stated[code]), "")) for code in sorted(frequent)])
