@@ -14,6 +14,14 @@ def missing(reason):
     pytest.skip(reason)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def temporary_workspace(tmp_path_factory):
+    """No test reads or writes the workspace of the person who runs it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HEEDMAP_HOME", str(tmp_path_factory.mktemp("workspace")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The folder of real data."""

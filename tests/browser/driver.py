@@ -26,14 +26,17 @@ def chromium_path():
 
 @contextmanager
 def serving(*arguments, command=None, env=None, cwd=None):
-    """Run `heedmap app` on a free port of 127.0.0.1, and yield its address."""
+    """Run `heedmap app` on a free port of 127.0.0.1, and yield its address.
+
+    Its workspace is empty and temporary, unless `env` names one in HEEDMAP_HOME.
+    """
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     command = [*(command or [sys.executable, "-m", "heedmap.app.cli"]), "app", "--headless", f"--port={port}"]
     address = f"http://127.0.0.1:{port}"
-    with tempfile.TemporaryFile("w+") as log:
-        environment = {**os.environ, **(env or {})}
+    with tempfile.TemporaryFile("w+") as log, tempfile.TemporaryDirectory() as workspace:
+        environment = {**os.environ, "HEEDMAP_HOME": workspace, **(env or {})}
         server = subprocess.Popen([*command, *arguments], stdout=log, stderr=log, env=environment, cwd=cwd)
         try:
             while not _answers(address):
