@@ -6,6 +6,7 @@ from pathlib import Path
 from markupsafe import Markup
 
 from heedmap.app.figures.blocks import Heading, Headline, Html, Note, Table
+from heedmap.attribution.wording import percent  # noqa: F401
 
 STYLE = (Path(__file__).parent / "blocks.css").read_text(encoding="utf-8")
 
@@ -47,11 +48,6 @@ def number(value: float, *, sign: bool = False) -> str:
     return format(value, "+" * sign + (",.0f" if 999.5 <= abs(value) < 1e9 else ".3g")).replace(
         "-", "−", int(value < 0)
     )
-
-
-def percent(probability: float) -> str:
-    """A model is never certain, so rounding does not say that it is."""
-    return ">99.9%" if probability > 0.999 else "<0.1%" if probability < 0.001 else f"{probability:.1%}"
 
 
 def _cell(value: str | int | float | None) -> str:

@@ -13,6 +13,7 @@ from heedmap.app.workbench.blocks import draw
 from heedmap.app.workbench.inputs import KEPT, short_key
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.maps import AttentionMaps
+from heedmap.attribution.wording import percent
 
 if TYPE_CHECKING:
     from heedmap.attribution.problem import Head
@@ -95,4 +96,5 @@ def _one_word(result: Explanation, maps: AttentionMaps, at: figures.At) -> None:
     weights, elsewhere = figures.attended_by(maps, at, rows, result.units)
     draw(figures.painted_attention(maps, weights, rows, result.units, texts))
     if elsewhere >= 0.005:
-        draw(Note(f"A further {elsewhere:.0%} of its attention goes to special tokens, which are not in the text."))
+        share = percent(elsewhere, rough=True)
+        draw(Note(f"A further {share} of its attention goes to special tokens, which are not in the text."))

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import streamlit as st
@@ -10,7 +11,9 @@ import streamlit as st
 from heedmap.app.figures.blocks import Block, Chart, Folded, Note
 from heedmap.app.figures.markup import to_markup
 from heedmap.app.figures.theme import CHART_CONFIG
+from heedmap.app.workbench.controls import CONTROLS
 from heedmap.attribution.errors import InputError
+from heedmap.attribution.wording import naming_controls
 
 IMAGE_FORMAT = "image_format"
 
@@ -24,6 +27,8 @@ def draw(*blocks: Block, key: str | None = None) -> None:
                 draw(*block.blocks, key=own)
         elif isinstance(block, Chart):
             chart(block, key=own)
+        elif isinstance(block, Note) and block.tone in ("error", "warning"):
+            st.html(str(to_markup(replace(block, text=naming_controls(block.text, CONTROLS)))))
         else:
             st.html(str(to_markup(block)))
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from heedmap.app.figures.blocks import Block, Heading, Headline, Note, Table
 from heedmap.app.figures.generation import matrix_chart
-from heedmap.app.figures.markup import percent
 from heedmap.app.figures.painted_text import Text, marks_of, painted
 from heedmap.app.views.base import View
 from heedmap.attribution.explanation import Explanation
+from heedmap.attribution.wording import percent
 
 LONGEST_ENLARGED = 60  # characters; a few single symbols are too small to read as running text
 MISSED = "⚠"

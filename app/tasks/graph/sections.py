@@ -16,6 +16,7 @@ from heedmap.app.workbench.blocks import chart, draw
 from heedmap.app.workbench.inputs import KEPT, LINKED, short_key
 from heedmap.app.workbench.jobs import background
 from heedmap.attribution.explanation import Explanation
+from heedmap.attribution.wording import percent
 from heedmap.models.data.graphs.graph import Ints
 
 if TYPE_CHECKING:
@@ -127,8 +128,8 @@ class GraphSections:
         if found := background(
             ("without", model.token, *inputs.values()), lambda: model.predict(**inputs), "Rerunning"
         ):
-            before = f"{result.prediction['label']} ({result.prediction['probability']:.1%})"
-            now = f"{found.label} ({found.probability:.1%})"
+            before = f"{result.prediction['label']} ({percent(result.prediction['probability'])})"
+            now = f"{found.label} ({percent(found.probability)})"
             draw(Note(f"Without the edge {source} → {target}, the model gives {now}. With it, {before}.", "remark"))
 
     def _node_table(self, survey: "Survey", nodes: Ints, name: str) -> None:

@@ -10,11 +10,12 @@ from heedmap.app.figures import graph_heads
 from heedmap.app.figures.blocks import Block, Chart, Heading, Headline, Html, Note, Table
 from heedmap.app.figures.graph_layout import Edge
 from heedmap.app.figures.graph_network import MOST_EDGES, Network, network_figure, node_name
-from heedmap.app.figures.markup import number, percent
+from heedmap.app.figures.markup import number
 from heedmap.app.figures.theme import Scale
 from heedmap.app.views.base import View
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.maps import EdgeAttention
+from heedmap.attribution.wording import percent
 
 MOST_ROWS = 8
 

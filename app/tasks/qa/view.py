@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from heedmap.app.figures.blocks import Block, Heading, Headline, Note, Table
-from heedmap.app.figures.markup import percent
 from heedmap.app.figures.painted_text import Text
 from heedmap.app.views.base import View
 from heedmap.attribution.explanation import Explanation
+from heedmap.attribution.wording import percent
 
 NO_ANSWER = "No answer"
 UNSURE_BELOW = 0.2

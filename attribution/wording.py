@@ -1,0 +1,41 @@
+"""How numbers and arguments are written in text that people read."""
+
+import re
+from collections.abc import Mapping
+
+# Quoted text is the user's own, and is matched only so that it is passed over.
+_ARGUMENT = re.compile(
+    r"""“[^”]*”|(?<!\w)'[^']*'|"[^"]*"
+    |(?<![\w./\\-])(?P<name>[a-z]+(?:_[a-z]+)+|[a-z]+(?==))(?![\w/\\-]|\.\w)(?:=(?P<value>\w*))?""",
+    re.VERBOSE,
+)
+
+
+def percent(fraction: float, *, rough: bool = False, counted: bool = False) -> str:
+    """A percentage that rounding never turns into 0% or 100%.
+
+    `rough` drops the decimal where little hangs on it. A `counted` share, such as an accuracy, can be exactly none or
+    all, while a model's probability reaches those only by running out of digits.
+    """
+    if counted and fraction in (0, 1):
+        return f"{fraction:.0%}"
+    if fraction > 0.999:
+        return ">99.9%"
+    if fraction < 0.001:
+        return "<0.1%"
+    return f"{fraction:.0%}" if rough and 0.095 <= fraction < 0.99 else f"{fraction:.1%}"
+
+
+def naming_controls(message: str, controls: Mapping[str, str]) -> str:
+    """The message with a control's label in place of each argument that has one.
+
+    A message names an argument as `max_tokens`, or as `columns=` where the name alone would read as an ordinary word.
+    """
+
+    def label(match: re.Match[str]) -> str:
+        if match["name"] not in controls:
+            return match[0]
+        control = f"“{controls[match['name']]}”"
+        return f"{control} set to {match['value']}" if match["value"] else control
+
+    return _ARGUMENT.sub(label, message)
