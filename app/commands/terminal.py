@@ -1,9 +1,9 @@
 """What the commands share: a progress bar and common options."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 from tqdm import tqdm
@@ -12,6 +12,35 @@ from heedmap.attribution import progress
 from heedmap.attribution.errors import InputError
 
 device_option = click.option("--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N.")
+encoding_option = click.option("--encoding", help="A text file's encoding, such as cp1251 or shift_jis.")
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def reading_options(command: Command) -> Command:
+    """Give a command `columns`, `sheet` and `encoding`, as the library takes them. Each is None unless given."""
+    column_option = click.option(
+        "--column",
+        "columns",
+        multiple=True,
+        metavar="ROLE=NAME",
+        callback=lambda _context, _option, pairs: columns_from(pairs),
+        help="Which column of a table plays a role. Repeat a role for several columns; ROLE=None says there is none.",
+    )
+    sheet_option = click.option("--sheet", metavar="NAME", help="The sheet of a workbook to read.")
+    return column_option(sheet_option(encoding_option(command)))
+
+
+def columns_from(pairs: Sequence[str]) -> dict[str, list[str] | None] | None:
+    columns: dict[str, list[str]] = {}
+    for pair in pairs:
+        role, equals, name = pair.partition("=")
+        if not (role and equals):
+            raise InputError(f"--column takes ROLE=NAME, not {pair!r}.")
+        names = columns.setdefault(role.strip(), [])
+        if name.casefold() not in ("", "none"):
+            names.append(name)
+    return {role: names or None for role, names in columns.items()} or None
 
 
 @contextmanager

@@ -1,15 +1,13 @@
-"""The rows of a delimited text file or an Excel workbook, each with its line number, before any header is known."""
+"""The rows of a delimited text file, each with its line number, before any header is known."""
 
 import csv
 import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from itertools import islice
 
 from heedmap.attribution.errors import InputError
-from heedmap.models.data.files.source import open_zip
 
 Row = tuple[int, list[str]]  # line number, cells
 
@@ -36,29 +34,6 @@ def text_rows(text: str, name: str, matches: Callable[[list[str]], int]) -> Iter
     fits = {separator: fit(separator) for separator in SEPARATORS}
     best = max(fits, key=fits.__getitem__)
     return _split(text, best if fits[best][1] else ",", name)
-
-
-def excel_rows(content: bytes, name: str) -> Iterator[Row]:
-    """The one visible sheet that has content."""
-    import openpyxl  # slow to import, and most tables are not workbooks
-
-    open_zip(content, name).close()
-    try:
-        with closing(openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)) as book:
-            sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-            for sheet in sheets:
-                sheet.reset_dimensions()  # some writers state a wrong size, which would cut rows off
-            filled = [sheet for sheet in sheets if any(map(any, sheet.iter_rows(values_only=True)))]
-            if len(filled) > 1:
-                titles = ", ".join(repr(sheet.title) for sheet in filled[:5])
-                raise InputError(f"{name} has several sheets with content ({titles}). Save the one you mean alone.")
-            for line, values in enumerate(filled[0].iter_rows(values_only=True) if filled else (), 1):
-                if any(cells := [cell_text(value) for value in values]):
-                    yield line, cells
-    except InputError:
-        raise
-    except Exception as error:  # openpyxl passes on whatever its XML and zip readers raise
-        raise InputError(f"{name} is damaged, or is not an Excel workbook. Save it again as .xlsx or CSV.") from error
 
 
 def cell_text(value: object) -> str:

@@ -14,10 +14,12 @@ from typing import IO, Any
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.limits import MAX_FILE_BYTES, MAX_JSON_DEPTH, MAX_UNPACKED_BYTES, MEGABYTE
+from heedmap.models.data.files.signatures import refuse_known_binary
 
 # Tried in order, after any byte-order mark. A statistical detector misreads short files, even valid UTF-8.
 ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
 CONTROL_CODES = re.compile("[\0\x81\x8d\x8f\x90\x9d]")  # what a binary file, or another encoding, leaves
+NAME_ENCODING = "name its code page with encoding="
 PACKED_SUFFIXES = (".gz", ".xz")
 
 
@@ -66,17 +68,47 @@ def read_bytes(source: Source) -> bytes:
         raise InputError(f"{name} is a damaged compressed file ({error}). Copy it again.") from error
 
 
-def decode(content: bytes, name: str = "The file") -> str:
+def decode(content: bytes, name: str = "The file", encoding: str | None = None) -> str:
+    return text_and_encoding(content, name, encoding)[0]
+
+
+def text_and_encoding(content: bytes, name: str, encoding: str | None = None) -> tuple[str, str]:
+    """The text, and the encoding that it was read in: the given one, or else the first of the usual ones that fits."""
     from bs4 import UnicodeDammit  # here, so that the models run where only torch's own libraries are installed
 
-    text = UnicodeDammit(content, user_encodings=ENCODINGS).unicode_markup if content else ""
-    if text is None or CONTROL_CODES.search(text):
-        raise InputError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    return text
+    refuse_known_binary(content, name)
+    if encoding is not None:
+        require_encoding(encoding)
+        try:
+            return content.decode(encoding).removeprefix("\ufeff"), encoding
+        except UnicodeError as error:
+            raise InputError(f"{name} is not text in {encoding} ({error}). Give another encoding.") from error
+    if not content:
+        return "", ENCODINGS[0]
+    guess = UnicodeDammit(content, user_encodings=ENCODINGS)
+    if guess.unicode_markup is None or CONTROL_CODES.search(guess.unicode_markup):
+        raise InputError(
+            f"{name} is not text in UTF-8, UTF-16 or Windows-1252. If it is text, {NAME_ENCODING}, or save it as UTF-8."
+        )
+    return guess.unicode_markup, str(guess.original_encoding)
 
 
-def read_text(source: Source) -> str:
-    return decode(read_bytes(source), name_of(source))
+def require_encoding(encoding: str) -> None:
+    try:
+        "a".encode(encoding)
+    except (LookupError, TypeError, ValueError):
+        raise InputError(f"Unknown encoding {encoding!r}. Give a name such as utf-8, cp1251 or shift_jis.") from None
+
+
+def encoding_notes(name: str, used: str, given: str | None) -> list[str]:
+    """Any bytes pass for Windows-1252, so only the user can tell whether they were."""
+    if given is not None or used.startswith("utf"):
+        return []
+    return [f"{name} is not UTF-8, and was read as Windows-1252. If its letters look wrong, {NAME_ENCODING}."]
+
+
+def read_text(source: Source, encoding: str | None = None) -> str:
+    return decode(read_bytes(source), name_of(source), encoding)
 
 
 def parse_json(text: str, name: str = "The file") -> Any:
@@ -96,8 +128,8 @@ def parse_json(text: str, name: str = "The file") -> Any:
     raise too_deep
 
 
-def read_json(source: Source) -> Any:
-    return parse_json(read_text(source), name_of(source))
+def read_json(source: Source, encoding: str | None = None) -> Any:
+    return parse_json(read_text(source, encoding), name_of(source))
 
 
 def open_zip(content: bytes, name: str = "The file") -> zipfile.ZipFile:

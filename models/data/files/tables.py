@@ -3,8 +3,8 @@
 import io
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property, lru_cache
 from itertools import chain, islice
@@ -17,9 +17,12 @@ from numpy.typing import NDArray
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.limits import MAX_UNPACKED_BYTES, MEGABYTE
 from heedmap.models.data.files.numbers import marks_shown, parse_number
-from heedmap.models.data.files.sheets import SAMPLE_ROWS, Row, cell_text, excel_rows, text_rows
-from heedmap.models.data.files.source import Source, decode, name_of, read_bytes
+from heedmap.models.data.files.options import NO_OPTIONS, ReadOptions
+from heedmap.models.data.files.reading import listed
+from heedmap.models.data.files.sheets import SAMPLE_ROWS, Row, cell_text, text_rows
+from heedmap.models.data.files.source import Source, encoding_notes, name_of, read_bytes, text_and_encoding
 from heedmap.models.data.files.times import UnclearTime, parse_times
+from heedmap.models.data.files.workbooks import read_sheet
 
 MAX_ROWS = 2_000_000
 MAX_CELLS = 30_000_000
@@ -49,6 +52,10 @@ class Table:
     has_header: bool = True  # without one, the columns are named "1", "2", ...
     skipped: Sequence[str] = ()  # the title lines above the table
     counts: str = "line"
+    sheet: str | None = None
+    sheets: Sequence[str] = ()  # all of a workbook's sheets that have content
+    encoding: str | None = None  # None where the file is not text
+    notes: Sequence[str] = ()  # what was left out or assumed, title lines included
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -56,6 +63,13 @@ class Table:
     @property
     def columns(self) -> list[str]:
         return list(self.cells)
+
+    def head(self, count: int) -> "Table":
+        return self.rows(slice(count))
+
+    def rows(self, which: slice | Column) -> "Table":
+        cells = {column: values[which] for column, values in self.cells.items()}
+        return replace(self, cells=cells, lines=self.lines[which])
 
     def find(self, *names: str) -> str | None:
         """The column called by the first of `names` that is there, in any letter case."""
@@ -128,36 +142,60 @@ class Table:
 
 
 def read_table(
-    source: Source, *, expect: Collection[str] = (), header: Header = "required", max_rows: int = MAX_ROWS
+    source: Source,
+    *,
+    expect: Collection[str] = (),
+    header: Header = "required",
+    max_rows: int = MAX_ROWS,
+    options: ReadOptions = NO_OPTIONS,
 ) -> Table:
     """`expect` holds column names that may occur; they tell the header from title rows above it.
 
     With `header="optional"`, a file that has none of them is read as having no header.
     """
-    return parse_table(read_bytes(source), name_of(source), expect=expect, header=header, max_rows=max_rows)
+    content, name = read_bytes(source), name_of(source)
+    return parse_table(content, name, expect=expect, header=header, max_rows=max_rows, options=options)
 
 
 def parse_table(
-    content: bytes, name: str, *, expect: Collection[str] = (), header: Header = "required", max_rows: int = MAX_ROWS
+    content: bytes,
+    name: str,
+    *,
+    expect: Collection[str] = (),
+    header: Header = "required",
+    max_rows: int = MAX_ROWS,
+    options: ReadOptions = NO_OPTIONS,
 ) -> Table:
     """`read_table` for content that is already unpacked."""
-    keys = {key_of(column) for column in expect}
+    # A number stands for a column's place in a table with no header, and must not make a row of data the header.
+    keys = {key_of(column) for column in (*expect, *options.column_names) if not column.isdecimal()} - {""}
 
     def matches(cells: list[str]) -> int:
         # A row with numbers in it is data, even if it names a column.
         found = len(keys & {key_of(cell[:200].partition("(")[0]) for cell in cells}) if keys else 0
         return found if found > 1 or not any(re.fullmatch(r"[\d.,:+-]+", cell) for cell in cells) else 0
 
+    is_workbook = content.startswith(b"PK\x03\x04")
+    if options.sheet is not None and not is_workbook:
+        raise InputError(f"{name} is not an Excel workbook, so it has no sheet {options.sheet[:40]!r}. Leave that out.")
     if content.startswith(b"PAR1"):
         return table_of(_parquet_frame(content, name, max_rows), name, max_rows)
-    if content.startswith(b"\xd0\xcf\x11\xe0"):
-        raise InputError(f"{name} is an old or password-protected Excel file. Save it as .xlsx or CSV.")
-    if content.startswith(b"PK\x03\x04"):
-        rows = excel_rows(content, name)
-    elif max(content.count(b"\n"), content.count(b"\r")) > 2 * max_rows + 1000:
+    if is_workbook:
+        sheet = read_sheet(content, name, options.sheet, matches)
+        table = _table_in(sheet.rows, name, matches, header, max_rows)
+        others = [title for title in sheet.titles if title != sheet.title]
+        notes = [f"The sheet {sheet.title!r} was read, and not {listed(others)}."] if others else []
+        return replace(table, sheet=sheet.title, sheets=sheet.titles, notes=[*notes, *table.notes])
+    if max(content.count(b"\n"), content.count(b"\r")) > 2 * max_rows + 1000:
         raise _too_many_rows(name, max_rows)
-    else:
-        rows = text_rows(decode(content, name), name, matches)
+    text, encoding = text_and_encoding(content, name, options.encoding)
+    table = _table_in(text_rows(text, name, matches), name, matches, header, max_rows)
+    return replace(table, encoding=encoding, notes=[*encoding_notes(name, encoding, options.encoding), *table.notes])
+
+
+def _table_in(
+    rows: Iterator[Row], name: str, matches: Callable[[list[str]], int], header: Header, max_rows: int
+) -> Table:
     top = list(islice(rows, SAMPLE_ROWS))
     if not top:
         raise InputError(f"{name} is empty. Choose a file with a table in it.")
@@ -239,7 +277,8 @@ def _gathered(name: str, header: list[str] | None, body: Iterator[Row], skipped:
     used = [at for at in range(width) if given[at] or any(grid[:, at])]
     names = _column_names([given[at] for at in used], name)
     columns = {column: grid[:, at] for column, at in zip(names, used, strict=True)}
-    return Table(name, columns, np.array(lines, dtype=np.int64), header is not None, skipped)
+    notes = [f"Read as a title, not as data: {line[:80]}" for line in skipped]
+    return Table(name, columns, np.array(lines, dtype=np.int64), header is not None, skipped, notes=notes)
 
 
 def _column_names(given: list[str], name: str) -> list[str]:

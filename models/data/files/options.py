@@ -1,0 +1,55 @@
+"""What a user may say about how a file is to be read."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+from heedmap.attribution.errors import InputError
+
+Columns: TypeAlias = Mapping[str, str | Sequence[str] | None]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """`columns=`, `sheet=` and `encoding=` as one hashable value. Make it with `ReadOptions.of`, which checks them."""
+
+    chosen: tuple[tuple[str, tuple[str, ...]], ...] = ()  # each role with its columns; none says that there is none
+    sheet: str | None = None
+    encoding: str | None = None
+
+    @classmethod
+    def of(cls, columns: Columns | None = None, sheet: str | None = None, encoding: str | None = None) -> "ReadOptions":
+        if columns is not None and not isinstance(columns, Mapping):
+            raise InputError(f'columns must be a dict such as {{"ROLE": "NAME"}}, not {type(columns).__name__}.')
+        if sheet is not None and not isinstance(sheet, str):
+            raise InputError(f"sheet must be a sheet's name, not {sheet!r}.")
+        chosen = sorted((str(role), _column_names(role, names)) for role, names in (columns or {}).items())
+        return cls(tuple(chosen), sheet, encoding)
+
+    @property
+    def columns(self) -> dict[str, tuple[str, ...]]:
+        return dict(self.chosen)
+
+    @property
+    def column_names(self) -> list[str]:
+        return [name for _, names in self.chosen for name in names]
+
+    def only(self, roles: Collection[str]) -> "ReadOptions":
+        """For one of several tables that share a `columns=`."""
+        return replace(self, chosen=tuple((role, names) for role, names in self.chosen if role in roles))
+
+    def arguments(self) -> dict[str, Any]:
+        """The keyword arguments that say the same, as plain data, without those that were not given."""
+        columns = {role: names[0] if len(names) == 1 else list(names) or None for role, names in self.chosen}
+        given = {"columns": columns, "sheet": self.sheet, "encoding": self.encoding}
+        return {name: value for name, value in given.items() if value}
+
+
+NO_OPTIONS = ReadOptions()
+
+
+def _column_names(role: object, given: object) -> tuple[str, ...]:
+    names = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(name, str) and name.strip() for name in names):
+        raise InputError(f"columns[{role!r}] must be a column's name, a list of names or None, not {given!r}.")
+    return tuple(name.strip() for name in names)

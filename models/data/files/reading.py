@@ -1,0 +1,63 @@
+"""How a table was read, as pages show it and results keep it, and the questions that a table can leave open."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from heedmap.attribution.errors import InputError
+
+PREVIEW_ROWS = 5
+LONGEST_PREVIEW = 200
+
+Cells = Mapping[str, Sequence[str]]  # a heading, and a few cells under it
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """Every column of a file has a role or is unused."""
+
+    file: str
+    sheet: str | None = None
+    sheets: Sequence[str] = ()  # all that could be chosen
+    encoding: str | None = None  # None where the file is not text
+    roles: Mapping[str, Sequence[str]] = field(default_factory=dict)  # only those that are filled
+    unused: Sequence[str] = ()
+    parsed: Cells = field(default_factory=dict)  # a few rows, as they were understood
+    written: Cells = field(default_factory=dict)  # every column's first rows, for a page to choose from
+    notes: Sequence[str] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        """For a result's `context["reading"]`. Unused columns may hold anything, so only their names are kept."""
+        return {
+            "file": self.file,
+            "sheet": self.sheet,
+            "encoding": self.encoding,
+            "roles": {role: list(columns) for role, columns in self.roles.items()},
+            "unused": list(self.unused),
+            "parsed": {heading: list(cells) for heading, cells in self.parsed.items()},
+            "notes": list(self.notes),
+        }
+
+
+class UnclearColumn(InputError):
+    """Which column plays `role` changes the answer, and the file does not say. A page asks `question`."""
+
+    def __init__(self, question: str, role: str, candidates: Sequence[str], reading: Reading, *, optional: bool):
+        name = candidates[0] if candidates else "NAME"
+        otherwise = f', or columns={{"{role}": None}} if there is none' if optional else ""
+        super().__init__(f'{question} Pass columns={{"{role}": "{name}"}} (--column "{role}={name}"){otherwise}.')
+        self.question, self.role, self.candidates, self.reading = question, role, candidates, reading
+
+
+class UnclearSheet(InputError):
+    """A workbook in which the sheet to read must be chosen. A page asks `question`."""
+
+    def __init__(self, question: str, sheets: Sequence[str]):
+        super().__init__(f'{question} Choose one of {listed(sheets)} with sheet="NAME" (--sheet NAME).')
+        self.question, self.sheets = question, sheets
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    """`'a', 'b' and 3 more`, for a message."""
+    shown = ", ".join(repr(name[:40]) for name in names[:most])
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown

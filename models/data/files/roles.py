@@ -1,0 +1,168 @@
+"""Which column of a table plays which role: by the user's word, then by its name, and never by a guess.
+
+table = read_table(source, expect=usual_names(ROLES), options=options)
+columns = match_roles(table, ROLES, options)
+reading = columns.settle()  # raises UnclearColumn where an unused column could fill an open role
+values = table.numbers(columns.require("value"))
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from heedmap.attribution.errors import InputError
+from heedmap.models.data.files.options import NO_OPTIONS, ReadOptions
+from heedmap.models.data.files.reading import LONGEST_PREVIEW, PREVIEW_ROWS, Reading, UnclearColumn, listed
+from heedmap.models.data.files.tables import Table, key_of
+
+
+@dataclass(frozen=True)
+class Role:
+    name: str  # its key in `columns=`
+    usual: Sequence[str] = ()  # other headers that mean it, in any letter case
+    holds: str = ""  # completes "could hold ...": "patients' ids"
+    fits: Callable[[Table, str], bool] | None = None  # whether a column's contents could play it
+    required: bool = False
+    several: bool = False  # it may take more than one column, such as a date and a clock time
+    ranked: bool = False  # of two columns with usual names, the earlier name wins and nothing is asked
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (*self.usual, self.name) if self.name not in self.usual else tuple(self.usual)
+
+
+@dataclass
+class ColumnRoles:
+    """A table's columns on their way to roles. A reader may `fill` more from what it knows, and then calls `settle`."""
+
+    table: Table
+    roles: Sequence[Role]
+    filled: dict[str, tuple[str, ...]] = field(default_factory=dict)  # () where it is settled that there is none
+
+    @property
+    def unused(self) -> list[str]:
+        used = {column for columns in self.filled.values() for column in columns}
+        return [column for column in self.table.columns if column not in used]
+
+    def get(self, role: str) -> str | None:
+        return next(iter(self.all(role)), None)
+
+    def all(self, role: str) -> tuple[str, ...]:
+        return self.filled.get(role, ())
+
+    def is_open(self, role: str) -> bool:
+        """Neither filled nor said to have no column."""
+        return role not in self.filled
+
+    def fill(self, role: str, *columns: str) -> None:
+        """With no column, the role is closed. It need not be a declared one: "features", "variables"."""
+        self.filled[role] = columns
+
+    def require(self, role: str) -> str:
+        if (column := self.get(role)) is None:
+            hint = f"; {listed(fitting)} could be it" if (fitting := self.candidates(role)) else ""
+            raise self.unclear(
+                f"{self.table.name} has no {role!r} column{hint}. Its columns are {listed(self.table.columns)}.",
+                role,
+                fitting,
+                optional=False,
+            )
+        return column
+
+    def candidates(self, role: str) -> list[str]:
+        """The unused columns that could play `role`, judging by their contents."""
+        fits = self._role(role).fits
+        return [column for column in self.unused if fits and fits(self.table, column)]
+
+    def settle(self, notes: Iterable[str] = ()) -> Reading:
+        """The reading, unless a required role is unfilled or an unused column could fill an open one."""
+        for role in self.roles:
+            if role.required:
+                self.require(role.name)
+        for role in self.roles:
+            if self.is_open(role.name) and (fitting := self.candidates(role.name)):
+                holds = role.holds or f"the {role.name}"
+                question = f"In {self.table.name}, {listed(fitting)} could hold {holds}, which would change the result."
+                raise self.unclear(question, role.name, fitting)
+        return self.reading(notes)
+
+    def unclear(self, question: str, role: str, candidates: Sequence[str], *, optional: bool = True) -> UnclearColumn:
+        """The error to raise for a doubt. `question` is a sentence that names the columns."""
+        return UnclearColumn(question, role, candidates, self.reading(), optional=optional)
+
+    def reading(self, notes: Iterable[str] = ()) -> Reading:
+        """As things stand, with nothing asked."""
+        table, top = self.table, self.table.head(PREVIEW_ROWS)
+        written = {column: [text[:LONGEST_PREVIEW] for text in top.text(column)] for column in table.columns}
+        roles = {role: columns for role, columns in self.filled.items() if columns}
+        parsed = {
+            role.name: [" ".join(cells) for cells in zip(*map(written.__getitem__, roles[role.name]), strict=True)]
+            for role in self.roles
+            if role.name in roles
+        }
+        return Reading(
+            file=table.name,
+            sheet=table.sheet,
+            sheets=table.sheets,
+            encoding=table.encoding,
+            roles=roles,
+            unused=self.unused,
+            parsed=parsed,
+            written=written,
+            notes=[*table.notes, *notes],
+        )
+
+    def _role(self, name: str) -> Role:
+        return next(role for role in self.roles if role.name == name)
+
+
+def usual_names(roles: Iterable[Role]) -> list[str]:
+    """For `read_table`'s `expect`."""
+    return [name for role in roles for name in role.names]
+
+
+def require_roles(options: ReadOptions, known: Sequence[str]) -> None:
+    if unknown := [role for role in options.columns if role not in known]:
+        raise InputError(f"columns has the unknown role {unknown[0]!r}. The roles are: {', '.join(known)}.")
+
+
+def match_roles(table: Table, roles: Sequence[Role], options: ReadOptions = NO_OPTIONS) -> ColumnRoles:
+    """Fill the roles that the user named, and then, in their order, those that a column has a usual name for."""
+    require_roles(options, [role.name for role in roles])
+    columns = ColumnRoles(table, roles)
+    chosen = options.columns
+    for role in roles:
+        if role.name in chosen:
+            columns.fill(role.name, *_chosen(columns, role, chosen[role.name]))
+    for role in roles:
+        if columns.is_open(role.name) and (column := _named(columns, role)):
+            columns.fill(role.name, column)
+    return columns
+
+
+def _chosen(columns: ColumnRoles, role: Role, names: Sequence[str]) -> list[str]:
+    table = columns.table
+    if len(names) > 1 and not role.several:
+        raise InputError(f"The role {role.name!r} takes one column, not {listed(names)}.")
+    chosen: list[str] = []
+    for name in names:
+        column = name if name in table.cells else table.find(name)
+        if column is None:
+            question = f"{table.name} has no column {name[:40]!r}. Its columns are {listed(table.columns)}."
+            raise columns.unclear(question, role.name, columns.candidates(role.name), optional=False)
+        if column in chosen or column not in columns.unused:
+            raise InputError(f"The column {column[:40]!r} is given two roles. Give it one.")
+        chosen.append(column)
+    return chosen
+
+
+def _named(columns: ColumnRoles, role: Role) -> str | None:
+    """Where several columns have a usual name, their contents decide, or else the user."""
+    table = columns.table
+    rank = {key_of(name): place for place, name in reversed(list(enumerate(role.names)))}
+    named = sorted((column for column in columns.unused if key_of(column) in rank), key=lambda c: rank[key_of(c)])
+    if len(named) > 1 and role.fits:
+        named = [column for column in named if role.fits(table, column)] or named
+    if len(named) > 1 and not role.ranked and any((table.text(c) != table.text(named[0])).any() for c in named[1:]):
+        question = f"In {table.name}, each of {listed(named)} could hold {role.holds or f'the {role.name}'}."
+        raise columns.unclear(question, role.name, named, optional=False)
+    return next(iter(named), None)

@@ -1,0 +1,82 @@
+"""The rows of one sheet of an Excel workbook."""
+
+import io
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import islice
+from typing import Any, NamedTuple
+
+from heedmap.attribution.errors import InputError
+from heedmap.models.data.files.reading import UnclearSheet
+from heedmap.models.data.files.sheets import SAMPLE_ROWS, Row, cell_text
+from heedmap.models.data.files.signatures import refuse_known_binary
+from heedmap.models.data.files.source import open_zip
+
+
+class Sheet(NamedTuple):
+    title: str
+    titles: Sequence[str]  # of all the visible sheets that have content
+    rows: Iterator[Row]
+
+
+def sheet_titles(content: bytes, name: str) -> list[str]:
+    """The visible sheets that have content."""
+    with _opened(content, name) as book:
+        return list(_tops(book))
+
+
+def read_sheet(content: bytes, name: str, title: str | None, matches: Callable[[list[str]], int]) -> Sheet:
+    """The sheet called `title`, or else the only one that could be a table. `matches` counts a row's expected names."""
+    with _opened(content, name) as book:
+        tops = _tops(book)
+        every_title = [sheet.title for sheet in book.worksheets]
+    if not tops:
+        raise InputError(f"{name} is empty. Choose a file with a table in it.")
+    if title is None:
+        tables = [title for title, top in tops.items() if _could_be_table(top, matches)] or list(tops)
+        if len(tables) > 1:
+            raise UnclearSheet(f"{name} has several sheets with content.", list(tops))
+        chosen = tables[0]
+    elif spelt := [other for other in every_title if other.strip().casefold() == title.strip().casefold()]:
+        chosen = spelt[0]
+    else:
+        raise UnclearSheet(f"{name} has no sheet {title[:40]!r}.", list(tops))
+
+    def rows() -> Iterator[Row]:
+        with _opened(content, name) as book:
+            yield from _rows(book[chosen])
+
+    return Sheet(chosen, list(tops), rows())
+
+
+@contextmanager
+def _opened(content: bytes, name: str) -> Iterator[Any]:
+    import openpyxl  # slow to import, and most tables are not workbooks
+
+    with open_zip(content, name) as archive:
+        if not any(member.startswith("xl/") and member.endswith("workbook.xml") for member in archive.namelist()):
+            refuse_known_binary(content, name)
+    try:
+        with closing(openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)) as book:
+            yield book
+    except InputError:
+        raise
+    except Exception as error:  # openpyxl passes on whatever its XML and zip readers raise
+        raise InputError(f"{name} is damaged, or is not an Excel workbook. Save it again as .xlsx or CSV.") from error
+
+
+def _tops(book: Any) -> dict[str, list[Row]]:
+    visible = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
+    return {sheet.title: top for sheet in visible if (top := list(islice(_rows(sheet), SAMPLE_ROWS)))}
+
+
+def _could_be_table(top: list[Row], matches: Callable[[list[str]], int]) -> bool:
+    """A sheet of notes has one cell on each line."""
+    return sum(sum(map(bool, cells)) > 1 for _, cells in top) > 1 or any(matches(cells) for _, cells in top[:-1])
+
+
+def _rows(sheet: Any) -> Iterator[Row]:
+    sheet.reset_dimensions()  # some writers state a wrong size, which would cut rows off
+    for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
+        if any(cells := [cell_text(value) for value in values]):
+            yield line, cells
