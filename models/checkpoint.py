@@ -1,7 +1,9 @@
 """Checkpoint folders: `heedmap.json` and `weights.safetensors`, and never a pickle."""
 
+import hashlib
 import io
 import json
+import os
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,10 +16,10 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from heedmap.attribution.errors import InputError
-from heedmap.attribution.storage import write_atomically
+from heedmap.attribution.storage import holds_weights, require_writable, write_together
 from heedmap.models.data.files.source import Source, open_zip, read_bytes
 
-FORMAT = 1
+FORMAT = 2  # format 1 has no hash of its weights
 MANIFEST = "heedmap.json"
 WEIGHTS = "weights.safetensors"
 
@@ -29,9 +31,8 @@ class Checkpoint:
     weights: Mapping[str, Tensor]
 
     def save(self, folder: str | Path) -> None:
-        """Each file is replaced in one step, and the manifest last, so a folder with a manifest is whole."""
-        for name, content in self._files().items():
-            write_atomically(Path(folder) / name, content)
+        """The manifest is put in place last, so a folder with a manifest is whole."""
+        write_together({Path(folder) / name: content for name, content in self._files().items()})
 
     def to_zip(self) -> bytes:
         """The folder as one file, for downloading. `load` takes it as it is."""
@@ -57,12 +58,33 @@ class Checkpoint:
                     f"This checkpoint has format {data['format']}, and this Heedmap reads up to {FORMAT}. "
                     "Upgrade Heedmap."
                 )
+            if data["format"] > 1 and data["sha256"] != hashlib.sha256(weights).hexdigest():
+                raise ValueError(f"{WEIGHTS} does not match the hash in {MANIFEST}")
             return cls(data["task"], data["config"], safetensors.torch.load(weights))
 
     def _files(self) -> dict[str, bytes]:
-        weights = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in self.weights.items()}
-        manifest = {"format": FORMAT, "task": self.task, "config": self.config}
-        return {WEIGHTS: safetensors.torch.save(weights), MANIFEST: json.dumps(manifest, ensure_ascii=False).encode()}
+        tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in self.weights.items()}
+        weights = safetensors.torch.save(tensors)
+        digest = hashlib.sha256(weights).hexdigest()
+        manifest = {"format": FORMAT, "task": self.task, "sha256": digest, "config": self.config}
+        return {WEIGHTS: weights, MANIFEST: json.dumps(manifest, ensure_ascii=False).encode()}
+
+
+def require_training_folder(out: Path, task: str) -> None:
+    """Refuse, before any training, a folder that cannot be written or that holds a model other than a `task` one."""
+    if os.path.isfile(out):  # noqa: PTH113 - Path.is_file raises for a name that is too long
+        raise InputError(f"{out} is a file, and a checkpoint is a folder. Choose another place.")
+    for name in (MANIFEST, WEIGHTS):
+        require_writable(out / name)
+    if (out / MANIFEST).exists():
+        try:
+            held = json.loads((out / MANIFEST).read_bytes())["task"]
+        except (OSError, ValueError, LookupError, TypeError):
+            raise InputError(f"{out} holds a {MANIFEST} that cannot be read. Choose another folder.") from None
+        if held != task:
+            raise InputError(f"{out} holds a {held} model, which a {task} one would replace. Choose another folder.")
+    elif (out / WEIGHTS).exists() or ((out / "config.json").exists() and holds_weights(out)):
+        raise InputError(f"{out} holds a model that is not a Heedmap checkpoint. Choose another folder.")
 
 
 @contextmanager
