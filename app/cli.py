@@ -7,8 +7,10 @@ import click
 
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.version import VERSION
+from heedmap.models.families import FAMILIES
 
 COMMANDS = "heedmap.app.commands"
+TRAINABLE = [name for name, family in FAMILIES.items() if family.trainable]
 
 
 class LazyGroup(click.Group):
@@ -38,7 +40,7 @@ click.version_option(VERSION, prog_name="heedmap")(cli)
 cli.add_command(
     LazyGroup(
         "train",
-        {task: (task, "train") for task in ("qa", "seq2seq", "graph", "risk", "embeddings")},
+        {task: (task, "train") for task in (*TRAINABLE, "embeddings")},
         "Train a model and save it as a checkpoint folder.",
     )
 )

@@ -1,26 +1,27 @@
-"""The model families and the bundled models.
+"""The registry of model families."""
 
-A family's module has `from_checkpoint(checkpoint, name)` if Heedmap trains such models, and
-`from_hub(network, tokenizer, name)` if it takes them from Hugging Face. Both return its task.
-"""
+from heedmap.models.family import ENCODER_DECODER, Family
+from heedmap.models.tasks.classify.family import CLASSIFY
+from heedmap.models.tasks.generate.family import SEQ2SEQ
+from heedmap.models.tasks.graph.family import GRAPH
+from heedmap.models.tasks.qa.family import QA
+from heedmap.models.tasks.risk.family import RISK
 
-FOLDERS = {"qa": "qa", "seq2seq": "generate", "graph": "graph", "risk": "risk", "classify": "classify"}
-FAMILIES = {task: f"heedmap.models.tasks.{folder}.loading" for task, folder in FOLDERS.items()}
+FAMILIES = {family.name: family for family in (QA, SEQ2SEQ, GRAPH, RISK, CLASSIFY)}
+BUNDLED = {model: family.name for family in FAMILIES.values() for model in family.bundled}
+SUGGESTED = {name: family.suggested for name, family in FAMILIES.items()}
 
-# Name -> task. Each page opens on its task's first.
-BUNDLED = {
-    "qanet": "qa",
-    "pronouncer": "seq2seq",
-    "bit-patterns": "seq2seq",
-    "gat-motifs": "graph",
-    "gat-cora": "graph",
-    "icu-risk": "risk",
-    "icu-risk-attention": "risk",
-}
 
-# Hugging Face models that the tests cover, offered in the pickers.
-SUGGESTED = {
-    "qa": ("distilbert/distilbert-base-cased-distilled-squad",),
-    "seq2seq": ("google-t5/t5-small", "google/flan-t5-small", "distilbert/distilgpt2"),
-    "classify": ("distilbert/distilbert-base-uncased-finetuned-sst-2-english",),
-}
+def family_named(task: str) -> Family:
+    """A wrapped model of the user's own design is in a family by itself, which declares nothing."""
+    return FAMILIES.get(task) or Family(name=task, title="Your model")
+
+
+def hub_family(architecture: str, *, is_encoder_decoder: bool) -> tuple[Family, str] | None:
+    """The family of a Hugging Face model's class, and the name of the Auto class that loads it."""
+    for name in (architecture, ENCODER_DECODER) if is_encoder_decoder else (architecture,):
+        for family in FAMILIES.values():
+            for ending, auto_class in family.architectures.items():
+                if name.endswith(ending):
+                    return family, auto_class
+    return None

@@ -1,7 +1,6 @@
 """From a name, a folder or a Hugging Face id to a task."""
 
 import os
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from heedmap.models.checkpoint import MANIFEST, Checkpoint, damage_reported
 from heedmap.models.data.files.places import ASSETS
 from heedmap.models.data.files.source import Upload, name_of
 from heedmap.models.device import resolve_device
-from heedmap.models.families import BUNDLED, FAMILIES
+from heedmap.models.families import BUNDLED, FAMILIES, family_named
 from heedmap.models.task import Task
 
 
@@ -31,13 +30,13 @@ def load(model: str | os.PathLike[str] | Upload, device: str | torch.device = "a
 
     family, network, tokenizer = load_from_hub(str(model))
     name = Path(model).resolve().name if Path(model).is_dir() else str(model)
-    return import_module(FAMILIES[family]).from_hub(network.to(chosen), tokenizer, name)
+    return FAMILIES[family].part("loading", "from_hub")(network.to(chosen), tokenizer, name)
 
 
 def task_from(checkpoint: Checkpoint, name: str, device: str | torch.device = "auto") -> Task[Any]:
     with damage_reported():
-        if checkpoint.task not in FAMILIES:
+        if not (from_checkpoint := family_named(checkpoint.task).part("loading", "from_checkpoint")):
             raise InputError(f"This checkpoint is for an unknown task, {checkpoint.task!r}. Upgrade Heedmap.")
-        task: Task[Any] = import_module(FAMILIES[checkpoint.task]).from_checkpoint(checkpoint, name)
+        task: Task[Any] = from_checkpoint(checkpoint, name)
     task.network.to(resolve_device(device)).eval().requires_grad_(False)
     return task

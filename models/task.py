@@ -7,14 +7,15 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from functools import cache
+from itertools import chain
 from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
 from torch import nn
 
-from heedmap.attribution.catalogue import DEFAULT_METHOD
+from heedmap.attribution.catalogue import CATALOGUE, DEFAULT_METHOD
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.explain import Origin
 from heedmap.attribution.explanation import Explanation
@@ -22,6 +23,8 @@ from heedmap.attribution.methods.base import Options
 from heedmap.attribution.problem import Problem
 from heedmap.attribution.study import Study
 from heedmap.models.device import full_precision
+from heedmap.models.families import family_named
+from heedmap.models.family import OPTIONS, Field, titled
 from heedmap.models.turns import Turns
 
 Prediction = TypeVar("Prediction")
@@ -70,10 +73,40 @@ class Task(ABC, Generic[Prediction]):
         """One input, for asking several questions that share their forward passes."""
         return Study(self, inputs)
 
-    def explain(self, *, method: str = DEFAULT_METHOD, check: bool = False, **arguments: Any) -> Explanation:
-        """Explain one prediction. `arguments` are the task's inputs and the method's options."""
-        inputs, options = split_arguments(arguments)
-        return self.study(**inputs).explain(method, check=check, **asdict(options))
+    @property
+    def explain(self) -> Callable[..., Explanation]:
+        """Explain one prediction. `help(model.explain)` lists that model's own arguments."""
+
+        def explain(*, method: str = DEFAULT_METHOD, check: bool = False, **arguments: Any) -> Explanation:
+            inputs, options = split_arguments(arguments)
+            return self.study(**inputs).explain(method, check=check, **asdict(options))
+
+        common = [*inspect.signature(explain).parameters.values()][:-1], inspect.signature(Options).parameters.values()
+        parameters = sorted(chain(self._parameters().values(), *common), key=lambda parameter: parameter.kind)
+        explain.__signature__ = inspect.Signature(parameters, return_annotation=Explanation)  # type: ignore[attr-defined]
+        meanings = [f"    {name}: {field.meaning}" for name, field in self.arguments.items()]
+        explain.__doc__ = "\n".join([f"Explain one prediction of {self.name}.", "", "Args:", *meanings])
+        return explain
+
+    @property
+    def arguments(self) -> dict[str, Field]:
+        """What `explain` takes: the task's inputs, with this model's own choices, and then the method's options."""
+        declared = family_named(self.task).fields | OPTIONS
+        inputs = [name for name, given in self._parameters().items() if given.kind is not given.VAR_KEYWORD]
+        arguments = {name: declared.get(name, Field(name)) for name in (*inputs, "method", "check", *OPTION_NAMES)}
+        arguments["method"] = replace(arguments["method"], choices=titled(*self.methods or CATALOGUE))
+        for name, field in arguments.items():
+            if field.choices_from:
+                arguments[name] = replace(field, choices=titled(*getattr(self, field.choices_from, ())))
+        return arguments
+
+    @property
+    def required_inputs(self) -> list[str]:
+        return [name for name, given in self._parameters().items() if given.default is given.empty]
+
+    @property
+    def takes_any_input(self) -> bool:
+        return any(given.kind is given.VAR_KEYWORD for given in self._parameters().values())
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -107,6 +140,15 @@ class Task(ABC, Generic[Prediction]):
     def _prepared(self) -> AbstractContextManager[object]:
         """Any further change that the network needs while it is in use."""
         return nullcontext()
+
+    def _parameters(self) -> Mapping[str, inspect.Parameter]:
+        # A task whose `_problem` only passes its arguments on spells them out in `_request`.
+        parameters = inspect.signature(self._problem).parameters
+        return (
+            inspect.signature(getattr(self, "_request", self._problem)).parameters
+            if "inputs" in parameters
+            else parameters
+        )
 
     def _call(self, function: Any, inputs: Mapping[str, Any]) -> Any:
         signature = _signature_of(function.__func__)

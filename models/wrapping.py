@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from importlib import import_module
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ from torch import Tensor, nn
 
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.problem import Problem
-from heedmap.models.families import FAMILIES
+from heedmap.models.families import hub_family
 from heedmap.models.task import Task, scrambled_copy
 
 Builder = Callable[..., Problem]  # (network, **inputs)
@@ -42,7 +41,9 @@ def wrap(
     elif tokenizer is not None:
         task = _from_transformers(model, tokenizer, name)
     elif _passes_messages(model):
-        task = import_module(FAMILIES["graph"]).from_pyg(model, name, class_names)
+        from heedmap.models.tasks.graph.loading import from_pyg  # imports PyG
+
+        task = from_pyg(model, name, class_names)
     else:
         raise InputError(f"Give wrap {name}'s tokenizer, or problem=, a function that builds its heedmap.Problem.")
     if example is not None:
@@ -103,15 +104,15 @@ def _close(first: Tensor, second: Tensor) -> bool:
 
 
 def _from_transformers(model: Any, tokenizer: Any, name: str) -> Task[Any]:
-    from heedmap.models.backbones.hugging_face.loading import family_of
-
     kinds = (kind.__name__ for kind in type(model).__mro__)  # so that a user's subclass counts as its parent
-    found = [family for kind in kinds if hasattr(model, "config") and (family := family_of(model.config, kind))]
+    both = getattr(getattr(model, "config", None), "is_encoder_decoder", False)
+    named = [hub_family(kind, is_encoder_decoder=False) for kind in kinds] + [hub_family("", is_encoder_decoder=both)]
+    found = [match[0] for match in named if match and hasattr(model, "config")]
     if not found:
         raise InputError(f"{name} is not a question-answering, generation or classification model. Pass problem=.")
     if model.dtype not in (torch.float32, torch.float64):
         raise InputError(f"{name} is in {model.dtype}, which is too coarse for attribution. Pass model.float().")
-    task: Task[Any] = import_module(FAMILIES[found[0]]).from_hub(model, tokenizer, name)
+    task: Task[Any] = found[0].part("loading", "from_hub")(model, tokenizer, name)
     return task
 
 

@@ -2,13 +2,13 @@
 
 import json
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 
 import click
 
 from heedmap.app.commands.terminal import device_option, progress_bar
 from heedmap.attribution.errors import InputError
+from heedmap.models.families import family_named
 
 
 @click.command()
@@ -22,8 +22,7 @@ def evaluate(model: str, data: Path | None, limit: int | None, device: str) -> N
 
     with progress_bar():
         task = load(model, device)
-        home = f"heedmap.app.commands.{task.task}"
-        if find_spec(home) is None:
+        if not family_named(task.task).trainable:
             raise InputError(f"To score a {task.task} model, run heedmap batch on labelled inputs.")
-        scores = import_module(home).evaluate(task, data, limit)
+        scores = import_module(f"heedmap.app.commands.{task.task}").evaluate(task, data, limit)
     click.echo(json.dumps(scores, indent=2))

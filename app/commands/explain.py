@@ -5,37 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from heedmap.app.commands.flags import FILE, arguments_from, input_flags
 from heedmap.app.commands.terminal import device_option, progress_bar, settings_from
 from heedmap.attribution.catalogue import CATALOGUE, DEFAULT_METHOD
-from heedmap.attribution.errors import InputError
 
 if TYPE_CHECKING:
     from heedmap.attribution.explanation import Explanation
 
-FILE = click.Path(dir_okay=False, path_type=Path)
 MOST_PRINTED = 8
 
 
-@click.command()
-@click.argument("model")
-@click.option("--question", help="Question answering: the question.")
-@click.option("--passage", help="Question answering: the passage itself.")
-@click.option("--passage-file", type=FILE, help="Question answering: a .txt, .md, .pdf or .docx file.")
-@click.option("--answer", help="Question answering: explain this span instead of the best one.")
-@click.option("--source", help="Generation: the source sequence or prompt.")
-@click.option("--output", help="Generation: explain this output instead of the model's own.")
-@click.option("--graph", help="Graph: a data set's name, a folder or a file.")
-@click.option("--node", help="Graph: the node's id.")
-@click.option("--over", help="Graph: edges, nodes or features.")
-@click.option("--events", help="Risk: the patient's record.")
-@click.option("--patient", help="Risk: which patient, if the record has several.")
-@click.option("--at", help="Risk: the time of prediction, in hours or as a clock time.")
-@click.option("--window-hours", type=float, help="Risk: how far back to explain.")
-@click.option("--score", help="Which score to explain, where the task has several.")
-@click.option("--text", help="Classification: the text.")
-@click.option("--label", help="Classification and graph: explain this class instead of the predicted one.")
-@click.option("--units", help="Text: words, tokens or sentences.")
-@click.option("--baseline", help="What the input is compared with.")
+@click.command(params=[click.Argument(["model"]), *input_flags()])
 @click.option("--method", type=click.Choice(list(CATALOGUE)), default=DEFAULT_METHOD, show_default=True)
 @click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="Any other argument of explain.")
 @click.option("--check", is_flag=True, help="Test the explanation on the model.")
@@ -45,7 +25,6 @@ MOST_PRINTED = 8
 @device_option
 def explain(
     model: str,
-    passage_file: Path | None,
     method: str,
     settings: tuple[str, ...],
     check: bool,
@@ -60,13 +39,7 @@ def explain(
 
     for out in outs:
         suffix_for(out)  # refused now, and not after the work
-    arguments = {name: value for name, value in given.items() if value is not None} | settings_from(settings)
-    if passage_file:
-        from heedmap.models.data.documents import read_document
-
-        if "passage" in arguments:
-            raise InputError("Give --passage or --passage-file, not both.")
-        arguments["passage"] = read_document(passage_file).text
+    arguments = arguments_from(given, settings_from(settings))
     with progress_bar():
         result = _explained(model, device, method, arguments, check=check, compare=compare, brief=brief)
     click.echo("\n".join(_summary(result)))

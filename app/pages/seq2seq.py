@@ -9,25 +9,20 @@ from heedmap.app.tasks.generate.inputs import source_and_output, training
 from heedmap.app.tasks.generate.tokens import TokenPicker
 from heedmap.app.workbench.bench import Layout
 from heedmap.app.workbench.blocks import draw
-from heedmap.app.workbench.inputs import LINKED
+from heedmap.app.workbench.form import controls
 from heedmap.app.workbench.models import model_picker
 from heedmap.app.workbench.sections import start_page, workbench
+from heedmap.models.tasks.generate.family import SEQ2SEQ
 
 if TYPE_CHECKING:
     from heedmap.models.tasks.generate.task import Seq2SeqTask
 
-SCORES = {"log_probability": "Log-probability", "probability": "Probability"}
-PREFIXES = {"attributed": "Attributed, like the source", "fixed": "Held fixed"}
-
 
 def settings(contrasted: bool) -> dict[str, Any]:
-    left, middle, right = st.columns(3)
-    score = left.selectbox("Score", list(SCORES), format_func=SCORES.__getitem__, key="seq2seq_score", **LINKED)
-    prefix = middle.selectbox(
-        "Earlier output", list(PREFIXES), format_func=PREFIXES.__getitem__, key="seq2seq_prefix", **LINKED
+    """A contrast has a score of its own."""
+    return controls(
+        [field for field in SEQ2SEQ.inputs if field.expert and not (contrasted and field.name == "score")], "seq2seq"
     )
-    limit = right.number_input("Most tokens", 1, 512, None, placeholder="The model's", key="seq2seq_tokens", **LINKED)
-    return {"prefix": prefix, "max_tokens": limit} | ({} if contrasted else {"score": score})
 
 
 start_page("seq2seq")

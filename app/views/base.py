@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from importlib import import_module
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from heedmap.app.figures.heatmap import bars
 from heedmap.app.figures.painted_text import Text, painted_result
 from heedmap.attribution.catalogue import DEFAULT_METHOD
 from heedmap.attribution.explanation import Explanation
-from heedmap.models.families import FOLDERS
+from heedmap.models.families import family_named
 
 MOST_BARS = 15
 
@@ -39,7 +40,8 @@ class View:
 
     def texts(self, result: Explanation) -> Mapping[str, Text]:
         """For text tasks, each kind of unit's string. It turns on painted text, here and in the attention explorer."""
-        return {}
+        fields = [field for field in family_named(result.task).texts if result.inputs.get(field.name)]
+        return {field.name: Text(field.label, result.inputs[field.name]) for field in fields}
 
     def evidence(self, result: Explanation, target: int, level: str = "words") -> list[Block]:
         """The values on the user's own input."""
@@ -73,5 +75,7 @@ class View:
 
 
 def view_of(task: str) -> View:
-    view: View = import_module(f"heedmap.app.tasks.{FOLDERS[task]}.view").VIEW if task in FOLDERS else View()
+    family = family_named(task)
+    home = f"heedmap.app.tasks.{family.folder}"
+    view: View = import_module(f"{home}.view").VIEW if family.folder and find_spec(home) else View()
     return view

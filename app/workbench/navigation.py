@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ from streamlit.navigation.page import StreamlitPage
 
 from heedmap.app.figures.markup import STYLE
 from heedmap.models.data.files.places import ASSETS
+from heedmap.models.families import FAMILIES
 
 if TYPE_CHECKING:
     from heedmap.attribution.explanation import Explanation
@@ -28,11 +30,7 @@ class Place:
 
 PLACES = {
     "home": Place("", "Home", "home", ""),
-    "qa": Place("Explain", "Question answering", "quiz", "Which words of a passage led to the answer?"),
-    "seq2seq": Place("Explain", "Sequence generation", "translate", "Which input tokens produced each output token?"),
-    "graph": Place("Explain", "Graph attention", "hub", "Which neighbours, edges and features decided a node's class?"),
-    "risk": Place("Explain", "Clinical risk", "monitor_heart", "Which results made a patient's predicted risk rise?"),
-    "classify": Place("Explain", "Text classification", "sell", "Which words decided a text's label?"),
+    **{name: Place("Explain", family.title, family.icon, family.purpose) for name, family in FAMILIES.items()},
     "dataset": Place("Explore", "Data set", "table_chart", "Where does a model fail, and what does it lean on?"),
     "embeddings": Place("Explore", "Embeddings", "scatter_plot", "What does a model's table of word vectors hold?"),
     "saved": Place("Keep", "Open a result", "folder_open", "Read a saved result again, with no model."),
@@ -56,7 +54,14 @@ def page_file(name: str) -> Path:
 
 def page(name: str) -> StreamlitPage:
     place = PLACES[name]
-    return st.Page(page_file(name), title=place.title, icon=f":material/{place.icon}:", default=name == "home")
+    source = page_file(name) if page_file(name).is_file() else partial(_family_page, name)
+    return st.Page(source, title=place.title, icon=f":material/{place.icon}:", url_path=name, default=name == "home")
+
+
+def _family_page(name: str) -> None:
+    from heedmap.app.workbench.family_page import family_page  # which imports this module
+
+    family_page(name)
 
 
 def pages() -> dict[str, list[StreamlitPage]]:

@@ -20,6 +20,7 @@ from heedmap.app.workbench.models import model_picker
 from heedmap.attribution.catalogue import title_of
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.maps import AttentionMaps
+from heedmap.models.families import family_named
 
 if TYPE_CHECKING:
     from heedmap.attribution.problem import Head
@@ -97,9 +98,12 @@ def _switch_heads(result: Explanation, target: int, bench: Bench, key: str) -> N
 
 
 def _edited_text(bench: Bench, key: str) -> Mapping[str, Any] | None:
-    texts = {name: bench.inputs[name] for name in ("question", "passage", "source", "text") if name in bench.inputs}
+    labels = {field.name: field.label.lower() for field in family_named(bench.model.task).texts}
+    texts = {name: bench.inputs[name] for name in labels if name in bench.inputs}
     edited = {
-        name: st.text_area(f"Edited {name}", text, height=68 if len(text) < 120 else 160, key=f"{key}.{name}", **KEPT)
+        name: st.text_area(
+            f"Edited {labels[name]}", text, height=68 if len(text) < 120 else 160, key=f"{key}.{name}", **KEPT
+        )
         for name, text in texts.items()
     }
     if edited == texts:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,15 +12,9 @@ import pandas as pd
 from heedmap.attribution.batch.items import Item
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.tables import key_of
+from heedmap.models.family import Field
 
-# Other names for the same thing. One counts only where the proper name is absent and the model has no such argument.
-ALIASES = {
-    "label": ("labels", "answers", "target", "reference", "truth", "outcome"),
-    "passage": ("context",),
-    "text": ("sentence",),
-}
-PATH_ARGUMENTS = ("events", "graph")
-GRAPH_NAMES = ("cora", "citeseer", "motifs")
+LABEL_ALIASES = ("labels", "answers", "target", "reference", "truth", "outcome")
 LONGEST_SLICE = 200
 
 
@@ -28,20 +22,26 @@ LONGEST_SLICE = 200
 class Reading:
     """How the records of one source become items."""
 
-    arguments: Collection[str]  # the names that `explain` takes
+    arguments: Mapping[str, Field]  # what `explain` takes
     open_ended: bool = False  # the model takes arguments of any name
     base: Path | None = None  # where relative paths start; None for an upload, which may name no path
+
+    @property
+    def aliases(self) -> dict[str, Sequence[str]]:
+        """Other names for the same thing. One counts only where the proper name is absent and is no argument."""
+        return {name: field.aliases for name, field in self.arguments.items()} | {"label": LABEL_ALIASES}
 
     def meanings(self, names: Collection[str]) -> dict[str, str]:
         """Those of `names` that mean `id`, `label` or an argument, in any letter case."""
         proper = {key_of(name): name for name in (*self.arguments, "id", "label")}
         found = {name: proper[key_of(name)] for name in names if key_of(name) in proper}
-        for meaning, aliases in ALIASES.items():
+        for meaning, aliases in self.aliases.items():
             others = [name for name in names if key_of(name) in aliases and name not in found]
-            if others and meaning in proper.values() and meaning not in found.values():
+            if others and meaning not in found.values():
                 found[others[0]] = meaning
         if "label" not in found.values():  # in a data set, an answer is the right one, not the one to explain
-            found = {name: "label" if meaning == "answer" else meaning for name, meaning in found.items()}
+            truths = [name for name, field in self.arguments.items() if field.holds_truth]
+            found = {name: "label" if meaning in truths else meaning for name, meaning in found.items()}
         if len(set(found.values())) < len(found):
             twice = next(one for one in found.values() if list(found.values()).count(one) > 1)
             raise InputError(f"{twice!r} is given twice. Keep one.")
@@ -70,15 +70,17 @@ class Reading:
         return Item(item_id, arguments, label, {name: _slice(value) for name, value in others.items()})
 
     def _located(self, name: str, value: Any) -> Any:
-        if name == "events" and isinstance(value, list | dict):
-            try:
-                return pd.DataFrame(value)
-            except (ValueError, TypeError) as error:
-                raise InputError("`events` must be a path, or a list of objects with time, code and value.") from error
-        if name == "graph" and isinstance(value, list):
+        field = self.arguments.get(name)
+        if not field or not field.names_file or (isinstance(value, str) and value.strip().lower() in field.choices):
+            return value
+        if isinstance(value, list) and value and all(isinstance(file, str | os.PathLike) for file in value):
             return [self._path(name, file) for file in value]
-        is_data_set = name == "graph" and isinstance(value, str) and value.strip().lower() in GRAPH_NAMES
-        return self._path(name, value) if name in PATH_ARGUMENTS and not is_data_set else value
+        if not isinstance(value, list | dict):
+            return self._path(name, value)
+        try:
+            return pd.DataFrame(value)
+        except (ValueError, TypeError) as error:
+            raise InputError(f"`{name}` must be a path, or a list of objects that are its table's rows.") from error
 
     def _path(self, name: str, value: Any) -> Any:
         if not isinstance(value, str):

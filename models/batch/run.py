@@ -1,8 +1,7 @@
 """`heedmap.batch`: a model, a data set and the batch engine, joined."""
 
-import inspect
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -14,13 +13,14 @@ from typing import Any
 from heedmap.attribution.batch import engine
 from heedmap.attribution.batch.folder import Batch
 from heedmap.attribution.batch.items import HEAD_CHOICES, Item, Settings
-from heedmap.attribution.batch.work import RECIPE_NAMES, Recipe
+from heedmap.attribution.batch.work import Recipe
 from heedmap.attribution.catalogue import DEFAULT_METHOD
 from heedmap.attribution.errors import InputError, require_choice, require_whole
 from heedmap.models.batch.cohort import Cohort
 from heedmap.models.batch.judges import judge_for
 from heedmap.models.batch.sources import Inputs, read_inputs
 from heedmap.models.data.files.source import Source
+from heedmap.models.family import Field
 from heedmap.models.loading import load
 from heedmap.models.task import Task
 
@@ -34,7 +34,7 @@ class Takes:
     """The arguments of a model's `explain`."""
 
     task: str
-    names: tuple[str, ...]
+    fields: Mapping[str, Field]
     any_name: bool
 
 
@@ -67,11 +67,11 @@ def run_batch(
     Recipe.of(settings, {})  # a bad setting would otherwise fail every input
     with _runner(model, workers, scheduler, device) as runner:
         takes: Takes = runner.ask(_takes)
-        if not takes.any_name and (unknown := [name for name in arguments if name not in takes.names]):
-            raise InputError(f"A {takes.task} model takes no {unknown[0]!r}. It takes: {', '.join(takes.names)}.")
+        if not takes.any_name and (unknown := [name for name in arguments if name not in takes.fields]):
+            raise InputError(f"A {takes.task} model takes no {unknown[0]!r}. It takes: {', '.join(takes.fields)}.")
         of_patients = takes.task == "risk" and "events" not in arguments
         cohort = Cohort(labels, arguments.get("date_order")) if of_patients else None
-        data = read_inputs(inputs, takes.task, takes.names, open_ended=takes.any_name, cohort=cohort)
+        data = read_inputs(inputs, takes.task, takes.fields, open_ended=takes.any_name, cohort=cohort)
         if labels is not None and not data.is_cohort:
             raise InputError("labels is for a cohort's outcomes. Give each input its own `label` instead.")
         notes = list(data.notes)
@@ -103,10 +103,7 @@ def _runner(
 
 
 def _takes(model: Task[Any]) -> Takes:
-    # A task whose `_problem` only passes its arguments on spells them out in `_request`.
-    parameters = inspect.signature(getattr(model, "_request", model._problem)).parameters.values()
-    names = [one.name for one in parameters if one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL)]
-    return Takes(model.task, (*names, *RECIPE_NAMES), any(one.kind is one.VAR_KEYWORD for one in parameters))
+    return Takes(model.task, model.arguments, model.takes_any_input)
 
 
 def _limited(items: Iterable[Item], limit: int | None, notes: list[str]) -> Iterator[Item]:

@@ -1,5 +1,6 @@
 """The inputs of a batch: JSON Lines, a JSON list, a SQuAD file, a table, a cohort, or records in memory."""
 
+import json
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
@@ -14,17 +15,16 @@ from heedmap.attribution.errors import InputError
 from heedmap.models.batch.cohort import Cohort, holds_records
 from heedmap.models.batch.lines import filled_lines, json_lines
 from heedmap.models.batch.parquet import parquet_records
-from heedmap.models.batch.records import ALIASES, Reading
+from heedmap.models.batch.records import Reading
 from heedmap.models.data.files.source import Source, Upload, name_of, read_json, suffix_of
 from heedmap.models.data.files.tables import Table, read_table, table_of
 from heedmap.models.data.patients.tabular import COLUMN_NAMES
 from heedmap.models.data.squad import parse_squad
+from heedmap.models.family import Field
 
 Inputs: TypeAlias = Source | pd.DataFrame | Iterable[Mapping[str, Any]]
 
 LINE_SUFFIXES = (".jsonl", ".ndjson", ".jsonlines")
-NUMBERS = ("window_hours", "tolerance", "steps", "budget", "samples", "seed", "max_tokens")
-SWITCHES = ("check", "abstain", "directed")
 TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -38,9 +38,9 @@ class DataSet:
 
 
 def read_inputs(
-    inputs: Inputs, task: str, arguments: Collection[str], *, open_ended: bool = False, cohort: Cohort | None = None
+    inputs: Inputs, task: str, arguments: Mapping[str, Field], *, open_ended: bool = False, cohort: Cohort | None = None
 ) -> DataSet:
-    """`arguments` are the names that the model's `explain` takes. A bad record becomes an item with an error.
+    """`arguments` are what the model's `explain` takes. A bad record becomes an item with an error.
 
     With `cohort`, a source that holds patients' observations is read as one input for each patient.
     """
@@ -71,7 +71,7 @@ def read_inputs(
         if not cohort or "events" in reading.meanings(columns).values():
             _require_an_argument(name_of(inputs), columns, reading)
             return replace(_from_records(name_of(inputs), records, reading), total=count)
-    expected = (*arguments, "id", *ALIASES, *chain(*ALIASES.values()), *(COLUMN_NAMES if cohort else ()))
+    expected = (*arguments, "id", "label", *chain(*reading.aliases.values()), *(COLUMN_NAMES if cohort else ()))
     return _from_table(read_table(inputs, expect=expected), reading, cohort)
 
 
@@ -129,7 +129,8 @@ def _from_table(table: Table, reading: Reading, cohort: Cohort | None) -> DataSe
         return DataSet(table.name, *cohort.tabled(table), is_cohort=True)
     meanings = reading.meanings(table.columns)
     _require_an_argument(table.name, table.columns, reading)
-    columns = {column: _cells(table, column, meanings.get(column)) for column in table.columns}
+    types = {name: field.type for name, field in reading.arguments.items()}
+    columns = {column: _cells(table, column, types.get(meanings.get(column, ""), str)) for column in table.columns}
 
     def items() -> Iterator[Item]:
         for at in range(len(table)):
@@ -139,13 +140,22 @@ def _from_table(table: Table, reading: Reading, cohort: Cohort | None) -> DataSe
     return DataSet(table.name, items(), len(table), notes)
 
 
-def _cells(table: Table, column: str, meaning: str | None) -> list[Any]:
+def _cells(table: Table, column: str, kind: type) -> list[Any]:
     """A cell that is not what its column needs stays text, so that only its own row fails."""
     texts = [text or None for text in table.text(column)]
-    if meaning in SWITCHES:
+    if kind is bool:
         return [text and TRUTH.get(text.casefold(), text) for text in texts]
-    if meaning not in NUMBERS:
+    if kind in (dict, list):
+        return [text and _parsed(text) for text in texts]
+    if kind is str:
         return texts
     numbers = table.numbers(column, strict=False).tolist()
     pairs = zip(texts, numbers, strict=True)
     return [text if pd.isna(number) else int(number) if number.is_integer() else number for text, number in pairs]
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text

@@ -13,7 +13,10 @@ from heedmap.models.batch import lines
 from heedmap.models.batch.cohort import Cohort
 from heedmap.models.batch.sources import read_inputs
 from heedmap.models.data.files.source import Upload
+from heedmap.models.families import FAMILIES
+from heedmap.models.family import OPTIONS
 
+FIELDS = {name: field for family in FAMILIES.values() for name, field in family.fields.items()} | OPTIONS
 TAKES = ("question", "passage", "answer", "window_hours", "check")
 RECORDS = [
     {"id": "007", "question": "Who, then?", "passage": "Zoë said “hi”; twice.", "label": "Zoë", "topic": "=1+1"},
@@ -24,7 +27,7 @@ FRAME = pd.DataFrame(RECORDS)
 
 
 def read(source, task="qa", takes=TAKES, **options):
-    return list(read_inputs(source, task, takes, **options).items)
+    return list(read_inputs(source, task, {name: FIELDS[name] for name in takes}, **options).items)
 
 
 def workbook():

@@ -1,0 +1,63 @@
+"""The families' fields as flags."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from heedmap.attribution.errors import InputError
+from heedmap.models.families import FAMILIES
+from heedmap.models.family import Field
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+DOCUMENT = "_file"  # ends the name of the flag that reads a text from a document
+
+
+def input_flags() -> list[click.Parameter]:
+    """One flag for each name, whose help says what it means to each family that takes it."""
+    fields: dict[str, Field] = {}
+    meanings: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for family in FAMILIES.values():
+        for field in family.inputs:
+            fields.setdefault(field.name, field)
+            meanings[field.name][field.meaning].append(family.name)
+    flags: list[click.Parameter] = []
+    for name, field in fields.items():
+        told = " ".join(f"({', '.join(tasks)}) {meaning}" for meaning, tasks in meanings[name].items())
+        flag = "--" + (field.flag or name).replace("_", "-")
+        if field.type is bool:
+            flags.append(click.Option([f"{flag}/--no-{flag[2:]}", name], default=None, help=told))
+        elif field.type is dict:
+            flags.append(click.Option([flag, name], multiple=True, metavar="NAME=VALUE", callback=_mapping, help=told))
+        elif field.type is not list:  # a list is JSON, for --set
+            flags.append(click.Option([flag, name], type=field.type, help=told))
+        if field.document:
+            told = f"Read {flag} from a .txt, .md, .pdf or .docx file."
+            flags.append(click.Option([f"{flag}-file", name + DOCUMENT], type=FILE, help=told))
+    return flags
+
+
+def arguments_from(given: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The flags that were given and the values of `--set`, with any documents read."""
+    documents = {name.removesuffix(DOCUMENT): value for name, value in given.items() if isinstance(value, Path)}
+    arguments = {name: value for name, value in given.items() if not isinstance(value, Path | None)} | dict(settings)
+    for name, path in documents.items():
+        from heedmap.models.data.documents import read_document
+
+        if name in arguments:
+            raise InputError(f"Give --{name} or --{name}-file, not both.")
+        arguments[name] = read_document(path).text
+    return arguments
+
+
+def _mapping(context: click.Context, flag: click.Parameter, pairs: Sequence[str]) -> dict[str, Any] | None:
+    """A name that is repeated has a list, and one with nothing after its sign has None."""
+    values: dict[str, list[str | None]] = defaultdict(list)
+    for pair in pairs:
+        name, sign, value = pair.partition("=")
+        if not name or not sign:
+            raise InputError(f"{flag.opts[0]} takes NAME=VALUE, not {pair!r}.")
+        values[name].append(value or None)
+    return {name: listed if len(listed) > 1 else listed[0] for name, listed in values.items()} or None

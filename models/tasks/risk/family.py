@@ -1,0 +1,29 @@
+"""Clinical risk's entry in the registry."""
+
+from heedmap.models.family import BASELINE, Family, Field
+
+SCORES = {
+    "last": "The log-odds at the time of prediction",
+    "window_sum": "The sum of the log-odds over the window",
+    "window_mean": "The mean log-odds over the window",
+}
+DATE_ORDERS = {"dmy": "Day first", "mdy": "Month first", "ymd": "Year first"}
+
+RISK = Family(
+    name="risk",
+    package=__package__,
+    title="Clinical risk",
+    purpose="Which results made a patient's predicted risk rise?",
+    icon="monitor_heart",
+    inputs=(
+        Field("events", "The patient's record.", names_file=True),
+        Field("patient", "Which patient, if the record has several.", label="Patient"),
+        Field("at", "The time of prediction, in hours or as a clock time."),
+        Field("window_hours", "How far back to explain.", float),
+        Field("score", "Which score is explained.", choices=SCORES, label="Score", expert=True),
+        BASELINE,
+        Field("date_order", "How to read a date such as 03/04/2024.", choices=DATE_ORDERS),
+    ),
+    bundled=("icu-risk", "icu-risk-attention"),
+    trainable=True,
+)
