@@ -6,10 +6,12 @@ CONTROLS = {
     "baseline": "Baseline",
     "budget": "Most steps",
     "date_order": "Order of dates",
+    "encoding": "Encoding",
     "max_tokens": "Most tokens",
     "samples": "Shapley samples",
     "score": "Score",
     "seed": "Seed",
+    "sheet": "Sheet",
     "steps": "Fixed steps",
     "window_hours": "Window, in hours",
 }

@@ -21,6 +21,7 @@ class Reading:
     sheets: Sequence[str] = ()  # all that could be chosen
     encoding: str | None = None  # None where the file is not text
     roles: Mapping[str, Sequence[str]] = field(default_factory=dict)  # only those that are filled
+    offered: Sequence[str] = ()  # the roles that `columns=` can set
     unused: Sequence[str] = ()
     parsed: Cells = field(default_factory=dict)  # a few rows, as they were understood
     written: Cells = field(default_factory=dict)  # every column's first rows, for a page to choose from

@@ -105,6 +105,7 @@ class ColumnRoles:
             sheets=table.sheets,
             encoding=table.encoding,
             roles=roles,
+            offered=[role.name for role in self.roles],
             unused=self.unused,
             parsed=parsed,
             written=written,

@@ -31,6 +31,10 @@ class Upload:
     content: bytes = field(repr=False)
 
 
+class UnclearEncoding(InputError):
+    """A file that may be text, in an encoding that its user must name."""
+
+
 Source = str | os.PathLike[str] | Upload
 
 
@@ -82,12 +86,12 @@ def text_and_encoding(content: bytes, name: str, encoding: str | None = None) ->
         try:
             return content.decode(encoding).removeprefix("\ufeff"), encoding
         except UnicodeError as error:
-            raise InputError(f"{name} is not text in {encoding} ({error}). Give another encoding.") from error
+            raise UnclearEncoding(f"{name} is not text in {encoding} ({error}). Give another encoding.") from error
     if not content:
         return "", ENCODINGS[0]
     guess = UnicodeDammit(content, user_encodings=ENCODINGS)
     if guess.unicode_markup is None or CONTROL_CODES.search(guess.unicode_markup):
-        raise InputError(
+        raise UnclearEncoding(
             f"{name} is not text in UTF-8, UTF-16 or Windows-1252. If it is text, {NAME_ENCODING}, or save it as UTF-8."
         )
     return guess.unicode_markup, str(guess.original_encoding)
@@ -97,7 +101,7 @@ def require_encoding(encoding: str) -> None:
     try:
         "a".encode(encoding)
     except (LookupError, TypeError, ValueError):
-        raise InputError(f"Unknown encoding {encoding!r}. Give a name such as utf-8, cp1251 or shift_jis.") from None
+        raise UnclearEncoding(f"Unknown encoding {encoding!r}. Give one such as cp1251 or shift_jis.") from None
 
 
 def encoding_notes(name: str, used: str, given: str | None) -> list[str]:

@@ -1,0 +1,233 @@
+"""Under an upload: how it was read, with a picker for each role, the sheet and the encoding."""
+
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+import streamlit as st
+
+from heedmap.app.figures.blocks import Note
+from heedmap.app.views.reading import cells_table, parsed_rows, remarks
+from heedmap.app.workbench.blocks import draw
+from heedmap.app.workbench.controls import CONTROLS
+from heedmap.app.workbench.inputs import KEPT, short_key
+from heedmap.app.workbench.jobs import background
+from heedmap.attribution.errors import InputError
+from heedmap.models.data.files.options import NO_OPTIONS, ReadOptions
+from heedmap.models.data.files.reading import Reading, UnclearColumn, UnclearSheet
+from heedmap.models.data.files.roles import ColumnRoles, Role, match_roles, usual_names
+from heedmap.models.data.files.source import UnclearEncoding, Upload, read_bytes, text_and_encoding
+from heedmap.models.data.files.tables import read_table
+from heedmap.models.data.files.workbooks import sheet_titles
+
+NO_COLUMN = ""  # no column has an empty name
+PICKERS_IN_A_ROW = 4
+ENCODINGS = {
+    "utf-8": "UTF-8",
+    "utf-16": "UTF-16",
+    "windows-1252": "Western (Windows-1252)",
+    "cp1250": "Central European (Windows-1250)",
+    "cp1251": "Cyrillic (Windows-1251)",
+    "koi8-r": "Cyrillic (KOI8-R)",
+    "cp1253": "Greek (Windows-1253)",
+    "cp1254": "Turkish (Windows-1254)",
+    "cp1255": "Hebrew (Windows-1255)",
+    "cp1256": "Arabic (Windows-1256)",
+    "cp1257": "Baltic (Windows-1257)",
+    "cp874": "Thai (Windows-874)",
+    "cp932": "Japanese (Shift JIS)",
+    "gb18030": "Chinese, simplified (GB)",
+    "cp950": "Chinese, traditional (Big5)",
+    "cp949": "Korean (EUC-KR)",
+    "mac-roman": "Western (Mac Roman)",
+    "cp850": "Western (DOS)",
+}
+
+
+class HasReading(Protocol):
+    @property
+    def reading(self) -> Reading | Sequence[Reading] | None: ...
+
+
+Content = TypeVar("Content", bound=HasReading)
+
+
+@dataclass(frozen=True)
+class _Attempt(Generic[Content]):
+    content: Content | None
+    readings: Sequence[Reading]
+    error: InputError | None = None
+
+
+@dataclass
+class _Choices:
+    """What the user has said about these files. Pickers show what was read, so only a change counts as said."""
+
+    files: Sequence[Upload]
+    options: ReadOptions = NO_OPTIONS
+
+    def set_role(self, role: str, widget: str) -> None:
+        picked = st.session_state[widget]
+        names = [name for name in (picked if isinstance(picked, list) else [picked]) if name]
+        others = {other: taken for other, taken in self.options.columns.items() if not set(taken) & set(names)}
+        self.options = ReadOptions.of(others | {role: names}, self.options.sheet, self.options.encoding)
+
+    def set_sheet(self, widget: str) -> None:
+        self.options = ReadOptions(sheet=st.session_state[widget], encoding=self.options.encoding)
+
+    def set_encoding(self, widget: str) -> None:
+        self.options = ReadOptions(sheet=self.options.sheet, encoding=st.session_state[widget])
+
+    def forget(self) -> None:
+        self.options = NO_OPTIONS
+
+
+def read_with_pickers(
+    files: Upload | Sequence[Upload],
+    roles: Sequence[Role],
+    read: Callable[[ReadOptions], Content],
+    key: str,
+    depends_on: Hashable = None,
+) -> tuple[Content | None, ReadOptions]:
+    """`read(options)` and those options. The content is None while it is being read, or while a question is open.
+
+    `read` runs in the background, once for each choice and each value of `depends_on`.
+    """
+    uploads = (files,) if isinstance(files, Upload) else tuple(files)
+    choices: _Choices | None = st.session_state.get(f"{key}.choices")
+    if choices is None or choices.files != uploads:
+        choices = st.session_state[f"{key}.choices"] = _Choices(uploads)
+    options = choices.options
+    job = (key, uploads, options, depends_on)
+    attempt = background(job, lambda: _attempted(uploads, roles, read, options), "Reading the file")
+    if attempt is None:
+        return None, options
+    if isinstance(attempt.error, UnclearColumn | UnclearSheet):
+        draw(Note(f"{attempt.error.question} Choose below.", "warning"))
+    elif attempt.error:
+        draw(Note(str(attempt.error), "error"))
+    if attempt.readings or options != NO_OPTIONS:
+        with st.expander("How it was read", expanded=True):
+            # A picker starts afresh whenever the reading may have changed, so that it shows what was read.
+            _pickers(attempt, roles, choices, f"{key}.{short_key((uploads, options, attempt.readings))}")
+            for reading in attempt.readings:
+                _preview(reading, is_settled=attempt.error is None, is_alone=len(attempt.readings) == 1)
+    return attempt.content, options
+
+
+def encoding_picker(file: Upload, key: str) -> str | None:
+    """For plain text. It appears, with a line to judge by, only where the file is text that is not Unicode."""
+    checked, in_doubt = st.session_state.get(f"{key}.checked", (None, False))
+    if checked != file:
+        in_doubt = _needs_encoding(file)
+        st.session_state[f"{key}.checked"] = file, in_doubt
+    if not in_doubt:
+        return None
+    encoding = _encoding_box(None, key=f"{key}.encoding.{short_key((file.name, len(file.content)))}", **KEPT)
+    with suppress(InputError):  # the file's own reader reports it
+        text, _ = text_and_encoding(read_bytes(file), file.name, encoding)
+        start = max(next((place for place, letter in enumerate(text) if not letter.isascii()), 0) - 40, 0)
+        draw(Note(f"This file is not UTF-8. Choose the encoding in which this looks right: “{text[start:][:120]}”"))
+    return encoding
+
+
+def _needs_encoding(file: Upload) -> bool:
+    try:
+        return not text_and_encoding(read_bytes(file), file.name)[1].startswith("utf")
+    except InputError as error:
+        return isinstance(error, UnclearEncoding)
+
+
+def _attempted(
+    files: Sequence[Upload], roles: Sequence[Role], read: Callable[[ReadOptions], Content], options: ReadOptions
+) -> _Attempt[Content]:
+    try:
+        content = read(options)
+    except UnclearColumn as error:
+        return _Attempt(None, [error.reading], error)
+    except InputError as error:
+        # The cause may be a wrong column, sheet or encoding, so the pickers must be there to mend it.
+        return _Attempt(None, [reading for file in files if (reading := _outline(file, roles, options))], error)
+    return _Attempt(content, [content.reading] if isinstance(content.reading, Reading) else content.reading or [])
+
+
+def _outline(file: Upload, roles: Sequence[Role], options: ReadOptions) -> Reading | None:
+    """As much of a reading as can be had of a file that its reader refused."""
+    try:
+        table = read_table(file, expect=usual_names(roles), options=options)
+    except InputError as error:
+        with suppress(InputError):
+            return Reading(file=file.name, sheet=options.sheet, sheets=sheet_titles(read_bytes(file), file.name))
+        in_doubt = isinstance(error, UnclearEncoding) or _needs_encoding(file)
+        return Reading(file=file.name, encoding=options.encoding or "") if in_doubt else None
+    with suppress(InputError):
+        return match_roles(table, roles, options).reading()
+    return ColumnRoles(table, roles).reading()
+
+
+def _pickers(attempt: _Attempt[Content], roles: Sequence[Role], choices: _Choices, key: str) -> None:
+    readings = attempt.readings
+    asked = attempt.error.role if isinstance(attempt.error, UnclearColumn) else None
+    offered = [role for role in roles if any(role.name in reading.offered for reading in readings)]
+    places = (place for _ in range(len(offered) + 2) for place in st.columns(PICKERS_IN_A_ROW))
+    if workbook := next((reading for reading in readings if len(reading.sheets) > 1), None):
+        sheets, widget = list(workbook.sheets), f"{key}.sheet"
+        index = sheets.index(workbook.sheet) if workbook.sheet in sheets else None
+        next(places).selectbox(
+            CONTROLS["sheet"], sheets, index, key=widget, on_change=choices.set_sheet, args=(widget,)
+        )
+    for role in offered:
+        with next(places):
+            _role_picker(role, readings, choices, f"{key}.role.{role.name}", is_asked=role.name == asked)
+    if (encoding := next((text.encoding for text in readings if text.encoding is not None), None)) is not None:
+        with next(places):
+            widget = f"{key}.encoding"
+            _encoding_box(encoding or None, key=widget, on_change=choices.set_encoding, args=(widget,))
+    if choices.options != NO_OPTIONS:
+        st.button("Undo my choices", key=f"{key}.undo", type="tertiary", on_click=choices.forget)
+
+
+def _role_picker(role: Role, readings: Sequence[Reading], choices: _Choices, widget: str, *, is_asked: bool) -> None:
+    tables = [reading for reading in readings if role.name in reading.offered]
+    names = list(dict.fromkeys(column for reading in tables for column in reading.written))
+    names += [] if role.required else [NO_COLUMN]
+    filled = [column for reading in tables for column in reading.roles.get(role.name, ()) if column in names]
+    shown = [] if is_asked else filled or [name for name in names if name == NO_COLUMN and not role.several]
+    label = f"{role.name.replace('_', ' ').capitalize()} column"
+    settings: dict[str, Any] = {
+        "label": f":orange[**{label}**]" if is_asked else label,
+        "options": names,
+        "format_func": lambda name: name or "(none)",
+        "placeholder": "Choose" if is_asked or role.required else "(none)",
+        "key": widget,
+        "on_change": choices.set_role,
+        "args": (role.name, widget),
+    }
+    if role.several:
+        st.multiselect(default=shown, **settings)
+    else:
+        st.selectbox(index=names.index(shown[0]) if shown else None, **settings)
+
+
+def _encoding_box(current: str | None, **settings: Any) -> str | None:
+    names = list(dict.fromkeys([*ENCODINGS, *filter(None, [current])]))
+    return st.selectbox(
+        CONTROLS["encoding"],
+        names,
+        names.index(current) if current else None,
+        format_func=lambda name: ENCODINGS.get(name, name),
+        placeholder="Choose or type one",
+        accept_new_options=True,
+        **settings,
+    )
+
+
+def _preview(reading: Reading, *, is_settled: bool, is_alone: bool) -> None:
+    """The rows as they were understood or, while that is open, as they are written."""
+    if not is_alone:
+        draw(Note(reading.file))
+    if is_settled:
+        draw(*parsed_rows(reading.to_dict()), *remarks(reading.to_dict()))
+    elif reading.written:
+        draw(cells_table(reading.written), *map(Note, reading.notes))
