@@ -83,6 +83,11 @@ def titled(*values: str) -> dict[str, str]:
 
 BASELINE = Field("baseline", "What the input is compared with.", choices_from="baselines")
 UNITS = Field("units", "What gets a value.", choices=titled("words", "tokens", "sentences"))
+READING = (  # how a table is read
+    Field("columns", "Which column plays a role, as ROLE=NAME. None says that there is none.", dict, flag="column"),
+    Field("sheet", "The sheet of a workbook to read."),
+    Field("encoding", "The file's encoding, such as cp1252."),
+)
 
 
 def _setting(name: str, help: str, label: str, placeholder: str, least: int = 2) -> Field:

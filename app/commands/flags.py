@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from heedmap.app.commands.terminal import columns_from
 from heedmap.attribution.errors import InputError
 from heedmap.models.families import FAMILIES
 from heedmap.models.family import Field
@@ -53,11 +54,6 @@ def arguments_from(given: Mapping[str, Any], settings: Mapping[str, Any]) -> dic
 
 
 def _mapping(context: click.Context, flag: click.Parameter, pairs: Sequence[str]) -> dict[str, Any] | None:
-    """A name that is repeated has a list, and one with nothing after its sign has None."""
-    values: dict[str, list[str | None]] = defaultdict(list)
-    for pair in pairs:
-        name, sign, value = pair.partition("=")
-        if not name or not sign:
-            raise InputError(f"{flag.opts[0]} takes NAME=VALUE, not {pair!r}.")
-        values[name].append(value or None)
-    return {name: listed if len(listed) > 1 else listed[0] for name, listed in values.items()} or None
+    """A name that is repeated has a list, and one that is given as None has None."""
+    names = columns_from(pairs, flag.opts[0]) or {}
+    return {name: listed[0] if listed and len(listed) == 1 else listed for name, listed in names.items()} or None

@@ -31,12 +31,12 @@ def reading_options(command: Command) -> Command:
     return column_option(sheet_option(encoding_option(command)))
 
 
-def columns_from(pairs: Sequence[str]) -> dict[str, list[str] | None] | None:
+def columns_from(pairs: Sequence[str], flag: str = "--column") -> dict[str, list[str] | None] | None:
     columns: dict[str, list[str]] = {}
     for pair in pairs:
         role, equals, name = pair.partition("=")
         if not (role and equals):
-            raise InputError(f"--column takes ROLE=NAME, not {pair!r}.")
+            raise InputError(f"{flag} takes NAME=VALUE, not {pair!r}.")
         names = columns.setdefault(role.strip(), [])
         if name.casefold() not in ("", "none"):
             names.append(name)

@@ -1,17 +1,14 @@
 """The labels of the controls that stand for the library's arguments. Widgets and messages both read them here."""
 
-CONTROLS = {
-    "against": "Against",
+from heedmap.models.families import FAMILIES
+from heedmap.models.family import OPTIONS
+
+_FIELDS = [*(field for family in FAMILIES.values() for field in family.inputs), *OPTIONS.values()]
+
+# A family's labelled fields are here by themselves. Add the controls that are no field's, or that pages draw by hand.
+CONTROLS = {field.name: field.label for field in _FIELDS if field.label} | {
     "at": "Time of prediction",
     "baseline": "Baseline",
-    "budget": "Most steps",
     "date_order": "Order of dates",
-    "encoding": "Encoding",
-    "max_tokens": "Most tokens",
-    "samples": "Shapley samples",
-    "score": "Score",
-    "seed": "Seed",
-    "sheet": "Sheet",
-    "steps": "Fixed steps",
     "window_hours": "Window, in hours",
 }
