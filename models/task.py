@@ -1,6 +1,5 @@
 """What every model family offers: predictions, problems and explanations."""
 
-import copy
 import hashlib
 import inspect
 import uuid
@@ -25,10 +24,10 @@ from heedmap.attribution.study import Study
 from heedmap.models.device import full_precision
 from heedmap.models.families import family_named
 from heedmap.models.family import OPTIONS, Field, titled
+from heedmap.models.scrambling import scrambled_copy as scrambled_copy
 from heedmap.models.turns import Turns
 
 Prediction = TypeVar("Prediction")
-Network = TypeVar("Network", bound=nn.Module)
 
 OPTION_NAMES = tuple(option.name for option in fields(Options))
 
@@ -198,15 +197,3 @@ def split_arguments(arguments: Mapping[str, Any]) -> tuple[dict[str, Any], Optio
     """`explain`'s arguments as the task's inputs and the method's options."""
     inputs = {name: value for name, value in arguments.items() if name not in OPTION_NAMES}
     return inputs, Options(**{name: value for name, value in arguments.items() if name in OPTION_NAMES})
-
-
-def scrambled_copy(network: Network, seed: int) -> Network:
-    """A copy in which each parameter is noise with that parameter's own mean and spread."""
-    twin = copy.deepcopy(network)
-    generator = torch.Generator().manual_seed(seed)
-    with torch.no_grad():
-        for parameter in twin.parameters():
-            if parameter.numel() > 1:
-                noise = torch.randn(parameter.shape, generator=generator).to(parameter)
-                parameter.copy_(noise * parameter.std() + parameter.mean())
-    return twin

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.problem import Problem
 from heedmap.models.families import hub_family
-from heedmap.models.task import Task, scrambled_copy
+from heedmap.models.scrambling import scrambled_copy
+from heedmap.models.task import Task
 
 Builder = Callable[..., Problem]  # (network, **inputs)
 Reference = Callable[..., Tensor]  # (network, **inputs) -> the model's own scores, one per target
