@@ -9,7 +9,7 @@ import numpy as np
 
 from heedmap.attribution import notebook
 from heedmap.attribution.errors import InputError
-from heedmap.attribution.maps import AttentionRecord, Floats, record_from_dict
+from heedmap.attribution.maps import Attention, AttentionRecord, Floats, record_from_dict
 from heedmap.attribution.units import Unit
 
 FORMAT = 1
@@ -78,6 +78,9 @@ class Explanation:
     attention: Sequence[AttentionRecord] = ()
     parts: Sequence[Unit] = ()  # finer units, such as tokens; each names its `unit`
     experiments: Mapping[str, Any] = field(default_factory=dict)  # `comparison`, `brief`, `baselines`, where run
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "attention", Attention(self.attention))
 
     @property
     def values(self) -> Floats:

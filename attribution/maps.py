@@ -1,5 +1,6 @@
 """Attention weights as plain data: dense maps with named axes, and edge lists for graphs."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -8,6 +9,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from heedmap.attribution import notebook
 
 Floats = NDArray[np.floating[Any]]
 
@@ -22,8 +25,23 @@ class Axis:
     units: Sequence[int]  # each entry's unit in the explanation, or -1
 
 
-@dataclass(frozen=True, eq=False)
-class AttentionMaps:
+class _Record(ABC):
+    name: str
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int]:
+        """How many layers, and how many heads in each."""
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}: (layers, heads) {self.shape}>"
+
+    def _repr_html_(self) -> str | None:
+        return notebook.display([self])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AttentionMaps(_Record):
     """Maps that share their two axes. Each row is one query's weights over the keys."""
 
     name: str
@@ -39,6 +57,10 @@ class AttentionMaps:
         """From one [head, query, key] array per layer."""
         heads = {(layer, head): rows for layer, maps in enumerate(weights) for head, rows in enumerate(maps)}
         return cls(name, tuple(layers), len(weights[0]), query, key, heads)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.layers), self.head_count
 
     @cached_property
     def overview(self) -> Floats:
@@ -71,19 +93,23 @@ class AttentionMaps:
         heads = {(one["layer"], one["head"]): np.array(one["weights"], float).reshape(shape) for one in data["heads"]}
         overview = None if data["overview"] is None else np.array(data["overview"], float)
         maps = cls(data["name"], tuple(data["layers"]), data["head_count"], query, key, heads, overview)
-        if maps.overview.ndim != 4 or maps.overview.shape[:2] != (len(maps.layers), maps.head_count):
+        if maps.overview.ndim != 4 or maps.overview.shape[:2] != maps.shape:
             raise ValueError("the attention overview does not match its layers and heads")
         return maps
 
 
-@dataclass(frozen=True, eq=False)
-class EdgeAttention:
+@dataclass(frozen=True, eq=False, repr=False)
+class EdgeAttention(_Record):
     """One graph layer's weights, on the edges that the layer really used."""
 
     name: str
     source: Sequence[Any]
     target: Sequence[Any]
     weights: Floats  # [head, edge]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return 1, len(self.weights)
 
     def to_dict(self, chosen: Collection[tuple[int, int]] = ()) -> dict[str, Any]:
         edges = {"source": list(self.source), "target": list(self.target)}
@@ -96,6 +122,13 @@ class EdgeAttention:
 
 
 AttentionRecord = AttentionMaps | EdgeAttention
+
+
+class Attention(tuple[AttentionRecord, ...]):
+    """A result's records: a tuple that displays itself in a notebook."""
+
+    def _repr_html_(self) -> str | None:
+        return notebook.display(self)
 
 
 def record_from_dict(data: Mapping[str, Any]) -> AttentionRecord:

@@ -7,6 +7,7 @@ import click
 
 from heedmap.app.commands.flags import FILE, arguments_from, input_flags
 from heedmap.app.commands.terminal import device_option, progress_bar, settings_from
+from heedmap.app.report import FIGURE_VIEWS
 from heedmap.attribution.catalogue import CATALOGUE, DEFAULT_METHOD
 
 if TYPE_CHECKING:
@@ -21,7 +22,21 @@ MOST_PRINTED = 8
 @click.option("--check", is_flag=True, help="Test the explanation on the model.")
 @click.option("--compare", is_flag=True, help="Run and rank every method.")
 @click.option("--brief", is_flag=True, help="Find small sets that keep and that change the prediction.")
-@click.option("--out", "outs", type=FILE, multiple=True, help="Write .html, .json or .csv. May be repeated.")
+@click.option(
+    "--out", "outs", type=FILE, multiple=True, help="Write .html, .json, .csv, .svg, .png or .pdf. May be repeated."
+)
+@click.option(
+    "--view", type=click.Choice(FIGURE_VIEWS), default="evidence", show_default=True, help="What a figure shows."
+)
+@click.option("--target", default=0, help="The output to draw, counted from 0, where there are several.")
+@click.option(
+    "--head",
+    "heads",
+    type=(str, int, int),
+    multiple=True,
+    metavar="MAPS LAYER HEAD",
+    help="A head to draw, counted from 0. May be repeated.",
+)
 @device_option
 def explain(
     model: str,
@@ -31,6 +46,9 @@ def explain(
     compare: bool,
     brief: bool,
     outs: tuple[Path, ...],
+    view: str,
+    target: int,
+    heads: tuple[tuple[str, int, int], ...],
     device: str,
     **given: Any,
 ) -> None:
@@ -44,7 +62,7 @@ def explain(
         result = _explained(model, device, method, arguments, check=check, compare=compare, brief=brief)
     click.echo("\n".join(_summary(result)))
     for out in outs:
-        click.echo(f"Wrote {export(result, out)}")
+        click.echo(f"Wrote {export(result, out, view=view, target=target, heads=heads)}")
 
 
 def _explained(

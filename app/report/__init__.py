@@ -1,1 +1,3 @@
-"""Self-contained HTML, JSON and CSV exports."""
+"""Self-contained exports: reports, data and figures."""
+
+FIGURE_VIEWS = ("evidence", "details", "attention")

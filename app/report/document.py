@@ -12,7 +12,7 @@ from heedmap.app.figures.markup import STYLE, to_markup
 from heedmap.app.figures.theme import CHART_CONFIG
 from heedmap.attribution.version import VERSION
 
-_TEMPLATES = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
+TEMPLATES = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
 
 Section = tuple[str, Sequence[Block]]  # a title, which may be empty, and what stands under it
 
@@ -20,7 +20,7 @@ Section = tuple[str, Sequence[Block]]  # a title, which may be empty, and what s
 def document(title: str, sections: Sequence[Section]) -> str:
     """Plotly's script is embedded once, and only if there is a chart."""
     has_charts = any(contains_chart(blocks) for _, blocks in sections)
-    return _TEMPLATES.get_template("document.html.jinja").render(
+    return TEMPLATES.get_template("document.html.jinja").render(
         title=title,
         sections=[(heading, blocks_markup(blocks)) for heading, blocks in sections],
         style=Markup(STYLE),

@@ -1,4 +1,4 @@
-"""Writing results as HTML, JSON or CSV, and reading JSON back."""
+"""Writing results as HTML, JSON, CSV or a figure, and reading JSON back."""
 
 import json
 import os
@@ -7,17 +7,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from heedmap.app.figures.blocks import Block, Note
+from heedmap.app.figures.blocks import Block, Heading, Note
+from heedmap.app.report import FIGURE_VIEWS
+from heedmap.app.report.browser import require_browser
 from heedmap.app.report.document import document
+from heedmap.app.report.figure import FIGURE_SUFFIXES, figure
 from heedmap.app.report.spreadsheet import values_csv
 from heedmap.app.views.base import view_of
+from heedmap.app.views.figure import figure_blocks
 from heedmap.app.views.whole import whole
-from heedmap.attribution.errors import InputError, require_whole
+from heedmap.attribution.errors import InputError, require_choice, require_whole
 from heedmap.attribution.explanation import Explanation, HeadChoice
 from heedmap.attribution.storage import write_atomically
 from heedmap.models.data.files.source import Source, read_json
+from heedmap.models.text.spans import LEVELS
 
-SUFFIXES = (".html", ".json", ".csv")
+SUFFIXES = (".html", ".json", ".csv", *FIGURE_SUFFIXES)
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class Entry:
     target: int = 0
     heads: HeadChoice = ()
     note: str = ""
+    level: str = "words"
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
 
@@ -39,9 +45,13 @@ def export(
     heads: HeadChoice = (),
     notes: Sequence[str] = (),
     title: str | None = None,
+    view: str = "evidence",
+    level: str = "words",
 ) -> Path:
-    """Write `.html`, `.json` or `.csv`. Several results, each with its note, make one HTML report or one CSV file.
+    """Write a report (`.html`), data (`.json`, `.csv`) or a figure (`.svg`, `.png`, `.pdf`).
 
+    Several results, each with its note, go in one file, unless it is JSON. A figure shows one `view`: "evidence",
+    "details" or "attention". `level` paints text by "words", "tokens" or "sentences".
     `heads` are (name of the maps, layer, head), counted from 0: those to draw, and to keep in full in JSON.
     """
     results = [result] if isinstance(result, Explanation) else list(result)
@@ -49,9 +59,11 @@ def export(
     if not results or not all(isinstance(one, Explanation) for one in results) or len(notes) > len(results):
         raise InputError("export takes a result of explain, or a list of them with at most one note each.")
     require_whole("target", target, 0, min(len(one.targets) for one in results) - 1)
+    require_choice("view", view, FIGURE_VIEWS)
+    require_choice("level", level, LEVELS)
     padded = [*notes, *[""] * (len(results) - len(notes))]
-    entries = [Entry(one, target, heads, note) for one, note in zip(results, padded, strict=True)]
-    write_atomically(Path(path), contents(entries, suffix, title))
+    entries = [Entry(one, target, heads, note, level) for one, note in zip(results, padded, strict=True)]
+    write_atomically(Path(path), contents(entries, suffix, title, view))
     return Path(path)
 
 
@@ -64,10 +76,17 @@ def suffix_for(path: str | os.PathLike[str]) -> str:
     suffix = Path(path).suffix.lower()
     if suffix not in SUFFIXES:
         raise InputError(f"Cannot tell a format from {Path(path).name!r}. End the name in {', '.join(SUFFIXES)}.")
+    if suffix in FIGURE_SUFFIXES:
+        require_browser()
     return suffix
 
 
-def contents(entries: Sequence[Entry], suffix: str, title: str | None = None) -> bytes:
+def contents(entries: Sequence[Entry], suffix: str, title: str | None = None, view: str = "evidence") -> bytes:
+    if suffix in FIGURE_SUFFIXES:
+        blocks: list[Block] = [Heading(title)] if title else []
+        for entry in entries:
+            blocks += [*_note(entry), *figure_blocks(entry.result, view, entry.target, entry.heads, entry.level)]
+        return figure(blocks, suffix)
     if suffix == ".csv":
         return values_csv([entry.result for entry in entries])
     if suffix == ".html":
@@ -77,13 +96,16 @@ def contents(entries: Sequence[Entry], suffix: str, title: str | None = None) ->
     return json.dumps(entries[0].result.to_dict(entries[0].heads), allow_nan=False).encode()
 
 
+def _note(entry: Entry) -> list[Block]:
+    return [Note(entry.note, "remark")] if entry.note.strip() else []
+
+
 def _report(entries: Sequence[Entry], title: str | None) -> str:
     def name(result: Explanation) -> str:
         return f"{view_of(result.task).title}: {result.model}"
 
     def blocks(entry: Entry) -> list[Block]:
-        note = [Note(entry.note, "remark")] if entry.note.strip() else []
-        return [*note, *whole(entry.result, entry.target, entry.heads)]
+        return [*_note(entry), *whole(entry.result, entry.target, entry.heads)]
 
     if len(entries) == 1:
         return document(title or f"Heedmap · {name(entries[0].result)}", [("", blocks(entries[0]))])

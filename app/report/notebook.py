@@ -1,25 +1,56 @@
-"""A result as a notebook cell's output."""
+"""A result, or its attention, as a notebook cell's output. No cell carries Plotly's script, which is 5 MB."""
 
+import base64
+from collections.abc import Sequence
+
+import numpy as np
 from markupsafe import Markup
 
-from heedmap.app.figures.blocks import Chart
-from heedmap.app.figures.markup import STYLE
-from heedmap.app.report.document import blocks_markup, contains_chart, document
-from heedmap.app.views.whole import summary
+from heedmap.app.figures.blocks import Block, Chart, Html, Note, Table
+from heedmap.app.figures.markup import STYLE, number
+from heedmap.app.report.document import blocks_markup
+from heedmap.app.report.explorer import explorer_page
+from heedmap.app.report.figure import figure
+from heedmap.app.views.base import MOST_BARS, view_of
+from heedmap.app.views.checks import verdict_sentence
+from heedmap.app.views.whole import summary, warnings
+from heedmap.attribution.errors import InputError
 from heedmap.attribution.explanation import Explanation
+from heedmap.attribution.maps import AttentionRecord
 
-ROOM_AROUND_CHARTS = 380
+
+def notebook_html(shown: Explanation | Sequence[AttentionRecord]) -> str:
+    return str(_result(shown) if isinstance(shown, Explanation) else _attention(shown))
 
 
-def notebook_html(result: Explanation) -> str:
-    """Plain HTML where that is enough. Charts need scripts, so they go in a frame of their own."""
-    blocks = summary(result)
-    if not contains_chart(blocks):
-        page = Markup('<style>{}</style><div style="display: grid; gap: .8rem">{}</div>')
-        return str(page.format(Markup(STYLE), blocks_markup(blocks)))
-    height = ROOM_AROUND_CHARTS + sum(block.figure.layout.height for block in blocks if isinstance(block, Chart))
+def _result(result: Explanation) -> Markup:
+    try:
+        blocks = [_picture(block) if isinstance(block, Chart) else block for block in summary(result)]
+    except InputError as error:  # there is no browser to draw charts with
+        blocks = [*_without_charts(result), Note(str(error))]
+    page = Markup('<style>{}</style><div style="display: grid; gap: .8rem">{}</div>')
+    return page.format(Markup(STYLE), blocks_markup(blocks))
+
+
+def _picture(chart: Chart) -> Html:
+    image = Markup('<img alt="{}" style="max-width: 100%" src="data:image/svg+xml;base64,{}">')
+    return Html(image.format(chart.name, base64.b64encode(figure([chart], ".svg")).decode()))
+
+
+def _without_charts(result: Explanation) -> list[Block]:
+    view, values = view_of(result.task), result.targets[0].values
+    top = np.argsort(-np.abs(values), kind="stable")[:MOST_BARS].tolist()
+    rows = [[view.unit_name(result, unit), number(float(values[unit]), sign=result.signed)] for unit in top]
+    strongest = Table([f"The strongest {view.nouns(result)}", "Value"], rows)
+    return [view.headline(result), *warnings(result), strongest, verdict_sentence(result, 0)]
+
+
+def _attention(records: Sequence[AttentionRecord]) -> Markup:
+    if not records:
+        return Markup("<p>This result holds no attention.</p>")
+    page, height = explorer_page(records)
     frame = Markup(
-        '<iframe title="Heedmap result" sandbox="allow-scripts allow-downloads" '
-        'style="width: 100%; height: {}px; border: 0" srcdoc="{}"></iframe>'
+        '<iframe title="Attention" sandbox="allow-scripts" style="width: 100%; height: {}px; border: 0" srcdoc="{}">'
+        "</iframe>"
     )
-    return str(frame.format(height, document(result.model, [("", blocks)])))
+    return frame.format(height, page)

@@ -6,11 +6,13 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from heedmap.app.figures.blocks import Block, Chart, Headline, Note
+from heedmap.app.figures.attention import head_chart
+from heedmap.app.figures.blocks import Block, Chart, Heading, Headline, Note
 from heedmap.app.figures.heatmap import bars
 from heedmap.app.figures.painted_text import Text, painted_result
 from heedmap.attribution.catalogue import DEFAULT_METHOD
 from heedmap.attribution.explanation import Explanation
+from heedmap.attribution.maps import AttentionMaps, AttentionRecord
 from heedmap.models.families import family_named
 
 MOST_BARS = 15
@@ -64,6 +66,13 @@ class View:
     def attention(self, result: Explanation) -> list[Block] | None:
         """The task's own drawing of its attention. None leaves it to the explorer for dense maps."""
         return None
+
+    def head(self, result: Explanation, record: AttentionRecord, layer: int, head: int) -> list[Block]:
+        """One head in full."""
+        if not isinstance(record, AttentionMaps):
+            return []
+        chart = head_chart(record, (layer, head))
+        return self.attention(result) or [Heading(chart.name), chart]
 
     def unit_name(self, result: Explanation, unit: int) -> str:
         """A unit in words, for lists."""

@@ -1,7 +1,7 @@
 """A whole result from top to bottom, as a report lays it out."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from heedmap.app.figures.attention import OVERVIEW_CAPTION, head_chart, head_name, overview
@@ -17,10 +17,11 @@ from heedmap.attribution.maps import AttentionMaps
 LONGEST_RECORDED = 2_000
 
 
-def summary(result: Explanation, target: int = 0) -> list[Block]:
+def summary(result: Explanation, target: int = 0, level: str = "words") -> list[Block]:
     """The prediction, the evidence and the verdict."""
     view = view_of(result.task)
-    return [view.headline(result), *warnings(result), *view.evidence(result, target), verdict_sentence(result, target)]
+    evidence = view.evidence(result, target, level)
+    return [view.headline(result), *warnings(result), *evidence, verdict_sentence(result, target)]
 
 
 def whole(result: Explanation, target: int = 0, heads: HeadChoice = ()) -> list[Block]:
@@ -34,7 +35,7 @@ def whole(result: Explanation, target: int = 0, heads: HeadChoice = ()) -> list[
         blocks += [Heading("Methods compared"), *experiments.comparison(result, target)]
     if "baselines" in result.experiments:
         blocks += [Heading("Baselines compared"), *experiments.baselines(result, target)]
-    return [*blocks, *_attention(result, heads), Heading("Record"), record(result)]
+    return [*blocks, *every_attention(result, heads), Heading("Record"), record(result)]
 
 
 def warnings(result: Explanation) -> list[Block]:
@@ -72,7 +73,7 @@ def _every_verdict(result: Explanation) -> list[Block]:
     return [Heading("Checks for every target"), Table(["Target", *map(str.capitalize, names)], rows)]
 
 
-def _attention(result: Explanation, heads: HeadChoice) -> Sequence[Block]:
+def every_attention(result: Explanation, heads: HeadChoice) -> list[Block]:
     if not result.attention:
         return []
     if (own := view_of(result.task).attention(result)) is not None:

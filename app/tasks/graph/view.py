@@ -14,7 +14,7 @@ from heedmap.app.figures.markup import number
 from heedmap.app.figures.theme import Scale
 from heedmap.app.views.base import View
 from heedmap.attribution.explanation import Explanation
-from heedmap.attribution.maps import EdgeAttention
+from heedmap.attribution.maps import AttentionRecord, EdgeAttention
 from heedmap.attribution.wording import percent
 
 MOST_ROWS = 8
@@ -69,6 +69,10 @@ class GraphView(View):
         for layer in layers_of(result):
             blocks += [Heading(f"{layer.name}, mean of its heads"), *attention_picture(result, layer)]
         return blocks
+
+    def head(self, result: Explanation, record: AttentionRecord, layer: int, head: int) -> list[Block]:
+        assert isinstance(record, EdgeAttention)
+        return [Heading(f"{record.name}, head {head + 1}"), *attention_picture(result, record, head)]
 
 
 def picture(result: Explanation, target: int, *, truth: bool = True, most: int = MOST_EDGES) -> list[Block]:

@@ -1,0 +1,100 @@
+"""Running a page of ours in an installed Chromium, Chrome or Edge, with no window and no network."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from heedmap.attribution.errors import InputError
+
+SETTING = "HEEDMAP_CHROMIUM"
+PATIENCE_SECONDS = 180
+
+_PROGRAMS = (
+    "chromium",
+    "chromium-browser",
+    "google-chrome",
+    "google-chrome-stable",
+    "microsoft-edge",
+    "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
+    "/Applications/Chromium.app/Contents/MacOS/Chromium",
+    r"C:\Program Files\Google\Chrome\Application\chrome.exe",
+    r"C:\Program Files (x86)\Microsoft\Edge\Application\msedge.exe",
+)
+_FLAGS = (
+    "--headless",
+    "--disable-gpu",
+    "--disable-extensions",
+    "--no-first-run",
+    "--no-pdf-header-footer",
+    "--virtual-time-budget=60000",  # timers run at once, and the page is read when none is left
+    # A figure may hold patient data, so the browser can reach no host, not even its maker's.
+    "--host-resolver-rules=MAP * ~NOTFOUND",
+    "--no-proxy-server",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
+)
+
+
+def find_browser() -> str | None:
+    named = os.environ.get(SETTING)
+    return next(filter(None, map(shutil.which, [named] if named else _PROGRAMS)), None)
+
+
+def require_browser() -> str:
+    if browser := find_browser():
+        return browser
+    if named := os.environ.get(SETTING):
+        raise InputError(f"{SETTING} is {named!r}, which is not a program. Set it to Chromium, Chrome or Edge.")
+    raise InputError(
+        f"SVG, PNG and PDF figures are drawn by Chromium, Chrome or Edge, and none was found. Install one, set "
+        f"{SETTING} to its path, or export as .html."
+    )
+
+
+def finished_html(page: str) -> bytes:
+    """The page as its scripts leave it."""
+    with _folder() as folder:
+        return _run(page, folder, "--dump-dom")
+
+
+def printed_pdf(page: str) -> bytes:
+    """Empty if the browser printed nothing."""
+    with _folder() as folder:
+        pdf = folder / "page.pdf"
+        pdf.touch()
+        _run(page, folder, f"--print-to-pdf={pdf}")
+        return pdf.read_bytes()
+
+
+@contextmanager
+def _folder() -> Iterator[Path]:
+    # The browser's helper processes may still be writing to its profile as it exits.
+    with tempfile.TemporaryDirectory(prefix="heedmap-", ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
+
+
+def _run(page: str, folder: Path, action: str) -> bytes:
+    file = folder / "page.html"
+    file.write_text(page, encoding="utf-8", errors="replace")
+    browser = require_browser()
+    command = [browser, *_FLAGS, f"--user-data-dir={folder / 'profile'}", action, file.as_uri()]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        command.append("--no-sandbox")  # it refuses to start as root otherwise
+    # Whatever the profile, it keeps crash reports and caches in these two places.
+    environment = os.environ | {"XDG_CONFIG_HOME": str(folder), "XDG_CACHE_HOME": str(folder)}
+    try:
+        return subprocess.run(
+            command, capture_output=True, check=True, env=environment, timeout=PATIENCE_SECONDS
+        ).stdout
+    except subprocess.TimeoutExpired as error:
+        raise InputError(
+            f"{browser} drew nothing in {PATIENCE_SECONDS} seconds. Draw fewer heads or results."
+        ) from error
+    except (subprocess.CalledProcessError, OSError) as error:
+        raise InputError(f"{browser} did not run. Set {SETTING} to a working Chromium, Chrome or Edge.") from error
