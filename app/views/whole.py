@@ -9,6 +9,7 @@ from heedmap.app.figures.blocks import Block, Folded, Heading, Note, Table
 from heedmap.app.views import experiments
 from heedmap.app.views.base import view_of
 from heedmap.app.views.checks import check_details, verdict_sentence
+from heedmap.app.views.reading import reading_section
 from heedmap.attribution.catalogue import title_of
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.explanation import Explanation, HeadChoice
@@ -35,7 +36,8 @@ def whole(result: Explanation, target: int = 0, heads: HeadChoice = ()) -> list[
         blocks += [Heading("Methods compared"), *experiments.comparison(result, target)]
     if "baselines" in result.experiments:
         blocks += [Heading("Baselines compared"), *experiments.baselines(result, target)]
-    return [*blocks, *every_attention(result, heads), Heading("Record"), record(result)]
+    blocks += [*every_attention(result, heads), *reading_section(result.context.get("reading"))]
+    return [*blocks, Heading("Record"), record(result)]
 
 
 def warnings(result: Explanation) -> list[Block]:
