@@ -89,19 +89,24 @@ const ruler = document.createElement("canvas").getContext("2d");
 function traceText(node, style) {
   ruler.font = `${style.fontStyle} ${style.fontWeight} ${style.fontSize} ${style.fontFamily}`;
   const ascent = ruler.measureText("x").fontBoundingBoxAscent;
-  return runsOf(node).map(run => {
+  return runsOf(node).flatMap(run => {
     const text = shape("text", {
       x: run.leftwards ? run.right : run.left,
       y: run.top + ascent,
       direction: run.leftwards ? "rtl" : null,
       "font-size": parseFloat(style.fontSize),
       "font-weight": style.fontWeight >= 600 ? "bold" : null,
-      "text-decoration": style.textDecorationLine === "none" ? null : style.textDecorationLine,
+      "text-decoration": style.textDecorationLine === "line-through" ? "line-through" : null,
       ...paint(style.color),
     }, run.text);
     text.setAttributeNS("http://www.w3.org/XML/1998/namespace", "xml:space", "preserve");
-    return text;
+    return style.textDecorationStyle === "wavy" ? [text, wave(run, run.top + ascent + 4, style)] : [text];
   });
+}
+
+function wave({left, right}, y, style) {
+  const d = `M${left.toFixed(2)} ${y.toFixed(2)}${"q1.5-3 3 0t3 0".repeat(Math.ceil((right - left) / 6))}`;
+  return shape("path", {d, fill: "none", ...paint(style.textDecorationColor, "stroke")});
 }
 
 // The stretches of a text that lie on one line and run in one direction.
@@ -111,7 +116,8 @@ function runsOf(node) {
   for (const {segment, index} of new Intl.Segmenter().segment(node.data)) {
     range.setStart(node, index);
     range.setEnd(node, index + segment.length);
-    const box = [...range.getClientRects()].at(-1), run = runs.at(-1);
+    const boxes = [...range.getClientRects()], run = runs.at(-1);
+    const box = boxes.find(one => one.width) ?? boxes[0]; // at a line's end, a character has a box on both lines
     if (!box) continue;
     const inLine = run && touch(run.top, box.top);
     if (inLine && run.leftwards !== true && touch(run.right, box.left)) {

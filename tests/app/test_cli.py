@@ -53,7 +53,7 @@ def test_batch_writes_a_table_that_pandas_reads(tmp_path):
         (["explain", "qanet", "--question=Who?", "--passage= "], "passage is empty"),
         (["explain", "qanet", "--question=Who?"], "takes question, passage"),
         (["explain", "qanet", "--passage-file=nowhere.txt"], "nowhere.txt"),
-        (["explain", "qanet", "--out=why.pdf"], ".html"),
+        (["explain", "qanet", "--out=why.docx"], ".html"),
         (["explain", "qanet", "--method=magic"], "magic"),
         (["explain", "qanet", "--device=tpu"], "tpu"),
         (["explain", "gat-motifs", "--node=nobody"], "nobody"),
