@@ -92,6 +92,11 @@ def test_a_risk_report_says_once_that_it_is_no_medical_device(results, tmp_path)
     assert page_of(results["risk"], tmp_path).section.text.count("not a medical device") == 1
 
 
+def test_a_result_displays_itself_in_a_notebook(results):
+    assert "hm-mark" in results["qa"]._repr_html_()
+    assert BeautifulSoup(results["risk"]._repr_html_(), "html.parser").iframe["sandbox"]
+
+
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
