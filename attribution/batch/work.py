@@ -1,8 +1,7 @@
 """Explaining one part of a batch, wherever that happens."""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields
 from typing import Any, Protocol
@@ -13,8 +12,6 @@ from heedmap.attribution import progress
 from heedmap.attribution.batch.folder import Row
 from heedmap.attribution.batch.items import Item, Settings
 from heedmap.attribution.batch.rows import Judge, explained_row, failed_row
-from heedmap.attribution.batch.stack import Stacking
-from heedmap.attribution.batch.together import can_share, with_head_starts
 from heedmap.attribution.checks import with_checks
 from heedmap.attribution.errors import InputError, require_choice
 from heedmap.attribution.experiments.heads import head_importance
@@ -24,7 +21,6 @@ from heedmap.attribution.methods.base import Options
 from heedmap.attribution.problem import Problem
 
 PART_STAGE = "Explaining a part"
-MOST_STACKED = 64
 RECIPE_NAMES = ("method", "check", *(option.name for option in fields(Options)))
 # What one bad input can cause. Anything else, such as a cancellation, stops the run.
 INPUT_FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, OSError, RuntimeError)
@@ -73,57 +69,22 @@ class Recipe:
 
 def explain_part(model: Model, job: Job) -> list[Row]:
     """One row per item, in order. A bad item gets its `error`, and the rest go on."""
-    rows: dict[int, Row] = {}
-    alike: dict[Recipe, list[int]] = defaultdict(list)
-    for at, item in enumerate(job.items):
-        try:
-            if item.error:
-                raise InputError(item.error)
-            alike[Recipe.of(job.settings, item.arguments)].append(at)
-        except InputError as error:
-            rows[at] = failed_row(job.first + at, item, str(error))
+    rows = []
     with model.running():
-        for recipe, members in alike.items():
-            members.sort(key=lambda at: _size(job.items[at]))
-            for start in range(0, len(members), MOST_STACKED):
-                some = members[start : start + MOST_STACKED]
-                for at, shared in zip(some, _shared(model, [job.inputs(at) for at in some], recipe), strict=True):
-                    progress.report(PART_STAGE, len(rows), len(job.items))
-                    rows[at] = _row(model, job, at, recipe, shared)
-    return [rows[at] for at in range(len(job.items))]
+        for at in range(len(job.items)):
+            progress.report(PART_STAGE, at, len(job.items))
+            rows.append(_row(model, job, at))
+    return rows
 
 
-def _size(item: Item) -> int:
-    return sum(len(value) for value in item.arguments.values() if isinstance(value, Sized))
-
-
-def _shared(
-    model: Model, many: Sequence[Mapping[str, Any]], recipe: Recipe
-) -> Iterator[tuple[Problem, Problem] | None]:
-    """Each input's problem, plain and with its head start, or None for one that must go alone."""
-    if len(many) < 2 or not isinstance(model, Stacking) or not can_share(recipe.method, recipe.options):
-        yield from [None] * len(many)
-        return
-    try:
-        stack = model.stack(many)
-        started = with_head_starts(stack, recipe.method, recipe.options) if stack else []
-    except torch.AcceleratorError:
-        raise
-    except INPUT_FAULTS:
-        stack = None
-    if stack:
-        yield from zip(stack.problems, started, strict=True)
-    else:  # halving finds the few that spoil it for the rest
-        yield from _shared(model, many[: len(many) // 2], recipe)
-        yield from _shared(model, many[len(many) // 2 :], recipe)
-
-
-def _row(model: Model, job: Job, at: int, recipe: Recipe, shared: tuple[Problem, Problem] | None) -> Row:
+def _row(model: Model, job: Job, at: int) -> Row:
     position, item = job.first + at, job.items[at]
+    if item.error:
+        return failed_row(position, item, item.error)
     try:
-        problem, started = shared or (model.problem(**job.inputs(at)),) * 2
-        attribution = attribute(started, recipe.method, recipe.options)
-        result = explanation_of(started, recipe.method, attribution, model.origin, maps=False)
+        recipe, problem = Recipe.of(job.settings, item.arguments), model.problem(**job.inputs(at))
+        attribution = attribute(problem, recipe.method, recipe.options)
+        result = explanation_of(problem, recipe.method, attribution, model.origin, maps=False)
         if recipe.check:
             result = with_checks(result, problem, recipe.options)
         row = explained_row(position, item, result, job.judge) | {"arguments": _as_json(job.given(at))}

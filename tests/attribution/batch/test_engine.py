@@ -15,7 +15,7 @@ from heedmap.attribution.batch.folder import Batch, claimed
 from heedmap.attribution.batch.items import Item, fingerprint
 from heedmap.attribution.batch.summary import Summary
 from heedmap.attribution.errors import InputError
-from tests.attribution.batch.toy import StackingToy, Toy, items, run
+from tests.attribution.batch.toy import Toy, items, run
 
 FORMAT_1 = Path(__file__).parent / "format_1"
 
@@ -35,8 +35,7 @@ def test_pandas_reads_one_row_for_each_input_in_order(tmp_path):
         assert row.correct == (numbers.sum() > 0)
 
 
-@pytest.mark.parametrize("model", [Toy, StackingToy])
-def test_bad_inputs_are_recorded_and_the_rest_go_on(model, tmp_path):
+def test_bad_inputs_are_recorded_and_the_rest_go_on(tmp_path):
     some = items(20)
     some[:8] = [Item("unread", error="It is broken.")] * 8  # a whole part with no values must keep the columns' types
     some[9] = Item("empty", {"numbers": []})
@@ -44,30 +43,12 @@ def test_bad_inputs_are_recorded_and_the_rest_go_on(model, tmp_path):
     some[12] = Item("method", {"numbers": [1.0], "method": "magic"})
     some[13] = Item("\ud800", {"numbers": [1.0]}, label={"a": 1})
 
-    batch = run(model(), some, tmp_path)
+    batch = run(Toy(), some, tmp_path)
 
     errors = pd.read_parquet(tmp_path / "results")["error"]
     assert list(errors.dropna().index) == [*range(8), 9, 11, 12, 13]
     assert (errors[0], errors[9]) == ("It is broken.", "There are no numbers.")
     assert (batch.manifest["inputs"], batch.manifest["failed"]) == (20, 12)
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [{}, {"arguments": {"steps": 5}}, {"method": "gradient"}, {"method": "gradient_x_input"}, {"check": True}],
-    ids=str,
-)
-def test_shared_passes_give_the_results_of_one_by_one(settings, tmp_path):
-    alone, shared = Toy(3.0), StackingToy(3.0)
-
-    expected = run(alone, items(24), tmp_path / "alone", **settings)
-    found = run(shared, items(24), tmp_path / "shared", **settings)
-
-    assert shared.passes < alone.passes
-    pd.testing.assert_frame_equal(found.results(), expected.results(), atol=1e-6)
-    steps = [[batch.explanation(at).settings.get("steps") for at in range(24)] for batch in (found, expected)]
-    assert steps[0] == steps[1]
-    assert settings or len(set(steps[0])) > 1, "some paths must have been refined after the shared round"
 
 
 def test_a_killed_run_resumes_with_nothing_lost_or_doubled(tmp_path):
@@ -164,7 +145,7 @@ def test_inputs_are_read_no_further_ahead_than_one_part(tmp_path):
             yield item
 
     with progress.listening(lambda stage, done, _: stage == STAGE and ahead.append(len(read) - done)):
-        run(StackingToy(), stream(), tmp_path, method="gradient")
+        run(Toy(), stream(), tmp_path, method="gradient")
 
     assert len(read) == 600 and 0 < max(ahead) <= LARGEST_PART
 

@@ -9,7 +9,6 @@ import torch
 
 from heedmap.attribution.batch import engine
 from heedmap.attribution.batch.items import Item, Settings
-from heedmap.attribution.batch.stack import Stack
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.explain import Origin
 from heedmap.attribution.problem import Case, PathPlan, Problem
@@ -24,13 +23,11 @@ class Toy:
         self.steepness = steepness
         self.origin = Origin("toy", "toy", {"weights_sha256": str(steepness)})
         self.seen = []
-        self.passes = 0
 
     def running(self):
         return nullcontext()
 
     def score(self, values):
-        self.passes += 1
         return (self.steepness * values).sum(dim=1, keepdim=True).tanh()
 
     def problem(self, *, numbers, deadly=None):
@@ -51,11 +48,6 @@ class Toy:
             chunk=50,
             case=Case(inputs={"text": str(numbers)}, prediction={"label": "up" if sum(numbers) > 0 else "down"}),
         )
-
-
-class StackingToy(Toy):
-    def stack(self, many):
-        return Stack([self.problem(**one) for one in many], lambda which, values: self.score(values))
 
 
 def load_toy(log, device):
