@@ -54,7 +54,7 @@ class Outcome:
     """What the model predicts after an intervention."""
 
     text: str  # for a person: '“1932” (93%)'
-    holds: bool  # the prediction being explained still stands
+    holds: bool  # it is still what the model predicts on the real input
 
 
 @dataclass(frozen=True)
@@ -103,10 +103,10 @@ class PathPlan:
 
 @dataclass(frozen=True, eq=False)
 class HeadStart:
-    """Work on this problem that a batch has already done, in passes shared with others."""
+    """Scores that a task has already worked out."""
 
     scores: Mapping[float, Tensor]  # share of the way from the baseline -> [target]; 1.0 is always there
-    pieces: Tensor | None = None  # [piece, position, target]: the integrals over the first pieces of the path
+    pieces: Tensor | None = None  # accepted for programs that pass it; integrated gradients works out its own
 
 
 @dataclass(frozen=True)
@@ -146,6 +146,7 @@ class Problem:
     reaches: Tensor | None = None  # [unit, target] booleans; False where the unit comes after the target
     groups: Sequence[Group] = ()  # what "this alone keeps the prediction" is searched over; by default, units
     two_sided: bool = False  # a fall in the score is explained as a rise is, so evidence may be negative
+    explains_prediction: bool = True  # False for a runner-up, another class or a forced output
     parts: Parts | None = None
     attention: Attention | None = None
     heads: Heads | None = None

@@ -1,10 +1,11 @@
-"""The methods that need one backward pass."""
+"""The methods that need one backward pass.
 
-from collections.abc import Callable, Iterator
-from typing import Any
+They reuse the prediction's forward pass, which Captum cannot. The tests hold them to Captum's results.
+"""
+
+from collections.abc import Callable
 
 import torch
-from captum.attr import InputXGradient, Saliency
 from torch import Tensor
 
 from heedmap.attribution.methods.base import Attribution, Options
@@ -18,26 +19,18 @@ def gradient(problem: Problem, options: Options) -> Attribution:
     A vector's derivatives have no common sign, and behind a layer norm they sum to exactly zero.
     """
     signed = all(x[0, 0].numel() == 1 for x in problem.inputs if x.shape[1])
-    reduce = (lambda x: x.sum(dim=-1)) if signed else (lambda x: x.norm(dim=-1))
-    return Attribution.by_position(problem, _joined(_on_captum(Saliency, problem, abs=False), reduce), signed=signed)
+    values = _by_position(problem, lambda gradients, _: gradients.sum(dim=-1) if signed else gradients.norm(dim=-1))
+    return Attribution.by_position(problem, values, signed=signed)
 
 
 def gradient_x_input(problem: Problem, options: Options) -> Attribution:
-    return Attribution.by_position(problem, _joined(_on_captum(InputXGradient, problem), lambda x: x.sum(dim=-1)))
+    return Attribution.by_position(problem, _by_position(problem, lambda gradients, x: (gradients * x).sum(dim=-1)))
 
 
-def _on_captum(method: Any, problem: Problem, **settings: Any) -> Iterator[tuple[Tensor, ...]]:
-    """Captum's result with targets as its batch, fed from the shared pass instead of a new pass per target."""
-    tool = method(problem.score)
+def _by_position(problem: Problem, reduce: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """[position, target], from `reduce(gradients [target, position, width], input [1, position, width])`."""
+    chunks = []
     for gradients in gradients_at_input(problem):
-        rows = tuple(one[:, 0] for one in gradients)
-        tool.gradient_func = lambda *_, rows=rows: rows
-        inputs = tuple(x.detach().expand_as(row).requires_grad_() for x, row in zip(problem.inputs, rows, strict=True))
-        with torch.no_grad():
-            values = tool.attribute(inputs, **settings)
-        yield values
-
-
-def _joined(chunks: Iterator[tuple[Tensor, ...]], reduce: Callable[[Tensor], Tensor]) -> Tensor:
-    """[position, target]"""
-    return torch.cat([torch.cat([reduce(flat_positions(x, 1)) for x in chunk], dim=1) for chunk in chunks]).T
+        pairs = zip(gradients, problem.inputs, strict=True)
+        chunks.append(torch.cat([reduce(flat_positions(g[:, 0], 1), flat_positions(x, 1)) for g, x in pairs], dim=1))
+    return torch.cat(chunks).T

@@ -3,16 +3,16 @@
 The scores at both ends of a piece of the path say what that piece's values must sum to. So each piece knows its own
 error, and the worst piece is split until the whole is within tolerance. Each target splits its own worst piece, so it
 pays only for the parts of the path that are rough for it, and its values do not depend on the other targets.
+
+Captum takes one target and one piece at a time, so the sums are formed here. The tests hold them to Captum's.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any
 
 import torch
-from captum.attr import IntegratedGradients
 from scipy.special import roots_legendre
 from torch import Tensor
 
@@ -49,10 +49,10 @@ class _Path:
         self.scores = {1.0: problem.scores, **(problem.head_start.scores if problem.head_start else {})}
         self.spans = [x - baseline for x, baseline in zip(problem.inputs, problem.baselines, strict=True)]
 
-    def pieces(self, cuts: Sequence[float], targets: list[int], known: Tensor | None = None) -> list[list[_Piece]]:
-        """For each of these targets, the pieces between neighbouring cuts. `known` is their integrals, if at hand."""
+    def pieces(self, cuts: Sequence[float], targets: list[int]) -> list[list[_Piece]]:
+        """For each of these targets, the pieces between neighbouring cuts."""
         self._score_at([cut for cut in cuts if cut not in self.scores])
-        found = self._integrate(cuts, targets) if known is None else known
+        found = self._integrate(cuts, targets)
         changes = torch.stack([self.scores[cut] for cut in cuts]).diff(dim=0)[:, targets]
         errors = (found * (self.problem.unit_of >= 0)[:, None]).sum(dim=1) - changes  # [piece, target]
         return [
@@ -61,25 +61,18 @@ class _Path:
         ]
 
     def _integrate(self, cuts: Sequence[float], targets: list[int]) -> Tensor:
-        """[piece, position, target]. Captum integrates over each position's share of the way to the input."""
-
-        def slopes(inputs: tuple[Tensor], **_: Any) -> tuple[Tensor]:
-            alphas = inputs[0][:, 0, 0].detach()
-            return (in_chunks(lambda rows: self._slopes(rows, targets), alphas, self.problem.chunk),)
-
-        tool = IntegratedGradients(self.problem.score)
-        tool.gradient_func = slopes
-        ends = self._tensor(cuts)[:, None, None].expand(-1, sum(self.problem.lengths), len(targets))
-        weights, places = quadrature(self.rule, self.plan.points)
-        total = torch.zeros_like(ends[1:])
+        """[piece, position, target]"""
+        ends = self._tensor(cuts)
+        weights, places = map(self._tensor, quadrature(self.rule, self.plan.points))
+        total = ends.new_zeros(len(cuts) - 1, sum(self.problem.lengths), len(targets))
         for first in range(0, len(places), STEPS_AT_ONCE):
-            some = weights[first : first + STEPS_AT_ONCE], places[first : first + STEPS_AT_ONCE]
-            # Captum's public entry takes no rule of ours, and works its own out again at every call.
-            (found,) = tool._attribute((ends[1:],), (ends[:-1],), n_steps=len(some[0]), step_sizes_and_alphas=some)
-            total += found
-        return total
+            some = slice(first, first + STEPS_AT_ONCE)
+            alphas = torch.lerp(ends[:-1, None], ends[1:, None], places[some])  # [piece, step]
+            rates = in_chunks(lambda rows: self._rates(rows, targets), alphas.flatten(), self.problem.chunk)
+            total += (rates.unflatten(0, alphas.shape) * weights[some, None, None]).sum(dim=1)
+        return total * ends.diff()[:, None, None]
 
-    def _slopes(self, alphas: Tensor, targets: list[int]) -> Tensor:
+    def _rates(self, alphas: Tensor, targets: list[int]) -> Tensor:
         """[step, position, target]: how fast each position moves each score, at these points of the path."""
         progress.report("Integrating gradients", self.evaluations, self.plan.budget)
         with torch.enable_grad():
@@ -109,7 +102,7 @@ def integrated_gradients(problem: Problem, options: Options) -> Attribution:
     plan = plan_for(problem.path, options)
     path = _Path(problem, plan, options.rule)
     targets = list(range(len(problem.targets)))
-    pieces = path.pieces(plan.cuts, targets, problem.head_start.pieces if problem.head_start else None)
+    pieces = path.pieces(plan.cuts, targets)
     change = path.scores[1.0] - path.scores[0.0]
     allowed = allowed_miss(change, options.tolerance)
     _refine(path, pieces, allowed.tolist())
