@@ -1,41 +1,69 @@
-"""A graph from the files that a user has: node and edge tables, GraphML or NPZ."""
+"""A graph from the files that a user has: tables, an edge list, GraphML, GEXF, GML or NPZ."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from heedmap.attribution.errors import InputError
+from heedmap.models.data.files.options import Columns
 from heedmap.models.data.files.source import Source, Upload, name_of, suffix_of
 from heedmap.models.data.graphs.arrays import read_npz
 from heedmap.models.data.graphs.graph import Graph
-from heedmap.models.data.graphs.graphml import read_graphml
+from heedmap.models.data.graphs.markup import FORMATS, read_markup
+from heedmap.models.data.graphs.options import EDGE_ROLE_NAMES, GraphOptions, Sheets
+from heedmap.models.data.graphs.table_files import CITES, CONTENT
 from heedmap.models.data.graphs.tables import read_tables
 
-TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet")
-GRAPHML = (".graphml", ".xml")
-SUFFIXES = (*TABLES, *GRAPHML, ".npz")
-WANTED = "a node table and an edge table (CSV, TSV or Excel), one GraphML file or one NPZ file"
+TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".edges", ".edgelist", ".el", CONTENT, CITES)
+WHOLE_GRAPHS = (*FORMATS, ".npz")
+# These would pass for edge lists, and be misread.
+OTHER_FORMATS = {
+    ".mtx": "a Matrix Market file",
+    ".adjlist": "an adjacency list",
+    ".net": "a Pajek file",
+    ".dot": "a Graphviz file",
+    ".gv": "a Graphviz file",
+    ".json": "JSON",
+}
+WANTED = "a node table and an edge table, an edge list, or one workbook, GraphML, GEXF, GML or NPZ file"
 
 
-def read_graph(*sources: Source, directed: bool | None = None, label: str | None = None) -> Graph:
-    """From a folder, one GraphML or NPZ file, or two tables in either order.
+def read_graph(
+    *sources: Source,
+    directed: bool | None = None,
+    label: str | None = None,
+    columns: Columns | None = None,
+    sheet: Sheets | None = None,
+    encoding: str | None = None,
+) -> Graph:
+    """From a folder, one file, or two tables in either order.
 
     `directed` overrules what the files say; tables that say nothing are undirected. `label` names the class column.
+    `columns` gives the node table's `id`, `label`, `title`, `split` and `features`, and the edge table's `source` and
+    `target`. `sheet` names one or both of the sheets to read.
     """
+    return read_files(sources, GraphOptions.of(directed, label, columns, sheet, encoding))
+
+
+def read_files(sources: Sequence[Source], options: GraphOptions) -> Graph:
     single = sources[0] if len(sources) == 1 else None
     files = list(sources) if single is None or isinstance(single, Upload) else files_of(Path(single))
     suffixes = [suffix_of(file) for file in files]
+    for file, suffix in zip(files, suffixes, strict=True):
+        if suffix in OTHER_FORMATS:
+            raise InputError(f"{name_of(file)} is {OTHER_FORMATS[suffix]}, which is not read. A graph is {WANTED}.")
     if suffixes == [".npz"]:
-        graph = read_npz(files[0], directed)
-    elif len(files) == 1 and suffixes[0] in GRAPHML:
-        graph = read_graphml(files[0], directed, label)
-    elif len(files) == 2 and {*suffixes}.isdisjoint((".npz", *GRAPHML)):
-        graph = read_tables(files[0], files[1], directed, label)
+        _refuse_given(files[0], options, ("columns", "sheet", "encoding"))
+        graph = read_npz(files[0], options.directed)
+    elif len(files) == 1 and suffixes[0] in FORMATS:
+        _refuse_given(files[0], options, ("sheet", *EDGE_ROLE_NAMES))
+        graph = read_markup(files[0], options)
+    elif len(files) in (1, 2) and {*suffixes}.isdisjoint(WHOLE_GRAPHS):
+        graph = read_tables(files, options)
     else:
         given = ", ".join(name_of(file) for file in files[:5]) or "no such file"
         raise InputError(f"A graph is {WANTED}, but there is {given}.")
-    return replace(
-        graph, name=(single and name_of(single)) or graph.name, reading={"directed": directed, "label": label}
-    )
+    return replace(graph, name=(single and name_of(single)) or graph.name, reading=options.to_remember())
 
 
 def files_of(path: Path) -> list[Path]:
@@ -43,9 +71,15 @@ def files_of(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     try:
-        files = sorted(file for file in path.iterdir() if file.is_file() and suffix_of(file) in SUFFIXES)
+        files = sorted(file for file in path.iterdir() if file.is_file() and suffix_of(file) in TABLES + WHOLE_GRAPHS)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     files = [file for file in files if not file.name.lower().startswith((".", "~$", "readme", "licen"))]
-    named = [file for file in files if any(word in file.name.lower() for word in ("node", "edge", "link"))]
+    words = ("node", "edge", "link", CONTENT, CITES)
+    named = [file for file in files if any(word in file.name.lower() for word in words)]
     return named if len(named) == 2 else files
+
+
+def _refuse_given(file: Source, options: GraphOptions, names: Collection[str]) -> None:
+    if given := [name for name in (*options.arguments(), *options.given.columns) if name in names]:
+        raise InputError(f"There is no {given[0]} to choose in {name_of(file)}. Leave that out.")

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from heedmap.attribution.errors import InputError
+from heedmap.models.data.files.reading import Reading
 
 Ints = NDArray[np.int64]
 NodeId = int | str
@@ -35,6 +36,7 @@ class Graph:
     planted: Mapping[int, Sequence[tuple[int, int]]] = field(default_factory=dict)  # node -> the edges that class it
     notes: Sequence[str] = ()  # what the reader assumed or left out
     reading: Mapping[str, Any] = field(default_factory=dict)  # the reader's options, which a model trained on it keeps
+    readings: Sequence[Reading] = ()  # of each table that it came from
 
     def __post_init__(self) -> None:
         if self.features.ndim != 2 or 0 in self.features.shape or self.features.dtype.kind not in "biuf":
@@ -137,9 +139,11 @@ def unused_on_edges(names: Sequence[str]) -> list[str]:
     return [f"The model is not given the edges' {', '.join(repr(name[:40]) for name in names[:5])}."] if names else []
 
 
-def both_ways(edges: Ints) -> Ints:
-    """Undirected links as edges. A link that is already listed in both directions is not doubled."""
+def both_ways(edges: Ints, one_way: NDArray[np.bool_] | None = None) -> Ints:
+    """Undirected links as edges, but for any that are `one_way`. A link listed in both directions is not doubled."""
     lacking = ~np.isin(edge_keys(edges[::-1]), edge_keys(edges))
+    if one_way is not None:
+        lacking &= ~one_way
     return np.concatenate([edges, edges[::-1, lacking]], axis=1)
 
 

@@ -1,133 +1,177 @@
 """A table of nodes as ids, labels, titles and features."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from heedmap.attribution.errors import InputError
+from heedmap.models.data.files.reading import PREVIEW_ROWS, Cells, listed
+from heedmap.models.data.files.roles import ColumnRoles, Role, match_roles
 from heedmap.models.data.files.tables import Table, folded
-from heedmap.models.data.graphs.graph import SPLITS, Graph, Ints, require_size
+from heedmap.models.data.graphs.features import (
+    FEW_NODES,
+    MAX_CATEGORIES,
+    NO_VALUE,
+    features_of,
+    identities,
+    likely_features,
+)
+from heedmap.models.data.graphs.graph import SPLITS, Graph, Ints
+from heedmap.models.data.graphs.options import NODE_ROLE_NAMES, GraphOptions
 
-ID = ("id", "node", "node_id")
+ID = ("id", "node", "node_id", "vertex")
 LABEL = ("class", "label", "category", "y")
-TITLE = ("title", "name")
-NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "?", "-"}
+TITLE = ("title", "name", "label")
 NO_LABEL = NO_VALUE | {"-1", "unlabelled", "unlabeled"}
-YES_NO = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 SPLIT_NAMES = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1, "test": 2, "testing": 2}
-MAX_CATEGORIES = 100
-MAX_FEATURELESS_NODES = 5000
+PREVIEW_FEATURES = 4
 
-Features = dict[str, NDArray[Any]]
+NODE_ROLES = (
+    Role("id", ID, "the nodes' ids", required=True, ranked=True),
+    Role("label", holds="the nodes' classes"),
+    Role("title", holds="the nodes' titles"),
+    Role("split", holds="the split into training, validation and test nodes"),
+    Role("features", several=True),
+)
 
 
-def nodes_of(table: Table, label: str | None) -> Graph:
-    """The nodes, as a graph with no edges yet. Every column that is no id, label, title or split is a feature."""
+def nodes_of(table: Table, options: GraphOptions, ends: Collection[str] = ()) -> Graph:
+    """The nodes, as a graph with no edges yet. `ends` are the nodes that the edges name, which show the id column."""
     if not len(table):
         raise InputError(f"{table.name} lists no nodes. Add a row for each.")
-    id_column = table.find(*ID) or table.columns[0]
-    ids = node_ids(table, id_column)
-    label_column = table.find(label) if label else _label_column(table, id_column)
-    split_column = table.find("split")
-    title_column = next(
-        (one for name in (*TITLE, "label") if (one := table.find(name)) not in (None, label_column)), None
-    )
-    notes = [f"{table.name} has no {label!r} column, so no node has a label."] if label and not label_column else []
+    columns = _match_node_roles(table, options, ends)
+    ids = _ids(table, columns.require("id"))
+    label, title, split = (columns.get(role) for role in ("label", "title", "split"))
+    if columns.is_open("features"):
+        features = likely_features(table, columns.unused, options.model_features)
+    else:
+        features = features_of(table, columns.all("features"))
+    columns.fill("features", *features.columns)
 
-    features: Features = {}
-    for column in table.columns:
-        if column not in (id_column, label_column, split_column, title_column) and not _is_row_count(table, column):
-            found = _features(table, column)
-            features |= found
-            require_size(len(ids), 0, len(features))
-            if not found:
-                notes.append(f"The column {column!r} is empty or holds free text, so it is not a feature.")
-    if not features:
-        features = _identities(table, ids)
-        notes.append(f"{table.name} has no features, so each node's own identity is its feature.")
-    labels, class_names = _labels(table.text(label_column)) if label_column else (None, None)
-    return Graph(
+    notes = [*_label_notes(columns, options), *features.notes]
+    if not features.values:
+        notes.append(f"{table.name} gives its nodes no features, so each node's own identity is its feature.")
+    values = features.values or identities(table.name, ids)
+    labels, class_names = _labels(table.text(label)) if label else (None, None)
+    graph = Graph(
         name=table.name,
-        features=np.stack(list(features.values()), axis=1, dtype=np.float64),
+        features=np.stack(list(values.values()), axis=1, dtype=np.float64),
         edges=np.empty((2, 0), dtype=np.int64),
         labels=labels,
         class_names=class_names,
-        feature_names=list(features),
+        feature_names=list(values),
         ids=ids,
-        titles=table.text(title_column).tolist() if title_column else None,
-        splits=_splits(table, split_column) if split_column else {},
+        titles=table.text(title).tolist() if title else None,
+        splits=_splits(table, split) if split else {},
         notes=notes,
     )
+    return replace(graph, readings=[replace(columns.settle(), parsed=_preview(graph))])
 
 
-def node_ids(table: Table, column: str) -> list[str]:
-    ids = table.text(column).tolist()
+def loose_id(text: str) -> str:
+    """The same for any letter case, and for `3` and `3.0`."""
+    return folded(_plain_number(text))
+
+
+def loose_ids(table: Table, column: str) -> set[str]:
+    return {loose_id(text) for text in table.distinct(column)[1]} - {""}
+
+
+def could_be_ids(table: Table, column: str) -> bool:
+    texts = table.distinct(column)[1]
+    return len(texts) == len(table) and "" not in texts
+
+
+def _match_node_roles(table: Table, options: GraphOptions, ends: Collection[str]) -> ColumnRoles:
+    """Names mean different things in different programs, so only the id and the split are found by name alone."""
+    chosen = options.for_table(table, NODE_ROLE_NAMES)
+    columns = match_roles(table, NODE_ROLES, chosen)
+    for role in ("label", "title", "features"):
+        if role not in chosen.columns:
+            columns.filled.pop(role, None)
+    if columns.is_open("label") and options.label:
+        columns.fill("label", *_unused_called(columns, [options.label]))
+    if columns.is_open("id"):
+        columns.fill("id", _id_column(columns, ends))
+    if columns.is_open("label"):
+        columns.fill("label", *_label_columns(columns)[:1])
+    if columns.is_open("title"):
+        columns.fill("title", *_unused_called(columns, TITLE)[:1])
+    if columns.is_open("split"):
+        columns.fill("split", *[column for column in columns.unused if _holds_splits(table, column)][:1])
+    return columns
+
+
+def _unused_called(columns: ColumnRoles, names: Sequence[str]) -> list[str]:
+    return [column for name in names if (column := columns.table.find(name)) and column in columns.unused]
+
+
+def _id_column(columns: ColumnRoles, ends: Collection[str]) -> str:
+    """The column that holds the nodes which the edges name. If none holds all, the edges' reader says which it lacks."""
+    table, wanted = columns.table, {loose_id(end) for end in ends}
+    distinct = [column for column in columns.unused if could_be_ids(table, column)]
+    counts = {column: len(wanted & loose_ids(table, column)) for column in distinct}
+    most = max(counts.values(), default=0)
+    best = [column for column, count in counts.items() if count == most]
+    if not best or (2 * most <= len(wanted) and wanted):
+        question = f"In {table.name}, none of {listed(table.columns)} gives each node of the edges an id of its own."
+        raise columns.unclear(question, "id", distinct, optional=False)
+    if any((table.text(column) != table.text(best[0])).any() for column in best[1:]):
+        question = f"In {table.name}, each of {listed(best)} could hold the ids that the edges use."
+        raise columns.unclear(question, "id", best, optional=False)
+    return best[-1]  # a saved index comes before the column that it repeats
+
+
+def _label_columns(columns: ColumnRoles) -> list[str]:
+    """Drawing programs keep a node's name under `label` and its place under `x` and `y`."""
+    table = columns.table
+    named = _unused_called(columns, [name for name in LABEL if name != "y" or not table.find("x")])
+    repeating = [column for column in named if len(table.distinct(column)[1]) < len(table)]
+    if repeating or len(table) >= FEW_NODES:
+        return repeating
+    return [column for column in named if (table.text(column) != table.text(columns.require("id"))).any()]
+
+
+def _label_notes(columns: ColumnRoles, options: GraphOptions) -> list[str]:
+    table = columns.table
+    if columns.get("label") or "label" in options.given.columns:
+        return []
+    if options.label:
+        return [f"{table.name} has no {options.label!r} column, so no node has a label."]
+    most = min(MAX_CATEGORIES, len(table) - 1)
+    fitting = [column for column in columns.all("features") if 1 < len(table.distinct(column)[1]) <= most]
+    if not fitting:
+        return []
+    return [f"No node has a label. If one of the features {listed(fitting, 5)} is the class, name it with columns=."]
+
+
+def _ids(table: Table, column: str) -> list[str]:
+    ids: list[str] = table.text(column).tolist()
     if "" in ids:
         raise InputError(f"{table.where(ids.index(''))}: the cell in {column!r} is empty. Name a node there.")
     return ids
 
 
-def plain_number(text: str) -> str:
+def _plain_number(text: str) -> str:
     """`3` for `3.0`, which is how pandas writes whole numbers in a column with gaps."""
     return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", text)
 
 
-def _label_column(table: Table, id_column: str) -> str | None:
-    """Drawing programs keep a node's name under `label` and its place under `x` and `y`."""
-    for name in LABEL:
-        column = table.find(name)
-        if column not in (None, id_column) and not (name == "y" and table.find("x")):
-            assert column is not None
-            if len(table) < 10 or len(table.distinct(column)[1]) < len(table):
-                return column
-    return None
-
-
 def _labels(texts: Sequence[str] | NDArray[Any]) -> tuple[Ints, list[str]]:
-    texts = [plain_number(text) for text in texts]
+    texts = [_plain_number(text) for text in texts]
     spellings = {folded(text): text for text in reversed(texts) if folded(text) not in NO_LABEL}
     keys = sorted(spellings, key=lambda key: (len(key) if key.isdecimal() else np.inf, key))
-    numbers = {key: at for at, key in enumerate(keys)}
+    numbers = {key: number for number, key in enumerate(keys)}
     return np.array([numbers.get(folded(text), -1) for text in texts], np.int64), [spellings[key] for key in keys]
 
 
-def _is_row_count(table: Table, column: str) -> bool:
-    """The unnamed first column that pandas and R write."""
-    if column != table.columns[0] or column not in ("1", "Unnamed: 0"):
-        return False
-    return bool((np.diff(table.numbers(column, strict=False)) == 1).all())
-
-
-def _features(table: Table, column: str) -> Features:
-    """Numbers as they are, yes and no as 1 and 0, and a column of categories as one feature for each."""
-    index, texts = table.distinct(column)
-    keys = [folded(text) for text in texts]
-    filled = np.array([key not in NO_VALUE for key in keys])[index]
-    if not filled.any():
-        return {}
-    yes_no = np.array([YES_NO.get(key, np.nan) for key in keys])[index]
-    numbers = table.numbers(column, strict=False) if np.isnan(yes_no[filled]).any() else yes_no
-    if 2 * (~np.isnan(numbers)).sum() > filled.sum():
-        if np.isnan(numbers).any():
-            row = int(np.isnan(numbers).argmax())
-            found = f"{texts[index[row]][:40]!r} is not a number" if filled[row] else "a value is missing"
-            raise InputError(f"{table.where(row)}: {found} in {column!r}. Put a number there, or remove the column.")
-        return {column: numbers}
-    categories = sorted(set(keys) - NO_VALUE)
-    if len(categories) > MAX_CATEGORIES or len(categories) == len(table) >= 10:
-        return {}
-    return {f"{column}={category}": np.array([key == category for key in keys])[index] for category in categories}
-
-
-def _identities(table: Table, ids: Sequence[str]) -> Features:
-    if len(ids) > MAX_FEATURELESS_NODES:
-        raise InputError(
-            f"{table.name} has no features, which is allowed up to {MAX_FEATURELESS_NODES:,} nodes. Add some."
-        )
-    return {f"node={name}": row for name, row in zip(ids, np.eye(len(ids), dtype=bool), strict=True)}
+def _holds_splits(table: Table, column: str) -> bool:
+    names = {folded(text) for text in table.distinct(column)[1][:20]} - NO_VALUE
+    return names <= SPLIT_NAMES.keys() and len(names) > 1 and not names.isdisjoint(("train", "training"))
 
 
 def _splits(table: Table, column: str) -> dict[str, Ints]:
@@ -136,4 +180,15 @@ def _splits(table: Table, column: str) -> dict[str, Ints]:
         if text not in SPLIT_NAMES and text not in NO_VALUE:
             raise InputError(f"{table.where(row)}: {text[:40]!r} is not a split. Use train, validation or test.")
     part = np.array([SPLIT_NAMES.get(text, -1) for text in texts])
-    return {name: np.flatnonzero(part == at) for at, name in enumerate(SPLITS) if (part == at).any()}
+    return {name: np.flatnonzero(part == number) for number, name in enumerate(SPLITS) if (part == number).any()}
+
+
+def _preview(graph: Graph) -> Cells:
+    """The first nodes as the model will see them."""
+    nodes = range(min(graph.node_count, PREVIEW_ROWS))
+    cells = {"id": [str(graph.id_of(node)) for node in nodes]}
+    if graph.labels is not None and graph.class_names:
+        cells["label"] = [graph.class_names[graph.labels[node]] if graph.labels[node] >= 0 else "" for node in nodes]
+    for name, values in zip((graph.feature_names or ())[:PREVIEW_FEATURES], graph.features.T, strict=False):
+        cells.setdefault(name, [f"{values[node]:g}" for node in nodes])
+    return cells

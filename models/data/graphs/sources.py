@@ -9,30 +9,39 @@ from typing import Any
 from torch_geometric.data import Data, Dataset
 
 from heedmap.attribution.errors import InputError
+from heedmap.models.data.files.options import Columns
 from heedmap.models.data.files.source import Upload
 from heedmap.models.data.graphs.datasets import PLANETOID, planetoid
-from heedmap.models.data.graphs.files import files_of, read_graph
+from heedmap.models.data.graphs.files import files_of, read_files
 from heedmap.models.data.graphs.graph import Graph
 from heedmap.models.data.graphs.motifs import motif_graph
+from heedmap.models.data.graphs.options import GraphOptions, Sheets
 from heedmap.models.data.graphs.pyg import from_data
 
 DATASETS = ("motifs", *PLANETOID)
 
 
 def graph_of(
-    source: Any, usual: Mapping[str, Any] | None = None, *, directed: bool | None = None, label: str | None = None
+    source: Any,
+    config: Mapping[str, Any] | None = None,
+    *,
+    directed: bool | None = None,
+    label: str | None = None,
+    columns: Columns | None = None,
+    sheet: Sheets | None = None,
+    encoding: str | None = None,
 ) -> Graph:
-    """Each is read and indexed once, and again if it has changed. `usual` holds defaults for the other options."""
-    if not isinstance(directed, bool | None):
-        raise InputError(f"directed must be true or false, not {directed!r}.")
-    asked = {name: value for name, value in (("directed", directed), ("label", label)) if value is not None}
-    graph = _graph_of(source, **{**(usual or {}), **asked})
-    if ignored := [name for name, value in asked.items() if graph.reading.get(name) != value]:
+    """Each is read and indexed once, and again if it has changed. A checkpoint's `config` gives the defaults."""
+    options = GraphOptions.of(directed, label, columns, sheet, encoding)
+    graph = _in_memory(source)
+    if graph is None:
+        return _from_files(source, options.for_model(config or {}))
+    if ignored := [name for name, value in options.arguments().items() if graph.reading.get(name) != value]:
         raise InputError(f"{ignored[0]} says how to read files, and {graph.name} is already a graph. Leave it out.")
     return graph
 
 
-def _graph_of(source: Any, directed: bool | None = None, label: str | None = None) -> Graph:
+def _in_memory(source: Any) -> Graph | None:
     if isinstance(source, Graph):
         return source
     if isinstance(source, Data):
@@ -41,6 +50,10 @@ def _graph_of(source: Any, directed: bool | None = None, label: str | None = Non
         raise InputError("That is a whole PyG data set. Pass one graph of it, such as dataset[0].")
     if isinstance(source, str) and (name := source.strip().lower()) in DATASETS:
         return motif_graph() if name == "motifs" else planetoid(name)
+    return None
+
+
+def _from_files(source: Any, options: GraphOptions) -> Graph:
     if isinstance(source, str | os.PathLike) and str(source).strip():
         if not os.path.exists(source):  # noqa: PTH110 - Path.exists raises for a name that is too long
             raise InputError(
@@ -48,13 +61,13 @@ def _graph_of(source: Any, directed: bool | None = None, label: str | None = Non
             )
         path = Path(source).resolve()
         facts = [(file.name, file.stat()) for file in files_of(path)]
-        return _read(path, tuple((name, one.st_size, one.st_mtime_ns) for name, one in facts), directed, label)
+        return _read(path, tuple((name, stat.st_size, stat.st_mtime_ns) for name, stat in facts), options)
     files = source if isinstance(source, list | tuple) else [source]
     if not files or not all(isinstance(file, str | os.PathLike | Upload) and str(file) for file in files):
         raise InputError(f"graph must be a PyG Data object, a file or folder, or one of {', '.join(DATASETS)}.")
-    return read_graph(*files, directed=directed, label=label)
+    return read_files(files, options)
 
 
 @lru_cache(maxsize=2)
-def _read(path: Path, stamps: object, directed: bool | None, label: str | None) -> Graph:
-    return read_graph(path, directed=directed, label=label)
+def _read(path: Path, stamps: object, options: GraphOptions) -> Graph:
+    return read_files([path], options)

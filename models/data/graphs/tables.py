@@ -1,83 +1,189 @@
-"""A graph from a node table and an edge table."""
+"""A graph from a node table and an edge table, or from an edge table alone."""
 
-from collections import Counter
+import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from heedmap.attribution.errors import InputError
+from heedmap.models.data.files.numbers import readings
+from heedmap.models.data.files.reading import UnclearSheet, listed
+from heedmap.models.data.files.roles import ColumnRoles
 from heedmap.models.data.files.source import Source
-from heedmap.models.data.files.tables import Table, folded, read_table
-from heedmap.models.data.graphs.graph import Graph, Ints, both_ways, unused_on_edges
-from heedmap.models.data.graphs.nodes import ID, LABEL, TITLE, nodes_of, plain_number
+from heedmap.models.data.files.tables import Header, Table, key_of
+from heedmap.models.data.graphs.edges import SOURCE, TARGET, match_edge_roles, with_edges
+from heedmap.models.data.graphs.graph import Graph
+from heedmap.models.data.graphs.nodes import ID, LABEL, TITLE, could_be_ids, loose_id, loose_ids, nodes_of
+from heedmap.models.data.graphs.options import EDGE_ROLE_NAMES, NODE_ROLE_NAMES, GraphOptions
+from heedmap.models.data.graphs.table_files import CITES, TableFile
 
-SOURCE = ("source", "from", "src", "source_id", "node1", "citing")
-TARGET = ("target", "to", "dst", "target_id", "node2", "cited")
+
+class Candidate(NamedTuple):
+    """A table that may list the nodes or the edges. It has a header only if some column's name is an expected one."""
+
+    file: TableFile
+    table: Table
+    options: GraphOptions
+
+    @classmethod
+    def of(cls, file: TableFile, options: GraphOptions, header: Header = "optional") -> "Candidate":
+        named = (*options.given.column_names, *options.remembered.column_names, *filter(None, [options.label]))
+        expected = (*ID, *LABEL, *TITLE, *SOURCE, *TARGET, *named)
+        return cls(file, file.read(expected, header, options.given.encoding), options)
+
+    @property
+    def title(self) -> str:
+        return self.file.sheet or self.file.name
+
+    def reread(self, header: Header) -> Table:
+        return self.of(self.file, self.options, header).table
+
+    def has(self, role: str, usual: Sequence[str]) -> bool:
+        named = (*self.options.given.columns.get(role, ()), *self.options.remembered.columns.get(role, ()))
+        return bool(self.table.find(*usual, *(name for name in named if not name.isdecimal())))
+
+    def has_ends(self) -> bool:
+        return self.has("source", SOURCE) and self.has("target", TARGET)
+
+    def edge_likeness(self) -> tuple[bool, ...]:
+        name = self.title.lower()
+        return self.has_ends(), _says_edges(name), not _says_nodes(name), not self.has("id", ID)
 
 
-def read_tables(one: Source, other: Source, directed: bool | None = None, label: str | None = None) -> Graph:
-    """The tables may come in either order."""
-    expected = (*ID, *LABEL, *TITLE, *SOURCE, *TARGET, *([label] if label else ()))
-    sources = {read_table(source, expect=expected, header="optional"): source for source in (one, other)}
-    nodes, edges = sorted(sources, key=_edge_likeness)
-    if _edge_likeness(nodes) == _edge_likeness(edges):
+def read_tables(sources: Sequence[Source], options: GraphOptions) -> Graph:
+    """The tables may come in either order, as files or as sheets."""
+    files = [file for source in sources for file in TableFile.all_in(source)]
+    candidates = _chosen_sheets(files, options)
+    graph = _from_edges(*candidates) if len(candidates) == 1 else _from_pair(*_nodes_and_edges(*candidates))
+    notes = [note for reading in graph.readings for note in reading.notes]
+    if unread := [str(file.sheet) for file in files if file not in [candidate.file for candidate in candidates]]:
+        notes.append(f"These sheets were not read: {listed(unread)}.")
+    return replace(graph, notes=[*graph.notes, *notes])
+
+
+def _chosen_sheets(files: Sequence[TableFile], options: GraphOptions) -> list[Candidate]:
+    """One or two tables: those that the user chose, and then the likeliest."""
+    sheets = [file.sheet for file in files if file.sheet]
+    wanted = {key_of(title) for title in options.sheets}
+    if missing := [title for title in options.sheets if key_of(title) not in map(key_of, sheets)]:
+        if not sheets:
+            raise InputError(f"{files[0].name} is not an Excel workbook, so it has no sheet {missing[0][:40]!r}.")
+        raise UnclearSheet(f"There is no sheet {missing[0][:40]!r}.", sheets)
+    certain = [file for file in files if file.sheet is None or key_of(file.sheet) in wanted]
+    others = [file for file in files if file not in certain]
+    titled = [file for file in others if _says_nodes(str(file.sheet)) or _says_edges(str(file.sheet))]
+    if len(certain) > 2:
+        raise UnclearSheet("A graph is read from two tables at most.", sheets)
+    chosen, room = [Candidate.of(file, options) for file in certain], 2 - len(certain)
+    fitting = [Candidate.of(file, options) for file in (titled if len(titled) == room else others) if room]
+    if len(files) > 1:  # a sheet of notes has one column
+        fitting = [sheet for sheet in fitting if len(sheet.table.columns) > 1 or sheet.has("id", ID)]
+    if len(fitting) > room:
+        kinds = {candidate.has_ends() for candidate in chosen}
+        fitting = [sheet for sheet in fitting if (sheet.has_ends() or sheet.has("id", ID))]
+        fitting = [sheet for sheet in fitting if sheet.has_ends() not in kinds]
+        if len(fitting) != room:
+            raise UnclearSheet("It is not clear which sheets list the nodes and the edges.", sheets)
+    if not chosen and not fitting:
+        raise InputError(f"{files[0].name} has no sheet with a table in it. Choose another file.")
+    return [*chosen, *fitting]
+
+
+def _nodes_and_edges(first: Candidate, second: Candidate) -> tuple[Candidate, Candidate]:
+    ranks = [candidate.edge_likeness() for candidate in (first, second)]
+    if ranks[0] == ranks[1]:
+        pairs = ((first, second), (second, first))
+        ranks = [(len(_columns_naming_nodes(edges.table, nodes.table)) > 1,) for edges, nodes in pairs]
+    if ranks[0] == ranks[1]:
         raise InputError(
-            f"Cannot tell which of {nodes.name} and {edges.name} lists the edges. "
-            "Give one table source and target columns, and the other an id column."
+            f"Cannot tell which of {first.title} ({listed(first.table.columns, 4)}) and {second.title} lists the edges. "
+            "Name the source, target and id with columns=."
         )
-    if not nodes.has_header:
-        nodes = read_table(sources[nodes])
-    graph = nodes_of(nodes, label)
-    if not edges.has_header and len(edges) and not {cells[0] for cells in edges.cells.values()} & {*(graph.ids or ())}:
-        edges = read_table(sources[edges])  # its first row names no node, so it is a header in other words
-    return _joined(graph, edges, directed)
+    return (first, second) if ranks[0] < ranks[1] else (second, first)
 
 
-def _edge_likeness(table: Table) -> tuple[bool, ...]:
-    name = table.name.lower()
-    has_ends = bool(table.find(*SOURCE) and table.find(*TARGET))
-    return has_ends, "edge" in name or "link" in name, "node" not in name, not table.has_header
+def _from_pair(nodes: Candidate, edges: Candidate) -> Graph:
+    options, node_table, edge_table = nodes.options, nodes.table, edges.table
+    if not edges.has_ends():
+        edge_table = edges.reread("absent") if edge_table.has_header else edge_table
+        if _first_row(edge_table).isdisjoint(set().union(*_possible_ids(node_table))):
+            edge_table = edges.reread("required")
+    fitting = cache(lambda: _columns_naming_nodes(edge_table, node_table))
+    columns = match_edge_roles(edge_table, options, lambda column: column in fitting())
+    ends = _ends(columns)
+    if not node_table.has_header and not _starts_with_a_node(node_table, ends):
+        node_table = nodes.reread("required")
+    graph = nodes_of(node_table, options, ends)
+    if edges.file.suffix == CITES:  # CiteSeer, as published, cites papers that it does not list
+        known = [np.isin(edge_table.text(columns.require(role)), graph.ids or ()) for role in EDGE_ROLE_NAMES]
+        if lost := int((~np.all(known, axis=0)).sum()):
+            note = f"{lost:,} of the edges name a paper that is not in {graph.name}, and are left out."
+            columns.table = replace(edge_table.rows(np.all(known, axis=0)), notes=[*edge_table.notes, note])
+    return with_edges(graph, columns, options.directed)
 
 
-def _joined(graph: Graph, table: Table, directed: bool | None) -> Graph:
-    ends = [table.find(*SOURCE), table.find(*TARGET)]
-    columns = table.columns[:2] if None in ends else [column for column in ends if column]
-    if len(columns) < 2:
-        raise InputError(f"{table.name} needs two columns, source and target. Check its separator.")
-    edges = np.stack([_numbers(graph, table, column) for column in columns])
-    kind = table.find("type")  # as Gephi writes it
-    kinds = {folded(text) for text in table.text(kind)} if kind else set()
-    stated = kinds in ({"directed"}, {"undirected"})
-    if directed is None and kinds >= {"directed", "undirected"}:
-        raise InputError(f"{table.name} mixes directed and undirected edges. Say which of the two the graph is.")
-    whole = edges if (kinds == {"directed"} if directed is None else directed) else both_ways(edges)
+def _from_edges(edges: Candidate) -> Graph:
+    """The nodes are those that the edges name, in the order of their numbers or names."""
+    options, table, notes = edges.options, edges.table, []
+    if not edges.has_ends():
+        if edges.has("id", ID) or options.given.only(NODE_ROLE_NAMES).column_names:
+            raise InputError(f"{edges.title} lists no edges. Give a node table and an edge table.")
+        table = edges.reread("absent") if table.has_header else table
+        rest = table.rows(slice(1, None))
+        is_numbered = len(rest) and all(readings(rest.text(column)[0]) for column in rest.columns[:2])
+        if (is_numbered and not any(map(readings, _first_row(table)))) or _names_a_column(table, options):
+            table = edges.reread("required")
+        elif not is_numbered and not any(_first_row(table) & loose_ids(rest, column) for column in rest.columns[:2]):
+            notes.append(
+                f"The first row of {table.name} was read as an edge. If it is a header, name it with columns=."
+            )
+    columns = match_edge_roles(
+        table, options, lambda column: not any("." in text for text in table.head(9).text(column))
+    )
+    ids = sorted(_ends(columns), key=lambda name: (len(name) if name.isdecimal() else np.inf, name))
+    listing = Table(table.name, {"id": np.array(ids, dtype=object)}, np.arange(len(ids)))
+    graph = with_edges(nodes_of(listing, GraphOptions()), columns, options.directed)
+    return replace(graph, notes=[*graph.notes, *notes], readings=graph.readings[1:])
 
-    notes = list(graph.notes)
-    if directed is None and not stated and whole.shape != edges.shape:
-        notes.append("Each edge was read as running both ways. Say that the graph is directed if it is.")
-    unused = [column for column in table.columns if column not in (*columns, kind if stated else None)]
-    return replace(graph, edges=whole, notes=[*notes, *unused_on_edges(unused)])
+
+def _ends(columns: ColumnRoles) -> set[str]:
+    return {text for role in EDGE_ROLE_NAMES for text in columns.table.distinct(columns.require(role))[1]} - {""}
 
 
-def _numbers(graph: Graph, table: Table, column: str) -> Ints:
-    """Each row's node. An id spelt in another letter case is accepted where only one node can be meant."""
-    ids: Sequence[str] = graph.ids or ()
-    numbers = {name: at for at, name in enumerate(ids)}
-    index, texts = table.distinct(column)
-    found = [numbers.get(text, -1) for text in texts]
-    if -1 in found:
-        loose = [folded(plain_number(name)) for name in ids]
-        counts = Counter(loose)
-        numbers = {key: at for at, key in enumerate(loose) if counts[key] == 1}
-        found = [
-            at if at >= 0 else numbers.get(folded(plain_number(text)), -1)
-            for at, text in zip(found, texts, strict=True)
-        ]
-    nodes = np.array(found, dtype=np.int64)[index]
-    if (nodes < 0).any():
-        row = int((nodes < 0).argmax())
-        text = texts[index[row]]
-        cause = f"{text[:40]!r} is not in {graph.name}. Add it there" if text else f"{column!r} is empty. Fill it in"
-        raise InputError(f"{table.where(row)}: {cause}, or remove the edge.")
-    return nodes
+def _first_row(table: Table) -> set[str]:
+    return {loose_id(text) for column in table.columns for text in table.head(1).text(column)} - {""}
+
+
+def _names_a_column(table: Table, options: GraphOptions) -> bool:
+    return any(loose_id(name) in _first_row(table) for name in options.given.column_names if not name.isdecimal())
+
+
+def _starts_with_a_node(table: Table, ends: set[str]) -> bool:
+    """Whether the first row is data: a header neither names a node nor, unless it counts the columns, holds numbers."""
+    first = [str(table.text(column)[0]) for column in table.columns]
+    numbers = [text for text in first[1:] if readings(text)]
+    counts_columns = len(numbers) > 1 and numbers == [str(number) for number in range(len(numbers))]
+    return first[0] in ends or (bool(readings(first[0])) and bool(numbers) and not counts_columns)
+
+
+def _possible_ids(nodes: Table) -> list[set[str]]:
+    named = nodes.find(*ID)
+    return [loose_ids(nodes, column) for column in nodes.columns if column == named or could_be_ids(nodes, column)]
+
+
+def _columns_naming_nodes(edges: Table, nodes: Table) -> list[str]:
+    """Most of such a column's values are ids, which allows for a header among them and for a misspelt one."""
+    possible = _possible_ids(nodes)
+    values = {column: loose_ids(edges, column) for column in edges.columns}
+    return [name for name, cells in values.items() if any(2 * len(cells & ids) >= len(cells) > 0 for ids in possible)]
+
+
+def _says_edges(title: str) -> bool:
+    return bool(re.search("edge|link", title, re.IGNORECASE))
+
+
+def _says_nodes(title: str) -> bool:
+    return bool(re.search("node|vertices", title, re.IGNORECASE))

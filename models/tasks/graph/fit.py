@@ -48,8 +48,8 @@ class Fit:
         """Each node's known class, spelt as the model spells it."""
         if self.graph.labels is None:
             return [None] * len(nodes)
-        spelling = {folded(name): name for name in self._classes}
-        names = [spelling.get(folded(name), name) for name in self.graph.class_names or ()]
+        spelling = {_key(folded(name)): name for name in self._classes}
+        names = [spelling.get(_key(folded(name)), name) for name in self.graph.class_names or ()]
         if not names or (set(names).isdisjoint(self._classes) and all(map(str.isdecimal, self._classes))):
             names = list(self._classes)  # one side has only numbers, so numbers are what can be compared
         return [

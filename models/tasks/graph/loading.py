@@ -21,7 +21,7 @@ def from_checkpoint(checkpoint: Checkpoint, name: str) -> GraphTask:
         raise ValueError("its class names do not match its network")
     if features and (len(features) != network.config.features or not all(isinstance(one, str) for one in features)):
         raise ValueError("its feature names do not match its network")
-    if not {**config.get("reading", {})}.keys() <= {"directed", "label"}:
+    if not {**config.get("reading", {})}.keys() <= {"directed", "label", "columns"}:
         raise ValueError("its reading options are unknown")
     return GraphTask(name, network, config)
 

@@ -1,7 +1,7 @@
 """The graph task: one node's class, and the edges, nodes or features that decided it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,8 +13,10 @@ from heedmap.attribution import progress
 from heedmap.attribution.errors import InputError, require_choice
 from heedmap.attribution.problem import Case, Problem
 from heedmap.models.backbones.pyg.engine import Copies, Engine, OwnEngine
+from heedmap.models.data.files.options import Columns
 from heedmap.models.data.graphs.graph import Graph, Ints, NodeId
 from heedmap.models.data.graphs.neighbourhood import Neighbourhood, neighbourhood
+from heedmap.models.data.graphs.options import Sheets
 from heedmap.models.data.graphs.sources import DATASETS, graph_of
 from heedmap.models.networks.gat import GraphAttentionNetwork
 from heedmap.models.task import Task, scrambled_copy
@@ -55,11 +57,11 @@ class GraphTask(Task[NodeClass]):
         from_files = self.config.get("reading")  # which may be named like a data set
         return self.config["graph"] if self.config.get("graph") in DATASETS and not from_files else None
 
-    def fit(self, graph: Any = None, directed: bool | None = None) -> Fit:
-        """The graph in this model's terms, or a message that says how it does not fit."""
+    def fit(self, graph: Any = None, directed: bool | None = None, **reading: Any) -> Fit:
+        """The graph in this model's terms, or a message that says how it does not fit. See `graph_of` for `reading`."""
         if graph is None and self.own_graph is None:
             raise InputError(f"{self.name} needs a graph: a PyG Data object, a file or a folder.")
-        found = graph_of(self.own_graph if graph is None else graph, self.config.get("reading"), directed=directed)
+        found = graph_of(self.own_graph if graph is None else graph, self.config, directed=directed, **reading)
         count = self.config["network"]["features"]
         return Fit(found, self.name, count, self.config.get("feature_names"), self.class_names)
 
@@ -81,9 +83,18 @@ class GraphTask(Task[NodeClass]):
         """Raise unless `logits`, from the neighbourhood alone, are what the whole graph gives. Ours always are."""
 
     def _predict(
-        self, *, node: NodeId, graph: Any = None, without: Sequence[Sequence[NodeId]] = (), directed: bool | None = None
+        self,
+        *,
+        node: NodeId,
+        graph: Any = None,
+        without: Sequence[Sequence[NodeId]] = (),
+        directed: bool | None = None,
+        columns: Columns | None = None,
+        sheet: Sheets | None = None,
+        encoding: str | None = None,
     ) -> NodeClass:
-        fit, engine = self.fit(graph, directed), self._engine(self.network)
+        fit = self.fit(graph, directed, columns=columns, sheet=sheet, encoding=encoding)
+        engine = self._engine(self.network)
         field = _field(fit.graph, node, engine, _edges_named(fit.graph, without))
         logits = Copies(engine, field).logits(engine.encode(_scaled(engine, fit.features(field.nodes)))[None])
         return self._classed(fit, field, logits, whole=not without)
@@ -100,10 +111,14 @@ class GraphTask(Task[NodeClass]):
         baseline: str = "blank",
         without: Sequence[Sequence[NodeId]] = (),
         directed: bool | None = None,
+        columns: Columns | None = None,
+        sheet: Sheets | None = None,
+        encoding: str | None = None,
     ) -> Problem:
         require_choice("over", over, SUBJECTS)
         require_choice("baseline", baseline, self.baselines)
-        fit, engine, names = self.fit(graph, directed), self._engine(self.network), self.class_names
+        fit = self.fit(graph, directed, columns=columns, sheet=sheet, encoding=encoding)
+        engine, names = self._engine(self.network), self.class_names
         deleted = _edges_named(fit.graph, without)
         field = _field(fit.graph, node, engine, deleted)
         ids = [fit.graph.id_of(one) for one in field.nodes.tolist()]
@@ -190,7 +205,10 @@ def _edges_named(graph: Graph, edges: Any) -> list[tuple[int, int]]:
 def _context(fit: Fit, field: Neighbourhood, ids: Sequence[NodeId], found: NodeClass) -> dict[str, Any]:
     """All that the views draw. `edges` index `nodes`, whose first is the node explained."""
     graph, nodes = fit.graph, field.nodes.tolist()
+    # A table's first rows are about other nodes, which a report should not give away.
+    readings = [replace(reading, parsed={}).to_dict() for reading in graph.readings]
     return {
+        **({"reading": readings} if readings else {}),
         "classes": list(found.probabilities),
         "probabilities": list(found.probabilities.values()),
         "nodes": {

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from heedmap import InputError
 from heedmap.models.data.files.source import Upload
 from heedmap.models.data.graphs import graph as limits
-from heedmap.models.data.graphs import graphml
+from heedmap.models.data.graphs import markup
 from heedmap.models.data.graphs.files import read_graph
 from heedmap.models.data.graphs.sources import graph_of
 from heedmap.models.tasks.graph.fit import Fit
@@ -30,19 +30,27 @@ def tables(nodes=NODES, edges=EDGES, encoding="utf-8"):
     return Upload("people.csv", nodes.encode(encoding)), Upload("ties.csv", edges.encode(encoding))
 
 
-def workbook(text, name):
+def sheets(name="people.xlsx", **texts):
     file = io.BytesIO()
-    pd.read_csv(io.StringIO(text), dtype=str, keep_default_na=False).to_excel(file, index=False)
+    with pd.ExcelWriter(file) as book:
+        for title, text in texts.items():
+            pd.read_csv(io.StringIO(text), dtype=str, keep_default_na=False).to_excel(
+                book, sheet_name=title, index=False
+            )
     return Upload(name, file.getvalue())
 
 
-def graphml_text(kind=networkx.Graph):
+def people(classes="label", kind=networkx.Graph):
     graph = kind()
     titles, labels = ("Café", "Bond", "Nobody", "Hermit"), ("cat", "dog", None, "cat")
     for node, title, label, (age, smokes) in zip(IDS, titles, labels, FEATURES, strict=True):
-        graph.add_node(node, title=title, age=float(age), smokes=bool(smokes), **({"label": label} if label else {}))
+        graph.add_node(node, title=title, age=float(age), smokes=bool(smokes), **({classes: label} if label else {}))
     graph.add_edges_from((IDS[one], IDS[other]) for one, other in ONE_WAY)
-    return "\n".join(networkx.generate_graphml(graph))
+    return graph
+
+
+def graphml_text(kind=networkx.Graph):
+    return "\n".join(networkx.generate_graphml(people(kind=kind)))
 
 
 def npz(**changes):
@@ -89,9 +97,13 @@ SAVED = {
         *(pd.read_csv(io.StringIO(one), dtype=str, keep_default_na=False).to_csv() for one in (NODES, EDGES))
     ),
     "gzip": lambda: [Upload(f"{file.name}.gz", gzip.compress(file.content)) for file in tables()],
-    "excel": lambda: (workbook(NODES, "a.xlsx"), workbook(EDGES, "b.xlsx")),
+    "excel": lambda: (sheets("a.xlsx", Sheet1=NODES), sheets("b.xlsx", Sheet1=EDGES)),
     "graphml": lambda: [Upload("people.GraphML", graphml_text().encode())],
     "graphml in utf-16": lambda: [Upload("people.graphml", graphml_text().encode("utf-16"))],
+    "gexf": lambda: [Upload("people.gexf", "\n".join(networkx.generate_gexf(people("class"))).encode())],
+    "gml": lambda: [Upload("people.gml", "\n".join(networkx.generate_gml(people("class"))).encode())],
+    "one workbook": lambda: [sheets(About="Our export\nof March", People=NODES, Ties=EDGES)],
+    "an edge list with spaces and comments": lambda: tables(edges="#made, by us\nZoë  007 # first\n\n# more\nNA 007\n"),
     "npz": lambda: [npz()],
     "npz with an edge in each row": lambda: [npz(edge_index=BOTH_WAYS)],
 }
@@ -174,7 +186,6 @@ def npz_that_claims_terabytes():
         (lambda: tables(NODES, NODES), "Cannot tell which"),
         (lambda: tables("id,label\n"), "lists no nodes"),
         (lambda: tables("id,split\nZoë,train\n007,later\nNA,test\n"), "'later' is not a split"),
-        (lambda: tables(edges="source,target,type\nZoë,007,directed\nNA,007,undirected\n"), "mixes directed"),
         (lambda: changed_graphml("</graphml>", ""), "not valid GraphML"),
         (lambda: changed_graphml("<graphml", '<!DOCTYPE a [<!ENTITY b "c">]><graphml'), "EntitiesForbidden"),
         (lambda: changed_graphml('id="alone"', 'id="NA"'), "more than one node has the id 'NA'"),
@@ -198,8 +209,8 @@ def test_a_bad_file_names_its_cause(files, message):
         (limits, "MAX_NODES"),
         (limits, "MAX_EDGES"),
         (limits, "MAX_FEATURE_VALUES"),
-        (graphml, "MAX_BYTES"),
-        (graphml, "MAX_CELLS"),
+        (markup, "MAX_BYTES"),
+        (markup, "MAX_CELLS"),
     ],
 )
 def test_a_graph_past_a_limit_is_refused(home, limit, monkeypatch):
@@ -208,7 +219,7 @@ def test_a_graph_past_a_limit_is_refused(home, limit, monkeypatch):
         read_graph(Upload("a.graphml", graphml_text().encode()))
 
 
-SAMPLES = [tables(), [Upload("a.graphml", graphml_text().encode())], [npz()]]
+SAMPLES = [tables(), *(SAVED[way]() for way in ("graphml", "gexf", "gml", "npz"))]
 PIECES = st.sampled_from([b",", b"\n", b'"', b";", b"-1", b"inf", b"1e999", b"<", b"id", b"y", b""]) | st.binary(
     max_size=3
 )

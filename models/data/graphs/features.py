@@ -1,0 +1,124 @@
+"""Which of a node table's columns are features, and their cells as numbers."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from heedmap.attribution.errors import InputError
+from heedmap.models.data.files.contents import is_row_number
+from heedmap.models.data.files.reading import listed
+from heedmap.models.data.files.tables import Table, folded, key_of
+from heedmap.models.data.graphs.graph import require_size
+
+NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "?", "-"}
+YES_NO = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+MAX_CATEGORIES = 100
+MAX_FEATURELESS_NODES = 5000
+FEW_NODES = 10  # among fewer, a value for each node does not show that a column holds names or free text
+
+_DRAWING = ("x", "y", "z", "size", "r", "g", "b", "color")  # as Gephi exports them
+_REMARK = re.compile(r"(note|comment|remark)s?|description")
+_COUNTER = re.compile(r"(row|line)?(n|no|nr|num|number|id|idx|index)?|unnamed0\d*|level0|indexlevel0")
+_QUANTITY = re.compile(r"(?P<sign>[-+−]?)(?P<before>[$€£¥]?)\s*(?P<number>-?\d[\d.,]*)\s*(?P<after>[^\d\s]*)")
+_CHOOSE = "Choose the features with columns=."
+
+
+@dataclass
+class Features:
+    values: dict[str, NDArray[Any]] = field(default_factory=dict)  # each feature's name -> [node]
+    columns: list[str] = field(default_factory=list)  # those that gave them
+    notes: list[str] = field(default_factory=list)
+
+    def add(self, table: Table, column: str) -> None:
+        """Numbers as they are, yes and no as 1 and 0, and a column of categories as one feature for each."""
+        index, texts = table.distinct(column)
+        keys = [folded(text) for text in texts]
+        filled = np.array([key not in NO_VALUE for key in keys])[index]
+        numbers = np.array([YES_NO.get(key, np.nan) for key in keys])[index]
+        if np.isnan(numbers[filled]).any():
+            numbers = table.numbers(column, strict=False)
+        if np.isnan(numbers[filled]).any():
+            numbers = self._quantities(table, column, otherwise=numbers)
+        categories = set(keys) - NO_VALUE
+        if 2 * (~np.isnan(numbers)).sum() > filled.sum():
+            if np.isnan(numbers).any():
+                row = int(np.isnan(numbers).argmax())
+                cause = f"{texts[index[row]][:40]!r} is not a number" if filled[row] else "a value is missing"
+                raise InputError(
+                    f"{table.where(row)}: {cause} in {column!r}. Put a number there, or remove the column."
+                )
+            self.values[column] = numbers
+        elif not 0 < len(categories) <= MAX_CATEGORIES or len(categories) == len(table) >= FEW_NODES:
+            self.notes.append(f"The column {column!r} is empty or holds free text, so it is not a feature.")
+            return
+        else:
+            for category in sorted(categories):
+                self.values[f"{column}={category}"] = np.array([key == category for key in keys])[index]
+        self.columns.append(column)
+        require_size(len(table), 0, len(self.values))
+
+    def _quantities(self, table: Table, column: str, otherwise: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The numbers of a column whose cells all carry one unit: `10%`, `$5`, `12 kg`."""
+        index, texts = table.distinct(column)
+        matches = {text: _QUANTITY.fullmatch(text) for text in texts if folded(text) not in NO_VALUE}
+        quantities = {text: match for text, match in matches.items() if match}
+        if len(quantities) < len(matches):
+            return otherwise
+        units = sorted({folded(match["before"] + match["after"]) for match in quantities.values()})
+        if len(units) > 1:
+            self.notes.append(f"The column {column!r} mixes {listed(units)}, so it is read as categories.")
+            return otherwise
+        bare = {text: match["sign"] + match["number"] for text, match in quantities.items()}
+        numbers = table.numbers_in(index, [bare.get(text, "") for text in texts])
+        if units == ["%"]:  # as a workbook holds the same cell
+            self.notes.append(f"The column {column!r} holds percentages, so 10% is read as 0.1.")
+            return numbers / 100
+        return numbers
+
+
+def features_of(table: Table, columns: Sequence[str]) -> Features:
+    features = Features()
+    for column in columns:
+        features.add(table, column)
+    return features
+
+
+def likely_features(table: Table, columns: Sequence[str], needed: Collection[str]) -> Features:
+    """All of `columns` but those that say nothing about a node. `needed` holds the keys of some to keep anyway."""
+    keys = {key_of(column) for column in columns}
+    is_drawing = keys >= {"x", "y", "size"} and (keys >= {"r", "g", "b"} or "color" in keys)
+    optional = [column for column in columns if key_of(column) not in needed]
+    drawing = [column for column in optional if is_drawing and key_of(column) in _DRAWING]
+    bookkeeping = [column for column in optional if _is_bookkeeping(table, column)]
+    features = features_of(table, [column for column in columns if column not in (*drawing, *bookkeeping)])
+    if drawing:
+        features.notes.append(f"{listed(drawing)} say how nodes are drawn, so they are not features. {_CHOOSE}")
+    elif keys >= {"x", "y"} and "x" not in needed:
+        places = [column for column in features.columns if key_of(column) in _DRAWING]
+        features.notes.append(f"{listed(places)} are read as features, but may say how nodes are drawn. {_CHOOSE}")
+    if bookkeeping:
+        features.notes.append(f"Row numbers, other ids and remarks are not features: {listed(bookkeeping)}.")
+    return features
+
+
+def identities(name: str, ids: Sequence[str]) -> dict[str, NDArray[Any]]:
+    if len(ids) > MAX_FEATURELESS_NODES:
+        raise InputError(
+            f"{name} gives its nodes no features, which is allowed up to {MAX_FEATURELESS_NODES:,} nodes. "
+            "List some in a node table."
+        )
+    return {f"node={node}": row for node, row in zip(ids, np.eye(len(ids), dtype=bool), strict=True)}
+
+
+def _is_bookkeeping(table: Table, column: str) -> bool:
+    key = key_of(column)
+    is_unnamed_first = column == table.columns[0] == "1"
+    if _REMARK.fullmatch(key):
+        return True
+    if is_unnamed_first or _COUNTER.fullmatch(key):
+        return is_row_number(table, column)
+    return bool(re.search(r"[\W_]id$", column, re.IGNORECASE)) and len(table.distinct(column)[1]) == len(table)

@@ -1,0 +1,81 @@
+"""The tables in a graph's files: a workbook's sheets, edge lists with spaces and comments, and LINQS's pair of files."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from heedmap.models.data.files.options import ReadOptions
+from heedmap.models.data.files.sheets import SAMPLE_ROWS, SEPARATORS
+from heedmap.models.data.files.source import Source, encoding_notes, name_of, read_bytes, suffix_of, text_and_encoding
+from heedmap.models.data.files.tables import Header, Table, key_of, parse_table
+from heedmap.models.data.files.workbooks import sheet_titles
+
+# LINQS publishes Cora and CiteSeer as a `.content` file of nodes and a `.cites` file of edges, with no headers.
+CONTENT, CITES = ".content", ".cites"
+
+_WORKBOOK, _PARQUET = b"PK\x03\x04", b"PAR1"
+_DATA_LINE = re.compile(r"^[ \t]*[^#%\s].*", re.MULTILINE)
+_SPACED_CELL = re.compile(r'"([^"]*)"|(\{.*\})|#.*|(\S+)')  # quoted, networkx's attributes, a comment, or plain
+# Among separated cells a `#` may begin a hashtag, so it takes a space after it, or a line with no separator.
+_COMMENT = re.compile(rf'[ \t]*([#%]+(\s[^"]*)?|[#%][^"{SEPARATORS}]*)')
+
+
+@dataclass(frozen=True)
+class TableFile:
+    """A file or a sheet that holds one table, which can be read again with another idea of its header."""
+
+    name: str
+    content: bytes
+    suffix: str
+    sheet: str | None = None
+
+    @classmethod
+    def all_in(cls, source: Source) -> list["TableFile"]:
+        file = cls(name_of(source), read_bytes(source), suffix_of(source))
+        if not file.content.startswith(_WORKBOOK):
+            return [file]
+        return [replace(file, sheet=title) for title in sheet_titles(file.content, file.name)] or [file]
+
+    def read(self, expect: Collection[str], header: Header, encoding: str | None) -> Table:
+        if self.content.startswith((_WORKBOOK, _PARQUET)):
+            options = ReadOptions(sheet=self.sheet)
+            table = parse_table(self.content, self.name, expect=expect, header=header, options=options)
+            # Another sheet may be the graph's other table, so the note that it was not read is left to the caller.
+            return replace(table, notes=[note for note in table.notes if not note.startswith("The sheet")])
+        text, used = text_and_encoding(self.content, self.name, encoding)
+        is_linqs = self.suffix in (CONTENT, CITES)
+        plain = _separated(text, {key_of(name) for name in expect}).encode()
+        table = parse_table(plain, self.name, expect=expect, header="absent" if is_linqs else header)
+        table = replace(table, encoding=used, notes=[*encoding_notes(self.name, used, encoding), *table.notes])
+        return _with_linqs_header(table, self.suffix) if is_linqs and len(table.columns) > 1 else table
+
+
+def _separated(text: str, expected: Collection[str]) -> str:
+    """With tabs between cells that had only spaces, and with blank lines for comments, which keeps the lines' numbers."""
+    sample = [line[0] for line in islice(_DATA_LINE.finditer(text), SAMPLE_ROWS)]
+    widths = {len(_spaced_cells(line)) for line in sample}
+    outside_cells = (re.sub(r'"[^"]*"|\{.*\}|\s#.*', "", line.strip()) for line in sample)
+    is_spaced = len(widths) == 1 and widths != {1} and all(set(line).isdisjoint(SEPARATORS) for line in outside_cells)
+    if not is_spaced and not re.search(r"^[ \t]*[#%]", text, re.MULTILINE):
+        return text
+    lines = re.split(r"\r\n|\n|\r", text)
+    is_comment = [line.lstrip()[:1] in "#%" if is_spaced else not line or _COMMENT.fullmatch(line) for line in lines]
+    # SNAP and NumPy write the header as the last comment above the data.
+    above = next((number for number, comment in enumerate(is_comment) if not comment), 0) - 1
+    header = lines[above].lstrip("#% \t") if above >= 0 else ""
+    names = _spaced_cells(header) if is_spaced else re.split(f"[{SEPARATORS}]", header)
+    if sum(key_of(name) in expected for name in names) > 1 and (not is_spaced or len(names) in widths):
+        lines[above], is_comment[above] = header, False
+    kept = ("" if comment else line for line, comment in zip(lines, is_comment, strict=True))
+    return "\n".join("\t".join(_spaced_cells(line)) if is_spaced else line for line in kept)
+
+
+def _spaced_cells(line: str) -> list[str]:
+    return [cell for groups in _SPACED_CELL.findall(line) if (cell := "".join(groups)) not in ("", "{}")]
+
+
+def _with_linqs_header(table: Table, suffix: str) -> Table:
+    middle = [f"feature {number}" for number in range(len(table.columns) - 2)]
+    names = ["id", *middle, "class"] if suffix == CONTENT else ["cited", "citing", *table.columns[2:]]
+    return replace(table, cells=dict(zip(names, table.cells.values(), strict=True)), has_header=True)

@@ -1,0 +1,245 @@
+"""Which columns, sheets and lines of a graph's files are read as what."""
+
+import networkx
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import heedmap
+from heedmap import InputError
+from heedmap.models.data.files.source import Upload
+from heedmap.models.data.graphs.files import read_graph
+from heedmap.models.data.graphs.sources import graph_of
+from heedmap.models.training.graph import recipe_for, train
+from tests.models.graph.test_readers import EDGES, NODES, edges_of, graphml_text, npz, sheets, tables
+
+NUMBERED = "id,label,age\n0,a,30\n1,b,41\n2,a,52\n3,b,63\n"
+
+
+def named_edges(graph):
+    return sorted((graph.id_of(source), graph.id_of(target)) for source, target in graph.edges.T)
+
+
+@pytest.mark.parametrize(
+    ("edges", "columns"),
+    [
+        ("edge_id,from_id,to_id\n0,2,3\n1,3,0\n", None),
+        (",source,target\n0,2,3\n1,3,0\n", None),
+        ("target,weight,source\n3,1,2\n0,1,3\n", None),
+        (",payer,to\n0,2,3\n1,3,0\n", None),
+        ("k,payee,payer\n0,3,2\n1,0,3\n", {"source": "payer", "target": "payee"}),
+        ("payee,payer\n3,2\n0,3\n", {"source": "payer"}),
+        ("0,2,3\n1,3,0\n", {"source": "2", "target": "3"}),
+        ("2 3 1\n3 0 1\n", None),
+        ("2 3 {'weight': 1, 'kind': 'a b'}\n3 0 {'weight': 2}\n", None),
+        ("# Directed graph\n# ToNodeId\tFromNodeId\n3\t2\n0\t3\n", None),
+        ("% asym\r\n2,3\r\n# more\r\n3,0\r\n", None),
+    ],
+)
+def test_the_ends_of_edges_are_found(edges, columns):
+    assert edges_of(read_graph(*tables(NUMBERED, edges), directed=True, columns=columns)) == [(2, 3), (3, 0)]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "edges", "directed", "message"),
+    [
+        (NUMBERED, "k,payer,payee\n0,2,3\n1,3,0\n", None, "'k', 'payer', 'payee' could hold the edges' source"),
+        (NUMBERED, "0,2,3\n1,3,0\n", None, "'1', '2', '3' could hold"),
+        (NUMBERED, "payee,payer\n3,2\n", True, "either of 'payee', 'payer'"),
+        (",user,age\n0,2,5\n1,0,5\n2,1,6\n", "source,target\n0,1\n", None, "each of '1', 'user' could hold the ids"),
+    ],
+)
+def test_a_doubt_that_would_change_the_graph_names_the_columns_and_the_argument(nodes, edges, directed, message):
+    with pytest.raises(InputError, match=f"{message}.*columns="):
+        read_graph(*tables(nodes, edges), directed=directed)
+
+
+def test_unknown_names_are_settled_by_the_contents_where_only_one_reading_fits():
+    nodes, edges = (
+        "age,who,part\n30,ann,train\n41,bob,test\n52,cy,train\n",
+        ",p,q,since\n0,ann,bob,2001\n1,cy,bob,2004\n",
+    )
+
+    graph = read_graph(*tables(nodes, edges)[::-1])
+
+    assert (graph.ids, graph.feature_names, graph.splits["test"].tolist()) == (["ann", "bob", "cy"], ["age"], [1])
+    assert edges_of(graph) == [(0, 1), (1, 0), (1, 2), (2, 1)]
+
+
+def test_tables_with_no_header_lose_no_row_even_where_a_node_is_named_like_a_column():
+    graph = read_graph(*tables("id,age\ngo,1\nto,2\nname,4\n", "go,name\nname,to\n"), directed=True)
+    assert named_edges(graph) == [("go", "name"), ("name", "to")]
+
+    files = Upload("nodes.txt", b"7 0.5 a\n8 1.5 b\n"), Upload("edges.txt", b"7 8\n")
+    graph = read_graph(*files, columns={"label": "3"})
+    assert (graph.ids, graph.features.tolist(), graph.class_names) == (["7", "8"], [[0.5], [1.5]], ["a", "b"])
+
+
+GEPHI = "Id,Label,class,age,x,y,size,r,g,b\n" + "".join(
+    f"{n},N{n},{n % 2},{30 + n},{n}.5,-3,10,9,9,9\n" for n in range(4)
+)
+
+
+def test_how_nodes_are_drawn_is_no_feature_unless_the_user_or_the_model_says_so():
+    files = tables(GEPHI, "Source,Target\n0,1\n")
+
+    graph = read_graph(*files)
+
+    assert graph.feature_names == ["age"] and "'x', 'y', 'size', 'r', 'g', 'b' say how" in graph.notes[0]
+    assert graph.readings[0].unused == ["x", "y", "size", "r", "g", "b"]
+    assert read_graph(*files, columns={"features": ["x", "age"]}).features[1].tolist() == [1.5, 31]
+    assert graph_of(files, {"feature_names": ["age", "size"]}).feature_names == ["age", "size"]
+
+
+def test_a_quantity_is_a_number_whatever_its_unit():
+    nodes = 'id,share,price,mass,mixed\nZoë,10%,"$1,200.50",5 kg,5 kg\n007,12.5 %,-$3,6kg,6 lb\nNA,-5%,$4,7 kg,5 kg\n'
+
+    graph = read_graph(*tables(nodes))
+
+    assert graph.feature_names == ["share", "price", "mass", "mixed=5 kg", "mixed=6 lb"]
+    assert graph.features[:, :3].tolist() == [[0.1, 1200.5, 5], [0.125, -3, 6], [-0.05, 4, 7]]
+    assert any("'mixed' mixes 'kg', 'lb'" in note for note in graph.notes)
+
+
+def test_each_edge_runs_as_its_file_says():
+    gexf = "\n".join(networkx.generate_gexf(networkx.Graph([("Zoë", "007"), ("NA", "007")])))
+    for files in (
+        tables(edges="source,target,type\nZoë,007,Directed\nNA,007,undirected\n"),
+        tables(edges="source,target,directed\nZoë,007,TRUE\nNA,007,FALSE\n"),
+        [Upload("a.graphml", graphml_text().replace("<edge ", '<edge directed="1" ', 1).encode())],
+        [Upload("a.graphml", graphml_text().replace("<edge ", '<edge directed="true" ', 1).encode())],
+        [Upload("a.gexf", gexf.replace("<edge ", '<edge type="directed" ', 1).encode())],
+    ):
+        assert named_edges(read_graph(*files)) == [("007", "NA"), ("NA", "007"), ("Zoë", "007")]
+
+
+def test_gml_as_it_is_published_with_repeated_edges_and_drawing_instructions():
+    nodes = "".join(f"node [ id {n} value {n % 2} graphics [ x {n} ] ]\n" for n in (1, 2, 3))
+    text = f'Creator "us"\ngraph\n[\ndirected 1\n{nodes}edge [ source 3 target 1 ]\nedge [ source 3 target 1 ]\n]'
+
+    graph = read_graph(Upload("a.gml", text.encode()), label="value")
+
+    assert (named_edges(graph), graph.labels.tolist()) == ([("3", "1")] * 2, [1, 0, 1])
+    assert any("'graphics'" in note for note in graph.notes)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["10 2\n2 1\n", "# ours\n10\t2\n2\t1\n", "from,to\n10,2\n2,1\n", "p q\n10 2\n2 1\n", "10 2 0.5\n2 1 1.5\n"],
+)
+def test_an_edge_list_alone_has_the_nodes_that_it_names(text):
+    graph = read_graph(Upload("ties.txt", text.encode()))
+
+    assert (graph.ids, edges_of(graph)) == (["1", "2", "10"], [(0, 1), (1, 0), (1, 2), (2, 1)])
+    assert graph.features.tolist() == [[1, 0, 0], [0, 1, 0], [0, 0, 1]]
+
+
+def test_a_hashtag_is_not_a_comment():
+    assert read_graph(Upload("tags.csv", b"source,target\n#cats,#dogs\nann,#cats\n")).ids == ["#cats", "#dogs", "ann"]
+
+
+def test_cora_as_linqs_publishes_it(tmp_path):
+    (tmp_path / "cora.content").write_text("31\t0\t1\tTheory\n7\t1\t1\tNeural_Networks\n90\t1\t0\tTheory\n")
+    (tmp_path / "cora.cites").write_text("31\t7\n31\t90\n404\t7\n")
+    (tmp_path / "README").write_text("About the files.")
+
+    graph = read_graph(tmp_path, directed=True)
+
+    assert (graph.ids, graph.features.tolist()) == (["31", "7", "90"], [[0, 1], [1, 1], [1, 0]])
+    assert (graph.class_names, graph.labels.tolist()) == (["Neural_Networks", "Theory"], [1, 0, 1])
+    assert named_edges(graph) == [("7", "31"), ("90", "31")] and "1 of the edges" in graph.notes[-1]
+
+
+def test_sheets_are_asked_for_where_several_could_be_the_edges():
+    book = sheets(People=NODES, May=EDGES, June="source,target\nalone,NA\n")
+
+    with pytest.raises(InputError, match=r"'People', 'May', 'June' with sheet="):
+        read_graph(book)
+    for sheet in ("june", ["June", "People"]):
+        graph = read_graph(book, sheet=sheet, directed=True)
+        assert named_edges(graph) == [("alone", "NA")] and "not read: 'May'" in graph.notes[-1]
+
+
+def test_another_code_page_is_read_when_it_is_named_or_declared():
+    declared = '<?xml version="1.0" encoding="cp1251"?>' + graphml_text().replace("Zoë", "Зоя").replace("é", "e")
+    files = tables("id,age\nЗоя,1\n007,2\n", "source,target\nЗоя,007\n", encoding="cp1251")
+
+    assert read_graph(*files, encoding="cp1251").ids[0] == "Зоя"
+    assert read_graph(Upload("a.graphml", declared.encode("cp1251"))).ids[0] == "Зоя"
+    assert any("encoding=" in note for note in read_graph(*files).notes)
+
+
+@pytest.mark.parametrize(
+    ("files", "options", "message"),
+    [
+        (tables(), {"columns": {"patient": "id"}}, "unknown role 'patient'"),
+        (tables(), {"columns": {"label": "topic"}}, "no column 'topic'"),
+        (tables(), {"columns": {"label": "age"}, "label": "smokes"}, "different label columns"),
+        (tables(), {"sheet": "Nodes"}, "not an Excel workbook"),
+        ([npz()], {"columns": {"id": "a"}}, "no columns to choose"),
+        ([Upload("a.mtx", b"%%MatrixMarket\n3 3 1\n1 2\n")], {}, "Matrix Market"),
+        ([Upload("matrix.csv", b"0,1,1\n1,0,0\n1,0,0\n")], {}, "could hold the edges' source"),
+    ],
+)
+def test_an_option_or_a_file_that_cannot_apply_is_refused(files, options, message):
+    with pytest.raises(InputError, match=message):
+        read_graph(*files, **options)
+
+
+COUNT = 12
+CLEAN = {
+    "people.csv": {
+        "id": [str(5 * node % COUNT) for node in range(COUNT)],
+        "label": ["farm", "port"] * 6,
+        "age": [f"{20 + node}.5" for node in range(COUNT)],
+    },
+    "ties.csv": {"source": ["3", "4", "3", "11", "7"], "target": ["0", "9", "5", "2", "3"]},
+}
+EXTRAS = {"Unnamed: 0": range(COUNT), "row": range(1, COUNT + 1), "notes": ["seen", ""] * 6}
+
+
+def essence(graph):
+    return graph.ids, graph.features.tolist(), graph.labels is not None and graph.labels.tolist(), edges_of(graph)
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(st.data(), st.booleans(), st.sets(st.sampled_from(["id", "label", "source", "target"])))
+def test_renamed_reordered_and_added_columns_give_the_same_graph_or_are_named(data, directed, renamed):
+    names = {role: f"our {role[::-1]}" for role in renamed}
+    clean, changed = [], []
+    for file, columns in CLEAN.items():
+        frame = pd.DataFrame(columns)
+        clean.append(Upload(file, frame.to_csv(index=False).encode()))
+        for extra in sorted(data.draw(st.sets(st.sampled_from(list(EXTRAS))))):
+            frame[extra] = list(EXTRAS[extra])[: len(frame)]
+        frame = frame[data.draw(st.permutations(list(frame)))].rename(columns=names)
+        changed.append(Upload(file, frame.to_csv(index=False).encode()))
+    expected = essence(read_graph(*clean, directed=directed))
+
+    assert essence(read_graph(*changed, directed=directed, columns=names)) == expected
+    try:
+        graph = read_graph(*changed, directed=directed)
+    except InputError as error:
+        assert "columns=" in str(error) and any(name in str(error) for name in names.values())
+    else:
+        assert (graph.ids, edges_of(graph)) == (expected[0], expected[3])
+        assert essence(graph) == expected or any(repr(names["label"]) in note for note in graph.notes)
+
+
+def test_a_model_remembers_its_columns_and_direction_and_a_result_keeps_the_reading(tmp_path):
+    nodes = "k,who,topic,age\n" + "".join(f"{n},{(n + 1) % 20},{'ab'[n % 2]},{n % 2 + n / 50}\n" for n in range(20))
+    files = tables(nodes, "payee,payer\n1,2\n2,3\n")
+    graph = read_graph(*files, directed=True, columns={"id": "who", "label": "topic", "source": "payer"})
+    train(graph, recipe_for(graph, epochs=1), device="cpu").save(tmp_path)
+    model = heedmap.load(tmp_path)
+
+    result = model.explain(graph=files, node=2, method="gradient")
+    turned = model.explain(graph=files, node=2, method="gradient", columns={"source": "payee"})
+
+    assert ([unit.label for unit in result.units], [unit.label for unit in turned.units]) == (["3 → 2"], ["1 → 2"])
+    assert result.context["nodes"]["label"][0] == "b"
+    assert [reading["roles"] for reading in result.context["reading"]] == [
+        {"id": ["who"], "label": ["topic"], "features": ["k", "age"]},
+        {"source": ["payer"], "target": ["payee"]},
+    ]
