@@ -69,7 +69,8 @@ def _nodes(parsed: Parsed, name: str, options: GraphOptions) -> Graph:
     if len(rows) * len({key for row in rows for key in row}) > MAX_CELLS:
         raise InputError(f"{name} is over the limit of {MAX_CELLS:,} nodes times attributes. Use a part of it.")
     nested = sorted({key for row in rows for key, value in row.items() if isinstance(value, dict | list)}, key=str)
-    graph = nodes_of(table_of(pd.DataFrame(rows, dtype=object).drop(columns=nested), name), options)
+    repeats_id = ["label"] if rows and all(str(row.get("label")) == str(row["id"]) for row in rows) else []
+    graph = nodes_of(table_of(pd.DataFrame(rows, dtype=object).drop(columns=[*nested, *repeats_id]), name), options)
     notes = [f"Drawing instructions and lists are not features: {listed([*map(str, nested)])}."] if nested else []
     return replace(graph, notes=[*graph.notes, *notes])
 
@@ -82,8 +83,6 @@ def _parse_gml(text: str) -> Parsed:
     names = {node: str(label) for node, label in graph.nodes(data="label") if label is not None}
     if len(set(names.values())) == len(graph):  # the ids only number the nodes, and the labels name them
         graph = networkx.relabel_nodes(graph, names)
-        for attributes in graph.nodes.values():
-            del attributes["label"]
     return Parsed(graph, [(source, target, graph.is_directed()) for source, target in graph.edges()])
 
 

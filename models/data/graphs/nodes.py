@@ -111,7 +111,7 @@ def _unused_called(columns: ColumnRoles, names: Sequence[str]) -> list[str]:
 
 
 def _id_column(columns: ColumnRoles, ends: Collection[str]) -> str:
-    """The column that holds the nodes which the edges name. If none holds all, the edges' reader says which it lacks."""
+    """The column that holds the nodes which the edges name. Any that it lacks are named with their edge."""
     table, wanted = columns.table, {loose_id(end) for end in ends}
     distinct = [column for column in columns.unused if could_be_ids(table, column)]
     counts = {column: len(wanted & loose_ids(table, column)) for column in distinct}

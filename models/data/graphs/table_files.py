@@ -1,4 +1,4 @@
-"""The tables in a graph's files: a workbook's sheets, edge lists with spaces and comments, and LINQS's pair of files."""
+"""The tables in a graph's files: a workbook's sheets, edge lists with spaces and comments, and LINQS's files."""
 
 import re
 from collections.abc import Collection
@@ -52,7 +52,7 @@ class TableFile:
 
 
 def _separated(text: str, expected: Collection[str]) -> str:
-    """With tabs between cells that had only spaces, and with blank lines for comments, which keeps the lines' numbers."""
+    """With tabs between cells that had only spaces. Comments become blank lines, which keeps the lines' numbers."""
     sample = [line[0] for line in islice(_DATA_LINE.finditer(text), SAMPLE_ROWS)]
     widths = {len(_spaced_cells(line)) for line in sample}
     outside_cells = (re.sub(r'"[^"]*"|\{.*\}|\s#.*', "", line.strip()) for line in sample)

@@ -99,24 +99,23 @@ def _nodes_and_edges(first: Candidate, second: Candidate) -> tuple[Candidate, Ca
         ranks = [(len(_columns_naming_nodes(edges.table, nodes.table)) > 1,) for edges, nodes in pairs]
     if ranks[0] == ranks[1]:
         raise InputError(
-            f"Cannot tell which of {first.title} ({listed(first.table.columns, 4)}) and {second.title} lists the edges. "
-            "Name the source, target and id with columns=."
+            f"Cannot tell which of {first.title} ({listed(first.table.columns, 4)}) and {second.title} "
+            "lists the edges. Name the source, target and id with columns=."
         )
     return (first, second) if ranks[0] < ranks[1] else (second, first)
 
 
 def _from_pair(nodes: Candidate, edges: Candidate) -> Graph:
     options, node_table, edge_table = nodes.options, nodes.table, edges.table
-    if not edges.has_ends():
+    if not node_table.has_header and not _starts_with_a_node(node_table, edge_table):
+        node_table = nodes.reread("required")
+    if not edges.has_ends():  # its first row is a header in other words if it names no node
         edge_table = edges.reread("absent") if edge_table.has_header else edge_table
         if _first_row(edge_table).isdisjoint(set().union(*_possible_ids(node_table))):
             edge_table = edges.reread("required")
     fitting = cache(lambda: _columns_naming_nodes(edge_table, node_table))
     columns = match_edge_roles(edge_table, options, lambda column: column in fitting())
-    ends = _ends(columns)
-    if not node_table.has_header and not _starts_with_a_node(node_table, ends):
-        node_table = nodes.reread("required")
-    graph = nodes_of(node_table, options, ends)
+    graph = nodes_of(node_table, options, _ends(columns))
     if edges.file.suffix == CITES:  # CiteSeer, as published, cites papers that it does not list
         known = [np.isin(edge_table.text(columns.require(role)), graph.ids or ()) for role in EDGE_ROLE_NAMES]
         if lost := int((~np.all(known, axis=0)).sum()):
@@ -161,12 +160,14 @@ def _names_a_column(table: Table, options: GraphOptions) -> bool:
     return any(loose_id(name) in _first_row(table) for name in options.given.column_names if not name.isdecimal())
 
 
-def _starts_with_a_node(table: Table, ends: set[str]) -> bool:
-    """Whether the first row is data: a header neither names a node nor, unless it counts the columns, holds numbers."""
-    first = [str(table.text(column)[0]) for column in table.columns]
-    numbers = [text for text in first[1:] if readings(text)]
-    counts_columns = len(numbers) > 1 and numbers == [str(number) for number in range(len(numbers))]
-    return first[0] in ends or (bool(readings(first[0])) and bool(numbers) and not counts_columns)
+def _starts_with_a_node(nodes: Table, edges: Table) -> bool:
+    """Whether the first row is data. A header may hold years or count its columns, but it holds no fractions."""
+    first = [str(nodes.head(1).text(column)[0]) for column in nodes.columns]
+    if first[0] and any(first[0] in edges.text(column)[1:] for column in edges.columns):
+        return True
+    counts_columns = first == [str(number) for number in range(len(first))]
+    has_fraction = any(readings(text) and not text.isdecimal() for text in first)
+    return has_fraction or (bool(readings(first[0])) and not counts_columns)
 
 
 def _possible_ids(nodes: Table) -> list[set[str]]:

@@ -1,6 +1,6 @@
 """Node classification's entry in the registry."""
 
-from heedmap.models.family import BASELINE, Family, Field, titled
+from heedmap.models.family import BASELINE, READING, Family, Field, titled
 
 GRAPH = Family(
     name="graph",
@@ -22,6 +22,7 @@ GRAPH = Family(
         BASELINE,
         Field("without", "Edges to delete first, each as [source, target].", list),
         Field("directed", "Whether a file's edges go one way only.", bool),
+        *READING,
     ),
     bundled=("gat-motifs", "gat-cora"),
     trainable=True,

@@ -162,7 +162,7 @@ def test_sheets_are_asked_for_where_several_could_be_the_edges():
 
 
 def test_another_code_page_is_read_when_it_is_named_or_declared():
-    declared = '<?xml version="1.0" encoding="cp1251"?>' + graphml_text().replace("Zoë", "Зоя").replace("é", "e")
+    declared = '<?xml version="1.0" encoding="cp1251"?>' + graphml_text().replace("Zo&#235;", "Зоя")
     files = tables("id,age\nЗоя,1\n007,2\n", "source,target\nЗоя,007\n", encoding="cp1251")
 
     assert read_graph(*files, encoding="cp1251").ids[0] == "Зоя"
