@@ -1,8 +1,9 @@
 """Under an upload: how it was read, with a picker for each role, the sheet and the encoding."""
 
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, Protocol, TypeVar
 
 import streamlit as st
@@ -15,7 +16,7 @@ from heedmap.app.workbench.inputs import KEPT, short_key
 from heedmap.app.workbench.jobs import background
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.options import NO_OPTIONS, ReadOptions
-from heedmap.models.data.files.reading import Reading, UnclearColumn, UnclearSheet
+from heedmap.models.data.files.reading import Reading, Unclear, UnclearColumn
 from heedmap.models.data.files.roles import ColumnRoles, Role, match_roles, usual_names
 from heedmap.models.data.files.source import UnclearEncoding, Upload, read_bytes, text_and_encoding
 from heedmap.models.data.files.tables import read_table
@@ -71,13 +72,16 @@ class _Choices:
         picked = st.session_state[widget]
         names = [name for name in (picked if isinstance(picked, list) else [picked]) if name]
         others = {other: taken for other, taken in self.options.columns.items() if not set(taken) & set(names)}
-        self.options = ReadOptions.of(others | {role: names}, self.options.sheet, self.options.encoding)
+        self.options = replace(self.options, chosen=ReadOptions.of(others | {role: names}).chosen)
 
     def set_sheet(self, widget: str) -> None:
         self.options = ReadOptions(sheet=st.session_state[widget], encoding=self.options.encoding)
 
     def set_encoding(self, widget: str) -> None:
         self.options = ReadOptions(sheet=self.options.sheet, encoding=st.session_state[widget])
+
+    def set_header(self, widget: str) -> None:
+        self.options = replace(self.options, chosen=(), header=st.session_state[widget])
 
     def forget(self) -> None:
         self.options = NO_OPTIONS
@@ -103,7 +107,7 @@ def read_with_pickers(
     attempt = background(job, lambda: _attempted(uploads, roles, read, options), "Reading the file")
     if attempt is None:
         return None, options
-    if isinstance(attempt.error, UnclearColumn | UnclearSheet):
+    if isinstance(attempt.error, Unclear):
         draw(Note(f"{attempt.error.question} Choose below.", "warning"))
     elif attempt.error:
         draw(Note(str(attempt.error), "error"))
@@ -144,7 +148,7 @@ def _attempted(
 ) -> _Attempt[Content]:
     try:
         content = read(options)
-    except UnclearColumn as error:
+    except Unclear as error:
         return _Attempt(None, [error.reading], error)
     except InputError as error:
         # The cause may be a wrong column, sheet or encoding, so the pickers must be there to mend it.
@@ -170,12 +174,25 @@ def _pickers(attempt: _Attempt[Content], roles: Sequence[Role], choices: _Choice
     readings = attempt.readings
     asked = attempt.error.role if isinstance(attempt.error, UnclearColumn) else None
     offered = [role for role in roles if any(role.name in reading.offered for reading in readings)]
-    places = (place for _ in range(len(offered) + 2) for place in st.columns(PICKERS_IN_A_ROW))
+    places = (place for _ in itertools.count() for place in st.columns(PICKERS_IN_A_ROW))
     if workbook := next((reading for reading in readings if len(reading.sheets) > 1), None):
         sheets, widget = list(workbook.sheets), f"{key}.sheet"
         index = sheets.index(workbook.sheet) if workbook.sheet in sheets else None
         next(places).selectbox(
             CONTROLS["sheet"], sheets, index, key=widget, on_change=choices.set_sheet, args=(widget,)
+        )
+    if judged := next((reading for reading in readings if reading.header is not None), None):
+        widget = f"{key}.header"
+        is_asked = isinstance(attempt.error, Unclear) and asked is None
+        next(places).selectbox(
+            "First row",
+            [True, False],
+            None if is_asked else int(not judged.header),
+            format_func={True: "Names the columns", False: "Is data"}.__getitem__,
+            placeholder="Choose",
+            key=widget,
+            on_change=choices.set_header,
+            args=(widget,),
         )
     for role in offered:
         with next(places):

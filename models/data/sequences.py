@@ -2,22 +2,19 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from heedmap.attribution.errors import InputError
-from heedmap.models.data.files.source import Source, decode, name_of, read_bytes, read_text, suffix_of
-from heedmap.models.data.files.tables import Table, key_of, parse_table
+from heedmap.models.data.files.options import NO_OPTIONS, ReadOptions
+from heedmap.models.data.files.reading import LONGEST_PREVIEW, PREVIEW_ROWS, Reading
+from heedmap.models.data.files.source import Source, encoding_notes, name_of, read_bytes, suffix_of, text_and_encoding
+from heedmap.models.data.pair_tables import read_pair_columns
 from heedmap.models.data.pairs import MOST_CHARACTERS, Pair
 
 MOST_PAIRS = 1_000_000
 MOST_SEQUENCES = 10_000
 
-SOURCE_NAMES = {"source", "src", "input", "word", "spelling", "text", "question", "prompt"}
-OUTPUT_NAMES = {"output", "target", "tgt", "trg", "translation", "pronunciation", "sounds", "summary", "answer"}
-LANGUAGES = {"en", "de", "fr", "es", "english", "german", "french", "spanish"}
-
 _LINE_END = re.compile(r"\r\n|\r|\n")
-_QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
 
 Row = tuple[str, str, str]  # where it is, source, output
 
@@ -25,25 +22,34 @@ Row = tuple[str, str, str]  # where it is, source, output
 @dataclass(frozen=True)
 class PairsFile:
     pairs: Sequence[Pair]
-    notes: Sequence[str] = ()  # what was left out
+    reading: Reading
+
+    @property
+    def notes(self) -> Sequence[str]:
+        return self.reading.notes
 
 
-def read_pairs(source: Source, outputs: Source | None = None) -> PairsFile:
-    """From a two-column table, a pronouncing dictionary (.dict), or two files whose lines match."""
+def read_pairs(source: Source, outputs: Source | None = None, options: ReadOptions = NO_OPTIONS) -> PairsFile:
+    """From a table, JSON or JSON Lines, a pronouncing dictionary (.dict), or two files whose lines match."""
     name = name_of(source)
-    if outputs is not None:
-        return PairsFile(_checked(_matching_lines(source, outputs), name))
-    if suffix_of(source) == ".dict":
-        return PairsFile(_checked(_dictionary(source), name))
-    table = parse_table(_with_plain_quotes_kept(read_bytes(source), name), name, header="absent", max_rows=MOST_PAIRS)
-    notes = [f"The line “{title[:60]}” was taken for a title and left out." for title in table.skipped]
-    return PairsFile(_checked(_table_rows(table), name), notes)
+    if outputs is None and suffix_of(source) != ".dict":
+        table, reading = read_pair_columns(source, options, MOST_PAIRS)
+        texts = (table.text(reading.roles[role][0]) for role in Pair._fields)
+        pairs = _checked(zip(map(table.where, range(len(table))), *texts, strict=True), name)
+    elif options != ReadOptions(encoding=options.encoding):
+        raise InputError(f"{name} is read by its lines, and has no columns, header or sheet. Leave those out.")
+    else:
+        lines, reading = _lines(source, MOST_PAIRS, options.encoding)
+        rows = _dictionary(lines, name) if outputs is None else _matching(lines, name, outputs, options.encoding)
+        pairs = _checked(rows, name)
+    shown = [[text[:LONGEST_PREVIEW] for text in texts] for texts in zip(*pairs[:PREVIEW_ROWS], strict=True)]
+    return PairsFile(pairs, replace(reading, parsed=dict(zip(Pair._fields, shown, strict=True))))
 
 
-def read_sequences(source: Source) -> list[str]:
+def read_sequences(source: Source, encoding: str | None = None) -> list[str]:
     """One sequence a line. Empty lines are passed over."""
     name = name_of(source)
-    lines = _lines(source, 2 * MOST_SEQUENCES)
+    lines, _ = _lines(source, 2 * MOST_SEQUENCES, encoding)
     for number, line in enumerate(lines, start=1):
         _require_short(f"{name}, line {number}", line)
     sequences = [line for line in lines if line]
@@ -54,49 +60,16 @@ def read_sequences(source: Source) -> list[str]:
     return sequences
 
 
-def _table_rows(table: Table) -> Iterable[Row]:
-    columns = [table.text(column) for column in table.columns]
-    # Both cells must be names, since a word list may well begin with "word" or "input".
-    first = [
-        key_of(cell[:50]) for cell in (table.columns if table.has_header else next(zip(*columns, strict=True), ()))
-    ]
-    named = [[at for at, key in enumerate(first) if key in names] for names in (SOURCE_NAMES, OUTPUT_NAMES)]
-    has_names = all(len(found) == 1 for found in named)
-    if not has_names and len(columns) != 2:
-        count = "one column" if len(columns) == 1 else f"{len(columns)} columns"
-        raise InputError(
-            f"{table.name} has {count}. Give two, with a tab between source and output, "
-            "or a header that names the columns source and output."
-        )
-    sources, outputs = (columns[found[0]] for found in named) if has_names else columns
-    skipped = not table.has_header and (has_names or (set(first) <= LANGUAGES and first[0] != first[1]))
-    return ((table.where(row), sources[row], outputs[row]) for row in range(skipped, len(table)))
-
-
-def _with_plain_quotes_kept(content: bytes, name: str) -> bytes:
-    """Corpora put a tab between sentences and quote nothing, so there an opening quotation mark is text."""
-    if b'"' not in content or b"\t" not in content or content.startswith((b"PK\x03\x04", b"PAR1", b"\xd0\xcf")):
-        return content
-    rows = [line.split("\t") for line in _split_lines(decode(content, name), name, 2 * MOST_PAIRS)]
-    opened = (cell for row in rows for cell in map(str.strip, row) if cell.startswith('"'))
-    if all(map(_QUOTED_CELL.fullmatch, opened)) or any(len(row) == 1 and row[0].strip() for row in rows[1:]):
-        return content
-    return "\n".join("\t".join('"' + cell.replace('"', '""') + '"' for cell in row) for row in rows).encode()
-
-
-def _matching_lines(sources: Source, outputs: Source) -> Iterable[Row]:
-    left, right = _lines(sources, MOST_PAIRS), _lines(outputs, MOST_PAIRS)
+def _matching(left: Sequence[str], name: str, outputs: Source, encoding: str | None) -> Iterable[Row]:
+    right, _ = _lines(outputs, MOST_PAIRS, encoding)
     if len(left) != len(right):
-        raise InputError(
-            f"{name_of(sources)} has {len(left):,} lines and {name_of(outputs)} has {len(right):,}. Make them match."
-        )
+        raise InputError(f"{name} has {len(left):,} lines and {name_of(outputs)} has {len(right):,}. Make them match.")
     return ((f"Line {number}", *pair) for number, pair in enumerate(zip(left, right, strict=True), start=1))
 
 
-def _dictionary(source: Source) -> Iterable[Row]:
+def _dictionary(lines: Sequence[str], name: str) -> Iterable[Row]:
     """A word and then its sounds. `word(2)` is an alternative, and `#` or `;;;` starts a comment."""
-    name = name_of(source)
-    for number, line in enumerate(_lines(source, MOST_PAIRS), start=1):
+    for number, line in enumerate(lines, start=1):
         if line and not line.startswith((";;;", "# ")):
             word, sounds, *_ = [*line.partition(" #")[0].split(maxsplit=1), ""]
             yield f"{name}, line {number}", re.sub(r"\(\d+\)$", "", word), sounds
@@ -120,12 +93,11 @@ def _require_short(where: str, text: str) -> str:
     return text
 
 
-def _lines(source: Source, most: int) -> list[str]:
-    return [line.strip() for line in _split_lines(read_text(source), name_of(source), most)]
-
-
-def _split_lines(text: str, name: str, most: int) -> list[str]:
+def _lines(source: Source, most: int, encoding: str | None) -> tuple[list[str], Reading]:
+    name = name_of(source)
+    text, used = text_and_encoding(read_bytes(source), name, encoding)
     lines = _LINE_END.split(text.removeprefix("\ufeff").removesuffix("\x1a").rstrip(), maxsplit=most)
     if len(lines) > most:
         raise InputError(f"{name} is over the limit of {most:,} lines. Split it.")
-    return lines
+    reading = Reading(file=name, encoding=used, notes=encoding_notes(name, used, encoding))
+    return [line.strip() for line in lines], reading

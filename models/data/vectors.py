@@ -22,14 +22,14 @@ _FIELD = re.compile(r"[^ \t]+")  # not str.split, since some tokens are made of 
 _BINARY = re.compile(rb"(\d{1,12}) (\d{1,12})\r?\n")
 
 
-def read_vectors(source: Source) -> WordVectors:
+def read_vectors(source: Source, encoding: str | None = None) -> WordVectors:
     """A word and its numbers on each line, with or without word2vec's header line, or word2vec's binary layout."""
     name, content = name_of(source), read_bytes(source)
     header = _BINARY.match(content)
     if header and _is_binary(content[header.end() :][:20_000], int(header[2])):
         entries = _binary_entries(content, header, name)
     else:
-        entries = _text_entries(decode(content, name), name)
+        entries = _text_entries(decode(content, name, encoding), name)
     found: dict[str, Vectors] = {}
     repeated = []
     for token, vector in entries:

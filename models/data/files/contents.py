@@ -11,7 +11,7 @@ from heedmap.models.data.files.tables import Table
 SAMPLE_CELLS = 1_000
 MOST = 0.8  # of the filled cells, so that a stray "n/a" does not hide what a column is
 
-_UNNAMED = re.compile(r"1|Unnamed: 0(\.\d+)?|index|level_0|__index_level_0__")  # pandas' index, as it gets saved
+_UNNAMED = re.compile(r"Unnamed: 0(\.\d+)?|index|level_0|__index_level_0__")  # pandas' index, as it gets saved
 
 
 def sample(table: Table, column: str) -> list[str]:
@@ -35,7 +35,8 @@ def holds_words(table: Table, column: str) -> bool:
 
 def is_saved_index(table: Table, column: str) -> bool:
     """The unnamed column of whole numbers that pandas and R write in front, perhaps filtered or shuffled."""
-    return table.has_header and bool(_UNNAMED.fullmatch(column)) and mostly(table, column, str.isdecimal)
+    is_unnamed = column == table.columns[0] == "1" or bool(_UNNAMED.fullmatch(column))
+    return table.has_header and is_unnamed and mostly(table, column, str.isdecimal)
 
 
 def is_row_number(table: Table, column: str) -> bool:

@@ -5,26 +5,38 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from heedmap.attribution.errors import InputError
+from heedmap.models.data.files.source import require_encoding
 
 Columns: TypeAlias = Mapping[str, str | Sequence[str] | None]
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """`columns=`, `sheet=` and `encoding=` as one hashable value. Make it with `ReadOptions.of`, which checks them."""
+    """`columns=`, `sheet=`, `encoding=` and `header=` as one hashable value. `ReadOptions.of` checks them."""
 
     chosen: tuple[tuple[str, tuple[str, ...]], ...] = ()  # each role with its columns; none says that there is none
     sheet: str | None = None
     encoding: str | None = None
+    header: bool | None = None  # whether the table has one, where that cannot be told
 
     @classmethod
-    def of(cls, columns: Columns | None = None, sheet: str | None = None, encoding: str | None = None) -> "ReadOptions":
+    def of(
+        cls,
+        columns: Columns | None = None,
+        sheet: str | None = None,
+        encoding: str | None = None,
+        header: bool | None = None,
+    ) -> "ReadOptions":
         if columns is not None and not isinstance(columns, Mapping):
             raise InputError(f'columns must be a dict such as {{"ROLE": "NAME"}}, not {type(columns).__name__}.')
         if sheet is not None and not isinstance(sheet, str):
             raise InputError(f"sheet must be a sheet's name, not {sheet!r}.")
+        if header is not None and not isinstance(header, bool):
+            raise InputError(f"header must be True or False, not {header!r}.")
+        if encoding is not None:
+            require_encoding(encoding)
         chosen = sorted((str(role), _column_names(role, names)) for role, names in (columns or {}).items())
-        return cls(tuple(chosen), sheet, encoding)
+        return cls(tuple(chosen), sheet, encoding, header)
 
     @property
     def columns(self) -> dict[str, tuple[str, ...]]:
@@ -41,8 +53,8 @@ class ReadOptions:
     def arguments(self) -> dict[str, Any]:
         """The keyword arguments that say the same, as plain data, without those that were not given."""
         columns = {role: names[0] if len(names) == 1 else list(names) or None for role, names in self.chosen}
-        given = {"columns": columns, "sheet": self.sheet, "encoding": self.encoding}
-        return {name: value for name, value in given.items() if value}
+        given = {"columns": columns or None, "sheet": self.sheet, "encoding": self.encoding, "header": self.header}
+        return {name: value for name, value in given.items() if value is not None}
 
 
 NO_OPTIONS = ReadOptions()

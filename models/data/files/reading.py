@@ -20,6 +20,7 @@ class Reading:
     sheet: str | None = None
     sheets: Sequence[str] = ()  # all that could be chosen
     encoding: str | None = None  # None where the file is not text
+    header: bool | None = None  # whether the first row was read as one; None where a table must have one
     roles: Mapping[str, Sequence[str]] = field(default_factory=dict)  # only those that are filled
     offered: Sequence[str] = ()  # the roles that `columns=` can set
     unused: Sequence[str] = ()
@@ -40,22 +41,32 @@ class Reading:
         }
 
 
-class UnclearColumn(InputError):
-    """Which column plays `role` changes the answer, and the file does not say. A page asks `question`."""
+class Unclear(InputError):
+    """The file does not say how it is to be read. A page asks `question`, and shows `reading` as far as it got."""
+
+    def __init__(self, question: str, remedy: str, reading: Reading):
+        super().__init__(f"{question} {remedy}")
+        self.question, self.reading = question, reading
+
+
+class UnclearColumn(Unclear):
+    """Which column plays `role` changes the answer."""
 
     def __init__(self, question: str, role: str, candidates: Sequence[str], reading: Reading, *, optional: bool):
         name = candidates[0] if candidates else "NAME"
         otherwise = f', or columns={{"{role}": None}} if there is none' if optional else ""
-        super().__init__(f'{question} Pass columns={{"{role}": "{name}"}} (--column "{role}={name}"){otherwise}.')
-        self.question, self.role, self.candidates, self.reading = question, role, candidates, reading
+        remedy = f'Pass columns={{"{role}": "{name}"}} (--column "{role}={name}"){otherwise}.'
+        super().__init__(question, remedy, reading)
+        self.role, self.candidates = role, candidates
 
 
-class UnclearSheet(InputError):
-    """A workbook in which the sheet to read must be chosen. A page asks `question`."""
+class UnclearSheet(Unclear):
+    """A workbook in which the sheet to read must be chosen."""
 
     def __init__(self, question: str, sheets: Sequence[str]):
-        super().__init__(f'{question} Choose one of {listed(sheets)} with sheet="NAME" (--sheet NAME).')
-        self.question, self.sheets = question, sheets
+        remedy = f'Choose one of {listed(sheets)} with sheet="NAME" (--sheet NAME).'
+        super().__init__(question, remedy, Reading(file="The workbook", sheets=sheets))
+        self.sheets = sheets
 
 
 def listed(names: Sequence[str], most: int = 8) -> str:

@@ -57,6 +57,13 @@ class ColumnRoles:
         """With no column, the role is closed. It need not be a declared one: "features", "variables"."""
         self.filled[role] = columns
 
+    def fill_in_order(self, *roles: str) -> None:
+        """Where just as many columns fit as there are open roles, each takes the next one."""
+        waiting = [role for role in roles if self.is_open(role)]
+        if waiting and len(fitting := self.candidates(waiting[0])) == len(waiting):
+            for role, column in zip(waiting, fitting, strict=True):
+                self.fill(role, column)
+
     def require(self, role: str) -> str:
         if (column := self.get(role)) is None:
             hint = f"; {listed(fitting)} could be it" if (fitting := self.candidates(role)) else ""
@@ -104,6 +111,7 @@ class ColumnRoles:
             sheet=table.sheet,
             sheets=table.sheets,
             encoding=table.encoding,
+            header=table.has_header if table.may_lack_header else None,
             roles=roles,
             offered=[role.name for role in self.roles],
             unused=self.unused,

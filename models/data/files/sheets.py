@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 from heedmap.attribution.errors import InputError
+from heedmap.models.data.files.limits import MAX_UNPACKED_BYTES
+from heedmap.models.data.files.quotes import quotes_are_text, with_inner_quotes_kept
 
 Row = tuple[int, list[str]]  # line number, cells
 
@@ -15,6 +17,9 @@ SEPARATORS = "\t;,|"  # on a tie the earlier wins, since commas also occur insid
 SAMPLE_CHARACTERS = 200_000
 SAMPLE_ROWS = 50
 MAX_COLUMNS = 20_000
+
+# The csv module has one limit for the whole process, and by default it is shorter than a long passage.
+csv.field_size_limit(max(csv.field_size_limit(), MAX_UNPACKED_BYTES))
 
 _DECLARED = re.compile(r'\s*"?sep=(.)"?[,;\t]*(\r\n|\n|\r)', re.IGNORECASE)
 
@@ -47,24 +52,22 @@ def cell_text(value: object) -> str:
 
 
 def _split(text: str, separator: str, name: str, *, strict: bool = True) -> Iterator[Row]:
-    ended = False
-
-    def lines() -> Iterator[str]:
-        nonlocal ended
-        yield from io.StringIO(text, newline="")
-        ended = True
+    is_plain = '"' not in text or (separator == "\t" and quotes_are_text(text))
 
     line = 1
     try:
-        reader = csv.reader(lines(), delimiter=separator, skipinitialspace=separator != " ")
+        lines = io.StringIO(text if is_plain else with_inner_quotes_kept(text, separator), newline="")
+        quoting = csv.QUOTE_NONE if is_plain else csv.QUOTE_MINIMAL
+        reader = csv.reader(
+            lines, delimiter=separator, quoting=quoting, skipinitialspace=separator != " ", strict=strict
+        )
         for cells in reader:
-            if ended and strict:  # the reader looks past the last line only while it is inside quotes
-                raise csv.Error("a quotation mark is never closed")
             if len(cells) > MAX_COLUMNS:
-                raise csv.Error(f"it has more than the limit of {MAX_COLUMNS:,} columns")
-            if any(cells := [cell.strip() for cell in cells]):
+                raise ValueError(f"it has more than the limit of {MAX_COLUMNS:,} columns")
+            if any(cells := list(map(str.strip, cells))):
                 yield line, cells
             line = reader.line_num + 1
     except (csv.Error, ValueError) as error:
         if strict:
-            raise InputError(f"{name}, line {line}, cannot be read as a table: {error}. Mend that line.") from error
+            cause = "a quotation mark is never closed" if isinstance(error, csv.Error) else error
+            raise InputError(f"{name}, line {line}, cannot be read as a table: {cause}. Mend that line.") from error

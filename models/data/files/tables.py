@@ -22,12 +22,14 @@ from heedmap.models.data.files.reading import listed
 from heedmap.models.data.files.sheets import SAMPLE_ROWS, Row, cell_text, text_rows
 from heedmap.models.data.files.source import Source, encoding_notes, name_of, read_bytes, text_and_encoding
 from heedmap.models.data.files.times import UnclearTime, parse_times
+from heedmap.models.data.files.totals import count_total_rows
 from heedmap.models.data.files.workbooks import read_sheet
 
 MAX_ROWS = 2_000_000
 MAX_CELLS = 30_000_000
 
-Header = Literal["required", "optional", "absent"]
+# Or a function that is given the first rows, and returns the header's place among them or None.
+Header = Literal["required", "optional", "absent"] | Callable[[list[list[str]]], int | None]
 Column = NDArray[Any]
 
 
@@ -51,6 +53,7 @@ class Table:
     lines: Column  # each row's line in the file, or its row number where the file has no lines
     has_header: bool = True  # without one, the columns are named "1", "2", ...
     skipped: Sequence[str] = ()  # the title lines above the table
+    may_lack_header: bool = False  # its reader judged that by the contents, so the user may overrule it
     counts: str = "line"
     sheet: str | None = None
     sheets: Sequence[str] = ()  # all of a workbook's sheets that have content
@@ -176,41 +179,66 @@ def parse_table(
         return found if found > 1 or not any(re.fullmatch(r"[\d.,:+-]+", cell) for cell in cells) else 0
 
     is_workbook = content.startswith(b"PK\x03\x04")
-    if options.sheet is not None and not is_workbook:
-        raise InputError(f"{name} is not an Excel workbook, so it has no sheet {options.sheet[:40]!r}. Leave that out.")
+    if not is_workbook:
+        require_no_sheet(name, options)
     if content.startswith(b"PAR1"):
         return table_of(_parquet_frame(content, name, max_rows), name, max_rows)
     if is_workbook:
         sheet = read_sheet(content, name, options.sheet, matches)
-        table = _table_in(sheet.rows, name, matches, header, max_rows)
+        table = _table_in(sheet.rows, name, matches, header, options.header, max_rows)
         others = [title for title in sheet.titles if title != sheet.title]
         notes = [f"The sheet {sheet.title!r} was read, and not {listed(others)}."] if others else []
         return replace(table, sheet=sheet.title, sheets=sheet.titles, notes=[*notes, *table.notes])
     if max(content.count(b"\n"), content.count(b"\r")) > 2 * max_rows + 1000:
-        raise _too_many_rows(name, max_rows)
+        raise too_many_rows(name, max_rows)
     text, encoding = text_and_encoding(content, name, options.encoding)
-    table = _table_in(text_rows(text, name, matches), name, matches, header, max_rows)
+    table = _table_in(text_rows(text, name, matches), name, matches, header, options.header, max_rows)
     return replace(table, encoding=encoding, notes=[*encoding_notes(name, encoding, options.encoding), *table.notes])
 
 
 def _table_in(
-    rows: Iterator[Row], name: str, matches: Callable[[list[str]], int], header: Header, max_rows: int
+    rows: Iterator[Row],
+    name: str,
+    matches: Callable[[list[str]], int],
+    header: Header,
+    has_header: bool | None,
+    max_rows: int,
 ) -> Table:
+    """`has_header` is the user's word, which outranks `header`."""
     top = list(islice(rows, SAMPLE_ROWS))
     if not top:
         raise InputError(f"{name} is empty. Choose a file with a table in it.")
-    scores = [matches(cells) for _, cells in top]
-    has_header = header == "required" or (header == "optional" and max(scores) > 0)
-    first = scores.index(max(scores)) if has_header and max(scores) else _first_full_row(top, has_header)
-    skipped = [" ".join(filter(None, cells)) for _, cells in top[:first]]
+    top_cells = [cells for _, cells in top]
+    first = header(top_cells) if callable(header) else _named_row(top_cells, matches)
+    if has_header is None:
+        has_header = header == "required" or (header != "absent" and first is not None)
+    if first is None or not has_header:
+        first = first_full_row(top_cells, has_header)
+    skipped = [" ".join(filter(None, cells)) for cells in top_cells[:first]]
     body = chain(top[first + has_header :], rows)
-    return _gathered(name, top[first][1] if has_header else None, body, skipped, max_rows)
+    table = _gathered(name, top_cells[first] if has_header else None, body, skipped, max_rows)
+    return replace(table, may_lack_header=callable(header))
+
+
+def _named_row(top: list[list[str]], matches: Callable[[list[str]], int]) -> int | None:
+    """The row with most of the expected names. Of a header in two tiers, it is the lower and fuller one."""
+    scores = [matches(cells) for cells in top]
+    if not max(scores):
+        return None
+    place = scores.index(max(scores))
+    for lower, score in zip(top[place + 1 :], scores[place + 1 :], strict=True):
+        upper = top[place]
+        shares_a_name = any(above and above == below for above, below in zip(upper, lower, strict=False))
+        if score < scores[place] or not shares_a_name or sum(map(bool, lower)) <= sum(map(bool, upper)):
+            break
+        place += 1
+    return place
 
 
 def table_of(frame: pd.DataFrame, name: str = "The table", max_rows: int = MAX_ROWS) -> Table:
     """A data frame as a table. A named index, or one of times, counts as a column."""
     if len(frame) > max_rows:
-        raise _too_many_rows(name, max_rows)
+        raise too_many_rows(name, max_rows)
     if isinstance(frame.index, pd.DatetimeIndex | pd.TimedeltaIndex) and frame.index.name is None:
         frame = frame.rename_axis("time")
     if named := [level for level in frame.index.names if level is not None and level not in frame.columns]:
@@ -236,7 +264,7 @@ def _parquet_frame(content: bytes, name: str, max_rows: int) -> pd.DataFrame:
         file = pyarrow.parquet.ParquetFile(io.BytesIO(content))
         facts = file.metadata
         if facts.num_rows > max_rows or facts.num_rows * facts.num_columns > MAX_CELLS:
-            raise _too_many_rows(name, max_rows)
+            raise too_many_rows(name, max_rows)
         if sum(facts.row_group(at).total_byte_size for at in range(facts.num_row_groups)) > MAX_UNPACKED_BYTES:
             raise InputError(f"{name} unpacks to more than the limit of {MAX_UNPACKED_BYTES // MEGABYTE} MB. Split it.")
         return file.read().to_pandas(types_mapper={pyarrow.int64(): pd.Int64Dtype()}.get)  # long ids stay exact
@@ -246,43 +274,51 @@ def _parquet_frame(content: bytes, name: str, max_rows: int) -> pd.DataFrame:
         raise InputError(f"{name} is a damaged Parquet file. Write it again.") from error
 
 
-def _first_full_row(top: list[Row], has_header: bool) -> int:
+def first_full_row(top: list[list[str]], has_header: bool) -> int:
     """Where the table starts. A title fills one cell, or fewer than the header under it."""
-    filled = [sum(map(bool, cells)) for _, cells in top]
+    filled = [sum(map(bool, cells)) for cells in top]
     usual = sorted(filled)[len(filled) // 2]
     least = max(usual - 1, min(usual, 2)) if has_header else min(usual, 2)  # a header may leave its first cell empty
     return next(at for at, count in enumerate(filled) if count >= least)
 
 
 def _gathered(name: str, header: list[str] | None, body: Iterator[Row], skipped: list[str], max_rows: int) -> Table:
-    lines, rows = [], []
+    lines, widths = [], []
+    every_cell: list[str] = []
     width = len(header or ())
     seen: dict[str, str] = {}  # one string for all equal cells, which keeps a large table small
     for line, cells in body:
         if cells == header:
             continue
-        if header and any(cells[width:]):
-            raise InputError(
-                f"{name}, line {line}, has more cells than the header's {width}. "
-                "Put quotation marks around any cell that holds the separator."
-            )
-        width = width if header else max(width, len(cells))
+        if len(cells) > width:
+            if header and any(cells[width:]):
+                raise InputError(
+                    f"{name}, line {line}, has more cells than the header's {width}. "
+                    "Put quotation marks around any cell that holds the separator."
+                )
+            width = width if header else len(cells)
+            del cells[width:]
         lines.append(line)
-        rows.append(tuple(map(seen.setdefault, cells, cells)))
-        if len(rows) > max_rows or len(rows) * width > MAX_CELLS:
-            raise _too_many_rows(name, max_rows)
-    grid = np.array([row if len(row) == width else (*row, *[""] * width)[:width] for row in rows], dtype=object)
-    grid = grid.reshape(len(rows), width)
+        widths.append(len(cells))
+        every_cell.extend(map(seen.setdefault, cells, cells))
+        if len(lines) > max_rows or len(lines) * width > MAX_CELLS:
+            raise too_many_rows(name, max_rows)
+    grid = np.full((len(lines), width), "", dtype=object)
+    grid[np.arange(width) < np.array(widths)[:, None]] = np.array(every_cell, dtype=object)
+    kept = len(grid) - count_total_rows(grid)
+    notes = [f"Read as a title, not as data: {line[:80]}" for line in skipped]
+    notes += [f"Read as a total, not as data: {' '.join(filter(None, row))[:80]}" for row in grid[kept:]]
+    grid, lines = grid[:kept], lines[:kept]
     given = header or [""] * width
     used = [at for at in range(width) if given[at] or any(grid[:, at])]
     names = _column_names([given[at] for at in used], name)
     columns = {column: grid[:, at] for column, at in zip(names, used, strict=True)}
-    notes = [f"Read as a title, not as data: {line[:80]}" for line in skipped]
     return Table(name, columns, np.array(lines, dtype=np.int64), header is not None, skipped, notes=notes)
 
 
 def _column_names(given: list[str], name: str) -> list[str]:
-    names = [column or str(at) for at, column in enumerate(given, 1)]
+    # An unnamed column goes by its place, or where that name is taken, by what pandas would call it.
+    names = [column or (f"Unnamed: {at - 1}" if str(at) in given else str(at)) for at, column in enumerate(given, 1)]
     seen = set()
     for column in names:
         if column.casefold() in seen:
@@ -291,5 +327,10 @@ def _column_names(given: list[str], name: str) -> list[str]:
     return names
 
 
-def _too_many_rows(name: str, max_rows: int) -> InputError:
+def require_no_sheet(name: str, options: ReadOptions) -> None:
+    if options.sheet is not None:
+        raise InputError(f"{name} is not an Excel workbook, so it has no sheet {options.sheet[:40]!r}. Leave that out.")
+
+
+def too_many_rows(name: str, max_rows: int) -> InputError:
     return InputError(f"{name} is over the limit of {max_rows:,} rows or {MAX_CELLS:,} cells. Split it.")

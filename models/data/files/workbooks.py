@@ -1,16 +1,21 @@
 """The rows of one sheet of an Excel workbook."""
 
 import io
+import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import islice
 from typing import Any, NamedTuple
+from zipfile import ZipFile
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.reading import UnclearSheet
 from heedmap.models.data.files.sheets import SAMPLE_ROWS, Row, cell_text
 from heedmap.models.data.files.signatures import refuse_known_binary
 from heedmap.models.data.files.source import open_zip
+
+_MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]{1,3})(\d+):[A-Z]{1,3}(\d+)""")
 
 
 class Sheet(NamedTuple):
@@ -44,7 +49,7 @@ def read_sheet(content: bytes, name: str, title: str | None, matches: Callable[[
 
     def rows() -> Iterator[Row]:
         with _opened(content, name) as book:
-            yield from _rows(book[chosen])
+            yield from _filled_down(_rows(book[chosen]), _merged_down(content, name, chosen))
 
     return Sheet(chosen, list(tops), rows())
 
@@ -54,7 +59,7 @@ def _opened(content: bytes, name: str) -> Iterator[Any]:
     import openpyxl  # slow to import, and most tables are not workbooks
 
     with open_zip(content, name) as archive:
-        if not any(member.startswith("xl/") and member.endswith("workbook.xml") for member in archive.namelist()):
+        if _workbook_part(archive) is None:
             refuse_known_binary(content, name)
     try:
         with closing(openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)) as book:
@@ -63,6 +68,41 @@ def _opened(content: bytes, name: str) -> Iterator[Any]:
         raise
     except Exception as error:  # openpyxl passes on whatever its XML and zip readers raise
         raise InputError(f"{name} is damaged, or is not an Excel workbook. Save it again as .xlsx or CSV.") from error
+
+
+def _merged_down(content: bytes, name: str, title: str) -> dict[int, dict[int, int]]:
+    """For each line on which merged cells start, their columns and last lines.
+
+    openpyxl lists merged cells only when it holds a whole sheet in memory, at many times the cost of streaming it.
+    """
+    from openpyxl.reader.workbook import WorkbookParser
+    from openpyxl.utils import column_index_from_string
+
+    with open_zip(content, name) as archive:
+        parser = WorkbookParser(archive, _workbook_part(archive), keep_links=False)
+        parser.parse()
+        markup = archive.read(next(link.target for sheet, link in parser.find_sheets() if sheet.name == title))
+    merged: dict[int, dict[int, int]] = defaultdict(dict)
+    for letters, first, last in _MERGED.findall(markup):
+        merged[int(first)][column_index_from_string(letters.decode()) - 1] = int(last)
+    return merged
+
+
+def _filled_down(rows: Iterator[Row], merged: dict[int, dict[int, int]]) -> Iterator[Row]:
+    """A cell merged down holds for each of its rows. Merged across, it is a title or a remark, and said once."""
+    holding: dict[int, tuple[str, int]] = {}  # column -> text, last line
+    for line, cells in rows:
+        holding = {column: held for column, held in holding.items() if line <= held[1]}
+        for column, (text, _) in holding.items():
+            cells.extend([""] * (column + 1 - len(cells)))
+            cells[column] = cells[column] or text
+        starting = merged.get(line, {})
+        holding |= {column: (cells[column], last) for column, last in starting.items() if column < len(cells)}
+        yield line, cells
+
+
+def _workbook_part(archive: ZipFile) -> str | None:
+    return next((member for member in archive.namelist() if re.fullmatch(r"xl/workbook\d*\.xml", member)), None)
 
 
 def _tops(book: Any) -> dict[str, list[Row]]:

@@ -1,0 +1,62 @@
+"""A JSON list, or JSON Lines, of flat objects or of lists, as a table."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from heedmap.attribution.errors import InputError
+from heedmap.models.data.files.options import ReadOptions
+from heedmap.models.data.files.sheets import MAX_COLUMNS
+from heedmap.models.data.files.source import encoding_notes, parse_json, text_and_encoding
+from heedmap.models.data.files.tables import MAX_CELLS, Table, require_no_sheet, table_of, too_many_rows
+
+_START = re.compile(rb'(\[\s*)?(\{\s*"[^"\n]*"\s*:|\[\s*")')
+
+
+def holds_json(content: bytes) -> bool:
+    """By its start, in UTF-8 or UTF-16. A table whose first cell is JSON has a tab after it."""
+    start = content[:100_000].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff \t\r\n")
+    return bool(_START.match(start)) and not re.search(rb"[]}]\t", start.partition(b"\n")[0])
+
+
+def parse_json_table(content: bytes, name: str, max_rows: int, options: ReadOptions) -> Table:
+    """An object inside a row gives a column for each of its keys: `translation.en`."""
+    require_no_sheet(name, options)
+    text, encoding = text_and_encoding(content, name, options.encoding)
+    lines = [(number, line) for number, line in enumerate(re.split(r"\r\n?|\n", text), 1) if line.strip("\x1a \t")]
+    if _is_one_value(lines):
+        counts, data = "row", parse_json(text, name)
+        rows = list(enumerate(data if isinstance(data, list) and not isinstance(data[0], str) else [data], 1))
+    elif len(lines) > max_rows:
+        raise too_many_rows(name, max_rows)
+    else:
+        counts, rows = "line", [(number, parse_json(line, f"{name}, line {number},")) for number, line in lines]
+    cells = [dict(_flattened(row, f"{name}, {counts} {number},")) for number, row in rows]
+    width = len({column for row in cells for column in row})
+    if width > MAX_COLUMNS or width * len(cells) > MAX_CELLS:
+        raise too_many_rows(name, max_rows)
+    return replace(
+        table_of(pd.DataFrame(cells, dtype=object), name, max_rows),
+        lines=np.array([number for number, _ in rows]),
+        counts=counts,
+        encoding=encoding,
+        notes=encoding_notes(name, encoding, options.encoding),
+    )
+
+
+def _is_one_value(lines: list[tuple[int, str]]) -> bool:
+    return len(lines) == 1 or not lines[0][1].rstrip().endswith(("}", "]")) or lines[-1][1].strip() == "]"
+
+
+def _flattened(row: Any, place: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    if not isinstance(row, dict | list):
+        raise InputError(f'{place} is not an object. Write it as {{"name": value}}.')
+    for key, value in row.items() if isinstance(row, dict) else enumerate(row, 1):
+        if isinstance(value, dict | list):
+            yield from _flattened(value, place, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
