@@ -10,5 +10,7 @@ CONTROLS = {field.name: field.label for field in _FIELDS if field.label} | {
     "at": "Time of prediction",
     "baseline": "Baseline",
     "date_order": "Order of dates",
+    "encoding": "Encoding",
+    "sheet": "Sheet",
     "window_hours": "Window, in hours",
 }
