@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -43,21 +43,9 @@ class TargetResult:
         }
 
     @classmethod
-    def from_dict(cls, data: Mapping[str, Any], units: int, parts: int) -> "TargetResult":
-        def optional(name: str, count: int) -> Floats | None:
-            return frozen(data[name]).reshape(count) if name in data else None
-
-        return cls(
-            label=str(data["label"]),
-            score_kind=str(data["score_kind"]),
-            score=float(data["score"]),
-            baseline_score=None if data["baseline_score"] is None else float(data["baseline_score"]),
-            converged=data["converged"],
-            values=frozen(data["values"]).reshape(units),
-            standard_error=optional("standard_error", units),
-            part_values=optional("part_values", parts),
-            checks=dict(data["checks"]),
-        )
+    def from_dict(cls, data: Mapping[str, Any]) -> "TargetResult":
+        given = {known.name: data.get(known.name) for known in fields(cls)}
+        return cls(**{name: frozen(value) if isinstance(value, list) else value for name, value in given.items()})  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -124,31 +112,19 @@ class Explanation:
             raise InputError(
                 f"This result has format {version}, and this Heedmap reads up to {FORMAT}. Upgrade Heedmap."
             )
-        try:
-            units = tuple(map(Unit.from_dict, data["units"]))
-            parts = tuple(map(Unit.from_dict, data.get("parts", ())))
-            targets = tuple(TargetResult.from_dict(target, len(units), len(parts)) for target in data["targets"])
-            if not targets:
-                raise ValueError("it has no targets")
-            return cls(
-                task=str(data["task"]),
-                model=str(data["model"]),
-                method=str(data["method"]),
-                settings=dict(data["settings"]),
-                warnings=tuple(map(str, data["warnings"])),
-                versions=dict(data["versions"]),
-                inputs=dict(data["inputs"]),
-                context=dict(data["context"]),
-                prediction=dict(data["prediction"]),
-                units=units,
-                parts=parts,
-                experiments=dict(data.get("experiments", {})),
-                targets=targets,
-                attention=tuple(map(record_from_dict, data["attention"])),
-            )
-        except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
-            cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
-            raise InputError(f"This result is damaged ({cause}). Export it again.") from error
+        from heedmap.attribution.schema import SavedResult  # pydantic takes a while to import
+
+        SavedResult.checked(data)
+        kept = ("task", "model", "method", "settings", "versions", "inputs", "context", "prediction")
+        return cls(
+            **{name: data[name] for name in kept},
+            warnings=tuple(data["warnings"]),
+            units=tuple(map(Unit.from_dict, data["units"])),
+            parts=tuple(map(Unit.from_dict, data.get("parts", ()))),
+            experiments=data.get("experiments", {}),
+            targets=tuple(map(TargetResult.from_dict, data["targets"])),
+            attention=tuple(map(record_from_dict, data["attention"])),
+        )
 
     def __repr__(self) -> str:
         shape = f"{len(self.units)} units x {len(self.targets)} targets"

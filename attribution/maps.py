@@ -88,14 +88,10 @@ class AttentionMaps(_Record):
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "AttentionMaps":
-        query, key = Axis(**data["query"]), Axis(**data["key"])
-        shape = (len(query.labels), len(key.labels))
-        heads = {(one["layer"], one["head"]): np.array(one["weights"], float).reshape(shape) for one in data["heads"]}
+        query, key = (Axis(axis["name"], axis["labels"], axis["units"]) for axis in (data["query"], data["key"]))
+        heads = {(head["layer"], head["head"]): np.array(head["weights"], float) for head in data["heads"]}
         overview = None if data["overview"] is None else np.array(data["overview"], float)
-        maps = cls(data["name"], tuple(data["layers"]), data["head_count"], query, key, heads, overview)
-        if maps.overview.ndim != 4 or maps.overview.shape[:2] != maps.shape:
-            raise ValueError("the attention overview does not match its layers and heads")
-        return maps
+        return cls(data["name"], tuple(data["layers"]), data["head_count"], query, key, heads, overview)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -117,8 +113,7 @@ class EdgeAttention(_Record):
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "EdgeAttention":
-        weights = np.array(data["weights"], float).reshape(-1, len(data["source"]))
-        return cls(data["name"], tuple(data["source"]), tuple(data["target"]), weights)
+        return cls(data["name"], tuple(data["source"]), tuple(data["target"]), np.array(data["weights"], float))
 
 
 AttentionRecord = AttentionMaps | EdgeAttention

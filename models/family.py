@@ -57,6 +57,7 @@ class Family:
     suggested: Sequence[str] = ()  # Hugging Face models that the tests cover
     architectures: Mapping[str, str] = field(default_factory=dict)  # how a class's name ends -> its Auto class
     trainable: bool = False  # it has `heedmap train` and `heedmap evaluate`
+    cohorts: bool = False  # a data set may be one pile of records, which the package's `cohort.Cohort` divides
 
     @property
     def folder(self) -> str:

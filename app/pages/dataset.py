@@ -60,7 +60,7 @@ def inputs_table(results: Results) -> None:
     picked = st.dataframe(
         rows,
         hide_index=True,
-        column_config={"Confidence": percent, "Risk": percent},
+        column_config=dict.fromkeys(summary.scoring.probabilities.values(), percent),
         placeholder="",
         on_select="rerun",
         selection_mode="single-cell",

@@ -11,41 +11,28 @@ from heedmap.app.report.document import document
 from heedmap.app.report.spreadsheet import to_csv
 from heedmap.attribution.batch.summary import CONFIDENT, FEWEST_INPUTS, Summary
 from heedmap.attribution.catalogue import title_of
+from heedmap.attribution.wording import percent
 
 MOST_FEATURES = 12
 MOST_LISTED = 15
 MOST_REPORTED_SLICES = 4
-NOUNS = {"risk": "variables", "qa": "words", "classify": "words", "seq2seq": "source words"}
-SCORES = {"risk": "the risk", "qa": "the answer given", "seq2seq": "the output given"}
-SCORES |= dict.fromkeys(("classify", "graph"), "the class predicted")
-COLUMN_TITLES = {
-    "id": "Id",
-    "input": "Input",
-    "prediction": "Prediction",
-    "risk": "Risk",
-    "confidence": "Confidence",
-    "label": "Label",
-    "result": "Result",
-    "leans_on": "Leans most on",
-    "checks": "Checks",
-    "error": "Error",
-}
 
 
 def overview(summary: Summary) -> list[Block]:
     manifest, explained = summary.manifest, summary.explained
     figures = {"Explained": f"{len(explained):,}"}
-    figures |= {name: _measure(name, value) for name, value in summary.metrics().items()}
-    if summary.metrics():
+    figures |= {name: _measure(summary, name, value) for name, value in summary.metrics().items()}
+    if explained["correct"].notna().any():
         figures["Confident and wrong"] = f"{summary.count('Confident and wrong'):,}"
     tile = Markup('<div><div class="hm-label">{}</div><div class="hm-answer">{}</div></div>')
     tiles = Markup().join(tile.format(name, value) for name, value in figures.items())
     methods = ", ".join(title_of(method).lower() for method in explained["method"].unique()) or "no method"
-    labelled = int(explained["correct"].notna().sum())
+    labelled = int(explained["label"].notna().sum()) if summary.metrics() else 0
     sentence = f"{manifest['model']} on {manifest.get('source', 'these inputs')}, explained by {methods}. "
     if labelled:
-        sentence += f"{labelled:,} inputs have a label. Confident means at least {CONFIDENT:.0%} sure. "
-        sentence += "A risk of 50% or more counts as predicting 1. " * (manifest["task"] == "risk")
+        sentence += f"{labelled:,} inputs have a label. "
+        if "Confident and wrong" in figures:
+            sentence += f"Confident means at least {CONFIDENT:.0%} sure. {summary.scoring.remark} "
     else:
         sentence += "No input has a label, so accuracy is unknown. "
     return [
@@ -59,17 +46,16 @@ def leading_features(summary: Summary, ranking: str = "overall") -> list[Block]:
     features = summary.features(ranking)
     if features.empty or not features[ranking].any():
         return [Note("None of these inputs has any attribution to rank.")]
-    task = summary.manifest["task"]
     name, top = next(features.iterrows())
     where = "on average" if ranking == "overall" else f"in the {int(top['inputs']):,} inputs that have it"
     lead = f"The model leans most on “{name}”: {top[ranking]:.1%} of the attribution {where}"
     if len(features) > 1:
         lead += f", against {features[ranking].iloc[1]:.1%} for the next, “{features.index[1]}”"
-    caption = f"The top {min(len(features), MOST_FEATURES)} of {len(features):,} {NOUNS.get(task, 'features')}"
+    caption = f"The top {min(len(features), MOST_FEATURES)} of {len(features):,} {summary.scoring.nouns}"
     caption += f" over {len(summary.explained):,} inputs. "
     caption += f"Those in fewer than {FEWEST_INPUTS} inputs are left out. " * (ranking == "where_present")
-    if summary.signed and task in SCORES and not summary.manifest["arguments"]:
-        caption += f"The score is that of {SCORES[task]}."
+    if summary.signed and summary.scoring.subject and not summary.manifest["arguments"]:
+        caption += f"The score is that of {summary.scoring.subject}."
     chart = feature_chart(features.head(MOST_FEATURES), ranking, signed=summary.signed)
     return [Html(Markup("<p style='margin: 0'>{}.</p>").format(lead)), chart, Note(caption)]
 
@@ -86,7 +72,7 @@ def sliced_features(summary: Summary, name: str, ranking: str = "overall") -> li
     shares = {value: column.reindex(leaders, fill_value=absent).astype(float) for value, column in ranked.items()}
     names = list(summary.metrics())
     rows = [
-        [value, len(some), *(_measure(one, found[one]) if one in found else None for one in names)]
+        [value, len(some), *(_measure(summary, one, found[one]) if one in found else None for one in names)]
         for value, some in slices.items()
         for found in [some.metrics()]
     ]
@@ -116,9 +102,11 @@ def listing(summary: Summary) -> pd.DataFrame:
     checks[failed.index] = [f"failed {', '.join(names)}" for names in failed]
     checks[rows["converged"].eq(False) & rows["verdict"].isna()] = "did not add up"
     shown = rows.assign(result=rows["correct"].map({True: "right", False: "wrong"}), checks=checks)
-    hidden = ("input", "confidence") if "risk" in rows else ()
-    kept = [name for name in COLUMN_TITLES if name in shown and name not in hidden and shown[name].notna().any()]
-    return shown[kept or ["id"]].rename(columns=COLUMN_TITLES)
+    titles = {"id": "Id", "input": "Input"} if summary.scoring.lists_input else {"id": "Id"}
+    titles |= {"prediction": "Prediction", **summary.scoring.probabilities, "label": "Label", "result": "Result"}
+    titles |= {"absolute_error": "Absolute error", "leans_on": "Leans most on", "checks": "Checks", "error": "Error"}
+    kept = [name for name in titles if name in shown and shown[name].notna().any()]
+    return shown[kept or ["id"]].rename(columns=titles)
 
 
 def listing_csv(summary: Summary) -> bytes:
@@ -142,8 +130,8 @@ def summary_report(summary: Summary) -> str:
 def _worst(summary: Summary) -> list[Block]:
     order = summary.rows["confidence"].sort_values(ascending=False, kind="stable").index[:MOST_LISTED]
     frame = listing(summary).loc[order].astype(object)
-    for column in {"Risk", "Confidence"} & set(frame):
-        frame[column] = frame[column].map("{:.1%}".format, na_action="ignore")
+    for column in set(summary.scoring.probabilities.values()) & set(frame):
+        frame[column] = frame[column].map(percent, na_action="ignore")
     rest = [Note(f"The first {len(frame)} of {len(summary):,}, most confident first.")] * (len(summary) > len(frame))
     return [Table(list(frame), _cells(frame)), *rest]
 
@@ -171,5 +159,6 @@ def _cautions(summary: Summary) -> list[Block]:
     return notes
 
 
-def _measure(name: str, value: float) -> str:
-    return f"{value:.3f}" if name.startswith("AU") else f"{value:.1%}"
+def _measure(summary: Summary, name: str, value: float) -> str:
+    is_share = name in (summary.scoring.accuracy, *summary.scoring.shares)
+    return percent(value, counted=True) if is_share else f"{value:#.3g}"

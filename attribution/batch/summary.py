@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heedmap.attribution.batch.folder import Batch
+from heedmap.attribution.batch.scoring import Scoring, scoring_for
 from heedmap.attribution.errors import InputError, require_choice
 
 MOST_RESULTS = 100_000
@@ -57,7 +58,7 @@ class Summary:
         leading = shares["feature"][(sizes > 0) & (sizes == sizes.groupby("position").transform("max"))]
         rows["leans_on"] = leading[~leading.index.duplicated()].astype("str")
         heads = _unnested(table, heads="head", head_values="value")
-        return cls(batch.manifest, rows, _slices(table, rows), shares, heads)
+        return cls(batch.manifest, rows, _slices(table, rows, scoring_for(batch.manifest["task"])), shares, heads)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -65,6 +66,10 @@ class Summary:
     @cached_property
     def explained(self) -> pd.DataFrame:
         return self.rows[self.rows["error"].isna()]
+
+    @property
+    def scoring(self) -> Scoring:
+        return scoring_for(self.manifest["task"])
 
     @property
     def signed(self) -> bool:
@@ -92,17 +97,12 @@ class Summary:
     def metrics(self) -> dict[str, float]:
         """Over the explained inputs that have a label."""
         marked = self.explained[self.explained["correct"].notna()]
-        if marked.empty:
-            return {}
-        found = {"Exact match" if self.manifest["task"] in ("qa", "seq2seq") else "Accuracy": marked["correct"].mean()}
-        if "f1" in marked:
-            found["F1"] = marked["f1"].mean()
-        if "outcome" in marked and marked["outcome"].nunique() == 2:
-            from sklearn.metrics import average_precision_score, roc_auc_score  # slow to import
-
-            pair = marked["outcome"].astype(bool), marked["risk"]
-            found |= {"AUROC": roc_auc_score(*pair), "AUPRC": average_precision_score(*pair)}
-        return {name: float(value) for name, value in found.items()}
+        metrics = (
+            {self.scoring.accuracy: marked["correct"].mean(), **self.scoring.metrics(marked)} if len(marked) else {}
+        )
+        if len(errors := self.explained.get("absolute_error", pd.Series()).dropna()):
+            metrics |= {"Mean absolute error": errors.mean(), "Root mean squared error": (errors**2).mean() ** 0.5}
+        return {name: float(value) for name, value in metrics.items()}
 
     def features(self, ranking: str = "overall") -> pd.DataFrame:
         """By feature, highest first: its mean size of share `overall` (an absent feature's share is 0) and
@@ -155,7 +155,7 @@ def _shares(values: pd.DataFrame) -> pd.DataFrame:
     return shares.rename("share").reset_index("feature")
 
 
-def _slices(table: pa.Table, rows: pd.DataFrame) -> pd.DataFrame:
+def _slices(table: pa.Table, rows: pd.DataFrame, scoring: Scoring) -> pd.DataFrame:
     """Those with at least two values, and with a value that some inputs share."""
     given: dict[str, dict[int, str]] = {}
     for position, pairs in zip(rows.index, table["slices"].to_pylist(), strict=True):
@@ -164,7 +164,7 @@ def _slices(table: pa.Table, rows: pd.DataFrame) -> pd.DataFrame:
                 given.setdefault(name, {})[position] = value
     columns = {
         "Right or wrong": rows["correct"].map({True: "right", False: "wrong"}),
-        **({} if "answer" in rows or "output" in rows else {"Label": rows["label"], "Prediction": rows["prediction"]}),
+        **({"Label": rows["label"], "Prediction": rows["prediction"]} if scoring.has_classes else {}),
         **{name: pd.Series(values) for name, values in given.items()},
     }
     useful = {name: column for name, column in columns.items() if 1 < column.nunique() < column.count()}

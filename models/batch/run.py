@@ -16,10 +16,10 @@ from heedmap.attribution.batch.items import HEAD_CHOICES, Item, Settings
 from heedmap.attribution.batch.work import Recipe
 from heedmap.attribution.catalogue import DEFAULT_METHOD
 from heedmap.attribution.errors import InputError, require_choice, require_whole
-from heedmap.models.batch.cohort import Cohort
 from heedmap.models.batch.judges import judge_for
 from heedmap.models.batch.sources import Inputs, read_inputs
 from heedmap.models.data.files.source import Source
+from heedmap.models.families import family_named
 from heedmap.models.family import Field
 from heedmap.models.loading import load
 from heedmap.models.task import Task
@@ -69,8 +69,8 @@ def run_batch(
         takes: Takes = runner.ask(_takes)
         if not takes.any_name and (unknown := [name for name in arguments if name not in takes.fields]):
             raise InputError(f"A {takes.task} model takes no {unknown[0]!r}. It takes: {', '.join(takes.fields)}.")
-        of_patients = takes.task == "risk" and "events" not in arguments
-        cohort = Cohort(labels, arguments.get("date_order")) if of_patients else None
+        family = family_named(takes.task)
+        cohort = family.part("cohort", "Cohort").of(labels, arguments) if family.cohorts else None
         data = read_inputs(inputs, takes.task, takes.fields, open_ended=takes.any_name, cohort=cohort)
         if labels is not None and not data.is_cohort:
             raise InputError("labels is for a cohort's outcomes. Give each input its own `label` instead.")

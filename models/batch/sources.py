@@ -6,25 +6,24 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, S
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import pandas as pd
 
 from heedmap.attribution.batch.items import Item
 from heedmap.attribution.errors import InputError
-from heedmap.models.batch.cohort import Cohort, holds_records
 from heedmap.models.batch.lines import filled_lines, json_lines
 from heedmap.models.batch.parquet import parquet_records
 from heedmap.models.batch.records import Reading
 from heedmap.models.data.files.source import Source, Upload, name_of, read_json, suffix_of
 from heedmap.models.data.files.tables import Table, read_table, table_of
-from heedmap.models.data.patients.tabular import COLUMN_NAMES
 from heedmap.models.data.squad import parse_squad
 from heedmap.models.family import Field
 
 Inputs: TypeAlias = Source | pd.DataFrame | Iterable[Mapping[str, Any]]
 
 LINE_SUFFIXES = (".jsonl", ".ndjson", ".jsonlines")
+SQUAD_TEXTS = ("question", "context")  # as that format names them
 TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -37,6 +36,19 @@ class DataSet:
     is_cohort: bool = False
 
 
+class Cohort(Protocol):
+    """Divides one pile of records into inputs, for a family that has `cohorts`."""
+
+    argument: str  # which each input's records fill; a table with this column is a list of inputs instead
+    headings: Sequence[str]  # the usual ones in a table of records
+
+    def is_streamed(self, source: Source) -> bool: ...
+
+    def streamed(self, source: Source) -> Iterator[Item]: ...
+
+    def tabled(self, table: Table) -> tuple[Iterator[Item], int]: ...
+
+
 def read_inputs(
     inputs: Inputs, task: str, arguments: Mapping[str, Field], *, open_ended: bool = False, cohort: Cohort | None = None
 ) -> DataSet:
@@ -46,7 +58,7 @@ def read_inputs(
     """
     reading = Reading(arguments, open_ended, None if isinstance(inputs, Upload) else Path())
     if isinstance(inputs, pd.DataFrame):
-        if cohort and "events" not in reading.meanings(list(map(str, inputs))).values():
+        if cohort and cohort.argument not in reading.meanings(list(map(str, inputs))).values():
             return _from_table(table_of(inputs), reading, cohort)
         return _from_frame(inputs, reading)
     if not isinstance(inputs, str | os.PathLike | Upload):
@@ -59,7 +71,7 @@ def read_inputs(
         if not os.path.exists(inputs):  # noqa: PTH110
             raise InputError(f"{inputs} does not exist. Check the path.")
         reading = replace(reading, base=Path(inputs).resolve().parent)
-    if cohort and holds_records(inputs):
+    if cohort and cohort.is_streamed(inputs):
         return DataSet(name_of(inputs), cohort.streamed(inputs), is_cohort=True)
     if suffix_of(inputs) in LINE_SUFFIXES or (suffix_of(inputs) == ".json" and _has_lines(inputs)):
         items = (reading.item(at, record, place) for at, (place, record) in enumerate(json_lines(inputs)))
@@ -68,10 +80,10 @@ def read_inputs(
         return _from_json(inputs, task, reading)
     if suffix_of(inputs) == ".parquet":
         columns, count, records = parquet_records(inputs)
-        if not cohort or "events" in reading.meanings(columns).values():
+        if not cohort or cohort.argument in reading.meanings(columns).values():
             _require_an_argument(name_of(inputs), columns, reading)
             return replace(_from_records(name_of(inputs), records, reading), total=count)
-    expected = (*arguments, "id", "label", *chain(*reading.aliases.values()), *(COLUMN_NAMES if cohort else ()))
+    expected = (*arguments, "id", "label", *chain(*reading.aliases.values()), *(cohort.headings if cohort else ()))
     return _from_table(read_table(inputs, expect=expected), reading, cohort)
 
 
@@ -109,23 +121,23 @@ def _from_json(source: Source, task: str, reading: Reading) -> DataSet:
         return _from_records(name, [data], reading)
     if not any(isinstance(article, dict) and "paragraphs" in article for article in articles):
         return _from_records(name, articles, reading)
-    if task != "qa":
-        raise InputError(f"{name} is a SQuAD file, and this is a {task} model. Choose a question answering model.")
-    examples = parse_squad(data, name)
-    items = (
-        Item(
-            one.id,
-            {"question": one.question, "passage": one.passage},
-            list(dict.fromkeys(answer.text for answer in one.answers)) if one.answers or one.impossible else None,
-            {"title": one.title},
+    if len(reading.meanings(SQUAD_TEXTS)) < len(SQUAD_TEXTS):
+        raise InputError(f"{name} is a SQuAD file, and this is a {task} model. Choose a model that answers questions.")
+    records = [
+        dict(zip(SQUAD_TEXTS, (example.question, example.passage), strict=True))
+        | {"id": example.id, "title": example.title}
+        | (
+            {"label": list(dict.fromkeys(answer.text for answer in example.answers))}
+            if example.answers or example.impossible
+            else {}
         )
-        for one in examples
-    )
-    return DataSet(name, items, len(examples))
+        for example in parse_squad(data, name)
+    ]
+    return _from_records(name, records, reading)
 
 
 def _from_table(table: Table, reading: Reading, cohort: Cohort | None) -> DataSet:
-    if cohort and not table.find("events"):
+    if cohort and not table.find(cohort.argument):
         return DataSet(table.name, *cohort.tabled(table), is_cohort=True)
     meanings = reading.meanings(table.columns)
     _require_an_argument(table.name, table.columns, reading)

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from heedmap.attribution import notebook
+from heedmap.attribution.batch import scoring
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.version import VERSION
 
@@ -60,4 +61,5 @@ def __dir__() -> list[str]:
     return __all__
 
 
+scoring.register(lambda task: import_module("heedmap.models.batch.judges").judge_for(task))
 notebook.register(lambda result: import_module("heedmap.app.report.notebook").notebook_html(result))

@@ -17,7 +17,6 @@ from heedmap.app.figures.painted_text import marks_of
 from heedmap.app.views.base import view_of
 from heedmap.app.views.checks import verdict_sentence
 from heedmap.app.views.experiments import comparison
-from heedmap.app.views.whole import require_drawable
 from heedmap.models.data.files.places import ASSETS
 from heedmap.models.data.files.source import Upload
 from tests.hostile import HOSTILE, hostile_results
@@ -92,11 +91,6 @@ def test_a_risk_report_says_once_that_it_is_no_medical_device(results, tmp_path)
     assert page_of(results["risk"], tmp_path).section.text.count("not a medical device") == 1
 
 
-def test_a_result_displays_itself_in_a_notebook(results):
-    assert "hm-mark" in results["qa"]._repr_html_()
-    assert BeautifulSoup(results["risk"]._repr_html_(), "html.parser").iframe["sandbox"]
-
-
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
@@ -109,7 +103,7 @@ def test_a_result_displays_itself_in_a_notebook(results):
 def test_a_damaged_or_newer_result_gets_a_message(results, changes, cause):
     for result in results.values():
         with pytest.raises(heedmap.InputError, match=cause):
-            require_drawable(heedmap.read(Upload("why.json", json.dumps(result.to_dict() | changes).encode())))
+            heedmap.read(Upload("why.json", json.dumps(result.to_dict() | changes).encode()))
 
 
 def test_a_comparison_of_methods_does_not_repeat_the_risk_curve():

@@ -1,14 +1,10 @@
 """How a text classifier's result is shown."""
 
-from collections.abc import Mapping
-
-from heedmap.app.figures.blocks import Block, Heading, Headline, Table
-from heedmap.app.figures.markup import percent
-from heedmap.app.figures.painted_text import Text
+from heedmap.app.figures.blocks import Block, Headline
 from heedmap.app.views.base import View
+from heedmap.app.views.classes import class_headline, outputs_table, score_of
 from heedmap.attribution.explanation import Explanation
-
-MOST_LABELS = 8
+from heedmap.models.tasks.classify.schema import ClassifyDisplay
 
 
 class ClassifyView(View):
@@ -16,18 +12,15 @@ class ClassifyView(View):
     first_hub_method = "gradient_attention"
 
     def headline(self, result: Explanation) -> Headline:
-        return Headline("Label", result.prediction["label"], f"Probability {percent(result.prediction['probability'])}")
+        display = ClassifyDisplay.of(result)
+        return class_headline(display.prediction, display.context.probabilities, "Label")
 
     def explained(self, result: Explanation, target: int) -> str:
-        return f"the log-odds of “{result.targets[target].label}”"
-
-    def texts(self, result: Explanation) -> Mapping[str, Text]:
-        return {"text": Text("Text", result.inputs["text"])}
+        return score_of(result.targets[target].score_kind, result.targets[target].label)
 
     def details(self, result: Explanation, target: int) -> list[Block]:
-        ranked = sorted(result.context["probabilities"].items(), key=lambda item: -item[1])[:MOST_LABELS]
-        rows = [[label, percent(probability)] for label, probability in ranked]
-        return [Heading("The most likely labels"), Table(["Label", "Probability"], rows)]
+        context = ClassifyDisplay.of(result).context
+        return outputs_table(context.probabilities, context.values, "Label", "labels")
 
 
 VIEW = ClassifyView()

@@ -8,6 +8,7 @@ import streamlit as st
 from heedmap.app.tasks.generate.view import marked
 from heedmap.app.workbench.inputs import KEPT, literal, short_key
 from heedmap.attribution.explanation import Explanation
+from heedmap.models.tasks.generate.schema import Seq2SeqDisplay
 
 MOST_BUTTONS = 48
 KNOWN = "seq2seq.alternatives"
@@ -25,10 +26,11 @@ class TokenPicker:
         return {"token": self._step, "contrast": rival} if rival else {}
 
     def pick_target(self, result: Explanation) -> int:
-        steps = {step["step"]: at for at, step in enumerate(result.context["steps"])}
+        context = Seq2SeqDisplay.of(result).context
+        steps = {step.step: at for at, step in enumerate(context.steps)}
         missed = {step: result.targets[at].converged for step, at in steps.items()}
-        labels = [marked(label, missed.get(step)) for step, label in enumerate(result.context["tokens"])]
-        title = f"Output {result.context['noun']} to explain"
+        labels = [marked(label, missed.get(step)) for step, label in enumerate(context.tokens)]
+        title = f"Output {context.noun} to explain"
         left, right = st.columns([3, 1], vertical_alignment="bottom")
         if len(labels) <= MOST_BUTTONS:
             # Streamlit tells buttons apart by their text, so a repeated token gets invisible padding.
@@ -39,7 +41,7 @@ class TokenPicker:
             names = [f"{at}. {label}" for at, label in enumerate(labels, start=1)]
             left.selectbox(title, range(len(labels)), format_func=names.__getitem__, key=self._key, **KEPT)
         target = steps.get(self._step, 0)
-        others = [one["label"] for one in result.context["steps"][target]["alternatives"] if not one["chosen"]]
+        others = [token.label for token in context.steps[target].alternatives if not token.chosen]
         st.session_state[KNOWN] = others
         with right:
             self._rival_box()

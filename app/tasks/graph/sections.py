@@ -18,6 +18,8 @@ from heedmap.app.workbench.jobs import background
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.wording import percent
 from heedmap.models.data.graphs.graph import Ints
+from heedmap.models.display import ClassPrediction
+from heedmap.models.tasks.graph.schema import GraphDisplay
 
 if TYPE_CHECKING:
     from heedmap.models.tasks.graph.evaluation import Survey
@@ -38,12 +40,12 @@ class GraphSections:
         )
 
     def evidence(self, result: Explanation, target: int) -> None:
-        if result.inputs["over"] == "features":
+        if view.VIEW.nouns(result) == "features":
             draw(*view.VIEW.evidence(result, target), key="evidence")
             return
         above = st.container()
         with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
-            truth = bool(result.context["planted"]) and st.toggle(
+            truth = bool(GraphDisplay.of(result).context.planted) and st.toggle(
                 "Show the planted motif", True, "graph_truth", **LINKED
             )
             most = MOST_EDGES
@@ -73,8 +75,8 @@ class GraphSections:
             self._node_table(survey, survey.least_certain()[:MOST_LISTED], "unsure")
 
     def edit(self, result: Explanation) -> Mapping[str, Any] | None:
-        nodes, edges = result.context["nodes"], view.edges_of(result)
-        if edges and result.inputs["over"] == "edges":
+        nodes, edges = view.nodes_of(result), view.edges_of(result)
+        if edges and view.VIEW.nouns(result) == "edges":
             edges = [edges[unit] for unit in (-abs(result.targets[0].values)).argsort(kind="stable")]
         chosen = st.multiselect(
             "Edges to delete from the graph",
@@ -105,7 +107,7 @@ class GraphSections:
     def _clickable(self, result: Explanation, blocks: Sequence[Block], name: str) -> None:
         picture, *rest = blocks
         assert isinstance(picture, Chart)
-        ids = result.context["nodes"]["id"]
+        ids = GraphDisplay.of(result).context.nodes.id
         key = f"graph.{name}.{short_key((self.model.token, self.box.key, result.inputs, len(ids)))}"
 
         def clicked() -> list[Any]:
@@ -124,12 +126,12 @@ class GraphSections:
 
     def _without(self, result: Explanation, source: Any, target: Any) -> None:
         model = self.model
-        inputs = {"graph": self.box.graph, "node": result.inputs["node"], "without": ((source, target),)}
+        inputs = {"graph": self.box.graph, "node": GraphDisplay.of(result).inputs.node, "without": ((source, target),)}
         if found := background(
             ("without", model.token, *inputs.values()), lambda: model.predict(**inputs), "Rerunning"
         ):
-            before = f"{result.prediction['label']} ({percent(result.prediction['probability'])})"
-            now = f"{found.label} ({percent(found.probability)})"
+            before = _told(result.prediction)
+            now = _told(found)
             draw(Note(f"Without the edge {source} → {target}, the model gives {now}. With it, {before}.", "remark"))
 
     def _node_table(self, survey: "Survey", nodes: Ints, name: str) -> None:
@@ -155,3 +157,10 @@ class GraphSections:
             on_select=move,
             selection_mode="single-row",
         )
+
+
+def _told(given: object) -> str:
+    prediction = ClassPrediction.checked(given)
+    if prediction.labels is None and prediction.probability is not None:
+        return f"{prediction.text} ({percent(prediction.probability)})"
+    return prediction.text

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,10 @@ from heedmap.app.figures.graph_network import MOST_EDGES, Network, network_figur
 from heedmap.app.figures.markup import number
 from heedmap.app.figures.theme import Scale
 from heedmap.app.views.base import View
+from heedmap.app.views.classes import class_headline, outputs_table, score_of
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.maps import AttentionRecord, EdgeAttention
-from heedmap.attribution.wording import percent
+from heedmap.models.tasks.graph.schema import GraphDisplay
 
 MOST_ROWS = 8
 
@@ -24,45 +26,46 @@ class GraphView(View):
     title = "Graph attention"
 
     def nouns(self, result: Explanation) -> str:
-        return str(result.inputs["over"])
+        return GraphDisplay.of(result).inputs.over
 
     def headline(self, result: Explanation) -> Headline:
-        nodes, predicted = result.context["nodes"], result.prediction["label"]
-        known = nodes["label"][0]
-        verdict = "no label" if known is None else "matches its label" if known == predicted else f"labelled {known}"
-        detail = (
-            f"Probability {percent(result.prediction['probability'])} · {verdict} · node {node_name(nodes, 0, 120)}"
-        )
-        return Headline("Predicted class", predicted, detail)
+        display = GraphDisplay.of(result)
+        prediction, known = display.prediction, display.context.nodes.label[0]
+        headline = class_headline(prediction, _probabilities(result), "Predicted class")
+        details = [headline.detail]
+        if prediction.value is None and prediction.labels is None:
+            matches = known == prediction.label
+            details.append("no label" if known is None else "matches its label" if matches else f"labelled {known}")
+        details.append(f"node {node_name(nodes_of(result), 0, 120)}")
+        return replace(headline, detail=" · ".join(filter(None, details)))
 
     def explained(self, result: Explanation, target: int) -> str:
-        label = result.inputs.get("label", result.prediction["label"])
-        against = f" against “{result.inputs['against']}”" if "against" in result.inputs else ""
-        return f"the {result.targets[target].score_kind.replace('_', '-')} of “{label}”{against}"
+        display, explained = GraphDisplay.of(result), result.targets[target]
+        score = score_of(explained.score_kind, display.inputs.label or display.prediction.label or explained.label)
+        return f"{score} against “{display.inputs.against}”" if display.inputs.against else score
 
     def unit_name(self, result: Explanation, unit: int) -> str:
-        nodes, over = result.context["nodes"], result.inputs["over"]
+        nodes, over = nodes_of(result), self.nouns(result)
         if over == "features":
             return result.units[unit].label
         if over == "nodes":
             return node_name(nodes, unit) + (", its own features" if unit == 0 else "")
-        edges = result.context["edges"]
-        ends = (edges["source"][unit], edges["target"][unit]) if edges["source"] else (0, 0)
+        edges = GraphDisplay.of(result).context.edges
+        ends = (edges.source[unit], edges.target[unit]) if edges.source else (0, 0)
         return " → ".join(node_name(nodes, end, 30) for end in ends)
 
     def evidence(self, result: Explanation, target: int, level: str = "words") -> list[Block]:
-        return super().evidence(result, target) if result.inputs["over"] == "features" else picture(result, target)
+        return super().evidence(result, target) if self.nouns(result) == "features" else picture(result, target)
 
     def details(self, result: Explanation, target: int) -> list[Block]:
         blocks: list[Block] = []
-        if (over := result.inputs["over"]) != "features":
+        if (over := self.nouns(result)) != "features":
             values = result.targets[target].values
             top = np.argsort(-np.abs(values), kind="stable")[:MOST_ROWS].tolist()
             rows = [[self.unit_name(result, unit), number(float(values[unit]), sign=result.signed)] for unit in top]
             blocks += [Heading(f"The strongest {over}"), Table([over[:-1].capitalize(), "Value"], rows)]
-        ranked = sorted(zip(result.context["probabilities"], result.context["classes"], strict=True), reverse=True)
-        chances = [[name, percent(chance)] for chance, name in ranked[:MOST_ROWS]]
-        return [*blocks, Heading("The most likely classes"), Table(["Class", "Probability"], chances)]
+        values_given = GraphDisplay.of(result).context.values
+        return [*blocks, *outputs_table(_probabilities(result), values_given, "Class", "classes")]
 
     def attention(self, result: Explanation) -> list[Block]:
         blocks = uniformity(result)
@@ -78,18 +81,19 @@ class GraphView(View):
 def picture(result: Explanation, target: int, *, truth: bool = True, most: int = MOST_EDGES) -> list[Block]:
     """The values of edges or nodes on the neighbourhood. The chart comes first."""
     values, edges = result.targets[target].values.tolist(), edges_of(result)
-    by_node = result.inputs["over"] == "nodes"
-    hops, off = result.context["nodes"]["hops"], set(result.experiments.get("switched_off", ()))
+    display = GraphDisplay.of(result)
+    by_node = display.inputs.over == "nodes"
+    hops, off = display.context.nodes.hops, set(result.experiments.get("switched_off", ()))
     if by_node:  # one way home for each node is enough
         edges = [edge for edge in edges if hops[edge[1]] < hops[edge[0]]]
     units = [edge[0] for edge in edges] if by_node else range(len(edges))
     network = Network(
-        nodes=result.context["nodes"],
-        classes=result.context["classes"],
+        nodes=nodes_of(result),
+        classes=GraphDisplay.of(result).context.classes,
         edges={edge: values[unit] for edge, unit in zip(edges, units, strict=True)},
         scale=Scale.of(values, result.signed),
         node_values=dict(enumerate(values)) if by_node else None,
-        planted=_indexed(result, result.context["planted"]) if truth else (),
+        planted=_indexed(result, display.context.planted) if truth else (),
         removed=[edge for edge, unit in zip(edges, units, strict=True) if unit in off],
     )
     told = "A node's halo shows its value." if by_node else "An edge's width and colour show its value."
@@ -103,8 +107,8 @@ def attention_picture(result: Explanation, layer: EdgeAttention, head: int | Non
     for edge, weight in zip(_indexed(result, zip(layer.source, layer.target, strict=True)), weights, strict=True):
         totals[edge] += float(weight)
     network = Network(
-        nodes=result.context["nodes"],
-        classes=result.context["classes"],
+        nodes=nodes_of(result),
+        classes=GraphDisplay.of(result).context.classes,
         edges={edge: weight for edge, weight in totals.items() if edge[0] != edge[1]},
         scale=Scale.of(list(totals.values()), signed=False),
         loops={edge[0]: weight for edge, weight in totals.items() if edge[0] == edge[1]},
@@ -123,12 +127,22 @@ def layers_of(result: Explanation) -> list[EdgeAttention]:
 
 
 def edges_of(result: Explanation) -> list[Edge]:
-    return list(zip(result.context["edges"]["source"], result.context["edges"]["target"], strict=True))
+    return GraphDisplay.of(result).context.edges.pairs
+
+
+def nodes_of(result: Explanation) -> dict[str, Any]:
+    """As the figures take them."""
+    return dict(GraphDisplay.of(result).context.nodes)
+
+
+def _probabilities(result: Explanation) -> dict[str, float]:
+    context = GraphDisplay.of(result).context
+    return dict(zip(context.classes, context.probabilities, strict=False))
 
 
 def _indexed(result: Explanation, edges: Iterable[Any]) -> list[Edge]:
     """Edges by their ends' ids -> by their places in the context. One that is out of the node's reach has none."""
-    places = {name: at for at, name in enumerate(result.context["nodes"]["id"])}
+    places = {name: at for at, name in enumerate(GraphDisplay.of(result).context.nodes.id)}
     return [(places[source], places[target]) for source, target in edges if source in places and target in places]
 
 

@@ -7,6 +7,7 @@ import streamlit as st
 from heedmap.app.tasks.qa.view import chance_of, name_of
 from heedmap.app.workbench.inputs import KEPT, short_key
 from heedmap.attribution.explanation import Explanation
+from heedmap.models.tasks.qa.schema import QADisplay
 
 KNOWN = "qa.runners_up"
 
@@ -24,7 +25,10 @@ class AnswerPicker:
 
     def draw(self, result: Explanation | None) -> None:
         if result:
-            found = {f"{name_of(one)} ({chance_of(one)})": one["answer"] for one in result.context["runners_up"]}
+            found = {
+                f"{name_of(answer)} ({chance_of(answer)})": answer.answer
+                for answer in QADisplay.of(result).context.runners_up
+            }
             st.session_state[KNOWN] = {self._key: found}
         st.selectbox(
             "Explain another answer",

@@ -26,4 +26,5 @@ RISK = Family(
     ),
     bundled=("icu-risk", "icu-risk-attention"),
     trainable=True,
+    cohorts=True,
 )

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.batch import lines
-from heedmap.models.batch.cohort import Cohort
 from heedmap.models.batch.sources import read_inputs
 from heedmap.models.data.files.source import Upload
 from heedmap.models.families import FAMILIES
 from heedmap.models.family import OPTIONS
+from heedmap.models.tasks.risk.cohort import Cohort
 
 FIELDS = {name: field for family in FAMILIES.values() for name, field in family.fields.items()} | OPTIONS
 TAKES = ("question", "passage", "answer", "window_hours", "check")

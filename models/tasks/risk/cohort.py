@@ -1,22 +1,31 @@
 """A cohort of patients as a batch's items."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from heedmap.attribution.batch.items import Item
 from heedmap.models.batch.lines import filled_lines
 from heedmap.models.data.files.source import Source, Upload, suffix_of
 from heedmap.models.data.files.tables import Table
 from heedmap.models.data.patients.cohort import Unreadable, iter_patients_or_errors, read_labels
-from heedmap.models.data.patients.tabular import records_from_table
+from heedmap.models.data.patients.tabular import COLUMN_NAMES, records_from_table
 
 
 @dataclass(frozen=True)
 class Cohort:
     labels: Source | None = None  # a table of each patient's outcome
     date_order: str | None = None
+
+    argument = "events"
+    headings = tuple(COLUMN_NAMES)
+
+    @classmethod
+    def of(cls, labels: Source | None, arguments: Mapping[str, Any]) -> "Cohort | None":
+        """None where the `arguments` that all inputs share already give the record."""
+        return None if cls.argument in arguments else cls(labels, arguments.get("date_order"))
 
     def streamed(self, source: Source) -> Iterator[Item]:
         for found in iter_patients_or_errors(source, self.labels, self.date_order):
@@ -31,10 +40,9 @@ class Cohort:
         items = (Item(one.id or table.name, {"events": one}, outcomes.get(one.id, one.label)) for one in records)
         return items, len(records.patients)
 
-
-def holds_records(source: Source) -> bool:
-    """A folder, a tar archive or FHIR."""
-    if suffix_of(source) in (".tar", ".tgz") or (not isinstance(source, Upload) and Path(source).is_dir()):
-        return True
-    is_json = suffix_of(source) in (".json", ".ndjson", ".jsonl")
-    return is_json and any('"resourceType"' in line[:10_000] for _, line in islice(filled_lines(source), 20))
+    def is_streamed(self, source: Source) -> bool:
+        """A folder, a tar archive or FHIR."""
+        if suffix_of(source) in (".tar", ".tgz") or (not isinstance(source, Upload) and Path(source).is_dir()):
+            return True
+        is_json = suffix_of(source) in (".json", ".ndjson", ".jsonl")
+        return is_json and any('"resourceType"' in line[:10_000] for _, line in islice(filled_lines(source), 20))

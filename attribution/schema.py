@@ -1,0 +1,233 @@
+"""What a saved result must hold, whatever its task. Keys that are not named here pass, and are kept."""
+
+from collections.abc import Mapping, Sequence, Sized
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
+
+from heedmap.attribution.errors import InputError
+
+Verdict = Literal["pass", "fail", "inconclusive"]
+Matrix = list[list[float]]
+NodeId = int | str
+
+
+class Record(BaseModel):
+    # Strict, so that the raw data is as good as its typed form: "0.5" is no number.
+    model_config = ConfigDict(strict=True, frozen=True, allow_inf_nan=False, from_attributes=True, defer_build=True)
+
+    @classmethod
+    def checked(cls, data: Any) -> Self:
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            first = error.errors()[0]
+            cause = (".".join(map(str, first["loc"]))[:100], first["msg"].removeprefix("Value error, "))
+            raise InputError(f"This result is damaged ({': '.join(filter(None, cause))}). Export it again.") from error
+
+
+def require(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise ValueError(otherwise)
+
+
+def require_length(name: str, count: int, *lists: Sized | None) -> None:
+    require(all(len(listed) == count for listed in lists if listed is not None), f"{name} must number {count:,}")
+
+
+def require_indices(name: str, count: int, indices: Sequence[int]) -> None:
+    require(all(0 <= index < count for index in indices), f"{name} must be below {count:,}")
+
+
+class SavedUnit(Record):
+    kind: str
+    label: str
+
+
+class Check(Record):
+    verdict: Verdict
+
+
+class Deletion(Check):
+    gap: float
+    random_gap: float
+    p_value: float
+    units: int
+    removed: list[int]
+    most_first: list[float]
+    least_first: list[float]
+    random_low: list[float]
+    random_high: list[float]
+
+
+class Completeness(Check):
+    sum: float
+    change: float
+    miss: float
+    allowed: float
+
+
+class Randomisation(Check):
+    similarity: float | None
+    models: int
+
+
+class Agreement(Check):
+    correlations: dict[str, float | None]
+
+
+CHECKS: Mapping[str, type[Check]] = {
+    "deletion": Deletion,
+    "completeness": Completeness,
+    "randomisation": Randomisation,
+    "agreement": Agreement,
+}
+
+
+class SavedTarget(Record):
+    label: str
+    score_kind: str
+    score: float
+    baseline_score: float | None
+    converged: bool | None
+    values: list[float]
+    standard_error: list[float] | None = None
+    part_values: list[float] | None = None
+    checks: dict[str, dict[str, Any]]
+
+    @model_validator(mode="after")
+    def _checks_are_whole(self) -> Self:
+        for name, check in self.checks.items():
+            was_not_run = name == "deletion" and "p_value" not in check  # with fewer than two units
+            (Check if was_not_run else CHECKS.get(name, Check)).model_validate(check)
+        return self
+
+
+class SavedAxis(Record):
+    name: str
+    labels: list[str] = Field(min_length=1)
+    units: list[int]
+
+
+class SavedHead(Record):
+    layer: int
+    head: int
+    weights: Matrix
+
+
+class DenseMaps(Record):
+    kind: Literal["dense"]
+    name: str
+    layers: list[str]
+    head_count: PositiveInt
+    query: SavedAxis
+    key: SavedAxis
+    heads: list[SavedHead] = Field(min_length=1)
+    overview: list[list[Matrix]] | None
+
+    @model_validator(mode="after")
+    def _shapes_agree(self) -> Self:
+        for axis in (self.query, self.key):
+            require_length("an axis's units", len(axis.labels), axis.units)
+        require_indices("layers", len(self.layers), [head.layer for head in self.heads])
+        require_indices("heads", self.head_count, [head.head for head in self.heads])
+        size = (len(self.query.labels), len(self.key.labels))
+        require(all(np.shape(head.weights) == size for head in self.heads), "a map does not match its axes")
+        if self.overview is None:
+            require_length(
+                "heads", len(self.layers) * self.head_count, {(head.layer, head.head) for head in self.heads}
+            )
+        else:
+            shape = np.shape(self.overview)
+            require(shape[:2] == (len(self.layers), self.head_count) and all(shape), "the overview lacks some heads")
+        return self
+
+
+class EdgeMaps(Record):
+    kind: Literal["edges"]
+    name: str
+    source: list[NodeId]
+    target: list[NodeId]
+    weights: Matrix = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _shapes_agree(self) -> Self:
+        require_length("weights and targets", len(self.source), self.target, *self.weights)
+        return self
+
+
+class Alternative(Record):
+    """The values by another method, or from another baseline."""
+
+    values: Matrix  # [target, unit]
+    warnings: list[str]
+
+
+class MethodRow(Alternative):
+    method: str
+    seconds: float
+    signed: bool
+    gaps: list[float]
+    verdicts: list[Verdict]
+
+
+class BaselineRow(Alternative):
+    baseline: str
+    meaning: str
+    correlations: list[float | None]
+
+
+class UnitSet(Record):
+    labels: list[str]
+    units: list[int]
+    among: int
+    prediction: str
+
+
+class Brief(Record):
+    sufficient: UnitSet | None
+    necessary: UnitSet | None
+
+
+class Experiments(Record):
+    # Each may be absent, but not null.
+    comparison: list[MethodRow] = Field([], min_length=1)
+    baselines: list[BaselineRow] = []
+    brief: Brief = Brief.model_construct(sufficient=None, necessary=None)
+    switched_off: list[int] = []
+
+
+class SavedResult(Record):
+    task: str
+    model: str
+    method: str
+    settings: dict[str, Any]
+    warnings: list[str]
+    versions: dict[str, Any]
+    inputs: dict[str, Any]
+    context: dict[str, Any]
+    prediction: dict[str, Any]
+    units: list[SavedUnit]
+    parts: list[SavedUnit] = []
+    targets: list[SavedTarget] = Field(min_length=1)
+    experiments: Experiments = Experiments.model_construct()
+    attention: list[Annotated[DenseMaps | EdgeMaps, Field(discriminator="kind")]]
+
+    @model_validator(mode="after")
+    def _counts_agree(self) -> Self:
+        units, targets, experiments = len(self.units), len(self.targets), self.experiments
+        for target in self.targets:
+            require_length("a target's values", units, target.values, target.standard_error)
+            require_length("a target's part values", len(self.parts), target.part_values)
+            require(target.checks.keys() == self.targets[0].checks.keys(), "its targets have different checks")
+        for row in (*experiments.comparison, *experiments.baselines):
+            figures = (row.gaps, row.verdicts) if isinstance(row, MethodRow) else (row.correlations,)
+            require_length("an experiment's targets", targets, row.values, *figures)
+            require_length("an experiment's values", units, *row.values)
+        for chosen in filter(None, (experiments.brief.sufficient, experiments.brief.necessary)):
+            require_indices("a set's units", units, chosen.units)
+        for maps in self.attention:
+            if isinstance(maps, DenseMaps):
+                require(max(*maps.query.units, *maps.key.units) < units, "attention names a unit that is not there")
+        return self

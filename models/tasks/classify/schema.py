@@ -1,0 +1,19 @@
+"""What a text classifier's result holds."""
+
+from collections.abc import Mapping
+
+from heedmap.attribution.schema import Record
+from heedmap.models.display import ClassPrediction, TextDisplay
+
+
+class Context(Record):
+    probabilities: Mapping[str, float] = {}  # a regression has none
+    values: Mapping[str, float] = {}  # its outputs
+
+
+class ClassifyDisplay(TextDisplay):
+    prediction: ClassPrediction
+    context: Context
+
+
+DISPLAY = ClassifyDisplay

@@ -1,0 +1,86 @@
+"""What a patient's result holds."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from heedmap.attribution.schema import Record, require, require_length
+from heedmap.models.display import Display
+
+
+class Observation(Record):
+    hours: float
+    code: str
+    value: float
+    baseline_value: float
+    baseline_measured: bool
+
+
+class Curve(Record):
+    """Every step that the model read."""
+
+    hours: Sequence[float] = Field(min_length=1)
+    code: Sequence[str]
+    value: Sequence[float]
+    risk: Sequence[float]
+
+
+class Variable(Record):
+    title: str
+    unit: str
+
+
+class LeftOut(Record):
+    reason: str
+    count: int
+    examples: Mapping[str, int]
+
+
+class Context(Record):
+    curve: Curve
+    steps_before: int = Field(ge=0)  # the window
+    risks_with_values_unchanged: Sequence[float]
+    variables: Mapping[str, Variable]
+    origin: str | None  # the clock time of hour 0
+    left_out: Sequence[LeftOut]
+
+
+class Inputs(Record):
+    at: float
+    window_hours: float
+
+
+class Risk(Record):
+    risk: float
+    risk_before: float
+
+
+class Score(Record):
+    score_kind: Literal["logit", "window_logit_sum", "window_logit_mean"]
+
+
+class RiskDisplay(Display):
+    inputs: Inputs
+    prediction: Risk
+    context: Context
+    units: Sequence[Observation] = Field(min_length=1)
+    targets: Sequence[Score]
+
+    @model_validator(mode="after")
+    def _counts_agree(self) -> Self:
+        context, curve = self.context, self.context.curve
+        require_length(
+            "steps", context.steps_before + len(self.units), curve.hours, curve.code, curve.value, curve.risk
+        )
+        require_length("the window's risks", len(self.units), context.risks_with_values_unchanged)
+        require({*curve.code, *(unit.code for unit in self.units)} <= context.variables.keys(), "a variable is unnamed")
+        if context.origin:
+            datetime.fromisoformat(context.origin)
+        ages = [round(self.inputs.at - unit.hours, 6) for unit in self.units]
+        require(0 <= min(ages) <= max(ages) <= self.inputs.window_hours + 1e-6, "an observation is outside the window")
+        return self
+
+
+DISPLAY = RiskDisplay
