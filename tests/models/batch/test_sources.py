@@ -78,7 +78,7 @@ def test_lists_of_answers_survive_squad_parquet_and_frames():
     for source in (squad, Upload("dev.parquet", parquet), pd.read_parquet(io.BytesIO(parquet))):
         assert [(item.label, item.arguments["passage"]) for item in read(source)] == [(["In", "In 1932"], "In 1932.")]
     with pytest.raises(InputError, match="SQuAD file"):
-        read(squad, "classify")
+        read(squad, "classify", takes=("text",))
 
 
 def test_a_tables_settings_get_their_types_and_empty_cells_are_left_out():
