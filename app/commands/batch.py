@@ -9,6 +9,7 @@ from tqdm import tqdm
 from heedmap.app.commands.terminal import device_option, settings_from
 from heedmap.attribution.catalogue import CATALOGUE, DEFAULT_METHOD
 from heedmap.attribution.errors import InputError
+from heedmap.attribution.storage import existing_paths, require_safe_output, write_atomically
 
 
 @click.command()
@@ -29,11 +30,14 @@ def batch(model: str, inputs: Path, out: Path, shared: tuple[str, ...], report: 
     """Explain every input of a JSON Lines file, a table, a SQuAD file or a cohort."""
     from heedmap.attribution import progress
     from heedmap.attribution.batch.engine import STAGE
+    from heedmap.attribution.batch.folder import MANIFEST
     from heedmap.models.batch.run import run_batch
 
     arguments = settings_from(shared)
     if own := [name for name in arguments if name in (*settings, "model", "inputs", "out")]:
         raise InputError(f"--set cannot give {own[0]!r}, which is the command's own. See heedmap batch --help.")
+    if report:
+        _require_safe_report(report, [inputs, out, out / MANIFEST, *existing_paths([settings["labels"]])])
     bars: list[Any] = []
 
     def show(stage: str, done: float, total: float) -> None:
@@ -51,6 +55,8 @@ def batch(model: str, inputs: Path, out: Path, shared: tuple[str, ...], report: 
             bar.close()
     count, failed = done.manifest["inputs"], done.manifest["failed"]
     click.echo(f"Explained {count - failed:,} of {count:,} inputs. The table is in {out / 'results'}.")
+    if done.reused:
+        click.echo(f"{done.reused:,} were already there and unchanged, and {count - done.reused:,} were run.")
     for note in done.manifest["notes"]:
         click.echo(note)
     if failed:
@@ -62,6 +68,14 @@ def batch(model: str, inputs: Path, out: Path, shared: tuple[str, ...], report: 
     if report:
         from heedmap.app.views.dataset import summary_report
         from heedmap.attribution.batch.summary import Summary
-        from heedmap.attribution.storage import write_atomically
 
         write_atomically(report, summary_report(Summary.of(done)).encode())
+
+
+def _require_safe_report(report: Path, inputs: list[Path]) -> None:
+    """Any row may name a file, and rows are read only as they are run, so a report replaces nothing but a web page."""
+    require_safe_output(report, inputs)
+    if report.is_file() and report.suffix.lower() not in (".html", ".htm"):
+        with report.open("rb") as file:
+            if not b"<!doctype html".startswith(file.read(14).lower()):
+                raise InputError(f"The report would replace {report}, which is not a report. Choose another name.")

@@ -9,6 +9,7 @@ from heedmap.app.commands.flags import FILE, arguments_from, input_flags
 from heedmap.app.commands.terminal import device_option, progress_bar, settings_from
 from heedmap.app.report import FIGURE_VIEWS
 from heedmap.attribution.catalogue import CATALOGUE, DEFAULT_METHOD
+from heedmap.attribution.storage import existing_paths, require_safe_output
 
 if TYPE_CHECKING:
     from heedmap.attribution.explanation import Explanation
@@ -55,9 +56,11 @@ def explain(
     """Explain one prediction of MODEL: a bundled name, a checkpoint folder or a Hugging Face id."""
     from heedmap.app.report.files import export, suffix_for
 
-    for out in outs:
-        suffix_for(out)  # refused now, and not after the work
     arguments = arguments_from(given, settings_from(settings))
+    inputs = existing_paths([*given.values(), *arguments.values()])
+    for out in outs:  # refused now, and not after the work
+        suffix_for(out)
+        require_safe_output(out, inputs)
     with progress_bar():
         result = _explained(model, device, method, arguments, check=check, compare=compare, brief=brief)
     click.echo("\n".join(_summary(result)))

@@ -73,8 +73,10 @@ class OnCluster:
                 return future.result()
             except KilledWorker:  # Dask has already tried the job on several workers
                 if len(job.items) == 1:
-                    return [failed_row(job.first, job.items[0], "Every worker died on this input. Is it too large?")]
-                alone = [replace(job, first=job.first + at, items=[item]) for at, item in enumerate(job.items)]
+                    return [
+                        failed_row(job.positions[0], job.items[0], "Every worker died on this input. Is it too large?")
+                    ]
+                alone = [replace(job, positions=[job.positions[at]], items=[item]) for at, item in enumerate(job.items)]
                 return [row for one in alone for row in self.start(one)()]
 
         return rows

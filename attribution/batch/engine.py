@@ -1,15 +1,15 @@
 """Streaming inputs through a model into a folder, so that a stopped run can go on where it was."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
 from heedmap.attribution import progress
 from heedmap.attribution.batch.folder import Batch, Part, Row, claimed
 from heedmap.attribution.batch.items import Item, Settings, fingerprint
+from heedmap.attribution.batch.resume import Pending, parts_of
 from heedmap.attribution.batch.rows import Judge
 from heedmap.attribution.batch.work import PART_STAGE, Job, Model, explain_part
 from heedmap.attribution.errors import InputError
@@ -17,7 +17,6 @@ from heedmap.attribution.explain import Origin
 from heedmap.attribution.version import VERSION
 
 STAGE = "Explaining inputs"  # its total is 0 where the number of inputs is not known
-SMALLEST_PART, LARGEST_PART, LARGEST_CHECKED_PART = 8, 128, 16
 
 
 class Runner(Protocol):
@@ -52,34 +51,48 @@ def origin_of(model: Model) -> Origin:
 
 
 def run(
-    runner: Runner, items: Iterable[Item], folder: Path, settings: Settings, judge: Judge, *, name: str, total: int = 0
+    runner: Runner,
+    items: Iterable[Item],
+    folder: Path,
+    settings: Settings,
+    judge: Judge,
+    *,
+    name: str,
+    total: int = 0,
+    file_arguments: Collection[str] = (),
 ) -> Batch:
-    """Parts are written in order, so a later run has compared all the inputs that are done before it adds any."""
+    """Explain the inputs whose results are missing, damaged or out of date. `file_arguments` name files."""
     with claimed(folder, _manifest(runner.ask(origin_of), settings, name)) as batch:
         tally = _Tally(total, progress.reporter())
-        under_way: deque[Callable[[], Part]] = deque()
+        under_way: deque[tuple[Pending, Callable[[], list[Row]]]] = deque()
 
         def finish_one() -> None:
+            pending, wait = under_way.popleft()
             with progress.listening(tally.heard):
-                part = under_way.popleft()()
-            tally.add(part)
-
-        def begin(job: Job, mark: str) -> Callable[[], Part]:
-            rows = runner.start(job)
-            return lambda: batch.write_part(rows(), judge.columns, mark)
+                rows = wait()
+            if pending.keeps_rows:
+                fresh = {row["position"]: row for row in rows}
+                rows = [fresh.get(row["position"], row) for row in batch.rows(pending.first)]
+            tally.add(batch.write_part(rows, judge.columns, pending.fingerprint, pending.row_fingerprints))
 
         progress.report(STAGE, 0, total)
-        for first, some, mark, stored in _in_parts(items, batch, settings):
-            if stored is None and batch.manifest["finished"]:
+        explained = 0
+        for part in parts_of(items, batch, settings, file_arguments):
+            if isinstance(part, Part):
+                tally.add(part)
+                continue
+            if batch.manifest["finished"]:
                 batch = batch.updated(finished=False)
-            under_way.append(_already(stored) if stored else begin(Job(first, some, settings, judge), mark))
+            under_way.append((part, runner.start(Job(list(part.items), list(part.items.values()), settings, judge))))
+            explained += len(part.items)
             while len(under_way) >= runner.capacity():
                 finish_one()
         while under_way:
             finish_one()
         if not tally.done:
             raise InputError(f"{name} holds no inputs. Give one input on each line or row.")
-        return batch.updated(finished=True, inputs=tally.done, failed=tally.failed)
+        finished = batch.updated(finished=True, inputs=tally.done, failed=tally.failed)
+        return replace(finished, reused=tally.done - explained)
 
 
 @dataclass
@@ -100,35 +113,6 @@ class _Tally:
         self.within = done if stage == PART_STAGE else self.within
         reached = self.done + self.within
         self.tell(STAGE, reached, self.total and max(self.total, reached))
-
-
-def _already(part: Part) -> Callable[[], Part]:
-    return lambda: part
-
-
-def _in_parts(
-    items: Iterable[Item], batch: Batch, settings: Settings
-) -> Iterator[tuple[int, list[Item], str, Part | None]]:
-    """Each part's first position, items and fingerprint, and what the folder holds of it."""
-    stored = batch.parts()
-    remaining = iter(items)
-    first = 0
-    while True:
-        part = stored.pop(first, None)
-        # Small parts come first, so that a short run has something to resume and to share among workers.
-        size = min(max(first // 2, SMALLEST_PART), LARGEST_CHECKED_PART if settings.check else LARGEST_PART)
-        size = min(size, min(stored, default=first + size) - first)  # a deleted part is filled in, and no further
-        some = list(islice(remaining, part.rows if part else size))
-        mark = fingerprint(some)
-        if (part and part.fingerprint != mark) or (stored and not some):
-            raise InputError(
-                f"{batch.folder} holds results for other inputs (they differ at or after input {first + 1:,}). "
-                "Give the same inputs, or choose another folder."
-            )
-        if not some:
-            return
-        yield first, some, mark, part
-        first += len(some)
 
 
 def _manifest(origin: Origin, settings: Settings, name: str) -> dict[str, Any]:

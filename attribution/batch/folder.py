@@ -3,10 +3,11 @@
 A part is named after its first input's position. Its file in `results/` is written last, and is what makes it count.
 """
 
+import hashlib
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from filelock import FileLock, Timeout
 
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.explanation import Explanation
-from heedmap.attribution.storage import write_atomically
+from heedmap.attribution.storage import write_atomically, write_together
 
 FORMAT = 1
 MANIFEST = "batch.json"
@@ -52,12 +53,28 @@ EXPLANATIONS = pa.schema({"position": pa.int64(), **dict.fromkeys(("id", "argume
 
 Row = dict[str, Any]
 
+_PART_FILES = f"part-{'[0-9]' * 10}.parquet"
+_DAMAGE = (OSError, LookupError, TypeError, ValueError, RecursionError, pa.ArrowException)
+
 
 @dataclass(frozen=True)
 class Part:
     rows: int
     failed: int
     fingerprint: str  # of its inputs
+    # A part may lack these two. They have a key and a version of their own, which a reader is free to pass over.
+    row_fingerprints: Sequence[str] | None = None  # of each input, with the files that it names
+    explanations_sha256: str | None = None
+
+    @classmethod
+    def of(cls, schema: pa.Schema) -> "Part":
+        counts = json.loads(schema.metadata[b"heedmap.part"])
+        return cls(**counts, **json.loads(schema.metadata.get(b"heedmap.hashes.1", "{}")))
+
+    def metadata(self) -> dict[str, str]:
+        counts = vars(self).copy()
+        hashes = {name: counts.pop(name) for name in ("row_fingerprints", "explanations_sha256")}
+        return {"heedmap.part": json.dumps(counts), "heedmap.hashes.1": json.dumps(hashes)}
 
 
 @dataclass(frozen=True)
@@ -66,11 +83,12 @@ class Batch:
 
     folder: Path
     manifest: Mapping[str, Any]
+    reused: int = 0  # how many results the run that returned this took over from earlier runs
 
     @classmethod
     def open(cls, folder: str | Path) -> "Batch":
         folder = Path(folder)
-        with _damage_reported(folder):
+        with _damage_reported(folder, remedy=f"Copy its {MANIFEST} again, or choose another folder"):
             if not (folder / MANIFEST).is_file():
                 raise InputError(f"{folder} holds no {MANIFEST}. Name a folder that `heedmap batch` wrote.")
             manifest = json.loads((folder / MANIFEST).read_bytes())
@@ -88,10 +106,12 @@ class Batch:
         with _damage_reported(self.folder):
             files = self.files()
             schema = pq.read_schema(files[0]) if files else pa.schema(COLUMNS)
-            if wrong := [name for name, kind in COLUMNS.items() if schema.field(name).type != kind]:
-                raise ValueError(f"the column {wrong[0]} has another type")
+            _require_columns(schema)
             columns = [name for name in schema.names if name not in without]
-            return pq.read_table(files, columns=columns) if files else schema.empty_table().select(columns)
+            table = _read(files, columns=columns) if files else schema.empty_table().select(columns)
+            if self.manifest["finished"] and len(table) < self.manifest.get("inputs", 0):
+                raise ValueError(f"it holds {len(table):,} of its {self.manifest['inputs']:,} results")
+            return table
 
     def results(self) -> pd.DataFrame:
         return self.table().to_pandas()
@@ -109,7 +129,7 @@ class Batch:
         with _damage_reported(self.folder):
             holders = [file.name for file in self.files() if file.name <= _name(position)]
             files = [self.folder / "explanations" / name for name in holders[-1:]]
-            found = pq.read_table(files, filters=[("position", "=", position)])[column] if files else []
+            found = _read(files, filters=[("position", "=", position)])[column] if files else []
             if not len(found):
                 raise InputError(f"This batch has no explanation at position {position}. See its `error` column.")
             return json.loads(found[0].as_py() or "null")
@@ -123,32 +143,75 @@ class Batch:
         return sum(part.rows for part in self.parts().values())
 
     def files(self) -> list[Path]:
-        return sorted((self.folder / "results").glob("part-*.parquet"))
+        return sorted((self.folder / "results").glob(_PART_FILES))
 
     def parts(self) -> dict[int, Part]:
         """What is already done, by first position."""
         with _damage_reported(self.folder):
-            found = {int(file.stem.removeprefix("part-")): pq.read_schema(file).metadata for file in self.files()}
-            return {first: Part(**json.loads(metadata[b"heedmap.part"])) for first, metadata in found.items()}
+            return {_first(file): Part.of(pq.read_schema(file)) for file in self.files()}
 
-    def write_part(self, rows: Sequence[Row], columns: Mapping[str, pa.DataType], fingerprint: str) -> Part:
+    def sound_parts(self) -> Iterator[tuple[int, Part]]:
+        """Those of `parts` whose results can be read in full."""
+        for file in self.files():
+            try:
+                table = _read(file)
+                table.validate(full=True)
+                _require_columns(table.schema)
+                first, part = _first(file), Part.of(table.schema)
+                counts = (table["position"].to_pylist(), table["error"].null_count)
+            except _DAMAGE:
+                continue
+            if counts == (list(range(first, first + part.rows)), part.rows - part.failed):
+                yield first, part
+
+    def has_explanations(self, first: int, part: Part) -> bool:
+        """Whether the part's file in `explanations/` is the one that was written with its results."""
+        file = self.folder / "explanations" / _name(first)
+        try:
+            if part.explanations_sha256 is not None:
+                return hashlib.sha256(file.read_bytes()).hexdigest() == part.explanations_sha256
+            return len([json.loads(text) for text in _read(file)["explanation"].to_pylist()]) == part.rows - part.failed
+        except _DAMAGE:
+            return False
+
+    def rows(self, first: int, *, with_explanations: bool = True) -> list[Row]:
+        """One part, as `write_part` took it."""
+        with _damage_reported(self.folder):
+            explanations = _read(self.folder / "explanations" / _name(first)).to_pylist() if with_explanations else []
+            results = _read(self.folder / "results" / _name(first)).to_pylist()
+        by_position = {row["position"]: row for row in explanations}
+        return [row | by_position.get(row["position"], {}) for row in results]
+
+    def write_part(
+        self,
+        rows: Sequence[Row],
+        columns: Mapping[str, pa.DataType],
+        fingerprint: str,
+        row_fingerprints: Sequence[str] | None = None,
+    ) -> Part:
         """`columns` are the task's own, which follow `prediction`."""
         explained = [row for row in rows if row.get("error") is None]
-        part = Part(len(rows), len(rows) - len(explained), fingerprint)
+        explanations = _parquet(explained, EXPLANATIONS)
+        digest = hashlib.sha256(explanations).hexdigest()
+        part = Part(len(rows), len(rows) - len(explained), fingerprint, row_fingerprints, digest)
         common = list(COLUMNS.items())
         at = list(COLUMNS).index("prediction") + 1
-        schema = pa.schema([*common[:at], *columns.items(), *common[at:]], {"heedmap.part": json.dumps(vars(part))})
-        for table, chosen, layout in (("explanations", explained, EXPLANATIONS), ("results", rows, schema)):
-            content = pa.BufferOutputStream()
-            versioned = layout.with_metadata({**(layout.metadata or {}), "heedmap.format": str(FORMAT)})
-            pq.write_table(pa.Table.from_pylist(chosen, versioned), content, compression="zstd", write_statistics=False)
-            write_atomically(self.folder / table / _name(rows[0]["position"]), content.getvalue().to_pybytes())
+        results = _parquet(rows, pa.schema([*common[:at], *columns.items(), *common[at:]], part.metadata()))
+        name = _name(rows[0]["position"])
+        write_together({self.folder / "explanations" / name: explanations, self.folder / "results" / name: results})
         return part
+
+    def delete_parts(self, keep: Collection[int] = ()) -> None:
+        """The files of every part but those that start at the positions in `keep`."""
+        names = {_name(first) for first in keep}
+        for file in _part_files(self.folder):
+            if file.name not in names:
+                file.unlink()
 
     def updated(self, **changes: Any) -> "Batch":
         manifest = {**self.manifest, **changes}
         write_atomically(self.folder / MANIFEST, json.dumps(manifest, indent=2).encode() + b"\n")
-        return Batch(self.folder, manifest)
+        return replace(self, manifest=manifest)
 
 
 @contextmanager
@@ -168,15 +231,13 @@ def claimed(folder: Path, manifest: Mapping[str, Any]) -> Iterator[Batch]:
     with lock:
         batch = Batch(folder, manifest)
         earlier = Batch.open(folder) if (folder / MANIFEST).exists() else None
-        if earlier is None and any(folder.glob("results/[!.]*")):
+        if earlier is None and any([*folder.glob("results/[!.]*"), *_part_files(folder)]):
             raise InputError(f"{folder} holds results that are not a batch's. Choose another folder.")
-        if earlier and any(part.failed < part.rows for part in earlier.parts().values()):
+        if earlier and any(part.failed < part.rows for _, part in earlier.sound_parts()):
             batch = earlier
             _require_same(batch, manifest)
         else:
-            for file in batch.files():
-                file.unlink()
-                (folder / "explanations" / file.name).unlink(missing_ok=True)
+            batch.delete_parts()
             batch.updated()
         for leftover in folder.glob("*/.*.partial"):
             leftover.unlink()
@@ -194,16 +255,40 @@ def _require_same(batch: Batch, wanted: Mapping[str, Any]) -> None:
             )
 
 
+def _require_columns(schema: pa.Schema) -> None:
+    if wrong := [name for name, kind in COLUMNS.items() if schema.field(name).type != kind]:
+        raise ValueError(f"the column {wrong[0]} has another type")
+
+
+def _read(files: Path | list[Path], **options: Any) -> pa.Table:
+    return pq.read_table(files, page_checksum_verification=True, **options)
+
+
+def _parquet(rows: Sequence[Row], schema: pa.Schema) -> bytes:
+    content = pa.BufferOutputStream()
+    table = pa.Table.from_pylist(rows, schema.with_metadata({**(schema.metadata or {}), "heedmap.format": str(FORMAT)}))
+    pq.write_table(table, content, compression="zstd", write_statistics=False, write_page_checksum=True)
+    return bytes(content.getvalue())
+
+
+def _part_files(folder: Path) -> list[Path]:
+    return [file for table in ("results", "explanations") for file in (folder / table).glob(_PART_FILES)]
+
+
+def _first(file: Path) -> int:
+    return int(file.stem.removeprefix("part-"))
+
+
 def _name(first: int) -> str:
     return f"part-{first:010d}.parquet"
 
 
 @contextmanager
-def _damage_reported(folder: Path) -> Iterator[None]:
+def _damage_reported(folder: Path, remedy: str = "Copy it again, or rerun it") -> Iterator[None]:
     try:
         yield
     except InputError:
         raise
-    except (OSError, LookupError, TypeError, ValueError, RecursionError, pa.ArrowException) as error:
+    except _DAMAGE as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else " ".join(str(error).split())[:200]
-        raise InputError(f"The batch in {folder.name} is damaged ({cause}). Copy it again, or rerun it.") from error
+        raise InputError(f"The batch in {folder.name} is damaged ({cause}). {remedy}.") from error

@@ -3,14 +3,16 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from heedmap.attribution.catalogue import DEFAULT_METHOD
+from heedmap.attribution.storage import existing_paths, is_data_file
 
 HEAD_CHOICES = ("sample", "all", "none")
 HEAD_SAMPLE = 20  # the sample is the first 20 inputs and every 20th after them
@@ -37,12 +39,51 @@ class Settings:
         return self.heads == "all" or (self.heads == "sample" and sampled)
 
 
+@dataclass(frozen=True)
+class Fingerprints:
+    """Of single inputs, with the content of the files that they name. A file is read once in a run."""
+
+    settings: Settings
+    file_arguments: Collection[str]  # the arguments whose text is a path
+    _digests: dict[Path, list[tuple[str, str]]] = field(default_factory=dict)
+
+    def of(self, item: Item) -> str:
+        return fingerprint([item, *map(self._digest, self.files_of(item))])[:16]
+
+    def files_of(self, item: Item) -> list[Path]:
+        given = {**self.settings.arguments, **item.arguments}
+        return existing_paths(
+            value for name, value in given.items() if name in self.file_arguments or isinstance(value, os.PathLike)
+        )
+
+    def _digest(self, path: Path) -> list[tuple[str, str]]:
+        if path not in self._digests:
+            files = sorted(filter(is_data_file, path.glob("*"))) if path.is_dir() else [path] if path.is_file() else []
+            self._digests[path] = [(file.name, _file_digest(file)) for file in files]
+        return self._digests[path]
+
+
+def as_json(arguments: Mapping[str, Any]) -> str | None:
+    try:
+        return json.dumps(arguments)
+    except TypeError:  # a data frame, a graph or a patient's record
+        return None
+
+
 def fingerprint(values: Iterable[Any]) -> str:
     """Equal for equal content, in any process."""
     digest = hashlib.sha256()
     for value in values:
         digest.update(json.dumps(value, default=_plain).encode())
     return digest.hexdigest()
+
+
+def _file_digest(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:  # the input's own row reports it
+        return ""
 
 
 def _plain(value: Any) -> Any:

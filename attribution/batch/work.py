@@ -1,6 +1,5 @@
 """Explaining one part of a batch, wherever that happens."""
 
-import json
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields
@@ -10,7 +9,7 @@ import torch
 
 from heedmap.attribution import progress
 from heedmap.attribution.batch.folder import Row
-from heedmap.attribution.batch.items import Item, Settings
+from heedmap.attribution.batch.items import Item, Settings, as_json
 from heedmap.attribution.batch.rows import Judge, explained_row, failed_row
 from heedmap.attribution.checks import with_checks
 from heedmap.attribution.errors import InputError, require_choice
@@ -37,7 +36,7 @@ class Model(Protocol):
 
 @dataclass(frozen=True)
 class Job:
-    first: int  # the position of the first item
+    positions: Sequence[int]  # each item's, among all the inputs
     items: Sequence[Item]
     settings: Settings
     judge: Judge
@@ -78,7 +77,7 @@ def explain_part(model: Model, job: Job) -> list[Row]:
 
 
 def _row(model: Model, job: Job, at: int) -> Row:
-    position, item = job.first + at, job.items[at]
+    position, item = job.positions[at], job.items[at]
     if item.error:
         return failed_row(position, item, item.error)
     try:
@@ -87,7 +86,7 @@ def _row(model: Model, job: Job, at: int) -> Row:
         result = explanation_of(problem, recipe.method, attribution, model.origin, maps=False)
         if recipe.check:
             result = with_checks(result, problem, recipe.options)
-        row = explained_row(position, item, result, job.judge) | {"arguments": _as_json(job.given(at))}
+        row = explained_row(position, item, result, job.judge) | {"arguments": as_json(job.given(at))}
         return row | _heads(problem) if job.settings.wants_heads(position) else row
     except InputError as error:
         return failed_row(position, item, str(error))
@@ -95,13 +94,6 @@ def _row(model: Model, job: Job, at: int) -> Row:
         raise  # a GPU in this state fails every later input too
     except INPUT_FAULTS as error:
         return failed_row(position, item, f"{type(error).__name__}: {error}")
-
-
-def _as_json(arguments: Mapping[str, Any]) -> str | None:
-    try:
-        return json.dumps(arguments)
-    except TypeError:  # a data frame, a graph or a patient's record
-        return None
 
 
 def _heads(problem: Problem) -> Row:

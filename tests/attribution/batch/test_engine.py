@@ -10,9 +10,10 @@ import pandas as pd
 import pytest
 
 from heedmap.attribution import progress
-from heedmap.attribution.batch.engine import LARGEST_PART, STAGE
+from heedmap.attribution.batch.engine import STAGE
 from heedmap.attribution.batch.folder import Batch, claimed
 from heedmap.attribution.batch.items import Item, fingerprint
+from heedmap.attribution.batch.resume import LARGEST_PART
 from heedmap.attribution.batch.summary import Summary
 from heedmap.attribution.errors import InputError
 from tests.attribution.batch.toy import Toy, items, run

@@ -1,5 +1,6 @@
 """A model small enough to solve by hand, which workers can import too."""
 
+import json
 import os
 import signal
 from contextlib import nullcontext
@@ -30,7 +31,8 @@ class Toy:
     def score(self, values):
         return (self.steepness * values).sum(dim=1, keepdim=True).tanh()
 
-    def problem(self, *, numbers, deadly=None):
+    def problem(self, *, numbers=(), file=None, deadly=None):
+        numbers = json.loads(Path(file).read_bytes()) if file else numbers
         if deadly and not Path(deadly).exists():  # only the first process to get here dies
             Path(deadly).write_text(str(os.getpid()))
             os.kill(os.getpid(), signal.SIGKILL)
@@ -67,4 +69,4 @@ def items(count):
 
 def run(model, some, folder, **settings):
     runner = model if hasattr(model, "capacity") else engine.InProcess(model)
-    return engine.run(runner, some, folder, Settings(**settings), Judge(), name="numbers")
+    return engine.run(runner, some, folder, Settings(**settings), Judge(), name="numbers", file_arguments=["file"])
