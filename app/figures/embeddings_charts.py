@@ -1,6 +1,6 @@
 """Pictures of word vectors."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import plotly.graph_objects as go
@@ -9,7 +9,9 @@ from markupsafe import Markup
 from heedmap.app.figures import theme
 from heedmap.app.figures.blocks import Chart, Html
 from heedmap.app.figures.heatmap import bars, heatmap, labelled_axis
+from heedmap.app.figures.labels import FONT_SIZE, Boxes, choose_places, places_around
 from heedmap.app.figures.theme import label, styled
+from heedmap.attribution.maps import Floats
 from heedmap.models.embeddings.journey import Journey
 from heedmap.models.embeddings.lookup import PaddedBatch, Slot
 from heedmap.models.embeddings.projection import WordMap, principal_plane
@@ -17,6 +19,9 @@ from heedmap.models.embeddings.similarity import Agreement
 from heedmap.models.embeddings.vectors import Neighbour, unit_length
 
 MOST_DIMENSIONS = 96
+MOST_NAMED = 80  # on a map with more points, only the searched word and its neighbours are named
+PLOT_WIDTHS, GAPS = (320, 680), (7, 18, 32, 48, 66, 86)  # pixels
+PADDING = 0.1  # around the points, as a share of their extent
 _CELL = "padding: .3rem .55rem; border-radius: 6px; text-align: center; white-space: nowrap; "
 
 
@@ -57,28 +62,27 @@ def neighbour_chart(neighbours: list[Neighbour], name: str) -> Chart:
 
 
 def map_chart(layout: WordMap, found: Collection[int], near: Collection[int]) -> Chart:
-    def dots(chosen: list[int], name: str, colour: str, size: int, *, written: bool) -> go.Scatter:
+    def dots(chosen: list[int], name: str, colour: str, size: int) -> go.Scatter:
         return go.Scatter(
             x=layout.points[chosen, 0],
             y=layout.points[chosen, 1],
             text=[label(layout.tokens[at], 30) for at in chosen],
             name=name,
-            mode="markers+text" if written else "markers",
-            textposition=_clear_of_each_other(layout.points[chosen]) if written else None,
+            mode="markers",
             marker={"color": colour, "size": size},
             hovertemplate="%{text}<extra></extra>",
-            cliponaxis=False,
         )
 
     kinds = [0 if index in found else 1 if index in near else 2 for index in layout.indices]
-    members = [[at for at, kind in enumerate(kinds) if kind == one] for one in range(3)]
+    searched, nearest, others = ([at for at, kind in enumerate(kinds) if kind == wanted] for wanted in range(3))
     traces = [
-        dots(members[2], "Other words", "rgba(135,140,150,.4)", 5, written=len(kinds) <= 80),
-        dots(members[1], "Nearest in the full space", theme.LOWERS, 8, written=True),
-        dots(members[0], "Searched for", theme.RAISES, 12, written=True),
+        dots(others, "Other words", "rgba(135,140,150,.4)", 5),
+        dots(nearest, "Nearest in the full space", theme.LOWERS, 8),
+        dots(searched, "Searched for", theme.RAISES, 12),
     ]
-    hidden = {"visible": False}
-    return Chart(styled(go.Figure(traces), 560, xaxis=hidden, yaxis=hidden, dragmode="zoom"), "Map of words")
+    named = [*searched, *nearest, *(others if len(kinds) <= MOST_NAMED else [])]
+    figure = styled(go.Figure(traces), 480, dragmode="zoom")
+    return Chart(_named(figure, layout.points, {at: layout.tokens[at] for at in named}), "Map of words")
 
 
 def likeness_chart(journey: Journey) -> Chart:
@@ -102,19 +106,17 @@ def path_chart(journey: Journey) -> Chart:
             x=path[:, 0],
             y=path[:, 1],
             name=label(text, 60),
-            mode="lines+markers+text",
-            text=names if at == 0 else None,
-            textposition="top center",
+            mode="lines+markers",
             hovertext=names,
             hoverinfo="text",
             line_color=_colour(at),
             marker_size=np.linspace(6, 13, len(path)),
-            cliponaxis=False,
         )
         for at, (text, path) in enumerate(zip(journey.texts, points, strict=True))
     ]
-    hidden = {"visible": False}
-    return Chart(styled(go.Figure(traces), 380, xaxis=hidden, yaxis=hidden), "The word's path through the layers")
+    first_path = {step: journey.layers[at] for step, at in enumerate(layers)}
+    figure = _named(styled(go.Figure(traces), 380), points.reshape(-1, 2), first_path)
+    return Chart(figure, "The word's path through the layers")
 
 
 def agreement_chart(found: Agreement) -> Chart:
@@ -133,10 +135,31 @@ def _colour(at: int) -> str:
     return theme.CATEGORIES[at % len(theme.CATEGORIES)]
 
 
-def _clear_of_each_other(points: np.ndarray) -> list[str]:
-    """Each label goes on the side away from the nearest other point."""
-    if len(points) < 2:
-        return ["top center"] * len(points)
-    offsets = points[:, None] - points
-    away = offsets[np.arange(len(points)), np.linalg.norm(offsets, axis=-1).argsort(axis=1)[:, 1]]
-    return [f"{'top' if y >= 0 else 'bottom'} {'right' if x >= 0 else 'left'}" for x, y in away]
+def _named(figure: go.Figure, points: Floats, names: Mapping[int, str]) -> go.Figure:
+    """Writes names beside their points, the first names first. One that must stand further off gets a line."""
+    low, extent = points.min(axis=0), np.ptp(points, axis=0)
+    extent = np.where(extent > 0, extent, 1)
+    low, extent = low - PADDING * extent, (1 + 2 * PADDING) * extent
+    anchors = (points[list(names)] - low) / extent
+    sizes = np.array([PLOT_WIDTHS, (figure.layout.height - 100, figure.layout.height - 40)]).T  # the legend may wrap
+    texts = [theme.one_line(name, 24) for name in names.values()]
+    choices = [places_around(anchor, text, GAPS) for anchor, text in zip(anchors, texts, strict=True)]
+    chosen = choose_places(choices, Boxes.around(anchors, 5), Boxes.around(anchors[:0], 0), sizes)
+    notes = [
+        {
+            "x": points[point, 0],
+            "y": points[point, 1],
+            "text": label(text),
+            "font": {"size": FONT_SIZE},
+            "ax": places.offsets[place, 0],
+            "ay": -places.offsets[place, 1],
+            "arrowcolor": theme.MUTED,
+            "arrowwidth": 0.6,
+            "standoff": 4,
+            "borderpad": 0,
+        }
+        for point, text, places, place in zip(names, texts, choices, chosen, strict=True)
+        if place is not None
+    ]
+    xaxis, yaxis = ({"visible": False, "range": [low[axis], low[axis] + extent[axis]]} for axis in (0, 1))
+    return figure.update_layout(annotations=notes, xaxis=xaxis, yaxis=yaxis)

@@ -7,15 +7,21 @@ from typing import Any
 
 import numpy as np
 import plotly.graph_objects as go
+from numpy.typing import ArrayLike
 
 from heedmap.app.figures import theme
 from heedmap.app.figures.graph_layout import Edge, arc, paths_home, rings, unfolded
+from heedmap.app.figures.labels import DIRECTIONS, FONT_SIZE, Boxes, choose_places, places_around
 from heedmap.app.figures.markup import number
+from heedmap.attribution.maps import Floats
 
 MOST_EDGES = 40
 SHORT_TITLE = 14  # a longer title shows only on hover
 ARC_POINTS, ARROW_AT, BEND = 11, 6, 0.07
 SYMBOLS = ("circle", "square", "diamond", "hexagon")  # once the colours run out
+PLOT_WIDTHS = (460, 900)  # pixels; captions stay apart from a side-by-side panel's width up to a report's
+PADDING = 0.1  # around the nodes, as a share of their extent
+SIDES = [f"{('middle', 'top', 'bottom')[y]} {('center', 'right', 'left')[x]}" for x, y in DIRECTIONS]
 TRUTH = "rgba(0, 158, 115, 0.25)"
 
 Trace = dict[str, Any]
@@ -33,6 +39,18 @@ class Network:
     loops: Mapping[int, float] = field(default_factory=dict)
     planted: Collection[Edge] = ()
     removed: Collection[Edge] = ()
+
+
+@dataclass(frozen=True)
+class _Frame:
+    """The corners of the plot in the layout's units, and the figure's height in pixels."""
+
+    low: Floats
+    high: Floats
+    height: int
+
+    def shares(self, points: ArrayLike) -> Floats:
+        return (np.reshape(points, (-1, 2)) - self.low) / (self.high - self.low)
 
 
 def network_figure(network: Network, most: int = MOST_EDGES) -> tuple[go.Figure, list[Edge]]:
@@ -55,14 +73,17 @@ def network_figure(network: Network, most: int = MOST_EDGES) -> tuple[go.Figure,
             if (share := strengths[edge] / network.scale.limit) > 0.02:
                 traces.append(_lines([arcs[edge]], _ink(network.scale, network.edges[edge]), 1 + 7 * share))
     traces += [_arrows(network, arcs), _halos(network, places)]
-    traces += _nodes(network, places, Counter(target for _, target in folded))
-    x, y = np.array([*places.values()]).T
-    hidden = {"visible": False}
+    points = np.array([*places.values()])
+    low, high = np.minimum(points.min(axis=0), (-1, 0)), np.maximum(points.max(axis=0), (1, 0))
+    padding = np.maximum(PADDING * (high - low), 0.25)
+    frame = _Frame(low - padding, high + padding, 420 if len(places) > 8 else 340)
+    counts = Counter(target for _, target in folded)
+    traces += _nodes(network, places, counts, _caption_sides(network, places, arcs, counts, frame))
     return theme.styled(
         go.Figure([trace for trace in traces if len(trace["x"])]),
-        520 if len(places) > 8 else 360,
-        xaxis={**hidden, "range": [min(x.min(), -1) - 0.3, max(x.max(), 1) + 0.3]},
-        yaxis={**hidden, "range": [y.min() - 0.35, y.max() + 0.3]},
+        frame.height,
+        xaxis={"visible": False, "range": [frame.low[0], frame.high[0]]},
+        yaxis={"visible": False, "range": [frame.low[1], frame.high[1]]},
         hovermode="closest",
         dragmode="pan",
         showlegend=True,
@@ -113,7 +134,27 @@ def _halos(network: Network, places: Mapping[int, Any]) -> Trace:
     return _markers([places[node] for node in values], marker, hoverinfo="skip")
 
 
-def _nodes(network: Network, places: Mapping[int, Any], folded: Mapping[int, int]) -> list[Trace]:
+def _caption_sides(
+    network: Network, places: Mapping[int, Any], arcs: Mapping[Edge, Any], folded: Mapping[int, int], frame: _Frame
+) -> dict[int, str]:
+    """Plotly's name for where each caption goes. The centre and the strongest nodes choose first, away from edges."""
+    strongest_first = [end for edge in reversed(list(arcs)) for end in edge]
+    nodes = list(dict.fromkeys([0, *strongest_first]))
+    anchors, radii = frame.shares([places[node] for node in nodes]), np.array([_size(node) / 2 for node in nodes])
+    # Plotly leaves this gap between a marker's centre and its text.
+    choices = [
+        places_around(anchor, " ".join(_caption(network.nodes, node, folded.get(node, 0))), [radius / 0.8 + 1])
+        for node, anchor, radius in zip(nodes, anchors, radii, strict=True)
+    ]
+    along_edges = frame.shares([arc(points[0], points[-1], BEND, 3 * ARC_POINTS) for points in arcs.values()])
+    sizes = np.array([PLOT_WIDTHS, (frame.height - 70, frame.height - 40)]).T  # the legend may wrap
+    chosen = choose_places(choices, Boxes.around(anchors, radii - 1), Boxes.around(along_edges, 2), sizes)
+    return {node: SIDES[place] for node, place in zip(nodes, chosen, strict=True) if place is not None}
+
+
+def _nodes(
+    network: Network, places: Mapping[int, Any], folded: Mapping[int, int], sides: Mapping[int, str]
+) -> list[Trace]:
     labels = network.nodes["label"]
     known = {labels[node] for node in places}
     classes = [*network.classes, *sorted(known - {None, *network.classes})]
@@ -133,9 +174,9 @@ def _nodes(network: Network, places: Mapping[int, Any], folded: Mapping[int, int
             mode="markers+text",
             name="no label" if label is None else theme.label(label, 24),
             showlegend=True,
-            text=[_caption(network.nodes, node, folded.get(node, 0)) for node in members],
-            textposition=["top center" if places[node][1] > 0.01 else "bottom center" for node in members],
-            textfont={"size": 12},
+            text=[_styled_caption(network, node, folded.get(node, 0)) if node in sides else "" for node in members],
+            textposition=[sides.get(node, SIDES[0]) for node in members],
+            textfont={"size": FONT_SIZE},
             hovertext=[_hover(network, node, folded.get(node, 0)) for node in members],
             hoverinfo="text",
             customdata=[[node] for node in members],
@@ -148,10 +189,17 @@ def _size(node: int) -> int:
     return 30 if node == 0 else 17
 
 
-def _caption(nodes: Mapping[str, Sequence[Any]], node: int, folded: int) -> str:
+def _caption(nodes: Mapping[str, Sequence[Any]], node: int, folded: int) -> tuple[str, str]:
+    """Its name, and the count of its folded edges."""
     title = nodes["title"][node]
-    name = theme.label(title if 0 < len(title) <= SHORT_TITLE else nodes["id"][node], SHORT_TITLE)
-    return (f"<b>{name}</b>" if node == 0 else name) + (f" <i>+{folded:,}</i>" if folded else "")
+    name = theme.one_line(title if 0 < len(title) <= SHORT_TITLE else nodes["id"][node], SHORT_TITLE)
+    return name, f"+{folded:,}" if folded else ""
+
+
+def _styled_caption(network: Network, node: int, folded: int) -> str:
+    name, count = _caption(network.nodes, node, folded)
+    name = f"<b>{theme.label(name)}</b>" if node == 0 else theme.label(name)
+    return f"{name} <i>{count}</i>" if count else name
 
 
 def _hover(network: Network, node: int, folded: int) -> str:

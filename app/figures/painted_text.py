@@ -1,5 +1,6 @@
 """Scores painted on the user's own characters."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from heedmap.attribution.units import Unit
 from heedmap.models.text.spans import Span, sentence_spans
 
 SHOWN_AROUND = 240  # characters outside the attributed part that stay in view; the rest is folded
+_BETWEEN_WORDS = re.compile(r"(?<=[\s。，、])\S")  # a word's first letter; Chinese and Japanese have no spaces
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ def _one_text(source: Text, marks: Sequence[Mark], scale: Scale, divided: bool) 
     text = source.text
     first, last = (marks[0].start, marks[-1].end) if marks else (0, 0)
     last = max(last, source.outline[1]) if source.outline else last
-    near_start, near_end = max(first - SHOWN_AROUND, 0), last + SHOWN_AROUND
+    near_start, near_end = _in_view(text, first, last)
     pieces = [_outside(text[near_start:first])]
     at = first
     for mark in marks:
@@ -114,6 +116,16 @@ def _one_text(source: Text, marks: Sequence[Mark], scale: Scale, divided: bool) 
         Markup().join(pieces),
         _folded(text[near_end:], "later"),
     )
+
+
+def _in_view(text: str, first: int, last: int) -> Span:
+    """`first` to `last` and some text on each side, cut between words."""
+    start, end = max(first - SHOWN_AROUND, 0), min(last + SHOWN_AROUND, len(text))
+    if start and (gap := _BETWEEN_WORDS.search(text, start, first + 1)):
+        start = gap.start()
+    if end < len(text) and (gaps := list(_BETWEEN_WORDS.finditer(text, last, end + 1))):
+        end = gaps[-1].start()
+    return start, end
 
 
 def _mark(source: Text, mark: Mark, scale: Scale) -> Markup:

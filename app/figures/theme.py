@@ -66,13 +66,15 @@ class Scale:
         ).format(low, ramp, high)
 
 
+def one_line(text: object, most: int | None = None) -> str:
+    plain = " ".join(str(text).split()) or "␣"
+    return plain if most is None or len(plain) <= most else plain[: most - 1] + "…"
+
+
 def label(text: object, most: int | None = None) -> str:
     """A user's text as a Plotly label, hover text or title, all of which Plotly would otherwise read as markup."""
-    plain = " ".join(str(text).split()) or "␣"
-    if most is not None and len(plain) > most:
-        plain = plain[: most - 1] + "…"
     # Plotly takes $...$ for mathematics where a notebook has loaded MathJax, and %{...} for a template field.
-    return html.escape(plain, quote=False).replace("$", "&#36;").replace("%{", "&#37;{")
+    return html.escape(one_line(text, most), quote=False).replace("$", "&#36;").replace("%{", "&#37;{")
 
 
 def styled(figure: go.Figure, height: int = 320, **layout: Any) -> go.Figure:

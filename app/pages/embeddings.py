@@ -11,11 +11,13 @@ from heedmap.app.workbench.embeddings_source import Chosen, chosen_vectors
 from heedmap.app.workbench.inputs import KEPT, pick, short_key, upload
 from heedmap.app.workbench.jobs import background
 from heedmap.app.workbench.navigation import title
+from heedmap.attribution.wording import percent
 from heedmap.models.embeddings.lookup import padded_batch
 from heedmap.models.embeddings.model import ModelEmbeddings
 from heedmap.models.embeddings.projection import word_map
 from heedmap.models.embeddings.similarity import agreement, read_pairs
 from heedmap.models.embeddings.vectors import WordVectors
+from heedmap.models.text.pieces import JOINED
 
 TEXTS = "The king crossed the river at dawn.\nRivers flood."
 CONTEXTS = "She paid the money into the bank.\nThe bank refused to lend him more.\nThey sat on the bank of the river."
@@ -55,7 +57,8 @@ def neighbours_and_map(table: WordVectors) -> None:
         if drawn := background(key, lambda: word_map(table, include=found + near, layout=layout), "Drawing the map"):
             caution = "Near points are alike, but the gaps between clusters mean little."
             if drawn.kept_variance is not None:
-                caution = f"Two dimensions keep {drawn.kept_variance:.0%} of their variance, so distances are rough."
+                kept = percent(drawn.kept_variance, rough=True, counted=True)
+                caution = f"Two dimensions keep {kept} of their variance, so distances are rough."
             caption = Note(f"{len(drawn.tokens):,} of {len(table):,} entries. {caution}")
             draw(charts.map_chart(drawn, found, near), caption)
 
@@ -130,7 +133,10 @@ with st.container(border=True):
     chosen = chosen_vectors()
     if chosen:
         table = chosen.table
-        draw(Note(f"{table.name}: {len(table):,} entries of {table.width:,} numbers. {' '.join(table.notes)}"))
+        notes = list(table.notes)
+        if chosen.model and any(len(token) > 1 and token.startswith(JOINED) for token in table.tokens):
+            notes.append(f"An entry such as “{JOINED}ing” has no space before it.")
+        draw(Note(f"{table.name}: {len(table):,} entries of {table.width:,} numbers. {' '.join(notes)}"))
 
 if chosen:
     neighbours_and_map(chosen.table)

@@ -24,10 +24,10 @@ ABOUT = {
 
 start_page("graph")
 with st.container(border=True):
-    left, middle, right = st.columns([3, 3, 4])
-    with left:
+    row = st.container(horizontal=True)
+    with row.container(width=160):
         model: Any = model_picker("graph")
-    with middle:
+    with row:
         own = pick("Graph", ["The model's", "My own"], "graph.source") == "My own"
     graph = None
     if own:
@@ -59,18 +59,15 @@ with st.container(border=True):
         st.stop()
 
     box = NodeBox(graph, bundled=not own)
-    with right:
+    with row.container(width=110):
         node = box.show()
-    left, middle, right = st.columns([4, 3, 3])
-    with left:
+    with row:
         over = pick("Explain over", ["edges", "nodes", "features"], "graph_over", str.capitalize, **LINKED)
     classes, kept = model.class_names, KEPT if own else LINKED
     key = short_key(classes) if own else graph.name
-    label = middle.selectbox("Class", classes, None, placeholder="The predicted one", key=f"{key}_class", **kept)
-    against = right.selectbox("Against", classes, None, placeholder="All the others", key=f"{key}_against", **kept)
-    if not own and graph.name in ABOUT:
-        draw(Note(ABOUT[graph.name]))
+    label = row.selectbox("Class", classes, None, placeholder="Predicted", key=f"{key}_class", **kept)
+    against = row.selectbox("Against", classes, None, placeholder="All others", key=f"{key}_against", **kept)
 
 if node is not None:
     inputs = {"graph": graph, "node": node, "over": over, "label": label, "against": against}
-    workbench(model, inputs, GraphSections(model, box).layout())
+    workbench(model, inputs, GraphSections(model, box, "" if own else ABOUT.get(graph.name, "")).layout())

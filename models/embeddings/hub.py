@@ -8,6 +8,7 @@ from torch import Tensor
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.embeddings.lexicon import Lexicon
+from heedmap.models.text.pieces import SPACE_MARKS, readable
 
 
 def hub_lexicon(network: Any, tokenizer: Any) -> Lexicon:
@@ -16,6 +17,8 @@ def hub_lexicon(network: Any, tokenizer: Any) -> Lexicon:
     table = body.get_input_embeddings().weight.detach()
     names = tokenizer.convert_ids_to_tokens(list(range(min(len(tokenizer), len(table)))))
     tokens = [f"<{at}>" if name is None else name for at, name in enumerate(names)]
+    if any(token.startswith(SPACE_MARKS) for token in tokens):
+        tokens = [readable(tokenizer, token) for token in tokens]
 
     def encode(text: str) -> list[tuple[str, int]]:
         found = tokenizer(text, return_offsets_mapping=tokenizer.is_fast, split_special_tokens=True, verbose=False)

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from heedmap.attribution.errors import InputError, require_whole
+from heedmap.models.text.pieces import JOINED, SPACE_MARKS
 
 Vectors = NDArray[np.float32]
 
-WORD_STARTS = ("▁", "Ġ", "")  # how SentencePiece, byte BPE and the rest write a piece that begins a word
+WORD_STARTS = (*SPACE_MARKS, "", JOINED)  # what may stand before a word in a file's entries, or in a model's
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,36 @@
+"""Text is cut between words, and tokens are shown as a person reads them."""
+
+import pytest
+from bs4 import BeautifulSoup
+
+from heedmap.app.figures.painted_text import Mark, Text, painted
+from heedmap.models.embeddings.model import ModelEmbeddings
+from heedmap.models.text.pieces import readable
+from tests.cases import seq2seq
+
+
+@pytest.mark.parametrize("word", ["extraordinarily ", "a ", "seventeen\n", "北京大学的图书馆。"])
+def test_a_long_passage_folds_between_words_and_loses_nothing(word):
+    text = word * 400
+    mark = Mark(200 * len(word), 201 * len(word) - 1, 1.0)
+    markup = painted({"passage": Text("Passage", text)}, {"passage": [mark]}, signed=True).markup
+    parts = [part.text for part in BeautifulSoup(markup, "html.parser").select(".hm-text")]
+    assert len(parts) == 3 and "".join(parts) == text
+    assert all(part == word * (len(part) // len(word)) for part in parts)
+
+
+@pytest.mark.parametrize(
+    ("piece", "shown"),
+    [("Ġqueen", "queen"), ("ing", "·ing"), ("ĠcafÃ©", "café"), ("Ġ,", "␣,"), (",", ","), ("ĊĊ", "↵↵"), ("<s>", "<s>")],
+)
+def test_a_byte_level_piece_is_readable(piece, shown):
+    assert readable(seq2seq.byte_bpe(), piece) == shown
+
+
+@pytest.mark.parametrize("build", [seq2seq.gpt2, seq2seq.t5])
+def test_a_models_entries_are_words_and_still_found(build):
+    model = build()
+    table = ModelEmbeddings(model).table
+    assert not any(token.startswith(("Ġ", "▁")) for token in table.tokens)
+    assert [table.find("bridge")] == model.tokenizer(" bridge", add_special_tokens=False)["input_ids"]
+    assert table.tokens[table.find("ed")] == "·ed"

@@ -1,0 +1,61 @@
+"""Notebook cells stay small, say what they leave out, and need no browser."""
+
+import base64
+import json
+import re
+import zlib
+
+import numpy as np
+import pytest
+from bs4 import BeautifulSoup
+
+import heedmap
+from heedmap.attribution.maps import Attention, AttentionMaps, Axis, EdgeAttention
+from tests.hostile import HOSTILE, hostile_results
+
+
+@pytest.fixture(scope="module")
+def results():
+    return hostile_results()
+
+
+def packed_in(cell):
+    page = BeautifulSoup(cell, "html.parser").iframe["srcdoc"]
+    packed = json.loads(re.search(r"const attention = (.*);", page)[1])
+    return packed, np.frombuffer(zlib.decompress(base64.b64decode(packed["weights"])), np.uint8)
+
+
+def test_every_tasks_attention_and_each_record_display_themselves(results):
+    for result in (results["qa"], results["seq2seq"], results["graph"]):
+        heads = [len(packed_in(record._repr_html_())[0]["heads"]) for record in result.attention]
+        assert heads == [layers * heads for layers, heads in (record.shape for record in result.attention)]
+        assert len(packed_in(result.attention._repr_html_())[0]["heads"]) == sum(heads)
+        assert len(repr(result.attention)) < 500  # a notebook stores this beside the HTML
+
+
+def test_large_attention_is_coarsened_keeps_its_peaks_and_says_so():
+    weights = np.random.default_rng(0).random((12, 12, 200, 200), dtype=np.float32) / 2
+    weights[0, 0, -1, 0] = 1
+    axis = Axis("tokens", [f"token{place}" for place in range(200)], [-1] * 200)
+    cell = AttentionMaps.of("Maps", [f"Layer {layer}" for layer in range(12)], axis, axis, weights)._repr_html_()
+    packed, shades = packed_in(cell)
+    (axes,) = packed["axes"]
+    first = shades[: len(axes["rows"]) * len(axes["columns"])].reshape(len(axes["rows"]), -1)
+    assert len(cell) < 500_000 and "largest of" in axes["caption"]
+    assert first.argmax() == first.size - first.shape[1] and axes["rows"][-1].endswith("token199")
+
+
+def test_edges_become_rows_of_receivers_and_repeated_edges_add_up():
+    edges = EdgeAttention("Layer 1", ["a", "b", "b", "a"], ["a", "a", "a", "b"], np.array([[0.2, 0.4, 0.4, 1.0]]))
+    packed, shades = packed_in(edges._repr_html_())
+    assert packed["axes"][0]["rows"] == ["a", "b"] and shades.tolist() == [51, 204, 255, 0]
+    assert "no attention" in Attention()._repr_html_()
+
+
+def test_without_a_browser_a_figure_is_refused_and_a_cell_lists_the_values(results, monkeypatch, tmp_path):
+    monkeypatch.setenv("HEEDMAP_CHROMIUM", str(tmp_path / "absent"))
+    with pytest.raises(heedmap.InputError, match=r"HEEDMAP_CHROMIUM .* not a program"):
+        heedmap.export(results["qa"], tmp_path / "why.svg")
+    assert "hm-mark" in results["qa"]._repr_html_()
+    cell = BeautifulSoup(results["graph"]._repr_html_(), "html.parser")
+    assert f"{HOSTILE[3]} → {HOSTILE[0]}" in cell.table.text and "HEEDMAP_CHROMIUM" in cell.text
