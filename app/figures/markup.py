@@ -6,7 +6,6 @@ from pathlib import Path
 from markupsafe import Markup
 
 from heedmap.app.figures.blocks import Heading, Headline, Html, Note, Table
-from heedmap.attribution.wording import percent  # noqa: F401
 
 STYLE = (Path(__file__).parent / "blocks.css").read_text(encoding="utf-8")
 

@@ -33,6 +33,7 @@ MOST_OFFERED = 2000
 class GraphSections:
     model: "GraphTask"
     box: NodeBox
+    about: str = ""  # what a bundled graph is
 
     def layout(self) -> Layout:
         return Layout(
@@ -43,8 +44,9 @@ class GraphSections:
         if view.VIEW.nouns(result) == "features":
             draw(*view.VIEW.evidence(result, target), key="evidence")
             return
-        above = st.container()
-        with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
+        wide, side = st.columns([5, 2])
+        key_to_picture = side.container()
+        with side:
             truth = bool(GraphDisplay.of(result).context.planted) and st.toggle(
                 "Show the planted motif", True, "graph_truth", **LINKED
             )
@@ -52,8 +54,13 @@ class GraphSections:
             if len(result.units) > MOST_EDGES and st.toggle("Unfold more edges", key="graph_unfold", **LINKED):
                 most *= 4
             draw(Note("Click a node to move to it, or an arrow to see the prediction without that edge."))
-        with above:
-            self._clickable(result, view.picture(result, target, truth=truth, most=most), "evidence")
+            if self.about:
+                draw(Note(self.about))
+        picture, *legend = view.picture(result, target, truth=truth, most=most)
+        with wide:
+            self._clickable(result, [picture], "evidence")
+        with key_to_picture:
+            draw(*legend)
 
     def attention(self, result: Explanation, target: int) -> None:
         if result.attention:
