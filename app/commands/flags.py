@@ -49,7 +49,10 @@ def arguments_from(given: Mapping[str, Any], settings: Mapping[str, Any]) -> dic
 
         if name in arguments:
             raise InputError(f"Give --{name} or --{name}-file, not both.")
-        arguments[name] = read_document(path).text
+        document = read_document(path, arguments.pop("encoding", None))
+        arguments[name] = document.text
+        for note in document.notes:
+            click.echo(f"Caution: {note}", err=True)
     return arguments
 
 

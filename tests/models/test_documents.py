@@ -6,6 +6,7 @@ from contextlib import suppress
 import docx
 import pypdf
 import pytest
+from docx.enum.style import WD_STYLE_TYPE
 from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
 from hypothesis import given, settings
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
 from heedmap.attribution.errors import InputError
-from heedmap.models.data.documents import read_document
+from heedmap.models.data.documents import Document, read_document
 from heedmap.models.data.files.source import Upload
 
 TEXT = "The café opened in 1932.\n\nIt’s still there."
@@ -25,7 +26,9 @@ def saved(write):
     return file.getvalue()
 
 
-def pdf(*pages, password=None):
+def pdf(*pages, **encryption):
+    """A page is its text, in which a line break moves down, or it starts with `/F` and is its operators."""
+
     def names(**entries):
         return DictionaryObject({NameObject(f"/{name}"): value for name, value in entries.items()})
 
@@ -35,11 +38,12 @@ def pdf(*pages, password=None):
     )
     for text in pages:
         page, stream = writer.add_blank_page(400, 200), DecodedStreamObject()
-        stream.set_data(f"BT /F 12 Tf 20 100 Td ({text}) Tj ET".encode("cp1252"))
+        shown = text if text.startswith("/F") else "/F 12 Tf (" + text.replace("\n", ") Tj 0 -14 Td (") + ") Tj"
+        stream.set_data(f"BT 20 100 Td {shown} ET".encode("cp1252"))
         page.replace_contents(stream)
         page[NameObject("/Resources")] = names(Font=names(F=font))
-    if password:
-        writer.encrypt(password)
+    if encryption:
+        writer.encrypt(**encryption)
     return saved(writer.write)
 
 
@@ -75,6 +79,99 @@ def test_word_tables_are_read_in_order_with_tracked_changes_accepted():
     assert read_document(Upload("a.docx", saved(document.save))).text == "Before\n\nInside\n\nAfter 1932"
 
 
+def run(content, settings=""):
+    content = content if content.startswith("<") else f'<w:t xml:space="preserve">{content}</w:t>'
+    return f"<w:r><w:rPr>{settings}</w:rPr>{content}</w:r>"
+
+
+def read_runs(*runs, document=None):
+    document = document or word()
+    document.element.body.insert(0, parse_xml(f"<w:p {nsdecls('w', 'm')}>{''.join(runs)}</w:p>"))
+    return read_document(Upload("a.docx", saved(document.save)))
+
+
+UP, DOWN = '<w:vertAlign w:val="superscript"/>', '<w:vertAlign w:val="subscript"/>'
+SYMBOL = '<w:rFonts w:ascii="Symbol" w:hAnsi="Symbol"/>'
+SQUARE = "<m:sSup><m:e><m:r><m:t>x</m:t></m:r></m:e><m:sup><m:r><m:t>2</m:t></m:r></m:sup></m:sSup>"
+HALF = f"<m:oMath><m:f><m:num>{SQUARE}</m:num><m:den><m:r><m:t>2</m:t></m:r></m:den></m:f></m:oMath>"
+
+
+@pytest.mark.parametrize(
+    ("runs", "text", "note"),
+    [
+        ([run("50 "), run('<w:sym w:font="Symbol" w:char="F06D"/>'), run("g")], "50 µg", None),
+        ([run("50 "), run("m", SYMBOL), run("g")], "50 µg", None),
+        ([run("\uf061 \uf0a3 5 \uf0b1 1 \uf0b4 \uf0e5 W", SYMBOL)], "α ≤ 5 ± 1 × ∑ Ω", None),
+        ([run('<w:sym w:font="Wingdings" w:char="F0FE"/>'), run(" Smoker")], "☑ Smoker", None),
+        ([run("Call "), run('<w:sym w:font="Webdings" w:char="F0C9"/>')], "Call \ufffd", "not known"),
+        ([run("4 × 10"), run("9", UP), run("/L of CO"), run("2", DOWN)], "4 × 10⁹/L of CO₂", None),
+        ([run("10"), run("-", UP), "<w:proofErr/>", run("0.5 ", UP), run("M")], "10^(-0.5) M", None),
+        ([run("19"), run("th", UP), run(" C"), run("max", DOWN), run("®", UP)], "19th C_max®", None),
+        ([run("Give "), run("never ", "<w:vanish/>"), run("it", '<w:vanish w:val="0"/>')], "Give it", "hidden"),
+        ([run("50", "<w:strike/>"), run("5 mg")], "5 mg", "struck-out"),
+        ([run("Area "), HALF], "Area (x²)/(2)", "equations"),
+        ([run("Text"), run('<w:footnoteReference w:id="1"/>', UP)], "Text", "footnotes"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_word_is_read_as_its_page_shows_it(runs, text, note):
+    document = read_runs(*runs)
+
+    assert document.text == text
+    assert [note in given for given in document.notes] == ([True] if note else [])
+
+
+def test_word_formatting_is_inherited_from_styles():
+    document = word()
+    document.styles.add_style("Secret", WD_STYLE_TYPE.CHARACTER).font.hidden = True
+    document.styles.add_style("Key", WD_STYLE_TYPE.CHARACTER).base_style = document.styles["Secret"]
+    document.styles.add_style("Marking", WD_STYLE_TYPE.PARAGRAPH).font.hidden = True
+    document.add_paragraph("One mark", "Marking")
+
+    assert read_runs(run("When?"), run("1932", '<w:rStyle w:val="Key"/>'), document=document).text == "When?"
+
+
+@pytest.mark.parametrize(("margin", "notes"), [("", 0), ("Allergic to penicillin", 1)])
+@pytest.mark.parametrize("place", ["header", "first_page_footer"])
+def test_a_header_or_footer_with_text_is_noted(place, margin, notes):
+    document = word()
+    getattr(document.sections[0], place).paragraphs[0].text = margin
+
+    assert ["headers and footers" in note for note in read_runs(run("Body"), document=document).notes] == [True] * notes
+
+
+@pytest.mark.parametrize(
+    ("pages", "text"),
+    [
+        (["In Man-\nchester, the mill"], "In Manchester, the mill"),
+        (["In Man-", "chester"], "In Manchester"),
+        (["It went with-\nout, in-\nto the rain"], "It went without, into the rain"),
+        (["A well-known and well-\nknown mill"], "A well-known and well-known mill"),
+        (["Long ago, the term was long-\nterm"], "Long ago, the term was long-term"),
+        (["Anglo-\nSaxon COVID-\n19 10-\n20 X-\nray out-of-\ndate"], "Anglo-Saxon COVID-19 10-20 X-ray out-of-date"),
+        (["Both pre-\nand post-war -\nsurely"], "Both pre-\nand post-war -\nsurely"),
+        (["/F 12 Tf (4 x 10) Tj /F 8 Tf 33 4 Td (9) Tj /F 12 Tf 4.5 -4 Td (/L) Tj"], "4 x 10⁹/L"),
+        (["/F 12 Tf (CO) Tj /F 8 Tf 18 -2 Td (2) Tj /F 8 Tf -18 -12 Td (1 small line) Tj"], "CO₂\n1 small line"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_pdf_is_read_as_it_was_written(pages, text):
+    assert read_document(Upload("a.pdf", pdf(*pages))).text == text
+
+
+@pytest.mark.parametrize("algorithm", ["RC4-128", "AES-128", "AES-256"])
+def test_a_pdf_with_only_an_owners_password_is_read(algorithm):
+    content = pdf("Open to all", user_password="", owner_password="secret", algorithm=algorithm)
+    assert read_document(Upload("a.pdf", content)).text == "Open to all"
+
+
+def test_text_in_another_code_page_is_read_when_that_is_named():
+    file = Upload("a.txt", "Мост открыт".encode("cp1251"))
+
+    assert read_document(file, "cp1251") == Document("Мост открыт")
+    assert "encoding=" in read_document(file).notes[0]
+
+
 def test_a_page_with_no_text_is_reported():
     assert "page 2 of a.pdf" in read_document(Upload("a.pdf", pdf("One", "", "Three"))).notes[0]
 
@@ -86,7 +183,7 @@ def test_a_page_with_no_text_is_reported():
         ("a.txt", b"a" * 500_001, "limit of 500,000"),
         ("a.txt", bytes(range(256)), "not text"),
         ("a.pdf", pdf(""), "OCR"),
-        ("a.pdf", pdf("Text", password="secret"), "encrypted"),
+        ("a.pdf", pdf("Text", user_password="secret"), "encrypted"),
         ("a.pdf", b"%PDF-1.4 and no more", "damaged PDF"),
         ("a.docx", b"plain words", "not the kind of file"),
         ("a.doc", b"\xd0\xcf\x11\xe0....", "old or password-protected"),
