@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,7 @@ class Explanation:
     attention: Sequence[AttentionRecord] = ()
     parts: Sequence[Unit] = ()  # finer units, such as tokens; each names its `unit`
     experiments: Mapping[str, Any] = field(default_factory=dict)  # `comparison`, `brief`, `baselines`, where run
+    input_files: Sequence[Path] = ()  # which an export must not replace; they are not stored
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "attention", Attention(self.attention))

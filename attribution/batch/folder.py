@@ -125,6 +125,13 @@ class Batch:
         found = self._stored(position, "arguments")
         return found if isinstance(found, dict) else None
 
+    def every_arguments(self) -> dict[int, dict[str, Any] | None]:
+        """`arguments` of every explained input, by position."""
+        with _damage_reported(self.folder):
+            files = (self.folder / "explanations" / file.name for file in self.files())
+            rows = (row for file in files for row in _read(file, columns=["position", "arguments"]).to_pylist())
+            return {row["position"]: json.loads(row["arguments"] or "null") for row in rows}
+
     def _stored(self, position: int, column: str) -> Any:
         with _damage_reported(self.folder):
             holders = [file.name for file in self.files() if file.name <= _name(position)]

@@ -77,7 +77,9 @@ def run_batch(
         notes = list(data.notes)
         items = _noted(_limited(data.items, limit, notes), notes, labelled=labels is not None)
         total = min(data.total, limit) if data.total and limit else data.total or limit or 0
-        batch = engine.run(runner, items, Path(out), settings, judge_for(takes.task), name=data.name, total=total)
+        paths = [name for name, field in takes.fields.items() if field.names_file]
+        judge = judge_for(takes.task)
+        batch = engine.run(runner, items, Path(out), settings, judge, name=data.name, total=total, file_arguments=paths)
         return batch.updated(notes=notes)
 
 
