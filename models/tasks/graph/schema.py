@@ -57,7 +57,7 @@ class GraphDisplay(Display):
     prediction: ClassPrediction
     context: Context
     units: Sequence[Any]
-    attention: Sequence[Ends]
+    attention: tuple[Ends, ...]
 
     @model_validator(mode="after")
     def _counts_agree(self) -> Self:
