@@ -19,9 +19,10 @@ from heedmap.models.data.files.source import Upload
 from heedmap.models.data.patients import read_records
 from heedmap.models.loading import task_from
 from heedmap.models.task import Task
+from heedmap.models.training.loop import Run
 from heedmap.models.training.risk.data import cohort_of
-from heedmap.models.training.risk.loop import train
-from heedmap.models.training.risk.recipe import Recipe
+from heedmap.models.training.risk.recipe import RiskRecipe
+from heedmap.models.training.risk.settings import RiskSettings
 
 SHORTCUT = "Bed number"
 # Usual value, spread, and how many spreads it has moved by the end of a fatal stay.
@@ -35,7 +36,9 @@ SIGNS = {
     "Sodium": (139, 3, 0),
 }
 ROUNDS = (0, 6, 14, 22)  # hours
-RECIPE = Recipe(width=16, normalisation="robust", epochs=10, batch_size=32, learning_rate=0.02, long_memory=True)
+SETTINGS = RiskSettings(
+    width=16, normalisation="robust", epochs=10, batch_size=32, learning_rate=0.02, long_memory=True
+)
 
 
 def patients(count: int, *, flawed: bool, seed: int) -> pd.DataFrame:
@@ -57,8 +60,10 @@ def patients(count: int, *, flawed: bool, seed: int) -> pd.DataFrame:
 
 
 def trained(*, flawed: bool, count: int = 600) -> Task[Any]:
-    cohort = cohort_of(read_records(patients(count, flawed=flawed, seed=1)), None, RECIPE.horizon_hours)
-    return task_from(train(cohort, RECIPE, device="cpu"), "flawed-risk" if flawed else "control-risk", "cpu")
+    cohort = cohort_of(read_records(patients(count, flawed=flawed, seed=1)), None, SETTINGS.horizon_hours)
+    return task_from(
+        Run(RiskRecipe(cohort, SETTINGS, "cpu")).train(), "flawed-risk" if flawed else "control-risk", "cpu"
+    )
 
 
 def explained(model: Task[Any], folder: str | Path, count: int = 200, **settings: Any) -> Summary:

@@ -17,18 +17,21 @@ import click
 @click.option("--pairs", type=click.Path(path_type=Path), help="Rated word pairs to score the vectors on.")
 @click.option("--device", default="auto", show_default=True)
 @click.option("--seed", default=0, show_default=True)
-def train(data: Path, out: Path, pairs: Path | None, device: str, **settings: int) -> None:
+def train(data: Path, out: Path, pairs: Path | None, device: str, **flags: int) -> None:
     """Learn word vectors from plain text by skip-gram."""
     from heedmap.attribution.errors import InputError
+    from heedmap.attribution.storage import existing_paths, require_safe_output
     from heedmap.models.data.files.source import read_text
     from heedmap.models.data.vectors import write_vectors
     from heedmap.models.embeddings.similarity import agreement, read_pairs
+    from heedmap.models.settings import changed
     from heedmap.models.training.skipgram import SkipGramSettings, train_skipgram
 
     if out.is_dir():
         raise InputError(f"{out} is a folder. Name a file, such as {out / 'vectors.txt'}.")
+    require_safe_output(out, existing_paths([data, pairs]))
     rated = read_pairs(pairs) if pairs else None
-    table = train_skipgram(read_text(data), SkipGramSettings(**settings), name=out.name, device=device)
+    table = train_skipgram(read_text(data), changed(SkipGramSettings(), flags), name=out.name, device=device)
     write_vectors(table, out)
     click.echo(f"Wrote {len(table):,} vectors to {out}. {' '.join(table.notes)}")
     if rated:

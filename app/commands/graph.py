@@ -1,12 +1,13 @@
 """`heedmap train graph`, and `heedmap evaluate` for graphs."""
 
 import statistics
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from heedmap.app.commands.terminal import device_option, progress_bar, settings_from
+from heedmap.app.commands.terminal import device_option, named_values, progress_bar
 
 
 @click.command()
@@ -31,23 +32,26 @@ def train(
     directed: bool | None,
     changes: tuple[str, ...],
     runs: int,
-    seed: int,
     device: str,
-    **settings: Any,
+    **flags: Any,
 ) -> None:
     """Train a graph attention network to class the nodes of a graph."""
     from heedmap.models.data.graphs.sources import graph_of
-    from heedmap.models.training import graph as training
+    from heedmap.models.settings import changed
+    from heedmap.models.training.graph import GraphRecipe, GraphSettings, settings_for, summary_of
+    from heedmap.models.training.loop import Run
+    from heedmap.models.training.resuming import require_run_folder
 
+    require_run_folder(out, GraphRecipe.task, GraphSettings())
     graph = graph_of(data, directed=directed, label=label)
-    recipe = training.recipe_for(graph, **{**settings, **settings_from(changes)})
+    settings = changed(settings_for(graph), flags, named_values(changes, "--set"))
     for note in graph.notes:
         click.echo(f"Caution: {note}")
     best, tests = None, []
-    for run in range(seed, seed + runs):
+    for run in range(settings.seed, settings.seed + runs):
         with progress_bar():
-            checkpoint = training.train(graph, recipe, seed=run, device=device)
-        click.echo(f"Seed {run}: {training.summary_of(checkpoint)}")
+            checkpoint = Run(GraphRecipe(graph, replace(settings, seed=run), device)).train()
+        click.echo(f"Seed {run}: {summary_of(checkpoint)}")
         scores = checkpoint.config["scores"]
         tests += [scores["test_accuracy"]] if "test_accuracy" in scores else []
         rank = (scores["validation_accuracy"], -scores["validation_loss"], -run)

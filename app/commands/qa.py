@@ -1,13 +1,12 @@
 """`heedmap train qa`, and `heedmap evaluate` for question answering."""
 
-import math
 from pathlib import Path
 from typing import Any
 
 import click
 
-from heedmap.app.commands.terminal import device_option, named_values, progress_bar
-from heedmap.attribution.errors import InputError
+from heedmap.app.commands.terminal import device_option, named_values, progress_bar, train_aloud
+from heedmap.attribution.errors import InputError, require_choice
 from heedmap.models.data.files.places import require_data
 from heedmap.models.data.squad import Example, read_squad
 
@@ -28,35 +27,33 @@ def train(
     out: Path,
     config: str,
     changes: tuple[str, ...],
-    vectors: str | None,
-    teacher: str | None,
     cache: Path | None,
     minutes: float | None,
     device: str,
-    seed: int,
+    **flags: Any,
 ) -> None:
     """Train QANet on questions in SQuAD's layout."""
     from heedmap.models.device import resolve_device
-    from heedmap.models.training.qa.loop import Trainer
-    from heedmap.models.training.qa.recipes import recipe_named
-    from heedmap.models.training.qa.teacher import TEACHER, soft_labels
-    from heedmap.models.training.qa.vectors import VECTORS, word_vectors
+    from heedmap.models.settings import changed
+    from heedmap.models.training.qa.recipe import QANetRecipe
+    from heedmap.models.training.qa.settings import PRESETS
+    from heedmap.models.training.qa.teacher import soft_labels
+    from heedmap.models.training.qa.vectors import word_vectors
+    from heedmap.models.training.resuming import require_run_folder
 
-    recipe = recipe_named(config, named_values(changes, "--set"))
+    require_choice("configuration", config, PRESETS)
+    settings = changed(PRESETS[config], flags, named_values(changes, "--set"))
+    require_run_folder(out, QANetRecipe.task, settings)
     chosen, cache = resolve_device(device), cache or out / "cache"
     questions = _read(data, "train")
     examples = [example for example in questions if example.answers and example.question.strip()]
     click.echo(f"{len(examples):,} questions; {len(questions) - len(examples):,} more have no answer to learn from.")
-    vocabulary, table = word_vectors(vectors or VECTORS, recipe.network.word_width, cache / "vectors")
-    labels = None
-    if recipe.distillation:
-        with progress_bar():
-            labels = soft_labels(
-                examples, teacher or TEACHER, cache / "teacher.json", chosen, recipe.taught_length, recipe.bfloat16
-            )
-    trainer = Trainer(recipe, examples, vocabulary, table, labels, chosen, seed)
-    best = trainer.train(out, minutes or math.inf, click.echo)
-    click.echo(f"Saved to {out}: F1 {best:.1f} on {len(trainer.validation):,} held-out questions.")
+    vocabulary, table = word_vectors(settings.vectors, settings.network.word_width, cache / "vectors")
+    with progress_bar():
+        labels = soft_labels(examples, settings, cache / "teacher.json", chosen) if settings.distillation else None
+    recipe = QANetRecipe(settings, examples, vocabulary, table, labels, chosen, minutes)
+    best = max(epoch["validation_f1"] for epoch in train_aloud(recipe, out).config["training"]["history"])
+    click.echo(f"Saved to {out}: F1 {best:.1f} on {len(recipe.validation):,} held-out questions.")
 
 
 def evaluate(model: Any, data: Path | None, limit: int | None) -> dict[str, Any]:

@@ -2,17 +2,18 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from heedmap.app.commands.terminal import device_option, progress_bar
+from heedmap.app.commands.terminal import device_option, train_aloud
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.places import require_data
 from heedmap.models.data.pairs import BIT_PATTERNS, Pair, split_by_source
-from heedmap.models.training.generate.recipes import PRESETS, SPLITS, Recipe, Sizes
+from heedmap.models.networks.transformer.config import SPLITS
+from heedmap.models.settings import changed
+from heedmap.models.training.generate.settings import PRESETS
 
 DICTIONARY = ("seq2seq", "cmudict", "cmudict.dict.xz")
 _FILE = click.Path(path_type=Path)
@@ -42,28 +43,20 @@ _SPLIT = click.Choice(["auto", *SPLITS])
 @device_option
 @click.option("--seed", type=int)
 def train(
-    data: Path | None, outputs: Path | None, out: Path, preset: str, half: bool, device: str, **changes: Any
+    data: Path | None, outputs: Path | None, out: Path, preset: str, half: bool, device: str, **flags: Any
 ) -> None:
     """Train a transformer to turn sources into outputs."""
-    import torch
-
     from heedmap.models.networks.transformer.trained import SymbolModel
     from heedmap.models.tasks.generate.scoring import score_model
-    from heedmap.models.training.generate.loop import Report, train_model
+    from heedmap.models.training.generate.recipe import TransformerRecipe
+    from heedmap.models.training.resuming import require_run_folder
 
-    def show(report: Report) -> None:
-        held_out = "" if report.validation_loss is None else f", validation loss {report.validation_loss:.4f}"
-        if held_out or report.epoch % max(recipe.epochs // 20, 1) == 0:
-            click.echo(f"epoch {report.epoch:.4g}: loss {report.loss:.4f}{held_out}", err=True)
-
-    recipe = _recipe(PRESETS[preset], changes)
+    settings = changed(PRESETS[preset], flags)
+    require_run_folder(out, TransformerRecipe.task, settings)
     split = split_by_source(_pairs(preset, data, outputs))
-    with progress_bar():
-        model = train_model(split, recipe, device=device, on_report=show, folder=out)
-    checkpoint = model.to_checkpoint(torch.float16 if half else torch.float32)
-    checkpoint.save(out)
-    saved = SymbolModel.from_checkpoint(checkpoint)  # scored as it will be loaded
-    saved.network.to(model.network.output.weight.device)
+    recipe = TransformerRecipe(split, settings, device, half)
+    saved = SymbolModel.from_checkpoint(train_aloud(recipe, out))  # scored as it will be loaded
+    saved.network.to(recipe.device)
     name, pairs = ("validation", split.validation) if split.validation else ("training", split.training)
     click.echo(json.dumps({name: score_model(saved, pairs)}, indent=2))
 
@@ -73,12 +66,6 @@ def evaluate(model: Any, data: Path | None, limit: int | None) -> dict[str, Any]
     from heedmap.models.tasks.generate.evaluation import evaluation
 
     return evaluation(model, _pairs(model.name, data), limit)
-
-
-def _recipe(preset: Recipe, changes: dict[str, Any]) -> Recipe:
-    given = {name: value for name, value in changes.items() if value is not None}
-    sizes = {size.name: given.pop(size.name) for size in fields(Sizes) if size.name in given}
-    return replace(preset, sizes=replace(preset.sizes, **sizes), **given)
 
 
 def _pairs(name: str, data: Path | None, outputs: Path | None = None) -> Sequence[Pair]:

@@ -1,112 +1,109 @@
-"""Training a graph attention network to class the nodes of one graph."""
+"""Training a graph attention network to class the nodes of one graph. The lowest validation loss is kept."""
 
-import copy
-import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass, fields, replace
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Annotated
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 from torch_geometric.utils import add_self_loops, remove_self_loops
 
-from heedmap.attribution import progress
-from heedmap.attribution.errors import InputError, require_choice, require_whole
-from heedmap.models.backbones.pyg.replica import message_layers, stand_in
+from heedmap.attribution.errors import InputError, require_whole
 from heedmap.models.checkpoint import Checkpoint
 from heedmap.models.data.graphs.graph import SPLITS, Graph, Ints
 from heedmap.models.data.graphs.neighbourhood import neighbourhood
 from heedmap.models.device import mixed_precision, resolve_device
 from heedmap.models.networks.gat import GraphAttentionNetwork, NetworkConfig
+from heedmap.models.settings import Count, Seed
+from heedmap.models.training.recipe import Progress, Recipe, drawing_from
 
 SPARSE_BELOW = 0.1  # the share of features that are not zero
 MAX_TRAINING_EDGES = 3_000_000  # that reach the nodes of one split; each keeps about 1 kB for the backward pass
-EPOCHS_QUEUED_ON_GPU = 10
+
+BelowOne = Annotated[float, Field(ge=0, lt=1)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
-    """The defaults are the reference recipe, which suits bags of words."""
+class GraphSettings:
+    """The defaults are the reference's, which suit bags of words."""
 
     layer: str = "gat"
     depth: int = 2
     heads: int = 8
     width: int = 8
     scaling: str = "rows"
-    dropout: float = 0.6  # on each layer's inputs and on its attention weights
-    learning_rate: float = 0.005
-    weight_decay: float = 5e-4
-    epochs: int = 1000
-    patience: int = 100  # epochs with no lower validation loss before training stops
-
-    def __post_init__(self) -> None:
-        require_whole("epochs", self.epochs, 1, 100_000)
-        require_whole("patience", self.patience, 1, 100_000)
-        for name in ("dropout", "learning_rate", "weight_decay"):
-            if not isinstance(value := getattr(self, name), int | float) or not 0 <= value < 1:
-                raise InputError(f"{name} must be at least 0 and below 1, not {value!r}.")
+    dropout: BelowOne = 0.6  # on each layer's inputs and on its attention weights
+    learning_rate: BelowOne = 0.005
+    weight_decay: BelowOne = 5e-4
+    epochs: Count = 1000
+    patience: Count = 100  # epochs with no lower validation loss before training stops
+    seed: Seed = 0
 
 
-@dataclass(frozen=True)
-class Epoch:
-    number: int
-    loss: float
-    validation_loss: float
-    validation_accuracy: float
-
-
-def recipe_for(graph: Graph, **changes: Any) -> Recipe:
-    """The reference recipe for bags of words. A few measured features would not survive its dropout."""
-    for name in changes:
-        require_choice("setting", name, [setting.name for setting in fields(Recipe)])
+def settings_for(graph: Graph) -> GraphSettings:
+    """The reference's for bags of words. A few measured features would not survive its dropout."""
     sample = graph.features[:1000]
-    words = graph.feature_count >= 100 and sample.min() >= 0 and np.count_nonzero(sample) < SPARSE_BELOW * sample.size
-    recipe = Recipe() if words else Recipe(scaling="standard", dropout=0.1, learning_rate=0.01, epochs=500, patience=50)
-    return replace(recipe, **{name: value for name, value in changes.items() if value is not None})
+    if graph.feature_count >= 100 and sample.min() >= 0 and np.count_nonzero(sample) < SPARSE_BELOW * sample.size:
+        return GraphSettings()
+    return GraphSettings(scaling="standard", dropout=0.1, learning_rate=0.01, epochs=500, patience=50)
 
 
-def train(
-    graph: Graph,
-    recipe: Recipe | None = None,
-    *,
-    seed: int = 0,
-    device: str | torch.device = "auto",
-    on_epoch: Callable[[Epoch], None] = lambda epoch: None,
-    should_stop: Callable[[], bool] = lambda: False,
-) -> Checkpoint:
-    """The model of the epoch with the lowest validation loss, also when `should_stop` ends training early."""
-    require_whole("seed", seed, 0, 2**32)
-    recipe, where = recipe or recipe_for(graph), resolve_device(device)
-    splits = labelled_splits(graph, seed)
-    class_names = _class_names(graph)
-    network = _new_network(graph, recipe, len(class_names), seed).to(where)
-    parts = {name: _Part(graph, nodes, network) for name, nodes in splits.items() if len(nodes)}
-    learning = _Learning(network, parts["train"], parts["validation"], recipe, seed)
-    best = None
-    for epoch in learning.epochs():
-        if best is None or epoch.validation_loss < best.validation_loss:
-            best = epoch
-        on_epoch(epoch)
-        if learning.done == epoch.number and (epoch.number - best.number >= recipe.patience or should_stop()):
-            break
-    if best is None or not math.isfinite(best.validation_loss):
-        raise InputError("Training gave no finite loss. Lower the learning rate, or check the size of the features.")
+class GraphRecipe(Recipe["_Part"]):
+    task = "graph"
+    settings: GraphSettings
+    network: GraphAttentionNetwork
 
-    network.load_state_dict(learning.best_weights)
-    scores = {f"{name}_accuracy": part.loss_and_accuracy(network)[1].item() for name, part in parts.items()}
-    config = {
-        "network": asdict(network.config),
-        "class_names": class_names,
-        "feature_names": graph.feature_names and list(graph.feature_names),
-        "graph": graph.name,
-        "reading": dict(graph.reading),
-        "training": {**asdict(recipe), "seed": seed, "best_epoch": best.number},
-        "scores": {**scores, "validation_loss": best.validation_loss},
-        "nodes": {name: len(nodes) for name, nodes in splits.items()},
-    }
-    return Checkpoint("graph", config, learning.best_weights)
+    def __init__(self, graph: Graph, settings: GraphSettings, device: str = "auto") -> None:
+        self.graph, self.settings, self.epochs, self.patience = graph, settings, settings.epochs, settings.patience
+        self.splits, self.class_names = labelled_splits(graph, settings.seed), _class_names(graph)
+        self.generator = torch.Generator(resolve_device(device)).manual_seed(settings.seed)
+        self.network = network = _new_network(graph, settings, len(self.class_names)).to(self.generator.device)
+        self.parts = {name: _Part(graph, nodes, network) for name, nodes in self.splits.items() if len(nodes)}
+        self.optimisers = [
+            torch.optim.Adam(network.parameters(), settings.learning_rate, weight_decay=settings.weight_decay)
+        ]
+        for layer in network.layers:
+            layer.add_self_loops = False  # the parts have them, and adding them at each step would wait for a GPU
+            layer.register_edge_update_forward_hook(lambda _layer, _inputs, weights: self._drop(weights))
+
+    def batches(self, epoch: int) -> list["_Part"]:
+        return [self.parts["train"]]
+
+    def loss(self, rows: "_Part", progress: Progress) -> Tensor:
+        with mixed_precision(self.generator.device):
+            return functional.cross_entropy(rows.logits(self.network, self._drop), rows.labels)
+
+    def validate(self, network: nn.Module) -> dict[str, float]:
+        loss, accuracy = self.parts["validation"].loss_and_accuracy(network)
+        return {"validation_loss": loss, "validation_accuracy": accuracy}
+
+    def checkpoint(self, network: GraphAttentionNetwork, progress: Progress) -> Checkpoint:
+        graph = self.graph
+        accuracies = {f"{name}_accuracy": part.loss_and_accuracy(network)[1] for name, part in self.parts.items()}
+        config = {
+            "network": asdict(network.config),
+            "class_names": self.class_names,
+            "feature_names": graph.feature_names and list(graph.feature_names),
+            "graph": graph.name,
+            "reading": dict(graph.reading),
+            "training": {**asdict(self.settings), "best_epoch": progress.best_epoch},
+            "scores": accuracies | progress.best.scores,
+            "nodes": {name: len(nodes) for name, nodes in self.splits.items()},
+        }
+        return Checkpoint(self.task, config, network.state_dict())
+
+    def _drop(self, x: Tensor) -> Tensor:
+        """Dropout that also takes sparse features."""
+        rate = self.settings.dropout
+        if not self.network.training or not rate:
+            return x
+        if x.is_sparse:
+            values = self._drop(x.values())
+            return torch.sparse_coo_tensor(x.indices(), values, x.shape, is_coalesced=True, check_invariants=False)
+        return x * (torch.rand(x.shape, generator=self.generator, device=x.device) >= rate) / (1 - rate)
 
 
 def summary_of(checkpoint: Checkpoint) -> str:
@@ -160,50 +157,10 @@ class _Part:
     def logits(self, network: nn.Module, *drop: Callable[[Tensor], Tensor]) -> Tensor:
         return network(self.x, self.edges, *drop)[: len(self.labels)]
 
-    @torch.no_grad()
-    def loss_and_accuracy(self, network: nn.Module) -> Tensor:
+    def loss_and_accuracy(self, network: nn.Module) -> tuple[float, float]:
         logits = self.logits(network)
         right = logits.argmax(dim=1) == self.labels
-        return torch.stack([functional.cross_entropy(logits, self.labels).double(), right.double().mean()])
-
-
-class _Learning:
-    """The optimiser's steps. The best weights are chosen on the device, so a GPU is read only now and then."""
-
-    def __init__(
-        self, network: GraphAttentionNetwork, trained: _Part, validated: _Part, recipe: Recipe, seed: int
-    ) -> None:
-        self.done = 0
-        self.best_weights = copy.deepcopy(network.state_dict())
-        self._trained, self._validated, self._recipe = trained, validated, recipe
-        self._lowest = network.centre.new_tensor(math.inf)
-        self._drop = _dropout(recipe.dropout, torch.Generator(network.centre.device).manual_seed(seed))
-        self._optimiser = torch.optim.Adam(network.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay)
-        self._judge, self._learner = stand_in(network), stand_in(network)
-        for plain, dropping in zip(message_layers(self._judge), message_layers(self._learner), strict=True):
-            plain.add_self_loops = dropping.add_self_loops = False  # the parts have them, and it would wait for a GPU
-            dropping.register_edge_update_forward_hook(lambda _layer, _inputs, weights: self._drop(weights))
-
-    def epochs(self) -> Iterator[Epoch]:
-        queued, most = EPOCHS_QUEUED_ON_GPU if self._lowest.is_cuda else 1, self._recipe.epochs
-        for first in range(0, most, queued):
-            progress.report("Training", first, most)
-            found = torch.stack([self._step() for _ in range(min(queued, most - first))])
-            self.done += len(found)
-            yield from (Epoch(number, *row) for number, row in enumerate(found.tolist(), first + 1))
-
-    def _step(self) -> Tensor:
-        with torch.enable_grad(), mixed_precision(self._lowest.device):
-            loss = functional.cross_entropy(self._trained.logits(self._learner, self._drop), self._trained.labels)
-        self._optimiser.zero_grad()
-        loss.backward()
-        self._optimiser.step()
-        validation = self._validated.loss_and_accuracy(self._judge)
-        better = validation[0] < self._lowest
-        self._lowest = torch.where(better, validation[0], self._lowest)
-        for name, now in self._judge.state_dict().items():
-            self.best_weights[name] = torch.where(better, now, self.best_weights[name])
-        return torch.cat([loss.detach()[None], validation])
+        return functional.cross_entropy(logits, self.labels).item(), right.double().mean().item()
 
 
 def _class_names(graph: Graph) -> list[str]:
@@ -213,35 +170,23 @@ def _class_names(graph: Graph) -> list[str]:
 
 
 @torch.no_grad()
-def _new_network(graph: Graph, recipe: Recipe, classes: int, seed: int) -> GraphAttentionNetwork:
+def _new_network(graph: Graph, settings: GraphSettings, classes: int) -> GraphAttentionNetwork:
     features = graph.features
     if not np.isfinite(features).all():
         node = graph.id_of(int(np.argwhere(~np.isfinite(features))[0, 0]))
         raise InputError(f"Node {node!r} has a feature that is missing or infinite. Fill it in.")
-    sizes = {name: getattr(recipe, name) for name in ("layer", "depth", "heads", "width", "scaling")}
-    network = GraphAttentionNetwork(NetworkConfig(features=graph.feature_count, classes=classes, **sizes))
-    # PyG's own initial values, drawn again from a generator that no other thread shares.
-    generator = torch.Generator().manual_seed(seed)
+    sizes = {name: getattr(settings, name) for name in ("layer", "depth", "heads", "width", "scaling")}
+    with drawing_from(torch.Generator()):
+        network = GraphAttentionNetwork(NetworkConfig(features=graph.feature_count, classes=classes, **sizes))
+    # PyG's own initial values, drawn again from a generator that no other thread can reach.
+    generator = torch.Generator().manual_seed(settings.seed)
     for parameter in network.parameters():
         bound = (6 / sum(parameter.shape[-2:])) ** 0.5 if parameter.dim() > 1 else 0.0
         parameter.uniform_(-bound, bound, generator=generator)
-    if recipe.scaling == "standard":
+    if settings.scaling == "standard":
         # Yes-or-no features stay as they are, so that zero still means "no".
         measured = ((features != 0) & (features != 1)).any(axis=0)
         spread = features.std(axis=0, dtype=np.float64)
         network.centre.copy_(torch.from_numpy(np.where(measured, graph.mean_features, 0)))
         network.spread.copy_(torch.from_numpy(np.where(measured & (spread > 0), spread, 1)))
     return network
-
-
-def _dropout(rate: float, generator: torch.Generator) -> Callable[[Tensor], Tensor]:
-    """Dropout from its own generator, so that runs in different threads each repeat exactly."""
-
-    def drop(x: Tensor) -> Tensor:
-        if x.is_sparse:
-            return torch.sparse_coo_tensor(
-                x.indices(), drop(x.values()), x.shape, is_coalesced=True, check_invariants=False
-            )
-        return x * (torch.rand(x.shape, generator=generator, device=x.device) >= rate) / (1 - rate)
-
-    return drop if rate else lambda x: x

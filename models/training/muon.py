@@ -1,4 +1,8 @@
-"""Muon (Jordan et al. 2024). torch's own always works in bfloat16, which costs many CPUs more than the model does."""
+"""Muon (Jordan et al. 2024), in float32.
+
+`torch.optim.Muon` takes the same steps but always in bfloat16, which most CPUs emulate. For `pronouncer`, whose forward
+and backward pass take 0.4 s on one core, its step took 83 ms with AVX-512 and 308 ms with AVX2, and this one 18 to 28.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -13,7 +17,7 @@ ADAM_SIZE = 0.2  # the typical root mean square of Adam's update, matched so tha
 
 
 class Muon(torch.optim.Optimizer):
-    def __init__(self, matrices: Iterable[Tensor], lr: float = 1e-3, weight_decay: float = 0.0) -> None:
+    def __init__(self, matrices: Iterable[Tensor], lr: float, weight_decay: float) -> None:
         super().__init__(matrices, {"lr": lr, "weight_decay": weight_decay})
 
     @torch.no_grad()
@@ -27,12 +31,13 @@ class Muon(torch.optim.Optimizer):
 
 
 def optimisers_for(
-    network: torch.nn.Module, matrices: Sequence[Tensor], weight_decay: float, **adam: Any
+    network: torch.nn.Module, matrices: Sequence[Tensor], lr: float, weight_decay: float, **adam: Any
 ) -> list[torch.optim.Optimizer]:
     """Muon for `matrices`, if there are any, and AdamW for the network's other weights."""
-    rest = [one for one in network.parameters() if one.requires_grad and not any(one is other for other in matrices)]
-    first = torch.optim.AdamW(rest, weight_decay=weight_decay, fused=True, **adam)
-    return [first, Muon(matrices, weight_decay=weight_decay)] if matrices else [first]
+    taken = set(matrices)
+    rest = [weight for weight in network.parameters() if weight.requires_grad and weight not in taken]
+    adamw = torch.optim.AdamW(rest, lr, weight_decay=weight_decay, fused=True, **adam)
+    return [adamw, Muon(matrices, lr, weight_decay)] if matrices else [adamw]
 
 
 def _orthogonal(matrix: Tensor) -> Tensor:

@@ -1,19 +1,23 @@
 """Skip-gram with negative sampling (Mikolov et al. 2013): word vectors learnt from plain text."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Annotated
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from heedmap.attribution import progress
-from heedmap.attribution.errors import InputError, require_whole
+from heedmap.attribution.errors import InputError
+from heedmap.attribution.progress import report
+from heedmap.models.checkpoint import Checkpoint
 from heedmap.models.device import resolve_device
 from heedmap.models.embeddings.vectors import WordVectors
 from heedmap.models.networks.layers.embedding import EmbeddingTable, Vocabulary
+from heedmap.models.settings import Seed, between
 from heedmap.models.text.units import require_text, word_spans
+from heedmap.models.training.loop import Run
+from heedmap.models.training.recipe import Progress, Recipe, drawing_from
 
 MAX_CHARACTERS = 20_000_000
 FEWEST_WORDS = 5
@@ -21,23 +25,18 @@ RESERVED = 2  # padding and unknown, which take no part
 WORDS_AT_ONCE = 50_000  # pairs are made and shuffled for this many words at a time, which bounds memory
 GROUP = 16  # pairs that share their negatives, so that a step touches a third as many rows
 FREQUENT = 1e-3  # words above this share of the text are thinned out
+LEARNING_RATE = 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
 class SkipGramSettings:
-    width: int = 64
-    window: int = 5  # the furthest that a context word can be
-    negatives: int = 5
-    epochs: int = 5
-    min_count: int = 3
-    vocabulary: int = 20_000
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        most = {"width": 1024, "window": 50, "negatives": 50, "epochs": 1000, "min_count": 10**6, "vocabulary": 200_000}
-        for name, limit in most.items():
-            require_whole(name, getattr(self, name), 1, limit)
-        require_whole("seed", self.seed, 0, 2**32)
+    width: Annotated[int, between(1, 1024)] = 64
+    window: Annotated[int, between(1, 50)] = 5  # the furthest that a context word can be
+    negatives: Annotated[int, between(1, 50)] = 5
+    epochs: Annotated[int, between(1, 1000)] = 5
+    min_count: Annotated[int, between(1, 10**6)] = 3
+    vocabulary: Annotated[int, between(1, 200_000)] = 20_000
+    seed: Seed = 0
 
 
 class SkipGram(nn.Module):
@@ -57,38 +56,63 @@ class SkipGram(nn.Module):
         return -(functional.logsigmoid(real) + functional.logsigmoid(-false).sum(dim=1))  # [pair]
 
 
+class SkipGramRecipe(Recipe[tuple[Tensor, Tensor]]):
+    """To the loop, an epoch is one stretch of `WORDS_AT_ONCE` words."""
+
+    task = "vectors"
+    settings: SkipGramSettings
+    network: SkipGram
+
+    def __init__(self, text: str, settings: SkipGramSettings, device: str = "auto") -> None:
+        self.settings, self.device = settings, resolve_device(device)
+        self.vocabulary, words, lines, share = _encoded(require_text("text", text, MAX_CHARACTERS), settings)
+        self.note = f"Learnt from {len(words):,} words; the vocabulary covers {share:.0%} of the text."
+        self.generator = generator = torch.Generator().manual_seed(settings.seed)
+        with drawing_from(torch.Generator()):  # torch's own first weights are replaced, but drawn all the same
+            self.network = SkipGram(len(self.vocabulary), settings.width, generator).to(self.device)
+        self.optimisers = [torch.optim.SparseAdam(self.network.parameters(), LEARNING_RATE)]
+        self.counts = torch.bincount(words, minlength=len(self.vocabulary)).double()
+        # In a small vocabulary every word is frequent, so the threshold is never below a few times the mean share.
+        ratio = max(FREQUENT, 2 / len(self.counts)) * len(words) / self.counts.clamp(min=1)
+        self.kept_share = ratio.sqrt() + ratio
+        self.groups_per_step = min(max(len(words) // 512, 4), 256)  # a short text needs small steps to get enough
+        stretches = list(zip(words.split(WORDS_AT_ONCE), lines.split(WORDS_AT_ONCE), strict=True))
+        order = torch.cat([torch.randperm(len(stretches), generator=generator) for _ in range(settings.epochs)])
+        self.stretches, self.epochs = [stretches[index] for index in order.tolist()], len(order)
+
+    def batches(self, epoch: int) -> list[tuple[Tensor, Tensor]]:
+        words, lines = self.stretches[epoch]
+        kept = torch.rand(len(words), generator=self.generator) < self.kept_share[words]
+        pairs = _pairs(words[kept], lines[kept], self.settings.window, self.generator).to(self.device)
+        if not len(pairs):
+            return []
+        groups = -(-len(pairs) // GROUP)
+        drawn = torch.multinomial(self.counts**0.75, groups * self.settings.negatives, True, generator=self.generator)
+        negatives = drawn.reshape(groups, -1).to(self.device)
+        return list(zip(pairs.split(GROUP * self.groups_per_step), negatives.split(self.groups_per_step), strict=True))
+
+    def loss(self, rows: tuple[Tensor, Tensor], progress: Progress) -> Tensor:
+        return self.network(*rows).mean()
+
+    def schedule(self, progress: Progress) -> float:
+        return max(1 - progress.share, 0.02)
+
+    def checkpoint(self, network: SkipGram, progress: Progress) -> Checkpoint:
+        if not progress.steps:
+            raise InputError(
+                "The text has too few words side by side to learn from. Use more text, in whole sentences."
+            )
+        vocabulary, vectors = self.vocabulary.tokens[RESERVED:], network.words.weight[RESERVED:].detach()
+        return Checkpoint(self.task, {"vocabulary": vocabulary}, {"vectors": vectors})
+
+
 def train_skipgram(
-    text: str, settings: SkipGramSettings | None = None, *, name: str = "skip-gram", device: str = "auto"
+    text: str, settings: SkipGramSettings, *, name: str = "skip-gram", device: str = "auto"
 ) -> WordVectors:
     """Words are lower-cased, punctuation is dropped, and no context reaches across a line break."""
-    settings = settings or SkipGramSettings()
-    place = resolve_device(device)
-    vocabulary, words, lines, share = _encoded(require_text("text", text, MAX_CHARACTERS), settings)
-    generator = torch.Generator().manual_seed(settings.seed)
-    counts = torch.bincount(words, minlength=len(vocabulary)).double()
-    network = SkipGram(len(vocabulary), settings.width, generator).to(place)
-    optimiser = torch.optim.SparseAdam(network.parameters())
-    batch = GROUP * min(max(len(words) // 512, 4), 256)  # a short text needs small steps to get enough of them
-    steps = 0
-    with torch.enable_grad():
-        for done, pairs in _pairs(words, lines, counts, settings, generator):
-            groups = -(-len(pairs) // GROUP)
-            drawn = torch.multinomial(counts**0.75, groups * settings.negatives, True, generator=generator)
-            negatives = drawn.reshape(groups, -1).to(place).split(batch // GROUP)
-            for at, some in enumerate(pairs.to(place).split(batch)):
-                share_done = done[0] + (done[1] - done[0]) * at / len(negatives)
-                progress.report("Training word vectors", share_done, 1)
-                optimiser.param_groups[0]["lr"] = 0.02 * max(1 - share_done, 0.02)
-                optimiser.zero_grad()
-                network(some, negatives[at]).mean().backward()
-                optimiser.step()
-                steps += 1
-    if not steps:
-        raise InputError("The text has too few words side by side to learn from. Use more text, in whole sentences.")
-    note = f"Learnt from {len(words):,} words; the vocabulary covers {share:.0%} of the text."
-    return WordVectors(
-        name, vocabulary.tokens[RESERVED:], network.words.weight[RESERVED:].detach().cpu().numpy(), [note]
-    )
+    recipe = SkipGramRecipe(text, settings, device)
+    table = Run(recipe).train()
+    return WordVectors(name, table.config["vocabulary"], table.weights["vectors"].cpu().numpy(), [recipe.note])
 
 
 def _encoded(text: str, settings: SkipGramSettings) -> tuple[Vocabulary, Tensor, Tensor, float]:
@@ -99,7 +123,7 @@ def _encoded(text: str, settings: SkipGramSettings) -> tuple[Vocabulary, Tensor,
     spelt: dict[str, str] = {}
     for at, line in enumerate(lines):
         if at % 1000 == 0:
-            progress.report("Counting words", at, len(lines))
+            report("Counting words", at, len(lines))
         found = [spelt.setdefault(word, word) for a, b in word_spans(line) if (word := line[a:b])[0].isalnum()]
         tokens += found
         lengths.append(len(found))
@@ -116,25 +140,14 @@ def _encoded(text: str, settings: SkipGramSettings) -> tuple[Vocabulary, Tensor,
     return vocabulary, words[known], line_of[known], known.float().mean().item()
 
 
-def _pairs(
-    words: Tensor, lines: Tensor, counts: Tensor, settings: SkipGramSettings, generator: torch.Generator
-) -> Iterator[tuple[tuple[float, float], Tensor]]:
-    """[pair, word + context], with the share of the training that is done before and after them."""
-    # In a small vocabulary every word is frequent, so the threshold is never below a few times the mean share.
-    ratio = max(FREQUENT, 2 / len(counts)) * len(words) / counts.clamp(min=1)
-    kept_share = ratio.sqrt() + ratio
-    stretches = list(zip(words.split(WORDS_AT_ONCE), lines.split(WORDS_AT_ONCE), strict=True))
-    order = torch.cat([torch.randperm(len(stretches), generator=generator) for _ in range(settings.epochs)]).tolist()
-    for done, at in enumerate(order):
-        kept = torch.rand(len(stretches[at][0]), generator=generator) < kept_share[stretches[at][0]]
-        some, line = (values[kept] for values in stretches[at])
-        reach = torch.randint(1, settings.window + 1, some.shape, generator=generator)  # so nearer words count more
-        found = []
-        for distance in range(1, settings.window + 1):
-            pair = torch.stack([some[:-distance], some[distance:]], dim=1)
-            together = line[:-distance] == line[distance:]
-            found += [pair[together & (reach[:-distance] >= distance)]]
-            found += [pair[together & (reach[distance:] >= distance)].flip(1)]
-        pairs = torch.cat(found)
-        if len(pairs):
-            yield (done / len(order), (done + 1) / len(order)), pairs[torch.randperm(len(pairs), generator=generator)]
+def _pairs(words: Tensor, lines: Tensor, window: int, generator: torch.Generator) -> Tensor:
+    """[pair, word + context], shuffled."""
+    reach = torch.randint(1, window + 1, words.shape, generator=generator)  # so that nearer words count more
+    parts = []
+    for distance in range(1, window + 1):
+        pair = torch.stack([words[:-distance], words[distance:]], dim=1)
+        together = lines[:-distance] == lines[distance:]
+        parts += [pair[together & (reach[:-distance] >= distance)]]
+        parts += [pair[together & (reach[distance:] >= distance)].flip(1)]
+    pairs = torch.cat(parts)
+    return pairs[torch.randperm(len(pairs), generator=generator)]

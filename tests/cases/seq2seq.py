@@ -7,10 +7,11 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 from heedmap.models.data.pairs import Pair, Split
+from heedmap.models.networks.transformer.config import Sizes
 from heedmap.models.tasks.generate.loading import from_hub
 from heedmap.models.tasks.generate.symbol_task import SymbolTask
-from heedmap.models.training.generate.loop import untrained
-from heedmap.models.training.generate.recipes import Recipe, Sizes
+from heedmap.models.training.generate.recipe import untrained
+from heedmap.models.training.generate.settings import TransformerSettings
 
 SOURCE, OUTPUT = "The old bridge opened today.", "die alte Bahn"
 WORDS = ["The", "old", "bridge", "open", "today", "die", "alte", "Bahn", "sie", "er"]
@@ -19,7 +20,7 @@ ENDINGS = ["ed", ".", *string.ascii_letters]
 
 def ours(**sizes):
     sizes = Sizes(**{"width": 16, "heads": 2, "feed_forward": 16} | sizes)
-    model = untrained(Split([Pair("knight", "N AY1 T"), Pair("dough", "D OW1")]), Recipe(sizes=sizes))
+    model = untrained(Split([Pair("knight", "N AY1 T"), Pair("dough", "D OW1")]), TransformerSettings(sizes=sizes))
     model.network.eval().requires_grad_(False)
     return SymbolTask("tiny-transformer", model)
 

@@ -14,7 +14,7 @@ from torch.nn import functional
 from heedmap.models.networks.layers.attention import Tap, attend
 from heedmap.models.networks.layers.embedding import EmbeddingTable
 from heedmap.models.networks.layers.positions import with_positions
-from heedmap.models.training.generate.recipes import Sizes
+from heedmap.models.networks.transformer.config import Sizes
 
 
 class Seq2SeqTransformer(nn.Module):

@@ -9,8 +9,8 @@ import regex
 
 from heedmap.attribution.errors import InputError, require_choice
 from heedmap.models.networks.layers.embedding import PADDING, UNKNOWN, Vocabulary
+from heedmap.models.networks.transformer.config import SPLITS
 from heedmap.models.text.spans import Span, word_spans
-from heedmap.models.training.generate.recipes import SPLITS
 
 START, END = "<start>", "<end>"
 RESERVED = (START, END, PADDING)

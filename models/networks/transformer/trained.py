@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from heedmap.models.checkpoint import Checkpoint
+from heedmap.models.networks.transformer.config import Sizes
 from heedmap.models.networks.transformer.network import Seq2SeqTransformer
 from heedmap.models.networks.transformer.symbols import Symbols
-from heedmap.models.training.generate.recipes import Sizes
 
 MOST_SYMBOLS = 256  # in one sequence
 

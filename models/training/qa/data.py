@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -22,8 +22,7 @@ HEAVILY_HIDDEN = 0.06  # the share of examples that lose anything up to all thei
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
-    rows: Tensor  # [batch]: indices of the examples
+class QuestionBatch:
     question: Tensor  # [batch, position, 1 + character]
     passage: Tensor
     span: Tensor  # [batch, 2]: the answer's first and last position
@@ -31,7 +30,7 @@ class Batch:
     answerable: Tensor  # [batch]
 
 
-def cropped(batch: Batch, length: int) -> Batch:
+def cropped(batch: QuestionBatch, length: int) -> QuestionBatch:
     """A random stretch of each passage that holds its answer, or as much of the answer as fits."""
     if batch.passage.shape[1] <= length:
         return batch
@@ -85,12 +84,11 @@ class Dataset:
         self.teacher = torch.from_numpy(teacher).to(device)
         self._hidden = torch.tensor(HIDDEN_PIECE, device=device)
 
-    def in_order(self, rows: Sequence[int], size: int) -> Iterator[Batch]:
+    def in_order(self, rows: Sequence[int], size: int) -> Sequence[Tensor]:
         chosen = torch.tensor(rows)
-        for some in chosen[self.lengths[chosen].argsort()].split(size):
-            yield self._batch(some, some, torch.stack([some, some]).to(self.spans.device))
+        return chosen[self.lengths[chosen].argsort()].expand(2, -1).split(size, dim=1)
 
-    def shuffled(self, rows: Sequence[int], size: int, wrong_share: float, seed: int) -> Iterator[Batch]:
+    def shuffled(self, rows: Sequence[int], size: int, wrong_share: float, seed: int) -> list[Tensor]:
         """Batches of similar length. Some questions come again, with another passage of their article."""
         chance = random.Random(seed)
         neighbours = defaultdict(list)
@@ -103,14 +101,10 @@ class Dataset:
                 pairs.append((row, other))
         lengths = self.lengths.tolist()
         pairs.sort(key=lambda pair: (-(-lengths[pair[1]] // LENGTH_STEP), chance.random()))
-        table = torch.tensor(pairs).T
-        on_device = table.to(self.spans.device)
-        firsts = list(range(0, len(pairs), size))
-        for first in chance.sample(firsts, len(firsts)):
-            asked, read = table[:, first : first + size]
-            yield self._batch(asked, read, on_device[:, first : first + size])
+        batches = torch.tensor(pairs).T.split(size, dim=1)
+        return chance.sample(batches, len(batches))
 
-    def with_words_hidden(self, batch: Batch, share: float) -> tuple[Tensor, Tensor]:
+    def with_words_hidden(self, batch: QuestionBatch, share: float) -> tuple[Tensor, Tensor]:
         """The question and the passage. The answer's own words stay, as they do in a deletion test."""
         device = batch.passage.device
         heavy, amount = torch.rand(2, len(batch.passage), 1, device=device)
@@ -124,13 +118,15 @@ class Dataset:
 
         return hide(batch.question, rate), hide(batch.passage, rate * outside)
 
-    def _batch(self, asked: Tensor, read: Tensor, on_device: Tensor) -> Batch:
+    def batch(self, rows: Tensor) -> QuestionBatch:
+        """`rows` is [2, batch]: the examples whose questions are asked, and those whose passages are read."""
+
         def rounded(lengths: Tensor) -> int:
             return -(-int(lengths.max()) // LENGTH_STEP) * LENGTH_STEP
 
-        length, (questions, passages) = rounded(self.lengths[read]), on_device
-        return Batch(
-            asked,
+        asked, read = rows
+        length, (questions, passages) = rounded(self.lengths[read]), rows.to(self.spans.device, non_blocking=True)
+        return QuestionBatch(
             self.questions[questions, : rounded(self.question_lengths[asked])].long(),
             self.passages[passages, :length].long(),
             self.spans[passages],

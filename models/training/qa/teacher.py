@@ -13,8 +13,8 @@ from heedmap.attribution.storage import write_atomically
 from heedmap.models.data.files.source import read_json
 from heedmap.models.data.squad import Example
 from heedmap.models.device import mixed_precision
+from heedmap.models.training.qa.settings import QANetSettings
 
-TEACHER = "distilbert/distilbert-base-cased-distilled-squad"
 KEPT = 24  # positions for each end of the span; the rest hold next to no probability
 BATCH = 32
 SAVED_EVERY = 100  # batches
@@ -24,9 +24,10 @@ SoftLabel = list[list[tuple[int, float]]]
 
 
 def soft_labels(
-    examples: Sequence[Example], teacher: str, cache: Path, device: torch.device, longest: int, bfloat16: bool = False
+    examples: Sequence[Example], settings: QANetSettings, cache: Path, device: torch.device
 ) -> list[SoftLabel]:
-    """One for each example, empty for those over `longest` characters. The teacher loads only if `cache` lacks some."""
+    """One for each example, empty for those over `taught_length`. The teacher loads only if `cache` lacks some."""
+    teacher, longest = settings.teacher, settings.taught_length
     known: dict[str, SoftLabel] = read_json(cache) if cache.exists() else {}
     missing = [one for one in examples if _length(one) <= longest and _key(teacher, one) not in known]
     if missing:
@@ -38,7 +39,7 @@ def soft_labels(
         for step, first in enumerate(range(0, len(missing), BATCH), 1):
             progress.report("Asking the teacher", first, len(missing))
             batch = missing[first : first + BATCH]
-            with mixed_precision(device, on_cpu=bfloat16):
+            with mixed_precision(device, on_cpu=settings.bfloat16):
                 known |= zip((_key(teacher, one) for one in batch), _label(network, tokenizer, batch), strict=True)
             if step % SAVED_EVERY == 0 or first + BATCH >= len(missing):
                 write_atomically(cache, json.dumps(known, separators=(",", ":")).encode())

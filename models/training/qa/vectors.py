@@ -9,8 +9,7 @@ from torch.nn import functional
 from heedmap.attribution.errors import InputError
 from heedmap.models.checkpoint import MANIFEST, Checkpoint
 from heedmap.models.networks.qanet.pieces import RESERVED
-
-VECTORS = "sentence-transformers/all-MiniLM-L6-v2"
+from heedmap.models.training.qa.settings import QANetSettings
 
 
 def word_vectors(model: str, width: int, cache: Path) -> tuple[list[str], Tensor]:
@@ -44,6 +43,8 @@ def _table(model: str) -> tuple[list[str], Tensor]:
         raise InputError(f"Cannot load word vectors from {model}: {' '.join(str(error).split())[:200]}") from error
     index = tokenizer.get_vocab()
     if tokenizer.tokenize("The") != ["the"] or not any(piece.startswith("##") for piece in index):
-        raise InputError(f"{model} has no lower-case WordPiece vocabulary. Use an uncased BERT, such as {VECTORS}.")
+        raise InputError(
+            f"{model} has no lower-case WordPiece vocabulary. Use an uncased BERT, such as {QANetSettings.vectors}."
+        )
     pieces = [piece for piece in sorted(index, key=index.get) if not (piece[0] == "[" and piece[-1] == "]")]
     return pieces, network.get_input_embeddings().weight.detach().float()[[index[piece] for piece in pieces]]

@@ -30,8 +30,8 @@ def fit_robustly(normaliser: Normaliser, stays: Sequence[Stay]) -> None:
         normaliser.spread[code] = mine.std() if np.ptp(mine) else 1.0
 
 
-def follow_batch(normaliser: Normaliser, seen: Tensor, codes: Tensor, values: Tensor, real: Tensor) -> None:
-    """Move the running statistics towards this batch's. A code's first batch sets them, and marks it in `seen`."""
+def follow_batch(normaliser: Normaliser, codes: Tensor, values: Tensor, real: Tensor) -> None:
+    """Move the running statistics towards this batch's. A code's first batch sets them."""
 
     def totals(amounts: Tensor) -> Tensor:
         return torch.zeros_like(normaliser.centre).index_add_(0, codes.flatten(), (amounts * real).flatten())
@@ -39,7 +39,7 @@ def follow_batch(normaliser: Normaliser, seen: Tensor, codes: Tensor, values: Te
     counts = totals(torch.ones_like(values))
     mean = totals(values) / counts.clamp(min=1)
     variance = totals((values - mean[codes]) ** 2) / counts.clamp(min=1)
+    seen = (normaliser.centre != 0) | (normaliser.spread != 1)
     share = torch.where(seen, 1 - MOMENTUM, 1.0).to(mean) * (counts > 0)
     normaliser.centre.lerp_(mean, share)
     normaliser.spread.copy_((normaliser.spread**2).lerp(variance + EPSILON, share).sqrt())
-    seen |= counts > 0

@@ -1,108 +1,120 @@
-"""Every training option, and the named sets of them. No torch, so that help texts can read it."""
+"""Training the observation RNN. The epoch with the lowest validation loss is kept."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+import warnings
+import zlib
+from dataclasses import asdict
 from typing import Any
 
-from heedmap.attribution.errors import InputError, require_choice, require_whole
+import numpy as np
+import torch
+from scipy.special import expit
+from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
+from torch import Tensor
+
+from heedmap.attribution.errors import InputError
+from heedmap.models.checkpoint import Checkpoint
+from heedmap.models.device import resolve_device
+from heedmap.models.networks.observation_rnn import ObservationRNN
+from heedmap.models.training.recipe import Progress, Recipe
+from heedmap.models.training.risk.batches import padded, shuffled_batches, steps_of, thinned
+from heedmap.models.training.risk.data import Cohort
+from heedmap.models.training.risk.losses import cut_loss, step_loss
+from heedmap.models.training.risk.normalising import follow_batch
+from heedmap.models.training.risk.scores import calibration_line, logits_along
+from heedmap.models.training.risk.settings import RiskSettings
+from heedmap.models.training.risk.starting import new_network
+
+WARM_UP = 0.05
 
 
-@dataclass(frozen=True, kw_only=True)
-class Recipe:
-    """The defaults are the reference configuration."""
+class RiskRecipe(Recipe[np.ndarray]):
+    task = "risk"
+    settings: RiskSettings
+    network: ObservationRNN
+    averaged = True
 
-    width: int = 64
-    attention: bool = False
-    query_layer: bool = False
-    key_layer: bool = False
-    keep_input: float = 0.97
-    keep_recurrent: float = 0.99
-    keep_output: float = 0.98
-    normalisation: str = "batch"  # running batch statistics, or "robust": from percentiles, skewed codes on a log scale
-    clip: float = 1000.0
-    horizon_hours: float = 48.0
+    def __init__(self, cohort: Cohort, settings: RiskSettings, device: str = "auto") -> None:
+        self.settings, self.epochs, self.gradient_norm = settings, settings.epochs, settings.gradient_norm
+        self.variables = cohort.variables.to_config()
+        self.training, self.validation = cohort.part("train"), cohort.part("validation")
+        for name, part in (("training", self.training), ("validation", self.validation)):
+            if len({example.label for example in part}) < 2:
+                raise InputError(f"The {len(part)} {name} patients do not show both outcomes. Add more patients.")
+        stays = [(each.id, each.label, zlib.crc32(np.stack(steps_of(each.stay)))) for each in cohort.examples]
+        self.data_identity = self.variables, stays
+        self.steps_per_epoch = math.ceil(len(self.training) / settings.batch_size)
+        self.generator = torch.Generator(resolve_device(device))
+        self.network = new_network(len(cohort.variables), self.training, settings).to(self.generator.device)
+        self.first_weights = [weight.detach().clone() for weight in self.network.parameters()]
+        self.optimisers = [torch.optim.Adam(self.network.parameters(), settings.learning_rate)]
+        self.optimisers[0].register_step_post_hook(self._decay_weights)
 
-    loss: str = "last"  # or "every" step
-    last_weight: float = 0.0  # added weight of the stay's end, beside every step or the random cuts
-    volatility: float = 0.0  # times the sum of squared changes in probability between steps
-    cuts: int = 1  # attention variant: random times at which each stay is cut
-    drop_observations: float = 0.0  # the mean share; each stay draws its own, from none to twice this
-    drop_variables: float = 0.0  # the same for whole variables, so that records without some are no surprise
-    noise: float = 0.0  # spread of a random shift of each variable's normalised values, one per stay
+    def batches(self, epoch: int) -> list[np.ndarray]:
+        settings, random = self.settings, np.random.default_rng([self.settings.seed, epoch])
+        self.generator.manual_seed(int(random.integers(2**62)))
+        self.stays = [thinned(example.stay, settings, self.network.config.codes, random) for example in self.training]
+        self.lengths = np.array([len(codes) for _, codes, _ in self.stays])
+        return shuffled_batches(self.lengths, settings.batch_size, random)
 
-    epochs: int = 20
-    batch_size: int = 128
-    learning_rate: float = 0.002
-    anneal: bool = False  # warm up, then let the rate fall to zero
-    weight_decay: float = 0.0  # towards the starting weights
-    gradient_norm: float = 6.0
-    long_memory: bool = False  # start with gates that remember, and a cell that follows each variable
-    averaging: float = 0.0  # keep a moving average of the weights over about this many epochs
-    calibrate: bool = False  # rescale the logit on the validation stays, at times along the whole stay
-    seed: int = 0
+    def loss(self, rows: np.ndarray, progress: Progress) -> Tensor:
+        settings, network, generator = self.settings, self.network, self.generator
+        batch = padded([self.stays[row] for row in rows], network.output.weight)
+        labels = batch.values.new_tensor([self.training[row].label for row in rows])
+        if settings.normalisation == "batch":
+            follow_batch(network.normaliser, batch.codes, batch.values, batch.real)
+        shifts = labels.new_empty(len(rows), network.config.codes).normal_(generator=generator) * settings.noise
+        values = network.normaliser(batch.codes, batch.values) + shifts.gather(1, batch.codes)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "RNN module weights")  # the recurrent mask makes a new matrix
+            outputs, _ = network.recur(network.features(batch.gaps, batch.codes, values), generator=generator)
+        if settings.attention:
+            return cut_loss(network, outputs, batch, labels, settings, generator)
+        return step_loss(network.logits(outputs), batch.real, labels, settings, float(self.lengths.mean()))
 
-    def __post_init__(self) -> None:
-        require_choice("normalisation", self.normalisation, ("batch", "robust"))
-        require_choice("loss", self.loss, ("last", "every"))
-        for name, least, most in _COUNTS:
-            require_whole(name, getattr(self, name), least, most)
-        for option in fields(self):
-            value = getattr(self, option.name)
-            if option.type is bool and not isinstance(value, bool):
-                raise InputError(f"{option.name} must be true or false, not {value!r}.")
-            low, high = _RANGES.get(option.name, (0, math.inf))
-            if option.type is float and not (isinstance(value, int | float) and low <= value <= min(high, 1e9)):
-                raise InputError(f"{option.name} must be a number from {low:g} to {high:g}, not {value!r}.")
-        if self.attention and (self.loss == "every" or self.volatility):
-            raise InputError("The attention variant gives one logit, so per-step losses do not apply. Use loss=last.")
-        if self.volatility and self.loss != "every":
-            raise InputError("The volatility penalty needs a prediction at every step. Set loss=every.")
+    def schedule(self, progress: Progress) -> float:
+        share = (progress.steps + 0.5) / (self.epochs * self.steps_per_epoch)
+        return min(share / WARM_UP, 1 - share) if self.settings.anneal else 1
 
+    def average_decay(self, progress: Progress) -> float:
+        return 1 - 1 / max(1, min(self.settings.averaging * self.steps_per_epoch, (progress.steps + 1) / 4))
 
-_COUNTS = (
-    ("width", 1, 2048),
-    ("cuts", 1, 256),
-    ("epochs", 1, 10_000),
-    ("batch_size", 1, 8192),
-    ("seed", 0, 2**32 - 1),
-)
-_RANGES = {
-    **dict.fromkeys(["keep_input", "keep_recurrent", "keep_output"], (0.05, 1.0)),
-    **dict.fromkeys(["drop_observations", "drop_variables"], (0.0, 0.5)),
-    "clip": (0.1, 1e6),
-    "horizon_hours": (0.1, 1e6),
-    "learning_rate": (1e-6, 1.0),
-}
+    def validate(self, network: ObservationRNN) -> dict[str, float]:
+        logits, labels = self._predictions(network)
+        return {
+            "validation_loss": float(log_loss(labels, expit(logits[:, -1]))),
+            "auroc": float(roc_auc_score(labels, logits[:, -1])),
+            "auprc": float(average_precision_score(labels, logits[:, -1])),
+        }
 
-_ICU = Recipe(
-    normalisation="robust",
-    clip=5.0,
-    loss="every",
-    last_weight=1.0,
-    drop_observations=0.25,
-    drop_variables=0.1,
-    noise=0.2,
-    epochs=8,
-    batch_size=64,
-    learning_rate=0.006,
-    anneal=True,
-    weight_decay=0.5,
-    long_memory=True,
-    averaging=1.0,
-    calibrate=True,
-)
-RECIPES = {
-    "icu-risk": _ICU,
-    "icu-risk-attention": replace(_ICU, attention=True, query_layer=True, key_layer=True, loss="last", cuts=16),
-    "reference": Recipe(),
-    # Random cuts alone would never show it the stay's last observations.
-    "reference-attention": Recipe(attention=True, last_weight=1.0),
-}
+    def checkpoint(self, network: ObservationRNN, progress: Progress) -> Checkpoint:
+        if self.settings.calibrate:
+            self._calibrate(network)
+        config = {
+            "network": asdict(network.config),
+            "variables": self.variables,
+            "horizon_hours": self.settings.horizon_hours,
+            "recipe": asdict(self.settings),
+            "stays": {"train": len(self.training), "validation": len(self.validation)},
+            "validation": self.validate(network),
+        }
+        return Checkpoint(self.task, config, network.state_dict())
 
+    def _decay_weights(self, optimiser: torch.optim.Optimizer, *_: Any) -> None:
+        """Decay towards zero would open the gates that start shut, and cut the memory to a few steps."""
+        share = min(1.0, optimiser.param_groups[0]["lr"] * self.settings.weight_decay)
+        for weight, first in zip(self.network.parameters(), self.first_weights, strict=True):
+            weight.detach().lerp_(first, share)
 
-def recipe_named(name: str, changes: Mapping[str, Any] | None = None) -> Recipe:
-    require_choice("recipe", name, RECIPES)
-    for option in changes or {}:
-        require_choice("option", option, [field.name for field in fields(Recipe)])
-    return replace(RECIPES[name], **(changes or {}))
+    def _predictions(self, network: ObservationRNN) -> tuple[Any, Any]:
+        network.lstm.flatten_parameters()
+        logits = logits_along(network, [example.stay for example in self.validation], self.settings.horizon_hours)
+        return logits, np.array([example.label for example in self.validation])
+
+    def _calibrate(self, network: ObservationRNN) -> None:
+        """Folded into the output layer, so that the logit that is explained is the calibrated one."""
+        logits, labels = self._predictions(network)
+        slope, intercept = calibration_line(logits.ravel(), labels.repeat(logits.shape[1]))
+        if slope > 0:  # a network no better than chance must not be turned upside down
+            network.output.weight.mul_(slope)
+            network.output.bias.mul_(slope).add_(intercept)

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 
 from heedmap.models.networks.observation_rnn import NetworkConfig, ObservationRNN
+from heedmap.models.training.recipe import drawing_from
 from heedmap.models.training.risk.data import Example
 from heedmap.models.training.risk.normalising import fit_robustly
-from heedmap.models.training.risk.recipe import Recipe
+from heedmap.models.training.risk.settings import RiskSettings
 
 INPUT_SPREAD = 0.3  # only three inputs are not zero at a step, so the usual small weights would leave them unheard
 MEMORY_STEPS = 1000
@@ -19,20 +20,21 @@ SHUT = 8.0  # a gate's logit at which a cell keeps its content for thousands of 
 FREE_SHARE = 0.25  # of the cells, at least, are given no variable
 
 
-def new_network(codes: int, examples: Sequence[Example], recipe: Recipe) -> ObservationRNN:
-    sizes = {one.name: getattr(recipe, one.name) for one in fields(NetworkConfig) if one.name != "codes"}
-    network = ObservationRNN(NetworkConfig(codes=codes, **sizes))
-    generator = torch.Generator().manual_seed(recipe.seed)
+def new_network(codes: int, examples: Sequence[Example], settings: RiskSettings) -> ObservationRNN:
+    sizes = {one.name: getattr(settings, one.name) for one in fields(NetworkConfig) if one.name != "codes"}
+    with drawing_from(torch.Generator()):  # these weights are replaced, but other runs must not feel the draw
+        network = ObservationRNN(NetworkConfig(codes=codes, **sizes))
+    generator = torch.Generator().manual_seed(settings.seed)
     with torch.no_grad():
         for parameter in network.parameters():
-            parameter.uniform_(-(recipe.width**-0.5), recipe.width**-0.5, generator=generator)
+            parameter.uniform_(-(settings.width**-0.5), settings.width**-0.5, generator=generator)
         rate = np.mean([example.label for example in examples])
         network.output.bias.fill_(math.log(rate / (1 - rate)))
-        if recipe.long_memory:
+        if settings.long_memory:
             counts = np.bincount(np.concatenate([example.stay.codes for example in examples]), minlength=codes)
             _remember_long(network.lstm, generator)
             _follow_variables(network.lstm, counts / len(examples))
-        if recipe.normalisation == "robust":
+        if settings.normalisation == "robust":
             fit_robustly(network.normaliser, [example.stay for example in examples])
     return network
 

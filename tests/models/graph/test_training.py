@@ -9,9 +9,11 @@ import heedmap
 from heedmap.app.cli import main
 from heedmap.models.data.graphs.graph import Graph, both_ways
 from heedmap.models.loading import task_from
+from heedmap.models.settings import changed
 from heedmap.models.tasks.graph.evaluation import Survey, evaluate
 from heedmap.models.training import graph as training
-from heedmap.models.training.graph import Recipe, labelled_splits, recipe_for, train
+from heedmap.models.training.graph import GraphRecipe, GraphSettings, labelled_splits, settings_for
+from heedmap.models.training.loop import Run
 
 COUNT = 90
 
@@ -31,15 +33,19 @@ def communities(**changes):
     return Graph(**fields | changes)
 
 
+def run(graph, device="cpu", **changes):
+    return Run(GraphRecipe(graph, changed(settings_for(graph), changes), device))
+
+
 @pytest.mark.parametrize("layer", ["gat", "gatv2"])
 def test_training_learns_and_keeps_the_epoch_that_was_best_on_validation(layer):
     graph, epochs = communities(), []
-    checkpoint = train(graph, recipe_for(graph, layer=layer, epochs=30), device="cpu", on_epoch=epochs.append)
+    checkpoint = run(graph, layer=layer, epochs=30).train(epochs.append)
     chances = task_from(checkpoint, "groups", "cpu").probabilities(graph)
     assert (chances.argmax(axis=1) == np.arange(COUNT) % 3).mean() > 0.9
     checked = labelled_splits(graph)["validation"]
     loss = -np.log(chances[checked, graph.labels[checked]]).mean()
-    assert loss == pytest.approx(min(epoch.validation_loss for epoch in epochs), abs=1e-5)
+    assert loss == pytest.approx(min(epoch.scores["validation_loss"] for epoch in epochs), abs=1e-5)
 
 
 def test_a_seed_repeats_and_test_labels_play_no_part():
@@ -48,26 +54,26 @@ def test_a_seed_repeats_and_test_labels_play_no_part():
     labels = graph.labels.copy()
     labels[graph.splits["test"]] = 0
     runs = ((graph, 0), (replace(graph, labels=labels), 0), (graph, 1))
-    first, same, other = (train(one, recipe_for(one, epochs=4), seed=seed, device="cpu").weights for one, seed in runs)
+    first, same, other = (run(one, epochs=4, seed=seed).train().weights for one, seed in runs)
     torch.testing.assert_close(first, same, rtol=0, atol=0)
     assert not torch.equal(first["layers.0.att_src"], other["layers.0.att_src"])
 
 
 def test_sparse_features_train_as_dense_ones_do(monkeypatch):
     graph = communities(features=(np.random.default_rng(0).random((COUNT, 120)) < 0.05).astype(np.float32))
-    assert recipe_for(graph) == Recipe()
-    sparse = train(graph, Recipe(epochs=3, dropout=0), device="cpu").weights
+    assert settings_for(graph) == GraphSettings()
+    sparse = Run(GraphRecipe(graph, GraphSettings(epochs=3, dropout=0), "cpu")).train().weights
     monkeypatch.setattr(training, "SPARSE_BELOW", 0)
     torch.testing.assert_close(
-        sparse, train(graph, Recipe(epochs=3, dropout=0), device="cpu").weights, rtol=0, atol=1e-4
+        sparse, Run(GraphRecipe(graph, GraphSettings(epochs=3, dropout=0), "cpu")).train().weights, rtol=0, atol=1e-4
     )
 
 
 def test_training_stops_when_asked_or_when_validation_stalls():
     graph, epochs = communities(), []
-    train(graph, device="cpu", on_epoch=epochs.append, should_stop=lambda: len(epochs) == 3)
-    train(graph, recipe_for(graph, learning_rate=0, patience=4), device="cpu", on_epoch=epochs.append)
-    assert [epoch.number for epoch in epochs] == [1, 2, 3, 1, 2, 3, 4, 5]
+    run(graph).train(epochs.append, should_stop=lambda: len(epochs) == 3)
+    run(graph, learning_rate=0, patience=4).train(epochs.append)
+    assert [report.epoch for report in epochs] == [1, 2, 3, 1, 2, 3, 4, 5]
 
 
 @pytest.mark.parametrize("given", [{}, {"train": np.arange(40)}, {"test": np.arange(40)}])
@@ -88,25 +94,25 @@ def test_splits_are_disjoint_hold_only_labelled_nodes_and_respect_the_graphs_own
         ({"features": np.full((COUNT, 3), np.nan)}, {}, "Node 0 has a feature that is missing"),
         ({"features": 1e300 * np.eye(COUNT)}, {"scaling": "rows"}, "no finite loss"),
         ({}, {"colour": 1}, "Unknown setting 'colour'"),
-        ({}, {"dropout": 1}, "below 1"),
+        ({}, {"dropout": 1}, "dropout should be less than 1"),
         ({}, {"heads": 0}, "heads must be a whole number"),
     ],
 )
 def test_what_cannot_be_trained_gets_a_message(changes, settings, message):
     graph = communities(**changes)
     with pytest.raises(heedmap.InputError, match=message):
-        train(graph, recipe_for(graph, epochs=2, **settings), device="cpu")
+        run(graph, epochs=2, **settings).train()
 
 
 def test_too_many_edges_to_train_on_are_refused(monkeypatch):
     monkeypatch.setattr(training, "MAX_TRAINING_EDGES", 100)
     with pytest.raises(heedmap.InputError, match="over the limit of 100"):
-        train(communities())
+        run(communities())
 
 
 def test_the_survey_lists_confident_mistakes_and_doubts_first():
     graph = communities()
-    model = task_from(train(graph, recipe_for(graph, epochs=1), device="cpu"), "weak", "cpu")
+    model = task_from(run(graph, epochs=1).train(), "weak", "cpu")
     found = [model.predict(graph=graph, node=node) for node in range(COUNT)]
     by_doubt = sorted(range(COUNT), key=lambda node: found[node].probability)
     wrong = [node for node in reversed(by_doubt) if graph.labels[node] not in (-1, found[node].index)]
@@ -149,7 +155,7 @@ def test_the_commands_train_evaluate_and_explain_a_folder_of_tables(tmp_path, ca
 
 @pytest.mark.parametrize("change", [{"class_names": ["a"]}, {"network": {"features": 3}}, {"feature_names": [1, 2, 3]}])
 def test_a_damaged_checkpoint_gets_a_message(change):
-    checkpoint = train(communities(), Recipe(epochs=1), device="cpu")
+    checkpoint = run(communities(), epochs=1).train()
     with pytest.raises(heedmap.InputError, match="damaged"):
         task_from(replace(checkpoint, config={**checkpoint.config, **change}), "broken")
 
@@ -157,6 +163,6 @@ def test_a_damaged_checkpoint_gets_a_message(change):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 def test_training_on_a_gpu_learns():
     graph, epochs = communities(), []
-    checkpoint = train(graph, recipe_for(graph, epochs=35), device="cuda", on_epoch=epochs.append)
-    assert [epoch.number for epoch in epochs] == list(range(1, 36))
+    checkpoint = run(graph, "cuda", epochs=35).train(epochs.append)
+    assert [report.epoch for report in epochs] == list(range(1, 36))
     assert evaluate(task_from(checkpoint, "groups", "cuda"), graph)["accuracy"] > 0.9

@@ -7,7 +7,7 @@ from heedmap.models.networks.layers.attention import Tap
 from heedmap.models.networks.qanet.config import QANetConfig
 from heedmap.models.networks.qanet.layers import ContextQuestionAttention, Encoder, SelfAttention, match_features
 from heedmap.models.networks.qanet.network import QANet
-from heedmap.models.training.qa.recipes import RECIPES
+from heedmap.models.training.qa.settings import PRESETS
 from tests.cases.qa import INPUTS, qanet
 
 
@@ -59,7 +59,7 @@ def test_a_word_matches_itself_and_a_hidden_word_matches_nothing():
 
 
 def test_the_reference_has_the_papers_sizes_and_shares_its_stack_between_three_passes():
-    network, tap = QANet(RECIPES["reference"].network, 10).eval(), Tap()
+    network, tap = QANet(PRESETS["reference"].network, 10).eval(), Tap()
     question, passage = (network.embed(torch.ones(1, length, 13, dtype=torch.long)) for length in (3, 6))
 
     assert network(question, passage, everything(1, 3), everything(1, 6), tap).shape == (1, 6, 2)

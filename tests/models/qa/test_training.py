@@ -13,9 +13,11 @@ from heedmap.attribution import progress
 from heedmap.models.checkpoint import Checkpoint
 from heedmap.models.data.squad import parse_squad
 from heedmap.models.networks.qanet.pieces import HIDDEN_PIECE, RESERVED, PieceSplitter
-from heedmap.models.training.qa.data import Batch, Dataset, cropped, split_by_article
-from heedmap.models.training.qa.loop import Trainer
-from heedmap.models.training.qa.recipes import recipe_named
+from heedmap.models.settings import changed
+from heedmap.models.training.loop import Run
+from heedmap.models.training.qa.data import Dataset, QuestionBatch, cropped, split_by_article
+from heedmap.models.training.qa.recipe import QANetRecipe
+from heedmap.models.training.qa.settings import PRESETS
 from heedmap.models.training.qa.teacher import soft_labels
 from heedmap.models.training.qa.vectors import word_vectors
 from tests.cases.qa import bert
@@ -60,24 +62,24 @@ def test_the_command_trains_a_model_that_loads_and_answers(tmp_path, small_bert)
     assert evaluate(heedmap.load(tmp_path / "out"), data, 100)["exact_match"] > 80  # guessing gets 25
 
 
-def test_a_stopped_run_carries_on_to_the_same_weights(tmp_path):
-    def trainer():
+def test_a_stopped_run_has_a_usable_model_and_carries_on_to_the_same_weights(tmp_path):
+    def run(folder):
+        settings = changed(PRESETS["small"], TINY, {"epochs": "2", "dropout": "0.1"})
         vectors = torch.eye(len(VOCABULARY), 8)
-        recipe = recipe_named("small", TINY | {"epochs": "2", "dropout": "0.1"})
-        return Trainer(recipe, parse_squad(lookups(4)), VOCABULARY, vectors, None, CPU)
+        return Run(QANetRecipe(settings, parse_squad(lookups(4)), VOCABULARY, vectors, None, CPU), tmp_path / folder)
 
     def stop(stage, done, total):
         if done > 0.5:
             raise KeyboardInterrupt
 
-    whole, resumed, said = trainer(), trainer(), []
-    whole.train(tmp_path / "whole")
+    whole = run("whole").train()
     with pytest.raises(KeyboardInterrupt), progress.listening(stop):
-        trainer().train(tmp_path / "stopped")
-    resumed.train(tmp_path / "stopped", tell=said.append)
+        run("stopped").train()
+    assert heedmap.load(tmp_path / "stopped").task == "qa"
+    resumed = run("stopped")
 
-    assert said[0] == "Carrying on after epoch 1."
-    torch.testing.assert_close(resumed.average.state_dict(), whole.average.state_dict(), rtol=0, atol=0)
+    assert len(resumed.progress.history) == 1
+    torch.testing.assert_close(resumed.train().weights, whole.weights, rtol=0, atol=0)
     assert Checkpoint.load(tmp_path / "stopped").config == Checkpoint.load(tmp_path / "whole").config
 
 
@@ -93,7 +95,7 @@ def test_a_long_passage_is_cut_around_its_answer_which_is_never_hidden():
     entry = {"question": "bridge", "answers": [{"text": "1932", "answer_start": 400}]}
     examples = parse_squad([{"paragraphs": [{"context": "old " * 100 + "1932 daily", "qas": [entry]}]}])
     data = Dataset(examples, [[[(401, 3.0)], [(403, 2.0), (0, 9.0)]]], PieceSplitter(VOCABULARY), 10, CPU)
-    batch = next(data.in_order([0], 1))
+    batch = data.batch(data.in_order([0], 1)[0])
     torch.manual_seed(0)
 
     _, passage = data.with_words_hidden(batch, 1.0)
@@ -107,7 +109,9 @@ def test_labels_and_vectors_are_reused_without_their_model(tmp_path, small_bert,
 
     def both():
         vocabulary, vectors = word_vectors(small_bert, 8, tmp_path / "vectors")
-        labels = soft_labels(examples, small_bert, tmp_path / "teacher.json", CPU, 1000)
+        labels = soft_labels(
+            examples, changed(PRESETS["small"], {"teacher": small_bert}), tmp_path / "teacher.json", CPU
+        )
         return json.dumps([vocabulary, vectors.tolist(), labels])
 
     made = both()
@@ -117,16 +121,18 @@ def test_labels_and_vectors_are_reused_without_their_model(tmp_path, small_bert,
     assert both() == made
 
 
-@pytest.mark.parametrize("changes", [{"depth": "2"}, {"epochs": "many"}, {"dropout": "2"}, {"width": "50"}])
+@pytest.mark.parametrize(
+    "changes", [{"depth": "2"}, {"epochs": "many"}, {"dropout": "2"}, {"width": "50"}, {"l2": "nan"}]
+)
 def test_a_bad_setting_is_named(changes):
     with pytest.raises(heedmap.InputError, match=next(iter(changes))):
-        recipe_named("small", changes)
+        changed(PRESETS["small"], changes)
 
 
 def test_a_cropped_passage_still_holds_its_answer():
     passage = torch.arange(1, 41).repeat(200, 1)[..., None]
     passage[100:, 12:] = 0
     span = torch.tensor([[20, 23]] * 100 + [[9, 11]] * 100)
-    batch = cropped(Batch(span[:, 0], passage, passage, span, passage.float(), span[:, 0] > 0), 16)
+    batch = cropped(QuestionBatch(passage, passage, span, passage.float(), span[:, 0] > 0), 16)
     assert (batch.passage[..., 0].gather(1, batch.span) == span + 1).all() and (batch.teacher == batch.passage).all()
     assert set(batch.span[:100, 0].tolist()) == set(range(13)) and (batch.passage[100:, 0] == 1).all()

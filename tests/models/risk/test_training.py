@@ -12,10 +12,11 @@ from heedmap.app.cli import main
 from heedmap.models.data.files.places import ASSETS
 from heedmap.models.data.patients import read_records
 from heedmap.models.loading import task_from
+from heedmap.models.training.loop import Run
 from heedmap.models.training.risk.data import cohort_of
-from heedmap.models.training.risk.loop import train
 from heedmap.models.training.risk.losses import step_loss
-from heedmap.models.training.risk.recipe import RECIPES
+from heedmap.models.training.risk.recipe import RiskRecipe
+from heedmap.models.training.risk.settings import PRESETS
 
 SMALL = {"width": 12, "epochs": 20, "batch_size": 32, "learning_rate": 0.03}
 
@@ -33,44 +34,50 @@ def patients(count, seed=0):
     return pd.DataFrame(rows, columns=["patient", "hours", "code", "value", "label"])
 
 
+def train(cohort, settings):
+    return Run(RiskRecipe(cohort, settings, "cpu")).train()
+
+
 @pytest.fixture(scope="module")
 def cohort():
     return cohort_of(read_records(patients(400)), None, 48)
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", PRESETS)
 def test_a_planted_cause_is_ranked_first_by_a_model_trained_on_it(cohort, name):
-    checkpoint = train(cohort, replace(RECIPES[name], **SMALL), device="cpu")
+    checkpoint = train(cohort, replace(PRESETS[name], **SMALL))
     assert checkpoint.config["validation"]["auroc"] > 0.95
     model = task_from(checkpoint, name, "cpu")
     results = [model.explain(events=one) for one in read_records(patients(40, seed=1)) if one.label]
     assert sum(result.units[result.values.argmax()].code == "marker" for result in results) >= 19
 
 
-def test_an_interrupted_run_ends_with_the_same_weights(cohort, tmp_path):
-    def stop(scores):
-        if scores["epoch"] == 2:
+@pytest.mark.parametrize("name", ["icu-risk", "reference"])
+def test_an_interrupted_run_ends_with_the_same_weights(cohort, tmp_path, name):
+    def stop(report):
+        if report.epoch == 2:
             raise KeyboardInterrupt
 
-    recipe = replace(RECIPES["icu-risk"], **SMALL | {"epochs": 3})
+    settings = replace(PRESETS[name], **SMALL | {"epochs": 3})
     with pytest.raises(KeyboardInterrupt):
-        train(cohort, recipe, device="cpu", state_file=tmp_path / "state", on_epoch=stop)
-    resumed = train(cohort, recipe, device="cpu", state_file=tmp_path / "state")
-    torch.testing.assert_close(resumed.weights, train(cohort, recipe, device="cpu").weights)
+        Run(RiskRecipe(cohort, settings, "cpu"), tmp_path).train(stop)
+    resumed = Run(RiskRecipe(cohort, settings, "cpu"), tmp_path)
+    assert resumed.progress.steps
+    torch.testing.assert_close(resumed.train().weights, train(cohort, settings).weights, rtol=0, atol=0)
 
 
 def test_the_volatility_penalty_is_the_squared_changes_in_probability():
     logits, real = torch.tensor([[0.0, math.log(3), 9.0]]), torch.tensor([[True, True, False]])
-    recipe = replace(RECIPES["reference"], loss="every", volatility=2.0)
+    settings = replace(PRESETS["reference"], loss="every", volatility=2.0)
     expected = -(math.log(0.5) + math.log(0.75)) / 2 + 2 * 0.25**2
-    assert step_loss(logits, real, torch.ones(1), recipe, 2).item() == pytest.approx(expected)
+    assert step_loss(logits, real, torch.ones(1), settings, 2).item() == pytest.approx(expected)
 
 
 def test_a_wild_value_does_not_wreck_normalisation():
     events = patients(200)
     events.loc[events.index[::97], "value"] = 735
     weights = train(
-        cohort_of(read_records(events), None, 48), replace(RECIPES["icu-risk"], **SMALL | {"epochs": 1})
+        cohort_of(read_records(events), None, 48), replace(PRESETS["icu-risk"], **SMALL | {"epochs": 1})
     ).weights
     assert weights["normaliser.spread"].max() < 5
 

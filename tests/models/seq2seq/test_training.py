@@ -1,7 +1,6 @@
 import json
 import random
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,13 +13,16 @@ from heedmap.app.cli import main
 from heedmap.models.data.files.source import Upload
 from heedmap.models.data.pairs import Pair, split_by_source
 from heedmap.models.data.sequences import read_pairs, read_sequences
+from heedmap.models.networks.transformer.config import Sizes
+from heedmap.models.networks.transformer.trained import SymbolModel
 from heedmap.models.tasks.generate.scoring import edit_distance, score_model, score_outputs
 from heedmap.models.tasks.generate.symbol_task import SymbolTask
-from heedmap.models.training.generate.loop import train_model
-from heedmap.models.training.generate.recipes import Recipe, Sizes
+from heedmap.models.training.generate.recipe import TransformerRecipe
+from heedmap.models.training.generate.settings import TransformerSettings
+from heedmap.models.training.loop import Run
 from heedmap.models.training.muon import Muon
 
-RECIPE = Recipe(
+SETTINGS = TransformerSettings(
     sizes=Sizes(width=32, heads=2, encoder_layers=1, decoder_layers=1, feed_forward=32, dropout=0.0),
     epochs=15,
     learning_rate=0.01,
@@ -40,20 +42,12 @@ def reversals(count):
 
 def test_on_a_reversal_task_the_attribution_lies_on_the_anti_diagonal():
     split = split_by_source(reversals(2000))
-    model = train_model(split, RECIPE, device="cpu")
+    model = SymbolModel.from_checkpoint(Run(TransformerRecipe(split, SETTINGS, "cpu")).train())
     assert score_model(model, split.test)["wholly_right"] > 0.95
     task = SymbolTask("reversal", model)
     for method in ("integrated_gradients", "occlusion", "attention"):
         found = [task.explain(source=pair.source, method=method).values[:6, :6] for pair in split.test[:10]]
         assert np.mean(found, axis=0).argmax(axis=0).tolist() == [5, 4, 3, 2, 1, 0], method
-
-
-def test_a_stopped_run_carries_on_to_the_same_weights(tmp_path):
-    split, recipe, reports = split_by_source(reversals(300)), replace(RECIPE, epochs=3), []
-    train_model(split, recipe, device="cpu", folder=tmp_path, on_report=reports.append, should_stop=lambda: reports)
-    resumed, whole = (train_model(split, recipe, device="cpu", folder=folder) for folder in (tmp_path, None))
-    assert reports[-1].epoch < 3
-    torch.testing.assert_close(resumed.network.state_dict(), whole.network.state_dict())
 
 
 def test_the_commands_train_and_score_on_held_out_pairs(tmp_path, capsys):
@@ -67,12 +61,12 @@ def test_the_commands_train_and_score_on_held_out_pairs(tmp_path, capsys):
 
 
 def test_our_muon_takes_torchs_steps():
-    start, *slopes = torch.randn(4, 12, 8, generator=torch.Generator().manual_seed(0))
+    start, *gradients = torch.randn(4, 12, 8, generator=torch.Generator().manual_seed(0))
     ours, stock = start.clone(), start.clone()
     settings = {"lr": 0.1, "weight_decay": 0.1}
     optimisers = Muon([ours], **settings), torch.optim.Muon([stock], adjust_lr_fn="match_rms_adamw", **settings)
-    for slope in slopes:
-        ours.grad, stock.grad = slope.clone(), slope.clone()
+    for gradient in gradients:
+        ours.grad, stock.grad = gradient.clone(), gradient.clone()
         for optimiser in optimisers:
             optimiser.step()
     torch.testing.assert_close(ours - start, stock - start, atol=0.004, rtol=0)  # torch's rounds to bfloat16

@@ -1,0 +1,120 @@
+"""Training the transformer on pairs, with teacher forcing. The epoch with the most validation symbols right is kept."""
+
+import math
+from dataclasses import asdict, replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from heedmap.attribution.errors import InputError
+from heedmap.models.checkpoint import Checkpoint
+from heedmap.models.data.pairs import Split, fingerprint
+from heedmap.models.device import mixed_precision, resolve_device
+from heedmap.models.networks.transformer.network import Seq2SeqTransformer
+from heedmap.models.networks.transformer.symbols import Symbols
+from heedmap.models.networks.transformer.trained import MOST_SYMBOLS, SymbolModel
+from heedmap.models.training.generate.batches import PairBatch, PairTensors
+from heedmap.models.training.generate.settings import TransformerSettings
+from heedmap.models.training.muon import optimisers_for
+from heedmap.models.training.recipe import Progress, Recipe, drawing_from
+
+SOURCES_TO_TRY = 8
+# cuDNN's attention plans anew for every shape, and a CPU's fused kernel is slow on short sequences.
+KERNELS = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+
+class TransformerRecipe(Recipe[Tensor]):
+    task = "seq2seq"
+    settings: TransformerSettings
+    network: Seq2SeqTransformer
+    gradient_norm = 1.0
+
+    def __init__(self, split: Split, settings: TransformerSettings, device: str = "auto", half: bool = False) -> None:
+        self.settings, self.epochs, self.minutes = settings, settings.epochs, settings.minutes
+        self.split = self.data_identity = split
+        self.saved_dtype = torch.float16 if half else torch.float32
+        self.device = resolve_device(device)
+        self.generator = torch.Generator(self.device)
+        self.model = untrained(split, settings)
+        self.network = self.model.network.to(self.device)
+        self.training = PairTensors(split.training, self.model, self.device)
+        self.validation = PairTensors(split.validation, self.model, self.device) if split.validation else None
+        matrices = [weight for weight in self.network.transformer.parameters() if settings.muon and weight.dim() == 2]
+        self.optimisers = optimisers_for(self.network, matrices, settings.learning_rate, settings.weight_decay)
+
+    def batches(self, epoch: int) -> list[Tensor]:
+        batches = self.training.shuffled(self.settings.batch, self.settings.seed + epoch)
+        self.generator.manual_seed(self.settings.seed + epoch * len(batches))
+        return batches
+
+    def loss(self, rows: Tensor, progress: Progress) -> Tensor:
+        with mixed_precision(self.device, on_cpu=self.settings.bfloat16):
+            logits, wanted = self._predictions(self.training[rows], self.settings.blanking)
+        return functional.cross_entropy(logits.float(), wanted, ignore_index=self.model.output.padding)
+
+    def schedule(self, progress: Progress) -> float:
+        if self.settings.schedule == "tenfold_cut":
+            return 1 if progress.share < 0.5 else 0.1
+        return min(0.02 + progress.share / 0.05, 1) * (1 + math.cos(math.pi * progress.share)) / 2
+
+    def validate(self, network: Seq2SeqTransformer) -> dict[str, float]:
+        if self.validation is None:
+            return {}
+        totals, padding = torch.zeros(3, device=self.device), self.model.output.padding
+        for rows in self.validation.shuffled(self.settings.batch, seed=0):
+            logits, wanted = self._predictions(self.validation[rows], blanking=0)
+            loss = functional.cross_entropy(logits, wanted, ignore_index=padding, reduction="sum")
+            counted = wanted != padding
+            totals += torch.stack([loss, ((logits.argmax(dim=-1) == wanted) & counted).sum(), counted.sum()])
+        mean_loss, accuracy = (totals[:2] / totals[2]).tolist()
+        return {"validation_loss": mean_loss, "validation_accuracy": accuracy}
+
+    def is_better(self, scores: dict[str, float], best: dict[str, float]) -> bool:
+        return scores["validation_accuracy"] >= best["validation_accuracy"]
+
+    def checkpoint(self, network: Seq2SeqTransformer, progress: Progress) -> Checkpoint:
+        split = self.split
+        sources = dict.fromkeys(pair.source for pair in split.test or split.training)
+        about = {
+            "recipe": asdict(self.settings),
+            "pairs": len(split.training),
+            "trained_on": fingerprint(split.training),
+            "epochs_run": round(progress.history[-1].epoch, 2),
+            "sources_to_try": list(sources)[:SOURCES_TO_TRY],
+        }
+        return replace(self.model, network=network, about=about).to_checkpoint(self.saved_dtype)
+
+    def _predictions(self, batch: PairBatch, blanking: float) -> tuple[Tensor, Tensor]:
+        """Logits [batch x step, symbol], and the right symbols [batch x step]."""
+        with drawing_from(self.generator), sdpa_kernel(KERNELS):
+            source, prefix = self.network.embed_source(batch.source), self.network.embed_output(batch.output[:, :-1])
+            if blanking:
+                source, prefix = (x * (torch.rand_like(x[..., :1]) >= blanking) for x in (source, prefix))
+            logits = self.network(source, prefix, batch.source_keep, batch.output_keep[:, :-1])
+        return logits.flatten(0, 1), batch.output[:, 1:].flatten()
+
+
+def untrained(split: Split, settings: TransformerSettings) -> SymbolModel:
+    """Vocabularies from the training pairs, and a network with seeded random weights."""
+    if not split.training:
+        raise InputError("There are no pairs to train on. Add some.")
+    sources, outputs = (list(side) for side in zip(*split.training, strict=True))
+    if settings.sizes.shared_table:
+        source = output = Symbols.learnt(sources + outputs, settings.source_split, settings.vocabulary)
+    else:
+        source = Symbols.learnt(sources, settings.source_split, settings.vocabulary)
+        output = Symbols.learnt(outputs, settings.output_split, settings.vocabulary)
+    longest = _longest(source, sources), _longest(output, outputs)
+    with drawing_from(torch.Generator().manual_seed(settings.seed)):
+        return SymbolModel(Seq2SeqTransformer(settings.sizes, len(source), len(output)), source, output, *longest)
+
+
+def _longest(symbols: Symbols, texts: list[str]) -> int:
+    length, text = max((len(symbols.spans(text)), text) for text in texts)
+    if length > MOST_SYMBOLS:
+        raise InputError(
+            f"“{text[:30]}…” has {length:,} symbols, and the limit is {MOST_SYMBOLS}. Shorten or remove it."
+        )
+    return length
