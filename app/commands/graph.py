@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from heedmap.app.commands.terminal import device_option, named_values, progress_bar
+from heedmap.app.commands.terminal import device_option, named_values, progress_bar, reading_options
 
 
 @click.command()
@@ -24,12 +24,16 @@ from heedmap.app.commands.terminal import device_option, named_values, progress_
     "--runs", type=click.IntRange(1, 100), default=1, help="Try this many seeds; keep the best on validation."
 )
 @click.option("--seed", type=click.IntRange(0, 2**31), default=0, show_default=True)
+@reading_options
 @device_option
 def train(
     data: str,
     out: Path,
     label: str | None,
     directed: bool | None,
+    columns: dict[str, Any] | None,
+    sheet: str | None,
+    encoding: str | None,
     changes: tuple[str, ...],
     runs: int,
     device: str,
@@ -43,7 +47,7 @@ def train(
     from heedmap.models.training.resuming import require_run_folder
 
     require_run_folder(out, GraphRecipe.task, GraphSettings())
-    graph = graph_of(data, directed=directed, label=label)
+    graph = graph_of(data, directed=directed, label=label, columns=columns, sheet=sheet, encoding=encoding)
     settings = changed(settings_for(graph), flags, named_values(changes, "--set"))
     for note in graph.notes:
         click.echo(f"Caution: {note}")
