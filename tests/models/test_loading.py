@@ -5,7 +5,6 @@ import pytest
 import torch
 
 import heedmap
-from heedmap.models.backbones.hugging_face import loading as hub
 from heedmap.models.checkpoint import MANIFEST, WEIGHTS, Checkpoint
 from heedmap.models.data.files.places import ASSETS
 from heedmap.models.data.files.source import Upload
@@ -77,15 +76,6 @@ def test_a_models_own_code_is_never_run(tmp_path):
     with pytest.raises(heedmap.InputError, match="could not be loaded"):
         heedmap.load(tmp_path)
     assert not (tmp_path / "ran").exists()
-
-
-def test_with_no_network_a_download_offers_the_bundled_models(monkeypatch):
-    def unreachable(*_, **__):
-        raise ConnectionError
-
-    monkeypatch.setattr(hub, "snapshot_download", unreachable)
-    with pytest.raises(heedmap.InputError, match=r"cannot be reached.*qanet"):
-        heedmap.load("some/model-not-cached")
 
 
 @pytest.mark.parametrize("name", ["", None, "./no/such/folder", "x" * 500])

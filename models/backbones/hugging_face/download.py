@@ -1,0 +1,100 @@
+"""Fetching a model's files into the Hugging Face cache."""
+
+import errno
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import errors, get_cached_repo_tree, snapshot_download, try_to_load_from_cache
+from tqdm.auto import tqdm
+
+from heedmap.attribution import progress
+from heedmap.attribution.errors import InputError
+from heedmap.models.families import BUNDLED
+
+FILES = [
+    *(
+        "config.json",
+        "generation_config.json",
+        "model*.safetensors*",
+        "adapter_config.json",
+        "adapter_model.safetensors",
+    ),
+    *("*token*.json", "vocab.*", "target_vocab.json", "merges.txt", "*.model", "*.spm", "*.jinja"),
+]
+
+
+def downloaded(model: str) -> Path:
+    """The folder of `id` or `id@revision`. A whole one needs no network, and a part of one is completed."""
+    name, _, revision = model.partition("@")
+    repo: dict[str, Any] = {"repo_id": name, "revision": revision or None}
+    try:
+        if _is_listed(repo):
+            with suppress(errors.LocalEntryNotFoundError):
+                return Path(snapshot_download(**repo, allow_patterns=FILES, local_files_only=True))
+        folder = Path(snapshot_download(**repo, allow_patterns=FILES, tqdm_class=_reporting_bar(model)))
+    except Exception as error:  # the hub client passes on its HTTP library's errors
+        raise InputError(_cause(error, model)) from error
+    # With no list and no network, the client returns whatever is there, and a tokenizer would guess its settings.
+    has_settings = try_to_load_from_cache(filename="tokenizer_config.json", **repo) is not None
+    if not (_is_listed(repo) or (has_settings and any(folder.glob("*.safetensors")))):
+        raise InputError(
+            f"{model} is only partly downloaded, and huggingface.co gave no answer. Connect to complete it."
+        )
+    return folder
+
+
+def _is_listed(repo: dict[str, Any]) -> bool:
+    """Whether the cache has the repository's list of files, by which the client tells a part from the whole."""
+    try:
+        get_cached_repo_tree(**repo)
+    except errors.CachedRepoTreeNotFoundError:
+        return False
+    return True
+
+
+def _cause(error: BaseException, model: str) -> str:
+    held = "only partly downloaded" if isinstance(error, errors.IncompleteSnapshotError) else "not on this machine"
+    while isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__:
+        error = error.__cause__
+    status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else 0
+    bundled = ", ".join(BUNDLED)
+    if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):  # Xet's errors have only text
+        return f"The disk is full, so {model} could not be downloaded. Free some space, or set HF_HOME to another disk."
+    if isinstance(error, OSError) and error.filename:
+        return f"Cannot write {error.filename}: {error.strerror}. Set HF_HOME to a folder that can be written."
+    if isinstance(error, errors.GatedRepoError):
+        return f"{model} is gated. Ask for access on its page at huggingface.co, then log in with `hf auth login`."
+    if isinstance(error, errors.RevisionNotFoundError):
+        return f"{model} names a revision that huggingface.co does not have. After @, put a branch, tag or commit."
+    if status == 429 or isinstance(error, errors.EgressLimitError):
+        return f"{model} is {held}, and huggingface.co's rate limit was reached. Wait, or log in with `hf auth login`."
+    if status >= 500:
+        return f"{model} is {held}, and huggingface.co has an outage (HTTP {status}). Try again later."
+    if status or isinstance(error, errors.HFValidationError):
+        return (
+            f"{model!r} is not a bundled model ({bundled}), a folder, or a model that huggingface.co offers. "
+            "For a private one, log in with `hf auth login`."
+        )
+    return f"{model} is {held}, and huggingface.co cannot be reached. Connect, or use a bundled model ({bundled})."
+
+
+def _reporting_bar(model: str) -> type:
+    """A tqdm class that passes the download's progress to this thread's listeners, from whichever thread."""
+    report = progress.reporter()
+
+    class Bar(tqdm):
+        def __init__(self, *args: Any, **settings: Any) -> None:
+            self.counts_bytes = settings.get("unit") == "B"
+            self.received = 0.0
+            settings.pop("name", None)
+            super().__init__(*args, **settings | {"disable": None})
+
+        def update(self, n: float | None = 1) -> None:
+            super().update(n)
+            self.received += n or 0
+            if self.counts_bytes and self.total:
+                report(f"Downloading {model}", self.received, self.total)
+
+    return Bar

@@ -1,0 +1,259 @@
+"""Loading from folders, and from a stand-in for the hub on 127.0.0.1."""
+
+import errno
+import hashlib
+import io
+import json
+import os
+import shutil
+import threading
+from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+import huggingface_hub
+import peft
+import pytest
+import sentencepiece
+import torch
+import transformers
+
+import heedmap
+from heedmap.models.backbones.hugging_face import download
+from heedmap.models.backbones.hugging_face.loading import load_from_hub
+from tests.cases.classify import TEXT, tiny_classifier
+
+IDS = torch.tensor([[5, 7, 6, 2]])
+SIZES = {"vocab_size": 20, "d_model": 8, "eos_token_id": 2, "pad_token_id": 0, "decoder_start_token_id": 0}
+LAYERS = {"layers": 1, "attention_heads": 1, "ffn_dim": 8}
+BART_SIZES = SIZES | {f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in LAYERS.items()}
+TEMPLATE = "{{ messages[0].content }}"
+
+
+def saved(folder, network, tokenizer=None):
+    network.save_pretrained(folder)
+    (tokenizer or tiny_classifier()[1]).save_pretrained(folder)
+    return str(folder)
+
+
+def assert_same_logits(loaded, original, **inputs):
+    with torch.no_grad():
+        logits = [network(input_ids=IDS, **inputs).logits for network in (loaded, original.eval())]
+    torch.testing.assert_close(*logits, rtol=0, atol=1e-5)
+
+
+class Hub(BaseHTTPRequestHandler):
+    """One repository. A path that holds a key of `server.faults` gets that status and error code."""
+
+    def do_GET(self):
+        path = unquote(urlsplit(self.path).path)
+        self.server.asked.append(path)
+        status, headers, body = self.answer(path)
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": len(body)}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    def do_HEAD(self):
+        self.do_GET()
+
+    def answer(self, path):
+        for part, (status, code) in self.server.faults.items():
+            if part in path:
+                return status, {"X-Error-Code": code}, b""
+        kind, revision, *name = [*path.partition("a/model")[2].split("/")[1:], "", "main"][:3]
+        revision = self.server.branches.get(revision if kind else "main", revision)
+        if revision not in self.server.commits:
+            return 404, {"X-Error-Code": "RevisionNotFound"}, b""
+        files = self.server.commits[revision]
+        if kind == "resolve":
+            content = files[name[0]]
+            return 200, {"X-Repo-Commit": revision, "ETag": hashlib.sha1(content).hexdigest()}, content
+        tree = [{"type": "file", "path": file, "size": len(content), "oid": "0"} for file, content in files.items()]
+        return 200, {}, json.dumps(tree if kind == "tree" else {"id": "a/model", "sha": revision}).encode()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(scope="module")
+def commits(tmp_path_factory):
+    network, tokenizer = tiny_classifier()
+    tokenizer.chat_template = TEMPLATE
+    files = {}
+    for commit in ("a" * 40, "b" * 40):
+        network.config.id2label[0] = commit[0]
+        saved(folder := tmp_path_factory.mktemp("commit"), network, tokenizer)
+        files[commit] = {file.name: file.read_bytes() for file in folder.iterdir()}
+    return files
+
+
+@pytest.fixture
+def hub(commits, tmp_path, monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.commits, server.branches = commits, {"main": "a" * 40, "second": "b" * 40}
+        server.faults, server.asked = {}, []
+        client = partial(
+            huggingface_hub.snapshot_download, endpoint=f"http://127.0.0.1:{server.server_port}", token=False
+        )
+        monkeypatch.setattr(download, "snapshot_download", client)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+        threading.Thread(target=partial(server.serve_forever, 0.01)).start()
+        yield server
+        server.shutdown()
+
+
+def disconnect(hub):
+    hub.shutdown()
+    hub.server_close()
+
+
+def test_a_whole_download_has_its_chat_template_and_is_never_asked_for_again(hub):
+    assert load_from_hub("a/model")[2].chat_template == TEMPLATE
+    hub.asked.clear()
+    assert heedmap.load("a/model").task == "classify"
+    assert not hub.asked
+
+
+def test_a_revision_is_a_branch_or_a_commit(hub):
+    labels = [load_from_hub(f"a/model{revision}")[1].config.id2label[0] for revision in ("", "@second", "@" + "a" * 40)]
+    assert labels == ["a", "b", "a"]
+    with pytest.raises(heedmap.InputError, match="third names a revision"):
+        heedmap.load("a/model@third")
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_a_download_that_broke_after_the_weights_is_refused_until_it_is_completed(hub, tmp_path, listed):
+    hub.faults = {"tokenizer_config.json": (403, "")}
+    with pytest.raises(heedmap.InputError):
+        heedmap.load("a/model")
+    assert list(tmp_path.rglob("model.safetensors"))
+    if not listed:
+        shutil.rmtree(next(tmp_path.rglob("trees")))
+    hub.faults = {"/": (503, "")}
+    with pytest.raises(heedmap.InputError, match="only partly downloaded"):
+        heedmap.load("a/model")
+    hub.faults = {}
+    assert load_from_hub("a/model")[2].mask_token == "[MASK]"
+
+
+def test_a_whole_model_that_another_program_cached_needs_no_network(hub, tmp_path):
+    download.downloaded("a/model")
+    shutil.rmtree(next(tmp_path.rglob("trees")))
+    disconnect(hub)
+    assert heedmap.load("a/model").task == "classify"
+    with pytest.raises(heedmap.InputError, match=r"not on this machine.*cannot be reached.*qanet"):
+        heedmap.load("a/model@second")
+
+
+@pytest.mark.parametrize(
+    ("faults", "cause"),
+    [
+        ({"/resolve/": (401, "GatedRepo")}, "is gated.*hf auth login"),
+        ({"/resolve/": (403, "GatedRepo")}, "is gated"),
+        ({"/": (429, "")}, "rate limit"),
+        ({"/": (503, "")}, r"outage \(HTTP 503\)"),
+        ({"/": (401, "RepoNotFound")}, "not a bundled model.*private"),
+    ],
+)
+def test_the_hubs_refusals_are_named(hub, faults, cause):
+    hub.faults = faults
+    with pytest.raises(heedmap.InputError, match=cause):
+        heedmap.load("a/model")
+
+
+def test_a_full_disk_is_named(hub, monkeypatch):
+    def write_to_full_disk(*_, **__):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(huggingface_hub.file_download, "http_get", write_to_full_disk)
+    with pytest.raises(heedmap.InputError, match=r"disk is full.*HF_HOME"):
+        heedmap.load("a/model")
+
+
+def test_bfloat16_weights_are_loaded_as_float32(tmp_path):
+    network = tiny_classifier()[0].bfloat16()
+    assert_same_logits(load_from_hub(saved(tmp_path, network))[1], network.float())
+
+
+@pytest.mark.parametrize(
+    "config",
+    [transformers.BartConfig(**BART_SIZES), transformers.T5Config(**SIZES, d_ff=8, d_kv=4, num_layers=1, num_heads=1)],
+)
+def test_an_encoder_decoder_classifier_is_a_classifier(tmp_path, config):
+    network = transformers.AutoModelForSequenceClassification.from_config(config)
+    family, loaded, _ = load_from_hub(saved(tmp_path, network))
+    assert family == "classify"
+    assert_same_logits(loaded, network)
+
+
+@pytest.mark.filterwarnings("ignore:Recommended")
+def test_marian_loads_with_its_sentencepiece_tokenizer(tmp_path):
+    pieces = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter([TEXT]), model_writer=pieces, model_type="word", vocab_size=10, minloglevel=2
+    )
+    (tmp_path / "both.spm").write_bytes(pieces.getvalue())
+    (tmp_path / "vocab.json").write_text(json.dumps({"<pad>": 0, "<unk>": 1, "</s>": 2, "▁the": 3}))
+    tokenizer = transformers.MarianTokenizer(*(str(tmp_path / name) for name in ("both.spm", "both.spm", "vocab.json")))
+    network = transformers.MarianMTModel(transformers.MarianConfig(**BART_SIZES))
+    family, loaded, tokenizer = load_from_hub(saved(tmp_path / "model", network, tokenizer))
+    assert (family, tokenizer("the").input_ids) == ("seq2seq", [3, 2])
+    assert_same_logits(loaded, network, decoder_input_ids=IDS)
+
+
+def adapted(network, folder, **settings):
+    model = peft.get_peft_model(network, peft.LoraConfig(r=2, **settings))
+    for weight in model.parameters():
+        if weight.requires_grad:
+            torch.nn.init.normal_(weight, std=0.3)
+    model.save_pretrained(folder)
+    return model
+
+
+@pytest.mark.parametrize("base_class", ["BertModel", "BertForSequenceClassification"])
+def test_a_lora_classifier_brings_its_own_head(tmp_path, base_class):
+    base = saved(tmp_path / "base", getattr(transformers, base_class)(tiny_classifier()[0].config))
+    network = transformers.AutoModelForSequenceClassification.from_pretrained(
+        base, num_labels=5, ignore_mismatched_sizes=True
+    )
+    model = adapted(network, tmp_path / "lora", task_type="SEQ_CLS")
+    family, loaded, _ = load_from_hub(str(tmp_path / "lora"))
+    assert (family, type(loaded), len(loaded.config.id2label)) == ("classify", type(network), 5)
+    assert_same_logits(loaded, model)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("targets", [["q_proj"], ["lm_head"], ["embed_tokens"]])
+def test_a_lora_language_model_equals_pefts_even_where_weights_are_tied(tmp_path, targets):
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=20, tie_word_embeddings=True, **sizes)
+    network = transformers.LlamaForCausalLM.from_pretrained(
+        saved(tmp_path / "base", transformers.LlamaForCausalLM(config))
+    )
+    model = adapted(network, tmp_path / "lora", task_type="CAUSAL_LM", target_modules=targets)
+    assert_same_logits(load_from_hub(str(tmp_path / "lora"))[1], model)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"base_model_name_or_path": "./no/such/folder"}, "LoRA adapter, and needs its base model.*no/such/folder"),
+        ({"base_model_name_or_path": None}, "does not name its base"),
+        ({"target_modules": ["key"]}, "could not be loaded.*missing adapter keys"),
+        (None, "never unpickles"),
+    ],
+)
+def test_an_adapter_that_cannot_be_applied_is_refused(tmp_path, changes, cause):
+    network = transformers.BertForSequenceClassification.from_pretrained(saved(tmp_path / "base", tiny_classifier()[0]))
+    adapted(network, folder := tmp_path / "lora", task_type="SEQ_CLS")
+    if changes:
+        config = folder / "adapter_config.json"
+        config.write_text(json.dumps(json.loads(config.read_bytes()) | changes))
+    else:
+        (folder / "adapter_model.safetensors").rename(folder / "adapter_model.bin")
+    with pytest.raises(heedmap.InputError, match=cause):
+        heedmap.load(folder)
