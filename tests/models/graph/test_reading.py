@@ -11,7 +11,8 @@ from heedmap import InputError
 from heedmap.models.data.files.source import Upload
 from heedmap.models.data.graphs.files import read_graph
 from heedmap.models.data.graphs.sources import graph_of
-from heedmap.models.training.graph import recipe_for, train
+from heedmap.models.training.graph import GraphRecipe, GraphSettings
+from heedmap.models.training.loop import Run
 from tests.models.graph.test_readers import EDGES, NODES, edges_of, graphml_text, npz, sheets, tables
 
 NUMBERED = "id,label,age\n0,a,30\n1,b,41\n2,a,52\n3,b,63\n"
@@ -231,7 +232,7 @@ def test_a_model_remembers_its_columns_and_direction_and_a_result_keeps_the_read
     nodes = "k,who,topic,age\n" + "".join(f"{n},{(n + 1) % 20},{'ab'[n % 2]},{n % 2 + n / 50}\n" for n in range(20))
     files = tables(nodes, "payee,payer\n1,2\n2,3\n")
     graph = read_graph(*files, directed=True, columns={"id": "who", "label": "topic", "source": "payer"})
-    train(graph, recipe_for(graph, epochs=1), device="cpu").save(tmp_path)
+    Run(GraphRecipe(graph, GraphSettings(scaling="standard", epochs=1), "cpu")).train().save(tmp_path)
     model = heedmap.load(tmp_path)
 
     result = model.explain(graph=files, node=2, method="gradient")
