@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
-from typing import Annotated
+from types import SimpleNamespace
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -17,7 +18,8 @@ from heedmap.models.data.graphs.graph import SPLITS, Graph, Ints
 from heedmap.models.data.graphs.neighbourhood import neighbourhood
 from heedmap.models.device import mixed_precision, resolve_device
 from heedmap.models.networks.gat import GraphAttentionNetwork, NetworkConfig
-from heedmap.models.settings import Count, Seed
+from heedmap.models.settings import Count, Seed, changed
+from heedmap.models.training.loop import Run
 from heedmap.models.training.recipe import Progress, Recipe, drawing_from
 
 SPARSE_BELOW = 0.1  # the share of features that are not zero
@@ -190,3 +192,14 @@ def _new_network(graph: Graph, settings: GraphSettings, classes: int) -> GraphAt
         network.centre.copy_(torch.from_numpy(np.where(measured, graph.mean_features, 0)))
         network.spread.copy_(torch.from_numpy(np.where(measured & (spread > 0), spread, 1)))
     return network
+
+
+def recipe_for(graph: Graph, **changes: Any) -> GraphSettings:
+    return changed(settings_for(graph), changes)
+
+
+def train(graph: Graph, settings: GraphSettings, *, on_epoch: Any, should_stop: Any) -> Checkpoint:
+    """The shared loop, as the graph page calls it."""
+    return Run(GraphRecipe(graph, settings)).train(
+        lambda report: on_epoch(SimpleNamespace(number=report.epoch, loss=report.loss, **report.scores)), should_stop
+    )

@@ -15,7 +15,7 @@ from heedmap.app.workbench.training import Monitor, training_panel
 from heedmap.models.data.files.places import ASSETS
 from heedmap.models.data.pairs import split_by_source
 from heedmap.models.data.sequences import PairsFile, read_pairs, read_sequences
-from heedmap.models.training.generate.settings import PRESETS, TransformerSettings
+from heedmap.models.training.generate.recipes import PRESETS, Recipe
 
 if TYPE_CHECKING:
     from heedmap.models.checkpoint import Checkpoint
@@ -75,20 +75,20 @@ def _examples_for(model: Any) -> tuple[list[str], bool]:
     return EXAMPLES["encoder-decoder" if model.writer.has_encoder else "language model"], True
 
 
-def _trainer(found: PairsFile, settings: TransformerSettings) -> "Callable[[Monitor], Checkpoint]":
+def _trainer(found: PairsFile, recipe: Recipe) -> "Callable[[Monitor], Checkpoint]":
     def run(monitor: Monitor) -> "Checkpoint":
         from heedmap.models.tasks.generate.scoring import score_model
-        from heedmap.models.training.generate.recipe import TransformerRecipe
-        from heedmap.models.training.loop import Run
+        from heedmap.models.training.generate.loop import Report, train_model
+
+        def record(report: Report) -> None:
+            held_out = {} if report.validation_loss is None else {"validation": report.validation_loss}
+            monitor.record(report.epoch, recipe.epochs, training=report.loss, **held_out)
 
         split = split_by_source(found.pairs)
-        recipe = TransformerRecipe(split, settings)
-        checkpoint = Run(recipe).train(
-            lambda report: monitor.record(report.epoch, settings.epochs, **report.curves), lambda: monitor.stopped
-        )
-        scores = score_model(recipe.model, (split.test or split.training)[:MOST_SCORED])
+        model = train_model(split, recipe, on_report=record, should_stop=lambda: monitor.stopped)
+        scores = score_model(model, (split.test or split.training)[:MOST_SCORED])
         part = "unseen" if split.test else "training"
         monitor.summary = f"It gets {scores['wholly_right']:.0%} of {scores['sources']:,} {part} sources wholly right."
-        return checkpoint
+        return model.to_checkpoint()
 
     return run
