@@ -2,9 +2,11 @@
 
 import streamlit as st
 
-from heedmap.app.workbench import jobs
+from heedmap.app.workbench import jobs, keeping
 from heedmap.app.workbench.navigation import frame, pages
 
 frame()
 with jobs.page_run():
-    st.navigation(pages(), expanded=True).run()
+    page = st.navigation(pages(), expanded=True)
+    keeping.sidebar()
+    page.run()

@@ -1,43 +1,87 @@
 """Several results and the user's notes, as one report."""
 
-from dataclasses import replace
+from contextlib import suppress
 
 import streamlit as st
 
 from heedmap.app.figures.blocks import Folded, Note
-from heedmap.app.report.files import contents
+from heedmap.app.report.files import Entry, contents, made_with
 from heedmap.app.views.base import view_of
 from heedmap.app.views.checks import verdict_sentence
-from heedmap.app.workbench import navigation
-from heedmap.app.workbench.blocks import draw
-from heedmap.app.workbench.exports import collection
-from heedmap.app.workbench.inputs import KEPT
+from heedmap.app.workbench import keeping, navigation, shelf
+from heedmap.app.workbench.blocks import draw, errors_shown
+from heedmap.app.workbench.exports import MOST_COLLECTED
+from heedmap.app.workspace.contents import read_entry
+from heedmap.app.workspace.store import Item, Workspace
+from heedmap.attribution.errors import InputError
+
+TITLE = "report_title"
+USUAL_TITLE = "Heedmap report"
+
+
+@st.cache_resource(show_spinner=False, scope="session", max_entries=MOST_COLLECTED)
+def entry_of(item_id: str, _item: Item) -> Entry:
+    return read_entry(_item)
+
+
+def preview(item: Item) -> None:
+    entry = entry_of(item.id, item)
+    view = view_of(entry.result.task)
+    draw(Note(made_with(entry.result)), view.headline(entry.result), verdict_sentence(entry.result, entry.target))
+    draw(Folded("Evidence", view.evidence(entry.result, entry.target, entry.level)), key=f"evidence.{item.id}")
+    if entry.what_if:
+        draw(Folded("What if", entry.what_if.blocks()[1:]), key=f"what_if.{item.id}")
+
+
+def note_box(workspace: Workspace, item: Item) -> None:
+    key = f"note.{item.id}"
+
+    def keep() -> None:
+        shelf.attempt(workspace.annotate, item.id, st.session_state[key])
+
+    st.text_area("Your note", item.note, height=80, key=key, on_change=keep)
+
+
+def report(workspace: Workspace) -> bytes:
+    """Read at the click, so that it has the note that was typed just before."""
+    entries = []
+    for item in workspace.items("entry"):
+        with suppress(InputError):  # its card says that it is left out
+            entries.append(read_entry(item))
+    return contents(entries, ".html", workspace.setting(TITLE, USUAL_TITLE))
+
 
 navigation.title("collection")
-entries = collection()
-if not entries:
+workspace = keeping.workspace()
+with errors_shown():
+    items = workspace.items("entry", removed=True)
+    title = workspace.setting(TITLE, USUAL_TITLE)
+draw(keeping.where_kept())
+if not any(map(shelf.is_listed, items)):
     draw(Note("Nothing has been collected yet. On any task's page, choose Export, then Add to report.", "remark"))
     st.stop()
 
-top = st.container(horizontal=True, vertical_alignment="bottom")
-title = top.text_input("Title", "Heedmap report", key="report_title", **KEPT)
-for at, entry in enumerate(entries):
-    view = view_of(entry.result.task)
-    key = f"entry.{entry.id}"
-    with st.container(border=True):
+with st.container(horizontal=True, vertical_alignment="bottom"):
+    st.text_input(
+        "Title", title, key=TITLE, on_change=lambda: shelf.attempt(workspace.set, TITLE, st.session_state[TITLE])
+    )
+    st.download_button(
+        "Download report",
+        lambda: report(workspace),
+        "heedmap-report.html",
+        "text/html",
+        on_click="ignore",
+        type="primary",
+        icon=":material/download:",
+        disabled=all(item.removed for item in items),
+    )
+for item, card in shelf.cards(items):
+    with card:
         with st.container(horizontal=True):
-            draw(Note(f"{at + 1}. {view.title}: {entry.result.model}"))
-            st.button("Remove", key=f"{key}.remove", type="tertiary", on_click=entries.__delitem__, args=(at,))
-        draw(view.headline(entry.result), verdict_sentence(entry.result, entry.target))
-        draw(Folded("Evidence", view.evidence(entry.result, entry.target)), key=key)
-        entries[at] = replace(entry, note=st.text_area("Your note", key=f"{key}.note", height=80, **KEPT) or "")
-
-top.download_button(
-    "Download report",
-    lambda: contents(entries, ".html", title),
-    "heedmap-report.html",
-    "text/html",
-    on_click="ignore",
-    type="primary",
-    icon=":material/download:",
-)
+            shelf.name_box(item)
+            shelf.action("Remove", workspace.remove, item)
+        try:
+            preview(item)
+        except InputError as error:
+            draw(Note(f"Left out of the report. {error}", "error"))
+        note_box(workspace, item)

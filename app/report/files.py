@@ -2,9 +2,8 @@
 
 import json
 import os
-import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from heedmap.app.figures.blocks import Block, Heading, Note
@@ -15,7 +14,9 @@ from heedmap.app.report.figure import FIGURE_SUFFIXES, figure
 from heedmap.app.report.spreadsheet import values_csv
 from heedmap.app.views.base import view_of
 from heedmap.app.views.figure import figure_blocks
-from heedmap.app.views.whole import whole
+from heedmap.app.views.what_if import BeforeAndAfter
+from heedmap.app.views.whole import Word, whole
+from heedmap.attribution.catalogue import title_of
 from heedmap.attribution.errors import InputError, require_choice, require_whole
 from heedmap.attribution.explanation import Explanation, HeadChoice
 from heedmap.attribution.storage import write_atomically
@@ -27,14 +28,16 @@ SUFFIXES = (".html", ".json", ".csv", *FIGURE_SUFFIXES)
 
 @dataclass(frozen=True)
 class Entry:
-    """A result as it goes into a report: with the target and heads to draw, and the user's note."""
+    """A result as it goes into a report: as it was being looked at, and with the user's note."""
 
     result: Explanation
     target: int = 0
     heads: HeadChoice = ()
     note: str = ""
     level: str = "words"
-    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    word: Word | None = None  # whose attention is painted on the text
+    what_if: BeforeAndAfter | None = None
+    title: str = ""  # by default, its input
 
 
 def export(
@@ -100,14 +103,20 @@ def _note(entry: Entry) -> list[Block]:
     return [Note(entry.note, "remark")] if entry.note.strip() else []
 
 
+def made_with(result: Explanation) -> str:
+    return f"{view_of(result.task).title} · {result.model} · {title_of(result.method)}"
+
+
 def _report(entries: Sequence[Entry], title: str | None) -> str:
-    def name(result: Explanation) -> str:
-        return f"{view_of(result.task).title}: {result.model}"
+    def name(entry: Entry) -> str:
+        return entry.title or view_of(entry.result.task).input_name(entry.result)
 
     def blocks(entry: Entry) -> list[Block]:
-        return [*_note(entry), *whole(entry.result, entry.target, entry.heads)]
+        shown = whole(entry.result, entry.target, entry.heads, entry.level, entry.word, entry.what_if)
+        return [Note(made_with(entry.result)), *_note(entry), *shown]
 
     if len(entries) == 1:
-        return document(title or f"Heedmap · {name(entries[0].result)}", [("", blocks(entries[0]))])
-    sections = [(f"{at}. {name(entry.result)}", blocks(entry)) for at, entry in enumerate(entries, start=1)]
+        only = entries[0]
+        return document(title or f"Heedmap · {name(only)}", [(name(only) if title else "", blocks(only))])
+    sections = [(f"{number}. {name(entry)}", blocks(entry)) for number, entry in enumerate(entries, start=1)]
     return document(title or "Heedmap report", sections)

@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from heedmap.app.views.base import view_of
 from heedmap.attribution.explanation import Explanation
 
 FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
@@ -24,14 +25,16 @@ def values_csv(results: Sequence[Explanation]) -> bytes:
     details = list(dict.fromkeys(name for result in results for unit in result.units for name in unit.details))
     several = ["result"] * (len(results) > 1)
     columns = [*several, "target_index", "target_label", "unit", "kind", "label", *details, "score", "standard_error"]
+    columns += ["model", "method", "prediction"]
 
     def rows() -> Iterator[list[Any]]:
         for number, result in enumerate(results):
+            origin = [result.model, result.method, view_of(result.task).headline(result).text]
             for index, target in enumerate(result.targets):
                 for at, unit in enumerate(result.units):
                     error = None if target.standard_error is None else float(target.standard_error[at])
                     about = [index, target.label, at, unit.kind, unit.label, *map(unit.details.get, details)]
-                    yield [*[number] * len(several), *about, float(target.values[at]), error]
+                    yield [*[number] * len(several), *about, float(target.values[at]), error, *origin]
 
     return to_csv(columns, rows())
 

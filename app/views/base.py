@@ -16,6 +16,7 @@ from heedmap.attribution.maps import AttentionMaps, AttentionRecord
 from heedmap.models.families import family_named
 
 MOST_BARS = 15
+LONGEST_NAME = 90
 
 
 class View:
@@ -28,6 +29,15 @@ class View:
     def nouns(self, result: Explanation) -> str:
         """What the units are called: "words", "edges"."""
         return "words" if self.texts(result) else "units"
+
+    def input_name(self, result: Explanation) -> str:
+        """What was explained, in a few words: the title of a report's entry."""
+        if texts := self.texts(result):
+            title = " ".join(next(iter(texts.values())).text.split())
+        else:
+            plain = {name: value for name, value in result.inputs.items() if isinstance(value, str | int | float)}
+            title = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in plain.items())
+        return f"{title[: LONGEST_NAME - 1]}…" if len(title) > LONGEST_NAME else title or self.headline(result).text
 
     def headline(self, result: Explanation) -> Headline:
         if result.prediction:

@@ -4,18 +4,22 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from heedmap.app.figures.attention import OVERVIEW_CAPTION, head_chart, head_name, overview
+from heedmap.app.figures import attention as figures
 from heedmap.app.figures.blocks import Block, Folded, Heading, Note, Table
 from heedmap.app.views import experiments
 from heedmap.app.views.base import view_of
 from heedmap.app.views.checks import check_details, verdict_sentence
 from heedmap.app.views.reading import reading_section
+from heedmap.app.views.what_if import BeforeAndAfter
 from heedmap.attribution.catalogue import title_of
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.explanation import Explanation, HeadChoice
-from heedmap.attribution.maps import AttentionMaps
+from heedmap.attribution.maps import AttentionMaps, EdgeAttention
+from heedmap.attribution.wording import percent
 
 LONGEST_RECORDED = 2_000
+
+Word = tuple[str, int]  # the name of a group of maps, and a place among its `query_choices`
 
 
 def summary(result: Explanation, target: int = 0, level: str = "words") -> list[Block]:
@@ -25,8 +29,15 @@ def summary(result: Explanation, target: int = 0, level: str = "words") -> list[
     return [view.headline(result), *warnings(result), *evidence, verdict_sentence(result, target)]
 
 
-def whole(result: Explanation, target: int = 0, heads: HeadChoice = ()) -> list[Block]:
-    blocks = summary(result, target)
+def whole(
+    result: Explanation,
+    target: int = 0,
+    heads: HeadChoice = (),
+    level: str = "words",
+    word: Word | None = None,
+    what_if: BeforeAndAfter | None = None,
+) -> list[Block]:
+    blocks = summary(result, target, level)
     if result.targets[target].checks:
         blocks.append(Folded("How it was checked", check_details(result, target)))
     blocks += [*view_of(result.task).details(result, target), *_every_verdict(result)]
@@ -36,7 +47,9 @@ def whole(result: Explanation, target: int = 0, heads: HeadChoice = ()) -> list[
         blocks += [Heading("Methods compared"), *experiments.comparison(result, target)]
     if "baselines" in result.experiments:
         blocks += [Heading("Baselines compared"), *experiments.baselines(result, target)]
-    blocks += [*every_attention(result, heads), *reading_section(result.context.get("reading"))]
+    if what_if:
+        blocks += what_if.blocks()
+    blocks += [*every_attention(result, heads, word), *reading_section(result.context.get("reading"))]
     return [*blocks, Heading("Record"), record(result)]
 
 
@@ -75,20 +88,38 @@ def _every_verdict(result: Explanation) -> list[Block]:
     return [Heading("Checks for every target"), Table(["Target", *map(str.capitalize, names)], rows)]
 
 
-def every_attention(result: Explanation, heads: HeadChoice) -> list[Block]:
+def every_attention(result: Explanation, heads: HeadChoice, word: Word | None = None) -> list[Block]:
     if not result.attention:
         return []
-    if (own := view_of(result.task).attention(result)) is not None:
-        return [Heading("Attention"), *own]
+    view = view_of(result.task)
     blocks: list[Block] = []
+    if (own := view.attention(result)) is not None:
+        for edges in result.attention:
+            for head in range(len(edges.weights)) if isinstance(edges, EdgeAttention) else ():
+                blocks += view.head(result, edges, 0, head) if (edges.name, 0, head) in heads else []
+        return [Heading("Attention"), *blocks, *own]
     for maps in result.attention:
         if isinstance(maps, AttentionMaps):
             chosen = [at for at in maps.heads if (maps.name, *at) in heads] or [max(maps.heads)]
             blocks.append(Heading(f"Attention: {maps.name}"))
             if len(maps.layers) * maps.head_count > 1:
-                blocks += [overview(maps, chosen), Note(OVERVIEW_CAPTION)]
+                blocks += [figures.overview(maps, chosen), Note(figures.OVERVIEW_CAPTION)]
             for at in chosen:
-                blocks += [Note(head_name(maps, at)), head_chart(maps, at)]
+                blocks += [Note(figures.head_name(maps, at)), figures.head_chart(maps, at)]
+                if word and word[0] == maps.name:
+                    blocks += word_attention(result, maps, at, word[1])
+    return blocks
+
+
+def word_attention(result: Explanation, maps: AttentionMaps, at: figures.At, index: int) -> list[Block]:
+    """What one word attends to, painted on the text."""
+    rows = figures.query_choices(maps, result.units)[index][1]
+    weights, elsewhere = figures.attended_by(maps, at, rows, result.units)
+    texts = view_of(result.task).texts(result)
+    blocks: list[Block] = [figures.painted_attention(maps, weights, rows, result.units, texts)]
+    if elsewhere >= 0.005:
+        share = percent(elsewhere, rough=True)
+        blocks.append(Note(f"A further {share} of its attention goes to special tokens, which are not in the text."))
     return blocks
 
 

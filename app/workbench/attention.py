@@ -1,6 +1,7 @@
 """The attention explorer. It reads a stored result, so moving a picker never runs the model."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import streamlit as st
@@ -8,20 +9,31 @@ import streamlit as st
 from heedmap.app.figures import attention as figures
 from heedmap.app.figures.blocks import Heading, Note
 from heedmap.app.views.base import view_of
+from heedmap.app.views.whole import Word, word_attention
 from heedmap.app.workbench.bench import Bench
 from heedmap.app.workbench.blocks import draw
 from heedmap.app.workbench.inputs import KEPT, short_key
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.maps import AttentionMaps
-from heedmap.attribution.wording import percent
 
 if TYPE_CHECKING:
     from heedmap.attribution.problem import Head
 
 
-def chosen_heads(result: Explanation) -> list[tuple[str, int, int]]:
-    """The head last picked in each group of maps. Exports keep these in full."""
-    chosen: list[tuple[str, int, int]] = st.session_state.setdefault(f"heads.{short_key(result.model)}", [])
+@dataclass
+class ChosenAttention:
+    """What was last picked in the explorer. Exports draw it, and keep these heads in full."""
+
+    heads: list[tuple[str, int, int]] = field(default_factory=list)  # at most one in each group of maps
+    word: Word | None = None
+
+    def pick(self, maps: str, at: figures.At | None) -> None:
+        self.heads = [head for head in self.heads if head[0] != maps] + ([(maps, *at)] if at else [])
+        self.word = None
+
+
+def chosen_attention(result: Explanation) -> ChosenAttention:
+    chosen: ChosenAttention = st.session_state.setdefault(f"heads.{_identity(result)}", ChosenAttention())
     return chosen
 
 
@@ -51,9 +63,10 @@ def _explorer(result: Explanation, target: int, importance: "Mapping[Head, list[
     with st.container(horizontal=True):
         name = st.selectbox("Maps", list(groups), key=key, **KEPT) if len(groups) > 1 else next(iter(groups))
         maps = groups[name]
-        at = _pick_head(maps, f"{key}.{short_key(name)}")
-    chosen = chosen_heads(result)
-    chosen[:] = [*(head for head in chosen if head[0] != name), (name, *at)]
+        # A saved result keeps only some heads, so it opens on one of them and not on the last that was picked.
+        saved = "" if maps.saved_overview is None else (_identity(result), list(maps.heads))
+        at = _pick_head(maps, f"{key}.{short_key((name, saved))}")
+    chosen_attention(result).pick(name, at)
 
     own = {(head.layer, head.head): falls[target] for head, falls in (importance or {}).items() if head.maps == name}
     if own:
@@ -92,9 +105,9 @@ def _one_word(result: Explanation, maps: AttentionMaps, at: figures.At) -> None:
         key=f"word.{short_key(choices)}",
         width=320,
     )
-    rows = choices[index][1]
-    weights, elsewhere = figures.attended_by(maps, at, rows, result.units)
-    draw(figures.painted_attention(maps, weights, rows, result.units, texts))
-    if elsewhere >= 0.005:
-        share = percent(elsewhere, rough=True)
-        draw(Note(f"A further {share} of its attention goes to special tokens, which are not in the text."))
+    chosen_attention(result).word = maps.name, index
+    draw(*word_attention(result, maps, at, index))
+
+
+def _identity(result: Explanation) -> str:
+    return short_key((result.model, result.inputs, len(result.units)))

@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import streamlit as st
@@ -46,17 +47,21 @@ class Bench:
     def run(
         self, name: Hashable, work: "Callable[[Study], Result]", doing: str, patience: float = 1.0
     ) -> Result | None:
-        studies: OrderedDict[Hashable, Study] = st.session_state.setdefault("studies", OrderedDict())
-        subject = self._subject()
-        study = studies.setdefault(subject, self.model.study(**self.inputs))
-        studies.move_to_end(subject)
-        while len(studies) > STUDIES_KEPT:
-            studies.popitem(last=False)
-        return background(self._key(name), lambda: work(study), doing, patience=patience)
+        study = self._study()
+        return background(self.key(name), lambda: work(study), doing, patience=patience)
+
+    def checked(self, result: Explanation) -> Explanation | None:
+        """`result` with its checks, once they have run."""
+        return self.run("checks", partial(_check, result), "Checking it", 0)
+
+    def checker(self, result: Explanation) -> Callable[[], Explanation]:
+        """The same for another thread, which runs the checks itself if the page has not."""
+        jobs, key, study = session_jobs(), self.key("checks"), self._study()
+        return lambda: jobs.finished(key) or _check(result, study)
 
     def known(self, name: Hashable) -> Any:
         """What `run` has already found under this name, or None."""
-        return session_jobs().finished(self._key(name))
+        return session_jobs().finished(self.key(name))
 
     def explained(self) -> tuple[Explanation, list[str]] | None:
         """The result, and the methods that apply. A model may lack the method that its page opens on."""
@@ -67,8 +72,21 @@ class Bench:
 
         return self.run("result", work, "Explaining")
 
+    def key(self, name: Hashable) -> Hashable:
+        return name, self._subject(), self.method, identity(self.options)
+
     def _subject(self) -> Hashable:
         return self.model.token, identity(self.inputs)
 
-    def _key(self, name: Hashable) -> Hashable:
-        return name, self._subject(), self.method, identity(self.options)
+    def _study(self) -> "Study":
+        studies: OrderedDict[Hashable, Study] = st.session_state.setdefault("studies", OrderedDict())
+        subject = self._subject()
+        study = studies.setdefault(subject, self.model.study(**self.inputs))
+        studies.move_to_end(subject)
+        while len(studies) > STUDIES_KEPT:
+            studies.popitem(last=False)
+        return study
+
+
+def _check(result: Explanation, study: "Study") -> Explanation:
+    return study.check(result)

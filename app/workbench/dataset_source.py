@@ -1,31 +1,38 @@
-"""Where the data set page's results come from: the bundled example, an upload that is run here, or a folder."""
+"""Where the data set page's results come from: the bundled example, an upload, a kept run or a folder."""
 
 import os
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import streamlit as st
 
 from heedmap.app.figures.blocks import Block, Note
+from heedmap.app.workbench import keeping
 from heedmap.app.workbench.blocks import draw, errors_shown
+from heedmap.app.workbench.choices import choose
 from heedmap.app.workbench.inputs import KEPT, identity, pick, upload
 from heedmap.app.workbench.jobs import background, session_jobs
-from heedmap.app.workbench.models import model_picker, shared_model
+from heedmap.app.workbench.models import model_picker, model_with
 from heedmap.app.workbench.server import is_shared
+from heedmap.app.workbench.worker import Cancelled
+from heedmap.app.workbench.workspace_jobs import Monitor, Order
+from heedmap.app.workspace.store import Draft, Item
+from heedmap.attribution import progress
 from heedmap.attribution.batch.folder import Batch
+from heedmap.attribution.batch.items import fingerprint
 from heedmap.attribution.batch.summary import Summary
 from heedmap.attribution.catalogue import CATALOGUE, title_of
 from heedmap.models.data.files.places import ASSETS
 from heedmap.models.data.files.source import Upload
-from heedmap.models.families import BUNDLED, FAMILIES
+from heedmap.models.families import FAMILIES, family_named
 
 if TYPE_CHECKING:
     from heedmap.models.task import Task
 
-EXAMPLE, UPLOAD, FOLDER = "Example", "Run an upload", "Open a batch folder"
+EXAMPLE, UPLOAD, KEPT_RUN, FOLDER = "Example", "Run an upload", "Kept runs", "Open a batch folder"
 MOST_UPLOADED = 300
 STORY = (
     "A risk model with a flaw planted in it: in its training data, patients about to die were moved to beds with high "
@@ -35,15 +42,13 @@ FORMATS = (
     "JSON Lines or a table of the model's inputs, with `label` for the right answer; a SQuAD file; or patients' "
     f"records. The first {MOST_UPLOADED} inputs are run here. For more, use the command `heedmap batch`."
 )
-PLAIN_INPUTS = {"question", "passage", "text", "source", "output"}  # a task's page cannot be told any other setting
+SOURCE, RUN = "dataset.source", "dataset.run"
 
 
 @dataclass(frozen=True, eq=False)
 class Results:
     batch: Batch
     summary: Summary
-    model: "Task[Any] | None" = None
-    scratch: TemporaryDirectory[str] | None = None  # an upload's folder, which is deleted along with this
     _drawn: dict[Hashable, list[Block]] = field(default_factory=dict)
 
     def blocks(self, view: Callable[..., list[Block]], *choices: str) -> list[Block]:
@@ -55,40 +60,57 @@ class Results:
     def live(self, position: int) -> "tuple[Task[Any], dict[str, Any]] | tuple[None, None]":
         """The model and the inputs, where its page would make the very same explanation from them."""
         manifest, inputs = self.batch.manifest, self.batch.arguments(position)
-        if inputs and set(inputs) <= PLAIN_INPUTS and (self.model or manifest["model"] in BUNDLED):
-            model = self.model or shared_model(manifest["model"])
-            if model.origin.versions["weights_sha256"] == manifest["weights_sha256"]:
-                return model, inputs
+        plain = {text.name for text in family_named(manifest["task"]).texts}  # its page can be told nothing else
+        if inputs and set(inputs) <= plain and (model := model_with(manifest["model"], manifest["weights_sha256"])):
+            return model, inputs
         return None, None
 
 
 def chosen_results() -> Results | None:
     """None while there is nothing to show; the widgets say why."""
-    source = pick("Results", [EXAMPLE, UPLOAD, *[FOLDER] * (not is_shared())], "dataset.source")
+    sources = [EXAMPLE, UPLOAD, KEPT_RUN] if is_shared() else [EXAMPLE, UPLOAD, KEPT_RUN, FOLDER]
+    source = pick("Results", sources, SOURCE)
     if source == UPLOAD:
         return _uploaded()
+    if source == KEPT_RUN:
+        return run_picker("Run", RUN)
     if source == FOLDER and not is_shared():
-        typed = st.text_input("A folder that `heedmap batch` wrote", key="dataset.folder", **KEPT)
-        return _opened(Path(os.path.expanduser(typed.strip().strip('"')))) if (typed or "").strip() else None  # noqa: PTH111
+        typed = (st.text_input("A folder that `heedmap batch` wrote", key="dataset.folder", **KEPT) or "").strip()
+        return open_folder(Path(os.path.expanduser(typed.strip('"')))) if typed else None  # noqa: PTH111
     draw(Note(STORY))
-    return _opened(ASSETS / "examples" / "dataset")
+    return open_folder(ASSETS / "examples" / "dataset")
 
 
-def _opened(folder: Path) -> Results | None:
+def run_picker(label: str, key: str, index: int = 0) -> Results | None:
+    """One of the workspace's runs, newest first."""
+    if item := keeping.item_picker(label, "run", key, index):
+        return open_folder(item.folder, key)
+    draw(Note(f"No run is kept yet. Choose “{UPLOAD}” to make one.", "remark"))
+    return None
+
+
+def show_run(item: Item) -> None:
+    """Have the data set page open on this run."""
+    st.session_state[SOURCE] = KEPT_RUN
+    choose(RUN, item.id)
+
+
+def open_folder(folder: Path, place: str = RUN) -> Results | None:
+    """Summaries are large, so each `place` in the page remembers only its latest."""
     with errors_shown():
         batch = Batch.open(folder)
     # A run that is still going adds parts, and each new part makes a new key.
-    key = identity(("dataset", folder, batch.manifest, [file.stat().st_mtime_ns for file in batch.files()]))
-    if (before := st.session_state.get("dataset.opened", key)) != key:
-        session_jobs().forget(before)  # summaries are large
-    st.session_state["dataset.opened"] = key
+    key = identity((place, folder, batch.manifest, [file.stat().st_mtime_ns for file in batch.files()]))
+    if (before := st.session_state.get(f"{place}.opened", key)) != key:
+        session_jobs().forget(before)
+    st.session_state[f"{place}.opened"] = key
     return background(key, lambda: Results(batch, Summary.of(batch)), "Reading the results")
 
 
 def _uploaded() -> Results | None:
     left, right = st.columns([3, 2])
     with right:
-        model = model_picker(list(FAMILIES), "dataset_model")
+        model = model_picker(list(FAMILIES), "dataset_model", linked=False)
         method = st.selectbox("Method", list(CATALOGUE), format_func=title_of, key="dataset.method", **KEPT)
         check = st.toggle("Test each explanation on the model (slow)", key="dataset.check", **KEPT)
     with left:
@@ -97,17 +119,32 @@ def _uploaded() -> Results | None:
         st.caption(FORMATS)
     if not (model and file):
         return None
-    key = ("dataset", model, file, labels, method, check)
-    return background(key, lambda: _run(model, file, labels, method, check), "Running the data set")
+    settings = {"method": method, "check": check, "labels": labels}
+    name = f"{file.name} on {model.name}, by {title_of(method).lower()}"
+    made_from = fingerprint([model.origin, file, settings])
+    order = Order("run", model.task, name, made_from, partial(_run, model, file, settings), can_stop=True)
+    item = keeping.run_button("Run", order)
+    return open_folder(item.folder) if item else None
 
 
-def _run(model: "Task[Any]", file: Upload, labels: Upload | None, method: str, check: bool) -> Results:
+def _run(model: "Task[Any]", file: Upload, settings: Mapping[str, Any], draft: Draft, monitor: Monitor) -> None:
     from heedmap.models.batch.run import run_batch  # imports torch, which reading a folder does not need
 
-    scratch = TemporaryDirectory(prefix="heedmap-")
+    def stop_if_asked(*_: object) -> None:
+        if monitor.stopped:
+            raise _Stopped
+
     try:
-        batch = run_batch(model, file, scratch.name, method=method, check=check, labels=labels, limit=MOST_UPLOADED)
-        return Results(batch, Summary.of(batch), model, scratch)
-    except BaseException:
-        scratch.cleanup()
-        raise
+        with progress.listening(stop_if_asked):
+            batch = run_batch(model, file, draft.folder, limit=MOST_UPLOADED, **settings)
+    except _Stopped:
+        if not (draft.folder / "results").exists():
+            raise  # there is nothing to keep
+        batch = Batch.open(draft.folder)
+        batch = batch.updated(finished=True, notes=[f"This run was stopped after {batch.count():,} inputs."])
+    draft.details |= {"model": model.name, "method": settings["method"]}
+    monitor.summary = f"{batch.count():,} inputs" if batch.count() > 1 else "1 input"
+
+
+class _Stopped(Cancelled):
+    """The parts that are already written are worth keeping."""

@@ -6,12 +6,20 @@ from typing import TYPE_CHECKING, Any
 import streamlit as st
 
 from heedmap.app.figures.blocks import Note
+from heedmap.app.workbench import keeping
 from heedmap.app.workbench.blocks import draw
+from heedmap.app.workbench.choices import choose
 from heedmap.app.workbench.inputs import KEPT, pick, upload
 from heedmap.app.workbench.jobs import background
 from heedmap.app.workbench.models import model_picker
 from heedmap.app.workbench.server import is_shared
-from heedmap.models.data.files.source import read_text
+from heedmap.app.workbench.shelf import download_button
+from heedmap.app.workbench.workspace_jobs import Monitor, Order
+from heedmap.app.workspace.contents import VECTORS, as_one_file
+from heedmap.app.workspace.store import Draft, Item
+from heedmap.attribution.batch.items import fingerprint
+from heedmap.attribution.storage import write_atomically
+from heedmap.models.data.files.source import Upload, read_text
 from heedmap.models.data.vectors import read_vectors, vectors_as_text
 from heedmap.models.embeddings.model import ModelEmbeddings
 from heedmap.models.embeddings.vectors import WordVectors
@@ -20,7 +28,8 @@ from heedmap.models.training.skipgram import SkipGramSettings, train_skipgram
 if TYPE_CHECKING:
     from heedmap.models.task import Task
 
-MODEL, FILE, TRAIN = "A model", "A GloVe or word2vec file", "Train on my text"
+MODEL, FILE, TRAIN, TRAINED = "A model", "A GloVe or word2vec file", "Train on my text", "Kept vectors"
+SOURCE, CHOSEN = "embeddings.source", "embeddings.kept"
 TEXT_TASKS = ("qa", "seq2seq", "classify")
 
 
@@ -34,15 +43,35 @@ def chosen_vectors() -> Chosen | None:
     """None while there is nothing to show; the widgets say why."""
     left, right = st.columns([3, 2])
     with left:
-        source = pick("Vectors from", [MODEL, FILE, *[TRAIN] * (not is_shared())], "embeddings.source")
+        source = pick("Vectors from", [MODEL, FILE] if is_shared() else [MODEL, FILE, TRAIN, TRAINED], SOURCE)
     if source == TRAIN:
         return _trained()
+    if source == TRAINED:
+        with right:
+            item = keeping.item_picker("Vectors", "vectors", CHOSEN)
+        if item is None:
+            draw(Note(f"No vectors are kept yet. Choose “{TRAIN}” to make some.", "remark"))
+        return _opened(item) if item else None
     if source == FILE:
         file = upload("A word and its numbers on each line, or word2vec's binary layout", "embeddings.file")
         return background(("vectors", file), lambda: Chosen(read_vectors(file)), "Reading it") if file else None
     with right:
         model = model_picker(TEXT_TASKS, "embeddings_model")
     return background(("vectors", model), lambda: _of_model(model), "Reading the model's table") if model else None
+
+
+def show_vectors(item: Item) -> None:
+    """Have the embeddings page open on these vectors."""
+    st.session_state[SOURCE] = TRAINED
+    choose(CHOSEN, item.id)
+
+
+def _opened(item: Item) -> Chosen | None:
+    def read() -> Chosen:
+        return Chosen(read_vectors(Upload(item.name, as_one_file(item))))
+
+    download_button(item, "Download the vectors")
+    return background(("vectors", item), read, "Reading the vectors")
 
 
 def _of_model(model: "Task[Any]") -> Chosen:
@@ -67,11 +96,12 @@ def _trained() -> Chosen | None:
     if file is None:
         return None
     settings = SkipGramSettings(**numbers)
+    name = f"skip-gram on {file.name}"
 
-    def work() -> Chosen:
-        return Chosen(train_skipgram(read_text(file), settings, name=f"skip-gram on {file.name}"))
+    def train(draft: Draft, monitor: Monitor) -> None:
+        table = train_skipgram(read_text(file), settings, name=name)
+        write_atomically(draft.folder / VECTORS, vectors_as_text(table))
+        monitor.summary = f"{len(table):,} words, {table.width} wide"
 
-    if chosen := background(("vectors", file, settings), work, "Training"):
-        table = chosen.table
-        st.download_button("Download the vectors", lambda: vectors_as_text(table), "vectors.txt", on_click="ignore")
-    return chosen
+    item = keeping.run_button("Train", Order("vectors", "", name, fingerprint([file, settings]), train))
+    return _opened(item) if item else None

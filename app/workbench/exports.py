@@ -1,41 +1,75 @@
 """Downloading a result, or collecting it for a report of several."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import streamlit as st
 
 from heedmap.app.report.files import Entry, contents
-from heedmap.app.workbench.attention import chosen_heads
-from heedmap.app.workbench.blocks import IMAGE_FORMAT
+from heedmap.app.views.base import view_of
+from heedmap.app.workbench import keeping
+from heedmap.app.workbench.attention import chosen_attention
+from heedmap.app.workbench.blocks import IMAGE_FORMAT, draw
 from heedmap.app.workbench.inputs import pick
+from heedmap.app.workbench.worker import Job
+from heedmap.app.workbench.workspace_jobs import Monitor, Order
+from heedmap.app.workspace.contents import write_entry
+from heedmap.app.workspace.store import Draft
+from heedmap.attribution.batch.items import fingerprint
 from heedmap.attribution.explanation import Explanation
 
 MOST_COLLECTED = 30
 FORMATS = {".html": ("Report (HTML)", "text/html"), ".json": ("Result (JSON)", "application/json")}
 FORMATS[".csv"] = ("Values (CSV)", "text/csv")
 
-
-def collection() -> list[Entry]:
-    entries: list[Entry] = st.session_state.setdefault("collection", [])
-    return entries
+Checker = Callable[[], Explanation]  # the result with its checks, which may take time; called in another thread
 
 
-def export_menu(result: Explanation, target: int) -> None:
-    # The live list, since picking a head reruns only the explorer and not this menu.
-    entry = Entry(result, target, chosen_heads(result))
+def export_menu(entry: Entry, checked: Checker) -> None:
+    """`entry` is what is on screen."""
+    result = entry.result
+    chosen = chosen_attention(result)  # read at the click, since picking a head reruns only the explorer
+
+    def on_screen() -> Entry:
+        return replace(entry, heads=tuple(chosen.heads), word=chosen.word)
+
+    def file(suffix: str) -> bytes:
+        """In a job, since the checks may have to run, and quitting ends only jobs."""
+        content: bytes = Job(lambda: contents([_with_verdict(on_screen(), checked)], suffix)).wait()
+        return content
+
     with st.popover("Export", icon=":material/download:"):
         for suffix, (label, mime) in FORMATS.items():
             st.download_button(
                 label,
-                lambda suffix=suffix: contents([entry], suffix),  # type: ignore[misc]
+                partial(file, suffix),
                 f"heedmap-{result.task if result.task.isalnum() else 'result'}{suffix}",
                 mime,
                 on_click="ignore",
                 width="stretch",
             )
-        full = len(collection()) >= MOST_COLLECTED
+        full = len(keeping.kept("entry")) >= MOST_COLLECTED
         label = f"A report holds {MOST_COLLECTED} results" if full else "Add to report"
         if st.button(label, icon=":material/add:", disabled=full, width="stretch"):
-            collection().append(replace(entry, heads=tuple(entry.heads)))
-            st.toast(f"Added. The Report page now holds {len(collection())}.")
+            _add_to_report(on_screen(), checked)
+        draw(keeping.where_kept())
         pick("A chart's camera button saves", ["PNG", "SVG"], IMAGE_FORMAT)
+
+
+def _with_verdict(entry: Entry, checked: Checker) -> Entry:
+    return replace(entry, result=replace(checked(), experiments=entry.result.experiments))
+
+
+def _add_to_report(entry: Entry, checked: Checker) -> None:
+    def write(draft: Draft, _: Monitor) -> None:
+        write_entry(draft.folder, _with_verdict(entry, checked))
+        draft.details |= {"model": entry.result.model, "method": entry.result.method}
+
+    task, shown = entry.result.task, fingerprint([entry])
+    if not keeping.running(shown):  # asked first, since a job that has ended has kept its entry
+        if keeping.latest("entry", shown):
+            st.toast("This is already in the report.")
+            return
+        keeping.start(Order("entry", task, view_of(task).input_name(entry.result), shown, write)).finished.wait(1)
+    st.rerun()

@@ -56,7 +56,7 @@ def identity(value: Any) -> Hashable:
         return tuple(sorted((name, identity(item)) for name, item in value.items()))
     if isinstance(value, list | tuple):
         return tuple(map(identity, value))
-    return value if isinstance(value, Hashable) else _Same(value)
+    return value if isinstance(value, Hashable) else SameObject(value)
 
 
 def short_key(value: object) -> str:
@@ -64,7 +64,7 @@ def short_key(value: object) -> str:
     return hashlib.sha256(repr(value).encode(errors="replace")).hexdigest()[:12]
 
 
-class _Same:
+class SameObject:
     """Holds its object, so that the object's id cannot pass to another while a key lives."""
 
     def __init__(self, value: object) -> None:
@@ -74,4 +74,4 @@ class _Same:
         return id(self.value)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.value is self.value
+        return isinstance(other, SameObject) and other.value is self.value

@@ -11,7 +11,7 @@ from streamlit.runtime.scriptrunner import StopException
 
 from heedmap.app.figures.blocks import Note
 from heedmap.app.workbench.blocks import draw
-from heedmap.app.workbench.worker import Job, Jobs
+from heedmap.app.workbench.worker import Job, Jobs, PageJob
 from heedmap.attribution.errors import InputError
 
 Result = TypeVar("Result")
@@ -43,9 +43,15 @@ def background(key: Hashable, work: Callable[[], Result], doing: str, *, patienc
 
     `work` runs in another thread, so it must not call Streamlit. Work that takes under `patience` seconds shows no bar.
     """
-    job = session_jobs().get(key, work)
-    if not job.finished.wait(patience) or job.cancelled:
-        _watch(job, doing)
+    jobs = session_jobs()
+    job = jobs.get(key, work)
+    place = f"job.{job.id}.{jobs.wanted[key]}"
+    if job.declined:
+        with st.container(horizontal=True, vertical_alignment="center"):
+            draw(Note(f"{doing} was cancelled."))
+            st.button("Start again", key=f"{place}.again", type="tertiary", on_click=jobs.forget, args=(key,))
+    elif not job.finished.wait(patience) or job.cancelled:
+        _watch(job, doing, place)
     elif isinstance(job.error, InputError):
         draw(Note(str(job.error), "error"))
     elif job.error:
@@ -56,11 +62,21 @@ def background(key: Hashable, work: Callable[[], Result], doing: str, *, patienc
     return None
 
 
+def progress_bar(job: Job, doing: str, key: str) -> bool:
+    """Returns whether Cancel was pressed."""
+    with st.container(gap=None):
+        with st.container(horizontal=True, vertical_alignment="center", wrap=False):
+            draw(Note(f"{doing}: {job.stage[0].lower()}{job.stage[1:]}…" if job.stage else f"{doing}…"))
+            pressed = st.button("Cancel", key=f"{key}.cancel", type="tertiary")
+        st.progress(job.share)
+    return pressed
+
+
 @st.fragment(run_every=POLL_SECONDS)
-def _watch(job: Job, doing: str) -> None:
+def _watch(job: PageJob, doing: str, key: str) -> None:
     job.watched_at = time.monotonic()
     if job.finished.is_set():
         st.rerun()
-    with st.container(gap=None):
-        draw(Note(f"{doing}: {job.stage[0].lower()}{job.stage[1:]}…" if job.stage else f"{doing}…"))
-        st.progress(job.share)
+    if progress_bar(job, doing, key):
+        job.decline()
+        st.rerun()

@@ -2,112 +2,201 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import streamlit as st
 
 from heedmap.app.serving import listed_models
-from heedmap.app.workbench.inputs import KEPT, LINKED, upload
+from heedmap.app.workbench import keeping
+from heedmap.app.workbench.choices import choice, choose
 from heedmap.app.workbench.jobs import background, session_jobs
 from heedmap.app.workbench.server import is_shared
+from heedmap.app.workbench.workspace_jobs import WorkspaceJob
+from heedmap.app.workspace.store import unused_name
 from heedmap.attribution.errors import InputError
-from heedmap.models.data.files.source import Upload
-from heedmap.models.families import BUNDLED, SUGGESTED
+from heedmap.models.data.files.source import Upload, name_of
+from heedmap.models.families import BUNDLED, FAMILIES
 
 if TYPE_CHECKING:
     from heedmap.models.task import Task
 
 MODELS_KEPT = 8
 OTHER = "Another model…"
+ASKING = "model_dialog"  # in the session: the key of the picker whose dialog is open, and the source given in it
 
-_loaded: "OrderedDict[tuple[str, float], Task[Any]]" = OrderedDict()
+_loaded: "OrderedDict[Hashable, Task[Any]]" = OrderedDict()
 _loading = threading.Lock()
 
 
-def model_picker(tasks: str | Sequence[str], key: str | None = None, label: str = "Model") -> "Task[Any] | None":
-    """A model for one of `tasks`. None while it loads, if it cannot, or if none is chosen; the picker says which."""
+@dataclass(frozen=True)
+class Offer:
+    """A model in a picker. Results made with it carry `name`."""
+
+    name: str
+    task: str
+    source: str | Upload
+
+
+def model_picker(
+    tasks: str | Sequence[str], key: str | None = None, label: str = "Model", *, linked: bool = True
+) -> "Task[Any] | None":
+    """A model for one of `tasks`. None while it loads, if it cannot, or if none is chosen; the picker says which.
+
+    Streamlit empties the address of a page that sends its user on to another, so there the choice is not `linked`.
+    """
     wanted = [tasks] if isinstance(tasks, str) else list(tasks)
-    key = key or f"{wanted[0]}_model"
-    own = {name: model for name, model in trained_models().items() if model.task in wanted}
-    at_hand = {name: name for name, task in BUNDLED.items() if task in wanted}
-    at_hand |= {name: model.source for name, model in listed_models().items() if model.task in wanted}
-    further = [] if is_shared() else [*(name for task in wanted for name in SUGGESTED.get(task, ())), OTHER]
-    if (ready := st.session_state.pop(f"{key}.next", None)) in own:
-        st.session_state[key] = ready
-    options = [*at_hand, *own, *further]
+    key = key or picker_key(wanted[0])
+    offers = {option: offer for option, offer in _offers().items() if offer.task in wanted}
+    names = {option: offer.name for option, offer in offers.items()} | ({} if is_shared() else {OTHER: OTHER})
     # With nothing at hand, nothing is chosen: a download waits until it is asked for.
-    name = st.selectbox(label, options, index=0 if at_hand else None, key=key, placeholder="Choose a model", **LINKED)
-    if name in own:
-        return own[name]
-    source = _another(key) if name == OTHER else at_hand.get(name or "", name)
-    if not source or name not in options:
-        return None
-    shown = name if name in at_hand else None
-    if (model := _in_memory(source)) and model.task in wanted:
-        return model
-    model = background(("model", source, shown), lambda: _load(source, wanted, shown), "Loading the model")
-    if model and isinstance(source, str):
-        session_jobs().forget(("model", source, shown))  # the shared cache alone decides how long it stays in memory
-    return model
+    at_hand = [option for option in offers if option in BUNDLED or option in listed_models()]
+    default = at_hand[0] if at_hand else None
+    if not linked and st.query_params.get(key) in offers:
+        choose(key, st.query_params.pop(key))
+    _choose_trained(key, offers)
+
+    slot = st.empty()
+    show = partial(choice, label, names, key, default, linked=linked, placeholder="Choose a model")
+    with slot:
+        if (chosen := show()) == OTHER:
+            st.session_state[ASKING] = key, None
+            choose(key, st.session_state.get(f"{key}.chosen", default))
+            chosen = show()
+    st.session_state[f"{key}.chosen"] = chosen
+    if st.session_state.get(ASKING, (None, None))[0] == key:
+        _ask_for_another(key, wanted)
+    return _ready(offers[chosen].source, offers[chosen].name, wanted) if chosen in offers else None
 
 
-def trained_models() -> "dict[str, Task[Any]]":
-    """What this visitor has trained in the app. Nobody else sees these."""
-    models: dict[str, Task[Any]] = st.session_state.setdefault("trained_models", {})
-    return models
+def picker_key(task: str) -> str:
+    """The key of the picker on the task's own page."""
+    return f"{task}_model"
 
 
-def adopt(model: "Task[Any]") -> None:
-    """Add a newly trained model to its page's picker, and choose it on the next run."""
-    trained_models()[model.name] = model
-    st.session_state[f"{model.task}_model.next"] = model.name
+def choose_when_trained(job: WorkspaceJob) -> None:
+    st.session_state.setdefault(f"{picker_key(job.task)}.awaited", {})[job.id] = job
 
 
-def shared_model(source: str, name: str | None = None) -> "Task[Any]":
+def shared_model(source: str | Upload, name: str | None = None) -> "Task[Any]":
     """One copy of each model for all visitors. `source` must not come from a visitor of a shared server."""
     from heedmap.models.loading import load  # torch is imported in the job, while the page is already drawn
 
-    if model := _in_memory(source):
+    if model := _in_memory(source, name):
         return model
     model = load(source)
     model.name = name or model.name
     with _loading:
-        model = _loaded.setdefault(_version(source), model)
+        model = _loaded.setdefault(_version(source, name), model)
         while len(_loaded) > MODELS_KEPT:
             _loaded.popitem(last=False)
     return model
 
 
-def _another(key: str) -> str | Upload | None:
-    typed = st.text_input("Hugging Face id or folder", key=f"{key}.typed", **KEPT)
-    file = upload("Or a checkpoint that Heedmap saved", f"{key}.checkpoint", ["zip"])
-    return file or (typed or "").strip()
+def model_with(name: str, weights_sha256: str) -> "Task[Any] | None":
+    """The model that the pickers offer under this name, if it has these very weights and needs no download."""
+    offer = next((offer for offer in _offers().values() if offer.name == name), None)
+    if offer is None:
+        return None
+    model = _in_memory(offer.source, name)
+    if model is None and (name in BUNDLED or _changed_at(offer.source)):
+        model = shared_model(offer.source, name)
+    return model if model and model.origin.versions["weights_sha256"] == weights_sha256 else None
 
 
-def _load(source: str | Upload, tasks: Sequence[str], name: str | None) -> "Task[Any]":
-    from heedmap.models.loading import load
+def _offers() -> dict[str, Offer]:
+    """Every model that this visitor may choose, under a key that outlasts a change of its name."""
+    offers = {name: Offer(name, task, name) for name, task in BUNDLED.items()}
+    offers |= {name: Offer(name, model.task, model.source) for name, model in listed_models().items()}
+    if is_shared():
+        return offers
+    suggested = [Offer(name, family.name, name) for family in FAMILIES.values() for name in family.suggested]
+    further = {offer.name: offer for offer in suggested if offer.name not in offers}
+    trained = {item.id: Offer(item.name, item.task, str(item.folder)) for item in keeping.kept("model")[::-1]}
+    taken = {OTHER, *offers, *further}
+    for option, offer in (trained | _added()).items():
+        offers[option] = replace(offer, name=unused_name(offer.name, taken))
+        taken.add(offers[option].name)
+    return offers | further
 
-    model = load(source) if isinstance(source, Upload) else shared_model(source, name)
-    if model.task not in tasks:
-        raise InputError(f"{model.name} is a {model.task} model, and this page needs a {' or '.join(tasks)} model.")
+
+def _added() -> dict[str, Offer]:
+    """What this visitor has opened through "Another model…"."""
+    added: dict[str, Offer] = st.session_state.setdefault("added_models", {})
+    return added
+
+
+def _choose_trained(key: str, offered: Collection[str]) -> None:
+    awaited: dict[str, WorkspaceJob] = st.session_state.get(f"{key}.awaited", {})
+    for job in list(awaited.values()):
+        # A job that has only just ended is left for the rerun that its end brings.
+        if job.result in offered:
+            choose(key, awaited.pop(job.id).result)
+
+
+@st.dialog("Another model", on_dismiss=lambda: st.session_state.pop(ASKING, None))
+def _ask_for_another(key: str, tasks: Sequence[str]) -> None:
+    """Whichever was given last, the name or the file, is opened and joins the picker."""
+    typed, uploaded = f"{key}.typed", f"{key}.checkpoint"
+
+    def give(widget: str) -> None:
+        value = st.session_state[widget]
+        source = value.strip().strip('"') if widget == typed else value and Upload(value.name, value.getvalue())
+        st.session_state[ASKING] = key, source
+
+    st.text_input("Hugging Face id or folder", key=typed, on_change=give, args=(typed,))
+    st.file_uploader("Or a checkpoint that Heedmap saved", ["zip"], key=uploaded, on_change=give, args=(uploaded,))
+    source = st.session_state.get(ASKING, (None, None))[1]
+    if not source:
+        return
+    offers = _offers()
+    option = next((option for option, offer in offers.items() if offer.source == source), None)
+    taken = [offer.name for offer in offers.values()]
+    own_name = name_of(source) if isinstance(source, Upload) or _changed_at(source) else source
+    name = offers[option].name if option else unused_name(own_name or "model", taken)
+    if model := _ready(source, name, tasks):
+        if option is None:
+            option = f"added {len(_added())}"
+            _added()[option] = Offer(name, model.task, source)
+        choose(key, option)
+        del st.session_state[ASKING]
+        st.rerun()
+
+
+def _ready(source: str | Upload, name: str, tasks: Collection[str]) -> "Task[Any] | None":
+    def load() -> "Task[Any]":
+        model = shared_model(source, name)
+        if model.task not in tasks:
+            raise InputError(f"{name} is a {model.task} model, and this page needs a {' or '.join(tasks)} model.")
+        return model
+
+    if (model := _in_memory(source, name)) and model.task in tasks:
+        return model
+    key = ("model", source, name, *tasks)
+    if model := background(key, load, "Loading the model"):
+        session_jobs().forget(key)  # the shared cache alone decides how long it stays in memory
     return model
 
 
-def _in_memory(source: str | Upload) -> "Task[Any] | None":
-    if isinstance(source, Upload):
-        return None
-    version = _version(source)
+def _in_memory(source: str | Upload, name: str | None) -> "Task[Any] | None":
+    version = _version(source, name)
     with _loading:
         if version in _loaded:
             _loaded.move_to_end(version)
         return _loaded.get(version)
 
 
-def _version(source: str) -> tuple[str, float]:
+def _version(source: str | Upload, name: str | None) -> Hashable:
     """A folder that has been trained into again holds another model."""
+    return source, name or source, _changed_at(source)
+
+
+def _changed_at(source: str | Upload) -> float | None:
+    """None for whatever is not a path on this machine."""
     try:
-        return source, 0.0 if source in BUNDLED else Path(source).stat().st_mtime
+        return None if isinstance(source, Upload) or source in BUNDLED else Path(source).stat().st_mtime
     except (OSError, ValueError):
-        return source, 0.0
+        return None

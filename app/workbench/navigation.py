@@ -1,7 +1,8 @@
 """The pages, and the frame that they share."""
 
+import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -35,6 +36,7 @@ PLACES = {
     "embeddings": Place("Explore", "Embeddings", "scatter_plot", "What does a model's table of word vectors hold?"),
     "saved": Place("Keep", "Open a result", "folder_open", "Read a saved result again, with no model."),
     "collection": Place("Keep", "Report", "description", "Several results and your notes, in one file."),
+    "workspace": Place("Keep", "Workspace", "inventory_2", "The models, runs and results that you have kept."),
 }
 
 
@@ -46,6 +48,7 @@ class Opened:
     model: "Task[Any] | None" = None
     inputs: Mapping[str, Any] | None = None
     name: str = ""
+    id: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
 
 
 def page_file(name: str) -> Path:
@@ -101,3 +104,7 @@ def open_result(
     place = result.task if result.task in PLACES else "saved"
     st.session_state[f"opened.{place}"] = Opened(result, model, inputs, name)
     st.switch_page(page(place))
+
+
+def close_result(place: str) -> None:
+    st.session_state.pop(f"opened.{place}", None)

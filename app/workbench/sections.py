@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import streamlit as st
 
 from heedmap.app.figures.blocks import Folded, Note
+from heedmap.app.report.files import Entry
 from heedmap.app.views import experiments
 from heedmap.app.views.base import view_of
 from heedmap.app.views.checks import check_details, verdict_sentence, what_was_explained
@@ -18,7 +19,7 @@ from heedmap.app.workbench.blocks import draw
 from heedmap.app.workbench.exports import export_menu
 from heedmap.app.workbench.inputs import KEPT, LINKED, pick, short_key
 from heedmap.app.workbench.settings import expert_settings, method_picker
-from heedmap.app.workbench.what_if import what_if
+from heedmap.app.workbench.what_if import last_what_if, what_if
 from heedmap.attribution.explanation import Explanation
 from heedmap.models.text.spans import LEVELS
 
@@ -29,32 +30,36 @@ if TYPE_CHECKING:
 def start_page(name: str) -> None:
     """The page's title. If a result was sent here from another page, show that instead, until it is closed."""
     navigation.title(name)
-    key = f"opened.{name}"
-    opened: navigation.Opened | None = st.session_state.get(key)
+    opened: navigation.Opened | None = st.session_state.get(f"opened.{name}")
     if opened is None:
         return
     with st.container(horizontal=True, vertical_alignment="center"):
         draw(Note(f"Showing {opened.name or 'an example'} from a data set, on {opened.result.model}.", "remark"))
-        st.button("Back to my own input", on_click=lambda: st.session_state.pop(key))
+        st.button("Back to my own input", on_click=navigation.close_result, args=(name,))
     if opened.model and opened.inputs:
-        workbench(opened.model, opened.inputs, first_method=opened.result.method)
+        workbench(opened.model, opened.inputs, first_method=opened.result.method, scope=f"row_{opened.id}")
     else:
         show_result(opened.result)
     st.stop()
 
 
 def workbench(
-    model: "Task[Any]", inputs: Mapping[str, Any], layout: Layout | None = None, first_method: str | None = None
+    model: "Task[Any]",
+    inputs: Mapping[str, Any],
+    layout: Layout | None = None,
+    first_method: str | None = None,
+    scope: str | None = None,
 ) -> Explanation | None:
     """Explain `inputs` and draw everything. Returns the result, or None while it is being made or if it cannot be.
 
     An input that is not plain data (a DataFrame, a graph) must be the same object on every run.
+    With a `scope`, the method and the settings are its own, and not those last chosen on the task's page.
     """
-    layout = layout or Layout()
+    layout, scope = layout or Layout(), scope or model.task
     view, from_hub = view_of(model.task), hasattr(model, "tokenizer")
     first_method = first_method or (view.first_hub_method if from_hub else view.first_method)
     top, body = st.container(), st.container()
-    extra, options = expert_settings(model, layout)
+    extra, options = expert_settings(model, layout, scope)
     # The first method is cheap, so the prediction is up while a slower method fills in.
     first = Bench(model, {**inputs, **extra}, first_method, options)
     with top:
@@ -64,7 +69,7 @@ def workbench(
     result, methods = found
     with tools:
         # Two keys, so that a method chosen on a small model is not carried over to one on which it takes minutes.
-        bench = replace(first, method=method_picker(model.task + "_hub" * from_hub, methods, result.method))
+        bench = replace(first, method=method_picker(f"{scope}_hub" if from_hub else scope, methods, result.method))
     with body:
         chosen = found if bench.method == result.method else bench.explained()
         with headline:
@@ -86,7 +91,7 @@ def show_result(result: Explanation) -> None:
 def verdict(result: Explanation, target: int, bench: Bench | None, *, details: bool = True) -> None:
     """The checks run in the background, so until they end this says only what was explained."""
     with st.container():
-        checked = bench.run("checks", lambda study: study.check(result), "Checking it", 0) if bench else result
+        checked = bench.checked(result) if bench else result
         if checked is None:
             draw(Note(f"{what_was_explained(result, target)}."))
             return
@@ -106,8 +111,12 @@ def _body(result: Explanation, layout: Layout, bench: Bench | None, tools: Any) 
     sections = _sections(result, target, layout, bench)
     name = pick("View", list(sections), f"{result.task}_view", label_visibility="collapsed", **LINKED)
     sections.get(name, sections["Evidence"])()
+    entry = Entry(result, target, level=st.session_state.get(f"{result.task}_level", "words"))
     with tools:
-        export_menu(_with_all_known(result, target, bench) if bench else result, target)
+        if bench:
+            export_menu(_with_experiments(entry, bench), bench.checker(result))
+        else:
+            export_menu(entry, lambda: result)
 
 
 def _sections(result: Explanation, target: int, layout: Layout, bench: Bench | None) -> dict[str, Callable[[], None]]:
@@ -166,7 +175,7 @@ def _comparison(result: Explanation, target: int, bench: Bench | None) -> None:
     if bench and len(bench.model.baselines) > 1:
         methods = pick("Compare", ["Methods", "Baselines"], f"{result.task}.compare")
     if bench and methods == "Baselines":
-        from_baseline = replace(bench, method="integrated_gradients")
+        from_baseline = _for_baselines(bench)
         work = lambda study: study.compare_baselines(study.explain(from_baseline.method, **bench.options))  # noqa: E731
         if found := from_baseline.run("baselines", work, "Trying each baseline"):
             draw(*experiments.baselines(found, target))
@@ -178,8 +187,13 @@ def _comparison(result: Explanation, target: int, bench: Bench | None) -> None:
         draw(*experiments.comparison(found, target))
 
 
-def _with_all_known(result: Explanation, target: int, bench: Bench) -> Explanation:
-    """The result with whatever checks and experiments have finished, for exporting."""
-    known = [found for name in (("brief", target), "comparison", "baselines") if (found := bench.known(name))]
-    merged = {name: value for found in known for name, value in found.experiments.items()}
-    return replace(bench.known("checks") or result, experiments=merged)
+def _for_baselines(bench: Bench) -> Bench:
+    """Baselines are compared with one method, whichever is on screen."""
+    return replace(bench, method="integrated_gradients")
+
+
+def _with_experiments(entry: Entry, bench: Bench) -> Entry:
+    """With those that have finished, in any of the page's views."""
+    known = [bench.known(("brief", entry.target)), bench.known("comparison"), _for_baselines(bench).known("baselines")]
+    merged = {name: value for result in filter(None, known) for name, value in result.experiments.items()}
+    return replace(entry, result=replace(entry.result, experiments=merged), what_if=last_what_if(bench, entry.target))

@@ -21,14 +21,14 @@ def method_picker(key: str, methods: list[str], first: str) -> str:
     )
 
 
-def expert_settings(model: "Task[Any]", layout: Layout) -> tuple[dict[str, Any], dict[str, Any]]:
+def expert_settings(model: "Task[Any]", layout: Layout, scope: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """Further inputs for the task, and options for the method. Only what differs from the default is returned."""
     inputs: dict[str, Any] = {}
     with st.expander("Expert settings"):
         if len(baselines := list(model.baselines)) > 1:
             meanings = "\n".join(f"- **{name}**: {meaning}" for name, meaning in model.baselines.items())
-            baseline = st.selectbox("Baseline", baselines, key=f"{model.task}_baseline", help=meanings, **LINKED)
+            baseline = st.selectbox("Baseline", baselines, key=f"{scope}_baseline", help=meanings, **LINKED)
             inputs |= {} if baseline == baselines[0] else {"baseline": baseline}
         own = [field for field in family_named(model.task).inputs if field.expert]
-        inputs |= layout.settings() if layout.settings else controls(own, model.task, model)
-        return inputs, controls([option for option in OPTIONS.values() if option.label], model.task)
+        inputs |= layout.settings() if layout.settings else controls(own, scope, model)
+        return inputs, controls([option for option in OPTIONS.values() if option.label], scope)

@@ -1,9 +1,8 @@
 """Training in a page: a live loss curve, a stop button and a checkpoint to download."""
 
-import time
-import uuid
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import plotly.graph_objects as go
@@ -11,96 +10,75 @@ import streamlit as st
 
 from heedmap.app.figures import theme
 from heedmap.app.figures.blocks import Chart, Note
+from heedmap.app.workbench import keeping
 from heedmap.app.workbench.blocks import draw
-from heedmap.app.workbench.jobs import session_jobs
-from heedmap.app.workbench.models import adopt
+from heedmap.app.workbench.inputs import SameObject
+from heedmap.app.workbench.models import choose_when_trained
 from heedmap.app.workbench.server import is_shared
-from heedmap.app.workbench.worker import Job
-from heedmap.attribution import progress
-from heedmap.attribution.errors import InputError
+from heedmap.app.workbench.shelf import download_button
+from heedmap.app.workbench.workspace_jobs import Monitor, Order, WorkspaceJob
+from heedmap.app.workspace.store import Draft
+from heedmap.attribution.batch.items import fingerprint
 
 if TYPE_CHECKING:
     from heedmap.models.checkpoint import Checkpoint
-    from heedmap.models.task import Task
 
 
-@dataclass(eq=False)
-class Monitor:
-    """What a trainer tells the page, and how it hears that it should stop and keep what it has."""
+@dataclass(frozen=True, eq=False)
+class Training:
+    data_name: str
+    data: Any  # what it learns from. It must be the same object on every run of the page
+    train: "Callable[[Monitor], Checkpoint]"  # runs in another thread
 
-    stopped: bool = False
-    summary: str = ""  # shown when training ends: "Validation accuracy 81%."
-    losses: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
-
-    def record(self, epoch: float, of: float, **losses: float) -> None:
-        """Add a point to each named curve: `record(3, 100, training=0.9, validation=1.1)`."""
-        for name, loss in losses.items():
-            self.losses.setdefault(name, []).append((epoch, loss))
-        progress.report("Training", epoch, of)
+    def write(self, draft: Draft, monitor: Monitor) -> None:
+        self.train(monitor).save(draft.folder)
+        draft.details["losses"] = monitor.losses
 
 
-@dataclass(eq=False)
-class _Run:
-    train: "Callable[[Monitor], Checkpoint]"
-    name: str
-    monitor: Monitor = field(default_factory=Monitor)
-    id: str = field(default_factory=lambda: uuid.uuid4().hex)
-    checkpoint: "Checkpoint | None" = None
-
-    def work(self) -> "tuple[Checkpoint, Task[Any]]":
-        from heedmap.models.loading import task_from
-
-        checkpoint = self.train(self.monitor)
-        return checkpoint, task_from(checkpoint, self.name)
-
-
-def training_panel(task: str, train: "Callable[[Monitor], Checkpoint] | None", name: str = "trained here") -> None:
-    """`train` runs in another thread; None disables the button. The new model becomes the page's chosen one.
-
-    Call it on every run of the page, since a job that the page stops asking for is cancelled.
-    """
+def training_panel(task: str, training: Training | None) -> None:
+    """None disables the button. Each training adds a model to the workspace, which becomes the page's chosen one."""
     if is_shared():
         draw(Note("This server offers only its operator's models. To train, run Heedmap on your own machine."))
         return
-    key = f"{task}.training"
-    run: _Run | None = st.session_state.get(key)
-    job = session_jobs().get(run.id, run.work) if run and run.checkpoint is None else None
-    if run and job and not job.finished.is_set():
-        _watch(run, job)
+    data = _fingerprint(SameObject(training.data)) if training else ""
+    running = [job for job in keeping.workspace_jobs().running() if (job.kind, job.task) == ("model", task)]
+    for job in running:
+        choose_when_trained(job)
+        _watch(job)
+    if any(job.fingerprint == data for job in running):
         return
-    if run and job and job.result:
-        run.checkpoint, model = job.result
-        adopt(model)
-        st.rerun()
-    if st.button("Train", key=f"{key}.start", type="primary", disabled=train is None) and train:
-        st.session_state[key] = _Run(train, name)
-        st.rerun()
-    if job and isinstance(job.error, InputError):
-        draw(Note(str(job.error), "error"))
-    elif job and job.error:
-        raise job.error
-    elif run and run.checkpoint:
-        ended = "Stopped early" if run.monitor.stopped else "Training finished"
-        draw(Note(f"{ended}, and the model is now in the picker. {run.monitor.summary}", "remark"), _curve(run.monitor))
-        file = f"{task}-checkpoint.zip"
-        st.download_button("Download checkpoint", run.checkpoint.to_zip, file, "application/zip", on_click="ignore")
+    with st.container(horizontal=True, vertical_alignment="center"):
+        if st.button("Train", key=f"{task}.train", type="primary", disabled=training is None) and training:
+            order = Order("model", task, f"trained on {training.data_name}", data, training.write, can_stop=True)
+            choose_when_trained(keeping.start(order))
+            st.rerun()
+        draw(keeping.where_kept())
+    if training is None:
+        return
+    keeping.show_failures(data)
+    if item := keeping.latest("model", data):
+        ended = "Stopped early" if item.details["stopped"] else "Training finished"
+        draw(Note(f"{ended}, and “{item.name}” is in the picker. {item.details['summary']}", "remark"))
+        draw(_curve(item.details["losses"]))
+        download_button(item, "Download checkpoint")
+
+
+@lru_cache(maxsize=2)
+def _fingerprint(data: SameObject) -> str:
+    return fingerprint([data.value])
 
 
 @st.fragment(run_every=1.0)
-def _watch(run: _Run, job: Job) -> None:
-    job.watched_at = time.monotonic()
-    if job.finished.is_set():
-        st.rerun()
-    st.progress(job.share)
-    if st.button("Stop and keep the model", key=f"{run.id}.stop", disabled=run.monitor.stopped):
-        run.monitor.stopped = True
-    draw(_curve(run.monitor), key=run.id)
+def _watch(job: WorkspaceJob) -> None:
+    keeping.job_controls(job, "Stop and keep the model")
+    draw(_curve(job.monitor.losses), key=job.id)
 
 
-def _curve(monitor: Monitor) -> Chart:
+def _curve(losses: Mapping[str, Sequence[Sequence[float]]]) -> Chart:
+    curves = {name: list(points) for name, points in list(losses.items())}  # copies, since the trainer adds to them
     lines = [
         go.Scatter(x=[epoch for epoch, _ in points], y=[loss for _, loss in points], name=name, mode="lines")
-        for name, points in [(name, list(points)) for name, points in list(monitor.losses.items())]
+        for name, points in curves.items()
     ]
     figure = theme.styled(go.Figure(lines), 260, xaxis_title="epoch", yaxis_title="loss", showlegend=True)
     return Chart(figure, "Loss curve")

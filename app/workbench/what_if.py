@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import streamlit as st
 
-from heedmap.app.figures.blocks import Block, Heading, Headline, Note, Table
+from heedmap.app.figures.blocks import Heading, Headline, Note, Table
 from heedmap.app.figures.markup import number
 from heedmap.app.views.base import view_of
 from heedmap.app.views.checks import what_was_explained
-from heedmap.app.views.whole import warnings
+from heedmap.app.views.what_if import BeforeAndAfter, Side
 from heedmap.app.workbench.attention import head_importance
 from heedmap.app.workbench.bench import Bench, Layout
 from heedmap.app.workbench.blocks import draw, side_by_side
@@ -23,7 +23,7 @@ from heedmap.attribution.maps import AttentionMaps
 from heedmap.models.families import family_named
 
 if TYPE_CHECKING:
-    from heedmap.attribution.problem import Head
+    from heedmap.attribution.problem import Head, Outcome
 
 MOST_LISTED = 2_000
 
@@ -38,19 +38,29 @@ def what_if(result: Explanation, target: int, layout: Layout, bench: Bench) -> N
         del experiments["edit"]
     chosen = pick("Experiment", list(experiments), f"{result.task}.experiment", experiments.__getitem__)
     key = f"{chosen}.{short_key((result.model, result.inputs, len(result.units)))}"
+    shown = None
     if chosen == "units":
-        _switch_units(result, target, bench, key)
+        shown = _switch_units(result, target, bench, key)
     elif chosen == "heads":
-        _switch_heads(result, target, bench, key)
+        shown = _switch_heads(result, target, bench, key)
     elif chosen == "edit":
         if edited := layout.edit(result) if layout.edit else _edited_text(bench, key):
-            _beside(result, target, replace(bench, inputs={**bench.inputs, **edited}), "Before", "After")
-    elif other := model_picker(result.task, f"{result.task}_other_model", "Second model"):
-        inputs = {name: value for name, value in bench.inputs.items() if name != "baseline" or value in other.baselines}
-        _beside(result, target, replace(bench, model=other, inputs=inputs), result.model, other.name)
+            other = replace(bench, inputs={**bench.inputs, **edited})
+            shown = _beside(result, target, other, "The input was edited.", "Before", "After")
+    elif model := model_picker(result.task, f"{result.task}_other_model", "Second model"):
+        inputs = {name: value for name, value in bench.inputs.items() if name != "baseline" or value in model.baselines}
+        other = replace(bench, model=model, inputs=inputs)
+        shown = _beside(result, target, other, f"The same input was given to {model.name}.", result.model, model.name)
+    st.session_state[f"{result.task}.what_if"] = {bench.key(target): shown}
 
 
-def _switch_units(result: Explanation, target: int, bench: Bench, key: str) -> None:
+def last_what_if(bench: Bench, target: int) -> BeforeAndAfter | None:
+    """What the view last showed, if that was for this very result."""
+    shown: BeforeAndAfter | None = st.session_state.get(f"{bench.model.task}.what_if", {}).get(bench.key(target))
+    return shown
+
+
+def _switch_units(result: Explanation, target: int, bench: Bench, key: str) -> BeforeAndAfter | None:
     view = view_of(result.task)
     values = result.targets[target].values.tolist()
     off = st.multiselect(
@@ -60,21 +70,21 @@ def _switch_units(result: Explanation, target: int, bench: Bench, key: str) -> N
         key=key,
         **KEPT,
     )
-    if not off:
-        return
     work = lambda study: study.without_units(off, bench.method, **bench.options)  # noqa: E731
-    if found := bench.run(("without", *sorted(off)), work, "Rerunning"):
-        now = (
-            Headline("The model now gives", found.outcome.text, _stands(found.outcome.holds)) if found.outcome else None
-        )
-        after = replace(found.after, experiments={"switched_off": off})
-        side_by_side(_panel("Before", found.before, target), _panel("After", after, target, now))
-        draw(Note(f"Both sides show {what_was_explained(after, target)}. Each has its own colour scale."))
+    if not off or not (rerun := bench.run(("without", *sorted(off)), work, "Rerunning")):
+        return None
+    after = replace(rerun.after, experiments={"switched_off": off})
+    return _drawn(
+        f"Switched off: {', '.join(view.unit_name(result, unit) for unit in off)}.",
+        Side("Before", rerun.before, target),
+        Side("After", after, target, rerun.outcome and _headline(rerun.outcome)),
+        f"Both sides show {what_was_explained(after, target)}. Each has its own colour scale.",
+    )
 
 
-def _switch_heads(result: Explanation, target: int, bench: Bench, key: str) -> None:
+def _switch_heads(result: Explanation, target: int, bench: Bench, key: str) -> BeforeAndAfter | None:
     if (importance := head_importance(bench)) is None:
-        return
+        return None
     ranked = sorted(importance, key=lambda head: -importance[head][target])
     off = st.multiselect(
         "The heads to switch off, most important first",
@@ -83,18 +93,18 @@ def _switch_heads(result: Explanation, target: int, bench: Bench, key: str) -> N
         key=key,
         **KEPT,
     )
-    if off and (found := bench.run(("headless", frozenset(off)), lambda study: study.without_heads(off), "Rerunning")):
-        outcome, scores = found
-        side_by_side(
-            [Heading("Before"), view_of(result.task).headline(result), _score(result, target)],
-            [
-                Heading("After"),
-                Headline("The model now gives", outcome.text, _stands(outcome.holds)),
-                _score(result, target, scores[target]),
-            ],
+    shown = None
+    if off and (rerun := bench.run(("headless", frozenset(off)), lambda study: study.without_heads(off), "Rerunning")):
+        outcome, scores = rerun
+        shown = _drawn(
+            f"Switched off: {'; '.join(_head_name(result, head) for head in off)}.",
+            Side("Before", result, target, painted=False),
+            Side("After", result, target, _headline(outcome), scores[target], painted=False),
+            "Both scores are of the output that was first explained.",
         )
     rows = [(_head_name(result, head), importance[head][target]) for head in ranked[:10]]
     draw(Heading("The most important heads"), Table(["Head", "Fall in score without it"], rows))
+    return shown
 
 
 def _edited_text(bench: Bench, key: str) -> Mapping[str, Any] | None:
@@ -112,29 +122,29 @@ def _edited_text(bench: Bench, key: str) -> Mapping[str, Any] | None:
     return edited
 
 
-def _beside(result: Explanation, target: int, other: Bench, first: str, second: str) -> None:
-    if found := other.explained():
-        after = found[0]
-        own = min(target, len(after.targets) - 1)
-        side_by_side(_panel(first, result, target), _panel(second, after, own))
-        instead = f" {second} has no {title_of(other.method).lower()}, and shows {title_of(after.method).lower()}."
-        differs = after.method != other.method
-        draw(Note(f"Each side explains its own prediction, on its own colour scale.{instead * differs}"))
+def _beside(
+    result: Explanation, target: int, other: Bench, change: str, first: str, second: str
+) -> BeforeAndAfter | None:
+    if (explained := other.explained()) is None:
+        return None
+    after = explained[0]
+    caption = "Each side explains its own prediction, on its own colour scale."
+    if after.method != other.method:
+        caption += f" {second} has no {title_of(other.method).lower()}, and shows {title_of(after.method).lower()}."
+    return _drawn(
+        change, Side(first, result, target), Side(second, after, min(target, len(after.targets) - 1)), caption
+    )
 
 
-def _panel(title: str, result: Explanation, target: int, headline: Headline | None = None) -> list[Block]:
-    view = view_of(result.task)
-    top: list[Block] = [Heading(title), headline or view.headline(result), _score(result, target)]
-    return [*top, *warnings(result), *view.evidence(result, target)]
+def _drawn(change: str, before: Side, after: Side, caption: str) -> BeforeAndAfter:
+    side_by_side(before.blocks(), after.blocks())
+    draw(Note(caption))
+    return BeforeAndAfter(change, before, after, caption)
 
 
-def _score(result: Explanation, target: int, score: float | None = None) -> Note:
-    subject = view_of(result.task).explained(result, target)
-    return Note(f"Score {number(result.targets[target].score if score is None else score)}: {subject}.")
-
-
-def _stands(holds: bool) -> str:
-    return "The prediction stands." if holds else "The prediction has changed."
+def _headline(outcome: "Outcome") -> Headline:
+    verdict = "The prediction stands." if outcome.holds else "The prediction has changed."
+    return Headline("The model now gives", outcome.text, verdict)
 
 
 def _head_name(result: Explanation, head: "Head") -> str:

@@ -1,15 +1,22 @@
 """Work done in a thread of its own, which can be watched and cancelled."""
 
+import atexit
+import os
 import threading
 import time
-from collections import OrderedDict
+import uuid
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any
 
 from heedmap.attribution import progress
+from heedmap.attribution.cost import Pace
 
 ABANDONED_AFTER = 90.0  # seconds; a browser polls a hidden tab only once a minute
+QUIT_PATIENCE = 20.0  # seconds
 RESULTS_KEPT = 24
+
+_running: "set[Job]" = set()
 
 
 class Cancelled(BaseException):
@@ -17,52 +24,91 @@ class Cancelled(BaseException):
 
 
 class Job:
+    """It starts at once. Once cancelled, it ends at the work's next progress report."""
+
     def __init__(self, work: Callable[[], Any]) -> None:
+        self.id = uuid.uuid4().hex
         self.stage = ""
         self.share = 0.0
         self.result: Any = None
         self.error: Exception | None = None
         self.cancelled = False
         self.finished = threading.Event()
-        self.watched_at = time.monotonic()
-        threading.Thread(target=self._run, args=(work,), daemon=True, name="heedmap-job").start()
+        self._pace = Pace()
+        # A daemon, since Python would wait for any other thread before it runs `end_jobs`.
+        self._thread = threading.Thread(target=self._run, args=(work,), daemon=True, name="heedmap-job")
+        _running.add(self)
+        self._thread.start()
+
+    def cancel(self) -> None:
+        self.cancelled = True
+
+    def wait(self) -> Any:
+        """Its result, or None if it was cancelled. Its error is raised."""
+        self.finished.wait()
+        if self.error:
+            raise self.error
+        return self.result
+
+    def wind_up(self) -> None:
+        """End soon, because the server is quitting."""
+        self.cancel()
 
     def _run(self, work: Callable[[], Any]) -> None:
         try:
             with progress.listening(self._heard):
                 self.result = work()
         except Cancelled:
-            pass
+            self.cancelled = True
         except Exception as error:  # handed to the page, which raises or shows it
             self.error = error
         finally:
             self.finished.set()
+            _running.discard(self)
 
     def _heard(self, stage: str, done: float, total: float) -> None:
-        if self.cancelled or time.monotonic() - self.watched_at > ABANDONED_AFTER:
-            self.cancelled = True
+        if self.cancelled:
             raise Cancelled
-        self.stage, self.share = stage, min(max(done / total, 0.0), 1.0) if total else 0.0
+        self.stage = self._pace.described(stage, done, total)
+        self.share = min(max(done / total, 0.0), 1.0) if total else 0.0
+
+
+class PageJob(Job):
+    """Work for one page, which is not worth doing once nobody watches it."""
+
+    def __init__(self, work: Callable[[], Any]) -> None:
+        self.watched_at = time.monotonic()
+        self.declined = False  # its user pressed Cancel, so the page must not start it again unasked
+        super().__init__(work)
+
+    def decline(self) -> None:
+        self.declined = self.cancelled = True
+
+    def _heard(self, stage: str, done: float, total: float) -> None:
+        if time.monotonic() - self.watched_at > ABANDONED_AFTER:
+            self.cancel()
+        super()._heard(stage, done, total)
 
 
 class Jobs:
-    """One visitor's jobs, with the latest results kept."""
+    """One visitor's page jobs, with the latest results kept."""
 
     def __init__(self) -> None:
-        self._jobs: OrderedDict[Hashable, Job] = OrderedDict()
-        self._wanted: set[Hashable] = set()
+        self._jobs: OrderedDict[Hashable, PageJob] = OrderedDict()
+        self.wanted: Counter[Hashable] = Counter()  # how often this run of the page has asked for each
         self._lock = threading.Lock()  # a rerun starts before the run that it replaces has stopped
 
-    def get(self, key: Hashable, work: Callable[[], Any]) -> Job:
+    def get(self, key: Hashable, work: Callable[[], Any]) -> PageJob:
         with self._lock:
-            if key not in self._jobs or self._jobs[key].cancelled:
-                self._jobs[key] = Job(work)
+            job = self._jobs.get(key)
+            if job is None or (job.cancelled and not job.declined):
+                job = self._jobs[key] = PageJob(work)
             self._jobs.move_to_end(key)
-            self._wanted.add(key)
+            self.wanted[key] += 1
             while len(self._jobs) > RESULTS_KEPT:
-                self._jobs.popitem(last=False)[1].cancelled = True
-            self._jobs[key].watched_at = time.monotonic()
-            return self._jobs[key]
+                self._jobs.popitem(last=False)[1].cancel()
+            job.watched_at = time.monotonic()
+            return job
 
     def finished(self, key: Hashable) -> Any:
         """The result under `key`, if there is one. It starts nothing."""
@@ -72,16 +118,29 @@ class Jobs:
     def forget(self, key: Hashable) -> None:
         with self._lock:
             if job := self._jobs.pop(key, None):
-                job.cancelled = True
+                job.cancel()
 
     def begin_run(self) -> None:
         with self._lock:
-            self._wanted = set()
+            self.wanted = Counter()
 
     def drop_unwanted(self) -> None:
         """Cancel what the page no longer asks for, and forget its failures so that they can be tried again."""
         with self._lock:
             for key, job in list(self._jobs.items()):
-                if key not in self._wanted and (not job.finished.is_set() or job.error):
-                    job.cancelled = True
+                if key not in self.wanted and (not job.finished.is_set() or job.error or job.cancelled):
+                    job.cancel()
                     del self._jobs[key]
+
+
+@atexit.register
+def end_jobs() -> None:
+    """Python aborts if it shuts down while a thread is inside torch, so every job ends first."""
+    jobs = list(_running)
+    for job in jobs:
+        job.wind_up()
+    deadline = time.monotonic() + QUIT_PATIENCE
+    for job in jobs:
+        job._thread.join(max(deadline - time.monotonic(), 0))
+    if _running:  # in a step that reports no progress, such as a download
+        os._exit(0)

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from tests.browser import driver
@@ -13,17 +15,24 @@ def browser():
 
 
 @pytest.fixture(scope="session")
-def app(browser):
+def home(tmp_path_factory):
+    """The shared server's workspace, which is emptied after each test."""
+    return tmp_path_factory.mktemp("served") / "workspace"
+
+
+@pytest.fixture(scope="session")
+def app(browser, home):
     """The address of one server that the browser tests share."""
-    with driver.serving() as address:
+    with driver.serving(env={"HEEDMAP_HOME": str(home)}) as address:
         yield address
 
 
 @pytest.fixture
-def page(browser):
+def page(browser, home):
     """A new visitor, who must send nothing beyond this machine."""
     visitor = driver.new_page(browser)
     yield visitor
     for context in browser.contexts:
         context.close()
+    shutil.rmtree(home, ignore_errors=True)
     assert visitor.outside == []

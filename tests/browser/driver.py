@@ -75,11 +75,12 @@ def new_page(browser, width=1366, height=900, **settings):
 
 
 def settle(page):
-    """Wait until the page has run and no progress bar is left, and fail if it crashed."""
+    """Wait until the page has run and no progress bar is left outside the sidebar, and fail if it crashed."""
     page.wait_for_function(
         """() => {
             const idle = document.querySelector('[data-test-script-state="notRunning"] h1')
-                && !document.querySelector('[data-testid="stProgress"], [data-testid="stSkeleton"]');
+                && !document.querySelector('[data-testid="stSkeleton"]')
+                && !document.querySelector(':is([data-testid="stMain"], [role="dialog"]) [data-testid="stProgress"]');
             window.idleSince = idle ? window.idleSince || performance.now() : 0;
             return idle && performance.now() - window.idleSince > 400 && !(window.idleSince = 0);
         }""",

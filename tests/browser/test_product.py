@@ -1,6 +1,7 @@
 """What holds across pages, visitors and servers."""
 
 import json
+import re
 import socket
 
 import pytest
@@ -83,7 +84,7 @@ def test_input_survives_a_page_change_and_results_are_collected_with_notes(app, 
         page.get_by_role("button", name="Download report").click()
     saved.value.save_as(tmp_path / "both.html")
     report = open_offline(browser, tmp_path / "both.html")
-    expect(report.locator("h2")).to_have_text(["1. Question answering: qanet", "2. Clinical risk: icu-risk"])
+    expect(report.locator("h2")).to_have_text(["1. What is x?", re.compile("2. .*deteriorating")])
     expect(report.locator(".hm-remark").first).to_contain_text(HOSTILE[0])
 
 
@@ -118,6 +119,8 @@ def test_a_row_of_a_data_set_opens_on_its_own_page(app, page):
     expect(page.locator(".js-plotly-plot").first).to_contain_text("Bed number")
     press(page, "Run an upload")
     upload(page, "asks.csv", "id;question;passage;label\nq1;When did it open?;The mill opened in 1851 at last.;1851")
+    page.get_by_role("button", name="Run", exact=True).click()
+    expect(page.get_by_test_id("stDataFrame")).to_be_visible()
     settle(page)
     page.get_by_test_id("stDataFrame").click(position={"x": 30, "y": 52})
     expect(page.locator("h1")).to_have_text("Question answering")

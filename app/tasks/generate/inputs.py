@@ -9,9 +9,11 @@ import streamlit as st
 
 from heedmap.app.figures.blocks import Note
 from heedmap.app.workbench.blocks import draw
-from heedmap.app.workbench.inputs import KEPT, LINKED, short_key, upload
+from heedmap.app.workbench.choices import ExampleBoxes
+from heedmap.app.workbench.inputs import KEPT, short_key, upload
 from heedmap.app.workbench.jobs import background
-from heedmap.app.workbench.training import Monitor, training_panel
+from heedmap.app.workbench.training import Training, training_panel
+from heedmap.app.workbench.workspace_jobs import Monitor
 from heedmap.models.data.files.places import ASSETS
 from heedmap.models.data.pairs import split_by_source
 from heedmap.models.data.sequences import PairsFile, read_pairs, read_sequences
@@ -35,14 +37,15 @@ def source_and_output(model: "Seq2SeqTask", texts: Any, examples: Any, files: An
             lines = background(("seq2seq.lines", file), lambda: read_sequences(file), "Reading the file")
         if not lines:
             return None
-        labels = [f"{at}. {line[:120]}" for at, line in enumerate(lines, start=1)]
-        start = lines[labels.index(examples.selectbox("Line", labels, key=f"seq2seq.line.{short_key(labels)}", **KEPT))]
+        offered = {f"{number}. {line[:120]}": {"source": line} for number, line in enumerate(lines, start=1)}
+        label, key, linked = "Line", f"seq2seq.line.{short_key(lines)}", False
     else:
-        offered, is_bundled = _examples_for(model)
-        kept = LINKED if is_bundled else KEPT
-        start = examples.selectbox("Example", offered, key=f"seq2seq_example_{short_key(offered)[:4]}", **kept)
-    key = short_key(start)
-    source = texts.text_input("Source", start, key=f"seq2seq.source.{key}", **KEPT)
+        sources, linked = _examples_for(model)
+        offered = {source: {"source": source} for source in sources}
+        label, key = "Example", f"seq2seq_example_{short_key(sources)[: 4 if linked else None]}"
+    with examples:
+        boxes = ExampleBoxes.pick(label, offered, key, linked=linked)
+    source = texts.text_input("Source", **boxes.box("source"))
     output = texts.text_input(
         "Explain another output",
         placeholder="Leave empty for the model's own",
@@ -63,7 +66,8 @@ def training() -> None:
     with st.container(horizontal=True):
         preset = PRESETS[SIZES[st.selectbox("Size", list(SIZES), key="seq2seq.train.size", **KEPT)]]
         epochs = st.number_input("Epochs", 1, 5000, 30, key="seq2seq.train.epochs", **KEPT)
-    training_panel("seq2seq", _trainer(found, replace(preset, epochs=epochs)) if found else None)
+    recipe = replace(preset, epochs=epochs)
+    training_panel("seq2seq", Training(file.name, found, _trainer(found, recipe)) if file and found else None)
 
 
 def _examples_for(model: Any) -> tuple[list[str], bool]:

@@ -11,7 +11,8 @@ from heedmap.app.figures.blocks import Note
 from heedmap.app.workbench.blocks import draw
 from heedmap.app.workbench.inputs import KEPT, LINKED, short_key, upload
 from heedmap.app.workbench.jobs import background
-from heedmap.app.workbench.training import Monitor, training_panel
+from heedmap.app.workbench.training import Training, training_panel
+from heedmap.app.workbench.workspace_jobs import Monitor
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.graphs.graph import Graph, NodeId
 
@@ -92,7 +93,7 @@ def training(graph: Graph) -> None:
     with st.container(horizontal=True):
         layer = LAYERS[st.selectbox("Layer", list(LAYERS), key="graph.train.layer", **KEPT)]
         epochs = st.number_input("Most epochs", 1, 5000, 500, key="graph.train.epochs", **KEPT)
-    training_panel("graph", _trainer(graph, layer=layer, epochs=epochs))
+    training_panel("graph", Training(graph.name, graph, _trainer(graph, layer=layer, epochs=epochs)))
 
 
 def _trainer(graph: Graph, **settings: Any) -> "Callable[[Monitor], Checkpoint]":

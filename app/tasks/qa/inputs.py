@@ -7,7 +7,8 @@ import streamlit as st
 
 from heedmap.app.figures.blocks import Note
 from heedmap.app.workbench.blocks import draw
-from heedmap.app.workbench.inputs import KEPT, LINKED, short_key, upload
+from heedmap.app.workbench.choices import ExampleBoxes
+from heedmap.app.workbench.inputs import KEPT, short_key, upload
 from heedmap.app.workbench.jobs import background
 from heedmap.models.data.documents import SUFFIXES, Document, read_document
 from heedmap.models.data.files.places import ASSETS
@@ -27,17 +28,23 @@ def question_and_passage(texts: Any, examples: Any, files: Any) -> dict[str, str
         file = upload(
             "Or read the passage from a file", "qa.passage", kinds, "Text, Markdown, PDF, Word or SQuAD JSON."
         )
-    name = examples.selectbox("Example", list(EXAMPLES), key="qa_example", disabled=file is not None, **LINKED)
-    example = EXAMPLES[name]
+    with examples:
+        boxes = ExampleBoxes.pick("Example", EXAMPLES, "qa_example", linked=True, disabled=file is not None)
     with texts:
         if file is None:
-            return _editors(example["question"], example["passage"])
+            return _editors(boxes)
         found = background(("qa.file", file), lambda: _read(file), "Reading the file")
         if isinstance(found, Document):
             draw(*(Note(note, "warning") for note in found.notes))
-            typed = st.session_state.get(_key("question", example["question"], example["passage"]), "")
-            return _editors("", found.text, "" if typed == example["question"] else typed)
+            start = {"question": _typed_question(boxes), "passage": found.text}
+            return _editors(ExampleBoxes(f"qa.document.{short_key(found.text)}", start))
         return _from_squad(found) if found else None
+
+
+def _typed_question(boxes: ExampleBoxes) -> str:
+    """One that was typed before the document was added is meant for it. An example's is not."""
+    question = boxes.own["question"] if boxes.own and boxes.example is None else ""
+    return "" if any(question == example["question"] for example in EXAMPLES.values()) else question
 
 
 def _read(file: Upload) -> Document | dict[str, list[Example]]:
@@ -58,26 +65,21 @@ def _read(file: Upload) -> Document | dict[str, list[Example]]:
 def _from_squad(articles: dict[str, list[Example]]) -> dict[str, str]:
     left, right = st.columns([1, 2])
     title = left.selectbox("Article", list(articles), key=f"qa.article.{short_key(list(articles))}", **KEPT)
-    labels = [f"{at}. {example.question}" for at, example in enumerate(articles[title], 1)]
-    label = right.selectbox("Question in the file", labels, key=f"qa.listed.{short_key(labels)}", **KEPT)
-    example = articles[title][labels.index(label)]
-    inputs = _editors(example.question, example.passage)
-    if (example.answers or example.impossible) and inputs == {"question": example.question, "passage": example.passage}:
+    listed = {f"{number}. {example.question}": example for number, example in enumerate(articles[title], 1)}
+    offered = {label: {"question": example.question, "passage": example.passage} for label, example in listed.items()}
+    with right:
+        boxes = ExampleBoxes.pick("Question in the file", offered, f"qa.listed.{short_key(offered)}", linked=False)
+    inputs = _editors(boxes)
+    if (example := listed.get(boxes.example or "")) and (example.answers or example.impossible):
         answers = " or ".join(f"“{text}”" for text in dict.fromkeys(answer.text for answer in example.answers))
         draw(Note(f"The file's answer: {answers or 'there is none'}."))
     return inputs
 
 
-def _editors(question: str, passage: str, typed: str = "") -> dict[str, str]:
-    """Each starting text has boxes of its own, so edits are still there on coming back to it."""
-    keys = [_key(name, question, passage) for name in ("question", "passage")]
-    question = st.text_input("Question", question or typed, key=keys[0], **KEPT)
+def _editors(boxes: ExampleBoxes) -> dict[str, str]:
+    question, passage = st.text_input("Question", **boxes.box("question")), boxes.start["passage"]
     if len(passage) <= LONGEST_EDITED:
-        passage = st.text_area("Passage", passage, height=PASSAGE_HEIGHT, key=keys[1], **KEPT)
+        passage = st.text_area("Passage", height=PASSAGE_HEIGHT, **boxes.box("passage"))
     else:
         draw(Note(f"The passage has {len(passage):,} characters, and begins: {passage[:500]}…"))
     return {"question": question, "passage": passage}
-
-
-def _key(name: str, question: str, passage: str) -> str:
-    return f"qa.{name}.{short_key((question, passage))}"

@@ -1,0 +1,77 @@
+"""Everything that the workspace keeps, to open, rename, download or delete."""
+
+import time
+
+import streamlit as st
+
+from heedmap.app.figures.blocks import Heading, Note
+from heedmap.app.workbench import keeping, navigation, shelf
+from heedmap.app.workbench.blocks import draw, errors_shown
+from heedmap.app.workbench.choices import choose
+from heedmap.app.workbench.dataset_source import show_run
+from heedmap.app.workbench.embeddings_source import show_vectors
+from heedmap.app.workbench.models import picker_key
+from heedmap.app.workbench.server import is_shared
+from heedmap.app.workspace.store import DAYS_IN_BIN, Item
+from heedmap.attribution.catalogue import title_of
+from heedmap.models.families import family_named
+
+HEADINGS = {"model": "Trained models", "run": "Data set runs", "vectors": "Word vectors", "entry": "In the report"}
+
+
+def about(item: Item) -> str:
+    details = item.details
+    facts = [
+        item.task and family_named(item.task).title,
+        details.get("model"),
+        "method" in details and title_of(details["method"]),
+        time.strftime("%d %b %Y, %H:%M", time.localtime(item.created)),
+        details["stopped"] and "Stopped early",
+        details["summary"],
+    ]
+    return " · ".join(filter(None, facts))
+
+
+def open_item(item: Item) -> None:
+    place = {"model": item.task, "run": "dataset", "vectors": "embeddings", "entry": "collection"}[item.kind]
+    if item.kind == "model":
+        choose(picker_key(item.task), item.id)
+        navigation.close_result(place)
+    elif item.kind == "run":
+        show_run(item)
+    elif item.kind == "vectors":
+        show_vectors(item)
+    st.switch_page(navigation.page(place))
+
+
+navigation.title("workspace")
+workspace = keeping.workspace()
+with errors_shown():
+    items = workspace.items(removed=True)[::-1]
+draw(keeping.where_kept())
+keeping.show_failures()
+if not any(map(shelf.is_listed, items)):
+    draw(Note("Nothing is kept yet. What you train, run over a data set or add to a report appears here.", "remark"))
+
+for kind, heading in HEADINGS.items():
+    if listed := [item for item in items if item.kind == kind and shelf.is_listed(item)]:
+        draw(Heading(heading))
+    for item, card in shelf.cards(listed):
+        with card:
+            with st.container(horizontal=True):
+                shelf.name_box(item)
+                if st.button("Open", key=f"open.{item.id}"):
+                    open_item(item)
+                shelf.download_button(item)
+                shelf.action("Delete", workspace.remove, item)
+            draw(Note(about(item)))
+
+if removed := [item for item in items if item.removed]:
+    with st.expander("Recently deleted"):
+        draw(Note(f"These are erased {'when your visit ends' if is_shared() else f'after {DAYS_IN_BIN} days'}."))
+        for item in removed:
+            with st.container(horizontal=True, vertical_alignment="center"):
+                draw(Note(f"{item.name} · {about(item)}"))
+                shelf.action("Restore", workspace.restore, item)
+                with st.popover("Erase now", key=f"erase.{item.id}"):
+                    shelf.action("Erase for good", workspace.erase, item, type="primary")
