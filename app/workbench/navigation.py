@@ -93,8 +93,9 @@ def require_frame() -> None:
 def title(name: str) -> None:
     require_frame()
     st.set_page_config(page_title=f"{PLACES[name].title} · Heedmap")
-    st.title(PLACES[name].title, anchor=False)
-    st.caption(PLACES[name].purpose)
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        st.title(PLACES[name].title, anchor=False, width="content")
+        st.caption(PLACES[name].purpose)
 
 
 def open_result(

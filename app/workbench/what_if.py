@@ -66,7 +66,7 @@ def _switch_units(result: Explanation, target: int, bench: Bench, key: str) -> B
     off = st.multiselect(
         f"The {view.nouns(result)} to switch off, strongest first",
         np.argsort(-np.abs(values), kind="stable")[:MOST_LISTED].tolist(),
-        format_func=lambda unit: f"{view.unit_name(result, unit)}  (no. {unit + 1}, {number(values[unit], sign=True)})",
+        format_func=lambda unit: f"{_unit_name(result, unit)}  (no. {unit + 1}, {number(values[unit], sign=True)})",
         key=key,
         **KEPT,
     )
@@ -75,7 +75,7 @@ def _switch_units(result: Explanation, target: int, bench: Bench, key: str) -> B
         return None
     after = replace(rerun.after, experiments={"switched_off": off})
     return _drawn(
-        f"Switched off: {', '.join(view.unit_name(result, unit) for unit in off)}.",
+        f"Switched off: {', '.join(_unit_name(result, unit) for unit in off)}.",
         Side("Before", rerun.before, target),
         Side("After", after, target, rerun.outcome and _headline(rerun.outcome)),
         f"Both sides show {what_was_explained(after, target)}. Each has its own colour scale.",
@@ -145,6 +145,15 @@ def _drawn(change: str, before: Side, after: Side, caption: str) -> BeforeAndAft
 def _headline(outcome: "Outcome") -> Headline:
     verdict = "The prediction stands." if outcome.holds else "The prediction has changed."
     return Headline("The model now gives", outcome.text, verdict)
+
+
+def _unit_name(result: Explanation, unit: int) -> str:
+    """Where there are several texts, it says which one the unit is in."""
+    view, word = view_of(result.task), result.units[unit]
+    texts = view.texts(result)
+    if len(texts) > 1 and word.kind in texts:
+        return f"{word.label}, in the {texts[word.kind].title.lower()}"
+    return view.unit_name(result, unit)
 
 
 def _head_name(result: Explanation, head: "Head") -> str:
