@@ -5,8 +5,9 @@ from typing import Any
 import streamlit as st
 
 from heedmap.app.figures.blocks import Note
-from heedmap.app.tasks.graph.inputs import NodeBox, training, uploaded_graph
+from heedmap.app.tasks.graph.inputs import NodeBox, training
 from heedmap.app.tasks.graph.sections import GraphSections
+from heedmap.app.tasks.graph.upload import uploaded_graph
 from heedmap.app.workbench.blocks import draw
 from heedmap.app.workbench.inputs import KEPT, LINKED, pick, short_key
 from heedmap.app.workbench.jobs import background
@@ -31,7 +32,7 @@ with st.container(border=True):
         own = pick("Graph", ["The model's", "My own"], "graph.source") == "My own"
     graph = None
     if own:
-        graph = uploaded_graph()
+        graph = uploaded_graph(model.config if model else {})
     elif model and model.own_graph:
         graph = background(("graph", model.own_graph), lambda: model.fit().graph, "Loading the graph")
     elif model:

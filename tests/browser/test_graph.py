@@ -1,6 +1,6 @@
 from playwright.sync_api import expect
 
-from tests.browser.driver import download, open_offline, press, settle, type_in, upload
+from tests.browser.driver import choose, download, open_offline, press, settle, type_in, upload
 
 NAMES = [f"<s>town {at}" for at in range(60)]
 NODES = "id;label;size\n" + "\n".join(
@@ -40,3 +40,33 @@ MARKER_OF = """label => {
     const box = label.closest('.trace').querySelectorAll('.point')[at].getBoundingClientRect();
     return [box.x + box.width / 2, box.y + box.height / 2];
 }"""
+
+
+PAYERS = "account,kind,size\n" + "\n".join(f"a{at},{['farm', 'port'][at % 2]},{at % 2 * 3}.{at}" for at in range(40))
+PAYMENTS = "payee,payer\n" + "\n".join(f"a{at},a{(at + 2) % 40}" for at in range(40))
+
+
+def test_doubts_are_asked_and_a_trained_model_remembers_the_answers(app, page):
+    page.goto(f"{app}/graph")
+    press(page, "My own")
+    upload(page, "accounts.csv", PAYERS, "Node table")
+    upload(page, "payments.csv", PAYMENTS, "Edge table")
+    expect(page.get_by_text("40 nodes (0 labelled), 80 one-way edges")).to_be_visible()
+    choose(page, "Edges", "Directed")
+    expect(page.get_by_text("either of 'payee', 'payer' could be their source")).to_be_visible()
+    settle(page)
+    choose(page, "Source column", "payer")
+    expect(page.get_by_text("40 nodes (0 labelled), 40 one-way edges")).to_be_visible()
+    settle(page)
+    choose(page, "Label column", "kind")
+    expect(page.get_by_text("40 nodes (40 labelled)")).to_be_visible()
+    page.get_by_role("button", name="Train", exact=True).click()
+    expect(page.get_by_role("button", name="Download checkpoint")).to_be_visible()
+    settle(page)
+
+    page.get_by_test_id("stSelectbox").filter(has_text="Edges").get_by_role("button", name="Clear").click()
+    page.get_by_role("button", name="Undo my choices").click()
+
+    expect(page.get_by_role("button", name="Undo my choices")).to_be_hidden()
+    settle(page)
+    expect(page.get_by_text("40 nodes (40 labelled), 40 one-way edges")).to_be_visible()

@@ -42,12 +42,15 @@ class TableFile:
             options = ReadOptions(sheet=self.sheet)
             table = parse_table(self.content, self.name, expect=expect, header=header, options=options)
             # Another sheet may be the graph's other table, so the note that it was not read is left to the caller.
-            return replace(table, notes=[note for note in table.notes if not note.startswith("The sheet")])
+            notes = [note for note in table.notes if not note.startswith("The sheet")]
+            name = f"{self.name} ({self.sheet})" if len(table.sheets) > 1 else self.name
+            return replace(table, name=name, notes=notes)
         text, used = text_and_encoding(self.content, self.name, encoding)
         is_linqs = self.suffix in (CONTENT, CITES)
         plain = _separated(text, {key_of(name) for name in expect}).encode()
         table = parse_table(plain, self.name, expect=expect, header="absent" if is_linqs else header)
-        table = replace(table, encoding=used, notes=[*encoding_notes(self.name, used, encoding), *table.notes])
+        notes = [*encoding_notes(self.name, used, encoding), *table.notes]
+        table = replace(table, encoding=used, notes=notes)
         return _with_linqs_header(table, self.suffix) if is_linqs and len(table.columns) > 1 else table
 
 
