@@ -86,7 +86,7 @@ def commits(tmp_path_factory):
     for commit in ("a" * 40, "b" * 40):
         network.config.id2label[0] = commit[0]
         saved(folder := tmp_path_factory.mktemp("commit"), network, tokenizer)
-        files[commit] = {file.name: file.read_bytes() for file in folder.iterdir()}
+        files[commit] = {file.name: file.read_bytes() for file in folder.iterdir()} | {"onnx/tokenizer.json": b""}
     return files
 
 
@@ -113,6 +113,7 @@ def disconnect(hub):
 
 def test_a_whole_download_has_its_chat_template_and_is_never_asked_for_again(hub):
     assert load_from_hub("a/model")[2].chat_template == TEMPLATE
+    assert not any("onnx" in path for path in hub.asked)
     hub.asked.clear()
     assert heedmap.load("a/model").task == "classify"
     assert not hub.asked

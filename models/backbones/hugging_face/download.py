@@ -29,11 +29,15 @@ def downloaded(model: str) -> Path:
     """The folder of `id` or `id@revision`. A whole one needs no network, and a part of one is completed."""
     name, _, revision = model.partition("@")
     repo: dict[str, Any] = {"repo_id": name, "revision": revision or None}
+    wanted: dict[str, Any] = {
+        "allow_patterns": FILES,
+        "ignore_patterns": "*/*",
+    }  # subfolders hold exports, such as ONNX
     try:
         if _is_listed(repo):
             with suppress(errors.LocalEntryNotFoundError):
-                return Path(snapshot_download(**repo, allow_patterns=FILES, local_files_only=True))
-        folder = Path(snapshot_download(**repo, allow_patterns=FILES, tqdm_class=_reporting_bar(model)))
+                return Path(snapshot_download(**repo, **wanted, local_files_only=True))
+        folder = Path(snapshot_download(**repo, **wanted, tqdm_class=_reporting_bar(model)))
     except Exception as error:  # the hub client passes on its HTTP library's errors
         raise InputError(_cause(error, model)) from error
     # With no list and no network, the client returns whatever is there, and a tokenizer would guess its settings.
