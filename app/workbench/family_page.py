@@ -10,7 +10,7 @@ from heedmap.app.workbench.blocks import draw
 from heedmap.app.workbench.form import control, controls
 from heedmap.app.workbench.inputs import short_key, upload
 from heedmap.app.workbench.jobs import background
-from heedmap.app.workbench.models import model_picker
+from heedmap.app.workbench.models import model_picker, picker_key
 from heedmap.app.workbench.sections import start_page, workbench
 from heedmap.models.data.documents import SUFFIXES, read_document
 from heedmap.models.data.files.source import PACKED_SUFFIXES, Upload
@@ -40,7 +40,7 @@ def family_page(task: str) -> None:
         draw(Note(f"Fill in “{family.fields[missing[0]].label}”.", "remark"))
     elif model:
         workbench(model, inputs)
-    elif not family.bundled and not st.session_state.get(f"{task}_model"):
+    elif not family.bundled and not st.session_state.get(f"{picker_key(task)}.chosen"):
         draw(Note("No such model is bundled. Choose one; a model from huggingface.co is downloaded once.", "remark"))
 
 

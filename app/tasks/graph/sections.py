@@ -11,6 +11,7 @@ from heedmap.app.figures.blocks import Block, Chart, Heading, Note
 from heedmap.app.figures.graph_network import MOST_EDGES, node_name
 from heedmap.app.tasks.graph import view
 from heedmap.app.tasks.graph.inputs import NodeBox
+from heedmap.app.workbench.attention import chosen_attention
 from heedmap.app.workbench.bench import Layout
 from heedmap.app.workbench.blocks import chart, draw
 from heedmap.app.workbench.inputs import KEPT, LINKED, short_key
@@ -108,6 +109,7 @@ class GraphSections:
                 key=f"{key}.{layer.name}",
                 **KEPT,
             )
+        chosen_attention(result).pick(layer.name, None if head < 0 else (0, head))
         self._clickable(result, view.attention_picture(result, layer, None if head < 0 else head), "attention")
         draw(*view.uniformity(result), key="uniformity")
 

@@ -28,6 +28,9 @@ class GraphView(View):
     def nouns(self, result: Explanation) -> str:
         return GraphDisplay.of(result).inputs.over
 
+    def input_name(self, result: Explanation) -> str:
+        return f"Node {node_name(nodes_of(result), 0)} of {result.inputs['graph']}"
+
     def headline(self, result: Explanation) -> Headline:
         display = GraphDisplay.of(result)
         prediction, known = display.prediction, display.context.nodes.label[0]

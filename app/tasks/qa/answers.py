@@ -9,8 +9,6 @@ from heedmap.app.workbench.inputs import KEPT, short_key
 from heedmap.attribution.explanation import Explanation
 from heedmap.models.tasks.qa.schema import QADisplay
 
-KNOWN = "qa.runners_up"
-
 
 class AnswerPicker:
     """It is read before the result is made and drawn after, since the result supplies its options."""
@@ -25,11 +23,10 @@ class AnswerPicker:
 
     def draw(self, result: Explanation | None) -> None:
         if result:
-            found = {
+            st.session_state[f"{self._key}.runners_up"] = {
                 f"{name_of(answer)} ({chance_of(answer)})": answer.answer
                 for answer in QADisplay.of(result).context.runners_up
             }
-            st.session_state[KNOWN] = {self._key: found}
         st.selectbox(
             "Explain another answer",
             list(self._runners_up()),
@@ -41,5 +38,6 @@ class AnswerPicker:
         )
 
     def _runners_up(self) -> dict[str, str]:
-        found: dict[str, str] = st.session_state.get(KNOWN, {}).get(self._key, {})
-        return found
+        """Each answer by its label. They are kept for as long as the box's own value is."""
+        answers: dict[str, str] = st.session_state.get(f"{self._key}.runners_up", {})
+        return answers
