@@ -140,11 +140,12 @@ def _named(figure: go.Figure, points: Floats, names: Mapping[int, str]) -> go.Fi
     low, extent = points.min(axis=0), np.ptp(points, axis=0)
     extent = np.where(extent > 0, extent, 1)
     low, extent = low - PADDING * extent, (1 + 2 * PADDING) * extent
-    anchors = (points[list(names)] - low) / extent
-    sizes = np.array([PLOT_WIDTHS, (figure.layout.height - 100, figure.layout.height - 40)]).T  # the legend may wrap
+    shares = (points - low) / extent
+    anchors, tallest = shares[list(names)], figure.layout.height - 40
+    sizes = np.array([PLOT_WIDTHS, (tallest - 20 * len(figure.data), tallest)]).T  # the legend may take a line a trace
     texts = [theme.one_line(name, 24) for name in names.values()]
     choices = [places_around(anchor, text, GAPS) for anchor, text in zip(anchors, texts, strict=True)]
-    chosen = choose_places(choices, Boxes.around(anchors, 5), Boxes.around(anchors[:0], 0), sizes)
+    chosen = choose_places(choices, Boxes.around(anchors, 5), Boxes.around(shares, 2), sizes)
     notes = [
         {
             "x": points[point, 0],
