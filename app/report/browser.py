@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,6 +40,7 @@ _FLAGS = (
     "--disable-quic",
     "--disable-sync",
 )
+_running = threading.BoundedSemaphore(2)  # a server's visitors must not start browsers without limit
 
 
 def find_browser() -> str | None:
@@ -75,7 +77,7 @@ def printed_pdf(page: str) -> bytes:
 @contextmanager
 def _folder() -> Iterator[Path]:
     # The browser's helper processes may still be writing to its profile as it exits.
-    with tempfile.TemporaryDirectory(prefix="heedmap-", ignore_cleanup_errors=True) as folder:
+    with _running, tempfile.TemporaryDirectory(prefix="heedmap-", ignore_cleanup_errors=True) as folder:
         yield Path(folder)
 
 

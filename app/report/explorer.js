@@ -32,7 +32,7 @@ async function show() {
 }
 
 function draw({rows, columns, levels, width, height}) {
-  const size = [LABEL_ROOM + width * columns.length, LABEL_ROOM + height * rows.length];
+  const size = [LABEL_ROOM + width * columns.length, LABEL_ROOM + height * rows.length + LINE];
   [canvas.width, canvas.height] = size.map(length => length * devicePixelRatio);
   canvas.style.width = `${size[0]}px`;
   const pen = canvas.getContext("2d");

@@ -3,6 +3,7 @@
 
 const SVG = "http://www.w3.org/2000/svg";
 const MOST_CELLS = 70_000; // a larger map stays a picture, as it would bring a drawing program to a halt
+const AXIS_ROOM = 170, SMALLEST_LABEL = 3.5; // pixels
 const PNG_SCALE = 3, PNG_LONGEST_SIDE = 32_000;
 
 function shape(tag, attributes, ...children) {
@@ -27,6 +28,8 @@ async function trace(root) {
   for (const chart of root.querySelectorAll(".hm-chart")) {
     const {data, layout} = JSON.parse(chart.dataset.figure);
     Object.assign(layout.font, {family: font.fontFamily, color: font.color});
+    labelEveryCell(layout.xaxis, chart.clientWidth - AXIS_ROOM);
+    labelEveryCell(layout.yaxis, layout.height - AXIS_ROOM);
     await Plotly.newPlot(chart, data, layout, {staticPlot: true});
   }
   const {width, height} = root.getBoundingClientRect();
@@ -36,6 +39,13 @@ async function trace(root) {
   for (const image of svg.querySelectorAll("image")) image.replaceWith(await cellsOf(image));
   // XML has no way to write most control characters.
   return new XMLSerializer().serializeToString(svg).toWellFormed().replace(/[\0-\b\v\f\x0e-\x1f\ufffe\uffff]/g, "\ufffd");
+}
+
+// On a page, zooming in brings out a long axis's labels. A figure can only write them smaller.
+function labelEveryCell(axis, length) {
+  if (!axis?.labelalias || axis.dtick) return;
+  const size = Math.min(length / Object.keys(axis.labelalias).length, 13);
+  if (size >= SMALLEST_LABEL) Object.assign(axis, {dtick: 1, ticks: "", tickfont: {size}});
 }
 
 async function traceElement(element) {

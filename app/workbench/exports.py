@@ -1,11 +1,15 @@
 """Downloading a result, or collecting it for a report of several."""
 
+import mimetypes
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import streamlit as st
 
+from heedmap.app.figures.blocks import Note
+from heedmap.app.report.browser import find_browser
+from heedmap.app.report.figure import FIGURE_SUFFIXES
 from heedmap.app.report.files import Entry, contents
 from heedmap.app.views.base import view_of
 from heedmap.app.workbench import keeping
@@ -34,21 +38,32 @@ def export_menu(entry: Entry, checked: Checker) -> None:
     def on_screen() -> Entry:
         return replace(entry, heads=tuple(chosen.heads), word=chosen.word)
 
+    view = (
+        "attention" if result.attention and st.session_state.get(f"{result.task}_view") == "Attention" else "evidence"
+    )
+
     def file(suffix: str) -> bytes:
         """In a job, since the checks may have to run, and quitting ends only jobs."""
-        content: bytes = Job(lambda: contents([_with_verdict(on_screen(), checked)], suffix)).wait()
+        shown = on_screen()
+        if suffix in FIGURE_SUFFIXES:
+            shown = replace(shown, heads=tuple(shown.heads)[-1:])  # the one picked last
+        content: bytes = Job(lambda: contents([_with_verdict(shown, checked)], suffix, view=view)).wait()
         return content
+
+    def button(label: str, suffix: str, mime: str) -> None:
+        name = f"heedmap-{result.task if result.task.isalnum() else 'result'}{suffix}"
+        st.download_button(label, partial(file, suffix), name, mime, on_click="ignore", width="stretch")
 
     with st.popover("Export", icon=":material/download:"):
         for suffix, (label, mime) in FORMATS.items():
-            st.download_button(
-                label,
-                partial(file, suffix),
-                f"heedmap-{result.task if result.task.isalnum() else 'result'}{suffix}",
-                mime,
-                on_click="ignore",
-                width="stretch",
-            )
+            button(label, suffix, mime)
+        if find_browser():
+            draw(Note(f"The {view} as a figure"))
+            with st.container(horizontal=True):
+                for suffix in FIGURE_SUFFIXES:
+                    button(suffix[1:].upper(), suffix, mimetypes.types_map[suffix])
+        else:
+            draw(Note("Figures (SVG, PNG, PDF) need Chromium, Chrome or Edge where Heedmap runs."))
         full = len(keeping.kept("entry")) >= MOST_COLLECTED
         label = f"A report holds {MOST_COLLECTED} results" if full else "Add to report"
         if st.button(label, icon=":material/add:", disabled=full, width="stretch"):

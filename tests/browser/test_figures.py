@@ -16,6 +16,7 @@ import heedmap
 from heedmap.app.cli import main
 from heedmap.app.figures.theme import RAISES_RGB
 from heedmap.attribution.maps import AttentionMaps, Axis
+from tests.browser.driver import choose, download
 from tests.hostile import HOSTILE, TEXT, hostile_results
 
 SVG = "{http://www.w3.org/2000/svg}"
@@ -97,6 +98,14 @@ def test_a_figure_of_what_is_not_there_is_refused(known_attention, settings, cau
     with pytest.raises(heedmap.InputError, match=cause):
         heedmap.export(known_attention, tmp_path / "map.svg", **settings)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_export_menu_saves_the_head_that_is_showing(app, page, tmp_path):
+    page.goto(f"{app}/seq2seq?seq2seq_view=Attention")
+    choose(page, "Head", "3")
+    expect(page.get_by_role("heading", name="Layer 2, head 3")).to_be_visible()
+    svg = ElementTree.parse(download(page, "SVG", tmp_path)).getroot()
+    assert "Cross-attention, Layer 2, head 3" in words_in(svg)
 
 
 def test_a_notebook_shows_a_chart_without_plotlys_script(results):
