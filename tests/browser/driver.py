@@ -1,5 +1,6 @@
 """Starting the real app and driving it in headless Chromium. Tests and benchmarks both use this."""
 
+import json
 import os
 import shutil
 import socket
@@ -9,10 +10,12 @@ import tempfile
 import time
 import urllib.request
 from contextlib import contextmanager
+from pathlib import Path
 from urllib.parse import urlparse
 
 from playwright.sync_api import expect, sync_playwright
 
+STORED = Path(__file__).parents[1] / "formats" / "1"
 PATIENCE = 120_000  # milliseconds
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
@@ -117,15 +120,49 @@ def go_to(page, title):
     expect(page.locator("h1")).to_have_text(title)
 
 
-def download(page, label, folder):
-    """Save "Report (HTML)", "Result (JSON)" or "Values (CSV)" from the Export menu, and return its path."""
-    page.get_by_test_id("stPopoverButton").filter(has_text="Export").first.click()
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
+def wait_until(page, condition):
+    """For what the page does not show, such as the files in a folder."""
+    deadline = time.monotonic() + PATIENCE / 1000
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        page.wait_for_timeout(100)
+
+
+def saved_by(page, label, folder):
+    """Press a download button, and return the file's path."""
     with page.expect_download() as saved:
         page.get_by_role("button", name=label).click()
     path = folder / saved.value.suggested_filename
     saved.value.save_as(path)
+    return path
+
+
+def download(page, label, folder):
+    """Save "Report (HTML)", "Result (JSON)" or "Values (CSV)" from the Export menu, and return its path."""
+    _open_export_menu(page)
+    path = saved_by(page, label, folder)
     page.keyboard.press("Escape")
     return path
+
+
+def add_to_report(page, holds, clicks=1):
+    """`holds` is how many results the report must then have."""
+    _open_export_menu(page)
+    page.get_by_role("button", name="Add to report").click(click_count=clicks, delay=60)
+    expect(page.get_by_text(f"The Report page now holds {holds}.")).to_be_visible()
+    page.keyboard.press("Escape")
+
+
+def open_stored(page, task):
+    """On the page "Open a result". It needs no model, so it is the quickest way to a result."""
+    text = (STORED / task / "result.json").read_text(encoding="utf-8")
+    upload(page, f"{task}.json", text)
+    expect(page.get_by_text(f"Made with {json.loads(text)['model']}.")).to_be_visible()
+    settle(page)
 
 
 def open_offline(browser, path):
@@ -150,6 +187,10 @@ def screenshot(page, path):
     page.wait_for_timeout(400)
     page.screenshot(path=path)
     page.set_viewport_size(size)
+
+
+def _open_export_menu(page):
+    page.get_by_test_id("stPopoverButton").filter(has_text="Export").first.click()
 
 
 def _answers(address):
