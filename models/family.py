@@ -29,6 +29,7 @@ class Field:
     document: bool = False  # text that --NAME-file can read from a document
     names_file: bool = False  # a path, unless it is one of `choices`
     aliases: Sequence[str] = ()  # other names for its column in a data set
+    required: bool = False  # a data set without its column is asked which one holds it
     holds_truth: bool = False  # in a data set with no labels, its column is the right answer and not the argument
     flag: str = ""  # on the command line, if not the name
     link: str = ""  # in a page's address, if not the name

@@ -3,44 +3,51 @@
 import gzip
 import io
 import lzma
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.limits import MEGABYTE
-from heedmap.models.data.files.source import Source, Upload, decode, name_of, parse_json, read_bytes
+from heedmap.models.data.files.signatures import refuse_known_binary
+from heedmap.models.data.files.source import ENCODINGS, Source, Upload, decode, name_of, parse_json, read_bytes
 
 MAX_LINE = 20 * MEGABYTE
+START_BYTES = 4096
 UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"\xfd7": lzma.open}
 
+_UNDECODED = re.compile("[\udc80-\udcff]")  # the bytes that "surrogateescape" stands in for
 
-def json_lines(source: Source) -> Iterator[tuple[str, Any]]:
+
+def json_lines(source: Source, encoding: str | None = None) -> Iterator[tuple[str, Any]]:
     """Each line's place and its value, or the InputError that says why it has none."""
-    for number, line in filled_lines(source):
+    for number, line in filled_lines(source, encoding):
         place = f"{name_of(source)}, line {number},"
         try:
             if len(line) > MAX_LINE:
                 raise InputError(f"{place} is over the limit of {MAX_LINE // MEGABYTE} MB. Split it.")
-            yield place, parse_json(_mended(line, place).rstrip().removesuffix(","), place)
+            yield place, parse_json(_mended(line, place, encoding).rstrip().removesuffix(","), place)
         except InputError as error:
             yield place, error
 
 
-def filled_lines(source: Source) -> Iterator[tuple[int, str]]:
+def filled_lines(source: Source, encoding: str | None = None) -> Iterator[tuple[int, str]]:
     """A line over the limit comes cut, still over it, so that it costs no memory and the next can be read."""
     name = name_of(source)
     try:
         with ExitStack() as opened:
             stream: Any = io.BytesIO(read_bytes(source)) if isinstance(source, Upload) else Path(source).open("rb")  # noqa: SIM115
             opened.enter_context(stream)
-            if unpack := UNPACKERS.get(_start(stream)):
+            if unpack := UNPACKERS.get(_start(stream)[:2]):
                 stream = opened.enter_context(unpack(stream))
-            start = _start(stream)
-            wide = "utf-16" if start in (b"\xff\xfe", b"\xfe\xff") else "utf-16-le" if start[1:] == b"\0" else None
-            text = io.TextIOWrapper(stream, wide or "utf-8-sig", errors="surrogateescape")
+            refuse_known_binary(start := _start(stream), name)
+            has_mark = start.startswith((b"\xff\xfe", b"\xfe\xff"))
+            usual = "utf-16" if has_mark else "utf-16-le" if start[1:2] == b"\0" else "utf-8-sig"
+            text = io.TextIOWrapper(stream, encoding or usual, errors="surrogateescape")
             for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), 1):
                 if len(line) > MAX_LINE:
                     yield number, line
@@ -53,15 +60,21 @@ def filled_lines(source: Source) -> Iterator[tuple[int, str]]:
 
 
 def _start(stream: Any) -> bytes:
-    start = stream.read(2)
+    start = stream.read(START_BYTES)
     stream.seek(0)
     return start
 
 
-def _mended(line: str, place: str) -> str:
+def encoding_of(source: Source, lines: int) -> str:
+    """What the first `lines` are read in where no encoding is given."""
+    is_unicode = not any(_UNDECODED.search(line) for _, line in islice(filled_lines(source), lines))
+    return ENCODINGS[0] if is_unicode else ENCODINGS[1]
+
+
+def _mended(line: str, place: str, encoding: str | None) -> str:
     """A line that was not UTF-8 is decoded again, as any other file would be."""
-    try:
-        line.encode()
-    except UnicodeEncodeError:
-        return decode(line.encode(errors="surrogateescape"), place)
-    return line
+    if not _UNDECODED.search(line):
+        return line
+    if encoding:
+        raise InputError(f"{place} is not text in {encoding}. Give another encoding.")
+    return decode(line.encode(errors="surrogateescape"), place)

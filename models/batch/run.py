@@ -16,8 +16,11 @@ from heedmap.attribution.batch.items import HEAD_CHOICES, Item, Settings
 from heedmap.attribution.batch.work import Recipe
 from heedmap.attribution.catalogue import DEFAULT_METHOD
 from heedmap.attribution.errors import InputError, require_choice, require_whole
+from heedmap.models.batch.input_roles import main_roles
 from heedmap.models.batch.judges import judge_for
-from heedmap.models.batch.sources import Inputs, read_inputs
+from heedmap.models.batch.sources import Cohort, DataSet, Inputs, read_inputs
+from heedmap.models.data.files.options import Columns, ReadOptions
+from heedmap.models.data.files.roles import Role
 from heedmap.models.data.files.source import Source
 from heedmap.models.families import family_named
 from heedmap.models.family import Field
@@ -37,6 +40,10 @@ class Takes:
     fields: Mapping[str, Field]
     any_name: bool
 
+    @classmethod
+    def of(cls, model: Task[Any]) -> "Takes":
+        return cls(model.task, model.arguments, model.takes_any_input)
+
 
 def run_batch(
     model: Task[Any] | ModelName,
@@ -51,36 +58,61 @@ def run_batch(
     workers: int | None = None,
     scheduler: str | None = None,
     device: str = "auto",
+    columns: Columns | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+    header: bool | None = None,
     **arguments: Any,
 ) -> Batch:
     """Explain every input into the folder `out`, or go on with the run that stopped there.
 
     `arguments` go to `explain` for every input that does not give its own. `labels` is a table of a cohort's outcomes.
     `limit` stops after that many inputs. `workers` starts a local Dask cluster, and `scheduler` joins one.
+    `columns`, `sheet`, `encoding` and `header` say how `inputs` is read: `columns={"passage": "Body", "label": "Gold"}`.
     """
     require_choice("heads", heads, HEAD_CHOICES)
     if limit is not None:
         require_whole("limit", limit, 1, 10**10)
     if not isinstance(out, str | os.PathLike):
         raise InputError(f"out must be a folder's path, not {type(out).__name__}.")
+    options = ReadOptions.of(columns, sheet, encoding, header)
     settings = Settings(method, check, heads, dict(sorted(arguments.items())))
     Recipe.of(settings, {})  # a bad setting would otherwise fail every input
     with _runner(model, workers, scheduler, device) as runner:
-        takes: Takes = runner.ask(_takes)
+        takes: Takes = runner.ask(Takes.of)
         if not takes.any_name and (unknown := [name for name in arguments if name not in takes.fields]):
             raise InputError(f"A {takes.task} model takes no {unknown[0]!r}. It takes: {', '.join(takes.fields)}.")
-        family = family_named(takes.task)
-        cohort = family.part("cohort", "Cohort").of(labels, arguments) if family.cohorts else None
-        data = read_inputs(inputs, takes.task, takes.fields, open_ended=takes.any_name, cohort=cohort)
+        data = data_set_for(takes, inputs, options, labels, arguments)
         if labels is not None and not data.is_cohort:
             raise InputError("labels is for a cohort's outcomes. Give each input its own `label` instead.")
-        notes = list(data.notes)
+        notes = list(data.reading.notes) if data.reading else []
         items = _noted(_limited(data.items, limit, notes), notes, labelled=labels is not None)
         total = min(data.total, limit) if data.total and limit else data.total or limit or 0
         paths = [name for name, field in takes.fields.items() if field.names_file]
         judge = judge_for(takes.task)
         batch = engine.run(runner, items, Path(out), settings, judge, name=data.name, total=total, file_arguments=paths)
-        return batch.updated(notes=notes)
+        return batch.updated(notes=notes, reading=data.reading and data.reading.to_dict())
+
+
+def data_set_for(
+    takes: Takes, inputs: Inputs, options: ReadOptions, labels: Source | None, arguments: Mapping[str, Any]
+) -> DataSet:
+    """The inputs as a batch would read them, with nothing run."""
+    cohort = _cohort(takes, labels, {**arguments, **options.arguments()})
+    return read_inputs(
+        inputs, takes.task, takes.fields, open_ended=takes.any_name, cohort=cohort, options=options, shared=arguments
+    )
+
+
+def roles_for(takes: Takes) -> list[Role]:
+    """For a page's pickers."""
+    cohort = _cohort(takes, None, {})
+    return [*(cohort.roles if cohort else ()), *main_roles(takes.fields)]
+
+
+def _cohort(takes: Takes, labels: Source | None, arguments: Mapping[str, Any]) -> Cohort | None:
+    family = family_named(takes.task)
+    return family.part("cohort", "Cohort").of(labels, arguments) if family.cohorts else None
 
 
 def _runner(
@@ -102,10 +134,6 @@ def _runner(
     place = Path(model).resolve() if isinstance(model, os.PathLike) or os.sep in model else None
     name = place if place and place.exists() else model
     return on_cluster(WorkerModel(partial(load, name), device), workers, scheduler)
-
-
-def _takes(model: Task[Any]) -> Takes:
-    return Takes(model.task, model.arguments, model.takes_any_input)
 
 
 def _limited(items: Iterable[Item], limit: int | None, notes: list[str]) -> Iterator[Item]:

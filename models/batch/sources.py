@@ -1,28 +1,52 @@
-"""The inputs of a batch: JSON Lines, a JSON list, a SQuAD file, a table, a cohort, or records in memory."""
+"""The inputs of a batch: JSON Lines, a JSON list, a SQuAD or MRQA file, a table, a cohort, or records in memory."""
 
 import json
 import os
+import reprlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
+import numpy as np
 import pandas as pd
 
 from heedmap.attribution.batch.items import Item
 from heedmap.attribution.errors import InputError
-from heedmap.models.batch.lines import filled_lines, json_lines
+from heedmap.models.batch.answers import questions_in
+from heedmap.models.batch.input_roles import input_roles, settle_inputs
+from heedmap.models.batch.lines import encoding_of, filled_lines, json_lines
 from heedmap.models.batch.parquet import parquet_records
-from heedmap.models.batch.records import Reading
-from heedmap.models.data.files.source import Source, Upload, name_of, read_json, suffix_of
-from heedmap.models.data.files.tables import Table, read_table, table_of
-from heedmap.models.data.squad import parse_squad
+from heedmap.models.batch.records import RecordReader
+from heedmap.models.data.files.contents import is_saved_index
+from heedmap.models.data.files.numbers import readings
+from heedmap.models.data.files.options import NO_OPTIONS, ReadOptions
+from heedmap.models.data.files.reading import LONGEST_PREVIEW, Reading
+from heedmap.models.data.files.roles import Role
+from heedmap.models.data.files.sheets import cell_text
+from heedmap.models.data.files.source import (
+    Source,
+    Upload,
+    encoding_notes,
+    name_of,
+    parse_json,
+    read_bytes,
+    suffix_of,
+    text_and_encoding,
+)
+from heedmap.models.data.files.tables import Table, key_of, read_table, require_no_sheet, table_of
+from heedmap.models.data.squad import Example, parse_squad
 from heedmap.models.family import Field
 
 Inputs: TypeAlias = Source | pd.DataFrame | Iterable[Mapping[str, Any]]
 
 LINE_SUFFIXES = (".jsonl", ".ndjson", ".jsonlines")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+SAMPLE_RECORDS = 100  # which stand for a stream when its roles are settled
+MOST_SAMPLED_NAMES = 200
+MOST_WORDS_IN_A_NAME = 4
 SQUAD_TEXTS = ("question", "context")  # as that format names them
 TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -32,7 +56,7 @@ class DataSet:
     name: str
     items: Iterable[Item]
     total: int = 0  # 0 where it is not known beforehand
-    notes: Sequence[str] = ()
+    reading: Reading | None = None  # None where there are many files, each with its own
     is_cohort: bool = False
 
 
@@ -40,116 +64,225 @@ class Cohort(Protocol):
     """Divides one pile of records into inputs, for a family that has `cohorts`."""
 
     argument: str  # which each input's records fill; a table with this column is a list of inputs instead
-    headings: Sequence[str]  # the usual ones in a table of records
+    roles: Sequence[Role]
+
+    @property
+    def headings(self) -> Sequence[str]:
+        """Those to expect in a table of records."""
 
     def is_streamed(self, source: Source) -> bool: ...
 
     def streamed(self, source: Source) -> Iterator[Item]: ...
 
-    def tabled(self, table: Table) -> tuple[Iterator[Item], int]: ...
+    def tabled(self, table: Table) -> tuple[Iterator[Item], int, Reading]: ...
 
 
 def read_inputs(
-    inputs: Inputs, task: str, arguments: Mapping[str, Field], *, open_ended: bool = False, cohort: Cohort | None = None
+    inputs: Inputs,
+    task: str,
+    arguments: Mapping[str, Field],
+    *,
+    open_ended: bool = False,
+    cohort: Cohort | None = None,
+    options: ReadOptions = NO_OPTIONS,
+    shared: Collection[str] = (),
 ) -> DataSet:
     """`arguments` are what the model's `explain` takes. A bad record becomes an item with an error.
 
-    With `cohort`, a source that holds patients' observations is read as one input for each patient.
+    With `cohort`, a source that holds patients' observations is read as one input for each patient. `shared` names the
+    arguments that every input gets from elsewhere.
     """
-    reading = Reading(arguments, open_ended, None if isinstance(inputs, Upload) else Path())
+    if isinstance(inputs, str | os.PathLike) and not os.path.exists(inputs):  # noqa: PTH110
+        raise InputError(f"{inputs} does not exist. Check the path.")
+    base = Path(inputs).resolve().parent if isinstance(inputs, str | os.PathLike) else Path()
+    own = _options_for(inputs, arguments, options)
+    passed_on = {name: value for name, value in options.arguments().items() if name not in own.arguments()}
+    reader = RecordReader(arguments, open_ended, None if isinstance(inputs, Upload) else base, defaults=passed_on)
+    request = _Request(reader, own, shared, cohort)
+    if isinstance(inputs, str | os.PathLike | Upload):
+        return request.from_file(inputs, task)
     if isinstance(inputs, pd.DataFrame):
-        if cohort and cohort.argument not in reading.meanings(list(map(str, inputs))).values():
-            return _from_table(table_of(inputs), reading, cohort)
-        return _from_frame(inputs, reading)
-    if not isinstance(inputs, str | os.PathLike | Upload):
-        if not isinstance(inputs, Iterable) or isinstance(inputs, Mapping | bytes):
+        return request.from_frame(inputs)
+    if not isinstance(inputs, Iterable) or isinstance(inputs, Mapping | bytes):
+        raise InputError(f"The inputs must be a file, a data frame or a list of dicts, not {type(inputs).__name__}.")
+    return request.from_records("The list", inputs)
+
+
+def _options_for(inputs: Inputs, arguments: Mapping[str, Field], options: ReadOptions) -> ReadOptions:
+    """Where inputs name files of their own, an option that cannot be about `inputs` is left for those."""
+    if "columns" not in arguments:
+        return options
+    file = inputs if isinstance(inputs, str | os.PathLike | Upload) else None
+    knows_roles = set(options.columns) <= {role.name for role in input_roles(arguments)}
+    return replace(
+        options,
+        chosen=options.chosen if knows_roles else (),
+        sheet=options.sheet if file and suffix_of(file) in WORKBOOK_SUFFIXES else None,
+        encoding=options.encoding if file else None,
+    )
+
+
+@dataclass(frozen=True)
+class _Request:
+    """One reading of inputs, with a method for each form that they can take."""
+
+    reader: RecordReader
+    options: ReadOptions
+    shared: Collection[str]
+    cohort: Cohort | None
+
+    def from_file(self, source: Source, task: str) -> DataSet:
+        name, suffix, cohort = name_of(source), suffix_of(source), self.cohort
+        if cohort and cohort.is_streamed(source):
+            return DataSet(name, cohort.streamed(source), is_cohort=True)
+        if suffix in LINE_SUFFIXES or (suffix in (".json", ".txt") and _has_lines(source, self.options.encoding)):
+            return self._from_lines(source)
+        if suffix == ".json":
+            return self._from_json(source, task)
+        if suffix == ".parquet":
+            columns, count, records = parquet_records(source)
+            if not self._cohort_in(columns):
+                return replace(self.from_records(name, records), total=count)
+        table = self._table(source, self.options.header)
+        if cohort := self._cohort_in(table.columns):
+            return self._from_cohort(cohort, table)
+        if self.options.header is None and not self.reader.meanings(table.columns) and _starts_with_data(table):
+            table = self._table(source, header=False)
+        return self._from_table(replace(table, may_lack_header=True))
+
+    def from_frame(self, frame: pd.DataFrame) -> DataSet:
+        """Cells are taken as they are, since they may hold lists of answers or tables of events."""
+        if cohort := self._cohort_in(list(map(str, frame))):
+            return self._from_cohort(cohort, table_of(frame))
+        if not frame.columns.is_unique:
+            raise InputError("The table has two columns with the same name. Rename one.")
+        frame = frame.reset_index([name for name in frame.index.names if name is not None and name not in frame])
+        frame = frame.rename(columns=str).convert_dtypes().astype(object)
+        return self.from_records("The table", frame.where(frame.notna(), None).to_dict("records"))
+
+    def from_records(self, name: str, records: Iterable[Any], encoding: str | None = None) -> DataSet:
+        placed = ((f"{name}, input {number},", record) for number, record in enumerate(records, 1))
+        return self._from_placed(name, placed, len(records) if isinstance(records, Sized) else 0, encoding)
+
+    def _from_lines(self, source: Source) -> DataSet:
+        given = self.options.encoding
+        placed = ((place, question) for place, record in json_lines(source, given) for question in questions_in(record))
+        is_nested = any('"qas"' in line for _, line in islice(filled_lines(source, given), 2))
+        total = 0 if is_nested else sum(1 for _ in filled_lines(source, given))
+        return self._from_placed(name_of(source), placed, total, given or encoding_of(source, SAMPLE_RECORDS))
+
+    def _from_json(self, source: Source, task: str) -> DataSet:
+        name = name_of(source)
+        text, encoding = text_and_encoding(read_bytes(source), name, self.options.encoding)
+        data = parse_json(text, name)
+        listed = data.get("data") if isinstance(data, dict) else data
+        records = listed if isinstance(listed, list) else [data]
+        if not any(isinstance(article, dict) and "paragraphs" in article for article in records):
+            return self.from_records(name, [*chain.from_iterable(map(questions_in, records))], encoding)
+        if len(self.reader.meanings(SQUAD_TEXTS)) < len(SQUAD_TEXTS):
             raise InputError(
-                f"The inputs must be a file, a data frame or a list of dicts, not {type(inputs).__name__}."
+                f"{name} is a SQuAD file, and this is a {task} model. Choose a model that answers questions."
             )
-        return _from_records("The list", inputs, reading)
-    if not isinstance(inputs, Upload):
-        if not os.path.exists(inputs):  # noqa: PTH110
-            raise InputError(f"{inputs} does not exist. Check the path.")
-        reading = replace(reading, base=Path(inputs).resolve().parent)
-    if cohort and cohort.is_streamed(inputs):
-        return DataSet(name_of(inputs), cohort.streamed(inputs), is_cohort=True)
-    if suffix_of(inputs) in LINE_SUFFIXES or (suffix_of(inputs) == ".json" and _has_lines(inputs)):
-        items = (reading.item(at, record, place) for at, (place, record) in enumerate(json_lines(inputs)))
-        return DataSet(name_of(inputs), items, sum(1 for _ in filled_lines(inputs)))
-    if suffix_of(inputs) == ".json":
-        return _from_json(inputs, task, reading)
-    if suffix_of(inputs) == ".parquet":
-        columns, count, records = parquet_records(inputs)
-        if not cohort or cohort.argument in reading.meanings(columns).values():
-            _require_an_argument(name_of(inputs), columns, reading)
-            return replace(_from_records(name_of(inputs), records, reading), total=count)
-    expected = (*arguments, "id", "label", *chain(*reading.aliases.values()), *(cohort.headings if cohort else ()))
-    return _from_table(read_table(inputs, expect=expected), reading, cohort)
+        return self.from_records(name, [_squad_record(example) for example in parse_squad(data, name)], encoding)
+
+    def _from_placed(self, name: str, placed: Iterator[tuple[str, Any]], total: int, encoding: str | None) -> DataSet:
+        """`placed` holds each record with the start of a message about it. The first ones settle the roles."""
+        require_no_sheet(name, self.options)
+        first = list(islice(placed, SAMPLE_RECORDS))
+        notes = encoding_notes(name, encoding, self.options.encoding) if encoding else []
+        sample = replace(self._sample(name, [record for _, record in first]), encoding=encoding, notes=notes)
+        reader, reading = self._settled(sample) if sample.columns else (self.reader, None)
+        index = {column for column in sample.columns if _is_spare_index(sample, column, reader)}
+        items = (
+            reader.item(position, _without(record, index), place)
+            for position, (place, record) in enumerate(chain(first, placed))
+        )
+        return DataSet(name, items, total, reading)
+
+    def _sample(self, name: str, records: Sequence[Any]) -> Table:
+        """Records may differ in their names, so one that would give a role twice is left to speak for itself."""
+        rows = [record for record in records if isinstance(record, Mapping)]
+        names: list[str] = []
+        for column in dict.fromkeys(key for row in rows for key in row if isinstance(key, str)):
+            with suppress(InputError):
+                self.reader.meanings([*names, column])
+                names.append(column)
+            if len(names) == MOST_SAMPLED_NAMES:
+                break
+        cells = {column: np.array([_shown(row.get(column)) for row in rows], dtype=object) for column in names}
+        return Table(name, cells, np.arange(1, len(rows) + 1), counts="input")
+
+    def _table(self, source: Source, header: bool | None) -> Table:
+        aliases = chain.from_iterable(self.reader.aliases.values())
+        expected = (*self.reader.arguments, "id", "label", *aliases, *(self.cohort.headings if self.cohort else ()))
+        return read_table(source, expect=expected, options=replace(self.options, header=header))
+
+    def _from_table(self, table: Table) -> DataSet:
+        reader, reading = self._settled(table)
+        meanings = reader.meanings(table.columns)
+        types = {name: field.type for name, field in reader.arguments.items()}
+        columns = {
+            column: _cells(table, column, types.get(meanings.get(column, ""), str))
+            for column in table.columns
+            if not _is_spare_index(table, column, reader)
+        }
+        items = (
+            reader.item(row, {column: cells[row] for column, cells in columns.items()}, table.where(row))
+            for row in range(len(table))
+        )
+        return DataSet(table.name, items, len(table), reading)
+
+    def _settled(self, table: Table) -> tuple[RecordReader, Reading]:
+        chosen, reading = settle_inputs(table, self.reader, self.options, self.shared)
+        return self.reader.choosing(chosen), reading
+
+    def _cohort_in(self, columns: Collection[str]) -> Cohort | None:
+        """The cohort, unless these are the columns of a list of inputs."""
+        roles = (*self.options.columns, *map(key_of, columns))
+        return self.cohort if self.cohort and self.cohort.argument not in roles else None
+
+    def _from_cohort(self, cohort: Cohort, table: Table) -> DataSet:
+        return DataSet(table.name, *cohort.tabled(table), is_cohort=True)
 
 
-def _has_lines(source: Source) -> bool:
-    """Some tools save JSON Lines as .json."""
-    first = [line for _, line in islice(filled_lines(source), 2)]
+def _has_lines(source: Source, encoding: str | None) -> bool:
+    """Some tools save JSON Lines as .json or .txt."""
+    first = [line for _, line in islice(filled_lines(source, encoding), 2)]
     return len(first) == 2 and first[0].startswith("{") and first[0].endswith("}")
 
 
-def _from_records(name: str, records: Iterable[Any], reading: Reading) -> DataSet:
-    items = (reading.item(at, record, f"{name}, input {at + 1},") for at, record in enumerate(records))
-    return DataSet(name, items, len(records) if isinstance(records, Sized) else 0)
+def _starts_with_data(table: Table) -> bool:
+    """A header holds neither numbers nor sentences. An unnamed column is called by its place."""
+    names = [name for place, name in enumerate(table.columns, 1) if name != str(place)]
+    has_index = is_saved_index(table, table.columns[0])
+    return not has_index and any(readings(name) or len(name.split()) > MOST_WORDS_IN_A_NAME for name in names)
 
 
-def _from_frame(frame: pd.DataFrame, reading: Reading) -> DataSet:
-    """Cells are taken as they are, since they may hold lists of answers or tables of events."""
-    if not frame.columns.is_unique:
-        raise InputError("The table has two columns with the same name. Rename one.")
-    frame = frame.reset_index([name for name in frame.index.names if name is not None and name not in frame])
-    frame = frame.rename(columns=str).convert_dtypes().astype(object)
-    _require_an_argument("The table", list(frame), reading)
-    return _from_records("The table", frame.where(frame.notna(), None).to_dict("records"), reading)
+def _is_spare_index(table: Table, column: str, reader: RecordReader) -> bool:
+    """pandas' index is neither an argument nor something to group by."""
+    return column not in reader.chosen.values() and is_saved_index(table, column)
 
 
-def _require_an_argument(name: str, columns: Collection[str], reading: Reading) -> None:
-    if not reading.open_ended and not set(reading.meanings(columns).values()) & set(reading.arguments):
-        takes = ", ".join(list(reading.arguments)[:3])
-        raise InputError(f"{name} has no column that this model takes, such as {takes}. Name them in its header.")
+def _without(record: Any, names: Collection[str]) -> Any:
+    is_affected = names and isinstance(record, Mapping)
+    return {name: value for name, value in record.items() if name not in names} if is_affected else record
 
 
-def _from_json(source: Source, task: str, reading: Reading) -> DataSet:
-    name, data = name_of(source), read_json(source)
-    articles = data.get("data") if isinstance(data, dict) else data
-    if not isinstance(articles, list):
-        return _from_records(name, [data], reading)
-    if not any(isinstance(article, dict) and "paragraphs" in article for article in articles):
-        return _from_records(name, articles, reading)
-    if len(reading.meanings(SQUAD_TEXTS)) < len(SQUAD_TEXTS):
-        raise InputError(f"{name} is a SQuAD file, and this is a {task} model. Choose a model that answers questions.")
-    records = [
-        dict(zip(SQUAD_TEXTS, (example.question, example.passage), strict=True))
-        | {"id": example.id, "title": example.title}
-        | (
-            {"label": list(dict.fromkeys(answer.text for answer in example.answers))}
-            if example.answers or example.impossible
-            else {}
-        )
-        for example in parse_squad(data, name)
-    ]
-    return _from_records(name, records, reading)
+def _shown(value: Any) -> str:
+    """A cell of any kind as short text. A tensor or a table of events is only named."""
+    if value is None or isinstance(value, str | int | float):
+        return cell_text(value)[:LONGEST_PREVIEW]
+    return reprlib.repr(value) if isinstance(value, list | dict) else type(value).__name__
 
 
-def _from_table(table: Table, reading: Reading, cohort: Cohort | None) -> DataSet:
-    if cohort and not table.find(cohort.argument):
-        return DataSet(table.name, *cohort.tabled(table), is_cohort=True)
-    meanings = reading.meanings(table.columns)
-    _require_an_argument(table.name, table.columns, reading)
-    types = {name: field.type for name, field in reading.arguments.items()}
-    columns = {column: _cells(table, column, types.get(meanings.get(column, ""), str)) for column in table.columns}
-
-    def items() -> Iterator[Item]:
-        for at in range(len(table)):
-            yield reading.item(at, {column: cells[at] for column, cells in columns.items()}, table.where(at))
-
-    notes = [f"Left out above the header: {' / '.join(table.skipped)[:200]}"] if table.skipped else []
-    return DataSet(table.name, items(), len(table), notes)
+def _squad_record(example: Example) -> dict[str, Any]:
+    answers = list(dict.fromkeys(answer.text for answer in example.answers))
+    record = dict(zip(SQUAD_TEXTS, (example.question, example.passage), strict=True))
+    return record | {
+        "id": example.id,
+        "title": example.title,
+        "label": answers if answers or example.impossible else None,
+    }
 
 
 def _cells(table: Table, column: str, kind: type) -> list[Any]:

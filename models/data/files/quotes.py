@@ -5,11 +5,16 @@ import io
 import re
 from collections import deque
 
+SAMPLE_CHARACTERS = 2_000_000
+
 _QUOTED = r'"(?:[^"]++|"")*+"'
 
 
 def quotes_are_text(text: str) -> bool:
     """Whether tab-separated text quotes nothing, as corpora do, so that every quotation mark in it is text."""
+    start = text.rfind("\n", 0, text.find('"')) + 1
+    end = text.find("\n", start + SAMPLE_CHARACTERS)
+    text = text[start:] if end < 0 else text[start:end]
     wrapped_cell = re.compile(rf"(?<![^\t\r\n]) *({_QUOTED}) *(?![^\t\r\n])")
     pieces = wrapped_cell.split(text)
     between, wrapped = pieces[::2], pieces[1::2]

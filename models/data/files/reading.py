@@ -1,5 +1,7 @@
 """How a table was read, as pages show it and results keep it, and the questions that a table can leave open."""
 
+import json
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -52,10 +54,14 @@ class Unclear(InputError):
 class UnclearColumn(Unclear):
     """Which column plays `role` changes the answer."""
 
-    def __init__(self, question: str, role: str, candidates: Sequence[str], reading: Reading, *, optional: bool):
-        name = candidates[0] if candidates else "NAME"
+    def __init__(
+        self, question: str, role: str, candidates: Sequence[str], reading: Reading, *, optional: bool, together: bool
+    ):
+        names = list(candidates if together else candidates[:1]) or ["NAME"]
+        argument = json.dumps({role: names if len(names) > 1 else names[0]}, ensure_ascii=False)
+        flags = " ".join(f"--column {shlex.quote(f'{role}={name}')}" for name in names)
         otherwise = f', or columns={{"{role}": None}} if there is none' if optional else ""
-        remedy = f'Pass columns={{"{role}": "{name}"}} (--column "{role}={name}"){otherwise}.'
+        remedy = f"Pass columns={argument} ({flags}){otherwise}."
         super().__init__(question, remedy, reading)
         self.role, self.candidates = role, candidates
 

@@ -92,9 +92,14 @@ class ColumnRoles:
                 raise self.unclear(question, role.name, fitting)
         return self.reading(notes)
 
-    def unclear(self, question: str, role: str, candidates: Sequence[str], *, optional: bool = True) -> UnclearColumn:
-        """The error to raise for a doubt. `question` is a sentence that names the columns."""
-        return UnclearColumn(question, role, candidates, self.reading(), optional=optional)
+    def unclear(
+        self, question: str, role: str, candidates: Sequence[str], *, optional: bool = True, together: bool = False
+    ) -> UnclearColumn:
+        """The error to raise for a doubt. `question` is a sentence that names the columns.
+
+        With `together`, the candidates would play the role jointly, as a date and a clock time do.
+        """
+        return UnclearColumn(question, role, candidates, self.reading(), optional=optional, together=together)
 
     def reading(self, notes: Iterable[str] = ()) -> Reading:
         """As things stand, with nothing asked."""
@@ -136,15 +141,21 @@ def require_roles(options: ReadOptions, known: Sequence[str]) -> None:
 
 def match_roles(table: Table, roles: Sequence[Role], options: ReadOptions = NO_OPTIONS) -> ColumnRoles:
     """Fill the roles that the user named, and then, in their order, those that a column has a usual name for."""
+    columns = chosen_roles(table, roles, options)
+    for role in roles:
+        if columns.is_open(role.name) and (column := _named(columns, role)):
+            columns.fill(role.name, column)
+    return columns
+
+
+def chosen_roles(table: Table, roles: Sequence[Role], options: ReadOptions) -> ColumnRoles:
+    """Fill only the roles that the user named."""
     require_roles(options, [role.name for role in roles])
     columns = ColumnRoles(table, roles)
     chosen = options.columns
     for role in roles:
         if role.name in chosen:
             columns.fill(role.name, *_chosen(columns, role, chosen[role.name]))
-    for role in roles:
-        if columns.is_open(role.name) and (column := _named(columns, role)):
-            columns.fill(role.name, column)
     return columns
 
 

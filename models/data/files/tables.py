@@ -22,7 +22,7 @@ from heedmap.models.data.files.reading import listed
 from heedmap.models.data.files.sheets import SAMPLE_ROWS, Row, cell_text, text_rows
 from heedmap.models.data.files.source import Source, encoding_notes, name_of, read_bytes, text_and_encoding
 from heedmap.models.data.files.times import UnclearTime, parse_times
-from heedmap.models.data.files.totals import count_total_rows
+from heedmap.models.data.files.totals import total_rows
 from heedmap.models.data.files.workbooks import read_sheet
 
 MAX_ROWS = 2_000_000
@@ -52,7 +52,6 @@ class Table:
     cells: Mapping[str, Column]  # stripped text; Parquet files and data frames keep their numbers and times
     lines: Column  # each row's line in the file, or its row number where the file has no lines
     has_header: bool = True  # without one, the columns are named "1", "2", ...
-    skipped: Sequence[str] = ()  # the title lines above the table
     may_lack_header: bool = False  # its reader judged that by the contents, so the user may overrule it
     counts: str = "line"
     sheet: str | None = None
@@ -305,15 +304,17 @@ def _gathered(name: str, header: list[str] | None, body: Iterator[Row], skipped:
             raise too_many_rows(name, max_rows)
     grid = np.full((len(lines), width), "", dtype=object)
     grid[np.arange(width) < np.array(widths)[:, None]] = np.array(every_cell, dtype=object)
-    kept = len(grid) - count_total_rows(grid)
+    totals = total_rows(grid)
     notes = [f"Read as a title, not as data: {line[:80]}" for line in skipped]
-    notes += [f"Read as a total, not as data: {' '.join(filter(None, row))[:80]}" for row in grid[kept:]]
-    grid, lines = grid[:kept], lines[:kept]
+    if totals:
+        left_out = listed([" ".join(filter(None, row)) for row in grid[totals]], most=3)
+        notes.append(f"Read as a total, not as data: {left_out}")
+        grid = np.delete(grid, totals, axis=0)
     given = header or [""] * width
     used = [at for at in range(width) if given[at] or any(grid[:, at])]
     names = _column_names([given[at] for at in used], name)
     columns = {column: grid[:, at] for column, at in zip(names, used, strict=True)}
-    return Table(name, columns, np.array(lines, dtype=np.int64), header is not None, skipped, notes=notes)
+    return Table(name, columns, np.delete(np.array(lines, dtype=np.int64), totals), header is not None, notes=notes)
 
 
 def _column_names(given: list[str], name: str) -> list[str]:

@@ -1,10 +1,13 @@
-"""The rows that a spreadsheet adds under its data: Total, Average, Count."""
+"""The rows that a spreadsheet adds to its data: Total, Average, Count."""
 
 import math
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from heedmap.models.data.files.numbers import parse_number, readings
@@ -12,6 +15,12 @@ from heedmap.models.data.files.numbers import parse_number, readings
 MOST_TOTAL_ROWS = 5
 COMPARED_ROWS = 1_000
 
+_SUBTOTALS = [
+    spelt(word) + colon
+    for word in ("total", "subtotal", "sub-total")
+    for spelt in (str.lower, str.upper, str.capitalize)
+    for colon in ("", ":")
+]
 _CAPTION = re.compile(
     r"(grand |sub-? ?)?(totals?|totale|totaal|sum|summe|gesamt|average|mean|median|count|min|max)"
     r"( (rows|records|results|count))?[\s\d:=().,]*((rows|records|results)\)?)?",
@@ -19,16 +28,22 @@ _CAPTION = re.compile(
 )
 
 
-def count_total_rows(grid: NDArray[Any]) -> int:
-    """How many of the last rows of `grid`, [row, column] of text, sum up the others."""
+def total_rows(grid: NDArray[Any]) -> list[int]:
+    """The rows of `grid`, [row, column] of text, that sum up others: subtotals anywhere, and those at the end."""
+    end = len(grid) - _count_last_totals(grid)
+    captioned = np.flatnonzero(pd.DataFrame(grid[:end, :2], dtype=object).isin(_SUBTOTALS).any(axis=1)).tolist()
+    groups = ((row, grid[previous + 1 : row]) for previous, row in pairwise([-1, *captioned]))
+    subtotals = [
+        row for row, above in groups if len(above) and _is_captioned(grid[row]) and _stands_apart(grid[row], above)
+    ]
+    return [*subtotals, *range(end, len(grid))]
+
+
+def _count_last_totals(grid: NDArray[Any]) -> int:
     captioned = 0
     while captioned < min(MOST_TOTAL_ROWS, len(grid) - 1) and _is_captioned(grid[-1 - captioned]):
         captioned += 1
-    # A node or a word may be called "total" too, so one of the rows must also be unlike the data above it.
-    for count in range(captioned, 0, -1):
-        if _stands_apart(grid[-count], grid[:-count]):
-            return count
-    return 0
+    return next((count for count in range(captioned, 0, -1) if _stands_apart(grid[-count], grid[:-count])), 0)
 
 
 def _is_captioned(row: Sequence[str]) -> bool:
@@ -37,6 +52,7 @@ def _is_captioned(row: Sequence[str]) -> bool:
 
 
 def _stands_apart(row: Sequence[str], above: NDArray[Any]) -> bool:
+    """A node or a word may be called "total" too, so the row must be unlike the data above it."""
     caption = next(filter(None, row))
     for cell, column in zip(row, above.T, strict=True):
         nearest = column[-COMPARED_ROWS:]

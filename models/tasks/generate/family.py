@@ -10,7 +10,12 @@ SEQ2SEQ = Family(
     icon="translate",
     inputs=(
         Field("source", "The source sequence or prompt.", label="Source", text=True),
-        Field("output", "Explain this output instead of the model's own.", label="Explain another output"),
+        Field(
+            "output",
+            "Explain this output instead of the model's own.",
+            label="Explain another output",
+            holds_truth=True,
+        ),
         Field("token", "Explain one output token alone: its text, or as an integer its place from 0."),
         Field("contrast", "Set that token against this one: text, or as an integer a token id."),
         Field(

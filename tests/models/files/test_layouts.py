@@ -115,6 +115,11 @@ def test_whatever_the_csv_module_writes_reads_back(cells, separator, quoting):
     assert rows(read(text.getvalue()))[1:] == cells
 
 
+def test_subtotals_between_the_rows_are_left_out_and_line_numbers_stay_true():
+    table = read("date,code,value\n3 May,HR,80\n3 May,Na,140\nSubtotal,,220\n4 May,HR,90\nSubtotal,,90\nTotal,,310")
+    assert (rows(table), table.lines.tolist()) == (LABS, [2, 3, 5])
+
+
 def test_a_cell_may_be_as_long_as_a_passage():
     assert len(read(f'code,value\n"{"word, " * 80_000}.",1').text("code")[0]) == 480_001
 

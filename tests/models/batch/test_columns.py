@@ -1,0 +1,124 @@
+"""Inputs under their users' own column names and in other data sets' layouts."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from heedmap import InputError
+from heedmap.models.batch.sources import read_inputs
+from heedmap.models.data.files.options import ReadOptions
+from heedmap.models.data.files.source import Upload
+from heedmap.models.families import FAMILIES
+
+ROW = {"question": "When?", "passage": 'He said "in 1851".', "label": "1851"}
+ARGUMENTS = {"question": ROW["question"], "passage": ROW["passage"]}
+
+
+def read(source, task="qa", name="in.csv", shared=(), **options):
+    source = Upload(name, source.encode()) if isinstance(source, str) else source
+    return read_inputs(source, task, FAMILIES[task].fields, options=ReadOptions.of(**options), shared=shared)
+
+
+def seen(data):
+    return [(item.error or item.arguments, item.label) for item in data.items]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        {"text": ["1851", "in '51"], "answer_start": [19, 16]},
+        {"text": np.array(["1851", "in '51"], dtype=object), "answer_start": np.array([19, 16], dtype=np.int32)},
+        json.dumps({"text": ["1851", "in '51"], "answer_start": [19, 16]}),
+        [{"text": "1851", "answer_start": 19}, {"text": "in '51", "answer_start": 16}],
+        np.array(["1851", "in '51"]),
+    ],
+    ids=["dict", "arrays", "JSON", "list", "array"],
+)
+def test_answers_that_were_saved_in_a_cell_are_read_as_answers(cell):
+    frame = pd.DataFrame([ARGUMENTS | {"answers": str(cell)}])
+    for source in (frame, frame.to_csv()):
+        assert [(item.label, item.slices) for item in read(source).items] == [(["1851", "in '51"], {})]
+
+
+def test_a_label_that_only_looks_like_a_list_stays_text_and_cut_answers_fail_their_row():
+    labels = ["[1]", "[laughs]", "{'text': [], 'answer_start': []}", "{'text': ['1851'], 'answer_start': [1"]
+    *kept, cut = read([ARGUMENTS | {"answers": label} for label in labels]).items
+    assert [item.label for item in kept] == ["[1]", "[laughs]", []]
+    assert "cannot be read" in cut.error
+    assert seen(read([{"source": "a", "output": '["b"]'}], "seq2seq")) == [({"source": "a"}, '["b"]')]
+
+
+def test_mrqa_gives_an_input_for_each_question():
+    questions = [
+        {"qid": qid, "question": "When?", "answers": ["1851"], "question_tokens": [["When", 0]]} for qid in "ab"
+    ]
+    lines = [{"header": {"dataset": "SQuAD"}}, {"id": "", "context": ROW["passage"], "qas": questions}]
+    items = read("\n".join(map(json.dumps, lines)), name="dev.jsonl").items
+    assert [(item.id, item.arguments, item.label, item.slices) for item in items] == [
+        (qid, ARGUMENTS, ["1851"], {}) for qid in "ab"
+    ]
+
+
+def test_an_output_column_is_the_right_answer_unless_it_is_forced_and_a_note_says_which():
+    labelled = read("source,output\ncat,K AE T", "seq2seq")
+    forced = read("source,output\ncat,K AE T", "seq2seq", columns={"output": "output"})
+    assert seen(labelled) == [({"source": "cat"}, "K AE T")] and "right answers" in labelled.reading.notes[0]
+    assert seen(forced) == [({"source": "cat", "output": "K AE T"}, None)] and "forced" in forced.reading.notes[0]
+
+
+def test_a_corpus_with_no_header_is_read_by_places_and_keeps_its_quotation_marks():
+    text = '"Hello" said John.\t1\nso dull\t0'
+    with pytest.raises(InputError, match=r'columns=\{"text": "1"\}'):
+        read(text, "classify")
+    data = read(text, "classify", columns={"text": "1", "label": "2"})
+    assert seen(data) == [({"text": '"Hello" said John.'}, "1"), ({"text": "so dull"}, "0")]
+
+
+def test_a_shared_argument_is_not_asked_for_and_a_role_can_be_closed():
+    data = read("question,note,label\nWhen?,from May,1851", shared=["passage"], columns={"label": None})
+    assert [(item.label, item.slices) for item in data.items] == [(None, {"note": "from May", "label": "1851"})]
+
+
+@pytest.mark.parametrize("name", ["in.csv", "in.jsonl", "in.json"])
+def test_an_encoding_is_honoured_and_its_absence_mentioned(name):
+    text = "text\nпривет" if name == "in.csv" else '{"text": "привет"}'
+    file = Upload(name, text.encode("cp1251"))
+    assert seen(read(file, "classify", encoding="cp1251")) == [({"text": "привет"}, None)]
+    assert "encoding=" in read(file, "classify").reading.notes[0]
+
+
+def test_roles_that_the_inputs_do_not_have_go_to_the_files_that_they_name():
+    [item] = read([{"graph": "cora", "node": 1}], "graph", columns={"source": "From"}, sheet="Edges").items
+    assert item.arguments == {"graph": "cora", "node": 1, "columns": {"source": "From"}, "sheet": "Edges"}
+
+
+FORMS = {
+    "in.csv": lambda frame: frame.to_csv(),
+    "in.tsv": lambda frame: frame.to_csv(sep="\t", index=False),
+    "in.jsonl": lambda frame: frame.to_json(orient="records", lines=True),
+    "in.parquet": lambda frame: Upload("in.parquet", frame.to_parquet()),
+    "frame": lambda frame: frame,
+}
+
+
+@settings(derandomize=True, deadline=None, max_examples=100)
+@given(
+    st.tuples(*map(st.sampled_from, (["question", "QUESTION", "Frage"], ["passage", "Context", "Body"], ["answer"]))),
+    st.dictionaries(st.sampled_from(["Nr", "note", "ward"]), st.sampled_from(["7", "seen twice"])),
+    st.sampled_from(sorted(FORMS)),
+    st.data(),
+)
+def test_renamed_reordered_and_added_columns_give_the_same_items_or_name_a_column(names, extras, form, data):
+    frame = pd.DataFrame([dict(zip(names, ROW.values(), strict=True)) | extras])
+    source = FORMS[form](frame[data.draw(st.permutations(list(frame)))])
+
+    chosen = read(source, name=form, columns=dict(zip(ROW, names, strict=True)))
+    assert seen(chosen) == [(ARGUMENTS, "1851")] and set(extras) <= set(chosen.reading.unused)
+    try:
+        assert seen(read(source, name=form)) == [(ARGUMENTS, "1851")]
+    except InputError as error:
+        assert "columns=" in str(error) and ("'Frage'" in str(error) or "'Body'" in str(error))
