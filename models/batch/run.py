@@ -68,7 +68,7 @@ def run_batch(
 
     `arguments` go to `explain` for every input that does not give its own. `labels` is a table of a cohort's outcomes.
     `limit` stops after that many inputs. `workers` starts a local Dask cluster, and `scheduler` joins one.
-    `columns`, `sheet`, `encoding` and `header` say how `inputs` is read: `columns={"passage": "Body", "label": "Gold"}`.
+    `columns`, `sheet`, `encoding` and `header` say how `inputs` is read: `columns={"passage": "Body"}`.
     """
     require_choice("heads", heads, HEAD_CHOICES)
     if limit is not None:

@@ -21,12 +21,15 @@ MAX_COLUMNS = 20_000
 # The csv module has one limit for the whole process, and by default it is shorter than a long passage.
 csv.field_size_limit(max(csv.field_size_limit(), MAX_UNPACKED_BYTES))
 
+_FENCE = re.compile(r"\s*```\w*\r?\n")
 _DECLARED = re.compile(r'\s*"?sep=(.)"?[,;\t]*(\r\n|\n|\r)', re.IGNORECASE)
 
 
 def text_rows(text: str, name: str, matches: Callable[[list[str]], int]) -> Iterator[Row]:
     """`matches` counts the expected column names in a row, which helps to tell the separator."""
     text = text.removeprefix("\ufeff").removesuffix("\x1a")
+    if (fence := _FENCE.match(text)) and text.rstrip().endswith("\n```"):  # as copied from a chat or a README
+        text = "\n" * fence[0].count("\n") + text[fence.end() :].rstrip().removesuffix("```")
     if declared := _DECLARED.match(text):
         return _split("\n" + text[declared.end() :], declared[1], name)
     sample = text[:SAMPLE_CHARACTERS]

@@ -90,6 +90,9 @@ def text_and_encoding(content: bytes, name: str, encoding: str | None = None) ->
     if not content:
         return "", ENCODINGS[0]
     guess = UnicodeDammit(content, user_encodings=ENCODINGS)
+    if 0 < (guess.unicode_markup or "").count("\0") < len(content) // 50:  # too few for UTF-16 or a binary file
+        line = str(guess.unicode_markup).partition("\0")[0].count("\n") + 1
+        raise InputError(f"{name}, line {line}, has a NUL character, so it is damaged or is not text. Save it again.")
     if guess.unicode_markup is None or CONTROL_CODES.search(guess.unicode_markup):
         raise UnclearEncoding(
             f"{name} is not text in UTF-8, UTF-16 or Windows-1252. If it is text, {NAME_ENCODING}, or save it as UTF-8."

@@ -27,6 +27,7 @@ def times(*cells, order=None):
         "id;value\r\n007;1234,5\r\n;\r\nNA;−2\r\n",
         'ID , Value\n007,"1,234.5"\nNA,-2',
         "id,value\n007,１２３４．５\nNA,－２",
+        "```csv\nid,value\n007,1234.5\nNA,-2\n```\n",
         "sep=|\nid|value\n007|1 234,5\nNA|-2",
         "Export, 3 May\n\nid\tvalue\t\n007\t1.234,5\t\nid\tvalue\t\nNA\t-2e0\t",
     ],
@@ -42,6 +43,7 @@ def test_every_spelling_gives_the_same_cells(text):
     [
         ("id;value\na;1,234", "fraction or thousands"),
         ("id,value\na,1\nb,many", "line 3: 'many'"),
+        ("id,value\n" + "a,1\n" * 40 + "b\0,2", "line 42, has a NUL"),
         ("id,value\na,1,2", "more cells"),
         ('id,value\n"a,1\nb,2', "never closed"),
         ("id,value,VALUE\na,1,2", "two columns"),
