@@ -3,10 +3,11 @@
 import json
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import click
 
-from heedmap.app.commands.terminal import device_option, progress_bar
+from heedmap.app.commands.terminal import device_option, header_option, progress_bar, read_options_in, reading_options
 from heedmap.attribution.errors import InputError
 from heedmap.models.families import family_named
 
@@ -15,8 +16,10 @@ from heedmap.models.families import family_named
 @click.argument("model")
 @click.option("--data", type=click.Path(path_type=Path), help="By default, the task's test set under HEEDMAP_DATA.")
 @click.option("--limit", type=click.IntRange(min=1), help="Score only this many examples.")
+@reading_options
+@header_option
 @device_option
-def evaluate(model: str, data: Path | None, limit: int | None, device: str) -> None:
+def evaluate(model: str, data: Path | None, limit: int | None, device: str, **flags: Any) -> None:
     """Score MODEL on labelled data, and print the scores as JSON."""
     from heedmap.models.loading import load
 
@@ -24,5 +27,5 @@ def evaluate(model: str, data: Path | None, limit: int | None, device: str) -> N
         task = load(model, device)
         if not family_named(task.task).trainable:
             raise InputError(f"To score a {task.task} model, run heedmap batch on labelled inputs.")
-        scores = import_module(f"heedmap.app.commands.{task.task}").evaluate(task, data, limit)
+        scores = import_module(f"heedmap.app.commands.{task.task}").evaluate(task, data, limit, read_options_in(flags))
     click.echo(json.dumps(scores, indent=2))

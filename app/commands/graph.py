@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from heedmap.app.commands.terminal import device_option, named_values, progress_bar, reading_options
+from heedmap.models.data.files.options import ReadOptions
 
 
 @click.command()
@@ -69,8 +70,8 @@ def train(
     click.echo(f"Saved seed {kept} to {out}.")
 
 
-def evaluate(model: Any, data: Path | None, limit: int | None) -> dict[str, Any]:
+def evaluate(model: Any, data: Path | None, limit: int | None, options: ReadOptions) -> dict[str, Any]:
     """Accuracy on a graph's test nodes. By default, on the graph that the model was trained on."""
     from heedmap.models.tasks.graph.evaluation import evaluate
 
-    return evaluate(model, data and str(data), limit)
+    return evaluate(model, model.fit(data and str(data), **options.arguments()).graph, limit)

@@ -7,6 +7,7 @@ import click
 
 from heedmap.app.commands.terminal import device_option, named_values, progress_bar, train_aloud
 from heedmap.attribution.errors import InputError, require_choice
+from heedmap.models.data.files.options import ReadOptions
 from heedmap.models.data.files.places import require_data
 from heedmap.models.data.squad import Example, read_squad
 
@@ -56,16 +57,18 @@ def train(
     click.echo(f"Saved to {out}: F1 {best:.1f} on {len(recipe.validation):,} held-out questions.")
 
 
-def evaluate(model: Any, data: Path | None, limit: int | None) -> dict[str, Any]:
+def evaluate(model: Any, data: Path | None, limit: int | None, options: ReadOptions) -> dict[str, Any]:
     """Exact match and F1 on a SQuAD file, or on a folder's *dev* files."""
     from heedmap.models.tasks.qa.evaluation import scores_on
 
-    return scores_on(model, _read(data, "dev"), limit)
+    if options != ReadOptions(encoding=options.encoding):
+        raise InputError("A SQuAD file has no columns, header or sheet. To score a table, run heedmap batch on it.")
+    return scores_on(model, _read(data, "dev", options.encoding), limit)
 
 
-def _read(data: Path | None, part: str) -> list[Example]:
+def _read(data: Path | None, part: str, encoding: str | None = None) -> list[Example]:
     place = require_data(data, "qa")
     files = sorted(place.glob(f"*{part}*.json*")) if place.is_dir() else [place]
     if not files:
         raise InputError(f"{place} has no JSON file with {part!r} in its name. Name the file itself with --data.")
-    return [example for file in files for example in read_squad(file)]
+    return [example for file in files for example in read_squad(file, encoding)]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from heedmap.app.commands.terminal import device_option, named_values, progress_bar, train_aloud
+from heedmap.models.data.files.options import ReadOptions
 from heedmap.models.settings import changed
 from heedmap.models.training.risk.settings import PRESETS
 
@@ -64,12 +65,12 @@ def train(
     click.echo(json.dumps({**summary, "left_out": cohort.left_out}, indent=2))
 
 
-def evaluate(model: "RiskTask", data: Path | None, limit: int | None) -> dict[str, Any]:
+def evaluate(model: "RiskTask", data: Path | None, limit: int | None, options: ReadOptions) -> dict[str, Any]:
     from heedmap.models.data.files.places import require_data
     from heedmap.models.data.patients.cohort import iter_patients
     from heedmap.models.training.risk import evaluation
     from heedmap.models.training.risk.data import cohort_of
 
     place = require_data(data, *PHYSIONET)
-    cohort = cohort_of(iter_patients(place), model.variables, model.horizon_hours)
+    cohort = cohort_of(iter_patients(place, options=options), model.variables, model.horizon_hours)
     return evaluation.evaluate(model, cohort, place, limit)

@@ -7,8 +7,16 @@ from typing import Any
 
 import click
 
-from heedmap.app.commands.terminal import device_option, train_aloud
+from heedmap.app.commands.terminal import (
+    device_option,
+    header_option,
+    read_options_in,
+    reading_options,
+    tell_reading,
+    train_aloud,
+)
 from heedmap.attribution.errors import InputError
+from heedmap.models.data.files.options import ReadOptions
 from heedmap.models.data.files.places import require_data
 from heedmap.models.data.pairs import BIT_PATTERNS, Pair, split_by_source
 from heedmap.models.networks.transformer.config import SPLITS
@@ -21,7 +29,7 @@ _SPLIT = click.Choice(["auto", *SPLITS])
 
 
 @click.command()
-@click.option("--data", type=_FILE, help="A two-column table of pairs, a .dict file, or sources one to a line.")
+@click.option("--data", type=_FILE, help="A table or JSON Lines of pairs, a .dict file, or sources one to a line.")
 @click.option("--outputs", type=_FILE, help="The outputs, one to a line, when --data holds only the sources.")
 @click.option("--out", type=_FILE, required=True, help="The checkpoint folder. An unfinished run there carries on.")
 @click.option("--preset", type=click.Choice(list(PRESETS)), default="small", show_default=True)
@@ -40,6 +48,8 @@ _SPLIT = click.Choice(["auto", *SPLITS])
 @click.option("--vocabulary", type=int, help="The most symbols on each side.")
 @click.option("--bfloat16", is_flag=True, default=None, help="Use mixed precision on the CPU too, if it has bfloat16.")
 @click.option("--half", is_flag=True, help="Save the weights as float16, at half the size.")
+@reading_options
+@header_option
 @device_option
 @click.option("--seed", type=int)
 def train(
@@ -51,9 +61,10 @@ def train(
     from heedmap.models.training.generate.recipe import TransformerRecipe
     from heedmap.models.training.resuming import require_run_folder
 
+    options = read_options_in(flags)
     settings = changed(PRESETS[preset], flags)
     require_run_folder(out, TransformerRecipe.task, settings)
-    split = split_by_source(_pairs(preset, data, outputs))
+    split = split_by_source(_pairs(preset, data, options, outputs))
     recipe = TransformerRecipe(split, settings, device, half)
     saved = SymbolModel.from_checkpoint(train_aloud(recipe, out))  # scored as it will be loaded
     saved.network.to(recipe.device)
@@ -61,21 +72,20 @@ def train(
     click.echo(json.dumps({name: score_model(saved, pairs)}, indent=2))
 
 
-def evaluate(model: Any, data: Path | None, limit: int | None) -> dict[str, Any]:
+def evaluate(model: Any, data: Path | None, limit: int | None, options: ReadOptions) -> dict[str, Any]:
     """Pairs that a model of ours was trained from are scored on their test part alone, and any others whole."""
     from heedmap.models.tasks.generate.evaluation import evaluation
 
-    return evaluation(model, _pairs(model.name, data), limit)
+    return evaluation(model, _pairs(model.name, data, options), limit)
 
 
-def _pairs(name: str, data: Path | None, outputs: Path | None = None) -> Sequence[Pair]:
+def _pairs(name: str, data: Path | None, options: ReadOptions, outputs: Path | None = None) -> Sequence[Pair]:
     from heedmap.models.data.sequences import read_pairs
 
     if data is None and name == "bit-patterns":
         return BIT_PATTERNS
     if data is None and name != "pronouncer":
         raise InputError("No pairs were named. Pass --data with a two-column file of sources and outputs.")
-    found = read_pairs(require_data(data, *DICTIONARY), outputs)
-    for note in found.notes:
-        click.echo(note, err=True)
-    return found.pairs
+    pairs_file = read_pairs(require_data(data, *DICTIONARY), outputs, options)
+    tell_reading(pairs_file.reading)
+    return pairs_file.pairs

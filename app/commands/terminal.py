@@ -11,6 +11,8 @@ from tqdm import tqdm
 
 from heedmap.attribution import progress
 from heedmap.attribution.errors import InputError
+from heedmap.models.data.files.options import ReadOptions
+from heedmap.models.data.files.reading import Reading, listed
 
 if TYPE_CHECKING:
     from heedmap.models.checkpoint import Checkpoint
@@ -18,6 +20,9 @@ if TYPE_CHECKING:
 
 device_option = click.option("--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N.")
 encoding_option = click.option("--encoding", help="A text file's encoding, such as cp1251 or shift_jis.")
+header_option = click.option(
+    "--header/--no-header", default=None, help="Whether a table's first row names its columns."
+)
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -34,6 +39,18 @@ def reading_options(command: Command) -> Command:
     )
     sheet_option = click.option("--sheet", metavar="NAME", help="The sheet of a workbook to read.")
     return column_option(sheet_option(encoding_option(command)))
+
+
+def read_options_in(flags: dict[str, Any]) -> ReadOptions:
+    """Take the values of `reading_options` and `header_option` out of a command's flags."""
+    return ReadOptions.of(*(flags.pop(name, None) for name in ("columns", "sheet", "encoding", "header")))
+
+
+def tell_reading(reading: Reading) -> None:
+    """On standard error, so that a command's result stays alone on standard output."""
+    roles = [f"{role} is {listed(columns)}" for role, columns in reading.roles.items()]
+    for line in ([f"In {reading.file}, {' and '.join(roles)}."] if roles else []) + reading.remarks:
+        click.echo(line, err=True)
 
 
 def columns_from(pairs: Sequence[str], flag: str = "--column") -> dict[str, list[str] | None] | None:

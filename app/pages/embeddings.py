@@ -1,6 +1,7 @@
 """Explore a table of word vectors."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import streamlit as st
 
@@ -11,11 +12,12 @@ from heedmap.app.workbench.embeddings_source import Chosen, chosen_vectors
 from heedmap.app.workbench.inputs import KEPT, pick, short_key, upload
 from heedmap.app.workbench.jobs import background
 from heedmap.app.workbench.navigation import title
+from heedmap.app.workbench.reading import read_with_pickers
 from heedmap.attribution.wording import percent
 from heedmap.models.embeddings.lookup import padded_batch
 from heedmap.models.embeddings.model import ModelEmbeddings
 from heedmap.models.embeddings.projection import word_map
-from heedmap.models.embeddings.similarity import agreement, read_pairs
+from heedmap.models.embeddings.similarity import ROLES, agreement, read_pairs
 from heedmap.models.embeddings.vectors import WordVectors
 from heedmap.models.text.pieces import JOINED
 
@@ -121,9 +123,10 @@ def through_layers(model: ModelEmbeddings) -> None:
 
 def rated_pairs(table: WordVectors) -> None:
     with st.expander("Score these vectors on rated word pairs"):
-        if file := upload("A table with word1, word2 and score, such as WordSim-353", "embeddings.pairs"):
+        file = upload("A table with word1, word2 and score, such as WordSim-353", "embeddings.pairs")
+        if file and (rated := read_with_pickers(file, ROLES, partial(read_pairs, file), "embeddings.pairs")[0]):
             with errors_shown(stop=False):
-                found = agreement(table, read_pairs(file))
+                found = agreement(table, rated.pairs)
                 detail = f"on the {len(found.covered):,} of {found.pairs:,} pairs whose words both have entries"
                 draw(Headline("Spearman correlation", f"{found.spearman:.3f}", detail), charts.agreement_chart(found))
 

@@ -4,9 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from heedmap.app.figures.blocks import Block, Heading, Note, Table
-from heedmap.models.data.files.reading import listed
-
-MOST_COLUMNS_NAMED = 30
+from heedmap.models.data.files.reading import MOST_COLUMNS_NAMED, listed, remarks_on
 
 
 def reading_section(stored: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None) -> list[Block]:
@@ -31,9 +29,7 @@ def cells_table(cells: Mapping[str, Sequence[str]]) -> Table:
 
 
 def remarks(reading: Mapping[str, Any]) -> list[Block]:
-    """What was left out or assumed."""
-    unused = [f"Not used: {listed(reading['unused'], MOST_COLUMNS_NAMED)}."] if reading["unused"] else []
-    return [Note(text) for text in (*unused, *reading["notes"])]
+    return [Note(text) for text in remarks_on(reading["unused"], reading["notes"])]
 
 
 def _origin(reading: Mapping[str, Any]) -> list[Block]:

@@ -28,9 +28,9 @@ class Example:
     impossible: bool = False  # labelled as having no answer in the passage
 
 
-def read_squad(source: Source) -> list[Example]:
+def read_squad(source: Source, encoding: str | None = None) -> list[Example]:
     """Every question of a file, which may be compressed, in the file's order."""
-    return parse_squad(read_json(source), name_of(source))
+    return parse_squad(read_json(source, encoding), name_of(source))
 
 
 def parse_squad(data: Any, name: str = "The file") -> list[Example]:

@@ -7,13 +7,27 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from heedmap.attribution.errors import InputError
+from heedmap.models.data.files.contents import holds_numbers, holds_words, is_row_number
+from heedmap.models.data.files.numbers import readings
+from heedmap.models.data.files.options import NO_OPTIONS, ReadOptions
+from heedmap.models.data.files.reading import Reading
+from heedmap.models.data.files.roles import Role, match_roles, usual_names
 from heedmap.models.data.files.source import Source
-from heedmap.models.data.files.tables import read_table
+from heedmap.models.data.files.tables import Table, read_table
 from heedmap.models.embeddings.vectors import WordVectors
 
 MAX_PAIRS = 100_000
-FIRST, SECOND = ("word1", "first"), ("word2", "second")
-RATING = ("score", "similarity", "rating", "human (mean)", "simlex999")
+
+
+def _holds_ratings(table: Table, column: str) -> bool:
+    return holds_numbers(table, column) and (len(table.columns) == 3 or not is_row_number(table, column))
+
+
+ROLES = (
+    Role("word1", ("first",), "the first words", holds_words, required=True),
+    Role("word2", ("second",), "the second words", holds_words, required=True),
+    Role("score", ("similarity", "rating", "human (mean)", "simlex999"), "the ratings", _holds_ratings, required=True),
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +38,12 @@ class Pair:
 
 
 @dataclass(frozen=True)
+class RatedPairs:
+    pairs: Sequence[Pair]
+    reading: Reading
+
+
+@dataclass(frozen=True)
 class Agreement:
     spearman: float
     covered: Sequence[Pair]  # the pairs whose words both have entries
@@ -31,18 +51,28 @@ class Agreement:
     pairs: int
 
 
-def read_pairs(source: Source) -> list[Pair]:
-    """Columns `word1`, `word2` and `score`, or three columns in that order with no header."""
-    table = read_table(source, expect=(*FIRST, *SECOND), header="optional", max_rows=MAX_PAIRS)
-    columns = [table.require(*names) for names in (FIRST, SECOND, RATING)] if table.has_header else table.columns
-    if len(columns) != 3:
-        raise InputError(f"{table.name} needs the columns word1, word2 and score. Name them in its first row.")
-    rows = zip(table.text(columns[0]), table.text(columns[1]), table.numbers(columns[2]).tolist(), strict=True)
+def read_pairs(source: Source, options: ReadOptions = NO_OPTIONS) -> RatedPairs:
+    """Two columns of words and one of ratings, with or without a header."""
+    table = read_table(source, expect=usual_names(ROLES), header=_header_row, max_rows=MAX_PAIRS, options=options)
+    columns = match_roles(table, ROLES, options)
+    columns.fill_in_order("word1", "word2")
+    columns.fill_in_order("score")
+    reading = columns.settle()
+    first, second, score = (columns.require(role.name) for role in ROLES)
+    rows = zip(table.text(first), table.text(second), table.numbers(score).tolist(), strict=True)
     pairs = [Pair(*row) for row in rows]
     for at, pair in enumerate(pairs):
         if not pair.first or not pair.second or np.isnan(pair.rating):
             raise InputError(f"{table.where(at)} lacks a word or its score. Mend or remove it.")
-    return pairs
+    return RatedPairs(pairs, reading)
+
+
+def _header_row(top: list[list[str]]) -> int | None:
+    """A full row with no number, above the first with one."""
+    for place, cells in enumerate(top):
+        if sum(map(bool, cells)) >= len(ROLES):
+            return None if any(map(readings, cells)) else place
+    return None
 
 
 def agreement(table: WordVectors, pairs: Sequence[Pair]) -> Agreement:

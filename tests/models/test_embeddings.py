@@ -70,8 +70,26 @@ def test_points_in_a_plane_keep_their_distances_on_the_map():
 
 def test_glove_reproduces_its_wordsim_correlation(shared_data):
     folder = shared_data / "embeddings"
-    found = agreement(read_vectors(folder / "glove.6B.50d.10k.txt.xz"), read_pairs(folder / "wordsim353.tsv"))
+    found = agreement(read_vectors(folder / "glove.6B.50d.10k.txt.xz"), read_pairs(folder / "wordsim353.tsv").pairs)
     assert (len(found.covered), round(found.spearman, 3)) == (269, 0.527)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cat\tdog\t7.5\nsun\tsky\t3",
+        ",a,b,mean\n0,cat,dog,7.5\n1,sun,sky,3",
+        "Score;Word 2;Word 1;POS\n7,5;dog;cat;N\n3;sky;sun;N",
+    ],
+)
+def test_rated_pairs_read_the_same_under_any_header(text):
+    pairs = read_pairs(Upload("rated.csv", text.encode())).pairs
+    assert [(pair.first, pair.second, pair.rating) for pair in pairs] == [("cat", "dog", 7.5), ("sun", "sky", 3)]
+
+
+def test_of_two_columns_of_ratings_the_user_picks():
+    with pytest.raises(InputError, match="'mean', 'spread' could be it"):
+        read_pairs(Upload("rated.csv", b"a,b,mean,spread\ncat,dog,7.5,1.2"))
 
 
 def test_skip_gram_brings_words_of_one_topic_together():

@@ -10,6 +10,7 @@ from heedmap.attribution.errors import InputError
 
 PREVIEW_ROWS = 5
 LONGEST_PREVIEW = 200
+MOST_COLUMNS_NAMED = 30
 
 Cells = Mapping[str, Sequence[str]]  # a heading, and a few cells under it
 
@@ -29,6 +30,10 @@ class Reading:
     parsed: Cells = field(default_factory=dict)  # a few rows, as they were understood
     written: Cells = field(default_factory=dict)  # every column's first rows, for a page to choose from
     notes: Sequence[str] = ()
+
+    @property
+    def remarks(self) -> list[str]:
+        return remarks_on(self.unused, self.notes)
 
     def to_dict(self) -> dict[str, Any]:
         """For a result's `context["reading"]`. Unused columns may hold anything, so only their names are kept."""
@@ -73,6 +78,11 @@ class UnclearSheet(Unclear):
         remedy = f'Choose one of {listed(sheets)} with sheet="NAME" (--sheet NAME).'
         super().__init__(question, remedy, Reading(file="The workbook", sheets=sheets))
         self.sheets = sheets
+
+
+def remarks_on(unused: Sequence[str], notes: Sequence[str]) -> list[str]:
+    """What was left out or assumed."""
+    return [f"Not used: {listed(unused, MOST_COLUMNS_NAMED)}.", *notes] if unused else list(notes)
 
 
 def listed(names: Sequence[str], most: int = 8) -> str:
