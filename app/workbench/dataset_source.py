@@ -16,6 +16,7 @@ from heedmap.app.workbench.choices import choose
 from heedmap.app.workbench.inputs import KEPT, identity, pick, upload
 from heedmap.app.workbench.jobs import background, session_jobs
 from heedmap.app.workbench.models import model_picker, model_with
+from heedmap.app.workbench.reading import read_with_pickers
 from heedmap.app.workbench.server import is_shared
 from heedmap.app.workbench.worker import Cancelled
 from heedmap.app.workbench.workspace_jobs import Monitor, Order
@@ -25,6 +26,7 @@ from heedmap.attribution.batch.folder import Batch
 from heedmap.attribution.batch.items import fingerprint
 from heedmap.attribution.batch.summary import Summary
 from heedmap.attribution.catalogue import CATALOGUE, title_of
+from heedmap.models.data.files.options import ReadOptions
 from heedmap.models.data.files.places import ASSETS
 from heedmap.models.data.files.source import Upload
 from heedmap.models.families import FAMILIES, family_named
@@ -39,7 +41,7 @@ STORY = (
     "numbers. Here it meets a ward where the bed means nothing. All the patients are synthetic."
 )
 FORMATS = (
-    "JSON Lines or a table of the model's inputs, with `label` for the right answer; a SQuAD file; or patients' "
+    "JSON Lines or a table of the model's inputs, with `label` for the right answer; a SQuAD or MRQA file; or patients' "
     f"records. The first {MOST_UPLOADED} inputs are run here. For more, use the command `heedmap batch`."
 )
 SOURCE, RUN = "dataset.source", "dataset.run"
@@ -119,12 +121,25 @@ def _uploaded() -> Results | None:
         st.caption(FORMATS)
     if not (model and file):
         return None
-    settings = {"method": method, "check": check, "labels": labels}
+    if (options := _reading_options(model, file, labels)) is None:
+        return None
+    settings = {"method": method, "check": check, "labels": labels, **options.arguments()}
     name = f"{file.name} on {model.name}, by {title_of(method).lower()}"
     made_from = fingerprint([model.origin, file, settings])
     order = Order("run", model.task, name, made_from, partial(_run, model, file, settings), can_stop=True)
     item = keeping.run_button("Run", order)
     return open_folder(item.folder) if item else None
+
+
+def _reading_options(model: "Task[Any]", file: Upload, labels: Upload | None) -> ReadOptions | None:
+    """Shows how the inputs are read. None while a question about that is open."""
+    from heedmap.models.batch.run import Takes, data_set_for, roles_for  # imports torch
+
+    takes = Takes.of(model)
+    read = partial(data_set_for, takes, file, labels=labels, arguments={})
+    # Each task has roles of its own, and so choices of its own.
+    data, options = read_with_pickers(file, roles_for(takes), read, f"dataset.inputs.{model.task}", (model, labels))
+    return options if data else None
 
 
 def _run(model: "Task[Any]", file: Upload, settings: Mapping[str, Any], draft: Draft, monitor: Monitor) -> None:

@@ -12,6 +12,7 @@ from heedmap.app.workbench.choices import choose
 from heedmap.app.workbench.inputs import KEPT, pick, upload
 from heedmap.app.workbench.jobs import background
 from heedmap.app.workbench.models import model_picker
+from heedmap.app.workbench.reading import encoding_picker
 from heedmap.app.workbench.server import is_shared
 from heedmap.app.workbench.shelf import download_button
 from heedmap.app.workbench.workspace_jobs import Monitor, Order
@@ -19,7 +20,7 @@ from heedmap.app.workspace.contents import VECTORS, as_one_file
 from heedmap.app.workspace.store import Draft, Item
 from heedmap.attribution.batch.items import fingerprint
 from heedmap.attribution.storage import write_atomically
-from heedmap.models.data.files.source import Upload, read_text
+from heedmap.models.data.files.source import Upload, read_text, suffix_of
 from heedmap.models.data.vectors import read_vectors, vectors_as_text
 from heedmap.models.embeddings.model import ModelEmbeddings
 from heedmap.models.embeddings.vectors import WordVectors
@@ -54,7 +55,7 @@ def chosen_vectors() -> Chosen | None:
         return _opened(item) if item else None
     if source == FILE:
         file = upload("A word and its numbers on each line, or word2vec's binary layout", "embeddings.file")
-        return background(("vectors", file), lambda: Chosen(read_vectors(file)), "Reading it") if file else None
+        return _uploaded(file) if file else None
     with right:
         model = model_picker(TEXT_TASKS, "embeddings_model")
     return background(("vectors", model), lambda: _of_model(model), "Reading the model's table") if model else None
@@ -64,6 +65,11 @@ def show_vectors(item: Item) -> None:
     """Have the embeddings page open on these vectors."""
     st.session_state[SOURCE] = TRAINED
     choose(CHOSEN, item.id)
+
+
+def _uploaded(file: Upload) -> Chosen | None:
+    encoding = None if suffix_of(file) == ".bin" else encoding_picker(file, "embeddings.file")
+    return background(("vectors", file, encoding), lambda: Chosen(read_vectors(file, encoding)), "Reading it")
 
 
 def _opened(item: Item) -> Chosen | None:
@@ -83,6 +89,7 @@ def _trained() -> Chosen | None:
     left, right = st.columns([3, 2])
     with left:
         file = upload("Plain text to learn from", "embeddings.text", ["txt", "md", "gz", "xz"])
+        encoding = encoding_picker(file, "embeddings.text") if file else None
         draw(Note("Skip-gram needs plenty of text: a book gives rough neighbours, and a shelf of books good ones."))
     with right:
         usual = SkipGramSettings()
@@ -99,9 +106,9 @@ def _trained() -> Chosen | None:
     name = f"skip-gram on {file.name}"
 
     def train(draft: Draft, monitor: Monitor) -> None:
-        table = train_skipgram(read_text(file), settings, name=name)
+        table = train_skipgram(read_text(file, encoding), settings, name=name)
         write_atomically(draft.folder / VECTORS, vectors_as_text(table))
         monitor.summary = f"{len(table):,} words, {table.width} wide"
 
-    item = keeping.run_button("Train", Order("vectors", "", name, fingerprint([file, settings]), train))
+    item = keeping.run_button("Train", Order("vectors", "", name, fingerprint([file, settings, encoding]), train))
     return _opened(item) if item else None

@@ -24,10 +24,6 @@ class PairsFile:
     pairs: Sequence[Pair]
     reading: Reading
 
-    @property
-    def notes(self) -> Sequence[str]:
-        return self.reading.notes
-
 
 def read_pairs(source: Source, outputs: Source | None = None, options: ReadOptions = NO_OPTIONS) -> PairsFile:
     """From a table, JSON or JSON Lines, a pronouncing dictionary (.dict), or two files whose lines match."""

@@ -88,7 +88,7 @@ def test_rated_pairs_read_the_same_under_any_header(text):
 
 
 def test_of_two_columns_of_ratings_the_user_picks():
-    with pytest.raises(InputError, match="'mean', 'spread' could be it"):
+    with pytest.raises(heedmap.InputError, match="'mean', 'spread' could be it"):
         read_pairs(Upload("rated.csv", b"a,b,mean,spread\ncat,dog,7.5,1.2"))
 
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import streamlit as st
@@ -12,9 +13,11 @@ from heedmap.app.workbench.blocks import draw
 from heedmap.app.workbench.choices import ExampleBoxes
 from heedmap.app.workbench.inputs import KEPT, short_key, upload
 from heedmap.app.workbench.jobs import background
+from heedmap.app.workbench.reading import encoding_picker, read_with_pickers
 from heedmap.app.workbench.training import Training, training_panel
 from heedmap.app.workbench.workspace_jobs import Monitor
 from heedmap.models.data.files.places import ASSETS
+from heedmap.models.data.pair_tables import ROLES
 from heedmap.models.data.pairs import split_by_source
 from heedmap.models.data.sequences import PairsFile, read_pairs, read_sequences
 from heedmap.models.training.generate.recipes import PRESETS, Recipe
@@ -34,7 +37,9 @@ def source_and_output(model: "Seq2SeqTask", texts: Any, examples: Any, files: An
         file = upload("Or a file with one sequence a line", "seq2seq.lines")
     if file:
         with texts:
-            lines = background(("seq2seq.lines", file), lambda: read_sequences(file), "Reading the file")
+            encoding = encoding_picker(file, "seq2seq.lines")
+            read = partial(read_sequences, file, encoding)
+            lines = background(("seq2seq.lines", file, encoding), read, "Reading the file")
         if not lines:
             return None
         offered = {f"{number}. {line[:120]}": {"source": line} for number, line in enumerate(lines, start=1)}
@@ -56,13 +61,11 @@ def source_and_output(model: "Seq2SeqTask", texts: Any, examples: Any, files: An
 
 
 def training() -> None:
-    hint = "A table with a source and its output on each line, or a pronouncing dictionary (.dict)."
+    hint = "A table or JSON Lines with a source and its output on each line, or a pronouncing dictionary (.dict)."
     file = upload("Pairs to learn from", "seq2seq.pairs", help=hint)
-    found = background(("seq2seq.pairs", file), lambda: read_pairs(file), "Reading the pairs") if file else None
+    found = file and read_with_pickers(file, ROLES, partial(read_pairs, file, None), "seq2seq.pairs")[0]
     if found:
-        first = found.pairs[0]
-        draw(Note(f"{len(found.pairs):,} pairs. The first: “{first.source[:80]}” gives “{first.output[:80]}”."))
-        draw(*(Note(note, "warning") for note in found.notes))
+        draw(Note(f"{len(found.pairs):,} pairs."))
     with st.container(horizontal=True):
         preset = PRESETS[SIZES[st.selectbox("Size", list(SIZES), key="seq2seq.train.size", **KEPT)]]
         epochs = st.number_input("Epochs", 1, 5000, 30, key="seq2seq.train.epochs", **KEPT)
