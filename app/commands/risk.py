@@ -72,5 +72,5 @@ def evaluate(model: "RiskTask", data: Path | None, limit: int | None, options: R
     from heedmap.models.training.risk.data import cohort_of
 
     place = require_data(data, *PHYSIONET)
-    cohort = cohort_of(iter_patients(place, options=options), model.variables, model.horizon_hours)
+    cohort = cohort_of(iter_patients(place), model.variables, model.horizon_hours)
     return evaluation.evaluate(model, cohort, place, limit)

@@ -41,8 +41,8 @@ STORY = (
     "numbers. Here it meets a ward where the bed means nothing. All the patients are synthetic."
 )
 FORMATS = (
-    "JSON Lines or a table of the model's inputs, with `label` for the right answer; a SQuAD or MRQA file; or patients' "
-    f"records. The first {MOST_UPLOADED} inputs are run here. For more, use the command `heedmap batch`."
+    "JSON Lines or a table of the model's inputs, with `label` for the right answer; a SQuAD or MRQA file; or "
+    f"patients' records. The first {MOST_UPLOADED} inputs are run here. For more, use `heedmap batch`."
 )
 SOURCE, RUN = "dataset.source", "dataset.run"
 

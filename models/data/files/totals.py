@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -30,20 +30,16 @@ _CAPTION = re.compile(
 
 def total_rows(grid: NDArray[Any]) -> list[int]:
     """The rows of `grid`, [row, column] of text, that sum up others: subtotals anywhere, and those at the end."""
-    end = len(grid) - _count_last_totals(grid)
-    captioned = np.flatnonzero(pd.DataFrame(grid[:end, :2], dtype=object).isin(_SUBTOTALS).any(axis=1)).tolist()
-    groups = ((row, grid[previous + 1 : row]) for previous, row in pairwise([-1, *captioned]))
-    subtotals = [
-        row for row, above in groups if len(above) and _is_captioned(grid[row]) and _stands_apart(grid[row], above)
-    ]
-    return [*subtotals, *range(end, len(grid))]
-
-
-def _count_last_totals(grid: NDArray[Any]) -> int:
-    captioned = 0
-    while captioned < min(MOST_TOTAL_ROWS, len(grid) - 1) and _is_captioned(grid[-1 - captioned]):
-        captioned += 1
-    return next((count for count in range(captioned, 0, -1) if _stands_apart(grid[-count], grid[:-count])), 0)
+    named = np.flatnonzero(pd.DataFrame(grid[:, :2], dtype=object).isin(_SUBTOTALS).any(axis=1)).tolist()
+    last = takewhile(lambda row: _is_captioned(grid[row]), range(len(grid))[: -MOST_TOTAL_ROWS - 1 : -1])
+    totals: list[int] = []
+    previous = -1
+    for row in sorted({*last, *(row for row in named if _is_captioned(grid[row]))}):
+        group = grid[previous + 1 : row]
+        if _stands_apart(grid[row], group) if len(group) else previous in totals[-1:]:
+            totals.append(row)
+        previous = row
+    return totals
 
 
 def _is_captioned(row: Sequence[str]) -> bool:
