@@ -1,5 +1,6 @@
 """Training in a page: a live loss curve, a stop button and a checkpoint to download."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,14 +12,16 @@ import streamlit as st
 from heedmap.app.figures import theme
 from heedmap.app.figures.blocks import Chart, Note
 from heedmap.app.workbench import keeping
-from heedmap.app.workbench.blocks import draw
+from heedmap.app.workbench.blocks import draw, errors_shown
 from heedmap.app.workbench.inputs import SameObject
 from heedmap.app.workbench.models import choose_when_trained
 from heedmap.app.workbench.server import is_shared
 from heedmap.app.workbench.shelf import download_button
 from heedmap.app.workbench.workspace_jobs import Monitor, Order, WorkspaceJob
+from heedmap.app.workspace.contents import LOSSES, read_losses
 from heedmap.app.workspace.store import Draft
 from heedmap.attribution.batch.items import fingerprint
+from heedmap.attribution.storage import write_atomically
 
 if TYPE_CHECKING:
     from heedmap.models.checkpoint import Checkpoint
@@ -32,7 +35,7 @@ class Training:
 
     def write(self, draft: Draft, monitor: Monitor) -> None:
         self.train(monitor).save(draft.folder)
-        draft.details["losses"] = monitor.losses
+        write_atomically(draft.folder / LOSSES, json.dumps(monitor.losses).encode())
 
 
 def training_panel(task: str, training: Training | None) -> None:
@@ -59,7 +62,8 @@ def training_panel(task: str, training: Training | None) -> None:
     if item := keeping.latest("model", data):
         ended = "Stopped early" if item.details["stopped"] else "Training finished"
         draw(Note(f"{ended}, and “{item.name}” is in the picker. {item.details['summary']}", "remark"))
-        draw(_curve(item.details["losses"]))
+        with errors_shown(stop=False):
+            draw(_curve(read_losses(item)))
         download_button(item, "Download checkpoint")
 
 

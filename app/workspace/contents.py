@@ -15,6 +15,7 @@ from heedmap.attribution.storage import write_atomically
 
 RESULT = "result.json"  # an ordinary export
 SHOWN = "shown.json"  # how the result was being looked at
+LOSSES = "losses.json"  # beside a checkpoint
 VECTORS = "vectors.txt"
 SUFFIXES = {"model": ".zip", "run": ".zip", "vectors": ".txt", "entry": ".json"}
 
@@ -44,6 +45,12 @@ def read_entry(item: Item) -> Entry:
             shown["what_if"] and BeforeAndAfter.from_dict(shown["what_if"]),
             item.name,
         )
+
+
+def read_losses(item: Item) -> dict[str, list[list[float]]]:
+    """Each curve's points, as [epoch, loss]."""
+    with _damage_reported(item):
+        return dict(json.loads((item.folder / LOSSES).read_bytes()))
 
 
 def as_one_file(item: Item) -> bytes:

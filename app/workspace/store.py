@@ -148,7 +148,7 @@ class Workspace:
             if item.removed and time.time() - item.removed > DAYS_IN_BIN * 24 * 3600:
                 self.erase(item.id)
         for draft in self.folder.glob("drafts/*/"):
-            with suppress(Timeout), self._faults_reported():
+            with self._faults_reported(), suppress(Timeout):
                 with _lock_of(draft).acquire(timeout=0):  # a living writer holds it
                     pass
                 _discard(draft)
