@@ -49,7 +49,8 @@ with st.container(border=True):
     if own:
         labelled = 0 if graph.labels is None else int((graph.labels >= 0).sum())
         sizes = f"{graph.node_count:,} nodes ({labelled:,} labelled), {graph.edge_count:,} one-way edges"
-        draw(Note(f"{graph.name}: {sizes}, {graph.feature_count:,} features."))
+        features = "1 feature" if graph.feature_count == 1 else f"{graph.feature_count:,} features"
+        draw(Note(f"{graph.name}: {sizes}, {features}."))
         if misfit:
             draw(*(Note(text, "warning") for text in (misfit, *graph.notes)))
         with st.expander("Train a model on this graph", expanded=True):

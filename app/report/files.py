@@ -19,7 +19,7 @@ from heedmap.app.views.whole import Word, whole
 from heedmap.attribution.catalogue import title_of
 from heedmap.attribution.errors import InputError, require_choice, require_whole
 from heedmap.attribution.explanation import Explanation, HeadChoice
-from heedmap.attribution.storage import write_atomically
+from heedmap.attribution.storage import require_safe_output, write_atomically
 from heedmap.models.data.files.source import Source, read_json
 from heedmap.models.text.spans import LEVELS
 
@@ -66,6 +66,7 @@ def export(
     require_choice("level", level, LEVELS)
     padded = [*notes, *[""] * (len(results) - len(notes))]
     entries = [Entry(one, target, heads, note, level) for one, note in zip(results, padded, strict=True)]
+    require_safe_output(Path(path), [file for explained in results for file in explained.input_files])
     write_atomically(Path(path), contents(entries, suffix, title, view))
     return Path(path)
 

@@ -9,8 +9,7 @@ import streamlit as st
 
 from heedmap.app.figures.blocks import Note
 from heedmap.app.workbench.blocks import draw
-from heedmap.app.workbench.inputs import KEPT, LINKED, short_key, upload
-from heedmap.app.workbench.jobs import background
+from heedmap.app.workbench.inputs import KEPT, LINKED, short_key
 from heedmap.app.workbench.training import Training, training_panel
 from heedmap.app.workbench.workspace_jobs import Monitor
 from heedmap.attribution.errors import InputError
@@ -19,8 +18,6 @@ from heedmap.models.data.graphs.graph import Graph, NodeId
 if TYPE_CHECKING:
     from heedmap.models.checkpoint import Checkpoint
 
-TABLES = ["csv", "tsv", "txt", "xlsx", "parquet", "gz"]
-DIRECTIONS = {"As the file says": None, "Directed": True, "Undirected": False}
 LAYERS = {"GAT": "gat", "GATv2": "gatv2"}
 MOST_FOUND = 50
 
@@ -63,30 +60,6 @@ class NodeBox:
             **KEPT,
         )
         return graph.id_of(chosen)
-
-
-def uploaded_graph() -> Graph | None:
-    left, right = st.columns(2)
-    with left:
-        hint = "One row for each node: an id, a label (which may be empty) and features."
-        first = upload("Node table, GraphML or NPZ", "graph.nodes", [*TABLES, "graphml", "xml", "npz"], hint)
-        label = st.text_input("Label column", key="graph.label_column", placeholder="label or class", **KEPT)
-    with right:
-        second = upload("Edge table", "graph.edges", TABLES, "One row for each edge: its source and its target.")
-        hint = "Tables that do not say are read as undirected."
-        directed = DIRECTIONS[st.selectbox("Edges", list(DIRECTIONS), key="graph.directed", help=hint, **KEPT)]
-    whole = first and first.name.lower().removesuffix(".gz").endswith((".graphml", ".xml", ".npz"))
-    if not first or not (whole or second):
-        draw(Note("Add a node table and an edge table, or one GraphML or NPZ file."))
-        return None
-    files = (first, second) if second and not whole else (first,)
-
-    def read() -> Graph:
-        from heedmap.models.data.graphs.files import read_graph
-
-        return read_graph(*files, directed=directed, label=label.strip() or None)
-
-    return background(("graph", files, directed, label), read, "Reading the graph")
 
 
 def training(graph: Graph) -> None:

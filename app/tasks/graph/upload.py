@@ -18,7 +18,9 @@ from heedmap.models.data.graphs.files import TABLES, WHOLE_GRAPHS, read_files
 from heedmap.models.data.graphs.graph import Graph
 from heedmap.models.data.graphs.nodes import NODE_ROLES
 from heedmap.models.data.graphs.options import GraphOptions
+from heedmap.models.data.graphs.table_files import CONTENT
 
+NODE_TABLES = (".csv", ".tsv", ".parquet", CONTENT)  # which wait for their edges
 DIRECTIONS = {"Directed": True, "Undirected": False}
 
 
@@ -29,20 +31,24 @@ class _Read(NamedTuple):
 
 def uploaded_graph(config: Mapping[str, Any]) -> Graph | None:
     """`config` is the chosen model's, whose direction and columns hold until the visitor says otherwise."""
-    left, right = st.columns(2)
+    left, middle, right = st.columns([3, 3, 2])
     with left:
         hint = "One row for each node: an id, a label and features. Or a workbook, GraphML, GEXF, GML or NPZ file."
         first = upload("Node table, or a whole graph", "graph.nodes", [*TABLES, *WHOLE_GRAPHS, *PACKED_SUFFIXES], hint)
-    with right:
+    with middle:
         hint = "One row for each edge: its source and its target. It may come alone."
         second = upload("Edge table", "graph.edges", [*TABLES, *PACKED_SUFFIXES], hint)
+    with right:
+        directed = _direction(GraphOptions().for_model(config).directed)
     files = [first] if first and suffix_of(first) in WHOLE_GRAPHS else [file for file in (first, second) if file]
     if not files:
         draw(Note("Add a node table and an edge table, an edge list, or one file that holds the whole graph."))
         return None
     if second and second not in files:
         draw(Note(f"{files[0].name} holds its own edges, so {second.name} is not read.", "warning"))
-    directed = _direction(GraphOptions().for_model(config).directed)
+    if first and not second and suffix_of(first) in NODE_TABLES:
+        draw(Note(f"Add the edge table too. If {first.name} lists the edges, add it there alone."))
+        return None
 
     def read(options: ReadOptions) -> _Read:
         graph = read_files(files, GraphOptions.of(directed, **options.arguments()).for_model(config))
@@ -56,9 +62,7 @@ def uploaded_graph(config: Mapping[str, Any]) -> Graph | None:
 def _direction(trained: bool | None) -> bool | None:
     usual = {None: "As the file says", True: "Directed, as in training", False: "Undirected, as in training"}[trained]
     hint = "Tables that do not say are read as undirected."
-    chosen = st.selectbox(
-        "Edges", list(DIRECTIONS), None, placeholder=usual, key="graph.directed", help=hint, width=260, **KEPT
-    )
+    chosen = st.selectbox("Edges", list(DIRECTIONS), None, placeholder=usual, key="graph.directed", help=hint, **KEPT)
     return DIRECTIONS[chosen] if chosen else None
 
 

@@ -10,6 +10,7 @@ from heedmap.app.workbench.blocks import draw
 from heedmap.app.workbench.choices import ExampleBoxes
 from heedmap.app.workbench.inputs import KEPT, short_key, upload
 from heedmap.app.workbench.jobs import background
+from heedmap.app.workbench.reading import encoding_picker
 from heedmap.models.data.documents import SUFFIXES, Document, read_document
 from heedmap.models.data.files.places import ASSETS
 from heedmap.models.data.files.source import PACKED_SUFFIXES, Upload, suffix_of
@@ -33,7 +34,8 @@ def question_and_passage(texts: Any, examples: Any, files: Any) -> dict[str, str
     with texts:
         if file is None:
             return _editors(boxes)
-        found = background(("qa.file", file), lambda: _read(file), "Reading the file")
+        encoding = encoding_picker(file, "qa.passage")
+        found = background(("qa.file", file, encoding), lambda: _read(file, encoding), "Reading the file")
         if isinstance(found, Document):
             draw(*(Note(note, "warning") for note in found.notes))
             start = {"question": _typed_question(boxes), "passage": found.text}
@@ -47,9 +49,9 @@ def _typed_question(boxes: ExampleBoxes) -> str:
     return "" if any(question == example["question"] for example in EXAMPLES.values()) else question
 
 
-def _read(file: Upload) -> Document | dict[str, list[Example]]:
+def _read(file: Upload, encoding: str | None) -> Document | dict[str, list[Example]]:
     if suffix_of(file) != ".json":
-        return read_document(file)
+        return read_document(file, encoding)
     articles: dict[str, list[Example]] = {}
     for example in read_squad(file):
         articles.setdefault(example.title.replace("_", " "), []).append(example)

@@ -1,7 +1,7 @@
 """A table of nodes as ids, labels, titles and features."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -57,6 +57,7 @@ def nodes_of(table: Table, options: GraphOptions, ends: Collection[str] = ()) ->
         notes.append(f"{table.name} gives its nodes no features, so each node's own identity is its feature.")
     values = features.values or identities(table.name, ids)
     labels, class_names = _labels(table.text(label)) if label else (None, None)
+    notes += lookalike_notes(class_names or (), lambda name: folded(name).strip(" .,;"), "classes")
     graph = Graph(
         name=table.name,
         features=np.stack(list(values.values()), axis=1, dtype=np.float64),
@@ -79,6 +80,15 @@ def loose_id(text: str) -> str:
 
 def loose_ids(table: Table, column: str) -> set[str]:
     return {loose_id(text) for text in table.distinct(column)[1]} - {""}
+
+
+def lookalike_notes(names: Sequence[str], key: Callable[[str], str], what: str) -> list[str]:
+    """A note on the first two of `names` that may be spellings of one."""
+    spellings: dict[str, str] = {}
+    for name in names:
+        if (earlier := spellings.setdefault(key(name), name)) != name:
+            return [f"{earlier[:40]!r} and {name[:40]!r} are read as two {what}. If they are one, spell them alike."]
+    return []
 
 
 def could_be_ids(table: Table, column: str) -> bool:

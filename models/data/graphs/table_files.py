@@ -15,7 +15,7 @@ from heedmap.models.data.files.workbooks import sheet_titles
 CONTENT, CITES = ".content", ".cites"
 
 _WORKBOOK, _PARQUET = b"PK\x03\x04", b"PAR1"
-_DATA_LINE = re.compile(r"^[ \t]*[^#%\s].*", re.MULTILINE)
+_DATA_LINE = re.compile(r"(?<![^\r\n])[ \t]*[^#%\s][^\r\n]*")
 _SPACED_CELL = re.compile(r'"([^"]*)"|(\{.*\})|#.*|(\S+)')  # quoted, networkx's attributes, a comment, or plain
 # Among separated cells a `#` may begin a hashtag, so it takes a space after it, or a line with no separator.
 _COMMENT = re.compile(rf'[ \t]*([#%]+(\s[^"]*)?|[#%][^"{SEPARATORS}]*)')
@@ -47,21 +47,26 @@ class TableFile:
             return replace(table, name=name, notes=notes)
         text, used = text_and_encoding(self.content, self.name, encoding)
         is_linqs = self.suffix in (CONTENT, CITES)
-        plain = _separated(text, {key_of(name) for name in expect}).encode()
-        table = parse_table(plain, self.name, expect=expect, header="absent" if is_linqs else header)
+        plain, comments = _separated(text, {key_of(name) for name in expect})
+        table = parse_table(plain.encode(), self.name, expect=expect, header="absent" if is_linqs else header)
         notes = [*encoding_notes(self.name, used, encoding), *table.notes]
+        if comments:
+            notes.append(f"Comments among the rows of {self.name} are left out, from line {comments[0]:,} on.")
         table = replace(table, encoding=used, notes=notes)
         return _with_linqs_header(table, self.suffix) if is_linqs and len(table.columns) > 1 else table
 
 
-def _separated(text: str, expected: Collection[str]) -> str:
-    """With tabs between cells that had only spaces. Comments become blank lines, which keeps the lines' numbers."""
+def _separated(text: str, expected: Collection[str]) -> tuple[str, list[int]]:
+    """With tabs between cells that had only spaces. Comments become blank lines, which keeps the lines' numbers.
+
+    Those among the data could be rows of it, so their lines' numbers are returned too.
+    """
     sample = [line[0] for line in islice(_DATA_LINE.finditer(text), SAMPLE_ROWS)]
     widths = {len(_spaced_cells(line)) for line in sample}
     outside_cells = (re.sub(r'"[^"]*"|\{.*\}|\s#.*', "", line.strip()) for line in sample)
     is_spaced = len(widths) == 1 and widths != {1} and all(set(line).isdisjoint(SEPARATORS) for line in outside_cells)
-    if not is_spaced and not re.search(r"^[ \t]*[#%]", text, re.MULTILINE):
-        return text
+    if not is_spaced and not (("#" in text or "%" in text) and re.search(r"(?<![^\r\n])[ \t]*[#%]", text)):
+        return text, []
     lines = re.split(r"\r\n|\n|\r", text)
     is_comment = [line.lstrip()[:1] in "#%" if is_spaced else not line or _COMMENT.fullmatch(line) for line in lines]
     # SNAP and NumPy write the header as the last comment above the data.
@@ -71,7 +76,8 @@ def _separated(text: str, expected: Collection[str]) -> str:
     if sum(key_of(name) in expected for name in names) > 1 and (not is_spaced or len(names) in widths):
         lines[above], is_comment[above] = header, False
     kept = ("" if comment else line for line, comment in zip(lines, is_comment, strict=True))
-    return "\n".join("\t".join(_spaced_cells(line)) if is_spaced else line for line in kept)
+    among_data = [index + 1 for index in range(above + 1, len(lines)) if is_comment[index] and lines[index].strip()]
+    return "\n".join("\t".join(_spaced_cells(line)) if is_spaced else line for line in kept), among_data
 
 
 def _spaced_cells(line: str) -> list[str]:

@@ -16,7 +16,16 @@ from heedmap.models.data.files.source import Source
 from heedmap.models.data.files.tables import Header, Table, key_of
 from heedmap.models.data.graphs.edges import SOURCE, TARGET, match_edge_roles, with_edges
 from heedmap.models.data.graphs.graph import Graph
-from heedmap.models.data.graphs.nodes import ID, LABEL, TITLE, could_be_ids, loose_id, loose_ids, nodes_of
+from heedmap.models.data.graphs.nodes import (
+    ID,
+    LABEL,
+    TITLE,
+    could_be_ids,
+    lookalike_notes,
+    loose_id,
+    loose_ids,
+    nodes_of,
+)
 from heedmap.models.data.graphs.options import EDGE_ROLE_NAMES, NODE_ROLE_NAMES, GraphOptions
 from heedmap.models.data.graphs.table_files import CITES, TableFile
 
@@ -111,7 +120,8 @@ def _from_pair(nodes: Candidate, edges: Candidate) -> Graph:
         node_table = nodes.reread("required")
     if not edges.has_ends():  # its first row is a header in other words if it names no node
         edge_table = edges.reread("absent") if edge_table.has_header else edge_table
-        if _first_row(edge_table).isdisjoint(set().union(*_possible_ids(node_table))):
+        first, ids = _first_row(edge_table), set().union(*_possible_ids(node_table))
+        if first.isdisjoint(ids) and not (all(map(str.isdecimal, first)) and any(map(str.isdecimal, ids))):
             edge_table = edges.reread("required")
     fitting = cache(lambda: _columns_naming_nodes(edge_table, node_table))
     columns = match_edge_roles(edge_table, options, lambda column: column in fitting())
@@ -145,6 +155,7 @@ def _from_edges(edges: Candidate) -> Graph:
     ids = sorted(_ends(columns), key=lambda name: (len(name) if name.isdecimal() else np.inf, name))
     listing = Table(table.name, {"id": np.array(ids, dtype=object)}, np.arange(len(ids)))
     graph = with_edges(nodes_of(listing, GraphOptions()), columns, options.directed)
+    notes += lookalike_notes(ids, loose_id, "nodes")
     return replace(graph, notes=[*graph.notes, *notes], readings=graph.readings[1:])
 
 

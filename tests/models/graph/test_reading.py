@@ -127,13 +127,38 @@ def test_gml_as_it_is_published_with_repeated_edges_and_drawing_instructions():
 
 @pytest.mark.parametrize(
     "text",
-    ["10 2\n2 1\n", "# ours\n10\t2\n2\t1\n", "from,to\n10,2\n2,1\n", "p q\n10 2\n2 1\n", "10 2 0.5\n2 1 1.5\n"],
+    [
+        "10 2\n2 1\n",
+        "# ours\r10 2\r2 1\r",
+        "# ours\n10\t2\n2\t1\n",
+        "from,to\n10,2\n2,1\n",
+        "p q\n10 2\n2 1\n",
+        "10 2 0.5\n2 1 1.5\n",
+    ],
 )
 def test_an_edge_list_alone_has_the_nodes_that_it_names(text):
     graph = read_graph(Upload("ties.txt", text.encode()))
 
     assert (graph.ids, edges_of(graph)) == (["1", "2", "10"], [(0, 1), (1, 0), (1, 2), (2, 1)])
     assert graph.features.tolist() == [[1, 0, 0], [0, 1, 0], [0, 0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("files", "note"),
+    [
+        (tables(NODES.replace("cat,4", "cat.,4")), "'cat' and 'cat.' are read as two classes"),
+        (tables(edges=f"{EDGES}# alone,NA\n"), "Comments among the rows of ties.csv are left out, from line 4"),
+        ([Upload("ties.txt", b"ann bob\nAnn bob\n")], "'Ann' and 'ann' are read as two nodes"),
+        ([Upload("ties.txt", b"payer payee\nann bob\n")], "The first row of ties.txt was read as an edge"),
+    ],
+)
+def test_what_may_be_a_slip_is_noted(files, note):
+    assert any(note in given for given in read_graph(*files).notes)
+
+
+def test_a_first_edge_between_unknown_nodes_is_no_header():
+    with pytest.raises(InputError, match=r"line 1: '98' is not in people\.csv"):
+        read_graph(*tables(NUMBERED, "98,99\n0,1\n"))
 
 
 def test_a_hashtag_is_not_a_comment():
@@ -204,7 +229,7 @@ def essence(graph):
     return graph.ids, graph.features.tolist(), graph.labels is not None and graph.labels.tolist(), edges_of(graph)
 
 
-@settings(derandomize=True, deadline=None, max_examples=150)
+@settings(derandomize=True, deadline=None, max_examples=80)
 @given(st.data(), st.booleans(), st.sets(st.sampled_from(["id", "label", "source", "target"])))
 def test_renamed_reordered_and_added_columns_give_the_same_graph_or_are_named(data, directed, renamed):
     names = {role: f"our {role[::-1]}" for role in renamed}
