@@ -1,9 +1,9 @@
 """Dates and times in their common spellings. Where day and month could be swapped, nothing is guessed."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 
 from dateutil import parser
 
@@ -11,12 +11,15 @@ from heedmap.attribution.errors import require_choice
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 LONGEST = 64
+CENTURY_PIVOT = 69  # as in POSIX: a two-digit year from 69 up is in the 1900s
 # Hours east of UTC. Names that mean several zones (CST, IST, BST) are left out on purpose.
 ZONES = {"UTC": 0, "GMT": 0, "Z": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
 ZONES |= {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "AEST": 10, "AEDT": 11}
 
 _NUMERIC_DATE = re.compile(r"(?<![\d:])(\d{1,4})([./-]) ?(\d{1,2})\2 ?(\d{1,4})(?![\d:])", re.ASCII)
 _MONTH_NAME = re.compile(r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
+_END_OF_DAY = re.compile(r"(?<=\d[ T])24:?00(?::00)?(?![\d:./])")
+_SHORT_CLOCK = re.compile(r"(?<=\d )(?=\d{3}$)")  # 800 for 08:00
 _NAMED_OFFSET = re.compile(r"\b(?:UTC|GMT) ?(?=[+-]\d)")  # dateutil reads UTC+1 as one hour *behind*
 
 
@@ -49,12 +52,28 @@ def parse_times(texts: Sequence[str], date_order: str | None = None) -> list[dat
     return times
 
 
+def date_orders(texts: Iterable[str]) -> set[str]:
+    """The orders of day, month and year that all the dates among `texts` fit."""
+    return set(DATE_ORDERS).intersection(*filter(None, map(_readings, texts)))
+
+
+def possible_time(text: str) -> datetime | None:
+    """The time under any order of day and month, for telling dates from other text."""
+    try:
+        return next(iter(_readings(text).values()), None)
+    except UnclearTime:  # only its zone is
+        return possible_time(text.rpartition(" ")[0])
+
+
 def _readings(text: str) -> dict[str, datetime]:
     """The time under each order of day, month and year that it fits."""
     if not 6 <= len(text) <= LONGEST:
         return {}
     with suppress(ValueError):
         return dict.fromkeys(DATE_ORDERS, datetime.fromisoformat(text))
+    if (midnight := _END_OF_DAY.search(text)) and midnight.start() >= len("1/1/24 "):
+        starts = _readings(f"{text[: midnight.start()]}00:00{text[midnight.end() :]}")
+        return {order: start + timedelta(days=1) for order, start in starts.items() if start.date() < date.max}
     numeric = _NUMERIC_DATE.search(text)
     if numeric is None:
         time = _spelled(text, text) if _MONTH_NAME.search(text) else None
@@ -63,8 +82,11 @@ def _readings(text: str) -> dict[str, datetime]:
     for order in DATE_ORDERS:
         parts = dict(zip(order, numeric.group(1, 3, 4), strict=True))
         if len(parts["y"]) in (2, 4) and len(parts["d"]) <= 2 and len(parts["m"]) <= 2:
+            year = int(parts["y"])
+            if len(parts["y"]) == 2:
+                year += 2000 if year < CENTURY_PIVOT else 1900
             try:
-                day = date(int(parts["y"]) + 2000 * (len(parts["y"]) == 2), int(parts["m"]), int(parts["d"]))
+                day = date(year, int(parts["m"]), int(parts["d"]))
             except ValueError:
                 continue
             if time := _spelled(f"{text[: numeric.start()]}{day}{text[numeric.end() :]}", text):
@@ -79,6 +101,9 @@ def _spelled(text: str, original: str) -> datetime | None:
             raise UnclearTime(original, f"names the zone {name}, which is unclear. Write an offset, such as +01:00")
         return ZONES[name] * 3600 if offset is None and name else offset
 
+    text = _SHORT_CLOCK.sub("0", text)
+    with suppress(ValueError):  # many times quicker than dateutil
+        return datetime.fromisoformat(text)
     try:
         # Two defaults, since dateutil fills in a missing day or year without saying so.
         first, second = (

@@ -2,36 +2,43 @@
 
 import os
 import re
+from dataclasses import replace
 from typing import TypeAlias
 
 import pandas as pd
 
 from heedmap.attribution.errors import InputError
-from heedmap.models.data.files.source import Source, Upload, decode, name_of, read_bytes
+from heedmap.models.data.files.options import NO_OPTIONS, ReadOptions
+from heedmap.models.data.files.roles import require_roles
+from heedmap.models.data.files.source import Source, Upload, name_of, read_bytes, text_and_encoding
 from heedmap.models.data.files.tables import parse_table, table_of
 from heedmap.models.data.patients.fhir import records_from_fhir
 from heedmap.models.data.patients.physionet import parse_physionet
 from heedmap.models.data.patients.record import Record, Records
-from heedmap.models.data.patients.tabular import COLUMN_NAMES, records_from_table
+from heedmap.models.data.patients.roles import COLUMN_NAMES, ROLES
+from heedmap.models.data.patients.tabular import records_from_table
 
 Events: TypeAlias = Source | pd.DataFrame | Record | list[dict[str, object]]
 
 _JSON_START = re.compile(rb'[\s\0\xef\xbb\xbf\xfe\xff]*(\[[\s\0]*)?\{[\s\0]*["}]')
 
 
-def read_records(events: Events, date_order: str | None = None) -> Records:
+def read_records(events: Events, date_order: str | None = None, options: ReadOptions = NO_OPTIONS) -> Records:
     """Every patient of a file, a data frame or a list of rows. The content tells the format, not the name."""
+    require_roles(options, [role.name for role in ROLES])
     if isinstance(events, Record):
         return Records.of_one(events)
     if isinstance(events, list) and events and all(isinstance(row, dict) for row in events):
         events = pd.DataFrame(events)
     if isinstance(events, pd.DataFrame):
-        return records_from_table(table_of(events), date_order)
+        return records_from_table(table_of(events), date_order, options)
     if not isinstance(events, str | os.PathLike | Upload) or "\0" in str(events):
         raise InputError(f"events must be a file's path, a DataFrame or a list of rows, not {type(events).__name__}.")
     content, name = read_bytes(events), name_of(events)
     if _JSON_START.match(content[:1000]):
-        return records_from_fhir(decode(content, name).removeprefix("\ufeff"), name)
-    if record := parse_physionet(content, name):
+        text, encoding = text_and_encoding(content, name, options.encoding)
+        records = records_from_fhir(text.removeprefix("\ufeff"), name)
+        return replace(records, whole=replace(records.whole, reading=replace(records.reading, encoding=encoding)))
+    if options == NO_OPTIONS and (record := parse_physionet(content, name)):
         return Records.of_one(record)
-    return records_from_table(parse_table(content, name, expect=COLUMN_NAMES), date_order)
+    return records_from_table(parse_table(content, name, expect=COLUMN_NAMES, options=options), date_order, options)

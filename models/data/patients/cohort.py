@@ -5,19 +5,19 @@ import lzma
 import re
 import tarfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.limits import MAX_FILE_BYTES, MEGABYTE
+from heedmap.models.data.files.options import NO_OPTIONS, ReadOptions
 from heedmap.models.data.files.source import Source, Upload, name_of, suffix_of
-from heedmap.models.data.files.tables import read_table
 from heedmap.models.data.patients import read_records
+from heedmap.models.data.patients.outcomes import Outcomes, for_records, read_outcomes
 from heedmap.models.data.patients.record import Record
-from heedmap.models.data.patients.tabular import LABEL, PATIENT, labels_in, patient_column
 
-SUFFIXES = (".txt", ".csv", ".tsv", ".xlsx", ".parquet", ".json", ".ndjson", ".tar", ".tgz")
+SUFFIXES = (".txt", ".csv", ".tsv", ".psv", ".xlsx", ".parquet", ".json", ".ndjson", ".tar", ".tgz")
 
 _OUTCOMES = re.compile(r"(outcomes|labels)\b.*", re.IGNORECASE)
 _NOT_A_RECORD = re.compile(r"\..*|(outcomes|labels|licen[cs]e|readme|sha256sums)\b.*", re.IGNORECASE)
@@ -29,49 +29,48 @@ class Unreadable:
     error: str
 
 
-def iter_patients(source: Source, labels: Source | None = None, date_order: str | None = None) -> Iterator[Record]:
+def iter_patients(
+    source: Source, labels: Source | None = None, date_order: str | None = None, options: ReadOptions = NO_OPTIONS
+) -> Iterator[Record]:
     """Each has `id`, `label` (0, 1 or None) and `events`. One file is in memory at a time.
 
     Without `labels`, they come from files named Outcomes* or labels* in the folder, or beside the archive.
     """
-    for found in iter_patients_or_errors(source, labels, date_order):
-        if isinstance(found, Unreadable):
-            raise InputError(found.error)
-        yield found
+    for patient in iter_patients_or_errors(source, labels, date_order, options):
+        if isinstance(patient, Unreadable):
+            raise InputError(patient.error)
+        yield patient
 
 
 def iter_patients_or_errors(
-    source: Source, labels: Source | None = None, date_order: str | None = None
+    source: Source, labels: Source | None = None, date_order: str | None = None, options: ReadOptions = NO_OPTIONS
 ) -> Iterator[Record | Unreadable]:
     """The same, but one bad file in a folder or an archive does not stop the rest."""
-    outcomes = read_labels(labels) if labels is not None else _labels_near(source)
+    outcomes = _outcomes_near(source) if labels is None else read_outcomes(labels, options)
+    options = options if labels is None else for_records(options)
     is_one_file = not (_is_folder(source) or _is_archive(source))
     for file in _files(source):
         stem = name_of(file).partition(".")[0]
         try:
-            records = read_records(file, date_order)
+            records = read_records(file, date_order, options)
         except InputError as error:
             if is_one_file:
                 raise
             yield Unreadable(stem, str(error))
             continue
         for record in [records.choose()] if len(records.patients) == 1 else records:
-            yield replace(record, id=record.id or stem, label=outcomes.get(record.id or stem, record.label))
+            named = replace(record, id=record.id or stem)
+            yield replace(named, label=outcomes.of(named))
 
 
-def read_labels(source: Source) -> dict[str, int]:
-    table = read_table(source, expect=(*PATIENT, *LABEL))
-    return labels_in(table, patient_column(table) or table.require("patient"), table.require(*LABEL))
-
-
-def _labels_near(source: Source) -> Mapping[str, int]:
+def _outcomes_near(source: Source) -> Outcomes:
     if isinstance(source, Upload) or not (Path(source).is_dir() or _is_archive(source)):
-        return {}
+        return Outcomes()
     inside, beside = (Path(source).glob("*") if Path(source).is_dir() else ()), Path(source).resolve().parent.glob("*")
     files = [file for file in inside if _OUTCOMES.fullmatch(file.name)]
     # PhysioNet keeps Outcomes-a.txt beside set-a.
     files = files or [file for file in beside if re.fullmatch(r"Outcomes-\w\.txt", file.name)]
-    return {patient: label for file in sorted(files) for patient, label in read_labels(file).items()}
+    return Outcomes({who: label for file in sorted(files) for who, label in read_outcomes(file).labels.items()})
 
 
 def _files(source: Source) -> Iterator[Source]:

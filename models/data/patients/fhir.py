@@ -3,60 +3,131 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from heedmap.attribution.errors import InputError
+from heedmap.models.data.files.reading import Reading
 from heedmap.models.data.files.source import parse_json
 from heedmap.models.data.files.tables import MAX_ROWS
-from heedmap.models.data.patients.record import Kind, Reason, Record, Records, offset_of, seconds_of
+from heedmap.models.data.patients.record import (
+    BIRTH,
+    Identity,
+    Kind,
+    Reason,
+    Record,
+    Records,
+    seconds_and_offsets,
+    seconds_of,
+)
+from heedmap.models.data.patients.specimens import specimen_named
 
 LOINC = ("http://loinc.org", "https://loinc.org", "urn:oid:2.16.840.1.113883.6.1")
 UCUM = "http://unitsofmeasure.org"
 WITHOUT_RESULT = ("entered-in-error", "cancelled", "registered")
+# The vital signs profile has an oximeter's reading carry the code of arterial saturation beside its own.
+SATURATION, OXIMETRY = "2708-6", "59408-5"
 
 Json = dict[str, Any]
+Entry = tuple[str, Json]  # a resource and its address in a Bundle
 
 
 class _Row(NamedTuple):
-    patient: str
-    time: datetime | None
-    day_only: bool
+    subject: str  # a reference
     kind: Kind
     value: float
+    time: datetime | None = None
+    day_only: bool = False
 
 
 def records_from_fhir(text: str, name: str) -> Records:
-    rows: list[_Row] = []
-    aliases: dict[str, str] = {}
     try:
-        for document in _documents(text, name):
-            for address, resource in _resources(document):
-                if resource.get("resourceType") == "Observation":
-                    rows += _rows(resource)
-                elif resource.get("resourceType") == "Patient" and address and resource.get("id"):
-                    aliases[_id_in(address)] = str(resource["id"])
-            if len(rows) > MAX_ROWS:
-                raise InputError(f"{name} is over the limit of {MAX_ROWS:,} observations. Split it.")
+        entries = [entry for document in _documents(text, name) for entry in _resources(document)]
+        rows, notes = _all_rows(entries, name), _notes(entries)
+        subjects = {
+            _subject_id(address): _subject_id(f"{resource['resourceType']}/{resource['id']}")
+            for address, resource in entries
+            if address.startswith("urn:") and resource.get("id") and resource.get("resourceType")
+        }
     except (AttributeError, TypeError, OverflowError) as error:
         raise InputError(f"{name} is not valid FHIR R4: an element has the wrong type. Export it again.") from error
-    if not rows:
+    rows = [row._replace(subject=subjects.get(row.subject, row.subject)) for row in rows]
+    observed = {row.subject for row in rows if row.kind is not BIRTH and not row.kind.word}
+    if not (rows := [row for row in rows if row.subject in observed]):
         raise InputError(f"{name} holds no FHIR Observation. Give Observations, a Bundle of them, or a table.")
-    # Among times of day, a bare date could lie on either side of the time of prediction.
-    timed = {row.patient for row in rows if row.time and not row.day_only}
-    times = [None if row.day_only and row.patient in timed else row.time for row in rows]
     if len({row.time.tzinfo is None for row in rows if row.time and not row.day_only}) > 1:
         raise InputError(f"{name} has times with a time zone and times without. FHIR needs one on each, so add it.")
-    first = min(filter(None, times), key=seconds_of, default=None)
+    # Among times of day, a bare date could lie on either side of the time of prediction.
+    timed = {row.subject for row in rows if row.time and not row.day_only}
+    seconds, offsets = seconds_and_offsets(
+        [None if row.day_only and row.subject in timed else row.time for row in rows]
+    )
     kinds: dict[Kind, int] = {}
     kind = np.array([kinds.setdefault(row.kind, len(kinds)) for row in rows])
-    seconds = np.array([np.nan if time is None else seconds_of(time) for time in times])
-    values = np.array([row.value for row in rows])
-    whole = Record(name, seconds, kind, values, list(kinds), clock=True, utc_offset=offset_of(first) if first else None)
-    return Records.grouped(whole, np.arange(len(rows)), [aliases.get(row.patient, row.patient) for row in rows])
+    values, reading = np.array([row.value for row in rows]), Reading(file=name, notes=notes)
+    whole = Record(
+        name, seconds, kind, values, list(kinds), clock=True, utc_offsets=offsets, notes=notes, reading=reading
+    )
+    return Records.grouped(whole, np.arange(len(rows)), [Identity(row.subject) for row in rows])
+
+
+def _all_rows(entries: Sequence[Entry], name: str) -> list[_Row]:
+    latest: dict[tuple[str, str], tuple[float, float]] = {}
+    for _, resource in entries:
+        key = _key(resource)
+        latest[key] = max(_version(resource), latest.get(key, (0, 0)))
+    rows: list[_Row] = []
+    for address, resource in entries:
+        is_superseded = bool(resource.get("id")) and _version(resource) < latest[_key(resource)]
+        if resource.get("resourceType") == "Observation":
+            rows += _observation_rows(resource, is_superseded=is_superseded)
+        elif resource.get("resourceType") == "Patient" and not is_superseded:
+            rows += _patient_rows(resource, _subject_id(str(resource.get("id") or address)))
+        if len(rows) > MAX_ROWS:
+            raise InputError(f"{name} is over the limit of {MAX_ROWS:,} observations. Split it.")
+    return rows
+
+
+def _key(resource: Json) -> tuple[str, str]:
+    return str(resource.get("resourceType")), str(resource.get("id"))
+
+
+def _version(resource: Json) -> tuple[float, float]:
+    """A version's id need not be a number, and then its time orders it."""
+    meta = resource.get("meta") or {}
+    number, updated = str(meta.get("versionId")), 0.0
+    with suppress(ValueError):
+        updated = seconds_of(datetime.fromisoformat(meta.get("lastUpdated") or ""))
+    return float(number) if number.isdecimal() else 0, updated
+
+
+def _notes(entries: Sequence[Entry]) -> list[str]:
+    notes = []
+    pages = [
+        {link.get("relation"): link.get("url") for link in resource.get("link") or ()}
+        for _, resource in entries
+        if resource.get("resourceType") == "Bundle"
+    ]
+    followed, last = sum("next" in links for links in pages), sum("next" not in links for links in pages)
+    addresses = {links.get("self") for links in pages} - {None}
+    if followed and (not last or (addresses and any(links.get("next") not in {*addresses, None} for links in pages))):
+        notes.append("This Bundle links to a next page that is not in the file, so observations may be missing.")
+    if any(_may_be_oximetry(resource) for _, resource in entries if resource.get("resourceType") == "Observation"):
+        notes.append(
+            f"Vital signs coded {SATURATION} are read as blood-gas saturation, though they may come from an oximeter. "
+            "If so, leave that code out with codes=."
+        )
+    return notes
+
+
+def _may_be_oximetry(observation: Json) -> bool:
+    if SATURATION not in _codes(observation.get("code") or {})[0]:
+        return False
+    return "vital-signs" in str(observation.get("category"))
 
 
 def _documents(text: str, name: str) -> Iterator[Any]:
@@ -70,11 +141,12 @@ def _documents(text: str, name: str) -> Iterator[Any]:
     return (parse_json(line, f"{name}, line {at},") for at, line in enumerate(text.split("\n"), 1) if line.strip())
 
 
-def _resources(document: Any, address: str = "") -> Iterator[tuple[str, Json]]:
+def _resources(document: Any, address: str = "") -> Iterator[Entry]:
     if isinstance(document, list):
-        for one in document:
-            yield from _resources(one)
+        for item in document:
+            yield from _resources(item)
     elif document.get("resourceType") == "Bundle":
+        yield address, document
         for entry in document.get("entry") or ():
             yield from _resources(entry.get("resource") or {}, entry.get("fullUrl") or "")
     else:
@@ -83,28 +155,57 @@ def _resources(document: Any, address: str = "") -> Iterator[tuple[str, Json]]:
             # A contained Observation may leave its subject and time to the report around it.
             shared = {key: value for key, value in document.items() if key.startswith(("subject", "effective"))}
             own_time = any(key.startswith("effective") for key in contained)
-            yield "", {key: one for key, one in shared.items() if key == "subject" or not own_time} | contained
+            inherited = {key: value for key, value in shared.items() if key == "subject" or not own_time}
+            # Its id means something only inside its container.
+            yield "", inherited | contained | {"id": f"#{contained.get('id')}", "meta": None}
 
 
-def _rows(observation: Json) -> Iterator[_Row]:
-    subject = observation.get("subject") or {}
-    patient = _id_in(subject.get("reference") or "") or str((subject.get("identifier") or {}).get("value") or "")
+def _patient_rows(patient: Json, subject: str) -> Iterator[_Row]:
+    if patient.get("gender") in ("male", "female"):
+        yield _Row(subject, Kind((("Gender", ""),), "gender", Reason.NOT_A_NUMBER, patient["gender"]), math.nan)
+    born = patient.get("birthDate") or ""
+    middle = {len("1950"): "-07-01", len("1950-06"): "-15"}.get(len(born), "")  # of a year or a month given alone
+    with suppress(ValueError):
+        yield _Row(subject, BIRTH, seconds_of(datetime.fromisoformat(born[: len("1950-06-15")] + middle)))
+
+
+def _observation_rows(observation: Json, *, is_superseded: bool) -> Iterator[_Row]:
+    subject = _subject(observation.get("subject") or {}, observation)
     time, day_only = _time(observation)
+    specimen = specimen_named(str((observation.get("specimen") or {}).get("display") or ""))
     components = observation.get("component") or []
     own_value = any(key.startswith("value") for key in observation)
     is_panel = not own_value and (components or observation.get("hasMember"))
     for part in components if is_panel else [observation, *components]:
         value, unit, problem = _value(part)
-        if str(observation.get("status")).casefold() in WITHOUT_RESULT:
+        if is_superseded:
+            problem = Reason.SUPERSEDED
+        elif str(observation.get("status")).casefold() in WITHOUT_RESULT:
             problem = Reason.STATUS
         elif observation.get("modifierExtension") or part.get("modifierExtension"):
             problem = Reason.MODIFIED  # the specification forbids using an element whose modifier is not understood
-        codes, label = _codes(part.get("code") or {})
-        yield _Row(patient, time, day_only, Kind(tuple((code, unit) for code in codes), label, problem), value)
+        elif any(_subject(focus, observation) != subject for focus in observation.get("focus") or ()):
+            problem = Reason.FOCUS
+        codes, display = _codes(part.get("code") or {})
+        label = " ".join(dict.fromkeys(filter(None, [*codes[:1], display])))
+        kind = Kind(tuple((code, unit) for code in codes), label, problem, specimen=specimen, description=display)
+        yield _Row(subject, kind, value, time, day_only)
 
 
-def _id_in(reference: str) -> str:
-    return re.split(r"[/:]", reference.partition("/_history")[0])[-1]
+def _subject(reference: Json, observation: Json) -> str:
+    address = reference.get("reference") or ""
+    for contained in observation.get("contained") or ():
+        if address == f"#{contained.get('id')}" and contained.get("identifier"):
+            return str(next(iter(contained["identifier"])).get("value"))
+    return _subject_id(address) or str(
+        (reference.get("identifier") or {}).get("value") or reference.get("display") or ""
+    )
+
+
+def _subject_id(address: str) -> str:
+    """A patient's id alone. Any other subject keeps its type, since `Device/1` is not `Patient/1`."""
+    *path, name = re.split(r"[/:]", address.partition("/_history")[0])
+    return f"{path[-1]}/{name}" if path and re.fullmatch(r"(?!Patient$)[A-Z][A-Za-z]+", path[-1]) else name
 
 
 def _time(observation: Json) -> tuple[datetime | None, bool]:
@@ -133,10 +234,13 @@ def _value(part: Json) -> tuple[float, str, Reason | None]:
 
 
 def _codes(concept: Json) -> tuple[list[str], str]:
+    """The names to look it up by, and what the file calls it."""
     codings = concept.get("coding") or []
-    displays = [str(text) for text in (concept.get("text"), *(one.get("display") for one in codings)) if text]
-    known = [str(one.get("code")) for one in codings if one.get("system") in LOINC or "mimic" in one.get("system", "")]
+    displays = [str(text) for text in (concept.get("text"), *(coding.get("display") for coding in codings)) if text]
+    known = [str(c.get("code")) for c in codings if c.get("system") in LOINC or "mimic" in c.get("system", "")]
+    if OXIMETRY in known:
+        known = [code for code in known if code != SATURATION]
     # Names count only where no code does: urine creatinine has its own LOINC code, but may be called "Creatinine".
     # Other systems' numbers are not looked up, since they could pass for MIMIC item ids.
-    local = [code for one in codings if (code := str(one.get("code", ""))) and not code.isdigit()]
-    return known or [*local, *displays], " ".join(dict.fromkeys([*(known or local)[:1], *displays[:1]]))
+    local = [code for coding in codings if (code := str(coding.get("code", ""))) and not code.isdigit()]
+    return known or [*local, *displays], next(iter(displays), "")

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from heedmap.models.data.files.reading import Reading
 from heedmap.models.data.files.tables import MAX_ROWS
 from heedmap.models.data.patients.record import HOUR, Kind, Reason, Record
 
@@ -12,6 +13,7 @@ HEADER = b"Time,Parameter,Value\n"
 ID_CODE = "RecordID"
 UNKNOWN = -1
 
+_ROLES = {"time": ["Time"], "code": ["Parameter"], "value": ["Value"]}
 _ROW = re.compile(r"^(\d\d):([0-5]\d),(\w+),(-?\d{1,9}(?:\.\d+)?(?:e[+-]\d\d)?)$", re.MULTILINE | re.ASCII)
 
 
@@ -29,7 +31,8 @@ def parse_physionet(content: bytes, name: str) -> Record | None:
     kinds: dict[tuple[str, bool], int] = {}
     kind = [kinds.setdefault(key, len(kinds)) for key in zip(codes, (values == UNKNOWN).tolist(), strict=True)]
     seconds = np.array(hours, dtype=np.float64) * HOUR + np.array(minutes, dtype=np.float64) * 60
-    return Record(name, seconds, np.array(kind), values, [_kind(*key) for key in kinds], id=ids[0])
+    reading = Reading(file=name, encoding="utf-8", roles=_ROLES)
+    return Record(name, seconds, np.array(kind), values, [_kind(*key) for key in kinds], id=ids[0], reading=reading)
 
 
 @lru_cache(maxsize=256)

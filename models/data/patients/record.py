@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, timezone
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -10,11 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from heedmap.attribution.errors import InputError
+from heedmap.models.data.files.reading import Reading, listed
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 
 HOUR = 3600
+DAY = 24 * HOUR
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -22,12 +25,20 @@ class Reason(StrEnum):
     """Why a measurement is left out."""
 
     UNKNOWN_CODE = "unknown code"
+    EXCLUDED = "left out on request"
     UNKNOWN_UNIT = "unknown unit"
+    UNCLEAR_UNIT = "no unit, and it could be either of two"
     MISSING = "missing value"
     NOT_A_NUMBER = "value is not a number"
     BOUND = "only a bound, such as <0.05"
     STATUS = "cancelled, entered in error or not yet resulted"
     MODIFIED = "has a modifier extension"
+    SUPERSEDED = "replaced by a later version"
+    FOCUS = "about someone or something else, such as a fetus"
+    VENOUS = "venous or capillary blood, not arterial"
+    NOT_BLOOD = "measured in urine or another fluid, not blood"
+    INCOMPLETE = "part of a score whose other parts are missing or differ"
+    SUMMED = "part of a score, added into its total"
     OUT_OF_RANGE = "value outside the valid range"
     NO_TIME = "no usable time"
     REPEATED = "exact repeat"
@@ -42,6 +53,27 @@ class Kind(NamedTuple):
     label: str
     problem: Reason | None = None
     word: str = ""  # a value that is no number
+    specimen: str = ""  # "arterial", "venous", "blood" or "other", where the file says
+    description: str = ""  # of the code, in the file's words
+    is_birth: bool = False  # the value is a date of birth, in seconds since 1970
+
+    @property
+    def code(self) -> str:
+        """As the file has it, and as `codes=` takes it."""
+        return self.names[0][0] if self.names else ""
+
+
+BIRTH = Kind((("Age", ""),), "Date of birth", is_birth=True)
+
+
+class Identity(NamedTuple):
+    """Whose rows they are. Either may be empty."""
+
+    patient: str
+    stay: str = ""
+
+
+NOBODY = Identity("")
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,59 +86,113 @@ class Record:
     id: str = ""
     label: int | None = None  # the outcome, where the file has it
     clock: bool = False
-    utc_offset: float | None = None  # seconds; None where times have no zone
+    utc_offsets: Floats | None = None  # each row's, in seconds; None where times have no zone
     notes: Sequence[str] = ()
+    reading: Reading | None = None
+    identity: Identity = NOBODY
 
     @property
     def events(self) -> "Record":
         """What `predict` and `explain` take as `events`."""
         return self
 
-    def rows(self, rows: Indices, patient: str, label: int | None) -> "Record":
+    @property
+    def person(self) -> str:
+        """The same for all of a patient's stays."""
+        return self.identity.patient or self.id
+
+    def rows(self, rows: Indices) -> "Record":
         used, kind = np.unique(self.kind[rows], return_inverse=True)
-        kinds = [self.kinds[at] for at in used]
-        chosen = {"seconds": self.seconds[rows], "values": self.values[rows]}
-        return replace(self, kind=kind, kinds=kinds, id=patient, label=label, **chosen)  # type: ignore[arg-type]
+        return replace(
+            self,
+            seconds=self.seconds[rows],
+            kind=kind,
+            values=self.values[rows],
+            kinds=[self.kinds[index] for index in used],
+            utc_offsets=None if self.utc_offsets is None else self.utc_offsets[rows],
+        )
+
+    def utc_offset_near(self, seconds: float, *, is_local: bool = False) -> float | None:
+        """That of the row nearest in time, since a record may span summer and winter."""
+        if self.utc_offsets is None or np.isnan(self.utc_offsets).all():
+            return None
+        distances = np.abs(self.seconds + (self.utc_offsets if is_local else 0) - seconds)
+        return float(self.utc_offsets[np.where(np.isnan(distances + self.utc_offsets), np.inf, distances).argmin()])
 
 
 @dataclass(frozen=True, eq=False)
 class Records:
-    """All the patients of one file."""
+    """All the patients of one file. A patient with several stays has an entry for each, named `patient/stay`."""
 
     whole: Record
     patients: Mapping[str, Indices]  # id -> rows of `whole`
+    identities: Mapping[str, Identity]
     labels: Mapping[str, int] = field(default_factory=dict)
 
     @classmethod
-    def grouped(cls, whole: Record, index: Indices, ids: Sequence[str]) -> "Records":
-        """`index` is each row's place in `ids`, which may repeat."""
-        distinct = {patient: at for at, patient in enumerate(dict.fromkeys(ids))}
-        index = np.array([distinct[patient] for patient in ids], dtype=np.int64)[index]
-        ends = np.bincount(index, minlength=len(distinct)).cumsum()
-        groups = np.split(index.argsort(kind="stable"), ends)
-        return cls(whole, {patient: groups[at] for patient, at in distinct.items() if len(groups[at])})
+    def grouped(cls, whole: Record, index: Indices, identities: Sequence[Identity]) -> "Records":
+        """`index` is each row's place in `identities`, which may repeat."""
+        places = {identity: place for place, identity in enumerate(dict.fromkeys(identities))}
+        index = np.array([places[identity] for identity in identities], dtype=np.int64)[index]
+        groups = np.split(index.argsort(kind="stable"), np.bincount(index, minlength=len(places)).cumsum())
+        stays: dict[str, list[Identity]] = {}
+        for identity, place in places.items():
+            if len(groups[place]):
+                stays.setdefault(identity.patient, []).append(identity)
+        named = {
+            patient if patient and len(own) == 1 else "/".join(filter(None, identity)): identity
+            for patient, own in stays.items()
+            for identity in own
+        }
+        return cls(whole, {name: groups[places[identity]] for name, identity in named.items()}, named)
 
     @classmethod
     def of_one(cls, record: Record) -> "Records":
         labels = {} if record.label is None else {record.id: record.label}
-        return cls(record, {record.id: np.arange(len(record.values))}, labels)
+        return cls(record, {record.id: np.arange(len(record.values))}, {record.id: record.identity}, labels)
+
+    @property
+    def reading(self) -> Reading:
+        return self.whole.reading or Reading(file=self.whole.name)
+
+    @property
+    def counted(self) -> str:
+        """`3 patients`, or `3 stays` where a patient has several."""
+        people = {identity.patient or name for name, identity in self.identities.items()}
+        return f"{len(self.patients):,} {'patients' if len(people) == len(self.patients) else 'stays'}"
 
     def __iter__(self) -> Iterator[Record]:
-        return (self.whole.rows(rows, patient, self.labels.get(patient)) for patient, rows in self.patients.items())
+        return map(self._record, self.patients)
 
     def choose(self, patient: object = None) -> Record:
-        ids = list(self.patients)
-        listed = ", ".join(repr(one[:40]) for one in ids[:5]) + ", ..." * (len(ids) > 5)
+        """By the patient's id, the stay's, or both as `patient/stay`."""
+        ids, name = list(self.patients), self.whole.name
         if patient is None and len(ids) > 1:
-            raise InputError(f"{self.whole.name} holds {len(ids):,} patients ({listed}). Choose one with patient.")
+            columns = [column for role in ("patient", "stay") for column in self.reading.roles.get(role, ())]
+            source = f" in {listed(columns)}" if columns else ""
+            raise InputError(f"{name} holds {self.counted}{source} ({listed(ids, 5)}). Choose one with patient=.")
         wanted = ids[0] if patient is None else str(patient).strip()
         wanted = wanted if wanted in self.patients else wanted.removeprefix("Patient/").removeprefix("urn:uuid:")
-        if wanted not in self.patients:
-            fix = f"Choose one of: {listed}" if any(ids) else "It names no patients, so leave patient out"
-            raise InputError(f"{self.whole.name} has no patient {wanted[:40]!r}. {fix}.")
-        if len(ids) == 1 and self.whole.id == wanted:
-            return self.whole
-        return self.whole.rows(self.patients[wanted], wanted, self.labels.get(wanted))
+        if wanted in self.patients:
+            return self.whole if len(ids) == 1 and self.whole.id == wanted else self._record(wanted)
+        stays = [key for key, identity in self.identities.items() if identity.patient == wanted]
+        if stays and self.whole.clock:  # with dates, one person's stays lie on one time line
+            rows = np.sort(np.concatenate([self.patients[stay] for stay in stays]))
+            notes = [*self.whole.notes, f"The patient's {len(stays)} stays are read as one history: {listed(stays)}."]
+            return replace(self.whole.rows(rows), id=wanted, identity=Identity(wanted), notes=notes)
+        stays = stays or [
+            key for key, identity in self.identities.items() if wanted in (identity.stay, "/".join(identity))
+        ]
+        if len(stays) > 1:
+            raise InputError(f"In {name}, {wanted[:40]!r} is {len(stays):,} stays. Choose one of: {listed(stays)}.")
+        if not stays:
+            fix = f"Choose one of: {listed(ids, 5)}" if any(ids) else "It names no patients, so leave patient out"
+            raise InputError(f"{name} has no patient {wanted[:40]!r}. {fix}.")
+        return self._record(stays[0])
+
+    def _record(self, name: str) -> Record:
+        rows = self.whole.rows(self.patients[name])
+        return replace(rows, id=name, identity=self.identities[name], label=self.labels.get(name))
 
 
 def seconds_of(time: datetime) -> float:
@@ -114,5 +200,20 @@ def seconds_of(time: datetime) -> float:
     return ((time if time.tzinfo else time.replace(tzinfo=UTC)) - EPOCH).total_seconds()
 
 
-def offset_of(time: datetime) -> float | None:
-    return None if time.tzinfo is None else (time.utcoffset() or timedelta()).total_seconds()
+def seconds_and_offsets(times: Sequence[datetime | None]) -> tuple[Floats, Floats | None]:
+    """Each time's seconds since 1970 and offset from UTC, with NaN for none. No offsets where none has a zone."""
+    seconds = np.array([np.nan if time is None else seconds_of(time) for time in times], dtype=np.float64)
+    if not any(time and time.tzinfo for time in times):
+        return seconds, None
+    offsets = [time and time.utcoffset() for time in times]
+    return seconds, np.array(
+        [offset.total_seconds() if isinstance(offset, timedelta) else np.nan for offset in offsets]
+    )
+
+
+def clock_time(seconds: float, utc_offset: float | None) -> datetime | None:
+    try:
+        time = (EPOCH + timedelta(seconds=seconds)).astimezone(timezone(timedelta(seconds=utc_offset or 0)))
+    except OverflowError:  # the very ends of the calendar
+        return None
+    return time.replace(tzinfo=None) if utc_offset is None else time

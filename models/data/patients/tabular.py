@@ -1,173 +1,178 @@
-"""Records from tables: long ones (which PhysioNet files, MIMIC's labevents and MEDS are) and wide ones."""
+"""Records from tables: long ones (which PhysioNet 2012, MIMIC, MEDS, OMOP and eICU's labs are) and wide ones."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from heedmap.attribution.errors import InputError
-from heedmap.models.data.files.numbers import readings
+from heedmap.models.data.files.options import NO_OPTIONS, ReadOptions
+from heedmap.models.data.files.roles import ColumnRoles, match_roles
 from heedmap.models.data.files.tables import Table, key_of
 from heedmap.models.data.patients import physionet
-from heedmap.models.data.patients.record import Floats, Indices, Kind, Reason, Record, Records
-from heedmap.models.data.patients.timing import TIME_COLUMNS, timing_of
+from heedmap.models.data.patients.identities import identities_in, require_no_other_ids
+from heedmap.models.data.patients.layouts import Observations, joined, long_observations, wide_observations
+from heedmap.models.data.patients.outcomes import labels_in
+from heedmap.models.data.patients.qualifiers import constants, described, fill_qualifiers, qualified
+from heedmap.models.data.patients.record import BIRTH, Identity, Indices, Reason, Record, Records
+from heedmap.models.data.patients.reshaping import with_times_as_rows, without_unit_rows
+from heedmap.models.data.patients.roles import (
+    ROLES,
+    holds,
+    holds_codes,
+    holds_outcomes,
+    holds_specimens,
+    holds_units,
+    typical_texts,
+    variable_named,
+    words_of,
+)
+from heedmap.models.data.patients.time_columns import TIME_ROLES, fill_time
+from heedmap.models.data.patients.timing import Timing, require_one_day, timing_of
 
-PATIENT = ("patient", "patient id", "subject id", "subject", "record id", "mrn", "pid", "stay id", "icustay id")
-CODE = ("code", "itemid", "loinc", "loinc code", "parameter", "variable", "test", "measurement", "item", "name")
-VALUE = ("valuenum", "numeric value", "value", "result")
-UNIT = ("unit", "units", "valueuom", "uom")
-LABEL = ("outcome", "in-hospital death", "hospital expire flag", "died", "death", "label")
-COLUMN_NAMES = (*PATIENT, *CODE, *VALUE, *UNIT, *TIME_COLUMNS)
+MEDS_BIRTH = "MEDS_BIRTH"
 
-_BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "–", "—", ".", "?", "___"}
-_BOUND = re.compile(r"[<>≤≥]=? ?[+-]?[\d.,]")
-_WITH_UNIT = re.compile(r"([+-]?\d[\d.,]*) ?([^\W\d_].*|[%°/].*)")
-_UNIT_IN_NAME = re.compile(r"(.+?) ?[(\[](.+)[)\]]")
-_TRUTH = {"1": 1, "1.0": 1, "true": 1, "yes": 1, "0": 0, "0.0": 0, "false": 0, "no": 0}
+_WARD = re.compile(r"(?i).*(icu|ccu|csru|hdu|itu|ward|care|\b(ed|er|north|south|east|west)\b).*|\d+ ?[a-z]{1,2}")
 
 
-class _Cell(NamedTuple):
-    """What a value cell says besides its number."""
-
-    problem: Reason | None = None
-    word: str = ""
-    unit: str = ""
-
-
-def records_from_table(table: Table, date_order: str | None = None) -> Records:
+def records_from_table(table: Table, date_order: str | None = None, options: ReadOptions = NO_OPTIONS) -> Records:
+    table, stated_units = without_unit_rows(with_times_as_rows(table))
     if not len(table):
         raise InputError(f"{table.name} has no rows under its header. Add some observations.")
-    timing = timing_of(table, date_order)
-    code, value = table.find(*CODE), table.find(*VALUE)
-    owner = patient_column(table, long=bool(value))
-    ids = _patient_ids(table, owner)
-    label = table.find(*LABEL)
-    if value or table.find(*CODE[:-1]):
-        code, value = code or table.require("code"), value or table.require("value")
-        rows, kind, kinds, values = _long(table, code, value)
-        if table.find("parameter") == code:
-            # In PhysioNet's layout, -1 means unknown, and a RecordID row names the patient of the rows that follow.
-            is_id = np.array([key_of(one.label) == key_of(physionet.ID_CODE) for one in kinds])[kind]
-            if owner is None and is_id.any():
-                ids = (np.maximum(is_id.cumsum() - 1, 0), list(table.text(value)[is_id]))
-            kind = kind + len(kinds) * (values == physionet.UNKNOWN)
-            kinds += [one._replace(problem=Reason.MISSING) for one in kinds]
-            rows, kind, values = rows[~is_id], kind[~is_id], values[~is_id]
-    else:
-        rows, kind, kinds, values = _wide(table, [*timing.columns, owner, label])
-    notes = [f"Read as a title, not as data: {line[:80]}" for line in table.skipped]
-    whole = Record(
-        table.name, timing.seconds[rows], kind, values, kinds, "", None, timing.clock, timing.utc_offset, notes
-    )
-    if not len(rows):
+    columns = _named_columns(table, options)
+    stays, identities = _identities(columns)
+    fill_time(columns, stays, date_order)
+    timing = timing_of(columns, stays, date_order)
+    if is_long := _fill_code_and_value(columns):
+        _fill_unit(columns, options)
+    fill_qualifiers(columns)
+    fixed = constants(columns, stays, timing, date_order)
+    if is_long:
+        observations = described(long_observations(columns), columns)
+        columns.settle()
+    require_no_other_ids(columns, timing, stays)
+    if not is_long:
+        observations = wide_observations(columns, stated_units)
+    observations = qualified(observations, columns, stays, timing)
+    labels, label_notes = _labels(columns, options)
+    reading = columns.settle([*timing.notes, *label_notes])
+    has_record_ids = any(identities[0]) and not (columns.get("patient") or columns.get("stay"))
+    if "hours" not in options.columns and not has_record_ids:  # PhysioNet's times count from admission
+        require_one_day(columns, timing, stays)
+    if _is_physionet(columns):
+        observations = _without_physionet_marks(observations)
+    if not len(observations.rows):
         raise InputError(f"{table.name} has no values in it. Add some observations.")
-    records = Records.grouped(whole, ids[0][rows], ids[1])
-    return replace(records, labels=labels_in(table, owner, label, strict=False)) if owner and label else records
+    whole, rows = _record(table, observations, fixed, timing)
+    records = Records.grouped(replace(whole, notes=reading.notes, reading=reading), stays[rows], identities)
+    return replace(records, labels={name: labels[who] for name, who in records.identities.items() if who in labels})
 
 
-def patient_column(table: Table, *, long: bool = False) -> str | None:
-    column, vague = table.find(*PATIENT), table.find("id")
-    numbers_rows = long and vague and len(table.distinct(vague)[1]) == len(table)
-    return column or (None if numbers_rows else vague)
+def _named_columns(table: Table, options: ReadOptions) -> ColumnRoles:
+    """The roles that the user gave, and those whose usual names settle them."""
+    columns = match_roles(table, ROLES, options)
+    for role in [role for role in columns.filled if role not in options.columns and _is_in_doubt(columns, role)]:
+        del columns.filled[role]
+    vague = table.find("id")
+    if vague and vague in columns.unused and columns.is_open("patient") and not columns.get("stay"):
+        numbers_rows = columns.get("value") and pd.Series(table.cells[vague]).is_unique
+        if not numbers_rows:
+            columns.fill("patient", vague)
+    return columns
 
 
-def labels_in(table: Table, owner: str, label: str, *, strict: bool = True) -> dict[str, int]:
-    """Each patient's outcome. Unless `strict`, a column that holds anything else gives no labels."""
-    labels: dict[str, int] = {}
-    for row, (patient, text) in enumerate(zip(table.text(owner), table.text(label), strict=True)):
-        outcome = _TRUTH.get(text.casefold())
-        if text and (outcome is None or labels.setdefault(patient, outcome) != outcome):
-            if not strict:
-                return {}
-            raise InputError(f"{table.where(row)}: each patient needs one label, 0 or 1, not {text[:20]!r}.")
-    return labels
+def _is_in_doubt(columns: ColumnRoles, role: str) -> bool:
+    """Whether a column's usual name is too little to go by."""
+    table, column, is_long = columns.table, columns.require(role), bool(columns.get("value"))
+    match role:
+        case "stay":  # MIMIC's laboratory results outside any admission have none
+            return bool(columns.get("patient")) and "" in table.distinct(column)[1]
+        case "label":  # MIMIC's word for a test's name
+            return is_long and key_of(column) == "label" and not holds_outcomes(table, column)
+        case "specimen":
+            return not holds_specimens(table, column)
+        case "unit":  # beside a column for each variable, it is the ward's or only one variable's
+            return not is_long and not columns.get("code")
+    return role in TIME_ROLES  # a time may need a second column
 
 
-def _patient_ids(table: Table, column: str | None) -> tuple[Indices, list[str]]:
-    if column is None:
-        return np.zeros(len(table), dtype=np.int64), [""]
-    index, ids = table.distinct(column)
-    named = set(ids) - {""}
-    if "" in ids and len(named) > 1:
-        raise InputError(f"{table.where(int((index == ids.index('')).argmax()))} names no patient. Fill in {column!r}.")
-    return index, [one or min(named, default="") for one in ids]
+def _identities(columns: ColumnRoles) -> tuple[Indices, list[Identity]]:
+    """In PhysioNet's layout, a RecordID row names the patient of the rows that follow."""
+    table, code, value = columns.table, columns.get("code"), columns.get("value")
+    if code and value and _is_physionet(columns) and not (columns.get("patient") or columns.get("stay")):
+        index, codes = table.distinct(code)
+        is_id = np.array([key_of(text) == key_of(physionet.ID_CODE) for text in codes])[index]
+        if is_id.any():
+            return np.maximum(is_id.cumsum() - 1, 0), [Identity(text) for text in table.text(value)[is_id]]
+    return identities_in(columns)
 
 
-def _long(table: Table, code: str, value: str) -> tuple[Indices, Indices, list[Kind], Floats]:
-    values, cell_index, cells = _values(table, value)
-    if (written := table.find("value", "text value")) and written != value:
-        # MIMIC and MEDS keep "<0.01" or "NEG" as text beside the number, which is then absent or only the bound.
-        index, texts = table.distinct(written)
-        shown = [_cell(text)[1] for text in texts]
-        bound = np.array([cell.problem is Reason.BOUND for cell in shown])[index]
-        worded = np.array([cell.problem is Reason.NOT_A_NUMBER for cell in shown])[index] & np.isnan(values)
-        cell_index = np.where(bound, len(cells), np.where(worded, len(cells) + 1, cell_index))
-        cells = [*cells, _Cell(Reason.BOUND), _Cell(Reason.NOT_A_NUMBER)]
-    code_index, codes = table.distinct(code)
-    unit = table.find(*UNIT)
-    unit_index, units = table.distinct(unit) if unit else (np.zeros_like(code_index), [""])
-    shape = (len(codes), len(units), len(cells))
-    kind, keys = pd.factorize(np.ravel_multi_index((code_index, unit_index, cell_index), shape))
-    kinds = [_kind(codes[c], units[u], cells[v]) for c, u, v in zip(*np.unravel_index(keys, shape), strict=True)]
-    return np.arange(len(table)), kind, kinds, values
+def _fill_code_and_value(columns: ColumnRoles) -> bool:
+    """Whether the table is long."""
+    table, vague = columns.table, columns.table.find("name")
+    could_be_code = vague in columns.unused and columns.is_open("code") and columns.get("value")
+    if vague and could_be_code and (holds_codes(table, vague) or not columns.candidates("code")):
+        columns.fill("code", vague)
+    if not columns.get("code") and (not columns.is_open("code") or (not columns.get("value") and _looks_wide(columns))):
+        columns.fill("code")
+        columns.fill("value")
+        return False
+    columns.require("code")
+    columns.require("value")
+    return True
 
 
-def _wide(table: Table, taken: Sequence[str | None]) -> tuple[Indices, Indices, list[Kind], Floats]:
-    unit_of = {column: table.find(f"{column} unit", f"{column} units") for column in table.columns}
-    not_values = {*taken, *unit_of.values()}
-    columns = [column for column in table.columns if column not in not_values]
-    if not columns:
-        raise InputError(f"{table.name} has times but no values. Add code and value columns, or a column per variable.")
-    kinds: list[Kind] = []
-    parts = []
-    for column in columns:
-        values, cell_index, cells = _values(table, column)
-        unit = unit_of[column]
-        unit_index, units = table.distinct(unit) if unit else (np.zeros_like(cell_index), [""])
-        # An empty cell of a wide table is a test that was not done, not a result that went missing.
-        rows = np.flatnonzero(np.array([cell.problem is not Reason.MISSING for cell in cells])[cell_index])
-        kind, keys = pd.factorize((unit_index * len(cells) + cell_index)[rows])
-        parts.append((rows, kind + len(kinds), values[rows]))
-        kinds += [_kind(column, units[key // len(cells)], cells[key % len(cells)]) for key in keys]
-    rows, kind, values = map(np.concatenate, zip(*parts, strict=True))
-    return rows, kind, kinds, values
+def _looks_wide(columns: ColumnRoles) -> bool:
+    has_variables = any(variable and not variable.fixed for variable in map(variable_named, columns.unused))
+    return has_variables or not columns.candidates("code")
 
 
-def _values(table: Table, column: str) -> tuple[Floats, Indices, list[_Cell]]:
-    """Each row's number, and its index into what else the cells say."""
-    if table.cells[column].dtype.kind in "fiub":
-        values = table.numbers(column, strict=False)
-        return values, np.isnan(values).astype(np.int64), [_Cell(), _Cell(Reason.MISSING)]
-    index, texts = table.distinct(column)
-    numbers, found = zip(*map(_cell, texts), strict=True)
-    cells: dict[_Cell, int] = {}
-    cell_index = np.array([cells.setdefault(cell, len(cells)) for cell in found])[index]
-    return table.numbers_in(index, numbers), cell_index, list(cells)
+def _fill_unit(columns: ColumnRoles, options: ReadOptions) -> None:
+    """`Unit` may be the ward's. Another header needs both the word and the contents."""
+    table, column = columns.table, columns.get("unit")
+    if column and "unit" not in options.columns and not holds_units(table, column):
+        is_ward = holds(table, column, _WARD.fullmatch, 0.5)
+        if is_ward or not typical_texts(table, column) or columns.candidates("unit"):
+            del columns.filled["unit"]
+    if columns.is_open("unit"):
+        named = [column for column in columns.candidates("unit") if words_of(column) & {"unit", "units", "uom"}]
+        if len(named) == 1:
+            columns.fill("unit", *named)
+        elif not named and (concepts := table.find("unit concept id")):
+            columns.fill("unit", concepts)
 
 
-def _cell(text: str) -> tuple[str, _Cell]:
-    """A value cell's number, as text, and the rest."""
-    if readings(text):
-        return text, _Cell()
-    if text.casefold() in _BLANKS:
-        return "", _Cell(Reason.MISSING)
-    if _BOUND.match(text):
-        return "", _Cell(Reason.BOUND)
-    if (found := _WITH_UNIT.fullmatch(text[:80])) and readings(found[1]):
-        return found[1], _Cell(unit=found[2])
-    return "", _Cell(Reason.NOT_A_NUMBER, text.casefold() if len(text) < 10 else "")
+def _is_physionet(columns: ColumnRoles) -> bool:
+    return key_of(columns.get("code") or "") == "parameter"
 
 
-def _kind(code: str, unit: str, cell: _Cell) -> Kind:
-    unit = cell.unit or ("" if unit.casefold() in _BLANKS else unit)
-    names = [(code, unit)]
-    if "//" in code or code.upper().startswith("LOINC"):  # MEDS: LAB//220045//bpm, LOINC/8867-4
-        _, *parts = code.split("//") if "//" in code else re.split(r"[/: ]", code, maxsplit=1)
-        stated = parts[1] if len(parts) > 1 and parts[1] != "UNK" else ""
-        names += [(part, unit or stated) for part in parts[:1]]
-    elif len(code) < 200 and (found := _UNIT_IN_NAME.fullmatch(code)):
-        names.append((found[1], unit if unit == found[2] else " ".join(filter(None, (found[2], unit)))))
-    return Kind(tuple(names), code, cell.problem, cell.word)
+def _without_physionet_marks(observations: Observations) -> Observations:
+    """There, -1 means unknown, and a RecordID row is no observation."""
+    is_id = np.array([key_of(kind.label) == key_of(physionet.ID_CODE) for kind in observations.kinds])
+    is_unknown = (observations.values == physionet.UNKNOWN).astype(np.int64)
+    return observations.amended(is_unknown, [{}, {"problem": Reason.MISSING}]).where(~is_id[observations.kind])
+
+
+def _record(table: Table, timed: Observations, fixed: list[Observations], timing: Timing) -> tuple[Record, Indices]:
+    """All the table's observations, and the row that each came from. `fixed` ones and births have no time."""
+    rows, kind, kinds, values = joined([timed, *fixed])
+    seconds = np.where(np.arange(len(rows)) < len(timed.rows), timing.seconds[rows], np.nan)
+    if any(is_birth := [entry.label == MEDS_BIRTH for entry in kinds]):
+        kinds = [BIRTH if entry.label == MEDS_BIRTH else entry for entry in kinds]
+        births = np.array(is_birth)[kind]
+        values[births], seconds[births] = seconds[births], np.nan
+    offsets = None if timing.utc_offsets is None else timing.utc_offsets[rows]
+    return Record(table.name, seconds, kind, values, kinds, clock=timing.clock, utc_offsets=offsets), rows
+
+
+def _labels(columns: ColumnRoles, options: ReadOptions) -> tuple[dict[Identity, int], list[str]]:
+    """Explaining needs no outcomes, so a column that only has their name does not stop it."""
+    if not columns.get("label") or not (columns.get("patient") or columns.get("stay")):
+        return {}, []
+    try:
+        return labels_in(columns), []
+    except InputError as error:
+        if "label" in options.columns:
+            raise
+        return {}, [f"No outcomes were read. {error}"]

@@ -1,18 +1,20 @@
 """What a model measures, and the names and units by which records know it. The data is in the two CSV files."""
 
-import csv
 import re
-import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache, lru_cache
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
-from heedmap.models.data.files.tables import key_of
+from heedmap.attribution.errors import InputError
+from heedmap.models.data.files.tables import folded, key_of
+from heedmap.models.data.patients.units import SAME, Conversion, unit_key, vocabulary_rows
 
-Conversion = tuple[float, float]  # factor, offset: the model's value is (value + offset) * factor
-SAME: Conversion = (1.0, 0.0)
+Codes: TypeAlias = Mapping[Any, str | None]  # a file's name for a variable -> the model's, or None to leave it out
+
+PRESSURES = ("systolic", "diastolic", "mean")  # `120/80 (93)` under the name BP is "BP systolic" and so on
+# Kept in variables.csv alone, so that checkpoints need no new format when the vocabulary learns more.
+_NOT_STORED = ("specimen", "implied_units", "parts")
 
 
 @dataclass(frozen=True)
@@ -27,50 +29,116 @@ class Variable:
     words: Mapping[str, float] = field(default_factory=dict)  # values that are written as words
     conversions: Mapping[str, Conversion] = field(default_factory=dict)  # by `unit_key`
     if_unstated: Conversion | None = None  # for a value with no unit that is possible only in this other unit
+    specimen: str = ""  # what it must be measured in: "blood" or "arterial" blood
+    implied_units: Mapping[str, str] = field(default_factory=dict)  # of the aliases that have a unit of their own
+    parts: Sequence[Sequence[str]] = ()  # the names of each score that it is the sum of
 
     def conversion_from(self, unit: str) -> Conversion | None:
         key = unit_key(unit)
         return SAME if key in ("", unit_key(self.unit)) else self.conversions.get(key)
 
 
+class Match(NamedTuple):
+    """What a name in a record stands for."""
+
+    variable: int | None  # None where the user asked to leave it out
+    unit: str = ""
+    part: int = 0  # counted from 1, where it is one of the variable's parts
+
+
 class Variables:
     """A model's variables. Their order is the order of observations made at the same time."""
 
-    def __init__(self, variables: Sequence[Variable]) -> None:
+    def __init__(self, variables: Sequence[Variable], mapped: Mapping[str, Match] | None = None) -> None:
         self.all = tuple(variables)
-        self._exact = {variable.code.casefold(): at for at, variable in enumerate(variables)}
-        # A user's own codes have no aliases and must match exactly: "Lymph %" is not "Lymph #".
-        self._loose = {
-            _loose_key(name): at
-            for at, variable in enumerate(variables)
-            if variable.low is not None
-            for name in (variable.code, variable.title, *variable.aliases)
-        }
+        self._mapped = mapped or {}
+        self._exact = {variable.code.casefold(): Match(index) for index, variable in enumerate(variables)}
+        self._loose: dict[str, Match] = {}
+        for index, variable in enumerate(variables):
+            # A user's own codes have no aliases and must match exactly: "Lymph %" is not "Lymph #".
+            if variable.low is not None:
+                for name in (variable.code, variable.title, *variable.aliases):
+                    self._loose[_loose_key(name)] = Match(index, variable.implied_units.get(name, ""))
+                for part, names in enumerate(variable.parts, 1):
+                    self._loose |= {_loose_key(name): Match(index, part=part) for name in names}
 
     def __len__(self) -> int:
         return len(self.all)
 
     def index_of(self, code: str) -> int | None:
-        found = self._exact.get(code.casefold())
-        return self._loose.get(_loose_key(code)) if found is None else found
+        match = self._known(code)
+        return None if match is None else match.variable
+
+    def match(self, names: Sequence[tuple[str, str]]) -> Match | None:
+        """For a row's (code, unit) readings, best first. A unit that the row states wins over its code's."""
+        for code, _ in names:
+            if match := self._mapped.get(folded(code)):
+                return match._replace(unit=names[-1][1] or match.unit)  # the last has any unit that the name holds
+        for code, unit in names:
+            if match := self._known(code):
+                return match._replace(unit=unit or match.unit)
+        return None
+
+    def with_codes(self, codes: Codes | None) -> "Variables":
+        """The same variables, also known by the user's own names."""
+        if codes is None:
+            return self
+        if not isinstance(codes, Mapping) or not all(isinstance(target, str | None) for target in codes.values()):
+            raise InputError('codes must be a dict such as {"Na+ (serum)": "Na"}, with None for a code to leave out.')
+        return _with_codes(self, tuple((str(name).strip(), target) for name, target in codes.items()))
 
     def to_config(self) -> list[dict[str, Any]]:
-        return [asdict(variable) for variable in self.all]
+        return [
+            {key: item for key, item in asdict(variable).items() if key not in _NOT_STORED} for variable in self.all
+        ]
 
     @classmethod
     def from_config(cls, config: Sequence[Mapping[str, Any]]) -> "Variables":
-        return cls([Variable(**one) for one in config])
+        """A checkpoint fixes its variables' order, units and ranges. Their names and conversions are today's."""
+        return cls([_with_current_vocabulary(Variable(**stored)) for stored in config])
+
+    def _known(self, code: str) -> Match | None:
+        return self._exact.get(code.casefold()) or self._loose.get(_loose_key(code))
+
+
+@lru_cache(maxsize=16)  # the same object for the same codes, since what is looked up in it is cached by identity
+def _with_codes(variables: Variables, codes: tuple[tuple[str, str | None], ...]) -> Variables:
+    mapped: dict[str, Match] = {}
+    for name, target in codes:
+        endings = ["", *(f" {pressure}" for pressure in PRESSURES)]
+        matches = {end: Match(None) if target is None else variables.match([(target + end, "")]) for end in endings}
+        if not any(matches.values()):
+            known = ", ".join(variable.code for variable in variables.all[:50])
+            raise InputError(f"codes maps {name[:40]!r} to {target!r}, which the model lacks. It has: {known}.")
+        mapped = {folded(name + end): match for end, match in matches.items() if match} | mapped
+        if whole := matches[""]:
+            mapped[folded(name)] = whole
+    return Variables(variables.all, mapped)
+
+
+def _with_current_vocabulary(stored: Variable) -> Variable:
+    index = icu_variables().index_of(stored.code)
+    if index is None or stored.low is None:  # a user's own code, which may mean anything
+        return stored
+    current = icu_variables().all[index]
+    if (current.code, current.unit) != (stored.code, stored.unit):
+        return stored
+    aliases = list(dict.fromkeys([*stored.aliases, *current.aliases]))
+    return replace(current, title=stored.title, low=stored.low, high=stored.high, fixed=stored.fixed, aliases=aliases)
 
 
 @cache
 def icu_variables() -> Variables:
     """The 41 variables of the PhysioNet 2012 challenge."""
-    units = _rows("units.csv")
+    units = vocabulary_rows("units.csv")
 
     def variable(row: dict[str, str]) -> Variable:
-        mine = [
-            (one, (float(one["factor"]), float(one["offset"]))) for one in units if row["code"] in _list(one["codes"])
+        others = [
+            (other, (float(other["factor"]), float(other["offset"])))
+            for other in units
+            if row["code"] in _list(other["codes"])
         ]
+        aliases = [alias.partition("=") for column in ("loinc", "mimic", "names") for alias in _list(row[column])]
         return Variable(
             code=row["code"],
             title=row["title"],
@@ -78,30 +146,21 @@ def icu_variables() -> Variables:
             low=float(row["low"]),
             high=float(row["high"]),
             fixed=bool(row["fixed"]),
-            aliases=[*_list(row["loinc"]), *_list(row["mimic"]), *_list(row["names"])],
+            aliases=[alias for alias, _, _ in aliases],
             words={word: float(value) for word, value in (pair.split("=") for pair in _list(row["words"]))},
-            conversions={unit_key(unit): conversion for one, conversion in mine for unit in _list(one["units"])},
-            if_unstated=next((conversion for one, conversion in mine if one["if_unstated"]), None),
+            conversions={unit_key(unit): conversion for other, conversion in others for unit in _list(other["units"])},
+            if_unstated=next((conversion for other, conversion in others if other["if_unstated"]), None),
+            specimen=row["specimen"],
+            implied_units={alias: unit for alias, _, unit in aliases if unit},
+            parts=[_list(part) for part in row["parts"].split("+") if part],
         )
 
-    return Variables([variable(row) for row in _rows("variables.csv")])
-
-
-@lru_cache(maxsize=1024)
-def unit_key(unit: str) -> str:
-    """One spelling for `µmol/l` and `umol/L`, `mm[Hg]` and `mm Hg`, `x10⁹/L` and `10*9/L`."""
-    plain = unicodedata.normalize("NFKC", unit.replace("º", "°")).casefold().replace("μ", "u")
-    plain = re.sub(r"\{[^}]*\}|[\s\[\]^*]", "", plain)
-    return re.sub(r"^[x×]?10e?(?=\d/)", "10", plain)
+    return Variables([variable(row) for row in vocabulary_rows("variables.csv")])
 
 
 def _loose_key(name: str) -> str:
     # Punctuation inside numbers counts: LOINC 5091-2 is not MIMIC item 50912.
     return key_of(name) if re.search(r"[^\W\d_]", name) else name
-
-
-def _rows(name: str) -> list[dict[str, str]]:
-    return list(csv.DictReader(Path(__file__).with_name(name).read_text(encoding="utf-8").splitlines()))
 
 
 def _list(cell: str) -> list[str]:

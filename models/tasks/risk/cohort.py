@@ -8,16 +8,20 @@ from typing import Any
 
 from heedmap.attribution.batch.items import Item
 from heedmap.models.batch.lines import filled_lines
+from heedmap.models.data.files.options import NO_OPTIONS, ReadOptions
 from heedmap.models.data.files.source import Source, Upload, suffix_of
 from heedmap.models.data.files.tables import Table
-from heedmap.models.data.patients.cohort import Unreadable, iter_patients_or_errors, read_labels
-from heedmap.models.data.patients.tabular import COLUMN_NAMES, records_from_table
+from heedmap.models.data.patients.cohort import Unreadable, iter_patients_or_errors
+from heedmap.models.data.patients.outcomes import Outcomes, for_records, read_outcomes
+from heedmap.models.data.patients.roles import COLUMN_NAMES
+from heedmap.models.data.patients.tabular import records_from_table
 
 
 @dataclass(frozen=True)
 class Cohort:
     labels: Source | None = None  # a table of each patient's outcome
     date_order: str | None = None
+    options: ReadOptions = NO_OPTIONS
 
     argument = "events"
     headings = tuple(COLUMN_NAMES)
@@ -25,19 +29,22 @@ class Cohort:
     @classmethod
     def of(cls, labels: Source | None, arguments: Mapping[str, Any]) -> "Cohort | None":
         """None where the `arguments` that all inputs share already give the record."""
-        return None if cls.argument in arguments else cls(labels, arguments.get("date_order"))
+        options = ReadOptions.of(*map(arguments.get, ("columns", "sheet", "encoding")))
+        return None if cls.argument in arguments else cls(labels, arguments.get("date_order"), options)
 
     def streamed(self, source: Source) -> Iterator[Item]:
-        for found in iter_patients_or_errors(source, self.labels, self.date_order):
+        for found in iter_patients_or_errors(source, self.labels, self.date_order, self.options):
             if isinstance(found, Unreadable):
                 yield Item(found.id, error=found.error)
             else:
                 yield Item(found.id, {"events": found}, found.label)
 
     def tabled(self, table: Table) -> tuple[Iterator[Item], int]:
-        records = records_from_table(table, self.date_order)
-        outcomes = {} if self.labels is None else read_labels(self.labels)
-        items = (Item(one.id or table.name, {"events": one}, outcomes.get(one.id, one.label)) for one in records)
+        records = records_from_table(
+            table, self.date_order, self.options if self.labels is None else for_records(self.options)
+        )
+        outcomes = Outcomes() if self.labels is None else read_outcomes(self.labels, self.options)
+        items = (Item(record.id or table.name, {"events": record}, outcomes.of(record)) for record in records)
         return items, len(records.patients)
 
     def is_streamed(self, source: Source) -> bool:

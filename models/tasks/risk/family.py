@@ -1,6 +1,6 @@
 """Clinical risk's entry in the registry."""
 
-from heedmap.models.family import BASELINE, Family, Field
+from heedmap.models.family import BASELINE, READING, Family, Field
 
 SCORES = {
     "last": "The log-odds at the time of prediction",
@@ -23,6 +23,8 @@ RISK = Family(
         Field("score", "Which score is explained.", choices=SCORES, label="Score", expert=True),
         BASELINE,
         Field("date_order", "How to read a date such as 03/04/2024.", choices=DATE_ORDERS),
+        *READING,
+        Field("codes", "The model's variable for a code of the record, as CODE=VARIABLE.", dict, flag="code"),
     ),
     bundled=("icu-risk", "icu-risk-attention"),
     trainable=True,

@@ -13,7 +13,8 @@ from heedmap.attribution.chunks import rows_per_pass
 from heedmap.attribution.maps import AttentionMaps, Axis
 from heedmap.attribution.problem import Case, HeadStart, Outcome, PathPlan, Problem, Trace
 from heedmap.attribution.units import Target, Unit
-from heedmap.models.data.patients.record import HOUR, Reason, Record
+from heedmap.models.data.patients.account import Account, unknown_codes
+from heedmap.models.data.patients.record import HOUR, Record
 from heedmap.models.data.patients.variables import Variables
 from heedmap.models.task import scrambled_copy
 from heedmap.models.tasks.risk.passes import SCORES, Pass, Window, run_windows, score_of
@@ -23,9 +24,7 @@ BASELINES = {
     "typical": "each variable's typical value in the training data",
 }
 MOST_REMAINS = 0.5
-FEW_OBSERVATIONS = 10
 NO_STEPS = "the attention variant gives one logit for a whole stay, not one at every step"
-_EXPECTED = (Reason.LATER, Reason.REPEATED)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,9 +32,14 @@ class Request:
     """What was asked, checked and read, before the network has run."""
 
     record: Record
+    variables: Variables  # with the user's own codes
     window: Window
     score: str = "last"
     baseline: str = "previous"
+
+    @cached_property
+    def account(self) -> Account:
+        return Account(self.record, self.window.stay, self.variables)
 
 
 @dataclass(frozen=True)
@@ -51,8 +55,8 @@ def prediction_of(window: Window, run: Pass) -> RiskPrediction:
     return RiskPrediction(float(run.risks[-1]), before, window.stay.at / HOUR, window.stay.left_out)
 
 
-def problem_of(request: Request, run: Pass, variables: Variables) -> Problem:
-    window, network = request.window, run.network
+def problem_of(request: Request, run: Pass) -> Problem:
+    window, variables, network = request.window, request.variables, run.network
     typical = network.normaliser.typical().cpu().numpy()
     units = _units(request, variables, typical)
     baseline = run.earlier_values if request.baseline == "previous" else torch.zeros_like(run.values)
@@ -68,7 +72,7 @@ def problem_of(request: Request, run: Pass, variables: Variables) -> Problem:
     def scrambled(seed: int) -> Problem:
         twin = scrambled_copy(network, seed)
         twin.lstm.flatten_parameters()
-        return problem_of(request, run_windows(twin, [window])[0], variables)
+        return problem_of(request, run_windows(twin, [window])[0])
 
     def running_prediction() -> Tensor:
         return torch.from_numpy(np.append(0.0, run.risks)[window.first :, None]).to(run.values.device)
@@ -113,9 +117,12 @@ def _units(request: Request, variables: Variables, typical: np.ndarray) -> list[
                 "value": value,
                 "baseline_value": start,
                 "baseline_measured": known,
+                **{name: column[step] for name, column in request.account.written.items()},
             },
         )
-        for hours, code, value, start, known in zip(*(column.tolist() for column in columns), strict=True)
+        for step, (hours, code, value, start, known) in enumerate(
+            zip(*(column.tolist() for column in columns), strict=True), window.first
+        )
     ]
 
 
@@ -133,27 +140,19 @@ def _case(request: Request, run: Pass, variables: Variables) -> Case:
                 "code": [variables.all[code].code for code in codes],
                 "value": stay.values.tolist(),
                 "risk": run.risks.tolist(),
+                **request.account.written,
             },
             "steps_before": window.first,
             "risks_with_values_unchanged": run.unchanged_risks[window.first :].tolist(),
             "variables": {one.code: {"title": one.title, "unit": one.unit} for one in used},
             "origin": stay.origin and stay.origin.isoformat(),
             "left_out": list(stay.left_out),
+            "unknown_codes": unknown_codes(record, variables),
+            "reading": request.account.reading().to_dict(),
         },
         settings={"score": request.score, "baseline": request.baseline},
-        warnings=(*record.notes, *_warnings(window, variables, {one.code for one in used})),
+        warnings=tuple(request.account.warnings()),
     )
-
-
-def _warnings(window: Window, variables: Variables, used: set[str]) -> list[str]:
-    warnings = []
-    if len(window.stay) < FEW_OBSERVATIONS:
-        warnings.append(f"This risk rests on very few observations ({len(window.stay)}).")
-    if lost := [f"{one['reason']}: {one['count']:,}" for one in window.stay.left_out if one["reason"] not in _EXPECTED]:
-        warnings.append(f"Some measurements were left out ({'; '.join(lost)}).")
-    if variables.index_of("Age") is not None and not any(code.casefold() == "age" for code in used):
-        warnings.append("The record gives no age, which the model relies on. Add an Age observation if you can.")
-    return warnings
 
 
 def _steps_axis(window: Window, variables: Variables) -> Axis:

@@ -25,6 +25,10 @@ class Curve(Record):
     code: Sequence[str]
     value: Sequence[float]
     risk: Sequence[float]
+    # As the record had them. Results from before these were kept have none.
+    file_code: Sequence[str] = ()
+    file_value: Sequence[float] = ()
+    file_unit: Sequence[str] = ()
 
 
 class Variable(Record):
@@ -38,6 +42,13 @@ class LeftOut(Record):
     examples: Mapping[str, int]
 
 
+class UnknownCode(Record):
+    code: str
+    label: str
+    unit: str
+    count: int
+
+
 class Context(Record):
     curve: Curve
     steps_before: int = Field(ge=0)  # the window
@@ -45,6 +56,7 @@ class Context(Record):
     variables: Mapping[str, Variable]
     origin: str | None  # the clock time of hour 0
     left_out: Sequence[LeftOut]
+    unknown_codes: Sequence[UnknownCode] = ()
 
 
 class Inputs(Record):
@@ -74,6 +86,8 @@ class RiskDisplay(Display):
         require_length(
             "steps", context.steps_before + len(self.units), curve.hours, curve.code, curve.value, curve.risk
         )
+        if any(written := (curve.file_code, curve.file_value, curve.file_unit)):
+            require_length("steps", len(curve.hours), *written)
         require_length("the window's risks", len(self.units), context.risks_with_values_unchanged)
         require({*curve.code, *(unit.code for unit in self.units)} <= context.variables.keys(), "a variable is unnamed")
         if context.origin:

@@ -13,10 +13,11 @@ from heedmap.attribution import progress
 from heedmap.attribution.batch.stack import Stack
 from heedmap.attribution.errors import InputError, require_choice
 from heedmap.attribution.problem import Problem
+from heedmap.models.data.files.options import Columns, ReadOptions
 from heedmap.models.data.patients import Events, read_records
 from heedmap.models.data.patients.record import HOUR
 from heedmap.models.data.patients.stay import Moment, stay_of
-from heedmap.models.data.patients.variables import Variables
+from heedmap.models.data.patients.variables import Codes, Variables
 from heedmap.models.networks.observation_rnn import ObservationRNN
 from heedmap.models.task import Task
 from heedmap.models.tasks.risk.passes import SCORES, Pass, Window, run_windows
@@ -57,7 +58,7 @@ class RiskTask(Task[RiskPrediction]):
                 if is_whole:
                     return best
                 earlier = times[times <= max(stay.at - stride, times[0])][-1]
-                stay = stay_of(request.record, self.variables, self.horizon_hours, earlier / HOUR)
+                stay = stay_of(request.record, request.variables, self.horizon_hours, earlier / HOUR)
 
     def stack(self, many: Sequence[Mapping[str, Any]]) -> Stack | None:
         """The problems of many stays, which share their passes."""
@@ -65,7 +66,7 @@ class RiskTask(Task[RiskPrediction]):
             return None
         requests = [_with_units(self._call(self._request, one)) for one in many]
         runs = run_windows(self.network, [request.window for request in requests])
-        problems = [problem_of(request, run, self.variables) for request, run in zip(requests, runs, strict=True)]
+        problems = [problem_of(request, run) for request, run in zip(requests, runs, strict=True)]
         return Stack(problems, _StackedScore(self.network, runs))
 
     def _request(
@@ -78,6 +79,10 @@ class RiskTask(Task[RiskPrediction]):
         score: str = "last",
         baseline: str = "previous",
         date_order: str | None = None,
+        columns: Columns | None = None,
+        sheet: str | None = None,
+        encoding: str | None = None,
+        codes: Codes | None = None,
     ) -> Request:
         require_choice("score", score, SCORES)
         require_choice("baseline", baseline, BASELINES)
@@ -85,9 +90,10 @@ class RiskTask(Task[RiskPrediction]):
             raise InputError(f"score={score} does not apply: {NO_STEPS}. Use score=last.")
         if isinstance(window_hours, bool) or not isinstance(window_hours, Real) or not 0 < window_hours < 1e6:
             raise InputError(f"window_hours must be a positive number of hours, not {window_hours!r}.")
-        record = read_records(events, date_order).choose(patient)
-        stay = stay_of(record, self.variables, self.horizon_hours, at)
-        return Request(record, Window(stay, float(window_hours)), score, baseline)
+        variables = self.variables.with_codes(codes)
+        record = read_records(events, date_order, ReadOptions.of(columns, sheet, encoding)).choose(patient)
+        stay = stay_of(record, variables, self.horizon_hours, at)
+        return Request(record, variables, Window(stay, float(window_hours)), score, baseline)
 
     def _predict(self, **inputs: Any) -> RiskPrediction:
         window = self._call(self._request, inputs).window
@@ -95,7 +101,7 @@ class RiskTask(Task[RiskPrediction]):
 
     def _problem(self, **inputs: Any) -> Problem:
         request = _with_units(self._call(self._request, inputs))
-        return problem_of(request, run_windows(self.network, [request.window])[0], self.variables)
+        return problem_of(request, run_windows(self.network, [request.window])[0])
 
 
 def _with_units(request: Request) -> Request:
@@ -103,7 +109,7 @@ def _with_units(request: Request) -> Request:
     if not len(window):
         raise InputError(
             f"Nothing was observed in the {window.hours:g} hours up to hour {window.stay.at / HOUR:g}, so there is "
-            f"nothing to explain. Widen window_hours, or set at to {window.stay.hours[-1]:g} or less."
+            f"nothing to explain. Widen window_hours, or set at= to {window.stay.hours[-1]:g} or less."
         )
     return request
 

@@ -23,6 +23,7 @@ class Example:
     id: str
     stay: Stay
     label: int
+    person: str = ""  # where the id is one of several stays'
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,7 @@ class Cohort:
     left_out: Mapping[str, int]  # reason -> observations or patients
 
     def part(self, name: str) -> list[Example]:
-        return [example for example in self.examples if part_of(example.id) == name]
+        return [example for example in self.examples if part_of(example.person or example.id) == name]
 
 
 def part_of(patient: str) -> str:
@@ -45,7 +46,7 @@ def cohort_of(records: Iterable[Record], variables: Variables | None, horizon_ho
     """With no `variables`, they are the training patients' own codes."""
     if variables is None:
         records = list(records)
-        variables = own_variables(record for record in records if part_of(record.id) == "train")
+        variables = own_variables(record for record in records if part_of(record.person) == "train")
     examples = []
     left_out: Counter[str] = Counter()
     seen = set()
@@ -62,7 +63,7 @@ def cohort_of(records: Iterable[Record], variables: Variables | None, horizon_ho
         except InputError:
             left_out["patients with no usable observation, or too many"] += 1
             continue
-        examples.append(Example(record.id, stay, record.label))
+        examples.append(Example(record.id, stay, record.label, record.person))
         left_out.update({one["reason"]: one["count"] for one in stay.left_out})
     if not examples:
         causes = "; ".join(f"{reason}: {count:,}" for reason, count in left_out.items())
@@ -75,7 +76,8 @@ def own_variables(records: Iterable[Record]) -> Variables:
     units: dict[str, Counter[str]] = {}
     spellings: dict[str, str] = {}
     for record in records:
-        for kind, count in zip(record.kinds, np.bincount(record.kind, minlength=len(record.kinds)), strict=True):
+        counts = np.bincount(record.kind[~np.isnan(record.seconds)], minlength=len(record.kinds))
+        for kind, count in zip(record.kinds, counts, strict=True):
             code, unit = kind.names[0] if kind.names else ("", "")
             if code and count and kind.problem is None:
                 units.setdefault(spellings.setdefault(code.casefold(), code), Counter())[unit] += int(count)

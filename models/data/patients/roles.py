@@ -1,0 +1,144 @@
+"""The roles of a record's columns, and how to tell from a column's contents whether it could play one."""
+
+import re
+from collections.abc import Callable
+
+from heedmap.models.data.files.contents import MOST, is_row_number, sample
+from heedmap.models.data.files.numbers import readings
+from heedmap.models.data.files.roles import Role, usual_names
+from heedmap.models.data.files.tables import Table, folded
+from heedmap.models.data.files.times import possible_time
+from heedmap.models.data.patients.cells import BLANKS, is_result, names_of
+from heedmap.models.data.patients.clocks import is_clock
+from heedmap.models.data.patients.specimens import specimen_named
+from heedmap.models.data.patients.units import is_unit, without_range
+from heedmap.models.data.patients.variables import Variable, icu_variables
+
+JUDGED_TEXTS = 40
+OUTCOMES = {
+    **dict.fromkeys(["1", "1.0", "true", "t", "yes", "y", "died", "dead", "death", "deceased", "expired"], 1),
+    **dict.fromkeys(["0", "0.0", "false", "f", "no", "n", "survived", "survivor", "alive", "lived", "discharged"], 0),
+}
+
+
+def words_of(header: str) -> set[str]:
+    """`PatientNo` and `patient_no` have the words patient and no."""
+    return set(re.findall(r"[^\W\d_]+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header))))
+
+
+def typical_texts(table: Table, column: str) -> list[str]:
+    """A few of the column's distinct texts, from all along it, without those that stand for nothing."""
+    texts = [text for text in dict.fromkeys(sample(table, column)) if text.casefold() not in BLANKS]
+    return texts[:: len(texts) // JUDGED_TEXTS + 1]
+
+
+def holds(table: Table, column: str, test: Callable[[str], object], share: float = MOST) -> bool:
+    texts = typical_texts(table, column)
+    return bool(texts) and sum(bool(test(text)) for text in texts) >= share * len(texts)
+
+
+def variable_named(name: str) -> Variable | None:
+    """Among the ICU variables, which are all that a reader knows before a model is chosen."""
+    match = icu_variables().match(names_of(name))
+    return None if match is None or match.variable is None else icu_variables().all[match.variable]
+
+
+def holds_dates(table: Table, column: str) -> bool:
+    def is_date(text: str) -> bool:
+        time = possible_time(text)
+        # An id of eight digits passes for a date in some far year.
+        return time is not None and not is_clock(text) and (not text.isdecimal() or 1900 < time.year < 2300)
+
+    return holds(table, column, is_date, 0.5)
+
+
+def holds_clocks(table: Table, column: str) -> bool:
+    return holds(table, column, is_clock, 0.5)
+
+
+def holds_times(table: Table, column: str) -> bool:
+    return holds_dates(table, column) or holds_clocks(table, column)
+
+
+def holds_codes(table: Table, column: str) -> bool:
+    """Some of its texts name ICU variables. A lone letter, such as K, shows nothing."""
+    return any(len(text) > 1 and variable_named(text) for text in dict.fromkeys(sample(table, column)))
+
+
+def holds_results(table: Table, column: str) -> bool:
+    return holds(table, column, is_result, 0.5) and not is_row_number(table, column) and not holds_times(table, column)
+
+
+def holds_units(table: Table, column: str) -> bool:
+    """Flags, sexes and numbers pass for litres, metres and ratios, so one of the units must be more than that."""
+    units = [without_range(text) for text in typical_texts(table, column)]
+    known = [unit for unit in units if is_unit(unit) and not readings(unit)]
+    return 2 * len(known) >= len(units) and any(len(unit) > 1 or unit == "%" for unit in known)
+
+
+def holds_specimens(table: Table, column: str) -> bool:
+    return holds(table, column, specimen_named, 0.5)
+
+
+def _holds_other_specimens(table: Table, column: str) -> bool:
+    """Only a specimen that would leave a result out is worth a question."""
+    named = {specimen_named(text) for text in typical_texts(table, column)}
+    return bool(named & {"venous", "other"}) and holds_specimens(table, column)
+
+
+def holds_outcomes(table: Table, column: str) -> bool:
+    return holds(table, column, lambda text: text.casefold() in OUTCOMES)
+
+
+PATIENT = Role(
+    "patient",
+    (
+        *("patient", "patient id", "subject id", "subject", "record id", "mrn", "pid", "person id", "patient no"),
+        *("patient number", "hospital number", "nhs number", "uniquepid"),
+    ),
+    "patients' ids",
+    ranked=True,
+)
+STAY = Role(
+    "stay",
+    (
+        *("stay id", "icustay id", "patientunitstayid", "encounter id", "encounter", "admission id", "hadm id"),
+        *("visit id", "visit occurrence id"),
+    ),
+    "stays' ids",
+    ranked=True,
+)
+LABEL = Role(
+    "label",
+    ("outcome", "in-hospital death", "hospital expire flag", "died", "death", "label"),
+    "outcomes",
+    ranked=True,
+)
+ROLES = (
+    PATIENT,
+    STAY,
+    Role("time", (), "times", holds_times, several=True),
+    Role("hours", (), "hours since admission"),
+    Role("minutes", (), "minutes since admission"),
+    Role(
+        "code",
+        (
+            *("code", "itemid", "loinc", "loinc code", "parameter", "variable", "test", "measurement", "item"),
+            *("measurement source value", "labname", "nursingchartcelltypevalname", "test name", "test code"),
+        ),
+        "what was measured",
+        holds_codes,
+        ranked=True,
+    ),
+    Role(
+        "value",
+        ("valuenum", "numeric value", "value as number", "value", "result", "labresult", "nursingchartvalue"),
+        "the results",
+        holds_results,
+        ranked=True,
+    ),
+    Role("unit", ("unit", "units", "valueuom", "uom", "labmeasurenamesystem"), "units", holds_units),
+    Role("specimen", (), "the kind of specimen, such as venous blood", _holds_other_specimens),
+    LABEL,
+)
+COLUMN_NAMES = (*usual_names(ROLES), "name", "date", "datetime", "timestamp", "charttime", "hour", "day")
