@@ -53,7 +53,7 @@ def _read(file: Upload, encoding: str | None) -> Document | dict[str, list[Examp
     if suffix_of(file) != ".json":
         return read_document(file, encoding)
     articles: dict[str, list[Example]] = {}
-    for example in read_squad(file):
+    for example in read_squad(file, encoding):
         articles.setdefault(example.title.replace("_", " "), []).append(example)
     return {
         title if len(some) <= MOST_LISTED else f"{title}, from question {first + 1:,}": some[

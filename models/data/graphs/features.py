@@ -1,7 +1,7 @@
 """Which of a node table's columns are features, and their cells as numbers."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,7 @@ from heedmap.models.data.files.contents import is_row_number
 from heedmap.models.data.files.reading import listed
 from heedmap.models.data.files.tables import Table, folded, key_of
 from heedmap.models.data.graphs.graph import require_size
+from heedmap.models.data.graphs.options import GraphOptions
 
 NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "?", "-"}
 YES_NO = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
@@ -33,7 +34,7 @@ class Features:
     columns: list[str] = field(default_factory=list)  # those that gave them
     notes: list[str] = field(default_factory=list)
 
-    def add(self, table: Table, column: str) -> None:
+    def add(self, table: Table, column: str, *, with_units: bool) -> None:
         """Numbers as they are, yes and no as 1 and 0, and a column of categories as one feature for each."""
         index, texts = table.distinct(column)
         keys = [folded(text) for text in texts]
@@ -41,7 +42,7 @@ class Features:
         numbers = np.array([YES_NO.get(key, np.nan) for key in keys])[index]
         if np.isnan(numbers[filled]).any():
             numbers = table.numbers(column, strict=False)
-        if np.isnan(numbers[filled]).any():
+        if with_units and np.isnan(numbers[filled]).any():
             numbers = self._quantities(table, column, otherwise=numbers)
         categories = set(keys) - NO_VALUE
         if 2 * (~np.isnan(numbers)).sum() > filled.sum():
@@ -80,21 +81,21 @@ class Features:
         return numbers
 
 
-def features_of(table: Table, columns: Sequence[str]) -> Features:
+def features_of(table: Table, columns: Sequence[str], options: GraphOptions) -> Features:
     features = Features()
     for column in columns:
-        features.add(table, column)
+        features.add(table, column, with_units=key_of(column) not in options.model_categories)
     return features
 
 
-def likely_features(table: Table, columns: Sequence[str], needed: Collection[str]) -> Features:
-    """All of `columns` but those that say nothing about a node. `needed` holds the keys of some to keep anyway."""
-    keys = {key_of(column) for column in columns}
+def likely_features(table: Table, columns: Sequence[str], options: GraphOptions) -> Features:
+    """All of `columns` but those that say nothing about a node. Those that the model needs are kept anyway."""
+    keys, needed = {key_of(column) for column in columns}, options.model_features
     is_drawing = keys >= {"x", "y", "size"} and (keys >= {"r", "g", "b"} or "color" in keys)
     optional = [column for column in columns if key_of(column) not in needed]
     drawing = [column for column in optional if is_drawing and key_of(column) in _DRAWING]
     bookkeeping = [column for column in optional if _is_bookkeeping(table, column)]
-    features = features_of(table, [column for column in columns if column not in (*drawing, *bookkeeping)])
+    features = features_of(table, [column for column in columns if column not in (*drawing, *bookkeeping)], options)
     if drawing:
         features.notes.append(f"{listed(drawing)} say how nodes are drawn, so they are not features. {_CHOOSE}")
     elif keys >= {"x", "y"} and "x" not in needed:

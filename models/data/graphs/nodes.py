@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.reading import PREVIEW_ROWS, Cells, listed
 from heedmap.models.data.files.roles import ColumnRoles, Role, match_roles
-from heedmap.models.data.files.tables import Table, folded
+from heedmap.models.data.files.tables import Table, folded, key_of
 from heedmap.models.data.graphs.features import (
     FEW_NODES,
     MAX_CATEGORIES,
@@ -47,9 +47,9 @@ def nodes_of(table: Table, options: GraphOptions, ends: Collection[str] = ()) ->
     ids = _ids(table, columns.require("id"))
     label, title, split = (columns.get(role) for role in ("label", "title", "split"))
     if columns.is_open("features"):
-        features = likely_features(table, columns.unused, options.model_features)
+        features = likely_features(table, columns.unused, options)
     else:
-        features = features_of(table, columns.all("features"))
+        features = features_of(table, columns.all("features"), options)
     columns.fill("features", *features.columns)
 
     notes = [*_label_notes(columns, options), *features.notes]
@@ -112,7 +112,8 @@ def _match_node_roles(table: Table, options: GraphOptions, ends: Collection[str]
     if columns.is_open("title"):
         columns.fill("title", *_unused_called(columns, TITLE)[:1])
     if columns.is_open("split"):
-        columns.fill("split", *[column for column in columns.unused if _holds_splits(table, column)][:1])
+        spare = [column for column in columns.unused if key_of(column) not in options.model_features]
+        columns.fill("split", *[column for column in spare if _holds_splits(table, column)][:1])
     return columns
 
 

@@ -26,6 +26,7 @@ class GraphOptions:
     given: ReadOptions = NO_OPTIONS  # the columns and the encoding
     remembered: ReadOptions = NO_OPTIONS  # the columns of a model's training, which count where a table has them
     model_features: frozenset[str] = frozenset()  # keys of the columns that a model needs, whatever they look like
+    model_categories: frozenset[str] = frozenset()  # those of them that it takes as categories
 
     @classmethod
     def of(
@@ -50,12 +51,14 @@ class GraphOptions:
     def for_model(self, config: Mapping[str, Any]) -> "GraphOptions":
         """With a checkpoint's direction and columns wherever the user has said nothing."""
         saved = config.get("reading") or {}
+        features = [name.partition("=") for name in config.get("feature_names") or ()]
         return replace(
             self,
             directed=saved.get("directed") if self.directed is None else self.directed,
             label=self.label or saved.get("label"),
             remembered=ReadOptions.of(saved.get("columns")),
-            model_features=frozenset(key_of(name.partition("=")[0]) for name in config.get("feature_names") or ()),
+            model_features=frozenset(key_of(column) for column, _, _ in features),
+            model_categories=frozenset(key_of(column) for column, _, category in features if category),
         )
 
     def for_table(self, table: Table, roles: Collection[str]) -> ReadOptions:

@@ -103,6 +103,13 @@ def test_a_quantity_is_a_number_whatever_its_unit():
     assert any("'mixed' mixes 'kg', 'lb'" in note for note in graph.notes)
 
 
+def test_a_model_that_was_trained_on_categories_still_gets_them():
+    files = tables("id,share,part\nZoë,10%,train\n007,20%,test\nNA,10%,test\n")
+    names = ["share=10%", "share=20%", "part=test", "part=train"]
+
+    assert graph_of(files, {"feature_names": names}).feature_names == names
+
+
 def test_each_edge_runs_as_its_file_says():
     gexf = "\n".join(networkx.generate_gexf(networkx.Graph([("Zoë", "007"), ("NA", "007")])))
     for files in (
