@@ -202,7 +202,9 @@ def _pickers(attempt: _Attempt[Content], roles: Sequence[Role], choices: _Choice
             widget = f"{key}.encoding"
             _encoding_box(encoding or None, key=widget, on_change=choices.set_encoding, args=(widget,))
     if choices.options != NO_OPTIONS:
-        st.button("Undo my choices", key=f"{key}.undo", type="tertiary", on_click=choices.forget)
+        st.button(
+            "Undo my choices", key=f"{key}.undo", icon=":material/undo:", type="tertiary", on_click=choices.forget
+        )
 
 
 def _role_picker(role: Role, readings: Sequence[Reading], choices: _Choices, widget: str, *, is_asked: bool) -> None:
@@ -211,7 +213,7 @@ def _role_picker(role: Role, readings: Sequence[Reading], choices: _Choices, wid
     names += [] if role.required else [NO_COLUMN]
     filled = [column for reading in tables for column in reading.roles.get(role.name, ()) if column in names]
     shown = [] if is_asked else filled or [name for name in names if name == NO_COLUMN and not role.several]
-    label = f"{role.name.replace('_', ' ').capitalize()} column"
+    label = role.label or f"{role.name.replace('_', ' ').capitalize()} column"
     settings: dict[str, Any] = {
         "label": f":orange[**{label}**]" if is_asked else label,
         "options": names,

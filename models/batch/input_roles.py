@@ -12,8 +12,12 @@ from heedmap.models.family import Field
 
 
 def input_roles(arguments: Mapping[str, Field]) -> list[Role]:
-    fields = [Role(name, field.aliases, fits=_fits(field)) for name, field in arguments.items() if name != "label"]
-    return [*fields, Role("id"), Role("label")]
+    fields = [
+        Role(name, field.aliases, fits=_fits(field), label=f"Forced {name} column" if field.holds_truth else "")
+        for name, field in arguments.items()
+        if name not in ("id", "label")
+    ]
+    return [*fields, Role("label", label="Right answer column"), Role("id")]
 
 
 def main_roles(arguments: Mapping[str, Field]) -> list[Role]:
@@ -37,7 +41,7 @@ def settle_inputs(
         columns.fill(role, column)
     given = {name for name in reader.arguments if columns.get(name) and name != "label"}
     if reader.open_ended:
-        columns.fill("arguments", *(column for column in columns.unused if not is_saved_index(table, column)))
+        columns.fill("arguments", *(column for column in columns.unused if not is_spare_index(table, column)))
     elif reader.arguments and not given and not set(shared) & set(list(reader.arguments)[:1]):
         first = next(iter(reader.arguments))
         question = f"{table.name} has no column that this model takes, such as {first}. It has {listed(table.columns)}."
@@ -46,6 +50,11 @@ def settle_inputs(
         if field.required and name not in (*given, *shared) and columns.candidates(name):
             columns.require(name)
     return chosen, columns.reading(_truth_notes(columns.filled, reader.arguments))
+
+
+def is_spare_index(table: Table, column: str) -> bool:
+    """pandas' unnamed index is neither an argument nor something to group by."""
+    return not column.isidentifier() and is_saved_index(table, column)
 
 
 def _fits(field: Field) -> Callable[[Table, str], bool]:

@@ -16,7 +16,7 @@ import pandas as pd
 from heedmap.attribution.batch.items import Item
 from heedmap.attribution.errors import InputError
 from heedmap.models.batch.answers import questions_in
-from heedmap.models.batch.input_roles import input_roles, settle_inputs
+from heedmap.models.batch.input_roles import input_roles, is_spare_index, settle_inputs
 from heedmap.models.batch.lines import encoding_of, filled_lines, json_lines
 from heedmap.models.batch.parquet import parquet_records
 from heedmap.models.batch.records import RecordReader
@@ -192,9 +192,9 @@ class _Request:
         notes = encoding_notes(name, encoding, self.options.encoding) if encoding else []
         sample = replace(self._sample(name, [record for _, record in first]), encoding=encoding, notes=notes)
         reader, reading = self._settled(sample) if sample.columns else (self.reader, None)
-        index = {column for column in sample.columns if _is_spare_index(sample, column, reader)}
+        spare = _spare_columns(sample, reading) if reading else set()
         items = (
-            reader.item(position, _without(record, index), place)
+            reader.item(position, _without(record, spare), place)
             for position, (place, record) in enumerate(chain(first, placed))
         )
         return DataSet(name, items, total, reading)
@@ -219,12 +219,12 @@ class _Request:
 
     def _from_table(self, table: Table) -> DataSet:
         reader, reading = self._settled(table)
-        meanings = reader.meanings(table.columns)
+        meanings, spare = reader.meanings(table.columns), _spare_columns(table, reading)
         types = {name: field.type for name, field in reader.arguments.items()}
         columns = {
             column: _cells(table, column, types.get(meanings.get(column, ""), str))
             for column in table.columns
-            if not _is_spare_index(table, column, reader)
+            if column not in spare
         }
         items = (
             reader.item(row, {column: cells[row] for column, cells in columns.items()}, table.where(row))
@@ -258,9 +258,8 @@ def _starts_with_data(table: Table) -> bool:
     return not has_index and any(readings(name) or len(name.split()) > MOST_WORDS_IN_A_NAME for name in names)
 
 
-def _is_spare_index(table: Table, column: str, reader: RecordReader) -> bool:
-    """pandas' index is neither an argument nor something to group by."""
-    return column not in reader.chosen.values() and is_saved_index(table, column)
+def _spare_columns(table: Table, reading: Reading) -> set[str]:
+    return {column for column in reading.unused if is_spare_index(table, column)}
 
 
 def _without(record: Any, names: Collection[str]) -> Any:

@@ -6,13 +6,14 @@ from functools import partial
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.contents import is_row_number, mostly
+from heedmap.models.data.files.headers import first_full_row
 from heedmap.models.data.files.json_tables import holds_json, parse_json_table
 from heedmap.models.data.files.options import ReadOptions
 from heedmap.models.data.files.reading import Reading, Unclear, listed
 from heedmap.models.data.files.roles import Role, match_roles, usual_names
 from heedmap.models.data.files.sheets import SAMPLE_ROWS
 from heedmap.models.data.files.source import Source, name_of, read_bytes
-from heedmap.models.data.files.tables import Table, first_full_row, key_of, parse_table
+from heedmap.models.data.files.tables import Table, key_of, parse_table
 
 _KINDS = ("text", "sentence", "sequence", "seq")
 SOURCE_NAMES = (
@@ -27,14 +28,14 @@ OUTPUT_NAMES = (
 LANGUAGES = {"en", "de", "fr", "es", "english", "german", "french", "spanish"}
 ID_NAMES = {"id", "idx", "uid", "row", "no"}
 MOST_TITLE_ROWS = 4
+FEWEST_FOR_A_HINT = 3  # rows
 NEARLY_ALL = 0.95
 
 _NAME = re.compile(r"[^\W\d_]+(_[^\W\d_]+)*([ .-][^\W\d_]+)?[ _]?\d?( \(\w+\))?")  # date, en_text, Col 1, Text (EN)
 _CREDIT = re.compile(r"CC[ -]?(BY|0)|Attribution:|©")
-# What the cells of a column may have and its name does not: a digit, another script, a sentence's end, many words.
-_MARKS_OF_DATA = [re.compile(mark) for mark in (r"\d", r"[^\0-\u024f]", r"[.?!]$", r"\s\S+\s")]
-# Fainter ones, which a first pair may lack by chance: a space, a capital, a symbol.
-_HINTS_OF_DATA = [re.compile(hint) for hint in (r"\s", r"[A-Z]", r"[^\w\s]")]
+# What all the cells of a column may have and its name does not. A first pair may lack the hints by chance.
+_MARKS_OF_DATA = (re.compile(r"\d"), re.compile(r"[^\0-\u024f]"))  # a digit, another script
+_HINTS_OF_DATA = (re.compile(r"\s"), re.compile(r"[A-Z]"), re.compile(r"[^\w\s]"))  # a space, a capital, a symbol
 
 
 def _could_be_sequences(table: Table, column: str) -> bool:
@@ -64,13 +65,15 @@ def read_pair_columns(source: Source, options: ReadOptions, max_rows: int) -> tu
     columns = match_roles(table, ROLES, options)
     columns.fill_in_order("source", "output")
     reading = columns.settle()
-    if table.has_header or not table.may_lack_header or options.header is not None or options.chosen:
+    if not table.may_lack_header or options.header is not None or options.chosen:
         return table, reading
+    if table.has_header:
+        return table, columns.reading([f"The first row, {listed(table.columns)}, was read as a header."])
     top = table.head(SAMPLE_ROWS)
     first, *rest = zip(*(top.text(columns.require(role.name)) for role in ROLES), strict=True)
     if not all(map(_is_name, first)):
         return table, reading
-    if _could_be_header(first, rest):
+    if _has_usual_word(first) or _has_hints(first, rest):
         question = f"{table.where(0)}, {listed(first)}, could be a header or a pair."
         raise Unclear(question, "Pass header=True (--header) or header=False (--no-header).", reading)
     return table, columns.reading([f"The first row, {listed(first)}, was read as a pair and not as a header."])
@@ -86,13 +89,18 @@ def _header_row(top: list[list[str]], chosen: Collection[str]) -> int | None:
     place = first_full_row(top, has_header=True)
     first, rest = top[place], top[place + 1 :]
     tops_an_index = len(first) > 2 and not first[0] and all(cells[0].isdecimal() for cells in rest)
-    is_unlike_the_rest = all(map(_is_name, filter(None, first))) and _lacks(first, rest, _MARKS_OF_DATA)
-    return place if chosen or tops_an_index or is_unlike_the_rest else None
+    is_unlike_the_rest = _lacks(first, rest, _MARKS_OF_DATA) or (_has_usual_word(first) and _has_hints(first, rest))
+    holds_names = all(map(_is_name, filter(None, first)))
+    return place if chosen or tops_an_index or (holds_names and is_unlike_the_rest) else None
 
 
-def _could_be_header(first: Sequence[str], rest: Sequence[Sequence[str]]) -> bool:
-    words = {key_of(word) for cell in first for word in re.split(r"[\W_\d]+", cell)}
-    return any(words & keys for keys in (*_KEYS, LANGUAGES, {"col", "column"})) or _lacks(first, rest, _HINTS_OF_DATA)
+def _has_usual_word(first: Sequence[str]) -> bool:
+    words = {key_of(word) for cell in first for word in re.split(r"[\W_\d]+", cell[:200])}
+    return any(words & keys for keys in (*_KEYS, LANGUAGES, {*_KINDS, "col", "column"}))
+
+
+def _has_hints(first: Sequence[str], rest: Sequence[Sequence[str]]) -> bool:
+    return len(rest) >= FEWEST_FOR_A_HINT and _lacks(first, rest, _HINTS_OF_DATA)
 
 
 def _is_name(cell: str) -> bool:

@@ -24,6 +24,7 @@ class Role:
     required: bool = False
     several: bool = False  # it may take more than one column, such as a date and a clock time
     ranked: bool = False  # of two columns with usual names, the earlier name wins and nothing is asked
+    label: str = ""  # of its picker in a page, where its name would mislead
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -66,13 +67,9 @@ class ColumnRoles:
 
     def require(self, role: str) -> str:
         if (column := self.get(role)) is None:
-            hint = f"; {listed(fitting)} could be it" if (fitting := self.candidates(role)) else ""
-            raise self.unclear(
-                f"{self.table.name} has no {role!r} column{hint}. Its columns are {listed(self.table.columns)}.",
-                role,
-                fitting,
-                optional=False,
-            )
+            fitting = self.candidates(role)
+            hint = f"{listed(fitting)} could be it" if fitting else f"it has {listed(self.table.columns)}"
+            raise self.unclear(f"{self.table.name} has no {role!r} column; {hint}.", role, fitting, optional=False)
         return column
 
     def candidates(self, role: str) -> list[str]:

@@ -15,6 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from heedmap.attribution.errors import InputError
+from heedmap.models.data.files.headers import first_full_row, named_row
 from heedmap.models.data.files.limits import MAX_UNPACKED_BYTES, MEGABYTE
 from heedmap.models.data.files.numbers import marks_shown, parse_number
 from heedmap.models.data.files.options import NO_OPTIONS, ReadOptions
@@ -23,7 +24,7 @@ from heedmap.models.data.files.sheets import SAMPLE_ROWS, Row, cell_text, text_r
 from heedmap.models.data.files.source import Source, encoding_notes, name_of, read_bytes, text_and_encoding
 from heedmap.models.data.files.times import UnclearTime, parse_times
 from heedmap.models.data.files.totals import total_rows
-from heedmap.models.data.files.workbooks import read_sheet
+from heedmap.models.data.files.workbooks import open_sheet
 
 MAX_ROWS = 2_000_000
 MAX_CELLS = 30_000_000
@@ -184,8 +185,8 @@ def parse_table(
     if content.startswith(b"PAR1"):
         return table_of(_parquet_frame(content, name, max_rows), name, max_rows)
     if is_workbook:
-        sheet = read_sheet(content, name, options.sheet, matches)
-        table = _table_in(sheet.rows, name, matches, header, options.header, max_rows)
+        with open_sheet(content, name, options.sheet, matches) as sheet:
+            table = _table_in(sheet.rows, name, matches, header, options.header, max_rows)
         others = [title for title in sheet.titles if title != sheet.title]
         notes = [f"The sheet {sheet.title!r} was read, and not {listed(others)}."] if others else []
         return replace(table, sheet=sheet.title, sheets=sheet.titles, notes=[*notes, *table.notes])
@@ -209,7 +210,7 @@ def _table_in(
     if not top:
         raise InputError(f"{name} is empty. Choose a file with a table in it.")
     top_cells = [cells for _, cells in top]
-    first = header(top_cells) if callable(header) else _named_row(top_cells, matches)
+    first = header(top_cells) if callable(header) else named_row(top_cells, matches)
     if has_header is None:
         has_header = header == "required" or (header != "absent" and first is not None)
     if first is None or not has_header:
@@ -218,21 +219,6 @@ def _table_in(
     body = chain(top[first + has_header :], rows)
     table = _gathered(name, top_cells[first] if has_header else None, body, skipped, max_rows)
     return replace(table, may_lack_header=callable(header))
-
-
-def _named_row(top: list[list[str]], matches: Callable[[list[str]], int]) -> int | None:
-    """The row with most of the expected names. Of a header in two tiers, it is the lower and fuller one."""
-    scores = [matches(cells) for cells in top]
-    if not max(scores):
-        return None
-    place = scores.index(max(scores))
-    for lower, score in zip(top[place + 1 :], scores[place + 1 :], strict=True):
-        upper = top[place]
-        shares_a_name = any(above and above == below for above, below in zip(upper, lower, strict=False))
-        if score < scores[place] or not shares_a_name or sum(map(bool, lower)) <= sum(map(bool, upper)):
-            break
-        place += 1
-    return place
 
 
 def table_of(frame: pd.DataFrame, name: str = "The table", max_rows: int = MAX_ROWS) -> Table:
@@ -272,14 +258,6 @@ def _parquet_frame(content: bytes, name: str, max_rows: int) -> pd.DataFrame:
         raise
     except (pyarrow.ArrowException, OSError, ValueError, LookupError, TypeError) as error:
         raise InputError(f"{name} is a damaged Parquet file. Write it again.") from error
-
-
-def first_full_row(top: list[list[str]], has_header: bool) -> int:
-    """Where the table starts. A title fills one cell, or fewer than the header under it."""
-    filled = [sum(map(bool, cells)) for cells in top]
-    usual = sorted(filled)[len(filled) // 2]
-    least = max(usual - 1, min(usual, 2)) if has_header else min(usual, 2)  # a header may leave its first cell empty
-    return next(at for at, count in enumerate(filled) if count >= least)
 
 
 def _gathered(name: str, header: list[str] | None, body: Iterator[Row], skipped: list[str], max_rows: int) -> Table:

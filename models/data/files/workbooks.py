@@ -30,28 +30,21 @@ def sheet_titles(content: bytes, name: str) -> list[str]:
         return list(_tops(book))
 
 
-def read_sheet(content: bytes, name: str, title: str | None, matches: Callable[[list[str]], int]) -> Sheet:
+@contextmanager
+def open_sheet(content: bytes, name: str, title: str | None, matches: Callable[[list[str]], int]) -> Iterator[Sheet]:
     """The sheet called `title`, or else the only one that could be a table. `matches` counts a row's expected names."""
     with _opened(content, name) as book:
-        tops = _tops(book)
-        every_title = [sheet.title for sheet in book.worksheets]
-    if not tops:
-        raise InputError(f"{name} is empty. Choose a file with a table in it.")
-    if title is None:
-        tables = [title for title, top in tops.items() if _could_be_table(top, matches)] or list(tops)
-        if len(tables) > 1:
-            raise UnclearSheet(f"{name} has several sheets with content.", list(tops))
-        chosen = tables[0]
-    elif spelt := [other for other in every_title if other.strip().casefold() == title.strip().casefold()]:
-        chosen = spelt[0]
-    else:
-        raise UnclearSheet(f"{name} has no sheet {title[:40]!r}.", list(tops))
-
-    def rows() -> Iterator[Row]:
-        with _opened(content, name) as book:
-            yield from _filled_down(_rows(book[chosen]), _merged_down(content, name, chosen))
-
-    return Sheet(chosen, list(tops), rows())
+        if not (tops := _tops(book)):
+            raise InputError(f"{name} is empty. Choose a file with a table in it.")
+        if title is None:
+            fitting = [other for other, top in tops.items() if _could_be_table(top, matches)] or list(tops)
+        else:
+            fitting = [other for other in book.sheetnames if other.strip().casefold() == title.strip().casefold()]
+        if len(fitting) != 1:
+            problem = "several sheets with content" if title is None else f"no sheet {title[:40]!r}"
+            raise UnclearSheet(f"{name} has {problem}.", list(tops))
+        [chosen] = fitting
+        yield Sheet(chosen, list(tops), _filled_down(_rows(book[chosen]), _merged_down(content, name, chosen)))
 
 
 @contextmanager

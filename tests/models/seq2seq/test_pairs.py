@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from heedmap import InputError
+from heedmap.app.cli import main
 from heedmap.models.data.files.options import ReadOptions
 from heedmap.models.data.files.source import Upload
 from heedmap.models.data.sequences import read_pairs
@@ -62,6 +63,7 @@ def test_a_first_row_that_could_be_either_is_asked_about_or_mentioned():
     ("text", "cause"),
     [
         ("instruction,input,output\nAdd,1 2,3", "'input', 'instruction'"),
+        ("a\tAH\nab\tAE B\nad\tAE D\nan\tAE N", "could be a header or a pair"),
         ("source,output\na,b, and c", "more cells"),
         ("a b.\tc d.\te f.\ng h.\ti j.\tk l.", "'1', '2', '3' could be it"),
         ('{"source": "a", "output": "b"}\n{"source": "c"}', "line 2 has no output"),
@@ -71,6 +73,15 @@ def test_a_first_row_that_could_be_either_is_asked_about_or_mentioned():
 def test_what_is_unclear_is_named(text, cause):
     with pytest.raises(InputError, match=cause):
         read(text)
+
+
+def test_the_commands_take_columns_and_say_how_they_read(tmp_path, capsys):
+    (tmp_path / "pairs.csv").write_bytes("Ton,Wort,Примечание\nK AE1 T,cat,да\n".encode("cp1251"))
+    flags = ["--column", "source=Wort", "--column", "output=Ton", "--encoding", "cp1251"]
+    main(["evaluate", "pronouncer", "--data", str(tmp_path / "pairs.csv"), *flags])
+    printed = capsys.readouterr()
+    assert json.loads(printed.out)["wholly_right"] == 1
+    assert "source is 'Wort'" in printed.err and "Not used: 'Примечание'" in printed.err
 
 
 EXTRAS = {"Nr": [1, 2, 3], "remark": ["seen twice", "", "odd"], "weight": [0.5, 2, 1], "licence": [CREDIT] * 3}
