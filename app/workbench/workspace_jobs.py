@@ -3,10 +3,15 @@
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from heedmap.app.workbench.worker import Job
 from heedmap.app.workspace.store import Draft, Kind, Workspace
 from heedmap.attribution import progress
+
+if TYPE_CHECKING:
+    from heedmap.models.checkpoint import Checkpoint
+    from heedmap.models.training.recipe import Recipe, Report
 
 FAILURES_KEPT = 10
 
@@ -19,11 +24,14 @@ class Monitor:
     summary: str = ""  # shown when it ends: "Validation accuracy 81%."
     losses: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
 
-    def record(self, epoch: float, of: float, **losses: float) -> None:
-        """Add a point to each named curve: `record(3, 100, training=0.9, validation=1.1)`."""
-        for name, loss in losses.items():
-            self.losses.setdefault(name, []).append((epoch, loss))
-        progress.report("Training", epoch, of)
+    def train(self, recipe: "Recipe[Any]") -> "Checkpoint":
+        from heedmap.models.training.loop import Run
+
+        return Run(recipe).train(self._record, lambda: self.stopped)
+
+    def _record(self, report: "Report") -> None:
+        for name, loss in report.curves.items():
+            self.losses.setdefault(name, []).append((report.epoch, loss))
 
 
 @dataclass(frozen=True)

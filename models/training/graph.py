@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
-from types import SimpleNamespace
 from typing import Annotated, Any
 
 import numpy as np
@@ -18,8 +17,7 @@ from heedmap.models.data.graphs.graph import SPLITS, Graph, Ints
 from heedmap.models.data.graphs.neighbourhood import neighbourhood
 from heedmap.models.device import mixed_precision, resolve_device
 from heedmap.models.networks.gat import GraphAttentionNetwork, NetworkConfig
-from heedmap.models.settings import Count, Seed, changed
-from heedmap.models.training.loop import Run
+from heedmap.models.settings import Count, Seed
 from heedmap.models.training.recipe import Progress, Recipe, drawing_from
 
 SPARSE_BELOW = 0.1  # the share of features that are not zero
@@ -67,6 +65,7 @@ class GraphRecipe(Recipe["_Part"]):
         self.optimisers = [
             torch.optim.Adam(network.parameters(), settings.learning_rate, weight_decay=settings.weight_decay)
         ]
+        layer: Any
         for layer in network.layers:
             layer.add_self_loops = False  # the parts have them, and adding them at each step would wait for a GPU
             layer.register_edge_update_forward_hook(lambda _layer, _inputs, weights: self._drop(weights))
@@ -192,14 +191,3 @@ def _new_network(graph: Graph, settings: GraphSettings, classes: int) -> GraphAt
         network.centre.copy_(torch.from_numpy(np.where(measured, graph.mean_features, 0)))
         network.spread.copy_(torch.from_numpy(np.where(measured & (spread > 0), spread, 1)))
     return network
-
-
-def recipe_for(graph: Graph, **changes: Any) -> GraphSettings:
-    return changed(settings_for(graph), changes)
-
-
-def train(graph: Graph, settings: GraphSettings, *, on_epoch: Any, should_stop: Any) -> Checkpoint:
-    """The shared loop, as the graph page calls it."""
-    return Run(GraphRecipe(graph, settings)).train(
-        lambda report: on_epoch(SimpleNamespace(number=report.epoch, loss=report.loss, **report.scores)), should_stop
-    )

@@ -92,12 +92,12 @@ class Run:
     @torch.no_grad()
     def _validated(self, done: float, loss: float) -> Report:
         progress = self.progress
-        if not math.isfinite(loss):
+        scores = self.recipe.validate(self._kept.eval()) if math.isfinite(loss) else {}
+        if not all(map(math.isfinite, [loss, *scores.values()])):
             raise InputError(
                 "Training diverged: it gives no finite loss. Lower the learning rate, or look for extreme values in "
                 "the data."
             )
-        scores = self.recipe.validate(self._kept.eval())
         if scores and (not progress.best_epoch or self.recipe.is_better(scores, progress.best.scores)):
             progress.best_epoch, progress.best_weights = math.ceil(done), copy.deepcopy(self._kept.state_dict())
         return Report(done, loss, scores)

@@ -20,7 +20,7 @@ from heedmap.models.data.files.places import ASSETS
 from heedmap.models.data.pair_tables import ROLES
 from heedmap.models.data.pairs import split_by_source
 from heedmap.models.data.sequences import PairsFile, read_pairs, read_sequences
-from heedmap.models.training.generate.recipes import PRESETS, Recipe
+from heedmap.models.training.generate.settings import PRESETS, TransformerSettings
 
 if TYPE_CHECKING:
     from heedmap.models.checkpoint import Checkpoint
@@ -82,20 +82,17 @@ def _examples_for(model: Any) -> tuple[list[str], bool]:
     return EXAMPLES["encoder-decoder" if model.writer.has_encoder else "language model"], True
 
 
-def _trainer(found: PairsFile, recipe: Recipe) -> "Callable[[Monitor], Checkpoint]":
+def _trainer(found: PairsFile, settings: TransformerSettings) -> "Callable[[Monitor], Checkpoint]":
     def run(monitor: Monitor) -> "Checkpoint":
         from heedmap.models.tasks.generate.scoring import score_model
-        from heedmap.models.training.generate.loop import Report, train_model
-
-        def record(report: Report) -> None:
-            held_out = {} if report.validation_loss is None else {"validation": report.validation_loss}
-            monitor.record(report.epoch, recipe.epochs, training=report.loss, **held_out)
+        from heedmap.models.training.generate.recipe import TransformerRecipe
 
         split = split_by_source(found.pairs)
-        model = train_model(split, recipe, on_report=record, should_stop=lambda: monitor.stopped)
-        scores = score_model(model, (split.test or split.training)[:MOST_SCORED])
+        recipe = TransformerRecipe(split, settings)
+        checkpoint = monitor.train(recipe)
+        scores = score_model(recipe.model, (split.test or split.training)[:MOST_SCORED])
         part = "unseen" if split.test else "training"
         monitor.summary = f"It gets {scores['wholly_right']:.0%} of {scores['sources']:,} {part} sources wholly right."
-        return model.to_checkpoint()
+        return checkpoint
 
     return run

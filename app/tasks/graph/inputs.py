@@ -69,19 +69,12 @@ def training(graph: Graph) -> None:
     training_panel("graph", Training(graph.name, graph, _trainer(graph, layer=layer, epochs=epochs)))
 
 
-def _trainer(graph: Graph, **settings: Any) -> "Callable[[Monitor], Checkpoint]":
+def _trainer(graph: Graph, **changes: Any) -> "Callable[[Monitor], Checkpoint]":
     def run(monitor: Monitor) -> "Checkpoint":
-        from heedmap.models.training.graph import recipe_for, summary_of, train
+        from heedmap.models.settings import changed
+        from heedmap.models.training.graph import GraphRecipe, settings_for, summary_of
 
-        recipe = recipe_for(graph, **settings)
-        checkpoint = train(
-            graph,
-            recipe,
-            on_epoch=lambda at: monitor.record(
-                at.number, recipe.epochs, training=at.loss, validation=at.validation_loss
-            ),
-            should_stop=lambda: monitor.stopped,
-        )
+        checkpoint = monitor.train(GraphRecipe(graph, changed(settings_for(graph), changes)))
         monitor.summary = summary_of(checkpoint)
         return checkpoint
 

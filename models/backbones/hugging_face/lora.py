@@ -26,7 +26,8 @@ class Adapter:
             raise InputError(
                 f"{name} has no safetensors weights, and Heedmap never unpickles. Convert it to safetensors."
             )
-        self.folder, self.config = folder, peft.PeftConfig.from_pretrained(str(folder))
+        self.folder = folder
+        self.config: Any = peft.PeftConfig.from_pretrained(str(folder))
         if self.config.peft_type != peft.PeftType.LORA:
             raise InputError(f"{name} is a {self.config.peft_type.value} adapter, and Heedmap loads only LoRA ones.")
         if not self.config.base_model_name_or_path:

@@ -41,7 +41,7 @@ class RiskRecipe(Recipe[np.ndarray]):
         for name, part in (("training", self.training), ("validation", self.validation)):
             if len({example.label for example in part}) < 2:
                 raise InputError(f"The {len(part)} {name} patients do not show both outcomes. Add more patients.")
-        stays = [(each.id, each.label, zlib.crc32(np.stack(steps_of(each.stay)))) for each in cohort.examples]
+        stays = [(each.id, each.label, zlib.crc32(np.stack(steps_of(each.stay)).data)) for each in cohort.examples]
         self.data_identity = self.variables, stays
         self.steps_per_epoch = math.ceil(len(self.training) / settings.batch_size)
         self.generator = torch.Generator(resolve_device(device))

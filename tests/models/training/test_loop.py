@@ -1,6 +1,7 @@
 """The shared loop, mostly on a straight line whose steps can be worked on paper."""
 
 import json
+import math
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -84,6 +85,13 @@ def contents(folder):
 )
 def test_the_weights_that_are_kept(attributes, weight, steps):
     assert Run(Climb(**attributes)).train().config == pytest.approx({"weight": weight, "steps": steps}, abs=1e-5)
+
+
+@pytest.mark.parametrize("attributes", [{"rate": math.inf}, {"validate": lambda _: {"validation_loss": math.nan}}])
+def test_a_run_that_diverges_saves_nothing(tmp_path, attributes):
+    with pytest.raises(heedmap.InputError, match="diverged"):
+        Run(Climb(**attributes), tmp_path).train()
+    assert not contents(tmp_path)
 
 
 def test_a_time_limit_ends_the_run_and_a_long_epoch_reports_as_it_goes(monkeypatch):
