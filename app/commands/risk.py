@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from heedmap.app.commands.terminal import device_option, named_values, progress_bar, train_aloud
+from heedmap.app.commands.terminal import (
+    device_option,
+    named_values,
+    progress_bar,
+    read_options_in,
+    reading_options,
+    train_aloud,
+)
 from heedmap.models.data.files.options import ReadOptions
 from heedmap.models.settings import changed
 from heedmap.models.training.risk.settings import PRESETS
@@ -28,6 +35,7 @@ _PATH = click.Path(path_type=Path)
 @click.option("--epochs", type=int)
 @click.option("--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="For dates such as 01/02/2024.")
 @click.option("--seed", type=int)
+@reading_options
 @device_option
 def train(
     data: Path | None,
@@ -38,7 +46,7 @@ def train(
     changes: tuple[str, ...],
     date_order: str | None,
     device: str,
-    **flags: int | None,
+    **flags: Any,
 ) -> None:
     """Train the observation RNN to predict an outcome from timed measurements."""
     import torch
@@ -50,6 +58,7 @@ def train(
     from heedmap.models.training.risk.data import cohort_of
     from heedmap.models.training.risk.recipe import RiskRecipe
 
+    options = read_options_in(flags)
     settings = changed(PRESETS[recipe], named_values(changes, "--set"), flags)
     require_run_folder(out, RiskRecipe.task, settings)
     torch.set_flush_denormal(True)  # gradients that fade through shut gates would otherwise slow a CPU severalfold
@@ -57,7 +66,7 @@ def train(
     place = require_data(data, *PHYSIONET)
     is_icu = codes == "icu" if codes else any(place.glob("Outcomes-?.txt"))
     with progress_bar():
-        records = iter_patients(place, labels, date_order)
+        records = iter_patients(place, labels, date_order, options)
         cohort = cohort_of(records, icu_variables() if is_icu else None, settings.horizon_hours)
     click.echo(f"{len(cohort.examples):,} stays, {len(cohort.variables)} variables.", err=True)
     checkpoint = train_aloud(RiskRecipe(cohort, settings, device), out)
@@ -72,5 +81,5 @@ def evaluate(model: "RiskTask", data: Path | None, limit: int | None, options: R
     from heedmap.models.training.risk.data import cohort_of
 
     place = require_data(data, *PHYSIONET)
-    cohort = cohort_of(iter_patients(place), model.variables, model.horizon_hours)
+    cohort = cohort_of(iter_patients(place, options=options), model.variables, model.horizon_hours)
     return evaluation.evaluate(model, cohort, place, limit)

@@ -115,8 +115,9 @@ def read_with_pickers(
         with st.expander("How it was read", expanded=True):
             # A picker starts afresh whenever the reading may have changed, so that it shows what was read.
             _pickers(attempt, roles, choices, f"{key}.{short_key((uploads, options, attempt.readings))}")
-            for reading in attempt.readings:
-                _preview(reading, is_settled=attempt.error is None, is_alone=len(attempt.readings) == 1)
+            for place, reading in zip(st.columns(len(attempt.readings) or 1), attempt.readings, strict=False):
+                with place:
+                    _preview(reading, is_settled=attempt.error is None, is_alone=len(attempt.readings) == 1)
     return attempt.content, options
 
 

@@ -53,7 +53,6 @@ class Table:
     cells: Mapping[str, Column]  # stripped text; Parquet files and data frames keep their numbers and times
     lines: Column  # each row's line in the file, or its row number where the file has no lines
     has_header: bool = True  # without one, the columns are named "1", "2", ...
-    skipped: Sequence[str] = ()  # the title lines above the table
     may_lack_header: bool = False  # its reader judged that by the contents, so the user may overrule it
     counts: str = "line"
     sheet: str | None = None
@@ -293,9 +292,7 @@ def _gathered(name: str, header: list[str] | None, body: Iterator[Row], skipped:
     used = [at for at in range(width) if given[at] or any(grid[:, at])]
     names = _column_names([given[at] for at in used], name)
     columns = {column: grid[:, at] for column, at in zip(names, used, strict=True)}
-    return Table(
-        name, columns, np.delete(np.array(lines, dtype=np.int64), totals), header is not None, skipped, notes=notes
-    )
+    return Table(name, columns, np.delete(np.array(lines, dtype=np.int64), totals), header is not None, notes=notes)
 
 
 def _column_names(given: list[str], name: str) -> list[str]:

@@ -9,11 +9,12 @@ from typing import Any
 from heedmap.attribution.batch.items import Item
 from heedmap.models.batch.lines import filled_lines
 from heedmap.models.data.files.options import NO_OPTIONS, ReadOptions
+from heedmap.models.data.files.reading import Reading
 from heedmap.models.data.files.source import Source, Upload, suffix_of
 from heedmap.models.data.files.tables import Table
 from heedmap.models.data.patients.cohort import Unreadable, iter_patients_or_errors
 from heedmap.models.data.patients.outcomes import Outcomes, for_records, read_outcomes
-from heedmap.models.data.patients.roles import COLUMN_NAMES
+from heedmap.models.data.patients.roles import COLUMN_NAMES, ROLES
 from heedmap.models.data.patients.tabular import records_from_table
 
 
@@ -24,13 +25,17 @@ class Cohort:
     options: ReadOptions = NO_OPTIONS
 
     argument = "events"
-    headings = tuple(COLUMN_NAMES)
+    roles = ROLES
 
     @classmethod
     def of(cls, labels: Source | None, arguments: Mapping[str, Any]) -> "Cohort | None":
         """None where the `arguments` that all inputs share already give the record."""
         options = ReadOptions.of(*map(arguments.get, ("columns", "sheet", "encoding")))
         return None if cls.argument in arguments else cls(labels, arguments.get("date_order"), options)
+
+    @property
+    def headings(self) -> list[str]:
+        return [*COLUMN_NAMES, *self.options.column_names]
 
     def streamed(self, source: Source) -> Iterator[Item]:
         for found in iter_patients_or_errors(source, self.labels, self.date_order, self.options):
@@ -39,13 +44,13 @@ class Cohort:
             else:
                 yield Item(found.id, {"events": found}, found.label)
 
-    def tabled(self, table: Table) -> tuple[Iterator[Item], int]:
+    def tabled(self, table: Table) -> tuple[Iterator[Item], int, Reading]:
         records = records_from_table(
             table, self.date_order, self.options if self.labels is None else for_records(self.options)
         )
         outcomes = Outcomes() if self.labels is None else read_outcomes(self.labels, self.options)
         items = (Item(record.id or table.name, {"events": record}, outcomes.of(record)) for record in records)
-        return items, len(records.patients)
+        return items, len(records.patients), records.reading
 
     def is_streamed(self, source: Source) -> bool:
         """A folder, a tar archive or FHIR."""

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import heedmap
 from heedmap import InputError
 from heedmap.models.batch.sources import read_inputs
 from heedmap.models.data.files.options import ReadOptions
@@ -94,6 +95,22 @@ def test_an_encoding_is_honoured_and_its_absence_mentioned(name):
 def test_roles_that_the_inputs_do_not_have_go_to_the_files_that_they_name():
     [item] = read([{"graph": "cora", "node": 1}], "graph", columns={"source": "From"}, sheet="Edges").items
     assert item.arguments == {"graph": "cora", "node": 1, "columns": {"source": "From"}, "sheet": "Edges"}
+
+
+def test_a_batch_reads_a_cohort_by_its_own_headers_and_keeps_the_reading(tmp_path):
+    rows = "A,0,HR,72\nA,20,Lactate,0.9\nB,1,HR,130\nB,21,Lactate,9"
+    plain, named = (
+        Upload("ward.csv", f"{top}\n{rows}".encode()) for top in ("patient,hours,code,value", "Fall,Std,Was,Wert")
+    )
+    columns = {"patient": "Fall", "hours": "Std", "code": "Was", "value": "Wert"}
+    model, quick = heedmap.load("icu-risk", "cpu"), {"method": "occlusion", "heads": "none"}
+
+    heedmap.batch(model, plain, tmp_path / "plain", **quick)
+    batch = heedmap.batch(model, named, tmp_path / "named", columns=columns, **quick)
+
+    expected, found = (pd.read_parquet(tmp_path / name / "results")[["id", "score"]] for name in ("plain", "named"))
+    assert found.equals(expected) and found["id"].tolist() == ["A", "B"] and found["score"].notna().all()
+    assert batch.manifest["reading"]["roles"]["patient"] == ["Fall"]
 
 
 FORMS = {
