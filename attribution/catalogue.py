@@ -1,8 +1,13 @@
 """The methods' names and descriptions, apart from their code so that help texts and reports need no torch."""
 
 from dataclasses import dataclass
+from typing import Literal
+
+from heedmap.attribution.errors import InputError
 
 DEFAULT_METHOD = "integrated_gradients"
+
+Checking = bool | Literal["quick"]
 
 
 @dataclass(frozen=True)
@@ -12,6 +17,10 @@ class Entry:
 
 
 CATALOGUE = {
+    "auto": Entry(
+        "Auto",
+        "how far the score falls when a unit is really removed, with the three that do the most together first",
+    ),
     "integrated_gradients": Entry(
         "Integrated gradients", "each unit's share of the change in score from the baseline to the real input"
     ),
@@ -26,6 +35,14 @@ CATALOGUE = {
     ),
     "prediction_difference": Entry("Prediction difference", "how the prediction moved when each unit arrived"),
 }
+
+
+def require_checking(check: object) -> Checking:
+    if isinstance(check, bool):
+        return check
+    if check == "quick":
+        return "quick"
+    raise InputError(f'check must be true, false or "quick", not {check!r}.')
 
 
 def title_of(method: str) -> str:

@@ -9,6 +9,18 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError,
 from heedmap.attribution.errors import InputError
 
 Verdict = Literal["pass", "fail", "inconclusive"]
+Reason = Literal[
+    "confirmed",
+    "beaten",
+    "overlooked",
+    "backwards",
+    "overstated",
+    "many_alike",
+    "in_reserve",
+    "nothing_moves",
+    "too_few_units",
+    "out_of_passes",
+]
 Matrix = list[list[float]]
 NodeId = int | str
 
@@ -49,6 +61,20 @@ class Check(Record):
     verdict: Verdict
 
 
+class Challenge(Check):
+    reason: Reason
+    share: float | None
+    missed: list[int]
+    overstated: list[int]
+    top: list[int]
+    effect: float
+    best: list[int]
+    best_effect: float
+    direction: Literal[-1, 0, 1]
+    basis: Literal["together", "alone", "estimated"]
+    passes: int
+
+
 class Deletion(Check):
     gap: float
     random_gap: float
@@ -78,6 +104,7 @@ class Agreement(Check):
 
 
 CHECKS: Mapping[str, type[Check]] = {
+    "challenge": Challenge,
     "deletion": Deletion,
     "completeness": Completeness,
     "randomisation": Randomisation,
@@ -170,6 +197,8 @@ class MethodRow(Alternative):
     signed: bool
     gaps: list[float]
     verdicts: list[Verdict]
+    reasons: list[Reason] | None = None
+    shares: list[float | None] | None = None
 
 
 class BaselineRow(Alternative):
@@ -193,6 +222,7 @@ class Brief(Record):
 class Experiments(Record):
     # Each may be absent, but not null.
     comparison: list[MethodRow] = Field([], min_length=1)
+    not_compared: list[str] = []
     baselines: list[BaselineRow] = []
     brief: Brief = Brief.model_construct(sufficient=None, necessary=None)
     switched_off: list[int] = []
@@ -221,8 +251,13 @@ class SavedResult(Record):
             require_length("a target's values", units, target.values, target.standard_error)
             require_length("a target's part values", len(self.parts), target.part_values)
             require(target.checks.keys() == self.targets[0].checks.keys(), "its targets have different checks")
+            if challenge := target.checks.get("challenge"):
+                named = [unit for key in ("missed", "overstated", "top", "best") for unit in challenge[key]]
+                require_indices("a challenge's units", units, named)
         for row in (*experiments.comparison, *experiments.baselines):
-            figures = (row.gaps, row.verdicts) if isinstance(row, MethodRow) else (row.correlations,)
+            figures = (
+                (row.gaps, row.verdicts, row.reasons, row.shares) if isinstance(row, MethodRow) else (row.correlations,)
+            )
             require_length("an experiment's targets", targets, row.values, *figures)
             require_length("an experiment's values", units, *row.values)
         for chosen in filter(None, (experiments.brief.sufficient, experiments.brief.necessary)):

@@ -1,13 +1,13 @@
 """One input on one model, and every question that can be asked of it."""
 
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, fields, replace
 from typing import Any, Protocol
 
 import torch
 
-from heedmap.attribution.catalogue import DEFAULT_METHOD
+from heedmap.attribution.catalogue import DEFAULT_METHOD, Checking, require_checking
 from heedmap.attribution.checks import with_checks
 from heedmap.attribution.checks.deletion import DeletionTest
 from heedmap.attribution.checks.similarity import rank_correlation
@@ -21,6 +21,8 @@ from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.methods import METHODS, attribute, methods_for
 from heedmap.attribution.methods.base import Options
 from heedmap.attribution.problem import Head, Outcome, Problem
+from heedmap.attribution.provenance import require_same_case
+from heedmap.attribution.storage import existing_paths
 
 
 class Model(Protocol):
@@ -45,9 +47,13 @@ class WhatIf:
 
 
 class Study:
-    """Its methods share one problem, so the prediction's pass and the deletion test's random orders are run once.
+    """One input on one model, for asking several questions that share their passes.
 
-    `options` are the fields of `Options`. The methods that take a result return it with more filled in.
+        study = model.study(text="A dull mess.")
+        result = study.brief(study.explain("auto", check="quick"))
+
+    `options` are the fields of `Options`. The methods that take a result return it with more filled in, and refuse
+    one that came from another input or another model.
     """
 
     def __init__(self, model: Model, inputs: Mapping[str, Any]) -> None:
@@ -68,32 +74,36 @@ class Study:
         """The methods that apply to this model and input."""
         return methods_for(self.problem)
 
-    def explain(self, method: str = DEFAULT_METHOD, *, check: bool = False, **options: Any) -> Explanation:
+    def explain(self, method: str = DEFAULT_METHOD, *, check: Checking = False, **options: Any) -> Explanation:
+        """Give each unit a value. `check` is as for `Study.check`."""
         require_choice("method", method, METHODS)
+        require_checking(check)
         with self.model.running():
             result = self._explained(self.problem, method, Options(**options))
-            return self.check(result) if check else result
+            return self.check(result, check) if check else result
 
-    def check(self, result: Explanation) -> Explanation:
-        """Fill in each target's `checks`."""
+    def check(self, result: Explanation, check: Checking = True) -> Explanation:
+        """Fill in each target's `checks`, whoever made its values. "quick" runs only the challenge and completeness."""
         options = options_of(result)
-        with self.model.running():
-            return with_checks(result, self.problem, options, self._deletion_test(options.seed))
+        with self._extending(result) as problem:
+            return with_checks(result, problem, options, self._deletion_test(options.seed), check=check)
 
     def compare(self, result: Explanation, methods: Sequence[str] | None = None) -> Explanation:
-        """Fill in `experiments["comparison"]`: every method on this input, best first by the deletion test."""
+        """Fill in `experiments["comparison"]`: every method on this input, best first by the challenge."""
         options = options_of(result)
-        with self.model.running():
-            rows = compare_methods(self._deletion_test(options.seed), methods or self.methods, options)
-        return _with_experiment(result, "comparison", rows)
+        with self._extending(result):
+            rows, left_out = compare_methods(self._deletion_test(options.seed), methods or self.methods, options)
+        result = _with_experiment(result, "comparison", rows)
+        return _with_experiment(result, "not_compared", left_out) if left_out else result
 
     def brief(self, result: Explanation, target: int | None = None) -> Explanation:
         """Fill in `experiments["brief"]`, searching in the order of one target's values, or of their sum."""
         if target is not None:
             require_whole("target", target, 0, len(result.targets) - 1)
         values = torch.from_numpy(result.values.sum(axis=1) if target is None else result.values[:, target])
-        with self.model.running():
-            problem = self.problem
+        with self._extending(result) as problem:
+            if result.signed and not problem.explains_prediction:
+                values = -values  # the prediction rests on what counts against its rival
             if problem.two_sided and result.signed:
                 nothing = torch.zeros(1, len(problem.units), dtype=torch.bool)
                 values = values * (problem.scores - problem.scores_keeping(nothing, None)[0]).sum().sign().item()
@@ -105,25 +115,24 @@ class Study:
             raise InputError("This model has only one baseline.")
         rows = []
         for baseline in self.model.baselines:
-            with self.model.running():
+            with self._extending(result):
                 problem = self.model.problem(**{**self.inputs, "baseline": baseline})
                 found = attribute(problem, result.method, options_of(result))
             pairs = zip(torch.from_numpy(result.values).T, found.values.T, strict=True)
             correlations = [rank_correlation(*pair) for pair in pairs]
             row = {"baseline": baseline, "meaning": problem.baseline_name, "correlations": correlations}
+            row |= {"method": result.method, "signed": result.signed}
             rows.append(row | {"values": found.values.T.tolist(), "warnings": list(found.warnings)})
         return _with_experiment(result, "baselines", rows)
 
     def without_units(self, units: Collection[int], method: str = DEFAULT_METHOD, **options: Any) -> WhatIf:
-        """Switch units off, by their index. A method that reads attention gives way to integrated gradients."""
+        """Switch units off, by their index. A method that reads attention gives way to one that does not."""
         require_choice("method", method, METHODS)
-        # Removal always means the default baseline, whichever baseline is being explained from.
-        usual = Study(self.model, {name: value for name, value in self.inputs.items() if name != "baseline"})
         with self.model.running():
-            problem = (usual if "baseline" in self.inputs else self).problem
+            problem = self.problem
             keep = keeping_all_but(problem, units)
             changed = switched_off(problem, keep)
-            method = method if method in methods_for(changed) else DEFAULT_METHOD
+            method = next(name for name in (method, DEFAULT_METHOD, "auto") if name in methods_for(changed))
             before, after = (self._explained(one, method, Options(**options)) for one in (problem, changed))
             return WhatIf(before, after, problem.outcomes_keeping(keep)[0] if problem.predict_without else None)
 
@@ -137,11 +146,18 @@ class Study:
         with self.model.running():
             return without_heads(self.problem, heads)
 
+    @contextmanager
+    def _extending(self, result: Explanation) -> Iterator[Problem]:
+        with self.model.running():
+            require_same_case(result, self.problem, self.model.origin)
+            yield self.problem
+
     def _explained(self, problem: Problem, method: str, options: Options) -> Explanation:
         result = explanation_of(problem, method, attribute(problem, method, options), self.model.origin)
         chosen = {option.name: getattr(options, option.name) for option in fields(Options)}
         asked = {name: value for name, value in chosen.items() if value != getattr(Options(), name)}
-        return replace(result, settings={**result.settings, "options": asked})
+        files = [path.resolve() for path in existing_paths(self.inputs.values())]
+        return replace(result, settings={**result.settings, "options": asked}, input_files=files)
 
     def _deletion_test(self, seed: int) -> DeletionTest:
         if self._deletion is None or self._deletion.seed != seed:

@@ -101,12 +101,18 @@ OPTIONS = {
     option.name: option
     for option in (
         Field("method", "How the values are computed."),
-        Field("check", "Test the explanation on the model.", bool),
+        Field("check", 'Test the explanation on the model: True for every check, or "quick" for the challenge.', bool),
         _setting("steps", "Integrated gradients uses exactly this many points.", "Fixed steps", "Refine as needed"),
         Field("rule", "Where those points lie.", choices=titled("gauss_legendre", "equal_weights")),
-        _setting("budget", "How far integrated gradients may refine itself.", "Most steps", "The model's default"),
+        _setting(
+            "budget",
+            "The most steps for integrated gradients, or removals for auto.",
+            "Most steps",
+            "The model's default",
+        ),
         Field("tolerance", "The share of the score's change by which the values' sum may miss it.", float),
         _setting("samples", "Shapley's random orders of adding the units.", "Shapley samples", "10"),
         _setting("seed", "For Shapley's orders and the checks' random choices.", "Seed", "0", least=0),
+        _setting("max_hours", "Work that its first passes show to need longer is refused.", "Most hours", "1", least=1),
     )
 }

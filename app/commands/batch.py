@@ -6,7 +6,7 @@ from typing import Any
 import click
 from tqdm import tqdm
 
-from heedmap.app.commands.terminal import device_option, settings_from
+from heedmap.app.commands.terminal import device_option, header_option, reading_options, settings_from
 from heedmap.attribution.catalogue import CATALOGUE, DEFAULT_METHOD
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.storage import existing_paths, require_safe_output, write_atomically
@@ -17,13 +17,16 @@ from heedmap.attribution.storage import existing_paths, require_safe_output, wri
 @click.argument("inputs", type=click.Path(path_type=Path))
 @click.option("--out", required=True, type=click.Path(path_type=Path), help="The folder to write, or to resume.")
 @click.option("--method", default=DEFAULT_METHOD, show_default=True, help=f"One of: {', '.join(CATALOGUE)}.")
-@click.option("--check", is_flag=True, help="Test each explanation on the model, which takes many times longer.")
+@click.option("--check", is_flag=True, help="Test each explanation with every check, which takes many times longer.")
+@click.option("--quick-check", is_flag=True, help="Test each with the challenge alone, in at most 50 passes.")
 @click.option("--heads", default="sample", show_default=True, help="Inputs given head importance: sample, all, none.")
 @click.option("--set", "shared", multiple=True, metavar="NAME=VALUE", help="An argument of explain for every input.")
 @click.option("--labels", type=click.Path(path_type=Path), help="For a cohort: a table of patients and outcomes.")
 @click.option("--limit", type=int, help="Stop after this many inputs.")
 @click.option("--workers", type=int, help="Start a local Dask cluster of this many processes.")
 @click.option("--scheduler", metavar="ADDRESS", help="Join the Dask cluster at this address.")
+@reading_options
+@header_option
 @device_option
 @click.option("--report", type=click.Path(path_type=Path), help="Also write a summary to this HTML file.")
 def batch(model: str, inputs: Path, out: Path, shared: tuple[str, ...], report: Path | None, **settings: Any) -> None:
@@ -34,6 +37,8 @@ def batch(model: str, inputs: Path, out: Path, shared: tuple[str, ...], report: 
     from heedmap.models.batch.run import run_batch
 
     arguments = settings_from(shared)
+    if settings.pop("quick_check") and not settings["check"]:
+        settings["check"] = "quick"
     if own := [name for name in arguments if name in (*settings, "model", "inputs", "out")]:
         raise InputError(f"--set cannot give {own[0]!r}, which is the command's own. See heedmap batch --help.")
     if report:

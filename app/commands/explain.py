@@ -8,7 +8,8 @@ import click
 from heedmap.app.commands.flags import FILE, arguments_from, input_flags
 from heedmap.app.commands.terminal import device_option, progress_bar, settings_from
 from heedmap.app.report import FIGURE_VIEWS
-from heedmap.attribution.catalogue import CATALOGUE, DEFAULT_METHOD
+from heedmap.attribution.catalogue import CATALOGUE, DEFAULT_METHOD, Checking
+from heedmap.attribution.cost import TooSlowError
 from heedmap.attribution.storage import existing_paths, require_safe_output
 
 if TYPE_CHECKING:
@@ -20,7 +21,8 @@ MOST_PRINTED = 8
 @click.command(params=[click.Argument(["model"]), *input_flags()])
 @click.option("--method", type=click.Choice(list(CATALOGUE)), default=DEFAULT_METHOD, show_default=True)
 @click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="Any other argument of explain.")
-@click.option("--check", is_flag=True, help="Test the explanation on the model.")
+@click.option("--check", is_flag=True, help="Test the explanation on the model, with every check.")
+@click.option("--quick-check", is_flag=True, help="Test it with the challenge alone, in at most 50 passes.")
 @click.option("--compare", is_flag=True, help="Run and rank every method.")
 @click.option("--brief", is_flag=True, help="Find small sets that keep and that change the prediction.")
 @click.option(
@@ -44,6 +46,7 @@ def explain(
     method: str,
     settings: tuple[str, ...],
     check: bool,
+    quick_check: bool,
     compare: bool,
     brief: bool,
     outs: tuple[Path, ...],
@@ -61,15 +64,19 @@ def explain(
     for out in outs:  # refused now, and not after the work
         suffix_for(out)
         require_safe_output(out, inputs)
-    with progress_bar():
-        result = _explained(model, device, method, arguments, check=check, compare=compare, brief=brief)
+    checking: Checking = "quick" if quick_check and not check else check
+    try:
+        with progress_bar():
+            result = _explained(model, device, method, arguments, check=checking, compare=compare, brief=brief)
+    except TooSlowError as error:
+        raise TooSlowError(str(error).replace("max_hours=", "--set max_hours=")) from error
     click.echo("\n".join(_summary(result)))
     for out in outs:
         click.echo(f"Wrote {export(result, out, view=view, target=target, heads=heads)}")
 
 
 def _explained(
-    name: str, device: str, method: str, arguments: dict[str, Any], *, check: bool, compare: bool, brief: bool
+    name: str, device: str, method: str, arguments: dict[str, Any], *, check: Checking, compare: bool, brief: bool
 ) -> "Explanation":
     from dataclasses import asdict
 
@@ -87,21 +94,24 @@ def _summary(result: "Explanation") -> list[str]:
     from heedmap.app.figures.blocks import Note
     from heedmap.app.views import experiments
     from heedmap.app.views.base import view_of
-    from heedmap.app.views.checks import verdict_sentence
+    from heedmap.app.views.checks import verdict_notes, whole_output_sentence
 
     view = view_of(result.task)
     headline = view.headline(result)
     lines = [f"{headline.label}: {headline.text}" + f" ({headline.detail})" * bool(headline.detail)]
     shown = MOST_PRINTED if len(result.targets) == 1 else 3
+    if whole := whole_output_sentence(result):
+        lines.append(whole.text)
     for at, target in enumerate(result.targets):
-        verdict = verdict_sentence(result, at)
-        lines += ["", verdict.text if verdict.tone == "plain" else f"{verdict.tone.upper()}. {verdict.text}"]
+        notes = reversed(verdict_notes(result, at))
+        lines += ["", *(note.text if note.tone == "plain" else f"{note.tone.upper()}. {note.text}" for note in notes)]
         top = sorted(range(len(result.units)), key=lambda unit: -abs(target.values[unit]))[:shown]
         lines += [f"  {target.values[unit]:+9.3g}  {view.unit_name(result, unit)}" for unit in top]
     if "comparison" in result.experiments:
         best = experiments.comparison(result, 0)[0]
         lines += ["", best.text] if isinstance(best, Note) else []
-    for name, title in (("sufficient", "Enough on its own"), ("necessary", "Cannot be spared")):
+        lines += result.experiments.get("not_compared", ())
+    for name, title in experiments.SETS.items():
         if "brief" in result.experiments:
             found = result.experiments["brief"][name]
             told = f"{' | '.join(found['labels']) or 'nothing'} -> {found['prediction']}" if found else "none found"

@@ -10,6 +10,7 @@ import click
 from tqdm import tqdm
 
 from heedmap.attribution import progress
+from heedmap.attribution.cost import Pace, duration
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.options import ReadOptions
 from heedmap.models.data.files.reading import Reading, listed
@@ -23,6 +24,8 @@ encoding_option = click.option("--encoding", help="A text file's encoding, such 
 header_option = click.option(
     "--header/--no-header", default=None, help="Whether a table's first row names its columns."
 )
+
+SLOW_SECONDS = 30
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -67,11 +70,17 @@ def columns_from(pairs: Sequence[str], flag: str = "--column") -> dict[str, list
 
 @contextmanager
 def progress_bar() -> Iterator[None]:
-    """Show progress reports on standard error, if that is a terminal."""
+    """Show progress on standard error: a bar in a terminal, and elsewhere one line for each slow stage."""
+    pace, told = Pace(), set()
     with tqdm(disable=None, leave=False, delay=0.5, bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}") as bar:
 
         def show(stage: str, done: float, total: float) -> None:
-            bar.set_description_str(stage, refresh=False)
+            if bar.disable:
+                if stage not in told and (left := pace.seconds_left(stage, done, total) or 0) > SLOW_SECONDS:
+                    told.add(stage)
+                    click.echo(f"{stage} will take {duration(left)}.", err=True)
+                return
+            bar.set_description_str(pace.described(stage, done, total), refresh=False)
             bar.total, bar.n = max(total, done, 1), done
             bar.update(0)
 

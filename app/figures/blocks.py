@@ -30,6 +30,7 @@ class Note:
 
     text: str
     tone: Tone = "plain"
+    lead: str = ""  # the text's opening, where that says the tone in its own words
 
 
 @dataclass(frozen=True)

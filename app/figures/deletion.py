@@ -20,5 +20,6 @@ def deletion_chart(check: Mapping[str, Any], nouns: str, score_kind: str) -> Cha
         line("least_first", "Lowest-ranked first", line={"color": theme.LOWERS, "dash": "dash"}),
         line("most_first", "Highest-ranked first", line={"color": theme.RAISES}),
     ]
-    titles = {"xaxis_title": theme.label(f"{nouns} removed"), "yaxis_title": theme.label(score_kind.replace("_", " "))}
+    score = score_kind.replace("_", " ") + (", less the absolute changes" if check.get("absolute") else "")
+    titles = {"xaxis_title": theme.label(f"{nouns} removed"), "yaxis_title": theme.label(score)}
     return Chart(theme.styled(go.Figure(traces), 330, hovermode="x unified", **titles), "Deletion curves")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from markupsafe import Markup, escape
 
@@ -11,6 +11,7 @@ from heedmap.app.figures.markup import number
 from heedmap.app.figures.theme import Scale
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.units import Unit
+from heedmap.attribution.verdicts import missed_units
 from heedmap.models.text.spans import Span, sentence_spans
 
 SHOWN_AROUND = 240  # characters outside the attributed part that stay in view; the rest is folded
@@ -34,6 +35,7 @@ class Mark:
     value: float
     unknown: bool = False  # the model cannot read it
     struck: bool = False  # it was switched off
+    missed: bool = False  # the challenge found that it matters more than its value says
 
 
 def painted_result(result: Explanation, target: int, texts: Mapping[str, Text], level: str = "words") -> Html:
@@ -50,6 +52,11 @@ def marks_of(result: Explanation, target: int, texts: Mapping[str, Text], level:
     marks = marks_by_kind(units, values.tolist(), off)
     if level == "sentences":
         marks = {kind: by_sentence(texts[kind].text, own) for kind, own in marks.items() if kind in texts}
+    for unit in (result.units[index] for index in missed_units(result, target)):
+        marks[unit.kind] = [
+            replace(mark, missed=True) if mark.start < unit.end and unit.start < mark.end else mark
+            for mark in marks.get(unit.kind, ())
+        ]
     return marks
 
 
@@ -91,6 +98,9 @@ def painted(
     if any(mark.unknown for mark in shown):
         key = '<p class="hm-caption"><span class="hm-unknown">Wavy underline</span>: the model cannot read it.</p>'
         parts.append(Markup(key))
+    if any(mark.missed for mark in shown):
+        key = '<p class="hm-caption"><span class="hm-missed">Dashed box</span>: it matters more than is shown.</p>'
+        parts.append(Markup(key))
     return Html(Markup('<div class="hm-painted">{}</div>').format(Markup().join(parts)))
 
 
@@ -130,7 +140,7 @@ def _in_view(text: str, first: int, last: int) -> Span:
 
 def _mark(source: Text, mark: Mark, scale: Scale) -> Markup:
     return Markup('<span class="hm-mark{}" style="background:{}" title="{}">{}</span>').format(
-        " hm-unknown" * mark.unknown + " hm-struck" * mark.struck,
+        "".join(f" hm-{state}" for state in ("unknown", "struck", "missed") if getattr(mark, state)),
         scale.colour(mark.value),
         number(mark.value, sign=scale.signed),
         _outlined(source, mark.start, mark.end),

@@ -38,6 +38,6 @@ with example:
         answer, evidence = st.columns([1, 4])
         with answer:
             draw(VIEW.headline(result))
+        checked = verdict(result, 0, bench, details=False)
         with evidence:
-            draw(*VIEW.evidence(result, 0))
-        verdict(result, 0, bench, details=False)
+            draw(*VIEW.evidence(checked, 0))

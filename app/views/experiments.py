@@ -1,6 +1,6 @@
 """The experiments that a result carries, in words and pictures."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,41 +9,65 @@ from markupsafe import Markup
 from heedmap.app.figures.blocks import Block, Heading, Html, Note, Table
 from heedmap.app.figures.markup import number
 from heedmap.app.views.base import view_of
+from heedmap.app.views.checks import grade
 from heedmap.attribution.catalogue import title_of
 from heedmap.attribution.explanation import Explanation, frozen
+from heedmap.attribution.verdicts import standing
 
 VERDICTS = {"pass": "Passed", "fail": "Failed", "inconclusive": "Inconclusive"}
+SETS = {"sufficient": "Enough on its own (sufficient set)", "necessary": "Needed (necessary set)"}
 
 
 def comparison(result: Explanation, target: int) -> list[Block]:
-    view = view_of(result.task)
-    rows = sorted(result.experiments["comparison"], key=lambda row: -row["gaps"][target])
-    best, verdict = title_of(rows[0]["method"]), rows[0]["verdicts"][target]
-    sentences = {
-        "pass": f"{best} is best on this input: its ranking opens the widest gap in the deletion test.",
-        "fail": f"No method beats random orders on this input. {best} comes closest.",
-        "inconclusive": f"{best} has the widest gap, but too few {view.nouns(result)} count here to name a best.",
-    }
+    rows = sorted(result.experiments["comparison"], key=lambda row: standing(row, [target]), reverse=True)
+    blocks = _ranked_by_challenge(rows, target) if "shares" in rows[0] else _ranked_by_deletion(rows, target)
+    blocks += [Note(reason, "remark") for reason in result.experiments.get("not_compared", ())]
+    for row in rows:
+        other = _with_values(result, row, row["method"], row["signed"])
+        blocks += [Heading(title_of(row["method"])), *_warnings(row), *view_of(result.task).compared(other, target)]
+    return blocks
+
+
+def _ranked_by_challenge(rows: Sequence[Mapping[str, Any]], target: int) -> list[Block]:
+    first, verdict = title_of(rows[0]["method"]), rows[0]["verdicts"][target]
+    passed = sum(row["verdicts"][target] == "pass" for row in rows)
+    sentence = f"{passed} of {len(rows)} methods pass the challenge on this input, and {first} ranks first."
+    if not passed:
+        sentence = f"No method passes the challenge on this input. {first} comes closest."
+    if rows[0]["shares"][target] is None:
+        sentence = "The challenge could not judge any method on this input."
+    table = [
+        [
+            title_of(row["method"]),
+            grade(row["reasons"][target]),
+            None if row["shares"][target] is None else f"{row['shares'][target]:.0%}",
+            f"{number(row['seconds'])} s",
+        ]
+        for row in rows
+    ]
+    return [Note(sentence, verdict), Table(["Method", "Verdict", "Share of the best effect found", "Time"], table)]
+
+
+def _ranked_by_deletion(rows: Sequence[Mapping[str, Any]], target: int) -> list[Block]:
+    """For a comparison that was saved without the challenge."""
     table = [
         [title_of(row["method"]), row["gaps"][target], VERDICTS[row["verdicts"][target]], f"{number(row['seconds'])} s"]
         for row in rows
     ]
-    blocks: list[Block] = [Note(sentences[verdict], verdict), Table(["Method", "Gap", "Deletion test", "Time"], table)]
-    for row in rows:
-        other = _with_values(result, row, row["method"], row["signed"])
-        blocks += [Heading(title_of(row["method"])), *_warnings(row), *view.compared(other, target)]
-    return blocks
+    note = Note("Ranked by the deletion test, which judges a whole ranking and not its top units.")
+    return [note, Table(["Method", "Gap", "Deletion test", "Time"], table)]
 
 
 def baselines(result: Explanation, target: int) -> list[Block]:
     rows = result.experiments["baselines"]
+    method, signed = rows[0].get("method", result.method), rows[0].get("signed", result.signed)
     table = [[row["baseline"], row["meaning"], row["correlations"][target]] for row in rows]
     blocks: list[Block] = [
-        Note(f"{title_of(result.method)} from each baseline. The lower the correlation, the more the choice matters."),
-        Table(["Baseline", "What it is", "Rank correlation with this result"], table),
+        Note(f"{title_of(method)} from each baseline. The lower the correlation, the more the choice matters."),
+        Table(["Baseline", "What it is", "Rank correlation with the chosen baseline"], table),
     ]
     for row in rows:
-        other = _with_values(result, row, result.method, result.signed)
+        other = _with_values(result, row, method, signed)
         blocks += [Heading(f"From {row['meaning']}"), *_warnings(row), *view_of(result.task).compared(other, target)]
     return blocks
 
@@ -53,9 +77,9 @@ def brief(result: Explanation) -> list[Block]:
     keeps, changes = view.holding(result)
     enough, needed = (result.experiments["brief"][name] for name in ("sufficient", "necessary"))
     return [
-        Heading("Enough on its own"),
+        Heading(SETS["sufficient"]),
         *_found(result, enough, f"alone {keeps}", "Even with everything removed, the model gives"),
-        Heading("Cannot be spared"),
+        Heading(SETS["necessary"]),
         *_found(result, needed, f"when removed, {changes}", "There is no change to undo; as it is, the model gives"),
     ]
 

@@ -89,4 +89,4 @@ class Bench:
 
 
 def _check(result: Explanation, study: "Study") -> Explanation:
-    return study.check(result)
+    return study.check(result, "quick")

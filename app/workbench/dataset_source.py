@@ -114,7 +114,7 @@ def _uploaded() -> Results | None:
     with right:
         model = model_picker(list(FAMILIES), "dataset_model", linked=False)
         method = st.selectbox("Method", list(CATALOGUE), format_func=title_of, key="dataset.method", **KEPT)
-        check = st.toggle("Test each explanation on the model (slow)", key="dataset.check", **KEPT)
+        check = st.toggle("Test each explanation on the model", key="dataset.check", **KEPT) and "quick"
     with left:
         file = upload("Inputs", "dataset.inputs")
         labels = upload("Outcomes (optional)", "dataset.labels") if model and model.task == "risk" else None

@@ -10,7 +10,7 @@ from heedmap.app.figures.blocks import Folded, Note
 from heedmap.app.report.files import Entry
 from heedmap.app.views import experiments
 from heedmap.app.views.base import view_of
-from heedmap.app.views.checks import check_details, verdict_sentence, what_was_explained
+from heedmap.app.views.checks import check_details, verdict_notes, what_was_explained
 from heedmap.app.views.whole import record, warnings
 from heedmap.app.workbench import navigation
 from heedmap.app.workbench.attention import attention_explorer
@@ -25,6 +25,9 @@ from heedmap.models.text.spans import LEVELS
 
 if TYPE_CHECKING:
     from heedmap.models.task import Task
+
+# Hugging Face models are large, so one pass gives the prediction and a first look while the chosen method runs.
+QUICK_METHOD = "gradient_attention"
 
 
 def start_page(name: str) -> None:
@@ -57,11 +60,10 @@ def workbench(
     """
     layout, scope = layout or Layout(), scope or model.task
     view, from_hub = view_of(model.task), hasattr(model, "tokenizer")
-    first_method = first_method or (view.first_hub_method if from_hub else view.first_method)
+    first_method = first_method or view.first_method
     top, body = st.container(), st.container()
     extra, options = expert_settings(model, layout, scope)
-    # The first method is cheap, so the prediction is up while a slower method fills in.
-    first = Bench(model, {**inputs, **extra}, first_method, options)
+    first = Bench(model, {**inputs, **extra}, QUICK_METHOD if from_hub else first_method, options)
     with top:
         if (found := first.explained()) is None:
             return None
@@ -69,12 +71,15 @@ def workbench(
     result, methods = found
     with tools:
         # Two keys, so that a method chosen on a small model is not carried over to one on which it takes minutes.
-        bench = replace(first, method=method_picker(f"{scope}_hub" if from_hub else scope, methods, result.method))
+        key = f"{scope}_hub" if from_hub else scope
+        bench = replace(first, method=method_picker(key, methods, first_method if first_method in methods else "auto"))
     with body:
         chosen = found if bench.method == result.method else bench.explained()
         with headline:
             draw(view_of(result.task).headline(result))
         if chosen is None:
+            draw(Note(f"Meanwhile, a first look that has not been checked: {what_was_explained(result, 0)}."))
+            draw(*view.evidence(result, 0), key="first_look")
             return None
         _body(chosen[0], layout, bench, tools)
     return chosen[0]
@@ -88,16 +93,17 @@ def show_result(result: Explanation) -> None:
     _body(result, Layout(), None, tools)
 
 
-def verdict(result: Explanation, target: int, bench: Bench | None, *, details: bool = True) -> None:
-    """The checks run in the background, so until they end this says only what was explained."""
+def verdict(result: Explanation, target: int, bench: Bench | None, *, details: bool = True) -> Explanation:
+    """Draw the verdict, and return the result with its checks. Until they end, it says only what was explained."""
     with st.container():
         checked = bench.checked(result) if bench else result
         if checked is None:
             draw(Note(f"{what_was_explained(result, target)}."))
-            return
-        draw(verdict_sentence(checked, target))
+            return result
+        draw(*verdict_notes(checked, target))
         if details and checked.targets[target].checks:
             draw(Folded("How it was checked", check_details(checked, target)), key="checks")
+    return checked
 
 
 def _top_row() -> tuple[Any, Any]:
@@ -148,16 +154,15 @@ def _pick_target(result: Explanation) -> int:
 
 def _evidence(result: Explanation, target: int, layout: Layout, bench: Bench | None) -> None:
     view = view_of(result.task)
-    if layout.evidence:
-        layout.evidence(result, target)
-    elif view.texts(result) and result.parts:
-        painted = st.container()
+    painted, level = st.container(), "words"
+    if not layout.evidence and view.texts(result) and result.parts:
         level = pick("Paint by", LEVELS, f"{result.task}_level", str.capitalize, label_visibility="collapsed", **LINKED)
-        with painted:
+    result = verdict(result, target, bench)  # first, since the evidence marks what the challenge found missing
+    with painted:
+        if layout.evidence:
+            layout.evidence(result, target)
+        else:
             draw(*view.evidence(result, target, level), key="evidence")
-    else:
-        draw(*view.evidence(result, target), key="evidence")
-    verdict(result, target, bench)
     draw(*view.details(result, target), key="details")
 
 

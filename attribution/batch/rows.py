@@ -10,6 +10,7 @@ import pyarrow as pa
 from heedmap.attribution.batch.folder import Row
 from heedmap.attribution.batch.items import Item
 from heedmap.attribution.explanation import Explanation
+from heedmap.attribution.verdicts import whole_verdicts
 
 
 class Judge(Protocol):
@@ -33,8 +34,7 @@ def failed_row(position: int, item: Item, error: str) -> Row:
 def explained_row(position: int, item: Item, result: Explanation, judge: Judge) -> Row:
     """Where there are several targets, such as output tokens, scores and values are summed over them."""
     targets = result.targets
-    checks = [(name, check["verdict"]) for target in targets for name, check in target.checks.items()]
-    verdicts = {verdict for _, verdict in checks}
+    verdicts = whole_verdicts(result)
     complete = targets[0].baseline_score is not None
     return {
         **_known_before(position, item),
@@ -45,8 +45,8 @@ def explained_row(position: int, item: Item, result: Explanation, judge: Judge) 
         "score": sum(target.score for target in targets),
         "baseline_score": sum(target.baseline_score or 0 for target in targets) if complete else None,
         "converged": all(target.converged for target in targets) if complete else None,
-        "verdict": next((verdict for verdict in ("fail", "inconclusive", "pass") if verdict in verdicts), None),
-        "failed_checks": sorted({name for name, verdict in checks if verdict == "fail"}),
+        "verdict": verdicts.get("challenge"),
+        "failed_checks": sorted(name for name, verdict in verdicts.items() if verdict == "fail"),
         "warnings": list(result.warnings),
         "units": [unit.label for unit in result.units],
         "values": result.values.sum(axis=1),

@@ -11,6 +11,7 @@ from heedmap.attribution import progress
 from heedmap.attribution.batch.folder import Row
 from heedmap.attribution.batch.items import Item, Settings, as_json
 from heedmap.attribution.batch.rows import Judge, explained_row, failed_row
+from heedmap.attribution.catalogue import Checking, require_checking
 from heedmap.attribution.checks import with_checks
 from heedmap.attribution.errors import InputError, require_choice
 from heedmap.attribution.experiments.heads import head_importance
@@ -52,7 +53,7 @@ class Job:
 @dataclass(frozen=True)
 class Recipe:
     method: str
-    check: bool
+    check: Checking
     options: Options
 
     @classmethod
@@ -61,9 +62,7 @@ class Recipe:
         options = {name: value for name, value in given.items() if name in RECIPE_NAMES}
         method, check = options.pop("method"), options.pop("check")
         require_choice("method", method, METHODS)
-        if not isinstance(check, bool):
-            raise InputError(f"check must be true or false, not {check!r}.")
-        return cls(method, check, Options(**options))
+        return cls(method, require_checking(check), Options(**options))
 
 
 def explain_part(model: Model, job: Job) -> list[Row]:
@@ -84,8 +83,7 @@ def _row(model: Model, job: Job, at: int) -> Row:
         recipe, problem = Recipe.of(job.settings, item.arguments), model.problem(**job.inputs(at))
         attribution = attribute(problem, recipe.method, recipe.options)
         result = explanation_of(problem, recipe.method, attribution, model.origin, maps=False)
-        if recipe.check:
-            result = with_checks(result, problem, recipe.options)
+        result = with_checks(result, problem, recipe.options, check=recipe.check)
         row = explained_row(position, item, result, job.judge) | {"arguments": as_json(job.given(at))}
         return row | _heads(problem) if job.settings.wants_heads(position) else row
     except InputError as error:

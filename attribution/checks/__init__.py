@@ -1,4 +1,4 @@
-"""Tests of an explanation on the model itself, written once for all tasks."""
+"""Tests of an explanation on the model itself, written once for all tasks. The challenge gives the verdict."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,33 +6,57 @@ from typing import Any
 
 import torch
 
+from heedmap.attribution import cost
+from heedmap.attribution.catalogue import Checking, require_checking
+from heedmap.attribution.challenge import challenge
 from heedmap.attribution.checks.agreement import agreement
 from heedmap.attribution.checks.completeness import completeness
 from heedmap.attribution.checks.deletion import DeletionTest
 from heedmap.attribution.checks.randomisation import randomisation
 from heedmap.attribution.explanation import Explanation
-from heedmap.attribution.methods import attribute
+from heedmap.attribution.methods import attribute, methods_for
 from heedmap.attribution.methods.base import Options
 from heedmap.attribution.problem import Problem
 
+Checks = dict[str, Sequence[Any]]  # by name, one for each target; None where it does not apply
+
 
 def with_checks(
-    result: Explanation, problem: Problem, options: Options | None = None, deletion: DeletionTest | None = None
+    result: Explanation,
+    problem: Problem,
+    options: Options | None = None,
+    deletion: DeletionTest | None = None,
+    *,
+    check: Checking = True,
 ) -> Explanation:
-    """The same explanation with every check that applies, per target."""
+    """The same explanation with every check that applies, or with only the challenge and completeness if "quick"."""
+    if not require_checking(check):
+        return result
     options = options or Options()
-    deletion = deletion or DeletionTest(problem, seed=options.seed)
-    values = torch.from_numpy(result.values)
-    # Only the ranking on a scrambled model matters, so it gets no more steps than the real one needed.
-    quick = replace(options, budget=result.settings.get("steps"))
-    found: dict[str, Sequence[Any]] = {
-        "deletion": deletion.run(values, signed=result.signed),
-        "completeness": [completeness(target, options.tolerance) for target in result.targets],
-        "randomisation": randomisation(problem, values, lambda twin: attribute(twin, result.method, quick).values),
-        "agreement": agreement(problem, result.method, values, signed=result.signed),
+    checks: Checks = {
+        "challenge": challenge(problem, result.values, signed=result.signed, seed=options.seed).checks,
+        "completeness": [completeness(target, result.method, options.tolerance) for target in result.targets],
     }
+    if check != "quick":
+        with cost.limited("The full checks", options.max_hours, 'check="quick"'):
+            deletion = deletion or DeletionTest(problem, seed=options.seed)
+            checks |= _further_checks(result, options, deletion, checks["challenge"])
     targets = [
-        replace(target, checks={name: check for name, checks in found.items() if (check := checks[at]) is not None})
-        for at, target in enumerate(result.targets)
+        replace(target, checks={name: each[index] for name, each in checks.items() if each[index] is not None})
+        for index, target in enumerate(result.targets)
     ]
     return replace(result, targets=tuple(targets))
+
+
+def _further_checks(result: Explanation, options: Options, test: DeletionTest, challenges: Sequence[Any]) -> Checks:
+    problem, values = test.problem, torch.from_numpy(result.values)
+    checks: Checks = {"deletion": test.run(values, signed=result.signed)}
+    if result.method in methods_for(problem):  # values from elsewhere cannot be made again
+        # Only the ranking on a scrambled model matters, so it gets no more steps than the real one needed.
+        quick = replace(options, budget=result.settings.get("steps", options.budget))
+        pairs = zip(challenges, checks["deletion"], strict=True)
+        grounded = [any(check["verdict"] == "pass" for check in pair) for pair in pairs]
+        checks["randomisation"] = randomisation(
+            problem, values, lambda twin: attribute(twin, result.method, quick).values, grounded
+        )
+    return checks | {"agreement": agreement(problem, result.method, values, signed=result.signed)}

@@ -8,10 +8,17 @@ from heedmap.attribution.explanation import TargetResult
 from heedmap.attribution.methods.base import allowed_miss
 
 
-def completeness(target: TargetResult, tolerance: float) -> dict[str, Any] | None:
+def completeness(target: TargetResult, method: str, tolerance: float) -> dict[str, Any] | None:
     if target.baseline_score is None:
         return None
     total, change = float(target.values.sum()), target.score - target.baseline_score
     allowed = allowed_miss(torch.tensor(change), tolerance).item()
     verdict = "pass" if abs(total - change) <= allowed else "fail"
-    return {"sum": total, "change": change, "miss": total - change, "allowed": allowed, "verdict": verdict}
+    return {
+        "sum": total,
+        "change": change,
+        "miss": total - change,
+        "allowed": allowed,
+        "by_construction": method == "shapley",  # so a pass is no evidence
+        "verdict": verdict,
+    }

@@ -4,6 +4,9 @@ An order's *gap* is the mean, over several amounts removed, of the score with it
 with its first units removed. A one-sided permutation test compares the explanation's gap with those of random
 orders. Reversing an order only flips its gap's sign, so every random order counts twice, and the explanation's own
 reverse once.
+
+Values with no sign claim only how much a unit matters. Units that pull opposite ways would cancel if removed together,
+so for such values each is removed alone, and the curves fall by the sum of the absolute changes.
 """
 
 from typing import Any
@@ -12,6 +15,7 @@ import torch
 from torch import Tensor
 
 from heedmap.attribution.problem import Problem
+from heedmap.attribution.removals import removable_units
 
 SHARES = (0.03, 0.1, 0.25, 0.5, 0.75, 0.9)
 RANDOM_ORDERS = 20
@@ -19,6 +23,7 @@ RANDOM_ORDERS = 20
 FEW_UNITS, ORDERS_FOR_FEW = 8, 200
 SIGNIFICANCE = 0.05
 FEWEST_UNITS = 5  # four units have 24 orders, too few for ties to leave room below the significance level
+MOST_ALONE = 500  # past this many units, a random sample stands for them all
 ROUNDING = 1e-5  # gaps closer than this share of the scores' size are ties
 
 
@@ -28,7 +33,7 @@ class DeletionTest:
     def __init__(self, problem: Problem, *, seed: int = 0) -> None:
         self.problem = problem
         self.seed = seed
-        self.removable = removable_units(problem)
+        self.removable = torch.tensor(removable_units(problem), dtype=torch.long)
         count = len(self.removable)
         few = count <= FEW_UNITS
         amounts = range(1, count) if few else {min(max(round(share * count), 1), count - 1) for share in SHARES}
@@ -42,18 +47,21 @@ class DeletionTest:
             empty = {"gap": 0.0, "random_gap": 0.0, "units": count, "verdict": "inconclusive"}
             return [{**empty, "reason": "too_few_units"} for _ in self.problem.targets]
         drawn = self._random_orders()
-        random = self._both_ways(drawn)
+        random = self._both_ways(drawn, signed=signed)
         checks = []
         for at, order in enumerate(self._orders(values)):
             alike = torch.cat([drawn[:, 0], drawn[:, -1], order[-1:]]) == order[0]
-            curves = self._both_ways(order[None])[0, ..., at]
-            checks.append(self._judge(at, curves, random[..., at], self._direction(at, signed), alike))
+            curves = self._both_ways(order[None], signed=signed)[0, ..., at]
+            checks.append(self._judge(at, curves, random[..., at], alike) | {"absolute": not signed})
         return checks
 
     def gaps(self, values: Tensor, *, signed: bool = True) -> list[float]:
         """Each target's gap alone, which needs no random orders."""
-        curves = [self._both_ways(order[None])[0, ..., at] for at, order in enumerate(self._orders(values))]
-        return [self._direction(at, signed) * (last - first).mean().item() for at, (first, last) in enumerate(curves)]
+        if len(self.removable) < 2:
+            return [0.0] * len(self.problem.targets)
+        orders = enumerate(self._orders(values))
+        curves = [self._both_ways(order[None], signed=signed)[0, ..., target] for target, order in orders]
+        return [(last - first).mean().item() for first, last in curves]
 
     def _orders(self, values: Tensor) -> Tensor:
         """[target, removable], highest-ranked first."""
@@ -68,24 +76,14 @@ class DeletionTest:
         orders = ORDERS_FOR_FEW if count <= FEW_UNITS else RANDOM_ORDERS
         return torch.stack([torch.randperm(count, generator=generator) for _ in range(orders)])
 
-    def _direction(self, target: int, signed: bool) -> float:
-        """An unsigned method claims only that removing its top units moves the score the way removing all does.
-
-        Where some units are protected, removing all the rest shows nothing: an answer left alone scores highest.
-        """
-        if signed or self.problem.protected:
-            return 1.0
-        keep = torch.ones(1, len(self.problem.units), dtype=torch.bool).index_fill(1, self.removable, False)
-        return 1.0 if self._scores(keep)[0, target] <= self.problem.scores[target].item() else -1.0
-
-    def _judge(self, target: int, curves: Tensor, random: Tensor, direction: float, alike: Tensor) -> dict[str, Any]:
+    def _judge(self, target: int, curves: Tensor, random: Tensor, alike: Tensor) -> dict[str, Any]:
         """`curves` is the explanation's [2, amount], and `random` is [order, 2, amount].
 
         `alike` marks the rival orders that start with the explanation's own top unit. Where one unit of a few decides
         everything, those beat a right explanation by luck, so losing only to them is no failure.
         """
-        gap = direction * (curves[1] - curves[0]).mean()
-        random_gaps = direction * (random[:, 1] - random[:, 0]).mean(dim=1)
+        gap = (curves[1] - curves[0]).mean()
+        random_gaps = (random[:, 1] - random[:, 0]).mean(dim=1)
         others = torch.cat([random_gaps, -random_gaps, -gap[None]])
         noise = ROUNDING * max(random.abs().max().item(), 1.0)
         p_value = (1 + (others >= gap - noise).sum().item()) / (1 + len(others))
@@ -108,12 +106,20 @@ class DeletionTest:
             **outcome,
         }
 
-    def _both_ways(self, orders: Tensor) -> Tensor:
+    def _both_ways(self, orders: Tensor, *, signed: bool) -> Tensor:
         """[order, removable] -> [order, 2, amount, target], removing from the front and from the back."""
         ranks = torch.stack([orders, orders.flip(1)], dim=1).argsort(dim=-1)
         keep = torch.ones(len(orders), 2, len(self.amounts), len(self.problem.units), dtype=torch.bool)
         keep[..., self.removable] = ranks[:, :, None] >= torch.tensor(self.amounts)[:, None]
-        return self._scores(keep.flatten(0, 2)).unflatten(0, keep.shape[:3])
+        scores = self._scores if signed else self._less_absolute_changes
+        return scores(keep.flatten(0, 2)).unflatten(0, keep.shape[:3])
+
+    def _less_absolute_changes(self, keep: Tensor) -> Tensor:
+        generator = torch.Generator().manual_seed(self.seed)
+        sample = self.removable[torch.randperm(len(self.removable), generator=generator)[:MOST_ALONE]]
+        start = self.problem.scores.cpu().double()
+        changes = (start - self._scores(sample[:, None] != torch.arange(len(self.problem.units)))).abs()
+        return start - (~keep[:, sample]).double() @ changes
 
     def _scores(self, keep: Tensor) -> Tensor:
         keys = [row.tobytes() for row in keep.numpy()]
@@ -122,10 +128,3 @@ class DeletionTest:
             scores = self.problem.scores_keeping(keep[list(new.values())], "Testing by deletion")
             self._known.update(zip(new, scores.cpu().double(), strict=True))
         return torch.stack([self._known[key] for key in keys])
-
-
-def removable_units(problem: Problem) -> Tensor:
-    """Indices of the units that are not protected, and that come before every target."""
-    free = torch.ones(len(problem.units), dtype=torch.bool) if problem.reaches is None else problem.reaches.cpu().all(1)
-    free[list(problem.protected)] = False
-    return free.nonzero().flatten()

@@ -10,16 +10,19 @@ import torch
 from torch import Tensor
 
 from heedmap.attribution import progress
-from heedmap.attribution.checks.deletion import removable_units
 from heedmap.attribution.problem import Group, Outcome, Problem
+from heedmap.attribution.removals import removable_units
 
 LARGEST_SET = 32  # a longer list is no longer brief
 
 
 def brief_evidence(problem: Problem, support: Tensor) -> dict[str, Any]:
-    """`support` [unit] ranks the units. Each set is None where none was found, and may be empty."""
+    """`support` [unit] ranks the units by their evidence for the model's own prediction.
+
+    Each set is None where none was found, and may be empty.
+    """
     support = support.cpu()
-    single = [Group(problem.units[unit].label, [unit]) for unit in removable_units(problem).tolist()]
+    single = [Group(problem.units[unit].label, [unit]) for unit in removable_units(problem)]
 
     def ranked(groups: Sequence[Group]) -> list[Group]:
         return sorted(groups, key=lambda group: -support[list(group.members)].sum().item())

@@ -4,8 +4,11 @@ from dataclasses import replace
 
 import torch
 
+from heedmap.attribution import cost
+from heedmap.attribution.catalogue import title_of
 from heedmap.attribution.errors import InputError, require_choice
 from heedmap.attribution.methods.attention import attention, attention_rollout, gradient_attention
+from heedmap.attribution.methods.auto import auto
 from heedmap.attribution.methods.base import Attribution, Method, Options
 from heedmap.attribution.methods.gradient import gradient, gradient_x_input
 from heedmap.attribution.methods.integrated_gradients import integrated_gradients
@@ -15,6 +18,7 @@ from heedmap.attribution.methods.shapley import shapley
 from heedmap.attribution.problem import Problem
 
 METHODS = {
+    "auto": Method(auto),
     "integrated_gradients": Method(integrated_gradients),
     "gradient": Method(gradient),
     "gradient_x_input": Method(gradient_x_input),
@@ -44,12 +48,23 @@ def methods_for(problem: Problem) -> list[str]:
     return [method for method in METHODS if refusal(problem, method) is None]
 
 
+def _cheaper_than(problem: Problem, method: str) -> str:
+    if method in ("occlusion", "shapley"):
+        return "the method auto, which needs a few hundred passes"
+    one_pass = [name for name in ("gradient_attention", "gradient_x_input") if refusal(problem, name) is None]
+    return (
+        f"the method {one_pass[0]}, which needs one pass" if one_pass and method not in one_pass else "a shorter input"
+    )
+
+
 def attribute(problem: Problem, method: str, options: Options | None = None) -> Attribution:
     require_choice("method", method, METHODS)
     if reason := refusal(problem, method):
         raise InputError(f"{method} does not apply: {reason}. Choose one of: {', '.join(methods_for(problem))}.")
-    with torch.inference_mode(False), torch.enable_grad():
-        result = METHODS[method].run(problem, options or Options())
+    options = options or Options()
+    limit = cost.limited(title_of(method), options.max_hours, _cheaper_than(problem, method))
+    with limit, torch.inference_mode(False), torch.enable_grad():
+        result = METHODS[method].run(problem, options)
     if not (result.values.isfinite().all() and problem.scores.isfinite().all()):
         raise InputError(f"The model gave values that are not finite under {method}. Check its weights and the input.")
     if problem.reaches is None:

@@ -1,8 +1,5 @@
 """The change in score when one unit is removed."""
 
-from collections.abc import Callable
-
-import torch
 from captum.attr import FeatureAblation
 from torch import Tensor
 
@@ -12,23 +9,14 @@ from heedmap.attribution.problem import Problem
 
 
 def occlusion(problem: Problem, options: Options) -> Attribution:
-    score = switched_score(problem, "Removing each unit", len(problem.units))
-    values = FeatureAblation(score).attribute(all_switched_on(problem), perturbations_per_eval=problem.chunk)
-    return Attribution(values.reshape(len(problem.targets), -1).T)
-
-
-def all_switched_on(problem: Problem) -> Tensor:
-    return torch.ones(1, len(problem.units), dtype=problem.inputs[0].dtype, device=problem.device)
-
-
-def switched_score(problem: Problem, stage: str, total: int) -> Callable[[Tensor], Tensor]:
-    """The score as a function of one 0-or-1 switch per unit, which is what Captum's removal methods turn off."""
-    done = 0
+    """Captum turns off one switch for each unit."""
+    count, done = len(problem.units), 0
 
     def score(switches: Tensor) -> Tensor:
         nonlocal done
-        progress.report(stage, min(done, total), total)
+        progress.report("Removing each unit", min(done, count), count)
         done += len(switches)
         return problem.scores_keeping(switches > 0.5, stage=None)
 
-    return score
+    values = FeatureAblation(score).attribute(problem.scores.new_ones(1, count), perturbations_per_eval=problem.chunk)
+    return Attribution(values.reshape(len(problem.targets), -1).T)

@@ -1,37 +1,35 @@
 """Shapley values, estimated from random orders of adding the units."""
 
-from collections.abc import Iterator
-from typing import Any
-
 import torch
-from captum.attr import ShapleyValueSampling
+from torch import Tensor
 
+from heedmap.attribution import progress
 from heedmap.attribution.methods.base import Attribution, Options
-from heedmap.attribution.methods.occlusion import all_switched_on, switched_score
 from heedmap.attribution.problem import Problem
 
 
 def shapley(problem: Problem, options: Options) -> Attribution:
     count = len(problem.units)
     generator = torch.Generator().manual_seed(options.seed)
+    nothing = problem.scores_keeping(torch.zeros(1, count, dtype=torch.bool), stage=None)
 
-    def one_order(*_: Any) -> Iterator[list[int]]:
-        yield torch.randperm(count, generator=generator).tolist()
+    def contributions(sample: int) -> Tensor:
+        """[unit, target]: what each unit adds to those before it in one random order."""
+        places = torch.randperm(count, generator=generator).argsort()
+        scores = [nothing]
+        for added in torch.arange(count).split(problem.chunk):
+            progress.report("Sampling orders", sample * count + int(added[0]), options.samples * count)
+            scores.append(problem.scores_keeping(places <= added[:, None], stage=None))
+        return torch.cat(scores).double().diff(dim=0)[places]
 
-    tool = ShapleyValueSampling(switched_score(problem, "Sampling orders", options.samples * (count + 1)))
-    tool.permutation_generator = one_order  # Captum's own draws from the generator that all threads share
-    switches = all_switched_on(problem)
-    # One order per call, since Captum returns only the mean and the spread is wanted too.
     total = squares = torch.zeros((), dtype=torch.float64, device=problem.device)
-    for _ in range(options.samples):
-        found = tool.attribute(switches, n_samples=1, perturbations_per_eval=problem.chunk)
-        draw = found.reshape(len(problem.targets), count).T.double()
+    for draw in map(contributions, range(options.samples)):
         total, squares = total + draw, squares + draw**2
     mean = total / options.samples
     variance = (squares / options.samples - mean**2).clamp(min=0) / (options.samples - 1)
     return Attribution(
-        mean.to(switches.dtype),
-        baseline_scores=problem.scores_keeping(switches < 0, stage=None)[0],
+        mean.to(nothing.dtype),
+        baseline_scores=nothing[0],
         converged=torch.ones(len(problem.targets), dtype=torch.bool),  # every order adds up by construction
         standard_error=variance.sqrt(),
         settings={"samples": options.samples, "seed": options.seed},

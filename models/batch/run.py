@@ -14,7 +14,7 @@ from heedmap.attribution.batch import engine
 from heedmap.attribution.batch.folder import Batch
 from heedmap.attribution.batch.items import HEAD_CHOICES, Item, Settings
 from heedmap.attribution.batch.work import Recipe
-from heedmap.attribution.catalogue import DEFAULT_METHOD
+from heedmap.attribution.catalogue import DEFAULT_METHOD, Checking
 from heedmap.attribution.errors import InputError, require_choice, require_whole
 from heedmap.models.batch.input_roles import main_roles
 from heedmap.models.batch.judges import judge_for
@@ -51,7 +51,7 @@ def run_batch(
     out: str | os.PathLike[str],
     *,
     method: str = DEFAULT_METHOD,
-    check: bool = False,
+    check: Checking = False,
     heads: str = "sample",
     labels: Source | None = None,
     limit: int | None = None,

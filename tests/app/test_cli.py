@@ -35,7 +35,7 @@ def test_explain_writes_what_the_library_gives(model, tmp_path, capsys):
     saved = heedmap.read(tmp_path / "why.json")
     assert saved.prediction == expected.prediction and saved.values == pytest.approx(expected.values)
     assert pd.read_csv(tmp_path / "why.csv").score.to_numpy() == pytest.approx(expected.values.T.ravel())
-    assert "deletion" in saved.targets[0].checks and "Cannot be spared" in capsys.readouterr().out
+    assert "deletion" in saved.targets[0].checks and "Needed (necessary set)" in capsys.readouterr().out
     assert expected.versions["weights_sha256"] in (tmp_path / "why.html").read_text(encoding="utf-8")
 
 

@@ -4,7 +4,6 @@ import csv
 import html
 import io
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,7 +14,6 @@ from heedmap.app.figures.blocks import Chart, Heading
 from heedmap.app.figures.heatmap import heatmap
 from heedmap.app.figures.painted_text import marks_of
 from heedmap.app.views.base import view_of
-from heedmap.app.views.checks import verdict_sentence
 from heedmap.app.views.experiments import comparison
 from heedmap.models.data.files.places import ASSETS
 from heedmap.models.data.files.source import Upload
@@ -67,17 +65,6 @@ def test_the_painted_passage_is_the_users_own_and_every_level_totals_the_same(tm
         assert sum(mark.value for some in marks.values() for mark in some) == pytest.approx(
             result.values.sum(), abs=1e-5
         )
-
-
-@pytest.mark.parametrize(
-    ("verdicts", "tone"), [("pass pass", "pass"), ("pass fail", "fail"), ("inconclusive pass", "inconclusive")]
-)
-def test_the_worst_check_sets_the_tone(results, verdicts, tone):
-    checks = {
-        name: {"verdict": verdict} for name, verdict in zip(("deletion", "completeness"), verdicts.split(), strict=True)
-    }
-    result = replace(results["qa"], targets=[replace(results["qa"].targets[0], checks=checks)])
-    assert verdict_sentence(result, 0).tone == tone
 
 
 def test_a_token_that_does_not_add_up_is_marked(tmp_path):

@@ -1,5 +1,7 @@
 """The checks pass what is true, and can fail."""
 
+from collections import Counter
+
 import pytest
 import torch
 
@@ -9,7 +11,7 @@ from heedmap.attribution.checks.deletion import DeletionTest
 from heedmap.attribution.checks.randomisation import randomisation
 from heedmap.attribution.explain import Origin, explanation_of
 from heedmap.attribution.methods import attribute
-from heedmap.attribution.methods.base import Options
+from heedmap.attribution.methods.base import Attribution, Options
 from tests.attribution.toys import linear, network, toy
 
 
@@ -93,8 +95,33 @@ def test_a_method_that_ignores_the_weights_fails_randomisation():
         return problem.inputs[0].T
 
     problem = network(0)
-    assert randomisation(problem, by_gradient(problem), by_gradient)[0]["verdict"] == "pass"
-    assert randomisation(problem, by_input_size(problem), by_input_size)[0]["verdict"] == "fail"
+    assert randomisation(problem, by_gradient(problem), by_gradient, [True])[0]["verdict"] == "pass"
+    assert randomisation(problem, by_input_size(problem), by_input_size, [True])[0]["verdict"] == "fail"
+
+
+def test_noise_seldom_passes_any_check():
+    passed = Counter()
+    for seed in range(30):
+        problem = network(seed, 12)
+        result = explanation_of(problem, "occlusion", Attribution(noise(12, 700 + seed)), Origin("toy", "toy"))
+        checks = with_checks(result, problem).targets[0].checks
+        assert set(checks) == {"challenge", "deletion", "randomisation", "agreement"}
+        passed.update(name for name, check in checks.items() if check["verdict"] == "pass")
+    assert max(passed.values(), default=0) <= 3
+
+
+def test_a_method_does_not_agree_with_its_own_numbers_under_another_name():
+    weights = noise(20, 0)
+    check = agreement(linear(weights[:, 0]), "gradient", weights, signed=True)[0]
+    assert (check["verdict"], check["same_numbers"]) == ("inconclusive", ["gradient_x_input"])
+
+
+@pytest.mark.parametrize("count", [12, 100])
+def test_exact_magnitudes_pass_deletion_where_signs_are_mixed(count):
+    for seed in range(10):
+        weights = noise(count, seed)
+        assert verdict(linear(weights[:, 0]), weights.abs(), seed, signed=False) == "pass"
+        assert verdict(linear(weights[:, 0]), 1 / weights.abs(), seed, signed=False) == "fail"
 
 
 def test_agreement_passes_a_like_ranking_and_fails_the_opposite():
@@ -113,4 +140,5 @@ def test_completeness_is_checked_only_where_it_is_promised_and_can_fail():
 
     assert checks("integrated_gradients")["completeness"]["verdict"] == "pass"
     assert checks("integrated_gradients", steps=4)["completeness"]["verdict"] == "fail"
+    assert checks("shapley")["completeness"]["by_construction"]
     assert "completeness" not in checks("occlusion")

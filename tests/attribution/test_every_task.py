@@ -174,10 +174,10 @@ def test_checks_and_experiments_run_and_go_into_a_report(case, tmp_path):
     model, inputs = case
     study = model.study(**inputs)
     result = study.brief(study.compare(study.explain(check=True, samples=2)))
-    assert set(result.targets[0].checks) == {"deletion", "completeness", "randomisation", "agreement"}
+    assert set(result.targets[0].checks) == {"challenge", "deletion", "completeness", "randomisation", "agreement"}
     reopened = heedmap.read(heedmap.export(result, tmp_path / "why.json"))
     report = heedmap.export(reopened, tmp_path / "why.html").read_text(encoding="utf-8")
-    assert all(text in report for text in ("Methods compared", "Weight randomisation", "Cannot be spared"))
+    assert all(text in report for text in ("Methods compared", "Weight randomisation", "Needed (necessary set)"))
     changed = study.without_units([0])
     assert changed.after.values[0].tolist() == [0] * len(result.targets)
     with model.running():

@@ -41,7 +41,7 @@ def test_sufficient_evidence_is_searched_by_group():
 
 def test_comparison_ranks_a_saturated_gradient_below_occlusion():
     problem = toy(lambda x: (1 - (-x * 3).exp()).sum(1), torch.linspace(0.1, 2, 12))
-    rows = compare_methods(DeletionTest(problem), ["gradient", "occlusion"], Options())
+    rows, _ = compare_methods(DeletionTest(problem), ["gradient", "occlusion"], Options())
     assert [(row["method"], row["verdicts"]) for row in rows] == [("occlusion", ["pass"]), ("gradient", ["fail"])]
 
 

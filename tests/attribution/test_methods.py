@@ -165,7 +165,7 @@ def test_prediction_differences_are_the_steps_of_the_running_prediction():
 
 
 def test_a_method_that_needs_what_is_absent_is_not_offered():
-    assert methods_for(linear([1])) == GENERAL
+    assert methods_for(linear([1])) == ["auto", *GENERAL]
     with pytest.raises(InputError, match="no attention maps"):
         attribute(linear([1]), "attention")
     with pytest.raises(InputError, match="Unknown method 'lrp'"):

@@ -18,7 +18,7 @@ MISSED = "⚠"
 
 class Seq2SeqView(View):
     title = "Sequence generation"
-    first_method, first_hub_method = "shapley", "occlusion"
+    first_method = "auto"
 
     def nouns(self, result: Explanation) -> str:
         return "symbols" if _by_symbol(result) else Seq2SeqDisplay.of(result).settings.units

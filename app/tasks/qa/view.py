@@ -29,7 +29,7 @@ def explains_prediction(result: Explanation) -> bool:
 
 class QAView(View):
     title = "Question answering"
-    first_hub_method = "gradient_attention"
+    first_method = "auto"
 
     def headline(self, result: Explanation) -> Headline:
         answer = QADisplay.of(result).prediction

@@ -1,0 +1,155 @@
+"""How often does the challenge pass right and wrong values, on models whose truth is known?
+
+`python -m benchmarks.known_truth` prints a Markdown table. A model is a sum of facts, each with a weight and some
+units. A fact holds while all of its units are there (AND), or while any is (OR). Its exact Shapley values share its
+weight evenly among its units.
+"""
+
+import argparse
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.random import Generator
+
+from heedmap.attribution.challenge import challenge
+from heedmap.attribution.maps import Floats
+from heedmap.attribution.problem import Problem
+from heedmap.attribution.units import Target, Unit
+
+SIZES = (6, 12, 30, 100, 500)
+DOMINANT = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Truth:
+    weights: Floats  # [unit], for the units that act alone
+    facts: Sequence[tuple[float, Sequence[int]]] = ()
+    any_is_enough: bool = False
+
+    def score(self, kept: torch.Tensor) -> torch.Tensor:
+        total = kept @ torch.from_numpy(self.weights)
+        for weight, units in self.facts:
+            members = kept[:, list(units)]
+            total = total + weight * (1 - (1 - members).prod(dim=1) if self.any_is_enough else members.prod(dim=1))
+        return total
+
+    @property
+    def values(self) -> Floats:
+        values = self.weights.copy()
+        for weight, units in self.facts:
+            values[list(units)] += weight / len(units)
+        return values
+
+
+def problem_of(truths: Sequence[Truth]) -> Problem:
+    """One target for each truth."""
+    count = len(truths[0].weights)
+    return Problem(
+        inputs=(torch.ones(1, count, dtype=torch.float64),),
+        baselines=(torch.zeros(1, count, dtype=torch.float64),),
+        score=lambda kept: torch.stack([truth.score(kept) for truth in truths], dim=1),
+        units=[Unit("number", f"x{unit}") for unit in range(count)],
+        targets=[Target(f"y{target}") for target in range(len(truths))],
+        chunk=64,
+    )
+
+
+def sparse(random: Generator, count: int, *, mixed: bool = False) -> Truth:
+    weights = np.zeros(count)
+    units = random.choice(count, random.integers(1, 6), replace=False)
+    weights[units] = random.uniform(1, 3, len(units)) * (random.choice([-1, 1], len(units)) if mixed else 1)
+    return Truth(weights)
+
+
+def logical(random: Generator, count: int, facts: int, *, any_is_enough: bool, background: float = 0.0) -> Truth:
+    size = 2 if count < 4 * facts else int(random.integers(2, 4))
+    groups = random.choice(count, (facts, size), replace=False).tolist()
+    weights = background * random.normal(size=count)
+    return Truth(weights, list(zip(random.uniform(3, 6, facts).tolist(), groups, strict=True)), any_is_enough)
+
+
+MODELS: dict[str, Callable[[Generator, int], Truth]] = {
+    "Sparse linear": sparse,
+    "Sparse, mixed signs": lambda random, count: sparse(random, count, mixed=True),
+    "Dense, uniform": lambda random, count: Truth(random.uniform(0.5, 1.5, count)),
+    "Dense, Gaussian": lambda random, count: Truth(random.normal(size=count)),
+    "Dense, heavy-tailed": lambda random, count: Truth(random.standard_t(2, count)),
+    "One AND": lambda random, count: logical(random, count, 1, any_is_enough=False),
+    "Three ANDs, with noise": lambda random, count: logical(random, count, 3, any_is_enough=False, background=0.05),
+    "One OR": lambda random, count: logical(random, count, 1, any_is_enough=True),
+    "Three ORs, with noise": lambda random, count: logical(random, count, 3, any_is_enough=True, background=0.05),
+}
+
+
+def exact(random: Generator, truth: Truth) -> Floats:
+    return truth.values
+
+
+def noise(random: Generator, truth: Truth) -> Floats:
+    return random.normal(size=len(truth.weights))
+
+
+def negated(random: Generator, truth: Truth) -> Floats:
+    return -truth.values
+
+
+def reversed_ranks(random: Generator, truth: Truth) -> Floats:
+    """The largest unit gets the smallest one's value, and so on."""
+    shuffled = random.permutation(len(truth.weights))
+    order = shuffled[np.argsort(np.abs(truth.values[shuffled]), kind="stable")]
+    values = np.empty_like(truth.values)
+    values[order] = truth.values[order[::-1]]
+    return values
+
+
+def zeroed(random: Generator, truth: Truth) -> Floats:
+    """The strongest fact's units, or the three largest, are given nothing."""
+    values = truth.values
+    units = max(truth.facts)[1] if truth.facts else np.argsort(-np.abs(values))[:DOMINANT]
+    values[list(units)] = 0
+    return values
+
+
+VALUES = {"Exact": exact, "Noise": noise, "Negated": negated, "Reversed": reversed_ranks, "Dominant zeroed": zeroed}
+
+
+def pass_rate(model: str, kind: str, count: int, seeds: range, *, signed: bool = True, targets: int = 1) -> float:
+    verdicts = []
+    for seed in seeds:
+        random = np.random.default_rng([seed, count])
+        truths = [MODELS[model](random, count) for _ in range(targets)]
+        values = np.column_stack([VALUES[kind](random, truth) for truth in truths])
+        checks = challenge(problem_of(truths), values if signed else np.abs(values), signed=signed).checks
+        verdicts += [check["verdict"] for check in checks]
+    return verdicts.count("pass") / len(verdicts)
+
+
+def table(seeds: range, targets: int) -> Iterator[str]:
+    """Each cell is the worst of the sizes: from 6 units for exact values, and from 12 for the others."""
+    columns = [(kind, signed) for signed in (True, False) for kind in VALUES if signed or kind != "Negated"]
+    yield f"| Model | {' | '.join(kind if signed else f'{kind}, unsigned' for kind, signed in columns)} |"
+    yield "|---" * (len(columns) + 1) + "|"
+    for model in MODELS:
+        cells = []
+        for kind, signed in columns:
+            sizes, worst = (SIZES, min) if kind == "Exact" else (SIZES[1:], max)
+            rates = {count: pass_rate(model, kind, count, seeds, signed=signed, targets=targets) for count in sizes}
+            count = worst(rates, key=rates.__getitem__)
+            cells.append(f"{rates[count]:.0%}" + ("" if rates[count] in (0, 1) else f" ({count})"))
+        yield f"| {model} | {' | '.join(cells)} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.known_truth", description=__doc__)
+    parser.add_argument("--draws", type=int, default=100, help="models of each kind and size")
+    parser.add_argument("--first-seed", type=int, default=1000, help="the challenge was designed on seeds below 1000")
+    parser.add_argument("--targets", type=int, default=1)
+    arguments = parser.parse_args()
+    for line in table(range(arguments.first_seed, arguments.first_seed + arguments.draws), arguments.targets):
+        print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()

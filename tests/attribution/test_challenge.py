@@ -1,0 +1,103 @@
+"""The challenge on models whose truth is known. benchmarks/known_truth.py measures the same on many more."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks.known_truth import MODELS, Truth, pass_rate, problem_of
+from heedmap.attribution.challenge import challenge
+from tests.attribution.toys import linear, toy
+
+
+def judged(problem, values, **settings):
+    return challenge(problem, np.asarray(values, dtype=float).reshape(len(problem.units), -1), **settings).checks[0]
+
+
+@pytest.mark.parametrize("signed", [True, False])
+@pytest.mark.parametrize("model", MODELS)
+def test_exact_values_pass(model, signed):
+    assert [pass_rate(model, "Exact", count, range(2), signed=signed) for count in (6, 100)] == [1, 1]
+
+
+@pytest.mark.parametrize("kind", ["Noise", "Reversed", "Dominant zeroed"])
+def test_wrong_values_pass_at_most_one_time_in_twenty(kind):
+    cases = product(MODELS, (12, 100), (True, False))
+    assert np.mean([pass_rate(model, kind, count, range(1), signed=signed) for model, count, signed in cases]) <= 0.05
+
+
+def test_the_share_and_the_missed_unit_on_paper():
+    check = judged(linear([1, 9, 3, 2, 0.5, 0]), [1, 0, 3, 2, 0.5, 0])
+    assert (check["verdict"], check["missed"], check["top"], check["best"]) == ("fail", [1], [2, 3, 0], [1, 2, 3])
+    assert (check["effect"], check["best_effect"], check["share"]) == pytest.approx((6, 14, 6 / 14))
+
+
+def test_the_ten_largest_of_a_hundred_cannot_be_left_out():
+    for seed in range(10):
+        weights = np.random.default_rng(seed).normal(size=100)
+        largest = np.argsort(-np.abs(weights))[:10]
+        check = judged(linear(weights), np.where(np.isin(np.arange(100), largest), 0, weights))
+        assert check["verdict"] == "fail" and check["missed"][0] in largest
+
+
+def test_strong_evidence_against_cannot_be_left_out():
+    check = judged(linear([3, 2, 1, -9, 0, 0]), [3, 2, 1, 0, 0, 0])
+    assert (check["verdict"], check["share"], check["missed"]) == ("fail", 1, [3])
+
+
+def test_a_strong_value_on_an_idle_unit_is_not_confirmed():
+    check = judged(linear([9, 0, 0, 0, 0, 0]), [9, 8, 0, 0, 0, 0])
+    assert (check["verdict"], check["overstated"]) == ("inconclusive", [1])
+
+
+@pytest.mark.parametrize("count", [12, 500])
+def test_two_units_that_repeat_one_fact_are_found_though_each_can_be_spared(count):
+    weights = np.zeros(count)
+    weights[:3] = 1
+    problem = problem_of([Truth(weights, [(8.0, [5, count - 2])], any_is_enough=True)])
+    check = judged(problem, weights)  # what occlusion gives
+    assert (check["verdict"], sorted(check["missed"])) == ("fail", [5, count - 2])
+
+
+def test_a_fact_said_five_times_passes_on_all_five():
+    truth = Truth(np.linspace(0, 0.1, 30), [(10.0, [3, 8, 11, 20, 21])], any_is_enough=True)
+    check = judged(problem_of([truth]), truth.values)
+    assert check["verdict"] == "pass" and {3, 8, 11, 20, 21} <= set(check["top"])
+
+
+@pytest.mark.parametrize(("count", "targets"), [(2, 1), (20, 1), (21, 1), (500, 1), (40, 60), (41, 2), (500, 60)])
+def test_all_targets_share_at_most_fifty_passes_and_exact_values_pass_on_each(count, targets):
+    weights = torch.from_numpy(np.random.default_rng(0).standard_t(3, (count, targets)))
+    rows = []
+    problem = toy(lambda x: (rows.append(len(x)), x @ weights)[1], torch.ones(count), targets=targets)
+    checks = challenge(problem, weights.numpy()).checks
+    assert {check["passes"] + 1 for check in checks} == {sum(rows)} and sum(rows) <= 50  # with the prediction's own
+    assert {check["verdict"] for check in checks} == {"pass"}
+
+
+@pytest.mark.parametrize("count", [20, 200])
+def test_wrong_values_fail_on_a_long_output(count):
+    for kind in ("Noise", "Negated", "Dominant zeroed"):
+        assert pass_rate("Dense, heavy-tailed", kind, count, range(1), targets=40) <= 0.05
+
+
+@pytest.mark.parametrize(("weights", "reason"), [([1], "too_few_units"), ([0] * 12, "nothing_moves")])
+def test_what_cannot_be_judged_is_inconclusive(weights, reason):
+    check = judged(linear(weights), weights)
+    assert (check["verdict"], check["reason"], check["share"]) == ("inconclusive", reason, None)
+
+
+def test_flat_values_gain_nothing_from_the_order_of_the_input():
+    verdicts = [judged(linear(np.geomspace(9, 0.1, 30)), np.ones(30), seed=seed)["verdict"] for seed in range(10)]
+    assert "pass" not in verdicts
+
+
+def test_protected_units_stay_and_earlier_work_changes_no_verdict():
+    rows = []
+    weights = torch.arange(1.0, 41).double()
+    problem = toy(lambda x: (rows.extend(x.tolist()), x @ weights)[1], torch.ones(40), protected=[39])
+    first = judged(problem, weights)
+    judged(problem, weights.flip(0))
+    assert first == judged(problem, weights) and first["top"] == [38, 37, 36]
+    assert all(row[39] == 1 for row in rows)
