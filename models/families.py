@@ -9,7 +9,6 @@ from heedmap.models.tasks.risk.family import RISK
 
 FAMILIES = {family.name: family for family in (QA, SEQ2SEQ, GRAPH, RISK, CLASSIFY)}
 BUNDLED = {model: family.name for family in FAMILIES.values() for model in family.bundled}
-SUGGESTED = {name: family.suggested for name, family in FAMILIES.items()}
 
 
 def family_named(task: str) -> Family:

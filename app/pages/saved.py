@@ -4,23 +4,15 @@ from functools import partial
 
 from heedmap.app.figures.blocks import Note
 from heedmap.app.report.files import read
-from heedmap.app.views.whole import require_drawable
 from heedmap.app.workbench.blocks import draw
 from heedmap.app.workbench.inputs import upload
 from heedmap.app.workbench.jobs import background
 from heedmap.app.workbench.sections import show_result, start_page
-from heedmap.attribution.explanation import Explanation
-from heedmap.models.data.files.source import Upload
-
-
-def opened(file: Upload) -> Explanation:
-    return require_drawable(read(file))
-
 
 start_page("saved")
 file = upload("A result that Heedmap exported as JSON", "saved", ["json", "gz"])
 if file is None:
     draw(Note("On any task's page, choose Export, then Result (JSON)."))
-elif result := background(("saved", file), partial(opened, file), "Opening"):
+elif result := background(("saved", file), partial(read, file), "Opening"):
     draw(Note(f"Made with {result.model}."))
     show_result(result)

@@ -21,6 +21,8 @@ from heedmap.attribution.errors import InputError, require_choice, require_whole
 from heedmap.attribution.explanation import Explanation, HeadChoice
 from heedmap.attribution.storage import require_safe_output, write_atomically
 from heedmap.models.data.files.source import Source, read_json
+from heedmap.models.display import display_of
+from heedmap.models.families import family_named
 from heedmap.models.text.spans import LEVELS
 
 SUFFIXES = (".html", ".json", ".csv", *FIGURE_SUFFIXES)
@@ -73,7 +75,9 @@ def export(
 
 def read(path: Source) -> Explanation:
     """The explanation in a JSON export."""
-    return Explanation.from_dict(read_json(path))
+    result = Explanation.from_dict(read_json(path))
+    display_of(result)  # refuses one that lacks what its family's views read
+    return result
 
 
 def suffix_for(path: str | os.PathLike[str]) -> str:
@@ -105,7 +109,7 @@ def _note(entry: Entry) -> list[Block]:
 
 
 def made_with(result: Explanation) -> str:
-    return f"{view_of(result.task).title} · {result.model} · {title_of(result.method)}"
+    return f"{family_named(result.task).title} · {result.model} · {title_of(result.method)}"
 
 
 def _report(entries: Sequence[Entry], title: str | None) -> str:

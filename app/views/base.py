@@ -22,7 +22,6 @@ LONGEST_NAME = 90
 class View:
     """Reads only the result, so that it works with no model. As it stands, it serves any wrapped model."""
 
-    title = "Your model"
     # What the page opens on, chosen by benchmarks/faithfulness. Hugging Face models are large, and need a cheap method.
     first_method = first_hub_method = DEFAULT_METHOD
 

@@ -12,7 +12,6 @@ from heedmap.app.views.checks import check_details, verdict_sentence
 from heedmap.app.views.reading import reading_section
 from heedmap.app.views.what_if import BeforeAndAfter
 from heedmap.attribution.catalogue import title_of
-from heedmap.attribution.errors import InputError
 from heedmap.attribution.explanation import Explanation, HeadChoice
 from heedmap.attribution.maps import AttentionMaps, EdgeAttention
 from heedmap.attribution.wording import percent
@@ -121,12 +120,3 @@ def word_attention(result: Explanation, maps: AttentionMaps, at: figures.At, ind
         share = percent(elsewhere, rough=True)
         blocks.append(Note(f"A further {share} of its attention goes to special tokens, which are not in the text."))
     return blocks
-
-
-def require_drawable(result: Explanation) -> Explanation:
-    """A file can have a result's outline and still lack what its task's views read."""
-    try:
-        whole(result)
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(f"This result is damaged ({type(error).__name__}: {error}). Export it again.") from error
-    return result

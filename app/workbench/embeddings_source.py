@@ -24,6 +24,7 @@ from heedmap.models.data.files.source import Upload, read_text, suffix_of
 from heedmap.models.data.vectors import read_vectors, vectors_as_text
 from heedmap.models.embeddings.model import ModelEmbeddings
 from heedmap.models.embeddings.vectors import WordVectors
+from heedmap.models.families import FAMILIES
 from heedmap.models.training.skipgram import SkipGramSettings, train_skipgram
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 
 MODEL, FILE, TRAIN, TRAINED = "A model", "A GloVe or word2vec file", "Train on my text", "Kept vectors"
 SOURCE, CHOSEN = "embeddings.source", "embeddings.kept"
-TEXT_TASKS = ("qa", "seq2seq", "classify")
+TEXT_TASKS = [name for name, family in FAMILIES.items() if family.texts]
 
 
 @dataclass(frozen=True, eq=False)

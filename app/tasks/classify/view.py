@@ -8,7 +8,6 @@ from heedmap.models.tasks.classify.schema import ClassifyDisplay
 
 
 class ClassifyView(View):
-    title = "Text classification"
     first_hub_method = "gradient_attention"
 
     def headline(self, result: Explanation) -> Headline:

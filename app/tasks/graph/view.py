@@ -23,8 +23,6 @@ MOST_ROWS = 8
 
 
 class GraphView(View):
-    title = "Graph attention"
-
     def nouns(self, result: Explanation) -> str:
         return GraphDisplay.of(result).inputs.over
 

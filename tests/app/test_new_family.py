@@ -1,0 +1,101 @@
+"""A new text task is a task and one entry in the registry. Everything else follows from its fields."""
+
+import click
+import pytest
+import torch
+from click.testing import CliRunner
+from streamlit.testing.v1 import AppTest
+
+import heedmap
+from heedmap.app.commands.flags import arguments_from, input_flags
+from heedmap.app.views.base import view_of
+from heedmap.models.data.files.source import Upload
+from heedmap.models.families import FAMILIES, hub_family
+from heedmap.models.family import Family, Field, titled
+from heedmap.models.task import Task
+from heedmap.models.text.spans import word_spans
+
+LENGTH = Family(
+    name="length",
+    title="Word length",
+    inputs=(
+        Field("verse", "The words to measure.", label="Verse", example="a tiny poem", text=True, aliases=("line",)),
+        Field("scale", "What a letter counts for.", float, label="Scale"),
+        Field("sign", "Which way it counts.", choices=titled("plus", "minus"), label="Sign", expert=True),
+    ),
+    architectures={"ForWordLength": "AutoModelForWordLength"},
+)
+
+
+class LengthTask(Task):
+    task = "length"
+
+    def _predict(self, **inputs):
+        return self._problem(**inputs).case.prediction
+
+    def _problem(self, *, verse: str, scale: float = 1.0, sign: str = "plus"):
+        spans = word_spans(verse)
+        lengths = torch.tensor([[float(end - start) for start, end in spans]])
+        weight = scale if sign == "plus" else -scale
+        return heedmap.Problem(
+            inputs=(lengths,),
+            baselines=(0 * lengths,),
+            score=lambda rows: weight * rows.sum(dim=1, keepdim=True),
+            units=[heedmap.Unit("verse", verse[start:end], {"start": start, "end": end}) for start, end in spans],
+            targets=[heedmap.Target("length")],
+            case=heedmap.Case({"verse": verse}, {"length": weight * lengths.sum().item()}),
+        )
+
+
+@pytest.fixture
+def model(monkeypatch):
+    monkeypatch.setitem(FAMILIES, "length", LENGTH)
+    return LengthTask("ruler", torch.nn.Identity())
+
+
+def test_it_gets_flags_and_hugging_face_models(model):
+    command = click.Command("explain", params=input_flags(), callback=lambda **given: arguments_from(given, {}))
+    run = CliRunner().invoke(command, ["--verse", "so be it", "--scale", "0.5"], standalone_mode=False)
+    assert run.return_value == {"verse": "so be it", "scale": 0.5}
+    assert hub_family("BertForWordLength", is_encoder_decoder=False) == (LENGTH, "AutoModelForWordLength")
+
+
+def test_it_gets_a_batchs_columns_with_their_types(model, tmp_path):
+    table = Upload("poems.csv", b"Line;Scale;Sign;Poet\nso brief;0,5;minus;A\nso brief;;;B\n")
+    rows = heedmap.batch(model, table, tmp_path).results()
+    assert [list(values) for values in rows["values"]] == [pytest.approx([-1, -2.5]), pytest.approx([2, 5])]
+    assert list(rows["input"]) == ["so brief"] * 2 and dict(rows["slices"][0]) == {"Poet": "A"}
+
+
+def test_its_text_is_painted_and_its_saved_result_is_validated(model, tmp_path):
+    result = model.explain(verse="so brief")
+    assert view_of("length").evidence(result, 0)[0].markup.count("hm-mark") == 2
+    saved = heedmap.export(result, tmp_path / "why.json")
+    assert "Word length: ruler" in heedmap.export(heedmap.read(saved), tmp_path / "why.html").read_text("utf-8")
+    saved.write_text(saved.read_text().replace('"start"', '"first"'))
+    with pytest.raises(heedmap.InputError, match="start: Field required"):
+        heedmap.read(saved)
+
+
+def test_it_gets_a_page_with_expert_settings_and_an_editor(model, monkeypatch):
+    from heedmap.app.workbench import family_page, navigation
+
+    monkeypatch.setitem(navigation.PLACES, "length", navigation.Place("Explain", LENGTH.title, LENGTH.icon, ""))
+    monkeypatch.setattr(family_page, "model_picker", lambda task: model)
+    page = AppTest.from_string("from heedmap.app.workbench.family_page import family_page\nfamily_page('length')")
+    page.session_state["framed"] = True
+    page.session_state["length_view"] = "What if"
+    page.session_state["length.experiment"] = "edit"
+
+    def run_until(text):
+        for _ in range(30):
+            assert not page.run(timeout=60).exception
+            if any(text in block.proto.body for block in page.get("html")):
+                return
+        pytest.fail(f"the page never showed {text!r}")
+
+    run_until("length: 9.0")
+    page.number_input(key="length.scale").set_value(2.0)
+    page.selectbox(key="length_sign").set_value("minus")
+    run_until("length: -18.0")
+    assert [box.label for box in page.text_area] == ["Verse", "Edited verse"]
