@@ -33,7 +33,7 @@ class LazyGroup(click.Group):
 
 cli = LazyGroup(
     "heedmap",
-    {name: (name, name) for name in ("app", "explain", "batch", "evaluate")},
+    {name: (name, name) for name in ("app", "explain", "batch", "compare", "evaluate")},
     "See why an attention model gave its output, and test that explanation on the model.",
 )
 click.version_option(VERSION, prog_name="heedmap")(cli)

@@ -14,7 +14,7 @@ from tests.browser.driver import chromium, new_page, press, serving, settle
 
 STARTS = 2
 RESULTS = 10_000
-ROWS = "document.querySelector('[data-testid=stDataFrame] [aria-rowcount]')?.getAttribute('aria-rowcount')"
+ROWS = "document.querySelector('.st-key-input_rows [aria-rowcount]')?.getAttribute('aria-rowcount')"
 QUESTIONS = ["Who built the bridge?", "When was the tunnel added?", "How many locomotives were parked on it?"]
 HEATMAP = "document.querySelector('.js-plotly-plot .hm image')?.getAttribute('href')"
 PAINTED = "document.querySelector('.hm-text')?.textContent"

@@ -1,7 +1,8 @@
 """What a model leans on over a whole data set."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
@@ -44,3 +45,29 @@ def head_chart(heads: pd.DataFrame) -> Chart:
     figure = heatmap(grid, rows, columns, signed=False, column_title="head", value_title="change in score")
     names = dict(zip(figure.layout.yaxis.labelalias, (theme.label(row, 48) for row in rows), strict=True))
     return Chart(figure.update_yaxes(labelalias=names), "Head importance")
+
+
+def head_names(heads: pd.DataFrame) -> list[str]:
+    places = zip(heads["maps"], heads["layer"], heads["head"], strict=True)
+    return [f"{maps} {layer + 1}, head {head + 1}" for maps, layer, head in places]
+
+
+def change_chart(names: Sequence[str], changes: pd.DataFrame, title: str, number_format: str) -> Chart:
+    """A pair of bars for each row: its value in run A, and in run B."""
+    figure = bars(names, changes["a"], signed=False, title=title)
+    figure.update_traces(name="A", marker_color=theme.MUTED, hovertemplate=f"%{{y}}: %{{x:{number_format}}}")
+    figure.add_trace(go.Bar(figure.data[0], x=changes["b"].to_numpy(), name="B", marker_color=theme.WEIGHT))
+    figure.update_layout(barmode="group", bargap=0.3, xaxis_tickformat=number_format, height=120 + 30 * len(names))
+    return Chart(figure, f"{title.capitalize()}, in each run")
+
+
+def correlation_chart(correlations: pd.Series) -> Chart:
+    counts, edges = np.histogram(correlations.clip(-1, 1), bins=20, range=(-1, 1))
+    columns = go.Bar(
+        x=(edges[:-1] + edges[1:]) / 2,
+        y=counts,
+        marker_color=theme.WEIGHT,
+        hovertemplate="%{y:,} inputs near %{x:.2f}<extra></extra>",
+    )
+    figure = theme.styled(go.Figure(columns), 240, xaxis_title="rank correlation", yaxis_title="inputs", bargap=0.08)
+    return Chart(figure, "How far rankings moved")

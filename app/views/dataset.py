@@ -1,5 +1,7 @@
 """A batch's results as blocks, for the data set page and its report."""
 
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -9,26 +11,27 @@ from heedmap.app.figures.blocks import Block, Html, Note, Table
 from heedmap.app.figures.dataset_charts import feature_chart, head_chart, slice_chart
 from heedmap.app.report.document import document
 from heedmap.app.report.spreadsheet import to_csv
-from heedmap.attribution.batch.summary import CONFIDENT, FEWEST_INPUTS, Summary
+from heedmap.app.views.reading import reading_section
+from heedmap.attribution.batch.slices import LEVEL, MOST_SLICES
+from heedmap.attribution.batch.summary import CONFIDENT, FEWEST_INPUTS, OUTCOME, Summary
 from heedmap.attribution.catalogue import title_of
 from heedmap.attribution.wording import percent
 
 MOST_FEATURES = 12
 MOST_LISTED = 15
 MOST_REPORTED_SLICES = 4
+MOST_MEASURED = 100  # values of a slice that get every metric, which takes a pass over the inputs for each
+MOST_CLASSES = 40  # in a confusion matrix
 
 
 def overview(summary: Summary) -> list[Block]:
     manifest, explained = summary.manifest, summary.explained
     figures = {"Explained": f"{len(explained):,}"}
-    figures |= {name: _measure(summary, name, value) for name, value in summary.metrics().items()}
+    figures |= {name: measure(summary, name, value) for name, value in summary.metrics().items()}
     if explained["correct"].notna().any():
         figures["Confident and wrong"] = f"{summary.count('Confident and wrong'):,}"
-    tile = Markup('<div><div class="hm-label">{}</div><div class="hm-answer">{}</div></div>')
-    tiles = Markup().join(tile.format(name, value) for name, value in figures.items())
-    methods = ", ".join(title_of(method).lower() for method in explained["method"].unique()) or "no method"
     labelled = int(explained["label"].notna().sum()) if summary.metrics() else 0
-    sentence = f"{manifest['model']} on {manifest.get('source', 'these inputs')}, explained by {methods}. "
+    sentence = f"{manifest['model']} on {manifest.get('source', 'these inputs')}, explained by {methods_of(summary)}. "
     if labelled:
         sentence += f"{labelled:,} inputs have a label. "
         if "Confident and wrong" in figures:
@@ -36,10 +39,20 @@ def overview(summary: Summary) -> list[Block]:
     else:
         sentence += "No input has a label, so accuracy is unknown. "
     return [
-        Html(Markup('<div style="display: flex; flex-wrap: wrap; gap: .6rem 2.8rem">{}</div>').format(tiles)),
+        tiles(figures),
         Note(sentence + " ".join(manifest.get("notes", ()))),
         *_cautions(summary),
     ]
+
+
+def tiles(figures: Mapping[str, str]) -> Html:
+    tile = Markup('<div><div class="hm-label">{}</div><div class="hm-answer">{}</div></div>')
+    inside = Markup().join(tile.format(name, value) for name, value in figures.items())
+    return Html(Markup('<div style="display: flex; flex-wrap: wrap; gap: .6rem 2.8rem">{}</div>').format(inside))
+
+
+def methods_of(summary: Summary) -> str:
+    return ", ".join(title_of(method).lower() for method in summary.explained["method"].unique()) or "no method"
 
 
 def leading_features(summary: Summary, ranking: str = "overall") -> list[Block]:
@@ -70,15 +83,51 @@ def sliced_features(summary: Summary, name: str, ranking: str = "overall") -> li
     leaders = places.min(axis=1).sort_values(kind="stable").index[:MOST_FEATURES]
     absent = 0.0 if ranking == "overall" else None
     shares = {value: column.reindex(leaders, fill_value=absent).astype(float) for value, column in ranked.items()}
-    names = list(summary.metrics())
-    rows = [
-        [value, len(some), *(_measure(summary, one, found[one]) if one in found else None for one in names)]
-        for value, some in slices.items()
-        for found in [some.metrics()]
-    ]
-    values = summary.slices.loc[summary.explained.index, name].nunique()
+    values = summary.slices.loc[summary.explained.index, name].nunique(dropna=False)
     rest = [Note(f"The {len(slices)} commonest of {values:,} values.")] if values > len(slices) else []
-    return [slice_chart(shares, name, ranking), Table([name, "Inputs", *names], rows), *rest]
+    return [slice_chart(shares, name, ranking), *rest]
+
+
+def slice_listing(summary: Summary, name: str) -> pd.DataFrame:
+    """Every value of a slice, worst first, indexed by that value."""
+    scores, metrics = summary.slice_scores(name), list(summary.metrics())
+    table = pd.DataFrame({"Value": scores.index, "Inputs": scores["inputs"]})
+    if not metrics:
+        return table
+    if not scores["labelled"].equals(scores["inputs"]):
+        table["Labelled"] = scores["labelled"]
+    if "wrong" in scores:
+        table["Wrong"] = scores["wrong"]
+    table[metrics[0]] = scores["score"]
+    table[f"{LEVEL:.0%} interval"] = [
+        None if pd.isna(low) else f"{measure(summary, metrics[0], low)} to {measure(summary, metrics[0], high)}"
+        for low, high in zip(scores["low"], scores["high"], strict=True)
+    ]
+    if len(scores) <= MOST_MEASURED and metrics[1:]:
+        others = {value: summary.in_slice(name, value).metrics() for value in scores.index}
+        table = table.join(
+            pd.DataFrame.from_dict(others, orient="index").reindex(columns=metrics[1:]).dropna(axis=1, how="all")
+        )
+    return table
+
+
+def slice_caption(summary: Summary, table: pd.DataFrame) -> str:
+    if not summary.metrics():
+        return f"All {len(table):,} values, commonest first."
+    return f"All {len(table):,} values, worst first. Where intervals overlap widely, the order may be chance."
+
+
+def confusion(summary: Summary) -> tuple[pd.DataFrame, str]:
+    """The matrix and its caption."""
+    counts, caption = summary.confusion(), "Rows are labels, and columns are predictions."
+    if max(counts.shape) > MOST_CLASSES:
+        mistakes = summary.filtered("Wrong").confusion().reindex_like(counts).fillna(0)
+        worst = [mistakes.sum(axis=axis).nlargest(MOST_CLASSES).index.sort_values() for axis in ("columns", "index")]
+        counts, caption = (
+            counts.loc[worst[0], worst[1]],
+            f"{caption} Only the {MOST_CLASSES} most often mistaken are shown.",
+        )
+    return counts, caption
 
 
 def head_importance(summary: Summary) -> list[Block]:
@@ -106,25 +155,41 @@ def listing(summary: Summary) -> pd.DataFrame:
     titles |= {"prediction": "Prediction", **summary.scoring.probabilities, "label": "Label", "result": "Result"}
     titles |= {"absolute_error": "Absolute error", "leans_on": "Leans most on", "checks": "Checks", "error": "Error"}
     kept = [name for name in titles if name in shown and shown[name].notna().any()]
-    return shown[kept or ["id"]].rename(columns=titles)
+    frame = shown[kept or ["id"]].rename(columns=titles)
+    given = summary.given.rename(columns=lambda name: f"{name} (given)" if name in titles.values() else name)
+    return pd.concat([frame, given], axis=1)
 
 
 def listing_csv(summary: Summary) -> bytes:
     frame = listing(summary)
-    return to_csv(list(frame), _cells(frame))
+    return to_csv(list(frame), cells(frame))
 
 
 def summary_report(summary: Summary) -> str:
     """One HTML file."""
     sections = [("", overview(summary)), ("What matters most", leading_features(summary))]
     for name in list(summary.slices)[:MOST_REPORTED_SLICES]:
-        sections.append((f"By slice: {name}", sliced_features(summary, name)))
+        scores = [] if name == OUTCOME else _slice_table(summary, name)
+        sections.append((f"By slice: {name}", [*scores, *sliced_features(summary, name)]))
+    counts, caption = confusion(summary)
+    if not counts.empty:
+        rows = [[label, *row] for label, row in zip(counts.index, counts.to_numpy().tolist(), strict=True)]
+        sections.append(("Confusion matrix", [Table(["Label", *counts], rows), Note(caption)]))
     if not summary.head_values.empty:
         sections.append(("Attention heads", head_importance(summary)))
     for name in ("Confident and wrong", "Failed its checks", "Not explained"):
         if len(some := summary.filtered(name)):
             sections.append((name, _worst(some)))
+    if reading := reading_section(summary.manifest.get("reading")):
+        sections.append(("", reading))
     return document(f"{summary.manifest['model']} over a data set", sections)
+
+
+def _slice_table(summary: Summary, name: str) -> list[Block]:
+    table = slice_listing(summary, name)
+    for metric in table.select_dtypes("float"):
+        table[metric] = table[metric].map(partial(measure, summary, metric), na_action="ignore")
+    return [Table(list(table), cells(table)), Note(slice_caption(summary, table))]
 
 
 def _worst(summary: Summary) -> list[Block]:
@@ -133,10 +198,10 @@ def _worst(summary: Summary) -> list[Block]:
     for column in set(summary.scoring.probabilities.values()) & set(frame):
         frame[column] = frame[column].map(percent, na_action="ignore")
     rest = [Note(f"The first {len(frame)} of {len(summary):,}, most confident first.")] * (len(summary) > len(frame))
-    return [Table(list(frame), _cells(frame)), *rest]
+    return [Table(list(frame), cells(frame)), *rest]
 
 
-def _cells(frame: pd.DataFrame) -> list[list[Any]]:
+def cells(frame: pd.DataFrame) -> list[list[Any]]:
     return frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
 
 
@@ -148,6 +213,8 @@ def _cautions(summary: Summary) -> list[Block]:
         notes.append(
             Note(f"{errors:,} of {len(summary):,} inputs could not be explained, and are not counted.", "warning")
         )
+    if summary.has_more_fields:
+        notes.append(Note(f"Only the inputs' first {MOST_SLICES} further fields are slices here.", "remark"))
     checked = int(summary.explained["verdict"].notna().sum())
     failed, unclear = summary.count("Failed its checks"), int(summary.explained["verdict"].eq("inconclusive").sum())
     if checked:
@@ -159,6 +226,5 @@ def _cautions(summary: Summary) -> list[Block]:
     return notes
 
 
-def _measure(summary: Summary, name: str, value: float) -> str:
-    is_share = name in (summary.scoring.accuracy, *summary.scoring.shares)
-    return percent(value, counted=True) if is_share else f"{value:#.3g}"
+def measure(summary: Summary, name: str, value: float) -> str:
+    return percent(value, counted=True) if summary.is_share(name) else f"{value:#.3g}"

@@ -19,6 +19,10 @@ class Scoring:
     probabilities: ClassVar[Mapping[str, str]] = {"confidence": "Confidence"}  # columns to list, and their titles
     lists_input = True
 
+    def settings(self, task: str) -> Collection[str]:
+        """The arguments that say how an input is explained, and not which input it is."""
+        return ()
+
     def metrics(self, marked: "pd.DataFrame") -> dict[str, float]:
         """Any beside the accuracy, over the rows that are marked right or wrong."""
         return {}

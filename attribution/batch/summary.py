@@ -16,13 +16,14 @@ import pyarrow.compute as pc
 
 from heedmap.attribution.batch.folder import Batch
 from heedmap.attribution.batch.scoring import Scoring, scoring_for
+from heedmap.attribution.batch.slices import NO_VALUE, divides, given_slices, scores_by
 from heedmap.attribution.errors import InputError, require_choice
 
 MOST_RESULTS = 100_000
 CONFIDENT = 0.8
 FEWEST_INPUTS = 5  # a feature's mean over fewer inputs is mostly luck
 MOST_SLICE_VALUES = 8
-MOST_SLICES = 50
+OUTCOME = "Right or wrong"
 LISTS = ("features", "values", "heads", "head_values", "slices")
 
 FILTERS = {
@@ -41,9 +42,11 @@ class Summary:
 
     manifest: Mapping[str, Any]
     rows: pd.DataFrame  # the results' plain columns, and `leans_on`: the feature with the largest share
+    given: pd.DataFrame  # the inputs' further fields
     slices: pd.DataFrame  # one column for each way to group the inputs
     shares: pd.DataFrame  # `feature`, `share`
     head_values: pd.DataFrame  # `head`, `value`
+    has_more_fields: bool = False  # than `given` holds
 
     @classmethod
     def of(cls, batch: Batch) -> "Summary":
@@ -58,7 +61,9 @@ class Summary:
         leading = shares["feature"][(sizes > 0) & (sizes == sizes.groupby("position").transform("max"))]
         rows["leans_on"] = leading[~leading.index.duplicated()].astype("str")
         heads = _unnested(table, heads="head", head_values="value")
-        return cls(batch.manifest, rows, _slices(table, rows, scoring_for(batch.manifest["task"])), shares, heads)
+        given, has_more_fields = given_slices(table, rows.index)
+        slices = _slices(given, rows, scoring_for(batch.manifest["task"]))
+        return cls(batch.manifest, rows, given, slices, shares, heads, has_more_fields)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -66,6 +71,11 @@ class Summary:
     @cached_property
     def explained(self) -> pd.DataFrame:
         return self.rows[self.rows["error"].isna()]
+
+    @cached_property
+    def marked(self) -> pd.DataFrame:
+        """The rows that are either right or wrong."""
+        return self.explained[self.explained["correct"].notna()]
 
     @property
     def scoring(self) -> Scoring:
@@ -79,24 +89,43 @@ class Summary:
         return int(FILTERS[name](self.rows).sum())
 
     def filtered(self, name: str = "All", search: str = "") -> "Summary":
-        """`search` is looked for in the id, input, prediction, label and leading feature, in any letter case."""
+        """`search` may be in the id, input, prediction, label, leading feature or a further field, in any case."""
         require_choice("filter", name, FILTERS)
         keep = FILTERS[name](self.rows)
         if search := search.strip():
-            columns = (self.rows[column] for column in ("id", "input", "prediction", "label", "leans_on"))
+            own = self.rows[["id", "input", "prediction", "label", "leans_on"]]
+            columns = [column for frame in (own, self.given) for _, column in frame.items()]
             keep &= np.any([texts.astype("str").str.contains(search, case=False, regex=False) for texts in columns], 0)
-        return self._keeping(self.rows.index[keep])
+        return self.keeping(self.rows.index[keep])
 
     def by_slice(self, name: str) -> dict[str, "Summary"]:
         """The commonest values of one slice, each with its inputs."""
-        require_choice("slice", name, list(self.slices))
-        values = self.slices.loc[self.explained.index, name]
-        commonest = values.value_counts().head(MOST_SLICE_VALUES).index
-        return {value: self._keeping(values.index[values == value]) for value in sorted(commonest)}
+        commonest = self._values_of(name).value_counts().head(MOST_SLICE_VALUES).index
+        return {value: self.in_slice(name, value) for value in sorted(commonest)}
+
+    def in_slice(self, name: str, value: str) -> "Summary":
+        values = self._values_of(name)
+        return self.keeping(values.index[values == value])
+
+    def slice_scores(self, name: str) -> pd.DataFrame:
+        """Every value of one slice, worst first, as `slices.scores_by` gives them."""
+        return scores_by(self._values_of(name), self.explained)
+
+    def confusion(self) -> pd.DataFrame:
+        """Counts by label (rows) and prediction (columns). Empty for a task that has no classes."""
+        marked = self.marked if self.scoring.has_classes else self.marked.iloc[:0]
+        return pd.crosstab(marked["label"], marked["prediction"])
+
+    def in_cell(self, label: str, prediction: str) -> "Summary":
+        marked = self.marked
+        return self.keeping(marked.index[(marked["label"] == label) & (marked["prediction"] == prediction)])
+
+    def is_share(self, metric: str) -> bool:
+        return metric in (self.scoring.accuracy, *self.scoring.shares)
 
     def metrics(self) -> dict[str, float]:
         """Over the explained inputs that have a label."""
-        marked = self.explained[self.explained["correct"].notna()]
+        marked = self.marked
         metrics = (
             {self.scoring.accuracy: marked["correct"].mean(), **self.scoring.metrics(marked)} if len(marked) else {}
         )
@@ -131,11 +160,15 @@ class Summary:
         rows = [(maps, int(layer), int(head), size) for (maps, layer, head), size in zip(places, sizes, strict=True)]
         return pd.DataFrame(rows, columns=["maps", "layer", "head", "importance"])
 
-    def _keeping(self, positions: pd.Index) -> "Summary":
+    def keeping(self, positions: pd.Index) -> "Summary":
         if len(positions) == len(self.rows):
             return self
-        frames = {name: getattr(self, name) for name in ("rows", "slices", "shares", "head_values")}
+        frames = {name: getattr(self, name) for name in ("rows", "given", "slices", "shares", "head_values")}
         return replace(self, **{name: frame[frame.index.isin(positions)] for name, frame in frames.items()})
+
+    def _values_of(self, name: str) -> pd.Series:
+        require_choice("slice", name, list(self.slices))
+        return self.slices.loc[self.explained.index, name].fillna(NO_VALUE)
 
 
 def _unnested(table: pa.Table, **names: str) -> pd.DataFrame:
@@ -155,17 +188,9 @@ def _shares(values: pd.DataFrame) -> pd.DataFrame:
     return shares.rename("share").reset_index("feature")
 
 
-def _slices(table: pa.Table, rows: pd.DataFrame, scoring: Scoring) -> pd.DataFrame:
-    """Those with at least two values, and with a value that some inputs share."""
-    given: dict[str, dict[int, str]] = {}
-    for position, pairs in zip(rows.index, table["slices"].to_pylist(), strict=True):
-        for name, value in pairs or ():
-            if name in given or len(given) < MOST_SLICES:
-                given.setdefault(name, {})[position] = value
-    columns = {
-        "Right or wrong": rows["correct"].map({True: "right", False: "wrong"}),
-        **({"Label": rows["label"], "Prediction": rows["prediction"]} if scoring.has_classes else {}),
-        **{name: pd.Series(values) for name, values in given.items()},
-    }
-    useful = {name: column for name, column in columns.items() if 1 < column.nunique() < column.count()}
-    return pd.DataFrame(useful, index=rows.index)
+def _slices(given: pd.DataFrame, rows: pd.DataFrame, scoring: Scoring) -> pd.DataFrame:
+    columns = {OUTCOME: rows["correct"].map({True: "right", False: "wrong"}), **dict(given.items())}
+    if scoring.has_classes and rows.get("value", pd.Series()).isna().all():
+        columns |= {title: rows[title.lower()] for title in ("Label", "Prediction") if title not in given}
+    explained = rows["error"].isna()
+    return pd.DataFrame({name: column for name, column in columns.items() if divides(column[explained])}, rows.index)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from numbers import Real
 from typing import Any, ClassVar
@@ -16,6 +16,7 @@ from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.units import Unit
 from heedmap.models.display import NO_LABEL, ClassPrediction
 from heedmap.models.families import family_named
+from heedmap.models.family import OPTIONS
 
 LONGEST_INPUT = 200
 
@@ -30,6 +31,13 @@ class Judge(Scoring):
     @property
     def columns(self) -> Mapping[str, pa.DataType]:
         return {**self.fields, **self.measures}
+
+    def settings(self, task: str) -> Collection[str]:
+        fields = family_named(task).inputs
+        return [
+            *OPTIONS,
+            *(field.name for field in fields if (field.choices or field.choices_from) and not field.names_file),
+        ]
 
     def describe(self, result: Explanation) -> Row:
         text = " ".join(self.input(result).split())

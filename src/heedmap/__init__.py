@@ -10,6 +10,7 @@ from heedmap.attribution.version import VERSION
 
 if TYPE_CHECKING:
     from heedmap.app.report.files import export, read
+    from heedmap.attribution.batch.comparison import compare
     from heedmap.attribution.explanation import Explanation
     from heedmap.attribution.problem import Case, Head, Outcome, Problem
     from heedmap.attribution.study import Study
@@ -30,6 +31,7 @@ __all__ = [
     "Target",
     "Unit",
     "batch",
+    "compare",
     "export",
     "load",
     "read",
@@ -39,6 +41,7 @@ __all__ = [
 # Imported on first use, so that `import heedmap` and `heedmap --help` load no torch.
 _HOMES = {
     "app.report.files": ("export", "read"),
+    "attribution.batch.comparison": ("compare",),
     "attribution.explanation": ("Explanation",),
     "attribution.problem": ("Case", "Head", "Outcome", "Problem"),
     "attribution.study": ("Study",),

@@ -1,0 +1,177 @@
+"""Two batches over the same inputs: what flipped, and what the explanations say differently."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import rankdata
+
+from heedmap.attribution import progress
+from heedmap.attribution.batch.folder import Batch
+from heedmap.attribution.batch.summary import Summary
+from heedmap.attribution.errors import InputError, require_whole
+from heedmap.attribution.explanation import Explanation
+
+SIDES = ("a", "b")
+SIDED_COLUMNS = ("position", "prediction", "confidence", "correct", "leans_on")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """Runs A and B, over the inputs that both explained.
+
+    Attributes:
+        rows: One for each input, flipped predictions first and then by how far the ranking moved. Besides `id`,
+            `input` and `label` it has `flipped`, `rank_correlation`, and for each side (`_a`, `_b`) the `position`,
+            `prediction`, `confidence`, `correct` and `leans_on`.
+        units: By feature, its mean share of an input's attribution in `a` and in `b`, largest `change` first.
+        heads: By `maps`, `layer` and `head`, its importance in `a` and in `b`, largest `change` first.
+        notes: How the runs' settings differ, and what was left out.
+    """
+
+    batches: tuple[Batch, Batch]
+    summaries: tuple[Summary, Summary]  # of the compared inputs alone
+    rows: pd.DataFrame
+    units: pd.DataFrame
+    heads: pd.DataFrame
+    notes: Sequence[str]
+
+    @property
+    def flipped(self) -> pd.DataFrame:
+        """The rows whose prediction differs."""
+        return self.rows[self.rows["flipped"]]
+
+    def explanations(self, row: int) -> tuple[Explanation, Explanation]:
+        """Both explanations of one of `rows`, counted from 0."""
+        require_whole("row", row, 0, len(self.rows) - 1)
+        positions = self.rows.loc[row, ["position_a", "position_b"]]
+        first, second = (batch.explanation(int(at)) for batch, at in zip(self.batches, positions, strict=True))
+        return first, second
+
+    def __repr__(self) -> str:
+        first, second = (batch.manifest["model"] for batch in self.batches)
+        return f"<Comparison of {first} and {second}: {len(self.flipped):,} of {len(self.rows):,} predictions flipped>"
+
+
+def compare(a: Batch | str | os.PathLike[str], b: Batch | str | os.PathLike[str]) -> Comparison:
+    """Compare two runs of `heedmap.batch` over the same inputs, each given as its folder or as what it returned.
+
+    Inputs are paired by their content, so their order need not agree. No model is loaded.
+
+    Example:
+        comparison = heedmap.compare("before", "after")
+        comparison.flipped[["id", "prediction_a", "prediction_b"]]
+        before, after = comparison.explanations(0)
+    """
+    batches = _opened(a), _opened(b)
+    if len(tasks := dict.fromkeys(batch.manifest["task"] for batch in batches)) > 1:
+        raise InputError(f"These are runs of a {' and a '.join(tasks)} model. Compare two runs over the same inputs.")
+    whole = [Summary.of(batch) for batch in batches]
+    pairs = _paired(batches, whole)
+    if pairs.empty:
+        raise InputError("No input was explained in both of these runs. Run both over the same inputs.")
+    first, second = (summary.keeping(pd.Index(pairs[side])) for summary, side in zip(whole, SIDES, strict=True))
+    sides = [first.rows.loc[pairs["a"]].reset_index(), second.rows.loc[pairs["b"]].reset_index()]
+    rows = sides[0][["id", "input", "label"]].assign(
+        flipped=sides[0]["prediction"] != sides[1]["prediction"],
+        rank_correlation=_rank_correlations(batches, pairs),
+        **{f"{name}_{side}": frame[name] for name in SIDED_COLUMNS for side, frame in zip(SIDES, sides, strict=True)},
+    )
+    rows = rows.sort_values(["flipped", "rank_correlation"], ascending=[False, True], kind="stable", ignore_index=True)
+    units = _changes(first.features()["overall"], second.features()["overall"]).rename_axis("feature")
+    notes = _notes(whole, len(pairs), sides)
+    return Comparison(batches, (first, second), rows, units, _head_changes(first, second, pairs), notes)
+
+
+def _opened(run: object) -> Batch:
+    if isinstance(run, Batch):
+        return run
+    if not isinstance(run, str | os.PathLike):
+        raise InputError(f"compare takes two batches or their folders, not {type(run).__name__}.")
+    return Batch.open(Path(run))
+
+
+def _paired(batches: Sequence[Batch], summaries: Sequence[Summary]) -> pd.DataFrame:
+    """The positions `a` and `b` of each input that both explained. Ids may be mere row numbers, so content decides."""
+    arguments = [batch.every_arguments() for batch in batches]
+    names = {name for some in arguments for given in some.values() for name in given or ()}
+    shared = {name for batch in batches for name in batch.manifest["arguments"]}
+    # An input's own choice of method or baseline says how it was explained, and not which input it is.
+    compared = sorted(names - shared - set(summaries[0].scoring.settings(batches[0].manifest["task"])))
+    is_plain = compared and all(given is not None for some in arguments for given in some.values())
+    keyed = []
+    for summary, given in zip(summaries, arguments, strict=True):
+        rows = summary.explained.sort_values("id", kind="stable")
+        if is_plain:
+            keys = pd.Series([_content(given[position] or {}, compared) for position in rows.index], rows.index, "str")
+        else:  # a patient's record or a graph in memory, which a batch does not keep
+            keys = rows["id"] + "\n" + rows["input"] if summary.scoring.lists_input else rows["id"]
+        keyed.append(pd.DataFrame({"key": keys, "copy": keys.groupby(keys).cumcount()}).reset_index())
+    pairs = keyed[0].merge(keyed[1], on=["key", "copy"]).rename(columns={"position_x": "a", "position_y": "b"})
+    return pairs[list(SIDES)].sort_values("a", ignore_index=True)
+
+
+def _content(arguments: Mapping[str, Any], names: Sequence[str]) -> str:
+    """As text, since a table gives "3" where JSON gives 3."""
+    return json.dumps([str(arguments.get(name)) for name in names])
+
+
+def _rank_correlations(batches: Sequence[Batch], pairs: pd.DataFrame) -> list[float]:
+    """Spearman's, of each pair's values; of their sizes where either method has no signs."""
+    columns = ["position", "signed", "units", "features", "values"]
+    tables = [batch.table().select(columns).to_pandas().set_index("position") for batch in batches]
+    sides = [table.loc[pairs[side]].to_dict("records") for table, side in zip(tables, SIDES, strict=True)]
+    correlations: list[float] = []
+    for first, second in zip(*sides, strict=True):
+        progress.report("Comparing rankings", len(correlations), len(pairs))
+        if np.array_equal(first["units"], second["units"]):
+            values = np.array([first["values"], second["values"]])
+        else:  # another window, output or tokenizer: only what units have in common can be ranked
+            pooled = [pd.Series(row["values"]).groupby(row["features"]).sum() for row in (first, second)]
+            values = pd.concat(pooled, axis=1).fillna(0).to_numpy().T
+        ranks = rankdata(values if first["signed"] and second["signed"] else np.abs(values), axis=1)
+        is_ranked = ranks.size and np.ptp(ranks, axis=1).all()
+        correlations.append(float(np.corrcoef(ranks)[0, 1]) if is_ranked else np.nan)
+    return correlations
+
+
+def _changes(first: pd.Series, second: pd.Series) -> pd.DataFrame:
+    changes = pd.concat({"a": first, "b": second}, axis=1).fillna(0)
+    changes["change"] = changes["b"] - changes["a"]
+    return changes.sort_values("change", key=abs, ascending=False, kind="stable")
+
+
+def _head_changes(first: Summary, second: Summary, pairs: pd.DataFrame) -> pd.DataFrame:
+    """Over the inputs whose heads both runs measured. Models with different heads have none to compare."""
+    measured = pairs[pairs["a"].isin(first.head_values.index) & pairs["b"].isin(second.head_values.index)]
+    importance = [
+        summary.keeping(pd.Index(measured[side])).heads().set_index(["maps", "layer", "head"])["importance"]
+        for summary, side in zip((first, second), SIDES, strict=True)
+    ]
+    if set(importance[0].index) != set(importance[1].index):
+        importance = [heads.iloc[:0] for heads in importance]
+    return _changes(*importance).reset_index()
+
+
+def _notes(summaries: Sequence[Summary], paired: int, sides: Sequence[pd.DataFrame]) -> list[str]:
+    notes = []
+    for side, summary in zip("AB", summaries, strict=True):
+        if not summary.manifest["finished"]:
+            notes.append(f"Run {side} is not finished.")
+        if left_out := len(summary) - paired:
+            notes.append(
+                f"{left_out:,} of run {side}'s {len(summary):,} inputs were not explained in both, and are left out."
+            )
+    first, second = (summary.manifest["arguments"] for summary in summaries)
+    for name in sorted({*first, *second}):
+        if first.get(name) != second.get(name):
+            in_a, in_b = (str(given.get(name, "the default"))[:80] for given in (first, second))
+            notes.append(f"The runs differ in {name}: {in_a} in A, and {in_b} in B.")
+    if relabelled := int((sides[0]["label"].fillna("") != sides[1]["label"].fillna("")).sum()):
+        notes.append(f"The runs' labels differ on {relabelled:,} inputs. Each run is marked against its own.")
+    return notes

@@ -1,0 +1,93 @@
+"""Finding a data set's failures, and comparing two runs."""
+
+import csv
+import io
+
+import pytest
+from playwright.sync_api import expect
+
+import heedmap
+from tests.browser.driver import go_to, press, settle, type_in
+
+ROW, HEADER = 35, 35  # pixels, in Streamlit's tables, which are drawn on a canvas
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """Two methods over six questions, of which two about rivers have labels that the model cannot match."""
+    inputs = [
+        {
+            "id": f"q{at}",
+            "question": "When did it open?",
+            "passage": f"The mill opened in {1851 + at} at last.",
+            "label": "never" if at > 3 else str(1851 + at),
+            "topic": "rivers" if at > 2 else "mills",
+        }
+        for at in range(6)
+    ]
+    model, folder = heedmap.load("qanet"), tmp_path_factory.mktemp("runs")
+    return [heedmap.batch(model, inputs, folder / method, method=method).folder for method in ("occlusion", "gradient")]
+
+
+def click_cell(page, table, row, x=30):
+    page.get_by_test_id("stDataFrame").nth(table).click(position={"x": x, "y": HEADER + ROW * (row + 0.5)})
+    settle(page)
+
+
+def listed(page):
+    with page.expect_download() as saved:
+        page.get_by_role("button", name="These rows (CSV)").click()
+    return list(csv.DictReader(io.StringIO(saved.value.path().read_text(encoding="utf-8-sig"))))
+
+
+def open_run(app, page, folder):
+    page.goto(f"{app}/dataset")
+    press(page, "Open a batch folder")
+    type_in(page, "A folder that `heedmap batch` wrote", str(folder))
+    expect(page.get_by_text("explained by occlusion")).to_be_visible()
+    settle(page)
+
+
+def test_a_click_on_the_worst_slice_lists_its_inputs(app, page, runs):
+    open_run(app, page, runs[0])
+
+    click_cell(page, 0, 0)
+    expect(page.get_by_text("Only the inputs where topic is “rivers”")).to_be_visible()
+    press(page, "Wrong (2)")
+    settle(page)
+    assert [(row["Id"], row["topic"]) for row in listed(page)] == [("q4", "rivers"), ("q5", "rivers")]
+
+    click_cell(page, 1, 1)
+    expect(page.locator(".hm-answer")).to_have_text("1856")
+    go_to(page, "Data set")
+    page.get_by_role("button", name="Show all inputs").click()
+    expect(page.get_by_text("All (6)")).to_be_visible()
+
+
+def test_a_click_on_the_confusion_matrix_lists_that_cell(app, page):
+    page.goto(f"{app}/dataset")
+    expect(page.get_by_text("Confusion matrix")).to_be_visible()
+    settle(page)
+    missed = [row["Id"] for row in listed(page) if (row["Label"], row["Prediction"]) == ("0", "1")]
+
+    click_cell(page, 1, 0, x=page.get_by_test_id("stDataFrame").nth(1).bounding_box()["width"] - 30)
+
+    expect(page.get_by_text("the label is “0” and the prediction is “1”")).to_be_visible()
+    assert missed and [row["Id"] for row in listed(page)] == missed
+
+
+def test_a_compared_row_opens_both_explanations(app, page, runs):
+    open_run(app, page, runs[0])
+    press(page, "Compare with another run")
+    press(page, "A batch folder")
+    type_in(page, "Run B's folder", str(runs[1]))
+    expect(page.get_by_text("Flipped (0)")).to_be_visible()
+    settle(page)
+
+    click_cell(page, 0, 0)
+
+    answer = heedmap.compare(*runs).rows["prediction_a"][0]
+    expect(page.locator(".hm-headline .hm-answer")).to_have_text([answer, answer])
+    expect(page.locator(".hm-painted")).to_have_count(2)
+    for method in ("Occlusion for", "Gradient for"):
+        expect(page.get_by_text(method)).to_be_visible()
