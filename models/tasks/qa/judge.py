@@ -25,6 +25,9 @@ class AnswerJudge(Judge):
         answer, truths = result.prediction["answer"], truths_in(label)
         return {"correct": bool(exact_match(answer, truths)), "f1": f1(answer, truths)}
 
+    def input(self, result: Explanation) -> str:
+        return str(result.inputs["question"])
+
     def feature(self, result: Explanation, unit: Unit) -> str | None:
         word = unit.label.casefold()
         return f"{word} (question)" if unit.kind == "question" else word
