@@ -11,6 +11,7 @@ from heedmap.app.commands.terminal import columns_from
 from heedmap.attribution.errors import InputError
 from heedmap.models.families import FAMILIES
 from heedmap.models.family import Field
+from heedmap.models.tasks.risk.family import DATE_ORDERS
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 DOCUMENT = "_file"  # ends the name of the flag that reads a text from a document
@@ -60,3 +61,18 @@ def _mapping(context: click.Context, flag: click.Parameter, pairs: Sequence[str]
     """A name that is repeated has a list, and one that is given as None has None."""
     names = columns_from(pairs, flag.opts[0]) or {}
     return {name: listed[0] if listed and len(listed) == 1 else listed for name, listed in names.items()} or None
+
+
+# For the commands that read a cohort of patients.
+labels_option = click.option("--labels", type=click.Path(path_type=Path), help="A table of patients and outcomes.")
+date_order_option = click.option(
+    "--date-order", type=click.Choice(list(DATE_ORDERS)), help="For dates such as 01/02/2024."
+)
+code_option = click.option(
+    "--code",
+    "codes",
+    multiple=True,
+    metavar="CODE=VARIABLE",
+    callback=_mapping,
+    help="The model's variable for a code of the records. CODE=None leaves it out.",
+)

@@ -1,17 +1,20 @@
 """`heedmap train risk`, and scoring for `heedmap evaluate`."""
 
 import json
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from heedmap.app.commands.flags import code_option, date_order_option, labels_option
 from heedmap.app.commands.terminal import (
     device_option,
     named_values,
     progress_bar,
     read_options_in,
     reading_options,
+    tell_reading,
     train_aloud,
 )
 from heedmap.models.data.files.options import ReadOptions
@@ -19,6 +22,8 @@ from heedmap.models.settings import changed
 from heedmap.models.training.risk.settings import PRESETS
 
 if TYPE_CHECKING:
+    from heedmap.models.data.patients.record import Record
+    from heedmap.models.data.patients.variables import Codes
     from heedmap.models.tasks.risk.task import RiskTask
 
 PHYSIONET = ("icu", "physionet2012")
@@ -27,22 +32,26 @@ _PATH = click.Path(path_type=Path)
 
 @click.command()
 @click.option("--data", type=_PATH, help="Many patients' records: a file, a folder or a tar archive.")
-@click.option("--labels", type=_PATH, help="A table with the columns patient and label (0 or 1).")
+@labels_option
 @click.option("--out", type=_PATH, required=True, help="The checkpoint folder. An unfinished run there carries on.")
 @click.option("--recipe", type=click.Choice(list(PRESETS)), default="icu-risk", show_default=True)
-@click.option("--codes", type=click.Choice(["own", "icu"]), help="By default, icu for PhysioNet 2012, and else own.")
+@click.option(
+    "--codes", "vocabulary", type=click.Choice(["own", "icu"]), help="By default, icu for PhysioNet 2012, and else own."
+)
 @click.option("--set", "changes", multiple=True, metavar="NAME=VALUE", help="Change an option of the recipe.")
 @click.option("--epochs", type=int)
-@click.option("--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="For dates such as 01/02/2024.")
-@click.option("--seed", type=int)
+@code_option
 @reading_options
+@date_order_option
+@click.option("--seed", type=int)
 @device_option
 def train(
     data: Path | None,
     labels: Path | None,
     out: Path,
     recipe: str,
-    codes: str | None,
+    vocabulary: str | None,
+    codes: "Codes | None",
     changes: tuple[str, ...],
     date_order: str | None,
     device: str,
@@ -64,22 +73,40 @@ def train(
     torch.set_flush_denormal(True)  # gradients that fade through shut gates would otherwise slow a CPU severalfold
     click.get_current_context().call_on_close(lambda: torch.set_flush_denormal(False))
     place = require_data(data, *PHYSIONET)
-    is_icu = codes == "icu" if codes else any(place.glob("Outcomes-?.txt"))
+    is_icu = vocabulary == "icu" if vocabulary else any(place.glob("Outcomes-?.txt"))
     with progress_bar():
-        records = iter_patients(place, labels, date_order, options)
-        cohort = cohort_of(records, icu_variables() if is_icu else None, settings.horizon_hours)
+        records = _told(iter_patients(place, labels, date_order, options))
+        cohort = cohort_of(records, icu_variables() if is_icu else None, settings.horizon_hours, codes)
     click.echo(f"{len(cohort.examples):,} stays, {len(cohort.variables)} variables.", err=True)
     checkpoint = train_aloud(RiskRecipe(cohort, settings, device), out)
     summary = {name: checkpoint.config[name] for name in ("stays", "validation")}
     click.echo(json.dumps({**summary, "left_out": cohort.left_out}, indent=2))
 
 
-def evaluate(model: "RiskTask", data: Path | None, limit: int | None, options: ReadOptions) -> dict[str, Any]:
+def evaluate(
+    model: "RiskTask",
+    data: Path | None,
+    limit: int | None,
+    options: ReadOptions,
+    labels: Path | None = None,
+    date_order: str | None = None,
+    codes: "Codes | None" = None,
+) -> dict[str, Any]:
     from heedmap.models.data.files.places import require_data
     from heedmap.models.data.patients.cohort import iter_patients
     from heedmap.models.training.risk import evaluation
     from heedmap.models.training.risk.data import cohort_of
 
     place = require_data(data, *PHYSIONET)
-    cohort = cohort_of(iter_patients(place, options=options), model.variables, model.horizon_hours)
-    return evaluation.evaluate(model, cohort, place, limit)
+    records = _told(iter_patients(place, labels, date_order, options))
+    return evaluation.evaluate(model, cohort_of(records, model.variables, model.horizon_hours, codes), place, limit)
+
+
+def _told(records: "Iterable[Record]") -> "Iterator[Record]":
+    """Say how the first file was read, and any later one that is laid out otherwise."""
+    layouts = set()
+    for record in records:
+        if record.reading and (layout := repr((record.reading.roles, record.reading.unused))) not in layouts:
+            layouts.add(layout)
+            tell_reading(record.reading)
+        yield record

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from heedmap.models.data.files.reading import PREVIEW_ROWS, Reading, listed
+from heedmap.models.data.files.reading import PREVIEW_ROWS, Reading
 from heedmap.models.data.patients.measures import unit_in_file
-from heedmap.models.data.patients.record import Reason, Record
+from heedmap.models.data.patients.record import Reason, Record, time_in_words
 from heedmap.models.data.patients.stay import Stay
 from heedmap.models.data.patients.variables import Variables
 
@@ -43,8 +43,7 @@ class Account:
         variables = [self.variables.all[stay.codes[step]] for step in steps]
 
         def when(seconds: float) -> str:
-            time = stay.origin and stay.origin + timedelta(seconds=seconds)
-            return time.isoformat(" ", "minutes") if time else f"hour {seconds / 3600:.4g}"
+            return time_in_words(seconds, stay.origin and stay.origin + timedelta(seconds=seconds))
 
         parsed = {
             "Time": [when(stay.seconds[step]) for step in steps],
@@ -57,9 +56,7 @@ class Account:
         return replace(self.record.reading or Reading(file=self.record.name), parsed=parsed)
 
     def warnings(self) -> list[str]:
-        stay, warnings = self.stay, list(self.record.notes)
-        if self.record.reading and (unused := self.record.reading.unused):
-            warnings.append(f"Columns that were not used: {listed(unused)}.")
+        stay, warnings = self.stay, list(dict.fromkeys([*self.reading().remarks, *self.record.notes]))
         if len(stay) < FEW_OBSERVATIONS:
             warnings.append(f"This risk rests on very few observations ({len(stay)}).")
         if lost := [

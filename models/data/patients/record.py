@@ -211,9 +211,14 @@ def seconds_and_offsets(times: Sequence[datetime | None]) -> tuple[Floats, Float
     )
 
 
+def time_in_words(seconds: float, time: datetime | None) -> str:
+    """With the month's name, so that nobody has to wonder which number is the day."""
+    return f"{time.day} {time:%b %Y, %H:%M}" if time else f"hour {round(seconds / HOUR, 2):g}"
+
+
 def clock_time(seconds: float, utc_offset: float | None) -> datetime | None:
     try:
         time = (EPOCH + timedelta(seconds=seconds)).astimezone(timezone(timedelta(seconds=utc_offset or 0)))
-    except OverflowError:  # the very ends of the calendar
+    except (OverflowError, ValueError):  # the very ends of the calendar
         return None
     return time.replace(tzinfo=None) if utc_offset is None else time

@@ -8,6 +8,7 @@ import pandas as pd
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.options import NO_OPTIONS, ReadOptions
+from heedmap.models.data.files.reading import PREVIEW_ROWS, Cells, Reading
 from heedmap.models.data.files.roles import ColumnRoles, match_roles
 from heedmap.models.data.files.tables import Table, key_of
 from heedmap.models.data.patients import physionet
@@ -15,7 +16,16 @@ from heedmap.models.data.patients.identities import identities_in, require_no_ot
 from heedmap.models.data.patients.layouts import Observations, joined, long_observations, wide_observations
 from heedmap.models.data.patients.outcomes import labels_in
 from heedmap.models.data.patients.qualifiers import constants, described, fill_qualifiers, qualified
-from heedmap.models.data.patients.record import BIRTH, Identity, Indices, Reason, Record, Records
+from heedmap.models.data.patients.record import (
+    BIRTH,
+    Identity,
+    Indices,
+    Reason,
+    Record,
+    Records,
+    clock_time,
+    time_in_words,
+)
 from heedmap.models.data.patients.reshaping import with_times_as_rows, without_unit_rows
 from heedmap.models.data.patients.roles import (
     ROLES,
@@ -64,6 +74,7 @@ def records_from_table(table: Table, date_order: str | None = None, options: Rea
         observations = _without_physionet_marks(observations)
     if not len(observations.rows):
         raise InputError(f"{table.name} has no values in it. Add some observations.")
+    reading = replace(reading, parsed=_parsed(reading, timing))
     whole, rows = _record(table, observations, fixed, timing)
     records = Records.grouped(replace(whole, notes=reading.notes, reading=reading), stays[rows], identities)
     return replace(records, labels={name: labels[who] for name, who in records.identities.items() if who in labels})
@@ -164,6 +175,18 @@ def _record(table: Table, timed: Observations, fixed: list[Observations], timing
         values[births], seconds[births] = seconds[births], np.nan
     offsets = None if timing.utc_offsets is None else timing.utc_offsets[rows]
     return Record(table.name, seconds, kind, values, kinds, clock=timing.clock, utc_offsets=offsets), rows
+
+
+def _parsed(reading: Reading, timing: Timing) -> Cells:
+    """The first rows, with their times as they were understood."""
+    seconds = timing.seconds[:PREVIEW_ROWS]
+    offsets = [None] * len(seconds) if timing.utc_offsets is None else timing.utc_offsets[:PREVIEW_ROWS].tolist()
+    times = [
+        "" if np.isnan(moment) else time_in_words(moment, clock_time(moment, offset) if timing.clock else None)
+        for moment, offset in zip(seconds.tolist(), offsets, strict=True)
+    ]
+    parsed = {"time": times} | {role: cells for role, cells in reading.parsed.items() if role not in TIME_ROLES}
+    return parsed | {column: reading.written[column] for column in reading.roles.get("variables", ())}
 
 
 def _labels(columns: ColumnRoles, options: ReadOptions) -> tuple[dict[Identity, int], list[str]]:

@@ -126,9 +126,7 @@ def _unclear(columns: ColumnRoles, candidates: Sequence[str], holding: str, date
     clocks = [column for column in columns.unused if column not in candidates and holds_clocks(columns.table, column)]
     if date or (clocks and not _has_time_of_day(columns.table, candidates[0])):
         pair = [date, candidates[0]] if date else [candidates[0], clocks[0]]
-        return columns.unclear(
-            f"{question} Choose both {listed(pair)} for a date and time.", "time", pair, optional=False
-        )
+        return columns.unclear(question, "time", pair, optional=False, together=True)
     return columns.unclear(question, "time", candidates, optional=False)
 
 

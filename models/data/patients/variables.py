@@ -81,7 +81,7 @@ class Variables:
 
     def with_codes(self, codes: Codes | None) -> "Variables":
         """The same variables, also known by the user's own names."""
-        if codes is None:
+        if codes is None or codes == {}:
             return self
         if not isinstance(codes, Mapping) or not all(isinstance(target, str | None) for target in codes.values()):
             raise InputError('codes must be a dict such as {"Na+ (serum)": "Na"}, with None for a code to leave out.')

@@ -115,6 +115,7 @@ def _units(request: Request, variables: Variables, typical: np.ndarray) -> list[
                 "hours": hours,
                 "code": variables.all[code].code,
                 "value": value,
+                "value_unit": variables.all[code].unit,
                 "baseline_value": start,
                 "baseline_measured": known,
                 **{name: column[step] for name, column in request.account.written.items()},

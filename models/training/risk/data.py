@@ -11,7 +11,7 @@ from heedmap.attribution import progress
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.patients.record import Record
 from heedmap.models.data.patients.stay import Stay, stay_of
-from heedmap.models.data.patients.variables import Variable, Variables
+from heedmap.models.data.patients.variables import Codes, Variable, Variables
 
 # Each part's share of the patients, in hundredths.
 PARTS = {"train": range(75), "validation": range(75, 85), "test": range(85, 100)}
@@ -42,11 +42,14 @@ def part_of(patient: str) -> str:
     return next(name for name, draws in PARTS.items() if draw in draws)
 
 
-def cohort_of(records: Iterable[Record], variables: Variables | None, horizon_hours: float) -> Cohort:
+def cohort_of(
+    records: Iterable[Record], variables: Variables | None, horizon_hours: float, codes: Codes | None = None
+) -> Cohort:
     """With no `variables`, they are the training patients' own codes."""
     if variables is None:
         records = list(records)
-        variables = own_variables(record for record in records if part_of(record.person) == "train")
+        variables = own_variables((record for record in records if part_of(record.person) == "train"), codes or {})
+    variables = variables.with_codes(codes)
     examples = []
     left_out: Counter[str] = Counter()
     seen = set()
@@ -71,14 +74,16 @@ def cohort_of(records: Iterable[Record], variables: Variables | None, horizon_ho
     return Cohort(variables, sorted(examples, key=lambda example: example.id), dict(left_out))
 
 
-def own_variables(records: Iterable[Record]) -> Variables:
-    """The most frequent codes, each in its most frequent unit."""
+def own_variables(records: Iterable[Record], codes: Codes) -> Variables:
+    """The most frequent codes, each in its most frequent unit. `codes` renames some, or leaves them out."""
     units: dict[str, Counter[str]] = {}
     spellings: dict[str, str] = {}
     for record in records:
         counts = np.bincount(record.kind[~np.isnan(record.seconds)], minlength=len(record.kinds))
         for kind, count in zip(record.kinds, counts, strict=True):
             code, unit = kind.names[0] if kind.names else ("", "")
+            if code in codes:
+                code, unit = codes[code] or "", kind.names[-1][1]
             if code and count and kind.problem is None:
                 units.setdefault(spellings.setdefault(code.casefold(), code), Counter())[unit] += int(count)
     if not units:
