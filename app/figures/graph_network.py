@@ -22,7 +22,7 @@ SYMBOLS = ("circle", "square", "diamond", "hexagon")  # once the colours run out
 PLOT_WIDTHS = (460, 900)  # pixels; captions stay apart from a side-by-side panel's width up to a report's
 PADDING = 0.1  # around the nodes, as a share of their extent
 SIDES = [f"{('middle', 'top', 'bottom')[y]} {('center', 'right', 'left')[x]}" for x, y in DIRECTIONS]
-TRUTH = "rgba(0, 158, 115, 0.25)"
+TRUTH, MISSED = "rgba(0, 158, 115, 0.25)", "rgb(214, 54, 72)"
 
 Trace = dict[str, Any]
 
@@ -39,6 +39,8 @@ class Network:
     loops: Mapping[int, float] = field(default_factory=dict)
     planted: Collection[Edge] = ()
     removed: Collection[Edge] = ()
+    missed_edges: Collection[Edge] = ()  # the challenge found that these matter more than their values say
+    missed_nodes: Collection[int] = ()
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,9 @@ def network_figure(network: Network, most: int = MOST_EDGES) -> tuple[go.Figure,
     parents = paths_home(strengths, hops)
     strongest = sorted(strengths, key=lambda edge: (-strengths[edge], hops[edge[1]]))[:most]
     planted, removed = ([edge for edge in edges if edge in strengths] for edges in (network.planted, network.removed))
-    shown = sorted(unfolded([*strongest, *planted, *removed[:most]], parents), key=lambda edge: (strengths[edge], edge))
+    missed = [*network.missed_edges, *((node, parents[node]) for node in network.missed_nodes if node in parents)]
+    wanted = [*strongest, *planted, *removed[:most], *missed]
+    shown = sorted(unfolded(wanted, parents), key=lambda edge: (strengths[edge], edge))
     folded = sorted(strengths.keys() - set(shown))
     places = rings({0, *(end for edge in shown for end in edge)}, parents, hops)
     arcs = {edge: arc(places[edge[0]], places[edge[1]], BEND, ARC_POINTS) for edge in shown}
@@ -72,7 +76,7 @@ def network_figure(network: Network, most: int = MOST_EDGES) -> tuple[go.Figure,
         for edge in shown:
             if (share := strengths[edge] / network.scale.limit) > 0.02:
                 traces.append(_lines([arcs[edge]], _ink(network.scale, network.edges[edge]), 1 + 7 * share))
-    traces += [_arrows(network, arcs), _halos(network, places)]
+    traces += [*_missed(network, places, arcs), _arrows(network, arcs), _halos(network, places)]
     points = np.array([*places.values()])
     low, high = np.minimum(points.min(axis=0), (-1, 0)), np.maximum(points.max(axis=0), (1, 0))
     padding = np.maximum(PADDING * (high - low), 0.25)
@@ -106,6 +110,16 @@ def _lines(arcs: Sequence[Any], colour: str, width: float, dash: str = "solid", 
     points = [point for one in arcs for point in (*one.round(3).tolist(), (None, None))]
     line = {"color": colour, "width": width, "dash": dash}
     return _trace(points, mode="lines", line=line, hoverinfo="skip", **more)
+
+
+def _missed(network: Network, places: Mapping[int, Any], arcs: Mapping[Edge, Any]) -> list[Trace]:
+    key = {"name": "matters more than is shown", "showlegend": True}
+    nodes = [node for node in network.missed_nodes if node in places]
+    box = {"symbol": "square-open", "size": [_size(node) + 12 for node in nodes], "color": MISSED, "line": {"width": 2}}
+    return [
+        _lines([arcs[edge] for edge in network.missed_edges], MISSED, 3, "dash", **key),
+        _markers([places[node] for node in nodes], box, hoverinfo="skip", **key),
+    ]
 
 
 def _arrows(network: Network, arcs: Mapping[Edge, Any]) -> Trace:

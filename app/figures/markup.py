@@ -36,7 +36,10 @@ def to_markup(block: Headline | Heading | Note | Table | Html) -> Markup:
             return Markup('<p class="hm-caption">{}</p>').format(block.text)
         case Note():
             return Markup('<p class="hm-note hm-{}" role="{}"><strong>{}</strong> <span>{}</span></p>').format(
-                block.tone, "alert" if block.tone == "error" else "status", _TAGS[block.tone], block.text
+                block.tone,
+                "alert" if block.tone == "error" else "status",
+                block.lead or _TAGS[block.tone],
+                block.text.removeprefix(block.lead).lstrip(),
             )
         case Table():
             return _table(block)

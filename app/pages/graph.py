@@ -61,8 +61,7 @@ with st.container(border=True):
         st.stop()
 
     box = NodeBox(graph, bundled=not own)
-    with row.container(width=110):
-        node = box.show()
+    node = box.show(row.container(width=110))
     with row:
         over = pick("Explain over", ["edges", "nodes", "features"], "graph_over", str.capitalize, **LINKED)
     classes, kept = model.class_names, KEPT if own else LINKED

@@ -89,7 +89,7 @@ function traceBox({x, y, width, height}, style) {
   }
   if (style.outlineStyle !== "none") {
     const stroke = {fill: "none", "stroke-width": parseFloat(style.outlineWidth), ...paint(style.outlineColor, "stroke")};
-    shapes.push(shape("rect", {...box, ...stroke}));
+    shapes.push(shape("rect", {...box, ...stroke, "stroke-dasharray": style.outlineStyle === "dashed" ? "5 3" : null}));
   }
   return shapes;
 }

@@ -39,10 +39,11 @@ class NodeBox:
         """For callbacks."""
         st.session_state[self.key] = str(node)
 
-    def show(self) -> NodeId | None:
+    def show(self, place: Any) -> NodeId | None:
+        """The box goes in `place`, which may be narrow, and what a search finds goes in the page."""
         graph = self.graph
         kept = LINKED if self.bundled else KEPT
-        text = st.text_input(
+        text = place.text_input(
             "Node", str(_opening_node(graph)), key=self.key, help="An id, or words of a title.", **kept
         )
         try:
