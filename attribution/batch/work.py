@@ -21,7 +21,7 @@ from heedmap.attribution.methods.base import Options
 from heedmap.attribution.problem import Problem
 
 PART_STAGE = "Explaining a part"
-RECIPE_NAMES = ("method", "check", *(option.name for option in fields(Options)))
+METHOD_SETTINGS = ("method", "check", *(option.name for option in fields(Options)))
 # What one bad input can cause. Anything else, such as a cancellation, stops the run.
 INPUT_FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, OSError, RuntimeError)
 
@@ -47,19 +47,19 @@ class Job:
 
     def inputs(self, at: int) -> dict[str, Any]:
         """The task's own arguments for one item."""
-        return {name: value for name, value in self.given(at).items() if name not in RECIPE_NAMES}
+        return {name: value for name, value in self.given(at).items() if name not in METHOD_SETTINGS}
 
 
 @dataclass(frozen=True)
-class Recipe:
+class MethodChoice:
     method: str
     check: Checking
     options: Options
 
     @classmethod
-    def of(cls, settings: Settings, own: Mapping[str, Any]) -> "Recipe":
+    def of(cls, settings: Settings, own: Mapping[str, Any]) -> "MethodChoice":
         given = {"method": settings.method, "check": settings.check, **settings.arguments, **own}
-        options = {name: value for name, value in given.items() if name in RECIPE_NAMES}
+        options = {name: value for name, value in given.items() if name in METHOD_SETTINGS}
         method, check = options.pop("method"), options.pop("check")
         require_choice("method", method, METHODS)
         return cls(method, require_checking(check), Options(**options))
@@ -80,10 +80,10 @@ def _row(model: Model, job: Job, at: int) -> Row:
     if item.error:
         return failed_row(position, item, item.error)
     try:
-        recipe, problem = Recipe.of(job.settings, item.arguments), model.problem(**job.inputs(at))
-        attribution = attribute(problem, recipe.method, recipe.options)
-        result = explanation_of(problem, recipe.method, attribution, model.origin, maps=False)
-        result = with_checks(result, problem, recipe.options, check=recipe.check)
+        choice, problem = MethodChoice.of(job.settings, item.arguments), model.problem(**job.inputs(at))
+        attribution = attribute(problem, choice.method, choice.options)
+        result = explanation_of(problem, choice.method, attribution, model.origin, maps=False)
+        result = with_checks(result, problem, choice.options, check=choice.check)
         row = explained_row(position, item, result, job.judge) | {"arguments": as_json(job.given(at))}
         return row | _heads(problem) if job.settings.wants_heads(position) else row
     except InputError as error:

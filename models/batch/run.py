@@ -13,7 +13,7 @@ from typing import Any
 from heedmap.attribution.batch import engine
 from heedmap.attribution.batch.folder import Batch
 from heedmap.attribution.batch.items import HEAD_CHOICES, Item, Settings
-from heedmap.attribution.batch.work import Recipe
+from heedmap.attribution.batch.work import MethodChoice
 from heedmap.attribution.catalogue import DEFAULT_METHOD, Checking
 from heedmap.attribution.errors import InputError, require_choice, require_whole
 from heedmap.models.batch.input_roles import main_roles
@@ -77,7 +77,7 @@ def run_batch(
         raise InputError(f"out must be a folder's path, not {type(out).__name__}.")
     options = ReadOptions.of(columns, sheet, encoding, header)
     settings = Settings(method, check, heads, dict(sorted(arguments.items())))
-    Recipe.of(settings, {})  # a bad setting would otherwise fail every input
+    MethodChoice.of(settings, {})  # a bad setting would otherwise fail every input
     with _runner(model, workers, scheduler, device) as runner:
         takes: Takes = runner.ask(Takes.of)
         if not takes.any_name and (unknown := [name for name in arguments if name not in takes.fields]):

@@ -29,7 +29,9 @@ class Adapter:
         self.folder = folder
         self.config: Any = peft.PeftConfig.from_pretrained(str(folder))
         if self.config.peft_type != peft.PeftType.LORA:
-            raise InputError(f"{name} is a {self.config.peft_type.value} adapter, and Heedmap loads only LoRA ones.")
+            raise InputError(
+                f"{name} is a {peft.PeftType(self.config.peft_type).value} adapter, and Heedmap loads only LoRA ones."
+            )
         if not self.config.base_model_name_or_path:
             raise InputError(
                 f"{name} does not name its base model. Set base_model_name_or_path in adapter_config.json."
