@@ -12,6 +12,7 @@ from torch.nn import functional
 from torch_geometric.utils import add_self_loops, remove_self_loops
 
 from heedmap.attribution.errors import InputError, require_whole
+from heedmap.attribution.wording import percent
 from heedmap.models.checkpoint import Checkpoint
 from heedmap.models.data.graphs.graph import SPLITS, Graph, Ints
 from heedmap.models.data.graphs.neighbourhood import neighbourhood
@@ -110,7 +111,9 @@ class GraphRecipe(Recipe["_Part"]):
 def summary_of(checkpoint: Checkpoint) -> str:
     scores, nodes = checkpoint.config["scores"], checkpoint.config["nodes"]
     told = [
-        f"{scores[f'{name}_accuracy']:.1%} on {nodes[name]:,} {name} nodes" for name in SPLITS[1:] if nodes.get(name)
+        f"{percent(scores[f'{name}_accuracy'], counted=True)} on {nodes[name]:,} {name} nodes"
+        for name in SPLITS[1:]
+        if nodes.get(name)
     ]
     return f"Accuracy {' and '.join(told)}, at epoch {checkpoint.config['training']['best_epoch']}."
 

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.progress import report
+from heedmap.attribution.wording import percent
 from heedmap.models.checkpoint import Checkpoint
 from heedmap.models.device import resolve_device
 from heedmap.models.embeddings.vectors import WordVectors
@@ -66,7 +67,8 @@ class SkipGramRecipe(Recipe[tuple[Tensor, Tensor]]):
     def __init__(self, text: str, settings: SkipGramSettings, device: str = "auto") -> None:
         self.settings, self.device = settings, resolve_device(device)
         self.vocabulary, words, lines, share = _encoded(require_text("text", text, MAX_CHARACTERS), settings)
-        self.note = f"Learnt from {len(words):,} words; the vocabulary covers {share:.0%} of the text."
+        covered = percent(share, rough=True, counted=True)
+        self.note = f"Learnt from {len(words):,} words; the vocabulary covers {covered} of the text."
         self.generator = generator = torch.Generator().manual_seed(settings.seed)
         with drawing_from(torch.Generator()):  # torch's own first weights are replaced, but drawn all the same
             self.network = SkipGram(len(self.vocabulary), settings.width, generator).to(self.device)

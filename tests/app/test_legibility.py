@@ -1,9 +1,13 @@
 """Text is cut between words, and tokens are shown as a person reads them."""
 
+from dataclasses import replace
+
 import pytest
 from bs4 import BeautifulSoup
 
+import heedmap
 from heedmap.app.figures.painted_text import Mark, Text, painted
+from heedmap.app.tasks.graph.view import picture
 from heedmap.models.embeddings.model import ModelEmbeddings
 from heedmap.models.text.pieces import readable
 from tests.cases import seq2seq
@@ -25,6 +29,18 @@ def test_a_long_passage_folds_between_words_and_loses_nothing(word):
 )
 def test_a_byte_level_piece_is_readable(piece, shown):
     assert readable(seq2seq.byte_bpe(), piece) == shown
+
+
+@pytest.mark.parametrize("over", ["edges", "nodes"])
+def test_a_graph_shows_and_marks_a_weak_unit_that_the_challenge_found_missing(over):
+    result = heedmap.load("gat-motifs", "cpu").explain(graph="motifs", node=223, over=over, method="occlusion")
+    weakest = int(abs(result.targets[0].values).argmin())
+    challenged = replace(result.targets[0], checks={"challenge": {"missed": [weakest]}})
+
+    def marks(shown):
+        return [trace for trace in picture(shown, 0, most=1)[0].figure.data if "matters more" in (trace.name or "")]
+
+    assert not marks(result) and len(marks(replace(result, targets=[challenged]))) == 1
 
 
 @pytest.mark.parametrize("build", [seq2seq.gpt2, seq2seq.t5])

@@ -16,6 +16,7 @@ from heedmap.app.workbench.jobs import background
 from heedmap.app.workbench.reading import encoding_picker, read_with_pickers
 from heedmap.app.workbench.training import Training, training_panel
 from heedmap.app.workbench.workspace_jobs import Monitor
+from heedmap.attribution.wording import percent
 from heedmap.models.data.files.places import ASSETS
 from heedmap.models.data.pair_tables import ROLES
 from heedmap.models.data.pairs import split_by_source
@@ -92,7 +93,8 @@ def _trainer(found: PairsFile, settings: TransformerSettings) -> "Callable[[Moni
         checkpoint = monitor.train(recipe)
         scores = score_model(recipe.model, (split.test or split.training)[:MOST_SCORED])
         part = "unseen" if split.test else "training"
-        monitor.summary = f"It gets {scores['wholly_right']:.0%} of {scores['sources']:,} {part} sources wholly right."
+        right = percent(scores["wholly_right"], rough=True, counted=True)
+        monitor.summary = f"It gets {right} of {scores['sources']:,} {part} sources wholly right."
         return checkpoint
 
     return run

@@ -17,6 +17,7 @@ from heedmap.app.views.base import View
 from heedmap.app.views.classes import class_headline, outputs_table, score_of
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.maps import AttentionRecord, EdgeAttention
+from heedmap.attribution.verdicts import missed_units
 from heedmap.models.tasks.graph.schema import GraphDisplay
 
 MOST_ROWS = 8
@@ -88,6 +89,7 @@ def picture(result: Explanation, target: int, *, truth: bool = True, most: int =
     if by_node:  # one way home for each node is enough
         edges = [edge for edge in edges if hops[edge[1]] < hops[edge[0]]]
     units = [edge[0] for edge in edges] if by_node else range(len(edges))
+    missed = missed_units(result, target)
     network = Network(
         nodes=nodes_of(result),
         classes=GraphDisplay.of(result).context.classes,
@@ -96,6 +98,8 @@ def picture(result: Explanation, target: int, *, truth: bool = True, most: int =
         node_values=dict(enumerate(values)) if by_node else None,
         planted=_indexed(result, display.context.planted) if truth else (),
         removed=[edge for edge, unit in zip(edges, units, strict=True) if unit in off],
+        missed_edges=[] if by_node else [edge for unit, edge in enumerate(edges) if unit in missed],
+        missed_nodes=missed if by_node else [],
     )
     told = "A node's halo shows its value." if by_node else "An edge's width and colour show its value."
     return _drawn(network, most, "Neighbourhood", told)
