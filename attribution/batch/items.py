@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from heedmap.attribution.catalogue import DEFAULT_METHOD
+from heedmap.attribution.catalogue import DEFAULT_METHOD, Checking
 from heedmap.attribution.storage import existing_paths, is_data_file
 
 HEAD_CHOICES = ("sample", "all", "none")
@@ -30,7 +30,7 @@ class Item:
 @dataclass(frozen=True)
 class Settings:
     method: str = DEFAULT_METHOD
-    check: bool = False
+    check: Checking = False
     heads: str = "sample"  # which inputs get head importance, which costs a pass of its own
     arguments: Mapping[str, Any] = field(default_factory=dict)  # of `explain`, for every input that gives none
 

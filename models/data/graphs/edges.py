@@ -1,8 +1,10 @@
 """A table of edges: which columns are their ends, which nodes those name, and which way they run."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +31,9 @@ EDGE_ROLES = (
 )
 WEIGHT = ("weight", "value", "count", "rating", "time", "timestamp")
 MOST_EDGE_LIST_COLUMNS = 4  # source, target, weight, time
+# Words and last letters that put two columns in order: `from_user` and `to_user`, `gene1` and `gene2`, `u` and `v`.
+START_AND_END = (("from", "to"), ("source", "target"), ("src", "dst"), ("start", "end"), ("citing", "cited"))
+FIRST_AND_SECOND = ("01", "12", "ab", "ij", "uv")
 # A column's name, and what its cells say of whether an edge runs one way. The first is Gephi's.
 DIRECTION_COLUMNS = {
     "type": {"directed": True, "undirected": False, "mutual": False},
@@ -52,7 +57,10 @@ def match_edge_roles(table: Table, options: GraphOptions, names_nodes: Callable[
     for could_be_end in (lambda name: not is_saved_index(table, name) and key_of(name) not in WEIGHT, names_nodes):
         if len(fitting) > len(open_roles):
             fitting = [column for column in fitting if could_be_end(column)]
-    if not table.has_header and len(open_roles) == 2 and _is_edge_list(table, fitting):
+    ordered = [list(pair) for pair in permutations(fitting[:MOST_EDGE_LIST_COLUMNS], 2) if _are_in_order(*pair)]
+    if table.has_header and len(open_roles) == 2 and len(ordered) == 1:
+        fitting = ordered[0]
+    elif not table.has_header and len(open_roles) == 2 and _is_edge_list(table, fitting):
         fitting = table.columns[:2]
     elif len(fitting) != len(open_roles):
         question = f"In {table.name}, any of {listed(fitting or columns.unused)} could hold the edges' {open_roles[0]}."
@@ -73,6 +81,14 @@ def with_edges(graph: Graph, columns: ColumnRoles, directed: bool | None) -> Gra
     if directed is None and columns.is_open("direction") and edges.shape != listed_edges.shape:
         notes.insert(0, "Each edge was read as running both ways. Say that the graph is directed if it is.")
     return replace(graph, edges=edges, notes=[*graph.notes, *notes], readings=[*graph.readings, reading])
+
+
+def _are_in_order(first: str, second: str) -> bool:
+    first_words, second_words = (re.split(r"[\W_]+", folded(name)) for name in (first, second))
+    if any(start in first_words and end in second_words for start, end in START_AND_END):
+        return True
+    first, second = key_of(first), key_of(second)
+    return first[:-1] == second[:-1] and first[-1:] + second[-1:] in FIRST_AND_SECOND
 
 
 def _is_edge_list(table: Table, fitting: Sequence[str]) -> bool:

@@ -9,30 +9,23 @@ from typing import Any
 from torch_geometric.data import Data, Dataset
 
 from heedmap.attribution.errors import InputError
-from heedmap.models.data.files.options import Columns
 from heedmap.models.data.files.source import Upload
 from heedmap.models.data.graphs.datasets import PLANETOID, planetoid
 from heedmap.models.data.graphs.files import files_of, read_files
 from heedmap.models.data.graphs.graph import Graph
 from heedmap.models.data.graphs.motifs import motif_graph
-from heedmap.models.data.graphs.options import GraphOptions, Sheets
+from heedmap.models.data.graphs.options import GraphOptions
 from heedmap.models.data.graphs.pyg import from_data
 
 DATASETS = ("motifs", *PLANETOID)
 
 
-def graph_of(
-    source: Any,
-    config: Mapping[str, Any] | None = None,
-    *,
-    directed: bool | None = None,
-    label: str | None = None,
-    columns: Columns | None = None,
-    sheet: Sheets | None = None,
-    encoding: str | None = None,
-) -> Graph:
-    """Each is read and indexed once, and again if it has changed. A checkpoint's `config` gives the defaults."""
-    options = GraphOptions.of(directed, label, columns, sheet, encoding)
+def graph_of(source: Any, config: Mapping[str, Any] | None = None, **reading: Any) -> Graph:
+    """Each is read and indexed once, and again if it has changed.
+
+    `reading` holds the options of `read_graph`, and a checkpoint's `config` gives their defaults.
+    """
+    options = GraphOptions.of(**reading)
     graph = _in_memory(source)
     if graph is None:
         return _from_files(source, options.for_model(config or {}))

@@ -121,7 +121,8 @@ def _from_pair(nodes: Candidate, edges: Candidate) -> Graph:
     if not edges.has_ends():  # its first row is a header in other words if it names no node
         edge_table = edges.reread("absent") if edge_table.has_header else edge_table
         first, ids = _first_row(edge_table), set().union(*_possible_ids(node_table))
-        if first.isdisjoint(ids) and not (all(map(str.isdecimal, first)) and any(map(str.isdecimal, ids))):
+        could_be_edge = not first.isdisjoint(ids) or (all(map(str.isdecimal, first)) and any(map(str.isdecimal, ids)))
+        if not could_be_edge or _starts_blank(edge_table):
             edge_table = edges.reread("required")
     fitting = cache(lambda: _columns_naming_nodes(edge_table, node_table))
     columns = match_edge_roles(edge_table, options, lambda column: column in fitting())
@@ -143,7 +144,7 @@ def _from_edges(edges: Candidate) -> Graph:
         table = edges.reread("absent") if table.has_header else table
         rest = table.rows(slice(1, None))
         is_numbered = len(rest) and all(readings(rest.text(column)[0]) for column in rest.columns[:2])
-        if (is_numbered and not any(map(readings, _first_row(table)))) or _names_a_column(table, options):
+        if (is_numbered and not any(map(readings, _first_row(table)))) or _has_plain_header(table, options):
             table = edges.reread("required")
         elif not is_numbered and not any(_first_row(table) & loose_ids(rest, column) for column in rest.columns[:2]):
             notes.append(
@@ -167,8 +168,14 @@ def _first_row(table: Table) -> set[str]:
     return {loose_id(text) for column in table.columns for text in table.head(1).text(column)} - {""}
 
 
-def _names_a_column(table: Table, options: GraphOptions) -> bool:
-    return any(loose_id(name) in _first_row(table) for name in options.given.column_names if not name.isdecimal())
+def _starts_blank(table: Table) -> bool:
+    """As the header over a saved index does."""
+    return not any(table.head(1).text(table.columns[0]))
+
+
+def _has_plain_header(table: Table, options: GraphOptions) -> bool:
+    named = {loose_id(name) for name in options.given.column_names if not name.isdecimal()}
+    return _starts_blank(table) or not named.isdisjoint(_first_row(table))
 
 
 def _starts_with_a_node(nodes: Table, edges: Table) -> bool:
