@@ -107,7 +107,7 @@ def data_set_for(
 def roles_for(takes: Takes) -> list[Role]:
     """For a page's pickers."""
     cohort = _cohort(takes, None, {})
-    return [*getattr(cohort, "roles", ()), *main_roles(takes.fields)]
+    return [*(cohort.roles if cohort else ()), *main_roles(takes.fields)]
 
 
 def _cohort(takes: Takes, labels: Source | None, arguments: Mapping[str, Any]) -> Cohort | None:

@@ -61,7 +61,7 @@ NO_OPTIONS = ReadOptions()
 
 
 def _column_names(role: object, given: object) -> tuple[str, ...]:
-    names = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+    names: list[Any] = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
     if not all(isinstance(name, str) and name.strip() for name in names):
         raise InputError(f"columns[{role!r}] must be a column's name, a list of names or None, not {given!r}.")
     return tuple(name.strip() for name in names)

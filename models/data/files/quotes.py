@@ -1,9 +1,6 @@
 """Telling quotation marks that wrap a cell from those that are part of its text."""
 
-import csv
-import io
 import re
-from collections import deque
 
 SAMPLE_CHARACTERS = 2_000_000
 
@@ -30,13 +27,8 @@ def quotes_are_text(text: str) -> bool:
 
 def with_inner_quotes_kept(text: str, separator: str) -> str:
     """Wrap each cell such as `"Hello" said John.`, whose quotation marks the csv module would drop."""
-    try:
-        lines = io.StringIO(text, newline="")
-        deque(csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ", strict=True), maxlen=0)
-    except csv.Error:
-        inside = rf"[^{re.escape(separator)}\r\n]"
-        return re.sub(rf"(?<!{inside}) *({_QUOTED})({inside}*)", _wrapped, text)
-    return text
+    inside = rf"[^{re.escape(separator)}\r\n]"
+    return re.sub(rf"(?<!{inside}) *({_QUOTED})({inside}*)", _wrapped, text)
 
 
 def _wrapped(cell: re.Match[str]) -> str:

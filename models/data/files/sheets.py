@@ -22,7 +22,7 @@ MAX_COLUMNS = 20_000
 csv.field_size_limit(max(csv.field_size_limit(), MAX_UNPACKED_BYTES))
 
 _FENCE = re.compile(r"\s*```\w*\r?\n")
-_DECLARED = re.compile(r'\s*"?sep=(.)"?[,;\t]*(\r\n|\n|\r)', re.IGNORECASE)
+_DECLARED = re.compile(r'\s*"?sep=([^"\r\n])"?[,;\t]*(\r\n|\n|\r)', re.IGNORECASE)
 
 
 def text_rows(text: str, name: str, matches: Callable[[list[str]], int]) -> Iterator[Row]:
@@ -54,23 +54,28 @@ def cell_text(value: object) -> str:
     return "" if value is None else str(value).strip()
 
 
-def _split(text: str, separator: str, name: str, *, strict: bool = True) -> Iterator[Row]:
-    is_plain = '"' not in text or (separator == "\t" and quotes_are_text(text))
-
-    line = 1
+def _split(
+    text: str, separator: str, name: str, *, strict: bool = True, first_line: int | None = None
+) -> Iterator[Row]:
+    """`first_line` is where to go on in text that has been mended."""
+    is_plain = separator == "\t" and first_line is None and '"' in text and quotes_are_text(text)
+    line = start = first_line or 1
+    reader = csv.reader(
+        islice(io.StringIO(text, newline=""), start - 1, None),
+        delimiter=separator,
+        quoting=csv.QUOTE_NONE if is_plain else csv.QUOTE_MINIMAL,
+        skipinitialspace=separator != " ",
+        strict=strict,
+    )
     try:
-        lines = io.StringIO(text if is_plain else with_inner_quotes_kept(text, separator), newline="")
-        quoting = csv.QUOTE_NONE if is_plain else csv.QUOTE_MINIMAL
-        reader = csv.reader(
-            lines, delimiter=separator, quoting=quoting, skipinitialspace=separator != " ", strict=strict
-        )
         for cells in reader:
-            if len(cells) > MAX_COLUMNS:
-                raise ValueError(f"it has more than the limit of {MAX_COLUMNS:,} columns")
+            if len(cells) > MAX_COLUMNS and strict:
+                raise InputError(f"{name}, line {line}, has more than the limit of {MAX_COLUMNS:,} columns. Split it.")
             if any(cells := list(map(str.strip, cells))):
                 yield line, cells
-            line = reader.line_num + 1
-    except (csv.Error, ValueError) as error:
-        if strict:
-            cause = "a quotation mark is never closed" if isinstance(error, csv.Error) else error
-            raise InputError(f"{name}, line {line}, cannot be read as a table: {cause}. Mend that line.") from error
+            line = start + reader.line_num
+    except csv.Error as error:
+        # Mending is slow, so it waits for the first row that needs it.
+        if first_line is not None:
+            raise InputError(f"{name}, line {line}, has a quotation mark that is never closed. Mend it.") from error
+        yield from _split(with_inner_quotes_kept(text, separator), separator, name, first_line=line)

@@ -28,6 +28,7 @@ from heedmap.models.data.files.workbooks import open_sheet
 
 MAX_ROWS = 2_000_000
 MAX_CELLS = 30_000_000
+ROWS_AT_ONCE = 128
 
 # Or a function that is given the first rows, and returns the header's place among them or None.
 Header = Literal["required", "optional", "absent"] | Callable[[list[list[str]]], int | None]
@@ -260,24 +261,23 @@ def _parquet_frame(content: bytes, name: str, max_rows: int) -> pd.DataFrame:
 
 
 def _gathered(name: str, header: list[str] | None, body: Iterator[Row], skipped: list[str], max_rows: int) -> Table:
-    lines, widths = [], []
+    lines: list[int] = []
+    widths: list[int] = []
     every_cell: list[str] = []
     width = len(header or ())
     seen: dict[str, str] = {}  # one string for all equal cells, which keeps a large table small
-    for line, cells in body:
-        if cells == header:
-            continue
-        if len(cells) > width:
-            if header and any(cells[width:]):
-                raise InputError(
-                    f"{name}, line {line}, has more cells than the header's {width}. "
-                    "Put quotation marks around any cell that holds the separator."
-                )
-            width = width if header else len(cells)
-            del cells[width:]
-        lines.append(line)
-        widths.append(len(cells))
-        every_cell.extend(map(seen.setdefault, cells, cells))
+    body = (row for row in body if row[1] != header)
+    while chunk := list(islice(body, ROWS_AT_ONCE)):
+        numbers, rows = zip(*chunk, strict=True)
+        if (widest := max(map(len, rows))) > width:
+            if header:
+                rows = tuple(_cut(cells, width, f"{name}, line {line},") for line, cells in chunk)
+            else:
+                width = widest
+        lines += numbers
+        widths += map(len, rows)
+        cells = list(chain.from_iterable(rows))
+        every_cell += map(seen.setdefault, cells, cells)
         if len(lines) > max_rows or len(lines) * width > MAX_CELLS:
             raise too_many_rows(name, max_rows)
     grid = np.full((len(lines), width), "", dtype=object)
@@ -293,6 +293,15 @@ def _gathered(name: str, header: list[str] | None, body: Iterator[Row], skipped:
     names = _column_names([given[at] for at in used], name)
     columns = {column: grid[:, at] for column, at in zip(names, used, strict=True)}
     return Table(name, columns, np.delete(np.array(lines, dtype=np.int64), totals), header is not None, notes=notes)
+
+
+def _cut(cells: list[str], width: int, place: str) -> list[str]:
+    if any(cells[width:]):
+        raise InputError(
+            f"{place} has more cells than the header's {width}. "
+            "Put quotation marks around any cell that holds the separator."
+        )
+    return cells[:width]
 
 
 def _column_names(given: list[str], name: str) -> list[str]:
