@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -48,14 +47,13 @@ def rows(scale: Scale) -> Iterator[Row]:
 
 
 def explain_each(pairs: list[list[str]], method: str, steps: int, threads: int) -> list[tuple[float, list]]:
-    """From the two texts to the matrix. As for Inseq, writing the output is not timed."""
+    """From the two texts to the matrix. As for Inseq, the output is given, so it is not written."""
     torch.set_num_threads(threads)
     model: Any = heedmap.load(T5, device="cpu")
-    writer = model.writer
-    unknown = writer.embed([model.tokenizer.unk_token_id], source=True)
+    unknown = model.network.get_input_embeddings().weight[model.tokenizer.unk_token_id]
 
     def matrix(source: str, output: str) -> list:
-        with model.running(), patch.object(writer, "write", return_value=model.tokenizer.encode(output)):
+        with model.running():
             problem = model.problem(source=source, output=output, score="probability", prefix="fixed")
             baseline = unknown.expand_as(problem.inputs[0]).clone()
             baseline[:, -1] = problem.inputs[0][:, -1]  # Inseq keeps the end token

@@ -29,6 +29,11 @@ def mixed_precision(device: torch.device, on_cpu: bool = False) -> torch.autocas
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
 
 
+def precise(values: torch.Tensor) -> torch.Tensor:
+    """In at least single precision, which sums of attributions need."""
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
     """cuDNN rounds convolutions and LSTMs to 10 bits by default, which is too coarse for attributions to add up."""

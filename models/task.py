@@ -9,12 +9,13 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from dataclasses import asdict, fields, replace
 from functools import cache
 from itertools import chain
+from types import MappingProxyType
 from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
 from torch import nn
 
-from heedmap.attribution.catalogue import CATALOGUE, DEFAULT_METHOD
+from heedmap.attribution.catalogue import CATALOGUE, DEFAULT_METHOD, Checking
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.explain import Origin
 from heedmap.attribution.explanation import Explanation
@@ -30,6 +31,7 @@ from heedmap.models.turns import Turns
 Prediction = TypeVar("Prediction")
 
 OPTION_NAMES = tuple(option.name for option in fields(Options))
+SAMPLED_WEIGHTS = 256  # of each tensor, to see whether a loaded model has been changed
 
 
 class Task(ABC, Generic[Prediction]):
@@ -40,17 +42,18 @@ class Task(ABC, Generic[Prediction]):
     """
 
     task: ClassVar[str]
-    baselines: ClassVar[Mapping[str, str]] = {}  # each choice of `baseline=`, default first, and what it is
+    baselines: Mapping[str, str] = MappingProxyType({})  # each choice of `baseline=`, default first, and what it is
 
     def __init__(self, name: str, network: nn.Module) -> None:
         self.name = name
         self.network = network
         self.token = uuid.uuid4().hex  # tells loaded models apart in a cache key, without keeping them in memory
         self.methods: list[str] | None = None  # those that apply, once `wrap` has tried an example
+        self.is_wrapped = False  # its owner holds the network, and may train it further
         self._turns = Turns()
         self._users = 0
         self._changes = ExitStack()
-        self._hashed: tuple[int, str] | None = None
+        self._hashed: tuple[list[int], str] | None = None
 
     def __repr__(self) -> str:
         return f"<Heedmap {self.task} model {self.name!r} on {self.device}>"
@@ -76,7 +79,7 @@ class Task(ABC, Generic[Prediction]):
     def explain(self) -> Callable[..., Explanation]:
         """Explain one prediction. `help(model.explain)` lists that model's own arguments."""
 
-        def explain(*, method: str = DEFAULT_METHOD, check: bool = False, **arguments: Any) -> Explanation:
+        def explain(*, method: str = DEFAULT_METHOD, check: Checking = False, **arguments: Any) -> Explanation:
             inputs, options = split_arguments(arguments)
             return self.study(**inputs).explain(method, check=check, **asdict(options))
 
@@ -125,9 +128,9 @@ class Task(ABC, Generic[Prediction]):
 
     @property
     def origin(self) -> Origin:
-        edits = sum(one._version for one in self.network.parameters())  # a wrapped model may be trained further
-        if self._hashed is None or self._hashed[0] != edits:
-            self._hashed = edits, _weights_hash(self.network)
+        checksums = _checksums(self.network, whole=self.is_wrapped)
+        if self._hashed is None or self._hashed[0] != checksums:
+            self._hashed = checksums, _weights_hash(self.network)
         return Origin(self.task, self.name, {"weights_sha256": self._hashed[1]})
 
     @abstractmethod
@@ -164,6 +167,15 @@ def _signature_of(method: Callable[..., Any]) -> inspect.Signature:
     """Without `self`."""
     whole = inspect.signature(method)
     return whole.replace(parameters=list(whole.parameters.values())[1:])
+
+
+def _checksums(network: nn.Module, *, whole: bool) -> list[int]:
+    """Far quicker than the hash. They come from the values, since a fused optimiser's writes leave no other trace."""
+    checksums = []
+    for tensor in chain(network.parameters(), network.buffers()):
+        bits = tensor.detach().reshape(-1).view(torch.int32 if tensor.element_size() >= 4 else torch.uint8)
+        checksums.append(bits[:: 1 if whole else len(bits) // SAMPLED_WEIGHTS + 1].sum(dtype=torch.int32))
+    return [int(checksum) for checksum in checksums]
 
 
 def _weights_hash(network: nn.Module) -> str:

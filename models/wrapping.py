@@ -1,5 +1,6 @@
 """Explaining a model that is already in the user's memory."""
 
+import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -26,27 +27,33 @@ def wrap(
     reference: Reference | None = None,
     example: Mapping[str, Any] | None = None,
     class_names: Sequence[str] | None = None,
+    returns: str | None = None,
     name: str | None = None,
 ) -> Task[Any]:
     """A Hugging Face model with its tokenizer, a PyG network, or any module with `problem(network, **inputs)`.
 
     The model is left as it was found. With `example` inputs, the self-test runs now and `methods` lists what applies;
     otherwise it runs on the first input. `reference(network, **inputs)` gives the model's own scores to test against.
+    `returns` says what a classifier's or a graph network's outputs are, where Heedmap would mistake them:
+    logits, log_probabilities, probabilities, label_logits, label_probabilities (independent labels) or values.
     """
     if not isinstance(model, nn.Module):
         raise InputError(f"wrap takes a PyTorch module, not {type(model).__name__}.")
     name = name or type(model).__name__
     task: Task[Any]
+    if problem is not None and returns is not None:
+        raise InputError("problem= gives its own scores. Leave returns out.")
     if problem is not None:
         task = CustomTask(name, model, problem, reference)
     elif tokenizer is not None:
-        task = _from_transformers(model, tokenizer, name)
+        task = _from_transformers(model, tokenizer, name, returns)
     elif _passes_messages(model):
         from heedmap.models.tasks.graph.loading import from_pyg  # imports PyG
 
-        task = from_pyg(model, name, class_names)
+        task = from_pyg(model, name, class_names, returns)
     else:
         raise InputError(f"Give wrap {name}'s tokenizer, or problem=, a function that builds its heedmap.Problem.")
+    task.is_wrapped = True
     if example is not None:
         task.methods = task.study(**example).methods
     return task
@@ -104,16 +111,17 @@ def _close(first: Tensor, second: Tensor) -> bool:
     return first.shape == second.shape and torch.allclose(first, second, rtol=1e-3, atol=1e-4)
 
 
-def _from_transformers(model: Any, tokenizer: Any, name: str) -> Task[Any]:
+def _from_transformers(model: Any, tokenizer: Any, name: str, returns: str | None) -> Task[Any]:
     kinds = (kind.__name__ for kind in type(model).__mro__)  # so that a user's subclass counts as its parent
     both = getattr(getattr(model, "config", None), "is_encoder_decoder", False)
     named = [hub_family(kind, is_encoder_decoder=False) for kind in kinds] + [hub_family("", is_encoder_decoder=both)]
     found = [match[0] for match in named if match and hasattr(model, "config")]
     if not found:
         raise InputError(f"{name} is not a question-answering, generation or classification model. Pass problem=.")
-    if model.dtype not in (torch.float32, torch.float64):
-        raise InputError(f"{name} is in {model.dtype}, which is too coarse for attribution. Pass model.float().")
-    task: Task[Any] = found[0].part("loading", "from_hub")(model, tokenizer, name)
+    from_hub, stated = found[0].part("loading", "from_hub"), {} if returns is None else {"returns": returns}
+    if stated and "returns" not in inspect.signature(from_hub).parameters:
+        raise InputError(f"{name} is a {found[0].name} model, whose outputs are always logits. Leave returns out.")
+    task: Task[Any] = from_hub(model, tokenizer, name, **stated)
     return task
 
 

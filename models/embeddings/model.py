@@ -41,8 +41,8 @@ class ModelEmbeddings:
 
 
 def _lexicon_of(model: Any) -> Lexicon:
-    if isinstance(model, HasLexicon):
-        return model.lexicon()
+    if isinstance(backbone := getattr(model, "backbone", None), HasLexicon):
+        return backbone.lexicon()
     if hasattr(model, "tokenizer") and hasattr(model.network, "get_input_embeddings"):
         return hub_lexicon(model.network, model.tokenizer)
     raise InputError(f"{model.name} is a {model.task} model with no table of tokens. Choose a text model.")

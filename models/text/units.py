@@ -4,7 +4,7 @@ Words come from the text and not from the tokenizer, so WordPiece, byte BPE and 
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import regex
@@ -13,6 +13,7 @@ import torch
 from heedmap.attribution.errors import InputError, require_choice
 from heedmap.attribution.problem import Parts
 from heedmap.attribution.units import Unit
+from heedmap.models.encoded import Layout
 from heedmap.models.text.spans import LEVELS, Span, character_spans, sentence_spans, trimmed, word_spans
 
 
@@ -24,13 +25,11 @@ class Token:
     start: int
     end: int
     unknown: bool = False  # the model's vocabulary has no entry for it
+    continues: bool = False  # it is inside a word, for a model whose answers are whole words
 
-
-@dataclass(frozen=True, eq=False)
-class TextUnits:
-    units: list[Unit]
-    owners: torch.Tensor  # [position]: the unit, or -1
-    parts: Parts
+    def unit(self, text: str) -> Unit:
+        place = {"start": self.start, "end": self.end}
+        return Unit(self.kind, text[self.start : self.end], place | {"unknown": True} if self.unknown else place)
 
 
 def require_text(name: str, text: object, most: int) -> str:
@@ -45,7 +44,7 @@ def require_text(name: str, text: object, most: int) -> str:
     return text
 
 
-def text_units(texts: dict[str, str], tokens: Sequence[Token | None], level: str = "words") -> TextUnits:
+def text_units(texts: Mapping[str, str], tokens: Sequence[Token | None], level: str = "words") -> Layout:
     """Units and their parts for one model input. `texts` maps each kind of token to its string, in reading order."""
     require_choice("units", level, LEVELS)
     owners: dict[str, list[int]] = {name: [-1] * len(tokens) for name in ("units", "parts")}
@@ -69,15 +68,8 @@ def text_units(texts: dict[str, str], tokens: Sequence[Token | None], level: str
             unknown = {one for one, (_, token) in zip(index, own, strict=True) if token.unknown}
             for one, (at, _) in zip(index, own, strict=True):
                 owners[name][at] = len(found[name]) + one
-            found[name] += [_unit(kind, text, span, one in unknown) for one, span in enumerate(merged)]
-    return TextUnits(
-        found["units"], torch.tensor(owners["units"]), Parts(found["parts"], torch.tensor(owners["parts"]))
-    )
-
-
-def _unit(kind: str, text: str, span: Span, unknown: bool) -> Unit:
-    start, end = span
-    return Unit(kind, text[start:end], {"start": start, "end": end} | ({"unknown": True} if unknown else {}))
+            found[name] += [Token(kind, *span, one in unknown).unit(text) for one, span in enumerate(merged)]
+    return Layout(found["units"], torch.tensor(owners["units"]), Parts(found["parts"], torch.tensor(owners["parts"])))
 
 
 def _visible(text: str, spans: list[Span]) -> list[Span]:

@@ -4,7 +4,7 @@ import torch
 
 from heedmap.attribution.problem import Head, Heads, Outcome, Problem, Trace
 from heedmap.attribution.units import Target, Unit
-from heedmap.models.networks.layers.attention import Tap, through_residual
+from heedmap.models.text.wiring import rolled_back
 
 
 def toy(score, values, *, targets=1, baseline=0.0, **fields):
@@ -52,12 +52,14 @@ class FixedAttention:
     def __init__(self, weights, values):
         self.weights = torch.tensor(weights, dtype=torch.float64)
         leaf = torch.tensor([values], dtype=torch.float64, requires_grad=True)
-        tap = Tap()
-        self.traced = Trace((leaf,), self.run(leaf, tap)[0, None], tap.maps)
+        maps = []
+        self.traced = Trace((leaf,), self.run(leaf, lambda _, weights: maps.append(weights) or weights)[0, None], maps)
 
-    def run(self, x, tap=lambda weights: weights):
-        for layer in self.weights:
-            x = x + torch.einsum("bhqk,bk->bq", tap(layer.expand(len(x), -1, -1, -1).clone().requires_grad_()), x)
+    def run(self, x, probe=lambda depth, weights: weights):
+        for depth, layer in enumerate(self.weights):
+            x = x + torch.einsum(
+                "bhqk,bk->bq", probe(depth, layer.expand(len(x), -1, -1, -1).clone().requires_grad_()), x
+            )
         return x[:, 0]
 
     def problem(self):
@@ -65,7 +67,8 @@ class FixedAttention:
         x = self.traced.inputs[0].detach()
 
         def headless(keep):
-            return self.run(x.expand(len(keep), -1), Tap(keep))[:, None]
+            gates = keep.unflatten(1, (2, -1))[..., None, None]
+            return self.run(x.expand(len(keep), -1), lambda depth, weights: weights * gates[:, depth])[:, None]
 
         heads = Heads(names, headless, lambda keep: [Outcome(f"{row.item():g}", False) for row in headless(keep)])
         return toy(self.run, x[0], attention=self, heads=heads)
@@ -78,9 +81,7 @@ class FixedAttention:
 
     def chain(self, mixed, target):
         flow = torch.eye(self.weights.shape[-1], dtype=torch.float64)[0]
-        for weights in reversed(mixed):
-            flow = through_residual(flow, weights[0])
-        return flow
+        return rolled_back(flow, [weights[0] for weights in mixed])
 
     def records(self):
         return []

@@ -6,11 +6,12 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
+from heedmap.models.backbones.qanet import QANetEncoder
 from heedmap.models.networks.qanet.config import QANetConfig
 from heedmap.models.networks.qanet.network import QANet
 from heedmap.models.networks.qanet.pieces import RESERVED
 from heedmap.models.tasks.qa.loading import from_hub
-from heedmap.models.tasks.qa.qanet_task import QANetTask
+from heedmap.models.tasks.qa.task import QATask
 
 INPUTS = {
     "question": "When was the bridge opened?",
@@ -27,7 +28,7 @@ def qanet(**changes):
     torch.manual_seed(0)
     network = QANet(config, len(RESERVED) + len(PIECES)).eval().requires_grad_(False)
     network.words.weight[: len(RESERVED)] = 0
-    return QANetTask("tiny-qanet", network, [*RESERVED, *PIECES])
+    return QATask("tiny-qanet", QANetEncoder(network, [*RESERVED, *PIECES]))
 
 
 def bert():

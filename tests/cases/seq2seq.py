@@ -81,6 +81,15 @@ def gpt2():
     return _task(transformers.GPT2LMHeadModel, config, tokenizer, "tiny-gpt2")
 
 
+def llama():
+    """With rotary positions, RMS norm and two query heads to each key head."""
+    tokenizer = byte_bpe(framed=False)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "initializer_range": 0.2}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=len(tokenizer), bos_token_id=2, eos_token_id=2, **sizes, **heads)
+    return _task(transformers.LlamaForCausalLM, config, tokenizer, "tiny-llama")
+
+
 def _tokenizer(core, **specials):
     named = {f"{name}_token": token for name, token in specials.items()}
     return transformers.PreTrainedTokenizerFast(tokenizer_object=core, **named)
@@ -96,4 +105,5 @@ CASES = {
     "t5": lambda: (t5(), {"source": SOURCE, "output": OUTPUT, "max_tokens": 3}),
     "bart-contrast": lambda: (bart(), {"source": SOURCE, "output": "die alte", "token": "alte", "contrast": "sie"}),
     "gpt2": lambda: (gpt2(), {"source": SOURCE, "output": "die alte", "max_tokens": 3}),
+    "llama": lambda: (llama(), {"source": SOURCE, "output": "die alte", "max_tokens": 3, "baseline": "mean"}),
 }

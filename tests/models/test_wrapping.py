@@ -30,7 +30,7 @@ def test_any_module_gets_methods_checks_and_a_report_and_is_left_as_found(tmp_pa
     model = heedmap.wrap(network, problem=build, example={"row": ROW})
     result = model.explain(row=ROW, check=True)
 
-    assert model.methods == ["integrated_gradients", "gradient", "gradient_x_input", "occlusion", "shapley"]
+    assert model.methods == ["auto", "integrated_gradients", "gradient", "gradient_x_input", "occlusion", "shapley"]
     assert "randomisation" in result.targets[0].checks
     assert "x3" in heedmap.export(result, tmp_path / "why.html").read_text(encoding="utf-8")
     assert all(part.training for part in network.modules())
@@ -88,18 +88,6 @@ def test_results_name_the_new_weights_after_more_training():
     network[0](torch.ones(6)).sum().backward()
     torch.optim.SGD(network.parameters(), lr=0.1).step()
     assert before == again != model.explain(row=ROW).versions["weights_sha256"]
-
-
-def test_a_model_that_treats_ids_and_vectors_differently_is_refused():
-    network, tokenizer = tiny_classifier()
-    own = network.forward
-
-    def forward(input_ids=None, inputs_embeds=None, **rest):
-        return own(input_ids, inputs_embeds=None if inputs_embeds is None else inputs_embeds * 3, **rest)
-
-    network.forward = forward
-    with pytest.raises(InputError, match="other logits than its own"):
-        heedmap.wrap(network, tokenizer)
 
 
 @pytest.mark.parametrize(("model", "cause"), [("bert", "PyTorch module"), (nn.Linear(1, 1), "problem=")])

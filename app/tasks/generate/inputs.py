@@ -78,9 +78,9 @@ def _examples_for(model: Any) -> tuple[list[str], bool]:
     """And whether they are ours, and so may go in the page's address."""
     if model.name in EXAMPLES:
         return EXAMPLES[model.name], True
-    if model.writer.symbols_are_units:
+    if model.backbone.symbols_are_units:
         return model.model.about.get("sources_to_try") or [""], False
-    return EXAMPLES["encoder-decoder" if model.writer.has_encoder else "language model"], True
+    return EXAMPLES["encoder-decoder" if model.backbone.has_encoder else "language model"], True
 
 
 def _trainer(found: PairsFile, settings: TransformerSettings) -> "Callable[[Monitor], Checkpoint]":

@@ -22,8 +22,9 @@ class TokenPicker:
         self._drawn = False
 
     def contrast(self) -> dict[str, Any]:
-        rival = st.session_state.get(self._rival_key)
-        return {"token": self._step, "contrast": rival} if rival else {}
+        """A listed alternative goes by its id, since two tokens may differ only in a space that no label shows."""
+        chosen = st.session_state.get(self._contrast_key)
+        return {"token": self._step, "contrast": self._listed.get(chosen, chosen)} if chosen else {}
 
     def pick_target(self, result: Explanation) -> int:
         context = Seq2SeqDisplay.of(result).context
@@ -41,34 +42,42 @@ class TokenPicker:
             names = [f"{at}. {label}" for at, label in enumerate(labels, start=1)]
             left.selectbox(title, range(len(labels)), format_func=names.__getitem__, key=self._key, **KEPT)
         target = steps.get(self._step, 0)
-        others = [token.label for token in context.steps[target].alternatives if not token.chosen]
-        st.session_state[KNOWN] = others
+        listed: dict[str, int | str] = {}
+        for other in context.steps[target].alternatives:
+            if not other.chosen:
+                name = f"{other.label} (token {other.token})" if other.label in listed else other.label
+                listed[name] = other.label if other.token is None else other.token
+        st.session_state.setdefault(KNOWN, {})[self._contrast_key] = listed
         with right:
-            self._rival_box()
+            self._contrast_box()
         return target
 
     def offer_way_back(self) -> None:
         """A contrast that was refused leaves no result, and so no box in which to change it."""
         if self.contrast() and not self._drawn:
             with st.container(width=260):
-                self._rival_box()
+                self._contrast_box()
 
     @property
     def _step(self) -> int:
         return int(st.session_state.get(self._key) or 0)
 
     @property
-    def _rival_key(self) -> str:
-        return f"{self._key}.rival.{self._step}"
+    def _contrast_key(self) -> str:
+        return f"{self._key}.contrast.{self._step}"
 
-    def _rival_box(self) -> None:
+    @property
+    def _listed(self) -> Mapping[str, int | str]:
+        return st.session_state.get(KNOWN, {}).get(self._contrast_key, {})
+
+    def _contrast_box(self) -> None:
         self._drawn = True
         st.selectbox(
             "Why this, and not…",
-            list(dict.fromkeys(st.session_state.get(KNOWN, ()))),
+            list(self._listed),
             index=None,
             placeholder="Pick or type another",
             accept_new_options=True,
-            key=self._rival_key,
+            key=self._contrast_key,
             **KEPT,
         )

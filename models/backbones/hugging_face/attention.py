@@ -1,6 +1,6 @@
 """Reading and switching the attention of Hugging Face models through their own attention interface."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -10,41 +10,34 @@ from torch.nn import functional
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import eager_mask
 
-from heedmap.models.backbones.hugging_face.wide_linear import wide_linear_layers
-from heedmap.models.networks.layers.attention import Tap
+from heedmap.models.device import precise
 
 IMPLEMENTATION = "heedmap"
 
-_tap: ContextVar[Tap | None] = ContextVar("tap", default=None)
+Observer = Callable[[nn.Module, Tensor], Tensor]  # an attention module and its weights -> the weights to go on with
+
+_observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
 
 
 @contextmanager
-def tapped(tap: Tap | None) -> Iterator[None]:
-    """Send this thread's attention maps through `tap`. With none, attention is fused and forms no maps."""
-    token = _tap.set(tap)
-    try:
-        with wide_linear_layers():
-            yield
-    finally:
-        _tap.reset(token)
-
-
-@contextmanager
-def heedmap_attention(network: Any) -> Iterator[None]:
-    """Point a model at our attention function for the length of the block."""
-    # T5's stacks hold copies of the config, so each distinct one is set.
-    configs = {id(module.config): module.config for module in network.modules() if hasattr(module, "config")}
-    before = [(config, getattr(config, "_attn_implementation", None)) for config in configs.values()]
-    changed = [(config, name) for config, name in before if name not in (None, IMPLEMENTATION)]
-    if not getattr(network, "_can_set_attn_implementation", lambda: False)():
-        changed = []  # the model has attention code of its own, and would misread our name
-    for config, _ in changed:
-        config._attn_implementation = IMPLEMENTATION
+def observed(observer: Observer | None) -> Iterator[None]:
+    """Send this thread's attention maps through `observer`. With none, attention is fused and forms no maps."""
+    token = _observer.set(observer)
     try:
         yield
     finally:
-        for config, name in changed:
-            config._attn_implementation = name
+        _observer.reset(token)
+
+
+@contextmanager
+def attention_set_to(network: Any, implementation: str) -> Iterator[str]:
+    """Gives the implementation that the network had, and goes back to it afterwards."""
+    before = network.config._attn_implementation  # transformers has a public way to set it, and none to read it
+    network.set_attn_implementation(implementation)
+    try:
+        yield before
+    finally:
+        network.set_attn_implementation(before)
 
 
 def _attention(
@@ -64,15 +57,15 @@ def _attention(
     bias = attention_mask
     if position_bias is not None:
         bias = position_bias if bias is None else position_bias + bias
-    tap = _tap.get()
-    if tap is None and softcap is None:
+    observer = _observer.get()
+    if observer is None and softcap is None:
         output = functional.scaled_dot_product_attention(query, key, value, attn_mask=bias, scale=scaling)
     else:
-        logits = query @ key.transpose(-2, -1) * scaling
+        logits = precise(query @ key.transpose(-2, -1) * scaling)
         if softcap is not None:
             logits = (logits / softcap).tanh() * softcap
         weights = (logits if bias is None else logits + bias).softmax(dim=-1)
-        output = (tap(weights) if tap else weights) @ value
+        output = (observer(module, weights) if observer else weights).to(value.dtype) @ value
     return output.transpose(1, 2).contiguous(), None
 
 

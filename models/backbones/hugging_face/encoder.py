@@ -1,81 +1,102 @@
-"""A Hugging Face encoder run from word vectors, as question answering and classification both need it."""
+"""A Hugging Face model that reads its whole input at once, for question answering and classification."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from heedmap.attribution.chunks import rows_per_pass
-from heedmap.attribution.errors import InputError, require_choice
-from heedmap.models.backbones.hugging_face.attention import heedmap_attention, tapped
-from heedmap.models.networks.layers.attention import Tap
-from heedmap.models.task import frozen
+from heedmap.attribution.probe import Probe
+from heedmap.attribution.problem import PathPlan
+from heedmap.models.backbones.hugging_face import tokens
+from heedmap.models.backbones.hugging_face.attention import Observer
+from heedmap.models.backbones.hugging_face.backbone import HubBackbone
+from heedmap.models.backbones.hugging_face.self_test import SelfTest
+from heedmap.models.device import precise
+from heedmap.models.networks.layers.attention import CROSS, DECODER, ENCODER, SELF
+from heedmap.models.text.encoded import Encoder
+from heedmap.models.text.tokens import Tokenised, axis_of
+from heedmap.models.text.wiring import TransformerWiring
 
-BASELINES = {
-    "mask": "every word hidden by the mask token",
-    "pad": "every word replaced by the padding token",
-    "zero": "every word vector set to zero",
-}
-CPU_POSITIONS = 400
-LONGEST_INPUT = 512  # where neither the model nor its tokenizer states a limit
-
-
-def require_offsets(tokenizer: Any, name: str) -> None:
-    if not getattr(tokenizer, "is_fast", False):
-        raise InputError(f"{name} needs a fast tokenizer, which knows where in the text each token came from.")
+CPU_POSITIONS = 400  # these keep a CPU busy, so more in one pass would only cost memory
+WINDOW = 384  # tokens; the length that nearly all question-answering models were fine-tuned on
+LONGEST_QUESTION = 128
 
 
-def token_limit(network: Any, tokenizer: Any) -> int:
-    positions = getattr(network.config, "max_position_embeddings", None) or LONGEST_INPUT
-    # RoBERTa and its kin number positions from just after the padding index.
-    table = getattr(getattr(network.base_model, "embeddings", None), "position_embeddings", None)
-    unused = 0 if getattr(table, "padding_idx", None) is None else network.config.pad_token_id + 1
-    return min(positions - unused, tokenizer.model_max_length)
+class HubEncoder(HubBackbone, Encoder):
+    def __init__(self, network: Any, tokenizer: Any, name: str, sample: Mapping[str, str], path: PathPlan) -> None:
+        super().__init__(network, tokenizer, name)
+        self.path = path
+        self.null_token = tokenizer.cls_token_id
+        self._self_test = SelfTest(self, self.tokenise(sample), DECODER if self.has_encoder else SELF)
+        self.baselines = self.baselines_among("mask", "pad", "zero")
+
+    def tokenise(self, texts: Mapping[str, str], *, literal: bool = False) -> Tokenised:
+        return tokens.tokenised(self.tokenizer, texts, literal=literal)
+
+    def room_beside(self, others: int) -> tuple[int, int]:
+        limit = min(WINDOW, self.limit)
+        return limit - others, min(LONGEST_QUESTION, limit // 2)
+
+    def confirm(self, text: Tokenised) -> None:
+        self._self_test.confirm(text)
+
+    @contextmanager
+    def prepared(self) -> Iterator[None]:
+        """A classifier with no padding token refuses a batch. No row has the token -1, so each is read at its end."""
+        config = self.network.config.get_text_config()
+        padding = getattr(config, "pad_token_id", None)
+        config.pad_token_id = -1 if padding is None else padding
+        try:
+            with super().prepared():
+                yield
+        finally:
+            config.pad_token_id = padding
+
+    def run(self, texts: Sequence[Tokenised], vectors: Tensor, probe: Probe | Observer | None = None) -> Tensor:
+        arguments = {name: rows.expand(len(vectors), -1) for name, rows in self._arguments(texts).items()}
+        arguments["input_ids"] = self.ids_for(arguments["input_ids"], vectors)
+        # An encoder-decoder gives its decoder the same text, one place later.
+        replacements = [(0, vectors), (1, vectors[:, :-1])][: 1 + self.has_encoder]
+        with self.replacing(replacements, probe):
+            return _logits(self.network(**arguments))
+
+    def trial(self, text: Tokenised, vectors: Tensor, probe: Probe | Observer | None) -> Tensor:
+        return self.run([text], vectors, probe)
+
+    def trial_lengths(self, text: Tokenised) -> set[int]:
+        return {len(text)}
+
+    def reference(self, text: Tokenised) -> Tensor:
+        return _logits(self.network(**self._arguments([text])))
+
+    def wiring(self, text: Tokenised, units: Sequence[int]) -> TransformerWiring | None:
+        """An encoder is read at its first position. A decoder, whose first position sees only itself, at its last."""
+        if not self.sites:
+            return None
+        read = axis_of("Text", text, units, self.tokenizer.convert_ids_to_tokens(text.ids))
+        shifted = replace(read, labels=["<start>", *read.labels[:-1]], units=[-1, *units[:-1]])
+        axes = {SELF: (read, read), CROSS: (shifted, read), ENCODER: (read, read), DECODER: (shifted, shifted)}
+        return TransformerWiring(axes, len(text), place=-1 if self.is_causal else 0)
+
+    def chunk(self, length: int) -> int:
+        most = max(CPU_POSITIONS // length, 1) if self.device.type == "cpu" else 64
+        return rows_per_pass(self.floats_per_row(length), self.device, most)
+
+    def _arguments(self, texts: Sequence[Tokenised]) -> dict[str, Tensor]:
+        codes = pad_sequence([text.codes for text in texts], batch_first=True)
+        keep = torch.arange(codes.shape[1]) < torch.tensor([len(text) for text in texts])[:, None]
+        arguments = {"input_ids": codes[..., 0].where(keep, self.tokenizer.pad_token_id or 0)}
+        if "attention_mask" in self.tokenizer.model_input_names:
+            arguments["attention_mask"] = keep.long()
+        if codes.shape[2] > 1:
+            arguments["token_type_ids"] = codes[..., 1]
+        return {name: rows.to(self.device) for name, rows in arguments.items()}
 
 
-def baseline_vector(network: Any, tokenizer: Any, baseline: str) -> Tensor:
-    """[width]: what stands in for a word. A tokenizer with no such token gives its unknown token instead."""
-    require_choice("baseline", baseline, BASELINES)
-    table = network.get_input_embeddings()
-    wanted = tokenizer.mask_token_id if baseline == "mask" else tokenizer.pad_token_id
-    token = tokenizer.unk_token_id if wanted is None else wanted
-    if baseline == "zero" or token is None:
-        return torch.zeros_like(table.weight[0])
-    return table(torch.tensor([token], device=table.weight.device))[0].detach()
-
-
-def run_vectors(network: Any, vectors: Tensor, extras: Mapping[str, Tensor], tap: Tap | None = None) -> Any:
-    """The model's output for `vectors` [batch, position, width]. `extras` (masks, token types) may have one row."""
-    with tapped(tap):
-        return network(inputs_embeds=vectors, **{name: x.expand(len(vectors), -1) for name, x in extras.items()})
-
-
-def chunk_for(network: Any, length: int) -> int:
-    config = network.config
-    per_layer = 12 * config.hidden_size + getattr(config, "num_attention_heads", 1) * length
-    floats = length * per_layer * getattr(config, "num_hidden_layers", 1)
-    # A few hundred positions keep a CPU busy, so more would only cost memory.
-    most = max(CPU_POSITIONS // length, 1) if network.device.type == "cpu" else 64
-    return rows_per_pass(floats, network.device, most)
-
-
-def self_test(network: Any, encoded: Mapping[str, Tensor], name: str) -> bool:
-    """Refuse a model whose logits from word vectors differ from its own. Return whether it gives attention maps.
-
-    `encoded` is a tokenizer's output for any short input.
-    """
-    extras = {key: value.to(network.device) for key, value in encoded.items()}
-    ids = extras.pop("input_ids")
-    tap = Tap()
-    try:
-        with frozen(network), torch.no_grad():
-            own = network(input_ids=ids, **extras).to_tuple()[0]
-            with heedmap_attention(network):
-                vectors = network.get_input_embeddings()(ids)
-                ours = [run_vectors(network, vectors, extras, one).to_tuple()[0] for one in (tap, None)]
-    except (TypeError, ValueError, NotImplementedError, AttributeError, IndexError) as error:
-        raise InputError(f"{name} cannot be explained: it does not run from word vectors ({error}).") from error
-    if not all(torch.allclose(own, logits, rtol=1e-3, atol=1e-3) for logits in ours):
-        raise InputError(f"{name} cannot be explained: run from word vectors, it gives other logits than its own.")
-    return bool(tap.maps)
+def _logits(output: Any) -> Tensor:
+    return precise(output.logits if "logits" in output else torch.stack([output.start_logits, output.end_logits], -1))

@@ -35,6 +35,8 @@ class EdgeWeights:
         """`layer` must belong to a stand-in."""
         if isinstance(layer, ATTENTION_LAYERS):
             layer.register_edge_update_forward_hook(self._renormalise)
+            if layer.edge_dim and layer.add_self_loops and isinstance(layer.fill_value, str):
+                layer.register_forward_pre_hook(self._fill_self_loops, with_kwargs=True)
         elif layer.aggr in ("add", "sum") and "edge_weight" in inspect.signature(layer.forward).parameters:
             layer.register_forward_pre_hook(self._pass_on, with_kwargs=True)
         else:
@@ -48,6 +50,17 @@ class EdgeWeights:
         shares = weighted / self._totals(weighted, edge_index).clamp(min=tiny)
         # With no self-loop to take the attention over, a node's last edge fades out instead of keeping all of it.
         return shares if layer.add_self_loops else shares * self._totals(weights, edge_index).clamp(max=1)
+
+    def _fill_self_loops(self, layer: MessagePassing, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """A self-loop takes the mean of the values on the edges into its node, among which a faded one counts less."""
+        call = inspect.signature(layer.forward).bind(*args, **kwargs).arguments
+        if (values := call.get("edge_attr")) is not None:
+            source, target = edge_index = call["edge_index"]
+            weights = (self.of(edge_index) * (source != target)).reshape(-1, *[1] * (values.dim() - 1))
+            sums, counts = (
+                scatter(rows, target, dim=0, dim_size=len(call["x"])) for rows in (values * weights, weights)
+            )
+            layer.fill_value = sums / counts.clamp(min=1)
 
     def _pass_on(self, layer: MessagePassing, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
         """Layers such as GCN take weights themselves, and work out degrees from them."""

@@ -27,6 +27,7 @@ class Graph:
     name: str
     features: NDArray[Any]  # [node, feature], raw
     edges: Ints  # [2, edge]: sources, then targets. Self-loops and repeats are allowed
+    edge_values: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # such as `edge_weight`, each [edge, ...]
     labels: Ints | None = None  # [node]: the class, or -1 where it is not known
     class_names: Sequence[str] | None = None  # by default, the model's
     feature_names: Sequence[str] | None = None
@@ -49,6 +50,9 @@ class Graph:
         for what, values in (("labels", self.labels), ("ids", self.ids), ("titles", self.titles)):
             if values is not None and len(values) != self.node_count:
                 raise InputError(f"There are {len(values):,} {what} for {self.node_count:,} nodes. Give one per node.")
+        for name, rows in self.edge_values.items():
+            if rows.shape[:1] != (self.edge_count,):
+                raise InputError(f"{name} is shaped {list(rows.shape)}, but there are {self.edge_count:,} edges.")
         if self.feature_names is not None and len(self.feature_names) != self.feature_count:
             raise InputError(f"There are {len(self.feature_names):,} names for {self.feature_count:,} features.")
         if self.class_names is not None and self.labels is not None and self.labels.max() >= len(self.class_names):
@@ -97,10 +101,13 @@ class Graph:
 
     def edges_into(self, nodes: Ints) -> Ints:
         """[2, edge]: the edges that end at these nodes."""
-        sources, starts = self._by_target
+        return self.edges[:, self.numbers_into(nodes)]
+
+    def numbers_into(self, nodes: Ints) -> Ints:
+        """[edge]: where those edges are in `edges`."""
+        numbers, starts = self._by_target
         counts = starts[nodes + 1] - starts[nodes]
-        at = np.arange(counts.sum()) + np.repeat(starts[nodes] - (counts.cumsum() - counts), counts)
-        return np.stack([sources[at], np.repeat(nodes, counts)])
+        return numbers[np.arange(counts.sum()) + np.repeat(starts[nodes] - (counts.cumsum() - counts), counts)]
 
     def search(self, words: str, most: int = 20) -> list[int]:
         """Nodes whose id or title holds all of the words, with an exact id first."""
@@ -110,9 +117,9 @@ class Graph:
 
     @cached_property
     def _by_target(self) -> tuple[Ints, Ints]:
-        sources, targets = self.edges
+        targets = self.edges[1]
         starts = np.concatenate([[0], np.bincount(targets, minlength=self.node_count).cumsum()])
-        return sources[np.argsort(targets, kind="stable")], starts
+        return np.argsort(targets, kind="stable"), starts
 
     @cached_property
     def _numbers(self) -> dict[str, int]:

@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.graphs.arrays import EDGE_VALUES, MASKS, graph_from_arrays
-from heedmap.models.data.graphs.graph import SPLITS, Graph, unused_on_edges
+from heedmap.models.data.graphs.graph import SPLITS, Graph
 
 FIELDS = ("x", "edge_index", "y", *MASKS)
 # torch counts its own writes to a tensor, but not those through NumPy. Up to this many edges, comparing is free.
@@ -30,15 +30,17 @@ _indexed: dict[int, _Indexed] = {}  # by `id`, since `Data` has no hash; an entr
 
 
 def from_data(data: Data, name: str = "graph") -> Graph:
-    tensors = {key: getattr(data, key) for key in FIELDS if isinstance(getattr(data, key, None), Tensor)}
+    tensors = {
+        key: getattr(data, key) for key in (*FIELDS, *EDGE_VALUES) if isinstance(getattr(data, key, None), Tensor)
+    }
     if "x" not in tensors or "edge_index" not in tensors:
         raise InputError("A PyG Data object needs the tensors x [nodes, features] and edge_index [2, edges].")
-    notes = unused_on_edges([key for key in EDGE_VALUES if key in data])
-    marks = (*notes, *(_mark(key, tensor) for key, tensor in tensors.items()))
+    marks = tuple(_mark(key, tensor) for key, tensor in tensors.items())
     known = _indexed.get(id(data))
     if known is None or known.marks != marks or _edges_differ(known.graph, tensors["edge_index"]):
-        graph = graph_from_arrays({key: _array(tensor) for key, tensor in tensors.items()}, name)
-        graph = replace(graph, notes=[*graph.notes, *notes])
+        arrays = {key: _array(tensor) for key, tensor in tensors.items()}
+        edge_values = {key: arrays.pop(key) for key in EDGE_VALUES if key in arrays}
+        graph = replace(graph_from_arrays(arrays, name), edge_values=edge_values)
         if known is None:
             weakref.finalize(data, _indexed.pop, id(data), None)
         known = _indexed[id(data)] = _Indexed(tuple(tensors.values()), marks, graph)
@@ -57,6 +59,7 @@ def to_data(graph: Graph) -> Data:
 
 
 def _mark(key: str, tensor: Tensor) -> object:
+    # torch has no public count of writes, and comparing a large graph would take longer than explaining a node.
     # An inference tensor has no count of writes, so it never matches.
     return object() if tensor.is_inference() else (key, id(tensor), tensor._version, tuple(tensor.shape))
 

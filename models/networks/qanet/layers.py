@@ -4,11 +4,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from heedmap.models.networks.layers.attention import Tap, attend, masked_softmax
+from heedmap.attribution.probe import Edit, Probe, attention_at
+from heedmap.models.networks.layers.attention import attend, masked_softmax
 from heedmap.models.networks.layers.embedding import EmbeddingTable
 from heedmap.models.networks.layers.positions import with_positions
 from heedmap.models.networks.qanet.config import QANetConfig
 
+PASSAGE, QUESTION = "Passage self-attention", "Question self-attention"
+TO_QUESTION, TO_PASSAGE = "Context to question", "Question to context"
 MATCH_FEATURES = 3
 MATCH_SHARPNESS = 10
 
@@ -59,7 +62,7 @@ class SeparableConvolution(nn.Module):
         self.depthwise = nn.Conv1d(width, width, kernel, padding="same", groups=width, bias=False)
         self.pointwise = nn.Linear(width, width)
 
-    def forward(self, states: Tensor, keep: Tensor, tap: Tap | None) -> Tensor:
+    def forward(self, states: Tensor, keep: Tensor, probe: Edit | None) -> Tensor:
         # Padding is zeroed, or it would leak into its neighbours.
         image = (states * keep[..., None]).transpose(1, 2)[:, :, None]  # as an image it is convolved with no copy
         kernel = self.depthwise.weight[:, :, None]
@@ -74,10 +77,10 @@ class SelfAttention(nn.Module):
         self.projections = nn.Linear(width, 3 * width, bias=False)
         self.output = nn.Linear(width, width, bias=False)
 
-    def forward(self, states: Tensor, keep: Tensor, tap: Tap | None) -> Tensor:
+    def forward(self, states: Tensor, keep: Tensor, probe: Edit | None) -> Tensor:
         split = self.projections(states).unflatten(-1, (3, self.heads, -1))  # [batch, position, 3, head, width]
         query, key, value = split.permute(2, 0, 3, 1, 4)
-        return self.output(attend(query, key, value, keep[:, None, None], tap).transpose(1, 2).flatten(2))
+        return self.output(attend(query, key, value, keep[:, None, None], probe).transpose(1, 2).flatten(2))
 
 
 class FeedForward(nn.Module):
@@ -86,7 +89,7 @@ class FeedForward(nn.Module):
         self.inner = nn.Linear(width, width)
         self.outer = nn.Linear(width, width)
 
-    def forward(self, states: Tensor, keep: Tensor, tap: Tap | None) -> Tensor:
+    def forward(self, states: Tensor, keep: Tensor, probe: Edit | None) -> Tensor:
         return self.outer(self.inner(states).relu())
 
 
@@ -100,8 +103,8 @@ class Residual(nn.Module):
         self.dropout = ChannelDropout(config.dropout)
         self.survival = survival
 
-    def forward(self, states: Tensor, keep: Tensor, tap: Tap | None) -> Tensor:
-        change = self.branch(self.norm(states), keep, tap)
+    def forward(self, states: Tensor, keep: Tensor, probe: Edit | None) -> Tensor:
+        change = self.branch(self.norm(states), keep, probe)
         if not self.training:
             return states + change
         used = functional.dropout(change.new_ones(len(change), 1, 1), 1 - self.survival)
@@ -123,10 +126,14 @@ class Encoder(nn.Module):
             for depth, branch in enumerate(branches, 1)
         )
 
-    def forward(self, states: Tensor, keep: Tensor, tap: Tap | None) -> Tensor:  # [batch, position, width]
+    def forward(
+        self, states: Tensor, keep: Tensor, probe: Probe | None = None, stack: str = PASSAGE, first_block: int = 0
+    ) -> Tensor:  # [batch, position, width]
         positions = with_positions(torch.zeros_like(states[:1]))
         for depth, sublayer in enumerate(self.sublayers):
-            states = sublayer(states + positions if depth % self.block_size == 0 else states, keep, tap)
+            block, within = divmod(depth, self.block_size)
+            states = states if within else states + positions
+            states = sublayer(states, keep, attention_at(probe, stack, first_block + block))
         return states
 
 
@@ -138,16 +145,17 @@ class ContextQuestionAttention(nn.Module):
         self.weight = nn.Parameter(torch.randn(3, width) / (3 * width) ** 0.5)
         self.question_to_context = question_to_context
 
-    def forward(self, c: Tensor, q: Tensor, c_keep: Tensor, q_keep: Tensor, tap: Tap | None) -> Tensor:
-        def weights(logits: Tensor, keep: Tensor) -> Tensor:
+    def forward(self, c: Tensor, q: Tensor, c_keep: Tensor, q_keep: Tensor, probe: Probe | None) -> Tensor:
+        def weights(logits: Tensor, keep: Tensor, stack: str) -> Tensor:
             rows = masked_softmax(logits, keep[:, None])
-            return tap(rows[:, None])[:, 0] if tap else rows
+            site = attention_at(probe, stack)
+            return site(rows[:, None])[:, 0] if site else rows
 
         w_c, w_q, w_cq = self.weight
         s = (c @ w_c)[:, :, None] + (q @ w_q)[:, None] + (c * w_cq) @ q.transpose(1, 2)  # [batch, context, question]
-        r = weights(s, q_keep)
+        r = weights(s, q_keep, TO_QUESTION)
         a = r @ q  # [batch, context, width]
         if not self.question_to_context:
             return torch.cat([c, a, c * a], dim=-1)
-        b = r @ (weights(s.transpose(1, 2), c_keep) @ c)
+        b = r @ (weights(s.transpose(1, 2), c_keep, TO_PASSAGE) @ c)
         return torch.cat([c, a, c * a, c * b], dim=-1)

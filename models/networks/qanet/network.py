@@ -3,11 +3,13 @@
 import torch
 from torch import Tensor, nn
 
-from heedmap.models.networks.layers.attention import Tap
+from heedmap.attribution.probe import Probe
 from heedmap.models.networks.layers.embedding import EmbeddingTable
 from heedmap.models.networks.qanet.config import QANetConfig
 from heedmap.models.networks.qanet.layers import (
     MATCH_FEATURES,
+    PASSAGE,
+    QUESTION,
     ChannelDropout,
     CharacterCNN,
     ContextQuestionAttention,
@@ -51,15 +53,16 @@ class QANet(nn.Module):
         return torch.cat([self.words(pieces[..., 0]), self.spelling(pieces[..., 1:])], dim=-1)
 
     def forward(
-        self, question: Tensor, context: Tensor, question_keep: Tensor, context_keep: Tensor, tap: Tap | None = None
+        self, question: Tensor, context: Tensor, question_keep: Tensor, context_keep: Tensor, probe: Probe | None = None
     ) -> Tensor:
         """[batch, context position, 2]: start and end logits. Those on padding mean nothing."""
-        q = self.encode(self.mix(question, context, question_keep, context_keep), question_keep, tap)
-        c = self.encode(self.mix(context, question, context_keep, question_keep), context_keep, tap)
-        states = self.model_projection(self.dropout(self.attention(c, q, context_keep, question_keep, tap)))
+        q = self.encode(self.mix(question, context, question_keep, context_keep), question_keep, probe, QUESTION)
+        c = self.encode(self.mix(context, question, context_keep, question_keep), context_keep, probe)
+        states = self.model_projection(self.dropout(self.attention(c, q, context_keep, question_keep, probe)))
         outputs = []
-        for _ in range(PASSES):
-            states = self.model_encoder(states, context_keep, tap)
+        for turn in range(PASSES):
+            first_block = self.config.embedding_blocks + turn * self.config.model_blocks
+            states = self.model_encoder(states, context_keep, probe, PASSAGE, first_block)
             outputs.append(self.model_norm(states))
         m0, m1, m2 = outputs
         return torch.cat([self.start(torch.cat([m0, m1], dim=-1)), self.end(torch.cat([m0, m2], dim=-1))], dim=-1)
@@ -73,5 +76,5 @@ class QANet(nn.Module):
             parts.append(MATCH_GAIN * match_features(words, other[..., :size], keep, other_keep))
         return self.highway(self.embedding_projection(torch.cat(parts, dim=-1)))
 
-    def encode(self, states: Tensor, keep: Tensor, tap: Tap | None = None) -> Tensor:
-        return self.embedding_norm(self.embedding_encoder(states, keep, tap))
+    def encode(self, states: Tensor, keep: Tensor, probe: Probe | None = None, stack: str = PASSAGE) -> Tensor:
+        return self.embedding_norm(self.embedding_encoder(states, keep, probe, stack))

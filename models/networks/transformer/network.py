@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from heedmap.models.networks.layers.attention import Tap, attend
+from heedmap.attribution.probe import Edit, Probe, attention_at
+from heedmap.models.networks.layers.attention import CROSS, DECODER, ENCODER, attend
 from heedmap.models.networks.layers.embedding import EmbeddingTable
 from heedmap.models.networks.layers.positions import with_positions
 from heedmap.models.networks.transformer.config import Sizes
@@ -62,37 +63,42 @@ class Seq2SeqTransformer(nn.Module):
         )
         return self.output(states)  # [batch, step, symbol]
 
-    def encode(self, source: Tensor, keep: Tensor | None = None, tap: Tap | None = None) -> Tensor:
-        *_, states = self.encoder_states(source, keep, tap)
+    def encode(self, source: Tensor, keep: Tensor | None = None, probe: Probe | None = None) -> Tensor:
+        *_, states = self.encoder_states(source, keep, probe)
         return self.transformer.encoder.norm(states)
 
-    def encoder_states(self, source: Tensor, keep: Tensor | None = None, tap: Tap | None = None) -> Iterator[Tensor]:
+    def encoder_states(
+        self, source: Tensor, keep: Tensor | None = None, probe: Probe | None = None
+    ) -> Iterator[Tensor]:
         states = with_positions(source)  # [batch, source, width]
-        for layer in self.transformer.encoder.layers:
+        for depth, layer in enumerate(self.transformer.encoder.layers):
             normed = layer.norm1(states)
-            states = states + _attention(layer.self_attn, normed, normed, _over_keys(keep), tap)
+            states = states + _attention(
+                layer.self_attn, normed, normed, _over_keys(keep), attention_at(probe, ENCODER, depth)
+            )
             states = states + layer.linear2(layer.activation(layer.linear1(layer.norm2(states))))
             yield states
 
-    def decode(self, prefix: Tensor, memory: Tensor, keep: Tensor | None = None, tap: Tap | None = None) -> Tensor:
+    def decode(self, prefix: Tensor, memory: Tensor, keep: Tensor | None = None, probe: Probe | None = None) -> Tensor:
         """The states that `output` turns into logits. `keep` is the source's; later padding is hidden by causality."""
         states = with_positions(prefix)  # [batch, step, width]
         earlier = _earlier(prefix)
-        for layer in self.transformer.decoder.layers:
+        for depth, layer in enumerate(self.transformer.decoder.layers):
             normed = layer.norm1(states)
-            states = states + _attention(layer.self_attn, normed, normed, earlier, tap)
-            states = states + _attention(layer.multihead_attn, layer.norm2(states), memory, _over_keys(keep), tap)
+            states = states + _attention(layer.self_attn, normed, normed, earlier, attention_at(probe, DECODER, depth))
+            across = attention_at(probe, CROSS, depth)
+            states = states + _attention(layer.multihead_attn, layer.norm2(states), memory, _over_keys(keep), across)
             states = states + layer.linear2(layer.activation(layer.linear1(layer.norm3(states))))
         return self.transformer.decoder.norm(states)
 
     def greedy(
-        self, source: Tensor, keep: Tensor | None, start: int, end: int, limit: int, tap: Tap | None = None
+        self, source: Tensor, keep: Tensor | None, start: int, end: int, limit: int, probe: Probe | None = None
     ) -> list[list[int]]:
         """Each row's likeliest symbols, up to and including `end`, or `limit` of them."""
-        memory = self.encode(source, keep, tap)
+        memory = self.encode(source, keep, probe)
         written = torch.full((len(source), 1), start, device=source.device)
         for _ in range(limit):
-            following = self.output(self.decode(self.embed_output(written), memory, keep, tap)[:, -1]).argmax(dim=-1)
+            following = self.output(self.decode(self.embed_output(written), memory, keep, probe)[:, -1]).argmax(dim=-1)
             written = torch.cat([written, following[:, None]], dim=1)
             if (written == end).any(dim=1).all():
                 break
@@ -100,14 +106,14 @@ class Seq2SeqTransformer(nn.Module):
 
 
 def _attention(
-    stock: nn.MultiheadAttention, queries: Tensor, keys: Tensor, keep: Tensor | None, tap: Tap | None
+    stock: nn.MultiheadAttention, queries: Tensor, keys: Tensor, keep: Tensor | None, probe: Edit | None
 ) -> Tensor:
     projections = zip((queries, keys, keys), stock.in_proj_weight.chunk(3), stock.in_proj_bias.chunk(3), strict=True)
     query, key, value = (
         functional.linear(*parts).unflatten(-1, (stock.num_heads, -1)).transpose(1, 2)  # [batch, head, position, width]
         for parts in projections
     )
-    return stock.out_proj(attend(query, key, value, keep, tap).transpose(1, 2).flatten(2))
+    return stock.out_proj(attend(query, key, value, keep, probe).transpose(1, 2).flatten(2))
 
 
 def _earlier(prefix: Tensor) -> Tensor:  # [query, key]

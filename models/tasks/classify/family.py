@@ -13,6 +13,13 @@ CLASSIFY = Family(
     inputs=(
         Field("text", "The text.", label="Text", example=EXAMPLE, text=True, document=True, aliases=("sentence",)),
         Field(
+            "text_pair",
+            "A second text, for a model that reads pairs, such as a reranker.",
+            label="Second text",
+            placeholder="Only for a model that reads pairs",
+            text=True,
+        ),
+        Field(
             "label",
             "Explain this class instead of the predicted one.",
             label="Label to explain",

@@ -14,6 +14,6 @@ def from_checkpoint(checkpoint: Checkpoint, name: str) -> SymbolTask:
 
 def from_hub(network: Any, tokenizer: Any, name: str) -> Seq2SeqTask:
     # Imported here, since transformers takes seconds and the bundled models do not need it.
-    from heedmap.models.tasks.generate.hub_task import HubTask
+    from heedmap.models.backbones.hugging_face.generator import HubGenerator
 
-    return HubTask(name, network, tokenizer)
+    return Seq2SeqTask(name, HubGenerator(network, tokenizer, name))

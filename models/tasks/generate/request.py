@@ -3,52 +3,52 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from torch import Tensor
+
 from heedmap.attribution.errors import InputError, require_whole
 from heedmap.models.data.pairs import MOST_CHARACTERS
-from heedmap.models.tasks.generate.writer import Tokenised, Writer, quoted
+from heedmap.models.text.generator import Generator
+from heedmap.models.text.tokens import Tokenised, quoted
 from heedmap.models.text.units import require_text
 
+ALTERNATIVES = 5  # listed for each step
 
-@dataclass(frozen=True)
-class Written:
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
     source: Tokenised
-    own: Tokenised  # the model's greedy output
     output: Tokenised  # the one to explain: the model's own, or a forced one
-    limit: int
-    cut_short: bool  # the length limit stopped the model's own output
+    limit: int  # on the tokens that the model writes
+    step: int | None = None  # one step to explain, or all of them
+    baseline: str
+    units: str
+    attribute_prefix: bool
 
     @property
-    def forced(self) -> bool:
-        return list(self.output.ids) != list(self.own.ids)
+    def steps(self) -> Sequence[int]:
+        return range(len(self.output)) if self.step is None else [self.step]
 
     @property
-    def warnings(self) -> list[str]:
-        warnings = [*self.source.warnings]
-        for name, text in (("source", self.source), ("output", self.output)):
-            if pieces := [text.text[slice(*span)].strip() for at in text.unknown if (span := text.spans[at])]:
-                warnings.append(f"The model does not know {quoted(pieces)} in the {name}, and reads it as unknown.")
-        return warnings
+    def longest(self) -> int:
+        return max(self.limit, len(self.output))
 
 
-def written(writer: Writer, source: object, output: object = None, max_tokens: int | None = None) -> Written:
-    read = writer.read_source(require_text("source", source, MOST_CHARACTERS))
-    limit, most = writer.output_limits(read)
+def read_source(generator: Generator, source: object, max_tokens: int | None) -> tuple[Tokenised, int]:
+    """The source, and the most tokens to write after it."""
+    read = generator.read_source(require_text("source", source, MOST_CHARACTERS))
+    usual, most = generator.output_limits(read)
     if max_tokens is not None:
         require_whole("max_tokens", max_tokens, 1, most)
-        limit = int(max_tokens)
-    forced = None if output is None else writer.read_output(require_text("output", output, MOST_CHARACTERS), read)
-    if forced is not None and not any(forced.spans):
+    return read, usual if max_tokens is None else int(max_tokens)
+
+
+def read_output(generator: Generator, output: object, source: Tokenised) -> Tokenised:
+    forced = generator.read_output(require_text("output", output, MOST_CHARACTERS), source)
+    if not len(forced) or all(map(generator.is_end, forced.ids)):
         raise InputError("The model's tokenizer finds nothing to read in the output. Type some words.")
-    if forced is not None and len(forced.ids) > most:
-        raise InputError(f"The output has {len(forced.ids):,} tokens, and the limit here is {most:,}. Shorten it.")
-    own = writer.spelled(writer.write(read, limit))
-    # Tokenising the model's own text again need not give the tokens that it wrote.
-    chosen = own if forced is None or forced.text == own.text else forced
-    return Written(read, own, chosen, limit, cut_short=len(own.ids) == limit and not writer.is_end(own.ids[-1]))
-
-
-def step_labels(writer: Writer, output: Tokenised) -> list[str]:
-    return [writer.label(token) for token in output.ids]
+    if len(forced) > (most := generator.output_limits(source)[1]):
+        raise InputError(f"The output has {len(forced):,} tokens, and the limit here is {most:,}. Shorten it.")
+    return forced
 
 
 def chosen_step(labels: Sequence[str], token: object) -> int:
@@ -65,19 +65,30 @@ def chosen_step(labels: Sequence[str], token: object) -> int:
     return matches[0]
 
 
-def chosen_rival(writer: Writer, output: Tokenised, step: int, contrast: object) -> tuple[int, list[str]]:
-    """The token to set against the one at `step`, and any warning."""
-    text = require_text("contrast", contrast, 200)
-    ids = writer.read_rival(text, output, step)
+def chosen_contrast(generator: Generator, explained: int, logits: Tensor, contrast: object) -> tuple[int, list[str]]:
+    """The token to set against the one explained, and any warning. `logits` [token] are those of its step.
+
+    A number is a token's id. A listed alternative's label is that very token, which the text alone may not spell: it
+    does not show whether a space comes first.
+    """
+    if isinstance(contrast, str):
+        text = require_text("contrast", contrast, 200)
+        listed = logits.topk(min(ALTERNATIVES, len(logits))).indices.tolist()
+        matches = [token for token in listed if token != explained and generator.label(token) == text.strip()]
+        ids = matches[:1] or generator.read_contrast(text, explained)
+    else:
+        require_whole("contrast, as a token's id,", contrast, 0, len(logits) - 1)
+        ids = [range(len(logits))[contrast]]  # type: ignore[call-overload]
+        text = generator.label(ids[0])
     if not ids:
         raise InputError("The model's tokenizer finds nothing to read in the contrast. Type a word.")
-    if writer.is_unknown(ids[0]):
+    if isinstance(contrast, str) and generator.is_unknown(ids[0]) and text.strip() != generator.label(ids[0]):
         raise InputError(f"The model does not know “{text}”. Choose another contrast.")
-    if ids[0] == output.ids[step]:
+    if ids[0] == explained:
         raise InputError(
-            f"“{text}” starts with the very token that is explained, “{writer.label(ids[0])}”. "
+            f"“{text}” starts with the very token that is explained, “{generator.label(explained)}”. "
             "Choose the token where the two differ, or another contrast."
         )
     if len(ids) == 1:
         return ids[0], []
-    return ids[0], [f"“{text}” is {len(ids)} tokens, and only its first, “{writer.label(ids[0])}”, is compared."]
+    return ids[0], [f"“{text}” is {len(ids)} tokens, and only its first, “{generator.label(ids[0])}”, is compared."]

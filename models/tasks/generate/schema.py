@@ -16,6 +16,7 @@ class Token(Record):
 
 class Alternative(Token):
     chosen: bool
+    token: int | None = None  # its id
 
 
 class Step(Token):

@@ -1,15 +1,21 @@
 """Why did the model write this token?"""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+import torch
+from torch import Tensor
+
 from heedmap.attribution.errors import InputError, require_choice
-from heedmap.attribution.problem import PathPlan, Problem
-from heedmap.models.task import Task
-from heedmap.models.tasks.generate.problem import Question, problem_of
-from heedmap.models.tasks.generate.request import chosen_rival, chosen_step, step_labels, written
-from heedmap.models.tasks.generate.writer import Writer
+from heedmap.attribution.problem import Problem
+from heedmap.models.build import build_problem
+from heedmap.models.encoded import FirstPass
+from heedmap.models.tasks.generate.case import case_of, is_cut_short, warnings_on
+from heedmap.models.tasks.generate.encoded import EncodedGeneration
+from heedmap.models.tasks.generate.readout import TokenReadout
+from heedmap.models.tasks.generate.request import Request, chosen_contrast, chosen_step, read_output, read_source
+from heedmap.models.text.generator import Generator
 from heedmap.models.text.spans import LEVELS
+from heedmap.models.text.task import TextTask
 
 SCORES = ("log_probability", "probability")
 PREFIXES = ("attributed", "fixed")
@@ -23,19 +29,16 @@ class Generation:
     warnings: tuple[str, ...] = ()
 
 
-class Seq2SeqTask(Task[Generation]):
+class Seq2SeqTask(TextTask[Generation]):
     task = "seq2seq"
-    path = PathPlan()
-
-    def __init__(self, name: str, writer: Writer, baselines: Mapping[str, str]) -> None:
-        super().__init__(name, writer.network)
-        self.writer = writer
-        self.baselines = baselines  # type: ignore[misc]  # which tokens there are depends on the tokenizer
+    backbone: Generator
 
     def _predict(self, *, source: str, max_tokens: int | None = None) -> Generation:
-        found = written(self.writer, source, None, max_tokens)
-        labels = tuple(step_labels(self.writer, found.own))
-        return Generation(found.own.text, labels, found.cut_short, tuple(found.warnings))
+        generator = self.backbone
+        read, limit = read_source(generator, source, max_tokens)
+        own = generator.write(read, limit)
+        labels = tuple(map(generator.label, own.ids))
+        return Generation(own.text, labels, is_cut_short(generator, own, limit), tuple(warnings_on(read, "source")))
 
     def _problem(
         self,
@@ -43,14 +46,14 @@ class Seq2SeqTask(Task[Generation]):
         source: str,
         output: str | None = None,
         token: int | str | None = None,
-        contrast: str | None = None,
+        contrast: str | int | None = None,
         score: str = "log_probability",
         prefix: str = "attributed",
         baseline: str | None = None,
         units: str = "words",
         max_tokens: int | None = None,
     ) -> Problem:
-        baseline = next(iter(self.baselines)) if baseline is None else baseline
+        generator, baseline = self.backbone, next(iter(self.baselines)) if baseline is None else baseline
         require_choice("baseline", baseline, self.baselines)
         require_choice("score", score, SCORES)
         require_choice("prefix", prefix, PREFIXES)
@@ -59,33 +62,43 @@ class Seq2SeqTask(Task[Generation]):
             raise InputError("A contrast needs the output token that it replaces. Pass token, as its text or number.")
         if contrast is not None and score != "log_probability":
             raise InputError("A contrast is scored by the log-odds of the two tokens. Leave score out.")
-        found = written(self.writer, source, output, max_tokens)
-        step = None if token is None else chosen_step(step_labels(self.writer, found.output), token)
-        rival, warnings = None, list[str]()
+        read, limit = read_source(generator, source, max_tokens)
+        forced = None if output is None else read_output(generator, output, read)
+        # Heedmap's own small models write in a moment, so they tell their own output beside a forced one.
+        own = generator.write(read, limit) if forced is None or generator.symbols_are_units else None
+        explained = own if own is not None and (forced is None or forced.text == own.text) else forced
+        assert explained is not None
+        step = None if token is None else chosen_step(list(map(generator.label, explained.ids)), token)
+        settings = {"baseline": baseline, "units": units}
+        request = Request(
+            source=read, output=explained, limit=limit, step=step, attribute_prefix=prefix == "attributed", **settings
+        )
+        first = FirstPass(EncodedGeneration(generator, request))
+        logits = first.output.detach()
+        if own is None and self._would_write(request, logits):
+            own = explained
+        against, warnings = None, list[str]()
         if step is not None and contrast is not None:
-            rival, warnings = chosen_rival(self.writer, found.output, step, contrast)
-        question = Question(
-            step=step,
-            rival=rival,
-            score_kind=score if rival is None else "log_odds",
-            prefix=prefix,
-            units=units,
-            baseline=baseline,
-            baseline_meaning=self.baselines[baseline],
-            path=self.path,
-        )
-        problem = problem_of(self.writer, found, question)
-        given = {"source": source, "output": output, "token": step, "contrast": contrast}
+            against, warnings = chosen_contrast(generator, explained.ids[step], logits[0, 0], contrast)
+        case = case_of(generator, request, own, logits[0], against)
+        named = contrast if isinstance(contrast, str) else against
+        given = {"source": source, "output": output, "token": step, "contrast": named}
         case = replace(
-            problem.case,
+            case,
             inputs={name: value for name, value in given.items() if value is not None},
-            settings={
-                "score": score,
-                "prefix": prefix,
-                "baseline": baseline,
-                "units": units,
-                "max_tokens": found.limit,
-            },
-            warnings=[*problem.case.warnings, *warnings],
+            settings={"score": score, "prefix": prefix, **settings, "max_tokens": limit},
+            warnings=[*case.warnings, *warnings],
         )
-        return replace(problem, case=case)
+        return build_problem(first, TokenReadout(generator, request, logits, own, score, against), case)
+
+    @torch.no_grad()
+    def _would_write(self, request: Request, logits: Tensor) -> bool:
+        """Whether a forced output is the model's own, which one pass shows with no writing."""
+        output = request.output
+        if len(output) > request.limit or not (len(output) == request.limit or self.backbone.is_end(output.ids[-1])):
+            return False
+        whole = replace(request, step=None)
+        if request.step is not None:
+            encoded = EncodedGeneration(self.backbone, whole)
+            logits = encoded.run(encoded.inputs)
+        return self.backbone.choices(whole.source, output, logits, whole.steps, whole.limit)[0].tolist() == output.ids

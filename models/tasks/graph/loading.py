@@ -9,7 +9,7 @@ from heedmap.models.backbones.pyg.replica import message_layers
 from heedmap.models.checkpoint import Checkpoint
 from heedmap.models.networks.gat import GraphAttentionNetwork, NetworkConfig
 from heedmap.models.tasks.graph.task import GraphTask
-from heedmap.models.tasks.graph.wrapped import WrappedGraphTask, on_tensors
+from heedmap.models.tasks.graph.wrapped import WrappedGraphTask
 
 
 def from_checkpoint(checkpoint: Checkpoint, name: str) -> GraphTask:
@@ -26,11 +26,11 @@ def from_checkpoint(checkpoint: Checkpoint, name: str) -> GraphTask:
     return GraphTask(name, network, config)
 
 
-def from_pyg(network: nn.Module, name: str, class_names: Sequence[str] | None = None) -> WrappedGraphTask:
+def from_pyg(network: nn.Module, name: str, class_names: Sequence[str] | None, returns: str | None) -> WrappedGraphTask:
     """A network that takes `x, edge_index` or `data`, self-tested and left as it is."""
     if not isinstance(network, nn.Module) or not message_layers(network):
         raise InputError(f"{name} has no PyG message-passing layer. Pass a module that holds layers such as GATConv.")
     weights = list(network.parameters())
     if not weights or any(nn.parameter.is_lazy(weight) for weight in weights):
         raise InputError(f"{name} has no weights yet. Train it, or run it once, before wrapping it.")
-    return WrappedGraphTask(on_tensors(network), name, class_names)
+    return WrappedGraphTask(network, name, class_names, returns)

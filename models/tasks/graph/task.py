@@ -1,8 +1,8 @@
 """The graph task: one node's class, and the edges, nodes or features that decided it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,44 +12,40 @@ from torch import Tensor, nn
 from heedmap.attribution import progress
 from heedmap.attribution.errors import InputError, require_choice
 from heedmap.attribution.problem import Case, Problem
-from heedmap.models.backbones.pyg.engine import Copies, Engine, OwnEngine
+from heedmap.models.backbones.pyg.backbone import GATBackbone, PyGBackbone
+from heedmap.models.backbones.pyg.subgraph import Subgraph
+from heedmap.models.build import build_problem
 from heedmap.models.data.files.options import Columns
-from heedmap.models.data.graphs.graph import Graph, Ints, NodeId
+from heedmap.models.data.graphs.graph import Graph, Ints, NodeId, unused_on_edges
 from heedmap.models.data.graphs.neighbourhood import Neighbourhood, neighbourhood
 from heedmap.models.data.graphs.options import Sheets
 from heedmap.models.data.graphs.sources import DATASETS, graph_of
+from heedmap.models.encoded import FirstPass
 from heedmap.models.networks.gat import GraphAttentionNetwork
-from heedmap.models.task import Task, scrambled_copy
+from heedmap.models.readouts import Classification, Outputs, Regression
+from heedmap.models.task import Task
+from heedmap.models.tasks.graph.encoded import OVER, NodeFeatures
 from heedmap.models.tasks.graph.fit import Fit
-from heedmap.models.tasks.graph.problem import FirstPass, problem_of
-from heedmap.models.tasks.graph.scores import ClassScore, class_index
-from heedmap.models.tasks.graph.subjects import SUBJECTS, Scene
 
 MAX_NEIGHBOURHOOD_EDGES = 200_000
+BASELINES = {"blank": "the node alone, or blank features", "average": "average neighbours, or average features"}
 NODES_AT_ONCE, EDGES_AT_ONCE = 20_000, 1_000_000
 
 
-@dataclass(frozen=True)
-class NodeClass:
-    label: str
-    index: int
-    probability: float
-    probabilities: Mapping[str, float]
-
-
-class GraphTask(Task[NodeClass]):
+class GraphTask(Task[Classification | Regression]):
     """`config` is a checkpoint's: class and feature names, and the graph that it was trained on."""
 
     task = "graph"
-    baselines: ClassVar[Mapping[str, str]] = {
-        "blank": "the node alone, or blank features",
-        "average": "average neighbours, or average features",
-    }
+    baselines = BASELINES
 
     def __init__(self, name: str, network: nn.Module, config: Mapping[str, Any]) -> None:
         super().__init__(name, network)
         self.config = config
-        self.class_names = [str(name) for name in config["class_names"]]
+        self.outputs = Outputs([str(name) for name in config["class_names"]], "logits")
+
+    @property
+    def class_names(self) -> list[str]:
+        return list(self.outputs.names)
 
     @property
     def own_graph(self) -> str | None:
@@ -67,20 +63,23 @@ class GraphTask(Task[NodeClass]):
 
     def probabilities(self, graph: Any = None) -> NDArray[np.float64]:
         """[node, class], for every node of the graph."""
+        if self.outputs.returns == "values":
+            raise InputError(f"{self.name} gives values, and has no classes to judge its nodes by.")
         with self.running(), torch.no_grad():
-            fit, engine, found = self.fit(graph), self._engine(self.network), []
-            for nodes, field in _in_parts(fit.graph, engine.abilities.reach):
-                encoded = engine.encode(_scaled(engine, fit.features(field.nodes)))
-                output = engine.body(encoded, torch.from_numpy(field.edges).to(self.device))
-                found.append(engine.logits(output[: len(nodes)]).double().softmax(dim=1).cpu().numpy())
-            return np.concatenate(found)
+            fit, parts = self.fit(graph), []
+            backbone = self._backbone(fit.graph)
+            for nodes, around in _in_parts(fit.graph, backbone.abilities.reach):
+                x, edges = backbone.encode(backbone.scale(fit.features(around.nodes))), torch.from_numpy(around.edges)
+                output = backbone.body(x, edges.to(self.device), **backbone.tensors(around.edge_values))
+                parts.append(self.outputs.probabilities(output[: len(nodes)].reshape(len(nodes), -1)).numpy())
+            return np.concatenate(parts)
 
-    def _engine(self, network: nn.Module) -> Engine:
-        assert isinstance(network, GraphAttentionNetwork)
-        return OwnEngine(network)
+    def _backbone(self, graph: Graph) -> PyGBackbone:
+        assert isinstance(self.network, GraphAttentionNetwork)
+        return GATBackbone(self.network)
 
-    def _confirm(self, fit: Fit, node: int, logits: Tensor) -> None:
-        """Raise unless `logits`, from the neighbourhood alone, are what the whole graph gives. Ours always are."""
+    def _confirm(self, graph: Graph, given: Any, node: int, output: Tensor) -> None:
+        """Raise unless `output`, from the neighbourhood alone, is what the whole graph gives. Ours always is."""
 
     def _predict(
         self,
@@ -92,12 +91,15 @@ class GraphTask(Task[NodeClass]):
         columns: Columns | None = None,
         sheet: Sheets | None = None,
         encoding: str | None = None,
-    ) -> NodeClass:
+    ) -> Classification | Regression:
         fit = self.fit(graph, directed, columns=columns, sheet=sheet, encoding=encoding)
-        engine = self._engine(self.network)
-        field = _field(fit.graph, node, engine, _edges_named(fit.graph, without))
-        logits = Copies(engine, field).logits(engine.encode(_scaled(engine, fit.features(field.nodes)))[None])
-        return self._classed(fit, field, logits, whole=not without)
+        subgraph = _subgraph(self._backbone(fit.graph), fit.graph, node, _edges_named(fit.graph, without))
+        nodes, backbone = subgraph.neighbourhood.nodes, subgraph.backbone
+        output = subgraph.run(backbone.encode(backbone.scale(fit.features(nodes)))[None])
+        predicted = self.outputs.prediction(output)
+        if not without:
+            self._confirm(fit.graph, graph, int(nodes[0]), output[0])
+        return predicted
 
     def _problem(
         self,
@@ -115,53 +117,36 @@ class GraphTask(Task[NodeClass]):
         sheet: Sheets | None = None,
         encoding: str | None = None,
     ) -> Problem:
-        require_choice("over", over, SUBJECTS)
+        require_choice("over", over, OVER)
         require_choice("baseline", baseline, self.baselines)
         fit = self.fit(graph, directed, columns=columns, sheet=sheet, encoding=encoding)
-        engine, names = self._engine(self.network), self.class_names
-        deleted = _edges_named(fit.graph, without)
-        field = _field(fit.graph, node, engine, deleted)
-        ids = [fit.graph.id_of(one) for one in field.nodes.tolist()]
-        average = _scaled(engine, fit.average()) if baseline == "average" else None
-        scene = Scene(_scaled(engine, fit.features(field.nodes)), average, ids, fit.feature_names)
-
-        def first_pass(engine: Engine) -> FirstPass:
-            return FirstPass.over(SUBJECTS[over](Copies(engine, field), scene))
-
-        def scrambled(seed: int) -> Problem:
-            twin = self._engine(scrambled_copy(self.network, seed))
-            return problem_of(first_pass(twin), chosen, names, ids, Case(), scrambled)
-
-        first = first_pass(engine)
-        found = self._classed(fit, field, first.logits.detach(), whole=not deleted)
-        index = found.index if label is None else class_index(label, names)
-        chosen = ClassScore(index, None if against is None else class_index(against, names), score)
-        asked = {
-            "label": None if label is None else names[index],
-            "against": None if chosen.against is None else names[chosen.against],
-            "without": [[fit.graph.id_of(end) for end in edge] for edge in deleted] or None,
-        }
-        alone = [] if field.pairs.size else ["No edge leads into this node, so only its own features decide its class."]
+        backbone, deleted = self._backbone(fit.graph), _edges_named(fit.graph, without)
+        subgraph = _subgraph(backbone, fit.graph, node, deleted)
+        around = subgraph.neighbourhood
+        ids = [fit.graph.id_of(number) for number in around.nodes.tolist()]
+        average = backbone.scale(fit.average()) if baseline == "average" else None
+        features = NodeFeatures(backbone.scale(fit.features(around.nodes)), average, ids, fit.feature_names)
+        first = FirstPass(OVER[over](subgraph, features))
+        output = first.output.detach()
+        predicted = self.outputs.prediction(output, label)
+        if not deleted:
+            self._confirm(fit.graph, graph, int(around.nodes[0]), output[0])
+        asked: dict[str, Any] = {"label": label, "against": against}
+        asked = {name: self.class_names[self.outputs.index_of(one)] for name, one in asked.items() if one is not None}
+        if deleted:
+            asked["without"] = [[fit.graph.id_of(end) for end in edge] for edge in deleted]
+        unused = unused_on_edges([name for name in around.edge_values if name not in backbone.abilities.edge_values])
+        alone = (
+            [] if around.pairs.size else ["No edge leads into this node, so only its own features decide its class."]
+        )
         case = Case(
-            inputs={"graph": fit.graph.name, "node": ids[0], "over": over}
-            | {name: value for name, value in asked.items() if value is not None},
-            prediction={"label": found.label, "index": found.index, "probability": found.probability},
-            context=_context(fit, field, ids, found),
+            inputs={"graph": fit.graph.name, "node": ids[0], "over": over, **asked},
+            prediction=predicted.to_dict(),
+            context=_context(fit, around, ids, predicted),
             settings={"baseline": baseline, "score": score},
-            warnings=[*fit.notes, *alone],
+            warnings=[*fit.notes, *unused, *alone],
         )
-        return problem_of(first, chosen, names, ids, case, scrambled)
-
-    def _classed(self, fit: Fit, field: Neighbourhood, logits: Tensor, *, whole: bool) -> NodeClass:
-        if not logits.isfinite().all():
-            raise InputError(f"{self.name} gives no finite output for this node. Check the size of its features.")
-        if whole:
-            self._confirm(fit, int(field.nodes[0]), logits[0])
-        chances = logits[0].double().softmax(dim=0).tolist()
-        index = int(logits.argmax())
-        return NodeClass(
-            self.class_names[index], index, chances[index], dict(zip(self.class_names, chances, strict=True))
-        )
+        return build_problem(first, self.outputs.readout(output, label, against, score), case)
 
 
 def _in_parts(graph: Graph, reach: int) -> Iterator[tuple[Ints, Neighbourhood]]:
@@ -170,25 +155,21 @@ def _in_parts(graph: Graph, reach: int) -> Iterator[tuple[Ints, Neighbourhood]]:
     while start < graph.node_count:
         progress.report("Classing every node", start, graph.node_count)
         nodes = np.arange(start, min(start + size, graph.node_count))
-        field = neighbourhood(graph, nodes, reach)
-        if field.edges.shape[1] > EDGES_AT_ONCE and len(nodes) > 1:
+        around = neighbourhood(graph, nodes, reach)
+        if around.edges.shape[1] > EDGES_AT_ONCE and len(nodes) > 1:
             size = len(nodes) // 2
         else:
-            yield nodes, field
+            yield nodes, around
             start, size = start + size, min(2 * size, NODES_AT_ONCE)
 
 
-def _scaled(engine: Engine, raw: NDArray[Any]) -> Tensor:
-    return engine.scale(torch.from_numpy(raw).to(engine.like))
-
-
-def _field(graph: Graph, node: NodeId, engine: Engine, deleted: Sequence[tuple[int, int]]) -> Neighbourhood:
-    field = neighbourhood(graph, np.array([graph.number_of(node)]), engine.abilities.reach, deleted)
-    if (count := field.edges.shape[1]) > MAX_NEIGHBOURHOOD_EDGES:
+def _subgraph(backbone: PyGBackbone, graph: Graph, node: NodeId, deleted: Sequence[tuple[int, int]]) -> Subgraph:
+    around = neighbourhood(graph, np.array([graph.number_of(node)]), backbone.abilities.reach, deleted)
+    if (count := around.edges.shape[1]) > MAX_NEIGHBOURHOOD_EDGES:
         raise InputError(
             f"{count:,} edges reach node {node}, over the limit of {MAX_NEIGHBOURHOOD_EDGES:,}. Choose another node."
         )
-    return field
+    return Subgraph(backbone, around)
 
 
 def _edges_named(graph: Graph, edges: Any) -> list[tuple[int, int]]:
@@ -202,21 +183,26 @@ def _edges_named(graph: Graph, edges: Any) -> list[tuple[int, int]]:
     return found
 
 
-def _context(fit: Fit, field: Neighbourhood, ids: Sequence[NodeId], found: NodeClass) -> dict[str, Any]:
+def _context(
+    fit: Fit, around: Neighbourhood, ids: Sequence[NodeId], predicted: Classification | Regression
+) -> dict[str, Any]:
     """All that the views draw. `edges` index `nodes`, whose first is the node explained."""
-    graph, nodes = fit.graph, field.nodes.tolist()
+    graph, nodes = fit.graph, around.nodes.tolist()
+    if isinstance(predicted, Regression):
+        outputs: dict[str, Any] = {"values": predicted.values}
+    else:
+        outputs = {"classes": list(predicted.probabilities), "probabilities": list(predicted.probabilities.values())}
     # A table's first rows are about other nodes, which a report should not give away.
     readings = [replace(reading, parsed={}).to_dict() for reading in graph.readings]
     return {
         **({"reading": readings} if readings else {}),
-        "classes": list(found.probabilities),
-        "probabilities": list(found.probabilities.values()),
+        **outputs,
         "nodes": {
             "id": list(ids),
             "title": [graph.title_of(node) for node in nodes],
-            "label": fit.labels(field.nodes),
-            "hops": field.hops.tolist(),
+            "label": fit.labels(around.nodes),
+            "hops": around.hops.tolist(),
         },
-        "edges": {"source": field.pairs[0].tolist(), "target": field.pairs[1].tolist()},
+        "edges": {"source": around.pairs[0].tolist(), "target": around.pairs[1].tolist()},
         "planted": [[graph.id_of(end) for end in edge] for edge in graph.planted.get(nodes[0], ())],
     }

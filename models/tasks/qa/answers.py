@@ -41,19 +41,19 @@ class Choice:
     last: int
 
 
-class Reading:
-    """What a model made of a passage. A span's score is its start logit plus its end logit.
+class Candidates:
+    """The answers that a model finds in a passage. A span's score is its start logit plus its end logit.
 
     With one window, its probability is softmax(start) x softmax(end) over the places where an answer may lie, "no
     answer" included. With several, all share one softmax, and "no answer" gets its lowest score in any window.
     """
 
-    def __init__(self, windows: Sequence[Window], logits: Sequence[Tensor]) -> None:
+    def __init__(self, windows: Sequence[Window], logits: Sequence[Tensor] | Tensor) -> None:
         self.windows = windows
-        self._logits = [
+        self.logits = [
             found[: len(window.allowed)].detach().cpu().double() for window, found in zip(windows, logits, strict=True)
         ]
-        if not all(found.isfinite().all() for found in self._logits):
+        if not all(found.isfinite().all() for found in self.logits):
             raise InputError("The model gave logits that are not finite. Check its weights.")
         nulls = [Choice(at, one.null, one.null) for at, one in enumerate(windows) if one.null is not None]
         self.null = min(nulls, key=self.score, default=None)
@@ -67,7 +67,7 @@ class Reading:
         return self.null is not None and self.score(self.null) > self._spans[0][0]
 
     def score(self, choice: Choice) -> float:
-        logits = self._logits[choice.window]
+        logits = self.logits[choice.window]
         return logits[choice.first, 0].item() + logits[choice.last, 1].item()
 
     def answer(self, choice: Choice, runners_up: Sequence[Choice] = ()) -> Answer:
@@ -75,6 +75,10 @@ class Reading:
         start, end = window.characters(choice.first, choice.last)
         probability = torch.tensor(min(self.score(choice) - self._log_total, 0), dtype=torch.float64).exp().item()
         return Answer(window.passage[start:end], start, end, probability, tuple(map(self.answer, runners_up)))
+
+    def best(self, abstain: bool) -> Answer:
+        best, *others = self.ranked(abstain)
+        return self.answer(best, others)
 
     def ranked(self, abstain: bool) -> list[Choice]:
         """The best choice and its runners-up, no two with the same text."""
@@ -100,7 +104,7 @@ class Reading:
             opening, closing = window.extent()
             opening, closing = opening * (at > 0), closing if at + 1 < len(self.windows) else len(window.passage)
             for start, end in slices:
-                if opening <= start and end <= closing and (places := window.places(start, end)):
+                if opening <= start and end <= closing and (places := window.positions(start, end)):
                     (owned if window.allowed[places[0], 0] else others).append(Choice(at, places[0], places[-1]))
         if not owned and not others:
             raise InputError("That answer is too long to read at once, or has no readable word. Name a shorter span.")
@@ -108,7 +112,7 @@ class Reading:
 
     def _best(self, at: int) -> list[tuple[float, Choice]]:
         scores, firsts, lasts = (
-            one.tolist() for one in best_spans(self._logits[at], self.windows[at].allowed, CONSIDERED)
+            one.tolist() for one in best_spans(self.logits[at], self.windows[at].allowed, CONSIDERED)
         )
         found = zip(scores, firsts, lasts, strict=True)
         return [(score, Choice(at, first, last)) for score, first, last in found if score > -torch.inf]
@@ -117,7 +121,7 @@ class Reading:
         allowed = self.windows[at].allowed.clone()
         if self.null is not None and self.null.window == at:
             allowed[self.null.first] = True
-        return self._logits[at].masked_fill(~allowed, -torch.inf).logsumexp(dim=0).sum()
+        return self.logits[at].masked_fill(~allowed, -torch.inf).logsumexp(dim=0).sum()
 
 
 def _slices(passage: str, answer: object) -> list[tuple[int, int]]:

@@ -8,7 +8,10 @@ import torch
 from torch import Tensor
 
 from heedmap.attribution.errors import InputError
-from heedmap.models.text.units import Span, Token, trimmed
+from heedmap.models.tasks.qa.spans import whole_words
+from heedmap.models.text.encoded import Encoder
+from heedmap.models.text.spans import Span, trimmed
+from heedmap.models.text.tokens import Tokenised
 
 OVERLAP = 96  # tokens; over twice the longest answer, so that each answer is whole in the window that owns its start
 
@@ -17,39 +20,57 @@ _MARKS = regex.compile(r"\p{M}*")
 
 @dataclass(frozen=True, eq=False)
 class Window:
-    """A model has one or more inputs. Its logits are on the last, and a *place* is a position within that one."""
-
-    question: str
-    passage: str  # all of it
-    codes: tuple[Tensor, ...]  # for each input, [position, ...] whole numbers
-    tokens: list[Token | None]  # through all inputs in order; None for a special token
-    allowed: Tensor  # [place, 2]: where an answer may start, and where it may end
-    null: int | None = None  # the place that means "no answer"
+    text: Tokenised  # its `texts` hold all of the passage
+    allowed: Tensor  # [position, 2]: where an answer may start, and where it may end
+    null: int | None = None  # the position that means "no answer"
 
     @property
-    def lead(self) -> int:
-        """How many positions come before the last input."""
-        return len(self.tokens) - len(self.allowed)
+    def passage(self) -> str:
+        return self.text.texts["passage"]
 
     def characters(self, first: int, last: int) -> Span:
-        """The slice of the passage from one place to another, with any accents that the tokenizer dropped."""
-        opening, closing = self.tokens[self.lead + first], self.tokens[self.lead + last]
+        """The slice of the passage from one position to another, with any accents that the tokenizer dropped."""
+        opening, closing = self.text.tokens[first], self.text.tokens[last]
         if opening is None or closing is None:
             return 0, 0
         marks = _MARKS.match(self.passage, closing.end)
         return trimmed(self.passage, (opening.start, marks.end() if marks else closing.end))
 
-    def places(self, start: int, end: int) -> list[int]:
-        """The places whose tokens touch a slice of the passage."""
+    def positions(self, start: int, end: int, kind: str = "passage") -> list[int]:
+        """Those whose tokens touch a slice of the passage, or of the question."""
         return [
-            place
-            for place, token in enumerate(self.tokens[self.lead :])
-            if token and token.kind == "passage" and token.start < end and start < token.end
+            position
+            for position, token in enumerate(self.text.tokens)
+            if token and token.kind == kind and token.start < end and start < token.end
         ]
 
     def extent(self) -> Span:
-        places = self.places(0, len(self.passage))
-        return self.characters(places[0], places[-1])
+        positions = self.positions(0, len(self.passage))
+        return self.characters(positions[0], positions[-1])
+
+
+def windows_of(backbone: Encoder, question: str, passage: str) -> list[Window]:
+    """Cut here and not by the tokenizer, which panics when a question leaves less room than the overlap."""
+    text = backbone.tokenise({"question": question, "passage": passage}, literal=True)
+    kinds = [token and token.kind for token in text.tokens]
+    if unread := [kind for kind in text.texts if kind not in kinds]:
+        raise InputError(f"The {unread[0]} has no characters that this model can read. Type or upload some words.")
+    first, count, asked = kinds.index("passage"), kinds.count("passage"), kinds.count("question")
+    room, longest = backbone.room_beside(len(text) - count)
+    if asked > longest:
+        raise InputError(f"The question has {asked} tokens, and this model reads up to {longest}. Shorten it.")
+    allowed = whole_words(torch.tensor([bool(token and token.continues) for token in text.tokens]))
+    allowed &= torch.tensor(
+        [bool(token and token.kind == "passage" and passage[token.start : token.end].strip()) for token in text.tokens]
+    )[:, None]
+    windows = []
+    for part, owned in stretches(count, room):
+        kept = [*range(first), *range(first + part.start, first + part.stop), *range(first + count, len(text))]
+        read, within = text.taking(kept), allowed[kept]
+        within[first : first + len(owned), 0] &= owned
+        nulls = (at for at, token in enumerate(read.ids) if token == backbone.null_token and not read.tokens[at])
+        windows.append(Window(read, within, next(nulls, None)))
+    return windows
 
 
 def stretches(count: int, room: int) -> Iterator[tuple[slice, Tensor]]:
@@ -65,13 +86,3 @@ def stretches(count: int, room: int) -> Iterator[tuple[slice, Tensor]]:
         part = slice(starts[at], starts[at + 1] + overlap)
         position = torch.arange(part.start, part.stop)
         yield part, (position >= borders[at]) & (position < borders[at + 1])
-
-
-def require_readable(question_tokens: int, passage_tokens: int, longest_question: int) -> None:
-    for name, count in (("question", question_tokens), ("passage", passage_tokens)):
-        if not count:
-            raise InputError(f"The {name} has no characters that this model can read. Type or upload some words.")
-    if question_tokens > longest_question:
-        raise InputError(
-            f"The question has {question_tokens} tokens, and this model reads up to {longest_question}. Shorten it."
-        )

@@ -120,7 +120,7 @@ def test_a_network_that_pygs_explainer_has_run_on_is_explained_the_same():
 
 def test_edge_weights_that_the_network_is_not_given_get_a_warning():
     weighted = Data(x=DATA.x, edge_index=DATA.edge_index, edge_weight=torch.ones(DATA.num_edges))
-    result = heedmap.wrap(lively(GCN(FEATURES, 8, 2, 3))).explain(graph=weighted, node=0, method="gradient")
+    result = heedmap.wrap(lively(NETWORKS["sequential"][0]())).explain(graph=weighted, node=0, method="gradient")
     assert result.warnings == ("The model is not given the edges' 'edge_weight'.",)
 
 

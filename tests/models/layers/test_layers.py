@@ -3,17 +3,21 @@ import math
 import pytest
 import torch
 
-from heedmap.models.networks.layers.attention import Tap, attend
+from heedmap.attribution.probe import Probe, attention_at
+from heedmap.models.networks.layers.attention import attend
 from heedmap.models.networks.layers.embedding import EmbeddingTable, Vocabulary
 from heedmap.models.networks.layers.positions import with_positions
 
 
-def test_tapped_attention_equals_the_fused_kernel_and_gives_padding_no_weight():
+def test_probed_attention_equals_the_fused_kernel_and_gives_padding_no_weight():
     query, key, value = torch.randn(3, 2, 2, 5, 4, generator=torch.Generator().manual_seed(0))
-    keep, tap = (torch.arange(5) < 3).expand(2, 1, 1, 5), Tap()
-    torch.testing.assert_close(attend(query, key, value, keep, tap), attend(query, key, value, keep, None))
-    assert tap.maps[0][..., 3:].count_nonzero() == 0
-    headless = attend(query, key, value, keep, Tap(torch.tensor([[True, False], [True, True]])))
+    keep, probe = (torch.arange(5) < 3).expand(2, 1, 1, 5), Probe()
+    probed = attend(query, key, value, keep, attention_at(probe, "stack", 3))
+    torch.testing.assert_close(probed, attend(query, key, value, keep, None))
+    assert probe.values["attention", "stack", 3][..., 3:].count_nonzero() == 0
+    gates = torch.tensor([[True, False], [True, True]])[..., None, None]
+    editing = Probe(dict.fromkeys(probe.values, lambda weights: weights * gates))
+    headless = attend(query, key, value, keep, attention_at(editing, "stack", 3))
     assert headless.abs().sum((2, 3)).eq(0).tolist() == [[False, True], [False, False]]
 
 

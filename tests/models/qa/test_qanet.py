@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from heedmap.models.networks.layers.attention import Tap
+from heedmap.attribution.probe import Probe, attention_at
 from heedmap.models.networks.qanet.config import QANetConfig
 from heedmap.models.networks.qanet.layers import ContextQuestionAttention, Encoder, SelfAttention, match_features
 from heedmap.models.networks.qanet.network import QANet
@@ -17,26 +17,27 @@ def everything(*shape):
 
 def test_context_question_attention_follows_its_formula_and_ignores_padding():
     torch.manual_seed(0)
-    layer, c, q, tap = ContextQuestionAttention(4, True), torch.randn(5, 4), torch.randn(3, 4), Tap()
+    layer, c, q, probe = ContextQuestionAttention(4, True), torch.randn(5, 4), torch.randn(3, 4), Probe()
     s = torch.tensor([[layer.weight.flatten().detach() @ torch.cat([i, j, i * j]) for j in q] for i in c])
     r, k = s.softmax(dim=1), s.softmax(dim=0)
     padded = [torch.cat([x, torch.randn(2, 4)])[None] for x in (c, q)]
 
-    found = layer(*padded, torch.arange(7)[None] < 5, torch.arange(5)[None] < 3, tap)
+    found = layer(*padded, torch.arange(7)[None] < 5, torch.arange(5)[None] < 3, probe)
 
     torch.testing.assert_close(found[0, :5], torch.cat([c, r @ q, c * (r @ q), c * (r @ k.T @ c)], dim=1))
-    assert not tap.maps[0][..., 3:].any()
-    assert not tap.maps[1][..., 5:].any()
+    to_question, to_passage = probe.values.values()
+    assert not to_question[..., 3:].any()
+    assert not to_passage[..., 5:].any()
 
 
-@pytest.mark.parametrize("tap", [None, Tap()])
-def test_self_attention_equals_the_stock_module(tap):
+@pytest.mark.parametrize("probe", [None, attention_at(Probe(), "stack")])
+def test_self_attention_equals_the_stock_module(probe):
     torch.manual_seed(0)
     ours, stock = SelfAttention(8, 2), torch.nn.MultiheadAttention(8, 2, bias=False, batch_first=True)
     stock.load_state_dict({"in_proj_weight": ours.projections.weight, "out_proj.weight": ours.output.weight})
     states, keep = torch.randn(2, 5, 8), torch.arange(5) < torch.tensor([[5], [3]])
 
-    torch.testing.assert_close(ours(states, keep, tap), stock(states, states, states, key_padding_mask=~keep)[0])
+    torch.testing.assert_close(ours(states, keep, probe), stock(states, states, states, key_padding_mask=~keep)[0])
 
 
 def test_training_skips_each_sublayer_at_the_stated_rate():
@@ -59,22 +60,26 @@ def test_a_word_matches_itself_and_a_hidden_word_matches_nothing():
 
 
 def test_the_reference_has_the_papers_sizes_and_shares_its_stack_between_three_passes():
-    network, tap = QANet(PRESETS["reference"].network, 10).eval(), Tap()
+    network, probe = QANet(PRESETS["reference"].network, 10).eval(), Probe()
     question, passage = (network.embed(torch.ones(1, length, 13, dtype=torch.long)) for length in (3, 6))
 
-    assert network(question, passage, everything(1, 3), everything(1, 6), tap).shape == (1, 6, 2)
-    assert [tuple(one.shape[1:]) for one in tap.maps] == [(8, 3, 3), (8, 6, 6), (1, 6, 3), (1, 3, 6), *[(8, 6, 6)] * 21]
+    assert network(question, passage, everything(1, 3), everything(1, 6), probe).shape == (1, 6, 2)
+    assert [tuple(one.shape[1:]) for one in probe.values.values()] == [
+        (8, 3, 3),
+        (8, 6, 6),
+        (1, 6, 3),
+        (1, 3, 6),
+        *[(8, 6, 6)] * 21,
+    ]
     assert (len(network.embedding_encoder.sublayers), len(network.model_encoder.sublayers)) == (6, 7 * 4)
 
 
 def test_only_the_end_logit_reads_the_third_pass():
     task = qanet()
-    window = task.reader.windows(**INPUTS)[0]
-    vectors = task.reader.vectors([window])
-    keep = everything(1, len(task.reader.heads()))
-    keep[:, -2:] = False
+    text = task.backbone.tokenise(INPUTS)
+    vectors, silenced = task.backbone.embed(text), Probe({("attention", "Passage self-attention", 3): torch.zeros_like})
 
-    changed = (task.reader.logits([window], vectors, Tap(keep)) - task.reader.logits([window], vectors)).abs().amax(1)
+    changed = (task.backbone.run([text], vectors, silenced) - task.backbone.run([text], vectors)).abs().amax(1)
 
     assert changed[0, 0] < 1e-5 < 1e-3 < changed[0, 1]
 
@@ -101,7 +106,7 @@ def test_the_baseline_knows_nothing_of_the_real_words():
 
 
 def test_the_lexicon_gives_one_state_for_each_piece():
-    lexicon = qanet().lexicon()
+    lexicon = qanet().backbone.lexicon()
 
     pieces = lexicon.encode("Opened daily")
 

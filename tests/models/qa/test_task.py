@@ -73,10 +73,11 @@ def test_windows_fit_and_each_token_is_owned_once_with_room_for_its_answer(count
 def test_an_answer_is_found_and_attributed_wherever_it_lies(before, monkeypatch):
     task = bert()
     passage = "cross " * before + "1932 " + "daily " * (240 - before)
-    wanted = task.reader.embed(torch.tensor([task.tokenizer.convert_tokens_to_ids("1932")]))
-    real = task.reader.logits
+    wanted = task.network.get_input_embeddings().weight[task.tokenizer.convert_tokens_to_ids("1932")]
+    real = task.backbone.run
+    monkeypatch.setattr(task.backbone, "confirm", lambda text: None)
     monkeypatch.setattr(
-        task.reader, "logits", lambda w, x, tap=None: real(w, x, tap) + 50 * (x[0] == wanted).all(-1, keepdim=True)
+        task.backbone, "run", lambda texts, x, probe=None: real(texts, x, probe) + 50 * (x == wanted).all(-1, True)
     )
     stages = []
 
@@ -137,13 +138,14 @@ def test_a_runner_up_or_a_named_span_can_be_explained(task):
     assert (by_text.values == by_place.values).all()
 
 
-def test_the_answers_words_are_protected_and_removal_ignores_the_baseline(task):
+def test_the_answers_words_are_protected_and_removal_uses_the_baseline_named(task):
     masked, zeroed = (task.problem(**INPUTS, answer="opened in", baseline=name) for name in ("mask", "zero"))
     keep = (torch.arange(len(masked.units)) % 3 > 0)[None]
+    by_hand = zeroed.inputs[0] * zeroed.positions_kept(keep)[..., None]
 
     assert [masked.units[unit].label for unit in masked.protected] == ["opened", "in"]
     assert [group.label for group in masked.groups] == PASSAGE.replace(". ", ".|").split("|")
-    assert masked.scores_keeping(keep) == zeroed.scores_keeping(keep) != masked.scores
+    assert zeroed.score(by_hand) == zeroed.scores_keeping(keep) != masked.scores_keeping(keep)
 
 
 def test_with_nothing_removed_the_answer_holds_and_with_its_words_hidden_it_does_not(task):
@@ -156,6 +158,7 @@ def test_with_nothing_removed_the_answer_holds_and_with_its_words_hidden_it_does
 
 def test_answer_maps_and_attribution_come_from_one_forward_pass():
     task, passes = bert(), []
+    task.explain(**INPUTS, method="attention")  # the first input also serves the self-test
     task.network.register_forward_hook(lambda *_: passes.append(1))
 
     result = task.explain(**INPUTS, method="gradient_attention")
@@ -165,17 +168,12 @@ def test_answer_maps_and_attribution_come_from_one_forward_pass():
 
 
 def test_inputs_give_the_same_alone_and_in_a_padded_batch(task):
-    many = [{"question": "When?", "passage": "It opened in 1932."}, INPUTS]
-    alone = [task.problem(**one) for one in many]
+    pairs = [("When?", PASSAGE), (QUESTION, "It opened in 1932."), (QUESTION, PASSAGE)]
 
-    with task.running():
-        stack = task.stack(many)
-        inputs = zip(*(problem.inputs for problem in stack.problems), strict=True)
-        padded = [torch.nn.utils.rnn.pad_sequence([x[0] for x in some], batch_first=True) for some in inputs]
-        scores = stack.score(torch.arange(2), *padded)
+    together = [answer.to_dict() for answer in task.predict_many(pairs)]
 
-    torch.testing.assert_close(scores, torch.stack([problem.scores for problem in alone]))
-    assert [one.case.prediction["end"] for one in stack.problems] == [one.case.prediction["end"] for one in alone]
+    alone = [task.predict(question=question, passage=passage).to_dict() for question, passage in pairs]
+    assert together == [pytest.approx(answer, abs=1e-6) for answer in alone]
 
 
 def test_a_model_that_prefers_its_class_token_is_seen_to_abstain():

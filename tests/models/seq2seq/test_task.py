@@ -6,8 +6,8 @@ import torch
 import transformers
 
 import heedmap
+from heedmap.attribution.probe import Probe
 from heedmap.models.data.pairs import BIT_PATTERNS
-from heedmap.models.networks.layers.attention import Tap
 from tests.cases import seq2seq as cases
 from tests.cases.seq2seq import OUTPUT, SOURCE
 
@@ -33,7 +33,7 @@ def assert_equals_the_stock_model(model, source):
     expected = torch.cat(stock.logits).log_softmax(dim=1).gather(1, written[:, None])[:, 0]
     result = model.explain(source=source, max_tokens=12, method="gradient_x_input")
     assert [target.score for target in result.targets] == pytest.approx(expected.tolist(), abs=2e-3)
-    assert result.context["tokens"] == [model.writer.label(token) for token in written.tolist()]
+    assert result.context["tokens"] == [model.backbone.label(token) for token in written.tolist()]
     return result, model.tokenizer.decode(written, skip_special_tokens=True)
 
 
@@ -50,16 +50,13 @@ def test_real_models_equal_their_own_generate(hub_model, name):
     assert all(texts[unit.kind][unit.start : unit.end] == unit.label for unit in result.units)
 
 
-def test_our_tapped_attention_gives_the_stock_transformers_output():
-    network = cases.ours().network
-    source, prefix = torch.randn(2, 5, 16), torch.randn(2, 4, 16, requires_grad=True)
-    writer, tap = cases.ours().writer, Tap()
-    start = writer.embed([writer.model.output.start], source=False).expand(2, -1, -1)
-    keep = torch.ones(2, 5, dtype=torch.bool)
-    stock = network(source, torch.cat([start, prefix], dim=1), keep, keep)
-    ours = writer.decode(writer.encode(source.requires_grad_(), tap), prefix, tap, range(5))[1]
-    torch.testing.assert_close(ours, stock, atol=1e-5, rtol=1e-4)
-    assert len(tap.maps) == 6 and all(slope.any() for slope in torch.autograd.grad(ours[..., 0].sum(), tap.maps))
+def test_our_probed_attention_gives_the_stock_transformers_output():
+    network, probe = cases.ours().network, Probe()
+    source, prefix, keep = torch.randn(2, 5, 16), torch.randn(2, 5, 16), torch.ones(2, 5, dtype=torch.bool)
+    ours = network.output(network.decode(prefix, network.encode(source, probe=probe), probe=probe))
+    torch.testing.assert_close(ours, network(source, prefix, keep, keep), atol=1e-5, rtol=1e-4)
+    gradients = torch.autograd.grad(ours[..., 0].sum(), list(probe.values.values()))
+    assert len(gradients) == 6 and all(gradient.any() for gradient in gradients)
 
 
 @pytest.mark.parametrize("build", [cases.t5, cases.bart, cases.gpt2])

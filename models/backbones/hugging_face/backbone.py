@@ -1,0 +1,172 @@
+"""What every Hugging Face task shares: a model that runs as its owner runs it, with other vectors for its tokens.
+
+The model always gets token ids, from which it works out its own positions, masks and pooling. Only what its embedding
+table looks up is replaced. Where that is not all that it reads of a token, the ids themselves are changed instead,
+which allows removal and no gradients.
+"""
+
+import threading
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import cycle
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from heedmap.attribution.probe import Probe, Site
+from heedmap.models.backbones.hugging_face.attention import IMPLEMENTATION, Observer, attention_set_to, observed
+from heedmap.models.device import precise
+from heedmap.models.text.tokens import Backbone, Tokenised
+
+LONGEST_INPUT = 512  # where neither the model nor its tokenizer states a limit
+NO_LIMIT = 10**9  # a tokenizer with no limit states a far larger one
+T5_MASK = "<extra_id_0>"
+HALF_PRECISION = (
+    "The model runs in half precision, so small values are mostly rounding. For finer ones, wrap model.float()."
+)
+
+Replacement = tuple[int, Tensor]  # the first position, and vectors [batch, position, width]
+
+
+class HubBackbone(Backbone):
+    """The self-test sets `from_vectors`, `sites` and `refusals`."""
+
+    def __init__(self, network: Any, tokenizer: Any, name: str) -> None:
+        self.network, self.tokenizer, self.name = network, tokenizer, name
+        self.has_encoder = bool(network.config.is_encoder_decoder)
+        self.limit = token_limit(network, tokenizer)
+        self.warnings = [HALF_PRECISION] if torch.finfo(network.dtype).bits < 32 else []
+        self.from_vectors = True
+        self.sites: Mapping[str, Sequence[Site]] = {}  # an attention module's path -> its site at each call of a pass
+        self.is_causal = False  # in its top stack, a position sees only those before it
+        self._owners_attention: str | None = None  # while ours stands in for it
+
+    @abstractmethod
+    def trial(self, text: Tokenised, vectors: Tensor, probe: Probe | Observer | None) -> Tensor:
+        """For the self-test: the output for these vectors, by the route that explanations take."""
+
+    @abstractmethod
+    def trial_lengths(self, text: Tokenised) -> set[int]:
+        """How many queries or keys an attention map has in that trial."""
+
+    @abstractmethod
+    def reference(self, text: Tokenised) -> Tensor:
+        """The same output, from the call that the model's owner would make."""
+
+    @contextmanager
+    def prepared(self) -> Iterator[None]:
+        with ExitStack() as changes:
+            if self.sites:
+                self._owners_attention = changes.enter_context(attention_set_to(self.network, IMPLEMENTATION))
+                changes.callback(setattr, self, "_owners_attention", None)
+            yield
+
+    @contextmanager
+    def as_owned(self) -> Iterator[None]:
+        """With the attention code that the model came with."""
+        with ExitStack() as changes:
+            if self._owners_attention:
+                changes.enter_context(attention_set_to(self.network, self._owners_attention))
+            yield
+
+    def embed(self, text: Tokenised) -> Tensor:
+        return self._looked_up(text.codes[:, 0], text)[None]
+
+    def baseline_token(self, baseline: str) -> int | None:
+        """A tokenizer that lacks the token named gives its unknown token instead."""
+        if baseline not in ("mask", "pad"):
+            return None
+        last_resort = None if self.from_vectors else self.tokenizer.eos_token_id or 0
+        choices = (self.named_token(baseline), self.tokenizer.unk_token_id, last_resort)
+        return next((token for token in choices if token is not None), None)
+
+    def baseline_vector(self, baseline: str, text: Tokenised) -> Tensor:
+        if baseline == "mean":
+            return self._looked_up(torch.arange(len(self._table(text).weight)), text).mean(dim=0)
+        token = self.baseline_token(baseline)
+        vector = self._looked_up(torch.tensor([token or 0]), text)[0]
+        return torch.zeros_like(vector) if token is None else vector
+
+    def baselines_among(self, *names: str) -> dict[str, str]:
+        """Those that this model can run, each with what really stands in."""
+
+        def stand_in(name: str) -> str:
+            if name in ("zero", "mean"):
+                return "the zero vector" if name == "zero" else "the average vector"
+            wanted, token = "mask" if name == "mask" else "padding", self.baseline_token(name)
+            if self.named_token(name) is not None:
+                return f"the {wanted} token"
+            instead = "the zero vector" if token is None else f"“{self.tokenizer.convert_ids_to_tokens(token)}”"
+            return f"{instead} (there is no {wanted} token)"
+
+        usable = [name for name in names if self.from_vectors or name in ("mask", "pad")] or ["mask"]
+        return {name: f"{stand_in(name)} in place of every word" for name in usable}
+
+    def floats_per_row(self, positions: int) -> int:
+        """Roughly how many activations one forward pass keeps."""
+        config = self.network.config.get_text_config(decoder=True)
+        per_position = 12 * getattr(config, "hidden_size", 768) + getattr(config, "num_attention_heads", 8) * positions
+        return positions * per_position * getattr(config, "num_hidden_layers", 12)
+
+    def ids_for(self, ids: Tensor, vectors: Tensor) -> Tensor:
+        """[batch, position]: the ids to run these vectors with."""
+        return ids.to(vectors.device).expand(len(vectors), -1) if self.from_vectors else vectors[..., 0].long()
+
+    @contextmanager
+    def replacing(self, replacements: Iterable[Replacement], probe: Probe | Observer | None) -> Iterator[None]:
+        """For this thread's passes in the block: each look-up in an embedding table takes the next replacement."""
+        pending = iter(replacements)
+        is_time_major = self.network.config.model_type == "xlnet"
+
+        def replaced(_table: nn.Module, _ids: Any, looked_up: Tensor) -> Tensor | None:
+            rows = looked_up.transpose(0, 1) if is_time_major else looked_up
+            first, vectors = next(pending, (0, None))
+            if vectors is None or (end := first + vectors.shape[1]) > rows.shape[1]:
+                return None  # a later step of writing, which reads only its newest token
+            rows = torch.cat([rows[:, :first], vectors.to(rows.dtype), rows[:, end:]], dim=1)
+            return rows.transpose(0, 1) if is_time_major else rows
+
+        with ExitStack() as changes:
+            for table in set(self._tables()) if self.from_vectors else ():
+                changes.enter_context(table.register_forward_hook(in_this_thread(replaced)))
+            changes.enter_context(observed(self._observer(probe) if isinstance(probe, Probe) else probe))
+            yield
+
+    def _observer(self, probe: Probe) -> Observer:
+        # A module may serve several layers, and all come round again at each step of writing.
+        turns = {self.network.get_submodule(path): cycle(sites) for path, sites in self.sites.items()}
+        return lambda module, weights: probe(next(turns[module]), weights)
+
+    def named_token(self, baseline: str) -> int | None:
+        if baseline == "mask" and self.tokenizer.mask_token_id is None:
+            return self.tokenizer.get_added_vocab().get(T5_MASK)
+        return getattr(self.tokenizer, f"{baseline}_token_id")
+
+    def _looked_up(self, ids: Tensor, text: Tokenised) -> Tensor:
+        """[position, width]. For a model that cannot run from vectors, a token's one number is its id."""
+        ids = ids.to(self.device)
+        return precise(self._table(text)(ids)).detach() if self.from_vectors else ids[:, None].float()
+
+    def _table(self, text: Tokenised) -> Any:
+        return self._tables()[-1 if "prefix" in text.texts else 0]
+
+    def _tables(self) -> list[Any]:
+        stacks = [self.network.get_encoder(), self.network.get_decoder()] if self.has_encoder else [self.network]
+        return [stack.get_input_embeddings() for stack in stacks]
+
+
+def in_this_thread(hook: Callable[..., Any]) -> Callable[..., Any]:
+    """A hook that other threads pass by, since they may use the network while this one waits its turn."""
+    thread = threading.get_ident()
+    return lambda *arguments: hook(*arguments) if threading.get_ident() == thread else None
+
+
+def token_limit(network: Any, tokenizer: Any) -> int:
+    positions = getattr(network.config.get_text_config(), "max_position_embeddings", None) or 0  # XLNet's is -1
+    # RoBERTa and its kin number positions from just after the padding index.
+    table = getattr(getattr(network.base_model, "embeddings", None), "position_embeddings", None)
+    unused = 0 if getattr(table, "padding_idx", None) is None else table.padding_idx + 1  # type: ignore[union-attr]
+    stated = [limit for limit in (positions - unused, tokenizer.model_max_length) if 0 < limit < NO_LIMIT]
+    return min(stated, default=LONGEST_INPUT)

@@ -1,0 +1,182 @@
+"""A Hugging Face encoder-decoder or language model."""
+
+import copy
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from itertools import repeat
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.modeling_outputs import BaseModelOutput
+
+from heedmap.attribution import progress
+from heedmap.attribution.errors import InputError
+from heedmap.attribution.probe import Probe
+from heedmap.attribution.problem import PathPlan
+from heedmap.models.backbones.hugging_face import tokens
+from heedmap.models.backbones.hugging_face.attention import Observer
+from heedmap.models.backbones.hugging_face.backbone import HubBackbone, in_this_thread
+from heedmap.models.backbones.hugging_face.self_test import SelfTest
+from heedmap.models.device import precise
+from heedmap.models.networks.layers.attention import DECODER
+from heedmap.models.text.generator import LAST_STATES, Generator
+from heedmap.models.text.tokens import Tokenised
+
+MOST_OUTPUT_TOKENS = 512
+# A language model seldom stops by itself, and every token that it writes is one more to explain.
+USUAL_OUTPUT_TOKENS, USUAL_CONTINUATION = 128, 10
+TRIAL_STEPS = 3
+
+
+class HubGenerator(HubBackbone, Generator):
+    # T5's attention switches sharply along the path. Many small pieces find the spikes sooner than a few exact ones.
+    path = PathPlan(cuts=(0.0, 0.25, 0.5, 0.75, 1.0), points=3)
+
+    def __init__(self, network: Any, tokenizer: Any, name: str) -> None:
+        super().__init__(network, tokenizer, name)
+        settings = getattr(network, "generation_config", None)
+        starts = (settings.decoder_start_token_id, settings.bos_token_id) if settings else ()
+        self.start = next((token for token in starts if token is not None), None)
+        if settings is None or (self.has_encoder and self.start is None):
+            raise InputError(f"{name} cannot be explained: it has no vocabulary layer, or no token to start from.")
+        ends = settings.eos_token_id
+        self.ends = [] if ends is None else [ends] if isinstance(ends, int) else list(ends)
+        self.vocabulary_size = network.config.get_text_config(decoder=True).vocab_size
+        any_two = [self.vocabulary_size // 2, self.vocabulary_size // 3]
+        self._trial_output = Tokenised.of("prefix", "", any_two, [None, None])
+        self._self_test = SelfTest(self, self.read_source("The old bridge"), DECODER)
+        named = [name for name in ("mask", "pad") if self.named_token(name) is not None]
+        self.baselines = self.baselines_among(*named, "zero", "mean")
+        self.has_maps = bool(self.sites)
+
+    def confirm(self, text: Tokenised) -> None:
+        self._self_test.confirm(text)
+
+    def trial(self, text: Tokenised, vectors: Tensor, probe: Probe | Observer | None) -> Tensor:
+        output = self._trial_output
+        prefix = self.embed(output).expand(len(vectors), -1, -1)
+        misleading = replace(output, codes=output.codes.flip(0))  # so that only the vectors give the right order
+        return self.decode(text, misleading, self.encode(text, vectors, probe), prefix, probe, range(TRIAL_STEPS))
+
+    def trial_lengths(self, text: Tokenised) -> set[int]:
+        return {len(text), TRIAL_STEPS} if self.has_encoder else {len(text) + TRIAL_STEPS - 1}
+
+    def reference(self, text: Tokenised) -> Tensor:
+        output = self._trial_output.ids
+        ids = {"input_ids": text.ids, "decoder_input_ids": [self.start, *output]}
+        ids = ids if self.has_encoder else {"input_ids": text.ids + output}
+        logits = self.network(**{name: torch.tensor([row], device=self.device) for name, row in ids.items()}).logits
+        return precise(logits[:, -TRIAL_STEPS:])
+
+    def read_source(self, text: str) -> Tokenised:
+        source = tokens.tokenised(self.tokenizer, {"source": text})
+        most = self.limit - (not self.has_encoder)  # a language model needs room for one token of its own
+        if len(source) > most:
+            raise InputError(f"The source has {len(source):,} tokens, and this model reads {most:,}. Shorten it.")
+        if not any(source.tokens):
+            raise InputError("The model's tokenizer finds nothing to read in the source. Type some words.")
+        return source
+
+    def read_output(self, text: str, source: Tokenised) -> Tokenised:
+        if not self.has_encoder:
+            return tokens.continuation(self.tokenizer, text, source)
+        output = tokens.tokenised(self.tokenizer, {"prefix": text}, target=True)
+        return output if not self.ends or (len(output) and self.is_end(output.ids[-1])) else output.ended(self.ends[0])
+
+    def read_contrast(self, text: str, instead_of: int) -> Sequence[int]:
+        return tokens.contrast(self.tokenizer, text, instead_of)
+
+    def spelled(self, ids: Sequence[int]) -> Tokenised:
+        return tokens.spelled(self.tokenizer, ids)
+
+    def label(self, token: int, *, source: bool = False) -> str:
+        return tokens.label(self.tokenizer, token)
+
+    def is_end(self, token: int) -> bool:
+        return token in self.ends
+
+    def is_unknown(self, token: int) -> bool:
+        return token == self.tokenizer.unk_token_id and not self.is_end(token)
+
+    def output_limits(self, source: Tokenised) -> tuple[int, int]:
+        most = min(MOST_OUTPUT_TOKENS, self.limit - (1 if self.has_encoder else len(source)))
+        return min(USUAL_OUTPUT_TOKENS if self.has_encoder else USUAL_CONTINUATION, most), most
+
+    def encode(self, source: Tokenised, vectors: Tensor, probe: Probe | Observer | None) -> Tensor:
+        if not self.has_encoder:
+            return vectors
+        with self.replacing([(0, vectors)], probe):
+            return self.network.get_encoder()(input_ids=self.ids_for(source.codes[:, 0], vectors))[0]
+
+    def decode(
+        self,
+        source: Tokenised,
+        output: Tokenised,
+        memory: Tensor,
+        prefix: Tensor,
+        probe: Probe | Observer | None,
+        steps: Sequence[int],
+    ) -> Tensor:
+        ids = self.ids_for(output.codes[: prefix.shape[1], 0], prefix)
+        if self.has_encoder:
+            ids = torch.cat([ids.new_full((len(ids), 1), self.start), ids], dim=1)
+            arguments, replacement = {"encoder_outputs": BaseModelOutput(memory), "decoder_input_ids": ids}, (1, prefix)
+        else:
+            ids = torch.cat([self.ids_for(source.codes[:, 0], memory), ids], dim=1)
+            arguments, replacement = {"input_ids": ids}, (0, torch.cat([memory, prefix], dim=1))
+        places = [ids.shape[1] - prefix.shape[1] - 1 + step for step in steps]
+        narrowed: list[nn.Module] = []
+
+        def at_places(states: Tensor) -> Tensor:
+            return probe(LAST_STATES, states[:, places]) if isinstance(probe, Probe) else states[:, places]
+
+        def narrow(layer: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+            """The wide vocabulary layer runs only at the places asked for."""
+            narrowed.append(layer)
+            return at_places(inputs[0])
+
+        head = self.network.get_output_embeddings()
+        narrowing = nullcontext() if head is None else head.register_forward_pre_hook(in_this_thread(narrow))
+        with narrowing, self.replacing([replacement], probe):
+            logits = self.network(**arguments, use_cache=False).logits
+        return precise(logits if narrowed else at_places(logits))
+
+    def generate(self, ids: Tensor, vectors: Tensor, limit: int, probe: Probe | None = None) -> list[list[int]]:
+        written = 0
+
+        def report(rows: Tensor, *_: Any, **__: Any) -> Tensor:
+            nonlocal written
+            written += 1
+            progress.report("Writing the output", written, limit)
+            return rows.new_zeros(len(rows), dtype=torch.bool)
+
+        # A language model with no cache reads its prompt again at every step.
+        is_reread = not self.has_encoder and vectors.shape[1] > 1
+        with self.replacing(repeat((0, vectors), limit if is_reread else 1), probe):
+            rows = self._greedy(self.ids_for(ids, vectors), limit, stopping_criteria=[report])
+        return [self._up_to_end(row) for row in rows[:, 1 if self.has_encoder else ids.shape[1] :].tolist()]
+
+    def choices(self, source: Tokenised, output: Tokenised, logits: Tensor, steps: Sequence[int], limit: int) -> Tensor:
+        """After the model's generation settings, such as a penalty on repeats."""
+
+        def settings(_model: Any, lead: Tensor, logits_processor: Any, **_: Any) -> Any:
+            return lead, logits_processor
+
+        prompt = source.codes[:, 0].to(self.device).expand(len(logits), -1)
+        lead, adjusted = self._greedy(prompt, limit, custom_generate=settings)
+        ids = torch.cat([lead, output.codes[:, 0].to(lead).expand(len(lead), -1)], dim=1)
+        scores = [adjusted(ids[:, : lead.shape[1] + step], logits[:, at].clone()) for at, step in enumerate(steps)]
+        return torch.stack(scores, dim=1).argmax(dim=-1)
+
+    def _greedy(self, ids: Tensor, limit: int, **arguments: Any) -> Any:
+        settings = copy.deepcopy(self.network.generation_config)
+        settings.do_sample, settings.num_beams, settings.num_return_sequences = False, 1, 1
+        settings.max_new_tokens, settings.max_length, settings.return_dict_in_generate = limit, None, False
+        if settings.pad_token_id is None and self.ends:
+            settings.pad_token_id = self.ends[0]
+        return self.network.generate(ids, attention_mask=torch.ones_like(ids), generation_config=settings, **arguments)
+
+    def _up_to_end(self, ids: list[int]) -> list[int]:
+        return ids[: next((at + 1 for at, token in enumerate(ids) if self.is_end(token)), None)]

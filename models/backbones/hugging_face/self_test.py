@@ -1,0 +1,126 @@
+"""Finding the fullest way to run a Hugging Face model that gives its own output, and refusing one that has none."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import product
+
+import torch
+import transformers
+from torch import Tensor, nn
+
+from heedmap.attribution.errors import InputError
+from heedmap.attribution.probe import ATTENTION, Probe, Site
+from heedmap.models.backbones.hugging_face.attention import IMPLEMENTATION, attention_set_to
+from heedmap.models.backbones.hugging_face.backbone import HubBackbone
+from heedmap.models.encoded import GRADIENT_METHODS, ROLLOUT_METHODS
+from heedmap.models.networks.layers.attention import CROSS, DECODER, ENCODER
+from heedmap.models.task import frozen
+from heedmap.models.text.tokens import Tokenised
+
+MISMATCH = "its output there differs from its own, as happens when a model is random or mixes a batch's rows"
+NO_VECTORS = "this model reads more of a token than its vector, so it has no gradient to follow"
+NO_ROLLOUT = "some of this model's layers mix positions in a way that gives no attention map"
+GROWTH = 1.5  # a real input is tested when it is this much longer than any before it
+
+
+class SelfTest:
+    """Made with a short sample, on which it settles the backbone's abilities. `confirm` then takes real inputs."""
+
+    def __init__(self, backbone: HubBackbone, sample: Tokenised, top_stack: str) -> None:
+        self._backbone = backbone
+        self._longest = 0
+        cause = MISMATCH
+        with frozen(backbone.network), torch.no_grad(), _quietly():
+            for backbone.from_vectors, with_maps in product((True, False), repeat=2):
+                try:
+                    backbone.sites = self._sites(sample, top_stack) if with_maps else {}
+                    if self._agrees(sample):
+                        backbone.refusals = self._refusals()
+                        return
+                except Exception as error:  # other people's models raise every kind
+                    cause = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+        raise InputError(f"{backbone.name} failed its self-test on a batch of two short texts: {cause}.")
+
+    @torch.no_grad()
+    def confirm(self, text: Tokenised) -> None:
+        backbone = self._backbone
+        if len(text) <= GROWTH * self._longest:
+            return
+        with backbone.as_owned():
+            own = backbone.reference(text)
+        ours = backbone.trial(text, torch.cat([backbone.embed(text), backbone.embed(_reworded(text))]), None)
+        if not _close(ours[:1], own, backbone):
+            raise InputError(f"{backbone.name} failed its self-test on this input in a batch of two: {MISMATCH}.")
+        self._longest = len(text)
+
+    def _agrees(self, sample: Tokenised) -> bool:
+        """The second row has the sample's ids and other words' vectors, to show if the model also reads ids."""
+        backbone, texts = self._backbone, (sample, _reworded(sample))
+        own = torch.cat([backbone.reference(text) for text in texts])
+        vectors = torch.cat([backbone.embed(text) for text in texts])
+        with backbone.prepared():
+            return all(_close(backbone.trial(sample, vectors, probe), own, backbone) for probe in (None, Probe()))
+
+    def _sites(self, sample: Tokenised, top_stack: str) -> dict[str, list[Site]]:
+        """From the modules that call our attention function in one pass."""
+        backbone = self._backbone
+        calls: list[tuple[nn.Module, Tensor]] = []
+
+        def observer(module: nn.Module, weights: Tensor) -> Tensor:
+            calls.append((module, weights))
+            return weights
+
+        with attention_set_to(backbone.network, IMPLEMENTATION):
+            backbone.trial(sample, backbone.embed(sample), observer)
+        paths = {module: path for path, module in backbone.network.named_modules()}
+        encoder = set(backbone.network.get_encoder().modules()) if backbone.has_encoder else set()
+        sites: dict[str, list[Site]] = {}
+        latest: dict[str, int] = {}
+        for module, weights in calls:
+            path = paths[module]
+            is_cross = re.search("cross|encoder_attn|encdec", path, re.IGNORECASE)
+            stack = ENCODER if module in encoder else CROSS if is_cross else top_stack
+            if weights.dim() != 4 or not set(weights.shape[2:]) <= backbone.trial_lengths(sample):
+                return {}  # its maps are over something else than the tokens
+            number = re.search(r"\.(\d+)\.", path)
+            latest[stack] = max(int(number[1]) if number else 0, latest.get(stack, -1) + 1)
+            sites.setdefault(path, []).append(Site(ATTENTION, stack, latest[stack]))
+            if stack == top_stack:
+                backbone.is_causal = not weights[..., 0, 1:].any()
+        return sites
+
+    def _refusals(self) -> dict[str, str]:
+        backbone = self._backbone
+        stacks = [site.stack for sites in backbone.sites.values() for site in sites]
+        if backbone.has_encoder:
+            is_whole = ENCODER in stacks and stacks.count(DECODER) == stacks.count(CROSS)
+        else:
+            is_whole = len(stacks) >= getattr(backbone.network.config.get_text_config(), "num_hidden_layers", 0)
+        refusals = {} if backbone.from_vectors else dict.fromkeys(GRADIENT_METHODS, NO_VECTORS)
+        return refusals if is_whole or not stacks else refusals | dict.fromkeys(ROLLOUT_METHODS, NO_ROLLOUT)
+
+
+def _reworded(text: Tokenised) -> Tokenised:
+    """The same frame of special tokens, with the first word's token in place of every other."""
+    codes = text.codes.clone()
+    codes[text.is_word, 0] = codes[text.is_word, 0][0].clone()
+    return replace(text, codes=codes)
+
+
+def _close(ours: Tensor, own: Tensor, backbone: HubBackbone) -> bool:
+    share = 1e-4 if torch.finfo(backbone.network.dtype).bits >= 32 else 5e-2
+    size = own.nan_to_num(0, 0, 0).abs().max().clamp(min=0.1).item()
+    return ours.shape == own.shape and torch.allclose(ours, own, rtol=0, atol=share * size)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """transformers warns of each way that a model cannot be run, which is what the trials are there to find."""
+    before = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        transformers.logging.set_verbosity(before)

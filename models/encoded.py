@@ -1,0 +1,139 @@
+"""The two halves of every task: an input that is ready to run, and what is read from the network's output."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, Generic, Protocol, Self, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from heedmap.attribution.maps import AttentionRecord
+from heedmap.attribution.probe import ATTENTION, Probe, Site
+from heedmap.attribution.problem import Gradients, Group, Outcome, Parts, PathPlan
+from heedmap.attribution.units import Target, Unit
+
+GRADIENT_METHODS = ("integrated_gradients", "gradient", "gradient_x_input")
+ROLLOUT_METHODS = ("attention_rollout", "gradient_attention")
+
+Maps = Mapping[Site, Tensor]
+Input = TypeVar("Input", bound="Encoded")
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """How the inputs' positions make up what a person reads. The fields mean what `Problem`'s do."""
+
+    units: Sequence[Unit]
+    owners: Tensor
+    parts: Parts | None = None
+    groups: Sequence[Group] = ()
+    protected: Sequence[int] = ()
+    reaches: Tensor | None = None
+
+
+class Wiring(Protocol):
+    """How a network's attention maps connect its output to its input.
+
+    `places` are where in the output a target is read. `direct` and `rollout` take maps with no batch or head axis.
+    """
+
+    def direct(self, maps: Maps, places: Sequence[int]) -> Tensor:
+        """[position]: the raw weights that those places give to the input."""
+
+    def rollout(self, maps: Maps, places: Sequence[int]) -> Tensor:
+        """[position]: the weights multiplied through the layers."""
+
+    def records(self, maps: Maps) -> Sequence[AttentionRecord]:
+        """The maps, each [head, ...], as plain data."""
+
+
+class Encoded(ABC):
+    """One input on one network: a text, a source with its output, a subgraph or a stay.
+
+    It has one baseline. Removal and every method use that one, so a result cannot name another than it used.
+    """
+
+    network: nn.Module
+    layout: Layout
+    inputs: tuple[Tensor, ...]  # each [1, position, ...]
+    baselines: tuple[Tensor, ...]
+    baseline_name: str
+    chunk: int  # rows that fit in one pass
+    wiring: Wiring | None = None  # None where the network gives no attention maps
+    refusals: Mapping[str, str] = MappingProxyType({})  # method -> why it does not apply
+
+    @abstractmethod
+    def run(self, inputs: Sequence[Tensor], probe: Probe | None = None) -> Tensor:
+        """The network's output for a batch of inputs."""
+
+    @abstractmethod
+    def on(self, network: nn.Module) -> Self:
+        """The same input on another network of the same shape."""
+
+    def path(self, maps: Maps) -> PathPlan:
+        """Where integrated gradients should start, given the attention at the real input."""
+        return PathPlan()
+
+    def inputs_keeping(self, keep: Tensor) -> tuple[Tensor, ...]:
+        """The inputs without the units for which `keep` [batch, unit] is False."""
+        kept = self.positions_kept(keep).split([x.shape[1] for x in self.inputs], dim=1)
+        return tuple(
+            torch.where(stays.reshape(*stays.shape, *[1] * (x.dim() - 2)), x, baseline)
+            for stays, x, baseline in zip(kept, self.inputs, self.baselines, strict=True)
+        )
+
+    def run_keeping(self, keep: Tensor, probe: Probe | None = None) -> Tensor:
+        return self.run(self.inputs_keeping(keep), probe)
+
+    def positions_kept(self, keep: Tensor) -> Tensor:
+        """[batch, unit] -> [batch, position]. Positions of no unit, such as special tokens, always stay."""
+        return functional.pad(keep, (0, 1), value=True)[:, self.layout.owners.to(keep.device)]
+
+    def known_outputs(self) -> dict[float, Tensor]:
+        """Outputs that are known with no pass, by their share of the way from the baseline to the real input."""
+        return {}
+
+    def gradients(self, first: "FirstPass[Any]", readout: Any) -> Gradients | None:
+        """A faster way than one backward pass for each target, if there is one."""
+        return None
+
+
+class FirstPass(Generic[Input]):
+    """The pass at the real input. A task reads its prediction from `output`, and the problem then reuses the pass.
+
+    Its autograd graph is kept only where there are attention maps, whose gradients no later pass could give.
+    """
+
+    def __init__(self, encoded: Input) -> None:
+        self.encoded = encoded
+        self.leaves = tuple(x.detach().requires_grad_() for x in encoded.inputs)
+        probe = None if encoded.wiring is None else Probe()
+        known = None if probe else encoded.known_outputs().get(1.0)
+        with torch.set_grad_enabled(probe is not None):
+            self.output = encoded.run(self.leaves, probe) if known is None else known
+        self.values = probe.values if probe else {}
+        self.maps: Maps = {site: value for site, value in self.values.items() if site.kind == ATTENTION}
+
+
+class Readout(ABC):
+    """What is explained in an output: a class, a value, a span or tokens."""
+
+    targets: Sequence[Target]
+    explains_prediction = True  # and not a runner-up, another class or a forced output
+    two_sided = False  # a fall in the score is explained as a rise is
+    protected: Sequence[int] = ()  # units that deletion tests leave in place, such as an answer's own words
+
+    @abstractmethod
+    def score(self, output: Tensor) -> Tensor:
+        """[batch, target]"""
+
+    @abstractmethod
+    def outcomes(self, encoded: Any, keep: Tensor, probe: Probe | None) -> list[Outcome]:
+        """What the whole model predicts on the whole input, for each row of `keep` and of the probe's edits."""
+
+    def places(self, target: int) -> Sequence[int]:
+        """Where in the output a target is read. With none, the wiring knows."""
+        return ()

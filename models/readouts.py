@@ -1,0 +1,181 @@
+"""Readouts of one row of outputs: a class among several, independent labels, or a value."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from heedmap.attribution.errors import InputError, require_choice
+from heedmap.attribution.probe import Probe
+from heedmap.attribution.problem import Outcome
+from heedmap.attribution.units import Target
+from heedmap.attribution.wording import percent
+from heedmap.models.encoded import Encoded, Readout
+
+RETURNS = ("logits", "log_probabilities", "probabilities", "label_logits", "label_probabilities", "values")
+# A raw logit misleads: removing every unit can raise it while the class grows less likely.
+SCORES = ("log_odds", "logit", "log_probability", "probability")
+MOST_OF_CHANGE = 0.5
+
+
+@dataclass(frozen=True)
+class Classification:
+    label: str | None  # None where labels are independent, and none of them is likelier than not
+    index: int  # of the likeliest
+    probability: float
+    probabilities: Mapping[str, float]
+    labels: Sequence[str] | None = None  # where labels are independent, all those that are likelier than not
+
+    def to_dict(self) -> dict[str, Any]:
+        likeliest = {"label": self.label, "index": self.index, "probability": self.probability}
+        return likeliest if self.labels is None else likeliest | {"labels": list(self.labels)}
+
+    def __str__(self) -> str:
+        if self.labels is None:
+            return f"{self.label} ({percent(self.probability, rough=True)})"
+        return (
+            ", ".join(f"{name} ({percent(self.probabilities[name], rough=True)})" for name in self.labels) or "no label"
+        )
+
+
+@dataclass(frozen=True)
+class Regression:
+    value: float
+    index: int  # of that output
+    values: Mapping[str, float]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"value": self.value, "index": self.index}
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What the columns of a network's output are called, and what its numbers are."""
+
+    names: Sequence[str]
+    returns: str
+
+    def __post_init__(self) -> None:
+        require_choice("returns", self.returns, RETURNS)
+
+    @property
+    def compete(self) -> bool:
+        return not self.returns.startswith(("label_", "values"))
+
+    def logits(self, output: Tensor) -> Tensor:
+        """[batch, name]. Values stay as they are, and a single column for two classes is the second of them."""
+        is_binary = output.shape[1] < len(self.names)
+        if self.returns == "log_probabilities" and is_binary:
+            output = output.exp()
+        elif self.returns not in ("probabilities", "label_probabilities"):
+            return functional.pad(output, (1, 0)) if is_binary else output
+        tiny = torch.finfo(output.dtype).tiny
+        for_it, against_it = output.clamp(min=tiny).log(), (1 - output).clamp(min=tiny).log()
+        if is_binary:
+            return torch.cat([against_it, for_it], dim=1)
+        return for_it if self.compete else for_it - against_it
+
+    def probabilities(self, output: Tensor) -> Tensor:
+        logits = self.logits(output.detach().cpu().double())
+        return logits.softmax(dim=1) if self.compete else logits.sigmoid()
+
+    def prediction(self, output: Tensor, label: object = None) -> Classification | Regression:
+        """From a batch of one. Of several values, `label` names the one to give."""
+        if not output.isfinite().any() or output.isnan().any():
+            raise InputError(
+                "The model gives no finite output. Check its weights, and the size of the input's numbers."
+            )
+        if self.returns == "values":
+            values, index = output[0].tolist(), 0 if label is None else self.index_of(label)
+            return Regression(values[index], index, dict(zip(self.names, values, strict=True)))
+        probabilities = self.probabilities(output)[0].tolist()
+        index = int(self.logits(output).argmax())
+        named = dict(zip(self.names, probabilities, strict=True))
+        labels = None if self.compete else [name for name, probability in named.items() if probability > 0.5]
+        return Classification(None if labels == [] else self.names[index], index, probabilities[index], named, labels)
+
+    def readout(self, output: Tensor, label: object = None, against: object = None, score: str = "log_odds") -> Readout:
+        """Explains `label`, or else what the model predicts from `output`."""
+        require_choice("score", score, SCORES)
+        predicted = self.prediction(output, label)
+        if isinstance(predicted, Regression):
+            if against is not None or score != SCORES[0]:
+                raise InputError(
+                    "This model gives values, which are explained as they are. Leave out score and against."
+                )
+            return ValueReadout(self.names[predicted.index], predicted)
+        index = predicted.index if label is None else self.index_of(label)
+        return ClassReadout(self, predicted, index, None if against is None else self.index_of(against), score)
+
+    def index_of(self, choice: object) -> int:
+        """A column by its name, in any letter case, or by its number."""
+        numbers = [str(index) for index in range(len(self.names))]
+        if isinstance(choice, str):
+            for spellings in (list(self.names), [name.casefold() for name in self.names], numbers):
+                for wanted in (choice.strip(), choice.strip().casefold()):
+                    if wanted in spellings:
+                        return spellings.index(wanted)
+        elif hasattr(choice, "__index__") and f"{choice}" in numbers:
+            return numbers.index(f"{choice}")
+        raise InputError(f"The model has no label {choice!r}. Choose one of: {', '.join(self.names[:20])}.")
+
+
+class ClassReadout(Readout):
+    """One class or label: against all the others, or against one."""
+
+    def __init__(self, outputs: Outputs, predicted: Classification, index: int, against: int | None, kind: str) -> None:
+        if against == index:
+            raise InputError("A class cannot be explained against itself. Choose another class for against.")
+        if against is not None and kind != "log_odds":
+            raise InputError("One class against another is scored by log_odds. Leave out score or against.")
+        self._outputs, self._predicted, self._index, self._against, self._kind = (
+            outputs,
+            predicted,
+            index,
+            against,
+            kind,
+        )
+        name = outputs.names[index]
+        self.targets = [Target(name if against is None else f"{name} against {outputs.names[against]}", kind)]
+        self.explains_prediction = name == predicted.label or name in (predicted.labels or ())
+
+    def score(self, output: Tensor) -> Tensor:
+        logits, index = self._outputs.logits(output), self._index
+        chosen = logits[:, index, None]
+        if self._against is not None:
+            return chosen - logits[:, self._against, None]
+        if self._outputs.compete and self._kind != "logit":
+            chosen = chosen - torch.cat([logits[:, :index], logits[:, index + 1 :]], dim=1).logsumexp(1, keepdim=True)
+        if self._kind == "probability":
+            return chosen.sigmoid()
+        return functional.logsigmoid(chosen) if self._kind == "log_probability" else chosen
+
+    def outcomes(self, encoded: Encoded, keep: Tensor, probe: Probe | None) -> list[Outcome]:
+        predictions: list[Any] = list(map(self._outputs.prediction, encoded.run_keeping(keep, probe).cpu().split(1)))
+        field = "label" if self._outputs.compete else "labels"
+        return [Outcome(str(new), getattr(new, field) == getattr(self._predicted, field)) for new in predictions]
+
+
+class ValueReadout(Readout):
+    two_sided = True
+
+    def __init__(self, name: str, predicted: Regression) -> None:
+        self._predicted = predicted
+        self.targets = [Target(name, "value")]
+
+    def score(self, output: Tensor) -> Tensor:
+        return output[:, self._predicted.index, None]
+
+    def outcomes(self, encoded: Encoded, keep: Tensor, probe: Probe | None) -> list[Outcome]:
+        start = self.score(encoded.run_keeping(torch.zeros_like(keep[:1]))).item()
+        values = self.score(encoded.run_keeping(keep, probe))[:, 0].tolist()
+        return [Outcome(f"{value:.4g}", keeps_most(value, start, self._predicted.value)) for value in values]
+
+
+def keeps_most(value: float, start: float, real: float) -> bool:
+    """Whether a number still stands: it keeps most of the change from `start`, with every unit removed, to `real`."""
+    change = real - start
+    return abs(value - real) < 1e-6 if abs(change) < 1e-6 else (value - start) / change > MOST_OF_CHANGE

@@ -1,0 +1,135 @@
+"""A source and an output, ready for teacher-forced passes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Self
+
+import torch
+from torch import Tensor, nn
+
+from heedmap.attribution import progress
+from heedmap.attribution.chunks import rows_per_pass
+from heedmap.attribution.maps import Axis
+from heedmap.attribution.probe import Probe
+from heedmap.attribution.problem import Gradients, PathPlan
+from heedmap.attribution.units import Unit
+from heedmap.models.encoded import Encoded, FirstPass, Layout, Maps
+from heedmap.models.networks.layers.attention import CROSS, DECODER, ENCODER
+from heedmap.models.networks.transformer.symbols import START
+from heedmap.models.tasks.generate.request import Request
+from heedmap.models.text.generator import LAST_STATES, Generator
+from heedmap.models.text.units import text_units
+from heedmap.models.text.wiring import TransformerWiring
+
+if TYPE_CHECKING:
+    from heedmap.models.tasks.generate.readout import TokenReadout
+
+STEPS_AT_ONCE = 8
+MOST_FROM_FIRST_PASS = 1024  # steps times positions; past it, passes of a few steps each are quicker and smaller
+
+
+class EncodedGeneration(Encoded):
+    """The inputs are the source's vectors, then the prefix's unless it is held fixed. It gives each step's logits."""
+
+    def __init__(self, generator: Generator, request: Request) -> None:
+        generator.confirm(request.source)
+        self.generator, self.request = generator, request
+        self.network, self.refusals = generator.network, generator.refusals
+        self.prefix = request.output.taking(range(request.steps[-1]))
+        self._prefix_vectors = generator.embed(self.prefix)
+        is_attributed = request.attribute_prefix and any(self.prefix.tokens)
+        self.texts = [request.source, self.prefix] if is_attributed else [request.source]
+        self.inputs = (generator.embed(request.source), self._prefix_vectors)[: len(self.texts)]
+        pairs = zip(self.texts, self.inputs, strict=True)
+        self.baselines = tuple(generator.baseline(request.baseline, text, vectors) for text, vectors in pairs)
+        scope = "of the source and the earlier output" if is_attributed else "of the source"
+        self.baseline_name = f"{generator.baselines[request.baseline]} {scope}"
+        self.layout = self._layout()
+        self.wiring = self._wiring() if generator.has_maps else None
+        floats = generator.floats_per_row(len(request.source) + len(self.prefix) + 1)
+        self.chunk = rows_per_pass(
+            2 * (floats + 3 * len(request.steps) * generator.vocabulary_size), generator.device, 128
+        )
+
+    def run(self, inputs: Sequence[Tensor], probe: Probe | None = None) -> Tensor:
+        memory = self.generator.encode(self.request.source, inputs[0], probe)
+        return self._decode(memory, inputs, probe, self.request.steps)
+
+    def on(self, network: nn.Module) -> Self:
+        return type(self)(self.generator.on(network), self.request)
+
+    def path(self, maps: Maps) -> PathPlan:
+        return self.generator.path
+
+    def gradients(self, first: FirstPass[Self], readout: "TokenReadout") -> Gradients:
+        """The encoder runs once, and a few steps at a time share one backward pass and skip the later positions."""
+        steps = self.request.steps
+        is_small = len(steps) * (len(self.request.source) + steps[-1]) <= MOST_FROM_FIRST_PASS
+
+        def gradients(inputs: tuple[Tensor, ...], targets: Sequence[int]) -> Iterator[tuple[Tensor, ...]]:
+            if inputs is self.inputs and len(targets) == len(steps) and is_small and first.values:
+                yield _each_step_alone(readout.score(first.output), first.values[LAST_STATES], first.leaves)
+                return
+            leaves = tuple(x.detach().requires_grad_() for x in inputs)
+            # A probe unfuses the attention, whose fused kernel cannot batch its backward pass.
+            memory = self.generator.encode(self.request.source, leaves[0], Probe({}))
+            groups = -(-len(targets) // STEPS_AT_ONCE)
+            for group in range(groups):
+                if len(inputs[0]) == 1 and len(targets) == len(steps) > 4 * STEPS_AT_ONCE:
+                    progress.report("Taking gradients", group, groups)
+                some, probe = targets[group * len(targets) // groups : (group + 1) * len(targets) // groups], Probe()
+                scores = readout.score(self._decode(memory, leaves, probe, [steps[target] for target in some]), some)
+                yield _each_step_alone(scores, probe.values[LAST_STATES], leaves)
+
+        return gradients
+
+    def _decode(self, memory: Tensor, inputs: Sequence[Tensor], probe: Probe | None, steps: Sequence[int]) -> Tensor:
+        prefix = inputs[1] if len(inputs) > 1 else self._prefix_vectors.expand(len(memory), -1, -1)
+        return self.generator.decode(self.request.source, self.prefix, memory, prefix[:, : max(steps)], probe, steps)
+
+    def _layout(self) -> Layout:
+        texts = {kind: whole for text in self.texts for kind, whole in text.texts.items()}
+        tokens = [token for text in self.texts for token in text.tokens]
+        if self.generator.symbols_are_units:
+            units = [token.unit(texts[token.kind]) for token in tokens if token]
+            is_symbol = torch.tensor([token is not None for token in tokens])
+            layout = Layout(units, torch.where(is_symbol, is_symbol.cumsum(0) - 1, -1))
+        else:
+            layout = text_units(texts, tokens, self.request.units)
+        return replace(
+            layout,
+            parts=layout.parts
+            and replace(layout.parts, reaches=self._reaches(layout.parts.units, layout.parts.owners)),
+            reaches=self._reaches(layout.units, layout.owners),
+            protected=[index for index, unit in enumerate(layout.units) if unit.kind == "prefix"],
+        )
+
+    def _reaches(self, units: Sequence[Unit], owners: Tensor) -> Tensor:
+        """[unit, target]: whether any of the unit's tokens comes before the step."""
+        written_at = torch.arange(len(owners)) - len(self.request.source)
+        first = torch.full((len(units) + 1,), len(owners)).scatter_reduce(0, owners + 1, written_at, "amin")[1:]
+        return first[:, None] < torch.tensor(self.request.steps)
+
+    def _wiring(self) -> TransformerWiring:
+        generator, source, owners = self.generator, self.request.source, self.layout.owners.tolist()
+        read = Axis("Source", [generator.label(token, source=True) for token in source.ids], owners[: len(source)])
+        if generator.symbols_are_units:  # the user's own spelling, and not "<unk>"
+            read = replace(read, labels=[source.spelling(token) for token in source.tokens if token])
+        labels = [generator.label(token) for token in self.request.output.ids[: len(self.prefix) + 1]]
+        units = [*owners[len(source) :], *[-1] * len(labels)][: len(labels)]
+        written = Axis("Output being written", labels, units)
+        earlier = Axis("Output so far", [START, *labels[:-1]], [-1, *units[:-1]])
+        if not generator.has_encoder:
+            written = earlier = Axis("Text so far", [*read.labels, *labels[:-1]], [*read.units, *units[:-1]])
+        axes = {CROSS: (written, read), ENCODER: (read, read), DECODER: (written, earlier)}
+        return TransformerWiring(axes, len(owners), decoder_from=len(source), all_layers=True)
+
+
+def _each_step_alone(scores: Tensor, states: Tensor, leaves: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """For each input, [target, batch, position, width], from `scores` and the last `states` [batch, target, width].
+
+    A step's score depends on its own state alone, so the wide vocabulary layer is differentiated once for all.
+    """
+    (at_states,) = torch.autograd.grad(scores.sum(), states, retain_graph=True)
+    alone = torch.eye(states.shape[1], dtype=states.dtype, device=states.device)[:, None, :, None] * at_states
+    return torch.vmap(lambda gradient: torch.autograd.grad(states, leaves, gradient, retain_graph=True))(alone)

@@ -1,0 +1,83 @@
+"""What the generation task needs from any model that writes an output one token at a time.
+
+A *step* is one output token. The *prefix* is the output before a step, without the start token, which is the
+generator's own business.
+"""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from heedmap.attribution.probe import RESIDUAL, Probe, Site
+from heedmap.models.networks.layers.attention import DECODER
+from heedmap.models.text.tokens import Backbone, Tokenised
+
+LAST_STATES = Site(RESIDUAL, DECODER, -1)  # what enters the vocabulary layer, at the steps asked for
+
+
+class Generator(Backbone):
+    vocabulary_size: int  # of its outputs
+    has_encoder = True
+    has_maps = True
+    symbols_are_units = False  # never merge tokens into words
+
+    @abstractmethod
+    def read_source(self, text: str) -> Tokenised: ...
+
+    @abstractmethod
+    def read_output(self, text: str, source: Tokenised) -> Tokenised:
+        """A forced output, with its end token where outputs have one."""
+
+    @abstractmethod
+    def read_contrast(self, text: str, instead_of: int) -> Sequence[int]:
+        """The tokens that would write `text` in place of another token."""
+
+    @abstractmethod
+    def spelled(self, ids: Sequence[int]) -> Tokenised:
+        """Output tokens as text."""
+
+    @abstractmethod
+    def label(self, token: int, *, source: bool = False) -> str: ...
+
+    @abstractmethod
+    def is_end(self, token: int) -> bool: ...
+
+    @abstractmethod
+    def is_unknown(self, token: int) -> bool: ...
+
+    @abstractmethod
+    def output_limits(self, source: Tokenised) -> tuple[int, int]:
+        """How many tokens to write unless told, and the most that can be."""
+
+    @abstractmethod
+    def encode(self, source: Tokenised, vectors: Tensor, probe: Probe | None) -> Tensor:
+        """What `decode` needs of the source's vectors. With no encoder, that is the vectors themselves."""
+
+    @abstractmethod
+    def decode(
+        self,
+        source: Tokenised,
+        output: Tokenised,
+        memory: Tensor,
+        prefix: Tensor,
+        probe: Probe | None,
+        steps: Sequence[int],
+    ) -> Tensor:
+        """The logits [batch, step, token] at these steps, after the vectors `prefix` of the output's first tokens."""
+
+    @abstractmethod
+    def generate(self, ids: Tensor, vectors: Tensor, limit: int, probe: Probe | None = None) -> list[list[int]]:
+        """Each row's greedy output from a source's ids and vectors, with its end token if it reached one."""
+
+    @abstractmethod
+    def floats_per_row(self, positions: int) -> int:
+        """Roughly how many activations one forward pass keeps."""
+
+    def choices(self, source: Tokenised, output: Tokenised, logits: Tensor, steps: Sequence[int], limit: int) -> Tensor:
+        """[batch, step]: the token that writing would choose at each step, after the output's earlier ones."""
+        return logits.argmax(dim=-1)
+
+    def write(self, source: Tokenised, limit: int) -> Tokenised:
+        """The model's own greedy output."""
+        return self.spelled(self.generate(source.codes[None, :, 0], self.embed(source), limit)[0])
