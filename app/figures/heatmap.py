@@ -11,6 +11,7 @@ from heedmap.app.figures import theme
 from heedmap.app.figures.theme import Scale, label, styled
 
 EVERY_LABEL_UP_TO = 48
+COLOUR_BAR = {"thickness": 12, "outlinewidth": 0, "tickfont": {"size": 11}}
 
 
 def heatmap(
@@ -36,7 +37,7 @@ def heatmap(
         xgap=gap,
         ygap=gap,
         colorscale=theme.DIVERGING if signed else theme.SEQUENTIAL,
-        colorbar={"title": {"text": label(value_title), "side": "right"}, "thickness": 12, "outlinewidth": 0},
+        colorbar=COLOUR_BAR | {"title": {"text": label(value_title), "side": "right", "font": {"size": 12}}},
         hovertemplate="%{y} · %{x}<br>%{z:.3g}<extra></extra>",
         hoverongaps=False,
     )

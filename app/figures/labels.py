@@ -64,9 +64,9 @@ def choose_places(choices: Sequence[Boxes], markers: Boxes, clutter: Boxes, size
         clear = np.flatnonzero(places.inside(sizes[0]) & ~places.overlaps(taken, sizes).any(axis=1))
         best = None
         if len(clear):
-            costs = places.overlaps(clutter, sizes).sum(axis=1) + 4 * (
-                np.arange(len(places.offsets)) // len(DIRECTIONS)
-            )
+            ring, direction = np.divmod(np.arange(len(places.offsets)), len(DIRECTIONS))
+            # Nearer is better, and a corner is further from its point than a side.
+            costs = places.overlaps(clutter, sizes).sum(axis=1) + 4 * ring + 2 * DIRECTIONS[direction].all(axis=1)
             best = int(clear[costs[clear].argmin()])
             taken = taken.plus(places, best)
         chosen.append(best)

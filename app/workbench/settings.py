@@ -16,9 +16,7 @@ if TYPE_CHECKING:
 
 
 def method_picker(key: str, methods: list[str], first: str) -> str:
-    return st.selectbox(
-        "Method", methods, methods.index(first), format_func=title_of, key=f"{key}_method", width=230, **LINKED
-    )
+    return st.selectbox("Method", methods, methods.index(first), format_func=title_of, key=f"{key}_method", **LINKED)
 
 
 def expert_settings(model: "Task[Any]", layout: Layout, scope: str) -> tuple[dict[str, Any], dict[str, Any]]:
