@@ -6,6 +6,7 @@ from typing import Any
 import click
 from tqdm import tqdm
 
+from heedmap.app.commands.flags import code_option, date_order_option, labels_option
 from heedmap.app.commands.terminal import device_option, header_option, reading_options, settings_from
 from heedmap.attribution.catalogue import CATALOGUE, DEFAULT_METHOD
 from heedmap.attribution.errors import InputError
@@ -21,7 +22,9 @@ from heedmap.attribution.storage import existing_paths, require_safe_output, wri
 @click.option("--quick-check", is_flag=True, help="Test each with the challenge alone, in at most 50 passes.")
 @click.option("--heads", default="sample", show_default=True, help="Inputs given head importance: sample, all, none.")
 @click.option("--set", "shared", multiple=True, metavar="NAME=VALUE", help="An argument of explain for every input.")
-@click.option("--labels", type=click.Path(path_type=Path), help="For a cohort: a table of patients and outcomes.")
+@labels_option
+@code_option
+@date_order_option
 @click.option("--limit", type=int, help="Stop after this many inputs.")
 @click.option("--workers", type=int, help="Start a local Dask cluster of this many processes.")
 @click.option("--scheduler", metavar="ADDRESS", help="Join the Dask cluster at this address.")
@@ -36,7 +39,8 @@ def batch(model: str, inputs: Path, out: Path, shared: tuple[str, ...], report: 
     from heedmap.attribution.batch.folder import MANIFEST
     from heedmap.models.batch.run import run_batch
 
-    arguments = settings_from(shared)
+    of_cohort = {name: value for name in ("codes", "date_order") if (value := settings.pop(name))}
+    arguments = of_cohort | settings_from(shared)
     if settings.pop("quick_check") and not settings["check"]:
         settings["check"] = "quick"
     if own := [name for name in arguments if name in (*settings, "model", "inputs", "out")]:

@@ -64,7 +64,9 @@ def _mapping(context: click.Context, flag: click.Parameter, pairs: Sequence[str]
 
 
 # For the commands that read a cohort of patients.
-labels_option = click.option("--labels", type=click.Path(path_type=Path), help="A table of patients and outcomes.")
+labels_option = click.option(
+    "--labels", type=click.Path(path_type=Path), help="For a cohort: a table of patients and outcomes."
+)
 date_order_option = click.option(
     "--date-order", type=click.Choice(list(DATE_ORDERS)), help="For dates such as 01/02/2024."
 )

@@ -10,20 +10,25 @@ import plotly.graph_objects as go
 from heedmap.app.figures import theme
 from heedmap.app.figures.blocks import Chart
 from heedmap.app.figures.heatmap import heatmap
-from heedmap.app.figures.risk_timeline import Timeline, amount
+from heedmap.app.figures.risk_timeline import Timeline
 from heedmap.app.figures.theme import Scale, label, styled
 from heedmap.attribution.maps import Floats
+from heedmap.attribution.verdicts import missed_units
+from heedmap.attribution.wording import percent
 
 CURVE = theme.CATEGORIES[0]
+RING = "rgb(214, 54, 72)"
 SHADE = "rgba(135, 140, 150, 0.13)"
+HEADROOM = 1.15  # above the highest risk, for its label
 MOST_COLUMNS = 24
 MOST_ROWS = 20
 
 
 def risk_curve(timeline: Timeline) -> Chart:
     hours, risks = timeline.curve["hours"], timeline.curve["risk"]
-    unchanged = np.append(risks[: timeline.first], timeline.result.context["risks_with_values_unchanged"])
+    unchanged = np.append(risks[: timeline.first], timeline.display.context.risks_with_values_unchanged)
     settled = np.flatnonzero(np.diff(hours, append=np.inf))  # the last step of each time
+    highest = max(risks[settled].max(), unchanged[settled].max())
     last_before = max(timeline.first - 1, 0)
 
     def line(values: Floats, steps: Any, name: str, since: float = -np.inf, **style: Any) -> go.Scatter:
@@ -41,14 +46,25 @@ def risk_curve(timeline: Timeline) -> Chart:
             dash="dot",
         ),
         line(risks, settled, "Predicted risk", color=CURVE, width=2.5),
+        go.Scatter(
+            x=timeline.places([timeline.at]),
+            y=risks[-1:],
+            mode="markers+text",
+            marker={"color": CURVE, "size": 9},
+            text=[label(percent(risks[-1], rough=True))],
+            textposition="top center",
+            cliponaxis=False,
+            showlegend=False,
+            hoverinfo="skip",
+        ),
     ]
     figure = styled(
         go.Figure(lines),
         300,
         hovermode="x unified",
         legend_traceorder="reversed",
-        xaxis={"title": timeline.axis_title, "showgrid": False, "zeroline": False},
-        yaxis={"tickformat": ".0%" if risks.max() > 0.05 else ".1%", "rangemode": "tozero", "title": "risk"},
+        xaxis=timeline.axis,
+        yaxis={"tickformat": ".0%" if risks.max() > 0.05 else ".1%", "range": [0, highest * HEADROOM], "title": "risk"},
         shapes=[_window(timeline, named=True)],
     )
     return Chart(figure, "Risk curve")
@@ -86,6 +102,7 @@ def variable_traces(timeline: Timeline, target: int, codes: Sequence[str]) -> Ch
     """One panel for each variable, over all that the model read, with the window's points coloured by their scores."""
     curve, values = timeline.curve, timeline.result.targets[target].values
     scale = Scale.of(values, timeline.result.signed)
+    missed = missed_units(timeline.result, target)
     traces, layout, titles, shapes = [], {}, [], []
     for panel, code in enumerate(codes):
         steps = np.flatnonzero(curve["code"] == code)
@@ -102,17 +119,21 @@ def variable_traces(timeline: Timeline, target: int, codes: Sequence[str]) -> Ch
                 mode="lines+markers",
                 line={"color": theme.MUTED, "width": 1},
                 marker={"color": colours, "size": np.where(inside, 11, 4), "line": {"color": theme.MUTED, "width": 1}},
-                text=[label(f"{amount(value)} {timeline.unit(code)}") for value in curve["value"][steps]],
+                text=[label(timeline.measured(step), 60) for step in steps],
                 hovertemplate="%{text}<extra></extra>",
             )
         )
+        if ringed := [step for step in steps if step - timeline.first in missed]:
+            ring = {"symbol": "circle-open", "size": 20, "color": RING, "line": {"width": 2}}
+            places = {"x": timeline.places(curve["hours"][ringed]), "y": curve["value"][ringed], "yaxis": axis}
+            traces.append(go.Scatter(**places, mode="markers", marker=ring, hoverinfo="skip"))
         top = 1 - panel / len(codes)
         layout[axis.replace("y", "yaxis")] = {"domain": [top - 0.76 / len(codes), top], "nticks": 4, "zeroline": False}
         name = ", ".join(filter(None, (timeline.title(code), timeline.unit(code))))
         place = {"xref": "paper", "yref": "paper", "x": 0, "y": top, "xanchor": "left", "yanchor": "bottom"}
         titles.append({"text": label(name, 60), "showarrow": False, **place})
         shapes.append(_window(timeline) | {"yref": f"{axis} domain"})
-    xaxis = {"title": timeline.axis_title, "anchor": axis, "showgrid": False, "zeroline": False}
+    xaxis = timeline.axis | {"anchor": axis}
     figure = go.Figure(traces)
     styled(figure, 80 + 115 * len(codes), showlegend=False, annotations=titles, shapes=shapes, xaxis=xaxis, **layout)
     return Chart(figure, "Leading variables")
@@ -136,7 +157,7 @@ def attention_over_time(timeline: Timeline, weights: Floats) -> Chart:
         go.Figure([stems, heads]),
         300,
         showlegend=False,
-        xaxis={"title": timeline.axis_title, "showgrid": False, "zeroline": False},
+        xaxis=timeline.axis,
         yaxis={"title": "share of attention", "tickformat": ".1%", "rangemode": "tozero"},
         shapes=[_window(timeline, named=True)],
     )

@@ -1,6 +1,7 @@
-"""Observations in clinical words, each beside a bar for its score."""
+"""Variables in order of their scores, each with a bar, and with its observations beneath it."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from markupsafe import Markup
 
@@ -8,19 +9,55 @@ from heedmap.app.figures.blocks import Html
 from heedmap.app.figures.markup import number
 from heedmap.app.figures.theme import Scale
 
-_ROW = Markup(
-    '<tr><td><bdi>{}</bdi></td><td class="hm-number">{}</td><td style="width: 30%; vertical-align: middle">'
-    '<div style="height: .7rem; border-radius: 3px; min-width: 2px; width: {:.0f}%; background: {}"></div></td></tr>'
+MOST_OBSERVATIONS = 3  # under one variable
+
+_BAR = Markup(
+    '<td class="hm-number" style="{style}">{score}</td><td style="width: 26%; vertical-align: middle; {style}"><div '
+    'style="height: {height}rem; border-radius: 3px; min-width: 2px; width: {width:.0f}%; background: {colour}">'
+    "</div></td>"
 )
+_VARIABLE = Markup('<tr><td style="{style}"><b><bdi>{title}</bdi></b> <bdi>{detail}</bdi></td>{bar}</tr>')
+_OBSERVATION = Markup('<tr><td style="padding-left: 1.2rem; {style}"><bdi>{text}</bdi></td>{bar}</tr>')
 _TABLE = Markup(
     '<div class="hm-table"><table style="width: min(100%, 52rem)"><thead><tr><th>{}</th><th class="hm-number">{}</th>'
-    "<td></td></tr></thead><tbody>{}</tbody></table></div>"
+    "<td></td></tr></thead>{}</table></div>"
 )
+_LEADING = "border-bottom: 0; border-top: 1px solid rgba(128, 128, 128, .25)"
+_BENEATH = "border: 0; padding-top: 0; padding-bottom: .25rem; font-size: .85rem; opacity: .8"
 
 
-def ranked_list(title: str, score_title: str, rows: Sequence[tuple[str, float]], scale: Scale) -> Html:
-    def row(text: str, value: float) -> Markup:
-        colour = scale.colour(scale.limit if value >= 0 else -scale.limit, strongest=1)
-        return _ROW.format(text, number(value, sign=scale.signed), 100 * abs(value) / scale.limit, colour)
+class Ranked(NamedTuple):
+    title: str
+    score: float
+    observations: Sequence[tuple[str, float]]  # in words, and its score; the strongest first
 
-    return Html(_TABLE.format(title, score_title, Markup().join(row(*one) for one in rows)))
+
+def ranked_list(title: str, score_title: str, variables: Sequence[Ranked], scale: Scale) -> Html:
+    def bar(score: float, height: float, style: str) -> Markup:
+        colour = scale.colour(scale.limit if score >= 0 else -scale.limit, strongest=1)
+        width = 100 * min(abs(score) / scale.limit, 1)
+        return _BAR.format(
+            score=number(score, sign=scale.signed), height=height, width=width, colour=colour, style=style
+        )
+
+    def rows(variable: Ranked) -> Markup:
+        is_single = len(variable.observations) == 1
+        detail = variable.observations[0][0] if is_single else ""
+        lines = [
+            _VARIABLE.format(
+                title=variable.title, detail=detail, bar=bar(variable.score, 0.7, _LEADING), style=_LEADING
+            )
+        ]
+        for text, score in [] if is_single else _shortened(variable.observations):
+            lines.append(_OBSERVATION.format(text=text, bar=bar(score, 0.3, _BENEATH), style=_BENEATH))
+        return Markup("<tbody>{}</tbody>").format(Markup().join(lines))
+
+    return Html(_TABLE.format(title, score_title, Markup().join(map(rows, variables))))
+
+
+def _shortened(observations: Sequence[tuple[str, float]]) -> Sequence[tuple[str, float]]:
+    """The weaker ones share a row, so that the rows still add up to the variable's score."""
+    if len(observations) <= MOST_OBSERVATIONS:
+        return observations
+    rest = observations[MOST_OBSERVATIONS - 1 :]
+    return [*observations[: MOST_OBSERVATIONS - 1], (f"{len(rest):,} more", sum(score for _, score in rest))]

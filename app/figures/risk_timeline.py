@@ -1,6 +1,7 @@
 """A risk result's observations on their time axis, and each of them in clinical words."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -10,6 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from heedmap.attribution.explanation import Explanation
+from heedmap.models.data.patients.record import HOUR, time_in_words
+from heedmap.models.tasks.risk.schema import RiskDisplay
+
+MARGIN = 0.03  # of the time axis, at each end, so that the last step is not drawn on the chart's edge
+SHORTEST_AXIS = 2.0  # hours
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,34 +23,44 @@ class Timeline:
     result: Explanation
 
     @cached_property
+    def display(self) -> RiskDisplay:
+        return RiskDisplay.of(self.result)
+
+    @cached_property
     def curve(self) -> dict[str, NDArray[Any]]:
         """`hours`, `code`, `value` and `risk`, for every step that the model read."""
-        return {name: np.array(values) for name, values in self.result.context["curve"].items()}
+        curve = self.display.context.curve
+        return {name: np.array(getattr(curve, name)) for name in ("hours", "code", "value", "risk")}
 
     @property
     def first(self) -> int:
         """The window's first step."""
-        return self.result.context["steps_before"]
+        return self.display.context.steps_before
 
     @property
     def at(self) -> float:
-        return self.result.inputs["at"]
+        return self.display.inputs.at
 
     @property
     def start(self) -> float:
         """Of the window, or of the stay if that is later."""
-        return max(self.at - self.result.inputs["window_hours"], float(self.curve["hours"][0]))
+        return max(self.at - self.display.inputs.window_hours, float(self.curve["hours"][0]))
 
     @cached_property
     def origin(self) -> datetime | None:
-        origin = self.result.context["origin"]
+        origin = self.display.context.origin
         return datetime.fromisoformat(origin) if origin else None
 
     @property
-    def axis_title(self) -> str:
-        if self.origin is None:
-            return "hours since admission"
-        return f"time ({self.origin.tzname()})" if self.origin.tzinfo else "time"
+    def axis(self) -> dict[str, Any]:
+        """The time axis that all charts share."""
+        title = "hours since admission"
+        if self.origin:
+            title = f"time ({self.origin.tzname()})" if self.origin.tzinfo else "time"
+        opening = float(self.curve["hours"][0])
+        margin = max(MARGIN * (self.at - opening), (SHORTEST_AXIS - (self.at - opening)) / 2)
+        extent = self.places([opening - margin, self.at + margin])
+        return {"title": title, "range": extent, "showgrid": False, "zeroline": False}
 
     def places(self, hours: Any) -> list[Any]:
         """Hours as positions on the time axis: themselves, or clock times."""
@@ -53,36 +69,57 @@ class Timeline:
         return [(self.origin.replace(tzinfo=None) + timedelta(hours=float(one))).isoformat() for one in hours]
 
     def title(self, code: str) -> str:
-        return self.result.context["variables"][code]["title"]
+        return self.display.context.variables[code].title
 
     def unit(self, code: str) -> str:
-        unit = self.result.context["variables"][code]["unit"]
+        unit = self.display.context.variables[code].unit
         return "" if unit == "fraction" else unit
 
-    def in_words(self, index: int) -> str:
-        """Lactate 1.8 to 5.2 mmol/L, 3 h ago"""
-        one = self.result.units[index]
-        now, before = amount(one.value), amount(one.baseline_value)
-        measure = f"{now} {self.unit(one.code)}".strip()
-        if not one.baseline_measured:
-            change = f"{measure} (typical: {amount(float(f'{one.baseline_value:.3g}'))})"
+    def written(self, step: int) -> tuple[float, str]:
+        """The file's own number and unit. Where nothing was converted, the unit is spelled as the model's is."""
+        curve = self.display.context.curve
+        if not curve.file_value or curve.file_value[step] == curve.value[step]:
+            return curve.value[step], self.unit(curve.code[step])
+        return curve.file_value[step], curve.file_unit[step]
+
+    def measured(self, *steps: int) -> str:
+        """`12 mmol/L (216.2 mg/dL)`, or for two steps `5.5 to 12 mmol/L (99.09 to 216.2 mg/dL)`."""
+        unit = self.unit(self.curve["code"][steps[0]])
+        written = _amounts([self.written(step) for step in steps])
+        converted = _amounts([(self.curve["value"][step], unit) for step in steps])
+        return written if written == converted else f"{written} ({converted})"
+
+    def change(self, index: int) -> str:
+        """1.8 to 5.2 mmol/L, 3 h ago"""
+        observation, step = self.display.units[index], self.first + index
+        if not observation.baseline_measured:
+            unit = "" if self.written(step)[0] == observation.value else self.unit(observation.code)
+            typical = _amounts([(float(f"{observation.baseline_value:.3g}"), unit)])
+            change = f"{self.measured(step)} (typical: {typical})".replace(") (typical", "; typical")
+        elif amount(observation.value) == amount(observation.baseline_value):
+            change = f"still {self.measured(step)}"
         else:
-            change = f"still {measure}" if now == before else f"{before} to {measure}"
-        return f"{self.title(one.code)} {change}, {ago(self.at - one.hours)}"
+            change = self.measured(self._latest_before[observation.code], step)
+        return f"{change}, {ago(self.at - observation.hours)}"
+
+    def in_words(self, index: int) -> str:
+        return f"{self.title(self.display.units[index].code)} {self.change(index)}"
+
+    @cached_property
+    def _latest_before(self) -> dict[str, int]:
+        """Each variable's last step before the window."""
+        return {code: step for step, code in enumerate(self.display.context.curve.code[: self.first])}
 
     def totals(self, target: int) -> dict[str, float]:
         """Each variable's summed values, largest in size first."""
         totals: dict[str, float] = {}
-        for unit, value in zip(self.result.units, self.result.targets[target].values.tolist(), strict=True):
+        for unit, value in zip(self.display.units, self.result.targets[target].values.tolist(), strict=True):
             totals[unit.code] = totals.get(unit.code, 0.0) + value
         return dict(sorted(totals.items(), key=lambda item: -abs(item[1])))
 
 
 def moment(hours: float, origin: datetime | None) -> str:
-    if origin is None:
-        return f"hour {round(hours, 2):g}"
-    time = origin + timedelta(hours=hours)
-    return f"{time.day} {time:%b %Y, %H:%M}"
+    return time_in_words(hours * HOUR, origin and origin + timedelta(hours=hours))
 
 
 def amount(value: float) -> str:
@@ -94,5 +131,8 @@ def ago(hours: float) -> str:
     return "just now" if minutes == 0 else f"{minutes} min ago" if minutes < 60 else f"{round(hours, 1):g} h ago"
 
 
-def percent(risk: float) -> str:
-    return f"{risk:.0%}" if 0.095 <= risk < 0.99 else f"{risk:.1%}"
+def _amounts(values: Sequence[tuple[float, str]]) -> str:
+    """A unit that they share is written once."""
+    if len({unit for _, unit in values}) == 1:
+        return f"{' to '.join(amount(value) for value, _ in values)} {values[0][1]}".strip()
+    return " to ".join(f"{amount(value)} {unit}".strip() for value, unit in values)

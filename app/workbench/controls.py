@@ -9,6 +9,7 @@ _FIELDS = [*(field for family in FAMILIES.values() for field in family.inputs), 
 CONTROLS = {field.name: field.label for field in _FIELDS if field.label} | {
     "at": "Time of prediction",
     "baseline": "Baseline",
+    "codes": "Codes to map",
     "date_order": "Order of dates",
     "encoding": "Encoding",
     "sheet": "Sheet",

@@ -9,12 +9,17 @@ import streamlit as st
 from heedmap.app.figures.blocks import Note
 from heedmap.app.figures.risk_timeline import moment
 from heedmap.app.workbench.blocks import draw
+from heedmap.app.workbench.controls import CONTROLS
 from heedmap.app.workbench.inputs import KEPT, LINKED, short_key, upload
 from heedmap.app.workbench.jobs import background
+from heedmap.app.workbench.reading import read_with_pickers
 from heedmap.models.data.files.places import ASSETS
 from heedmap.models.data.patients import read_records
-from heedmap.models.data.patients.record import HOUR, Record
-from heedmap.models.data.patients.stay import stay_of
+from heedmap.models.data.patients.record import HOUR, Record, Records, clock_time, seconds_of, time_in_words
+from heedmap.models.data.patients.roles import LABEL, ROLES
+from heedmap.models.data.patients.stay import Stay, stay_of
+from heedmap.models.data.patients.variables import Codes
+from heedmap.models.tasks.risk.family import DATE_ORDERS
 
 if TYPE_CHECKING:
     from heedmap.models.tasks.risk.task import RiskTask
@@ -24,17 +29,16 @@ EXAMPLES = {
     "recovering": "Synthetic: recovering after heart surgery",
     "kidneys": "Synthetic: slowly failing kidneys",
 }
-DATE_ORDERS = {None: "Tell from the file", "dmy": "Day first", "mdy": "Month first", "ymd": "Year first"}
 FORMATS = (
-    "A table with time, code and value columns, or with a column per variable (CSV, TSV, Excel, Parquet); a PhysioNet "
-    "2012 file; FHIR R4 JSON or NDJSON; MIMIC-IV labevents; or MEDS. It may be gzipped."
+    "A table with time, code and value columns, or with a column per variable (CSV, TSV, Excel, Parquet); FHIR R4 JSON "
+    "or NDJSON; or a table of PhysioNet, MIMIC-IV, MEDS, OMOP or eICU. It may be gzipped."
 )
 MOST_PATIENTS_LISTED = 20_000
 MOST_STOPS = 1_000
 
 
-def patient_picker(examples: Any, uploads: Any) -> tuple[Record | None, bool]:
-    """The chosen patient, the same object on every run, and whether it is a bundled example."""
+def records_picker(examples: Any, uploads: Any) -> tuple[Records | None, bool]:
+    """The chosen file's patients, the same object on every run, and whether it is a bundled example."""
     with uploads:
         file = upload("Or your own record", "risk.record", help=FORMATS)
     with examples:
@@ -46,52 +50,66 @@ def patient_picker(examples: Any, uploads: Any) -> tuple[Record | None, bool]:
             disabled=bool(file),
             **LINKED,
         )
-    if file is None:
-        return _example(example), True
-    left, right = st.columns(2)
-    order = right.selectbox(
-        "Order of dates", list(DATE_ORDERS), format_func=DATE_ORDERS.__getitem__, key="risk.dates", **KEPT
+        if file is None:
+            return _example(example), True
+        orders = {None: "Tell from the file", **DATE_ORDERS}
+        order = st.selectbox(CONTROLS["date_order"], list(orders), format_func=orders.get, key="risk.dates", **KEPT)
+    roles = [role for role in ROLES if role is not LABEL]
+    records, _ = read_with_pickers(
+        file, roles, lambda options: read_records(file, order, options), "risk.record", order
     )
-    records = background(("records", file, order), lambda: read_records(file, order), "Reading the record")
-    if records is None:
-        return None, False
+    return records, False
+
+
+def patient_picker(records: Records) -> Record | None:
+    """The same object on every run."""
     ids, patient = list(records.patients), None
     if len(ids) > 1:
         many = len(ids) > MOST_PATIENTS_LISTED
         settings = {"placeholder": "Type an id" if many else "Choose one", "accept_new_options": many, **KEPT}
-        patient = left.selectbox("Patient", ids[:MOST_PATIENTS_LISTED], None, key=f"risk.{short_key(ids)}", **settings)
+        place, _ = st.columns([4, 7], gap="medium")
+        key = f"risk.{short_key(ids)}"
+        patient = place.selectbox(CONTROLS["patient"], ids[:MOST_PATIENTS_LISTED], None, key=key, **settings)
         if patient is None:
-            draw(Note(f"This file holds {len(ids):,} patients. Choose one.", "remark"))
-            return None, False
-    return background(("patient", file, order, patient), lambda: records.choose(patient), "Reading the record"), False
+            draw(Note(f"This file holds {records.counted}. Choose one.", "remark"))
+            return None
+    return background(("patient", records, patient), lambda: records.choose(patient), "Reading the record")
 
 
-def time_picker(model: "RiskTask", record: Record, *, linked: bool) -> dict[str, Any]:
+def time_picker(model: "RiskTask", record: Record, codes: Codes, *, linked: bool) -> dict[str, Any]:
     """`at` and `window_hours`. The slider stops at the record's own times, however far apart they are."""
-    stay = stay_of(record, model.variables, model.horizon_hours)
+    stay = stay_of(record, model.variables.with_codes(codes), model.horizon_hours)
     times = np.unique(stay.all_seconds) / HOUR
     stops = times[:: -(len(times) // MOST_STOPS + 1)]  # from the end, so that the last time is always there
     # Keyed by their names, which must differ: of several times in one minute, the latest stands.
-    named = {moment(hours, stay.origin): hours for hours in stops[::-1].tolist()}
+    named = {_local_moment(record, stay, hours): hours for hours in stops[::-1].tolist()}
     key = f"risk_at_{short_key((record.name, record.id, list(named)))}"
     left, middle, right = st.columns([5, 3, 3], gap="medium", vertical_alignment="center")
     longest = max(round(model.horizon_hours), 2)
-    window = middle.slider("Window, in hours", 1, longest, min(12, longest), key="risk_window", **LINKED)
+    window = middle.slider(CONTROLS["window_hours"], 1, longest, min(12, longest), key="risk_window", **LINKED)
 
     def jump() -> None:
-        found = model.steepest_rise(events=record, window_hours=window)
-        if found is None:
+        steepest = model.steepest_rise(events=record, window_hours=window, codes=codes)
+        if steepest is None:
             st.toast("The risk does not rise over any window of this length.")
         else:
-            st.session_state[key] = next(name for name, hours in named.items() if hours >= found)
+            st.session_state[key] = next(name for name, hours in named.items() if hours >= steepest)
 
     right.button("Jump to the steepest rise", on_click=jump, icon=":material/trending_up:", width="stretch")
     chosen = list(named)[-1]
     if len(named) > 1:
-        chosen = left.select_slider("Time of prediction", list(named), chosen, key=key, **(LINKED if linked else KEPT))
+        chosen = left.select_slider(CONTROLS["at"], list(named), chosen, key=key, **(LINKED if linked else KEPT))
     return {"at": named[chosen], "window_hours": float(window)}
 
 
+def _local_moment(record: Record, stay: Stay, hours: float) -> str:
+    """In the zone that held then, as the result's headline will be."""
+    if stay.origin is None:
+        return moment(hours, None)
+    seconds = seconds_of(stay.origin) + round(hours * HOUR)
+    return time_in_words(hours * HOUR, clock_time(seconds, record.utc_offset_near(seconds)))
+
+
 @cache
-def _example(name: str) -> Record:
-    return read_records(ASSETS / "examples" / f"risk-synthetic-{name}.csv").choose()
+def _example(name: str) -> Records:
+    return read_records(ASSETS / "examples" / f"risk-synthetic-{name}.csv")

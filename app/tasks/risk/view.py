@@ -1,8 +1,11 @@
 """How a risk result is shown: the curve, what moved it, and what the model did not read."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import numpy as np
 
-from heedmap.app.figures.blocks import Block, Heading, Headline, Note, Table
+from heedmap.app.figures.blocks import Block, Folded, Heading, Headline, Note, Table
 from heedmap.app.figures.risk_charts import (
     MOST_ROWS,
     attention_over_time,
@@ -10,15 +13,17 @@ from heedmap.app.figures.risk_charts import (
     variable_traces,
     variables_by_time,
 )
-from heedmap.app.figures.risk_ranking import ranked_list
-from heedmap.app.figures.risk_timeline import Timeline, moment, percent
+from heedmap.app.figures.risk_ranking import Ranked, ranked_list
+from heedmap.app.figures.risk_timeline import Timeline, amount, moment
 from heedmap.app.figures.theme import Scale
 from heedmap.app.views.base import View
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.maps import AttentionMaps
+from heedmap.attribution.verdicts import missed_units
+from heedmap.attribution.wording import percent
 
 ALERT_THRESHOLD = 1e-4
-MOST_LISTED, MOST_OPPOSING, MOST_TRACES = 8, 3, 4
+MOST_LISTED, MOST_OPPOSING, MOST_TRACES = 6, 3, 4
 DISCLAIMER = "This is a research tool, not a medical device. It shows what moved a model, not what harmed a patient."
 
 _SCORES = {
@@ -36,15 +41,17 @@ class RiskView(View):
 
     def headline(self, result: Explanation) -> Headline:
         timeline = Timeline(result)
-        before, risk, when = (
-            result.prediction["risk_before"],
-            result.prediction["risk"],
-            moment(timeline.at, timeline.origin),
-        )
+        prediction, when = timeline.display.prediction, moment(timeline.at, timeline.origin)
+        before, risk = percent(prediction.risk_before, rough=True), percent(prediction.risk, rough=True)
         if not timeline.first:
-            return Headline("Predicted risk", percent(risk), f"At {when}. Nothing was observed before the window.")
-        detail = f"Over the {result.inputs['window_hours']:g} hours to {when}"
-        return Headline("Predicted risk", f"{percent(before)} → {percent(risk)}", detail)
+            return Headline("Predicted risk", risk, f"At {when}. Nothing was observed before the window.")
+        detail = f"Over the {timeline.display.inputs.window_hours:g} hours to {when}"
+        return Headline("Predicted risk", f"{before} → {risk}", detail)
+
+    def input_name(self, result: Explanation) -> str:
+        timeline, patient, file = Timeline(result), result.inputs.get("patient"), result.inputs.get("events")
+        whose = f"Patient {patient} of {file}" if patient else str(file)
+        return f"{whose}, at {moment(timeline.at, timeline.origin)}"
 
     def explained(self, result: Explanation, target: int) -> str:
         is_risk = result.method == "prediction_difference"
@@ -57,29 +64,33 @@ class RiskView(View):
         return [risk_curve(timeline), _split(timeline), *self.compared(result, target)]
 
     def compared(self, result: Explanation, target: int) -> list[Block]:
-        """The observations that push the way the values moved the risk, then the strongest that push against it."""
+        """The variables that push the way the values moved the risk, then the strongest that push against it."""
         timeline, values = Timeline(result), result.targets[target].values
-        scale, score_title = Scale.of(values, result.signed), _score_title(result)
+        variables = _ranked(timeline, target)
+        scale = Scale.of(np.append(values, [variable.score for variable in variables]), result.signed)
         rising = not result.signed or result.method == "gradient" or values.sum() >= 0
         blocks: list[Block] = []
         for sign, most in ((1 if rising else -1, MOST_LISTED), (-1 if rising else 1, MOST_OPPOSING)):
-            found = [at for at in np.argsort(-sign * values, kind="stable") if sign * values[at] > ALERT_THRESHOLD]
-            if found:
-                title = _list_title(result, sign) + f" (top {most} of {len(found):,})" * (len(found) > most)
-                rows = [(timeline.in_words(at), float(values[at])) for at in found[:most]]
-                blocks.append(ranked_list(title, score_title.capitalize(), rows, scale))
-        return blocks or [Note(f"No observation in the window scores more than {ALERT_THRESHOLD:g} either way.")]
+            if pushing := [variable for variable in variables if sign * variable.score > ALERT_THRESHOLD]:
+                title = _list_title(result, sign) + (
+                    f" (top {most} of {len(pushing):,})" if len(pushing) > most else ""
+                )
+                blocks.append(ranked_list(title, _score_title(result).capitalize(), pushing[:most], scale))
+        return blocks or [Note(f"No variable in the window scores more than {ALERT_THRESHOLD:g} either way.")]
 
     def details(self, result: Explanation, target: int) -> list[Block]:
         timeline = Timeline(result)
         codes = list(timeline.totals(target))
+        missed = [timeline.display.units[index].code for index in missed_units(result, target)]
         shown = f"The {MOST_ROWS} strongest of {len(codes)} variables. " * (len(codes) > MOST_ROWS)
         return [
             Heading("Variables by time"),
             variables_by_time(timeline, target, _score_title(result)),
             Note(f"{shown}A dot marks a measurement. Scores in one cell are added up."),
             Heading("The leading variables"),
-            variable_traces(timeline, target, codes[:MOST_TRACES]),
+            variable_traces(timeline, target, list(dict.fromkeys([*codes[:MOST_TRACES], *missed]))),
+            *([Note("A red ring marks an observation that matters more than is shown.")] if missed else []),
+            *_conversions(timeline),
             *_left_out(timeline),
             Note(DISCLAIMER, "remark"),
         ]
@@ -100,18 +111,26 @@ class RiskView(View):
         return "keeps most of the change in risk that values explain", "undoes most of that change"
 
 
+def _ranked(timeline: Timeline, target: int) -> list[Ranked]:
+    values, totals = timeline.result.targets[target].values, timeline.totals(target)
+    observations: dict[str, list[tuple[str, float]]] = {code: [] for code in totals}
+    for index in np.argsort(-np.abs(values), kind="stable").tolist():
+        observations[timeline.display.units[index].code].append((timeline.change(index), float(values[index])))
+    return [Ranked(timeline.title(code), total, observations[code]) for code, total in totals.items()]
+
+
 def _split(timeline: Timeline) -> Note:
     """What attribution to values can and cannot cover."""
-    result = timeline.result
-    risk, unchanged = result.prediction["risk"], result.context["risks_with_values_unchanged"][-1]
+    result, display = timeline.result, timeline.display
+    risk, unchanged = display.prediction.risk, display.context.risks_with_values_unchanged[-1]
     covers = "both parts" if result.method == "prediction_difference" else "the first part only"
     covered = f" The scores below cover {covers}." if result.signed and result.method != "gradient" else ""
     if not timeline.first:
         return Note(
             f"The values account for {_points(risk - unchanged)}. The same tests at the same times, with typical "
-            f"values, give {percent(unchanged)}.{covered}"
+            f"values, give {percent(unchanged, rough=True)}.{covered}"
         )
-    before = result.prediction["risk_before"]
+    before = display.prediction.risk_before
     return Note(
         f"Of the change of {_points(risk - before)}, changed values account for {_points(risk - unchanged)}, and time "
         f"passing and which tests were ordered for {_points(unchanged - before)}: the dotted line has the same tests "
@@ -137,24 +156,48 @@ def _list_title(result: Explanation, sign: int) -> str:
     return "Raised the risk" if sign > 0 else "Lowered the risk"
 
 
-def _left_out(timeline: Timeline) -> list[Block]:
-    found, read = timeline.result.context["left_out"], len(timeline.curve["hours"])
-    if not found:
-        return [Note(f"The model read all {read:,} observations, and {read - timeline.first:,} are in the window.")]
+def _conversions(timeline: Timeline) -> list[Block]:
+    """Each variable's latest value that is not the file's own number."""
+    curve = timeline.display.context.curve
+    latest = {
+        (code, unit): step
+        for step, (code, unit) in enumerate(zip(curve.file_code, curve.file_unit, strict=True))
+        if curve.file_value[step] != curve.value[step]
+    }
     rows = [
         [
-            one["reason"].capitalize(),
-            one["count"],
-            ", ".join(f"{label} ({count:,})" for label, count in one["examples"].items())
-            + ", …" * (sum(one["examples"].values()) < one["count"]),
+            f"{code} {amount(curve.file_value[step])} {unit or '(no unit)'}",
+            f"{timeline.title(curve.code[step])} {amount(curve.value[step])} {timeline.unit(curve.code[step])}",
         ]
-        for one in found
+        for (code, unit), step in latest.items()
     ]
-    return [
+    return [Heading("Converted units"), Table(["Latest in the file", "As the model read it"], rows)] if rows else []
+
+
+def _left_out(timeline: Timeline) -> list[Block]:
+    context, read = timeline.display.context, len(timeline.curve["hours"])
+    if not context.left_out:
+        return [Note(f"The model read all {read:,} observations, and {read - timeline.first:,} are in the window.")]
+    rows = []
+    for cause in context.left_out:
+        examples = [f"{label} ({count:,})" for label, count in cause.examples.items()]
+        more = ["…"] if sum(cause.examples.values()) < cause.count else []
+        rows.append([cause.reason.capitalize(), cause.count, ", ".join(examples + more)])
+    total = sum(cause.count for cause in context.left_out)
+    blocks: list[Block] = [
         Heading("Left out"),
-        Note(f"The model read {read:,} observations, and {sum(one['count'] for one in found):,} were left out."),
+        Note(f"The model read {read:,} observations, and {total:,} were left out."),
         Table(["Reason", "Count", "Which"], rows),
     ]
+    if codes := [code.model_dump() for code in context.unknown_codes]:
+        blocks.append(Folded(f"All unknown codes ({len(codes):,})", [unknown_codes_table(codes)]))
+    return blocks
+
+
+def unknown_codes_table(codes: Sequence[Mapping[str, Any]]) -> Table:
+    """Without the columns that the file has nothing for."""
+    names = [name for name in ("code", "label", "unit", "count") if any(code[name] for code in codes)]
+    return Table([name.capitalize() for name in names], [[code[name] for name in names] for code in codes])
 
 
 VIEW = RiskView()

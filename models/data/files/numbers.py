@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 _TO_ASCII = str.maketrans("−－＋．，０１２３４５６７８９", "--+.,0123456789")
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_SIMPLE = re.compile(r"-?\d{1,15}(\.\d\d?)?", re.ASCII)  # most numbers are, and need none of the rules below
 _SPACED_THOUSANDS = re.compile(r"[+-]?\d{1,3}([ \u00a0\u202f\u2009'’]\d{3})+([.,]\d+)?")
 # Decimal mark -> the other mark, and a number that groups its thousands with it.
 _GROUPED = {
@@ -16,6 +17,8 @@ _GROUPED = {
 
 def readings(text: str) -> dict[str, float]:
     """The finite number that `text` is under each decimal mark that it fits. `1,234` fits both, with two values."""
+    if simple := _SIMPLE.fullmatch(text):
+        return dict.fromkeys("." if simple[1] else ".,", float(text))
     text = text.strip().translate(_TO_ASCII)
     if _SPACED_THOUSANDS.fullmatch(text):
         text = re.sub(r"[^\d.,+-]", "", text)

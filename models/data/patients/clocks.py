@@ -22,6 +22,13 @@ def elapsed_seconds(text: str) -> float:
     return np.nan
 
 
+def day_starts(texts: list[str]) -> Floats:
+    """Seconds to the start of each numbered day, as in `2` or `Day 2`. Day 1 is the first, unless there is a day 0."""
+    matches = [re.fullmatch(r"\D*?(-?\d{1,3})", text, re.ASCII) for text in texts]
+    days = np.array([int(match[1]) if match else np.nan for match in matches], dtype=np.float64)
+    return (days - float(np.nanmin(days, initial=1))) * DAY
+
+
 def is_clock(text: str) -> bool:
     """Written as a time of day, which a bare number is not."""
     if _CLOCK.fullmatch(text):

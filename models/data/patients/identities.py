@@ -18,6 +18,7 @@ from heedmap.models.data.patients.roles import holds, holds_times, holds_units, 
 from heedmap.models.data.patients.timing import Timing
 
 MOST_STAYS = 20  # of one patient
+FIRST_ROWS = 20_000
 ID_DIGITS = 4  # shorter whole numbers in a wide table are more likely results
 
 # A header never fills a role here. It only says how readily to ask.
@@ -94,35 +95,66 @@ class _Suspect:
 
     def could_hold_ids(self) -> bool:
         table, column = self.columns.table, self.column
-        is_named_so = bool(words_of(column) & (_OF_A_PERSON | _OF_A_STAY)) or "patient" in key_of(column)
+        words = words_of(column)
+        is_named_so = bool(words & (_OF_A_PERSON | _OF_A_STAY)) or "patient" in key_of(column) or words == {"name"}
         if not is_named_so and (is_remark(table, column) or holds(table, column, _ANSWER.fullmatch)):
             return False
         if variable_named(column) or holds(table, column, _is_measurement, 0.3) or holds_units(table, column):
             return False
+        # The quick tests come first, since grouping a million rows is not quick.
+        if self._is_grouped and not is_named_so and (self._are_too_many or self._follows_the_code):
+            return False
         if not self._splits or holds_times(table, column):
             return False
-        if is_named_so and (len(self._groups) < len(self._rows) or not self._is_grouped):
-            return True
+        if is_named_so and not self._follows_the_code:
+            return not (self._is_grouped and self._is_unique and not self._is_few)
         return self._could_split_patients() if self._is_grouped else self._could_name_patients()
 
     def _could_name_patients(self) -> bool:
         """Nothing else says whose the rows are, so any doubt is worth a question."""
-        is_long, has_gaps = bool(self.columns.get("code")), len(self._rows) < len(self.stays)
-        if len(self._groups) == len(self._rows):
-            # Each is used once: a row's own id, unless it heads a block of rows, or a row is a whole patient.
-            could_be = has_gaps or not is_long
-            return could_be and self._looks_like_ids and not is_row_number(self.columns.table, self.column)
-        if has_gaps:
-            return self._looks_like_ids
+        if len(self._rows) < len(self.stays):  # an id may be written once, at the head of its rows
+            return self._looks_like_ids or (self._rows.index[0] == 0 and not any(map(str.islower, self._texts)))
+        is_long = bool(self.columns.get("code"))
+        if self._is_unique:  # a row's own id, unless a row is a whole patient
+            could_be = (self._settles_clashes and (is_long or not self._is_numeric)) or (
+                self._looks_like_ids and not is_long
+            )
+            return could_be and not is_row_number(self.columns.table, self.column)
         if is_long:
             return self._is_headed_as_ids or not self._follows_the_code
-        return not self._is_numeric or self._looks_like_ids or (self._is_in_blocks and self._overlaps)
+        if not self._is_numeric or self._looks_like_ids or self._settles_clashes:
+            return True
+        counts_up = set(self._texts) == set(map(str, range(1, len(self._texts) + 1)))
+        return self._is_in_blocks and (self._overlaps or counts_up)
 
     def _could_split_patients(self) -> bool:
         """A second stay shows itself by starting the clock again."""
-        if self._groups.groupby("stay").size().max() > MOST_STAYS or not self._overlaps or self._follows_the_code:
+        if not self._is_few or not self._overlaps:
             return False
-        return self._is_in_blocks or self._looks_like_ids or (self._is_numeric and bool(self.columns.get("code")))
+        is_long = bool(self.columns.get("code"))
+        return self._is_in_blocks or self._looks_like_ids or (self._is_numeric and is_long) or self._settles_clashes
+
+    @property
+    def _are_too_many(self) -> bool:
+        """To be stays, judging by the first rows."""
+        ids = pd.unique(self.columns.table.cells[self.column][:FIRST_ROWS])
+        return len(ids) > MOST_STAYS * len(pd.unique(self.stays[:FIRST_ROWS]))
+
+    @property
+    def _is_unique(self) -> bool:
+        return len(self._groups) == len(self._rows)
+
+    @property
+    def _is_few(self) -> bool:
+        return bool(self._groups.groupby("stay").size().max() <= MOST_STAYS)
+
+    @property
+    def _settles_clashes(self) -> bool:
+        """Whether many rows give one variable twice at one time, and none would if it split them."""
+        code = self.columns.get("code")
+        rows = self._rows.assign(code=self.columns.table.cells[code][self._rows.index] if code else 0).dropna()
+        is_clashing = rows.duplicated(["stay", "seconds", "code"], keep=False)
+        return bool(is_clashing.mean() >= 0.5 and not rows.duplicated().any())
 
     @property
     def _is_grouped(self) -> bool:
@@ -161,7 +193,7 @@ class _Suspect:
             return True
         if self._is_numeric:  # a result may be as large, but it does not stay the same from row to row
             is_large = all(len(text) >= ID_DIGITS for text in self._texts)
-            return is_large and len(self._groups) < len(self._rows) and not self._is_grouped
+            return is_large and not self._is_unique and not self._is_grouped
         return all(re.search(r"\d", text) for text in self._texts)
 
     @property
@@ -174,12 +206,13 @@ class _Suspect:
         spans = self._groups[self._groups["max"] > self._groups["min"]].sort_values("min")
         return bool((spans["min"] < spans.groupby("stay")["max"].shift()).any())
 
-    @property
+    @cached_property
     def _follows_the_code(self) -> bool:
         """As a test's name or its panel does. Only codes that recur can show that."""
         table, code = self.columns.table, self.columns.get("code")
         if code is None:
             return False
-        pairs = pd.DataFrame({"code": table.cells[code], "text": table.cells[self.column]}).drop_duplicates()
+        codes, texts = (pd.factorize(table.cells[column], use_na_sentinel=False)[0] for column in (code, self.column))
+        count = int(codes.max()) + 1
         is_wordy = all(len(text) > 2 and not re.search(r"\d", text) for text in self._texts)
-        return pairs["code"].is_unique and len(pairs) * (1 if is_wordy else 2) < len(table)
+        return len(pd.unique(texts * count + codes)) == count and count * (1 if is_wordy else 2) < len(table)

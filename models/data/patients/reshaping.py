@@ -1,14 +1,22 @@
-"""Sheets that are laid out for people: a row of units under the header, or a column for each time."""
+"""Sheets that are laid out for people: a row of units under the header, a column for each time, a time in pieces."""
 
+import re
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
+from heedmap.models.data.files.reading import listed
+from heedmap.models.data.files.sheets import cell_text
 from heedmap.models.data.files.tables import Table
 from heedmap.models.data.files.times import possible_time
 from heedmap.models.data.patients.cells import BLANKS, is_result
 from heedmap.models.data.patients.clocks import is_clock
+from heedmap.models.data.patients.roles import holds
 from heedmap.models.data.patients.units import is_unit, without_range
+
+_HALVES = ("am", "pm", "a.m.", "p.m.")
+_TWELVE_HOUR = re.compile(r"(0?\d|1[0-2])(:\d\d){0,2}")
 
 
 def without_unit_rows(table: Table) -> tuple[Table, dict[str, str]]:
@@ -25,6 +33,23 @@ def without_unit_rows(table: Table) -> tuple[Table, dict[str, str]]:
             note = f"{table.counts.capitalize()} {table.lines[row]} is read as the columns' units."
             return replace(table.rows(np.arange(len(table)) != row), notes=[*table.notes, note]), units
     return table, units
+
+
+def with_times_joined(table: Table) -> Table:
+    """Year, Month and Day as one column, and likewise a clock time and the AM or PM beside it."""
+    pieces = [column for name in ("year", "month", "day") if (column := table.find(name))]
+    if len(pieces) == 3 and not table.find("date"):
+        table = _joined(table, pieces, "-", "date")
+    for clock, half in pairwise(table.columns):
+        if cell_text(table.cells[half][0]).casefold() in _HALVES and holds(table, clock, _TWELVE_HOUR.fullmatch, 1):
+            return _joined(table, [clock, half], " ", clock)
+    return table
+
+
+def _joined(table: Table, pieces: list[str], separator: str, name: str) -> Table:
+    texts = np.array([separator.join(row) for row in zip(*map(table.text, pieces), strict=True)], dtype=object)
+    cells = {column: cells for column, cells in table.cells.items() if column not in pieces} | {name: texts}
+    return replace(table, cells=cells, notes=[*table.notes, f"{listed(pieces)} are read together, as {name!r}."])
 
 
 def with_times_as_rows(table: Table) -> Table:

@@ -73,7 +73,8 @@ def holds_units(table: Table, column: str) -> bool:
     """Flags, sexes and numbers pass for litres, metres and ratios, so one of the units must be more than that."""
     units = [without_range(text) for text in typical_texts(table, column)]
     known = [unit for unit in units if is_unit(unit) and not readings(unit)]
-    return 2 * len(known) >= len(units) and any(len(unit) > 1 or unit == "%" for unit in known)
+    is_certain = any(unit.casefold().endswith(("/l", "/dl")) for unit in known)
+    return is_certain or (2 * len(known) >= len(units) and any(len(unit) > 1 or unit == "%" for unit in known))
 
 
 def holds_specimens(table: Table, column: str) -> bool:
@@ -94,7 +95,7 @@ PATIENT = Role(
     "patient",
     (
         *("patient", "patient id", "subject id", "subject", "record id", "mrn", "pid", "person id", "patient no"),
-        *("patient number", "hospital number", "nhs number", "uniquepid"),
+        *("patient number", "hospital number", "hospital no", "nhs number", "uniquepid"),
     ),
     "patients' ids",
     ranked=True,
@@ -132,7 +133,16 @@ ROLES = (
     ),
     Role(
         "value",
-        ("valuenum", "numeric value", "value as number", "value", "result", "labresult", "nursingchartvalue"),
+        (
+            "valuenum",
+            "numeric value",
+            "value as number",
+            "value",
+            "result",
+            "result value",
+            "labresult",
+            "nursingchartvalue",
+        ),
         "the results",
         holds_results,
         ranked=True,

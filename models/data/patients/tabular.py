@@ -26,7 +26,7 @@ from heedmap.models.data.patients.record import (
     clock_time,
     time_in_words,
 )
-from heedmap.models.data.patients.reshaping import with_times_as_rows, without_unit_rows
+from heedmap.models.data.patients.reshaping import with_times_as_rows, with_times_joined, without_unit_rows
 from heedmap.models.data.patients.roles import (
     ROLES,
     holds,
@@ -50,6 +50,7 @@ def records_from_table(table: Table, date_order: str | None = None, options: Rea
     table, stated_units = without_unit_rows(with_times_as_rows(table))
     if not len(table):
         raise InputError(f"{table.name} has no rows under its header. Add some observations.")
+    table = with_times_joined(table)
     columns = _named_columns(table, options)
     stays, identities = _identities(columns)
     fill_time(columns, stays, date_order)

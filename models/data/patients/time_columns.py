@@ -2,18 +2,18 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 
+from heedmap.models.data.files.contents import is_row_number
 from heedmap.models.data.files.numbers import readings
 from heedmap.models.data.files.reading import listed
 from heedmap.models.data.files.roles import ColumnRoles
 from heedmap.models.data.files.tables import Table, key_of
-from heedmap.models.data.files.times import UnclearTime, parse_times, possible_time
-from heedmap.models.data.patients.clocks import elapsed_seconds, is_military, times_of_day
-from heedmap.models.data.patients.record import DAY, HOUR, Indices, seconds_and_offsets
+from heedmap.models.data.files.times import possible_time
+from heedmap.models.data.patients.clocks import day_starts, elapsed_seconds, is_military, times_of_day
+from heedmap.models.data.patients.record import DAY, HOUR, Floats, Indices, seconds_and_offsets
 from heedmap.models.data.patients.roles import (
     holds,
     holds_clocks,
@@ -26,7 +26,7 @@ from heedmap.models.data.patients.roles import (
 TIME_ROLES = ("time", "hours", "minutes")
 
 _SCALES = {
-    **dict.fromkeys(["hours", "hour", "hrs", "h"], HOUR),
+    **dict.fromkeys(["hours", "hour", "hrs", "hr", "h"], HOUR),
     **dict.fromkeys(["minutes", "minute", "mins", "min"], 60),
     **dict.fromkeys(["days", "d"], DAY),
     **dict.fromkeys(["seconds", "sec", "s"], 1),
@@ -34,9 +34,21 @@ _SCALES = {
 # PhysioNet 2019's and eICU's, which do not say their units.
 _PUBLISHED = {"iculos": HOUR, **dict.fromkeys(["labresultoffset", "observationoffset", "nursingchartoffset"], 60)}
 _SINCE = {"since", "from", "after", "elapsed", "offset", "admission", "icu", "in"}
-_USUAL = ("charttime", "datetime", "timestamp", "time", "eventtime", "effectivedatetime", "observedat", "measuredat")
-_USUAL += ("recordedat", "collected", "date", "t")  # type: ignore[assignment]
-_ABOUT_TIME = re.compile(r"date|time|hour|^dt|dt$|dttm|when|edat$|collected|drawn|taken|^t$")
+_USUAL = (
+    "charttime",
+    "datetime",
+    "timestamp",
+    "time",
+    "eventtime",
+    "effectivedatetime",
+    "observedat",
+    "measuredat",
+    "recordedat",
+    "collected",
+    "date",
+    "t",
+)
+_ABOUT_TIME = re.compile(r"date|time|hour|hr$|^dt|dt$|dttm|when|edat$|collected|drawn|taken|^t$")
 _WHEN_MEASURED = re.compile(r"collect|chart|observ|measur|sampl|specimen|draw|taken|effective")
 _OTHER_EVENT = re.compile(r"birth|born|^dob$|^dod$|admi|disch|death|export|print")
 _TIME_WORDS = re.compile(r"date|time|hour|day")
@@ -52,45 +64,59 @@ def scale_of(header: str) -> int | None:
 
 
 def fill_time(columns: ColumnRoles, stays: Indices, date_order: str | None) -> None:
-    """Fill one of the time's roles, unless the user has, and close the others. `stays` says whose each row is."""
+    """Fill the time's roles, unless the user has, and close the others. `stays` says whose each row is."""
     chosen = [role for role in TIME_ROLES if columns.get(role)]
-    if len(chosen) > 1:
+    if "time" in chosen and len(chosen) > 1:
         raise columns.unclear(f"Only one of {listed(chosen)} can give the time.", chosen[1], columns.all(chosen[1]))
     if not chosen:
-        role, names = _time_columns(columns, stays, date_order)
-        columns.fill(role, *names)
+        _fill_from_table(columns, stays, date_order)
     for role in filter(columns.is_open, TIME_ROLES):
         columns.fill(role)
 
 
-def _time_columns(columns: ColumnRoles, stays: Indices, date_order: str | None) -> tuple[str, list[str]]:
+def _fill_from_table(columns: ColumnRoles, stays: Indices, date_order: str | None) -> None:
     table = columns.table
-    unused = [column for column in columns.unused if not variable_named(column)]
-    dated = [column for column in unused if not _OTHER_EVENT.search(key_of(column)) and holds_dates(table, column)]
-    dated = dated if columns.is_open("time") else []
+    unused = [column for column in columns.unused if not _is_variable(table, column)]
+    current = [column for column in unused if not _OTHER_EVENT.search(key_of(column)) and columns.is_open("time")]
+    dated = [column for column in current if holds_dates(table, column)]
     lengths = [column for column in unused if scale_of(column) and holds(table, column, _is_length, 0.5)]
+    # Minutes that all lie within an hour belong to the hours beside them.
+    minutes = [c for c in lengths if scale_of(c) == 60 and columns.is_open("minutes") and _most(table, c) < 60][:1]
     for column in sorted(lengths, key=lambda column: (scale_of(column) != HOUR, key_of(column) != "hours")):
         role = {HOUR: "hours", 60: "minutes"}.get(scale_of(column) or 0, "time")
-        if columns.is_open(role):
-            days = [day for day in (*dated, *_day_numbers(columns)) if not _has_time_of_day(table, day)]
-            if role == "hours" and days and _is_hour_of_day(columns, days[0], column, stays, date_order):
-                return "time", [days[0], column, *[other for other in lengths if scale_of(other) == 60][:1]]
-            return role, [column]
-    if not dated:
-        return "time", _without_dates(columns, unused)
-    main = _likeliest(columns, dated, "when each row was measured")
+        if not columns.is_open(role):
+            continue
+        days = [day for day in (*dated, *_day_numbers(columns)) if not _has_time_of_day(table, day)]
+        if role == "hours" and days and _is_hour_of_day(columns, days[0], column, stays, date_order):
+            columns.fill("time", days[0], column, *minutes)
+        else:
+            columns.fill(role, column)
+            if role == "hours" and minutes and _most(table, column) >= 1:
+                columns.fill("minutes", *minutes)
+        return
+    names = _with_dates(columns, current, dated, stays, date_order) if dated else _without_dates(columns, unused)
+    columns.fill("time", *names)
+
+
+def _with_dates(
+    columns: ColumnRoles, unused: Sequence[str], dated: Sequence[str], stays: Indices, date_order: str | None
+) -> list[str]:
+    table, main = columns.table, _likeliest(columns, dated, "when each row was measured")
     if _has_time_of_day(table, main):
-        return "time", [main]
-    others = [column for column in unused if column != main and not _OTHER_EVENT.search(key_of(column))]
-    clocks = [column for column in others if _could_be_clock(columns, column, main, stays)]
-    if not clocks:
-        elapsed = [column for column in others if key_of(column) in _USUAL and holds(table, column, _is_length)]
-        return "time", elapsed[:1] or [main]
+        return [main]
+    others = [column for column in unused if column != main]
+    if not (clocks := [column for column in others if _could_be_clock(columns, column, main, stays)]):
+        for column in others:
+            if _ABOUT_TIME.search(key_of(column)) and column not in dated and holds(table, column, _is_length):
+                # It holds more than a day's hours: either a time since admission, or a clock time with a slip.
+                _, is_elapsed = _agreement(table, main, column, stays, date_order)
+                return [column] if is_elapsed and key_of(column) in _USUAL else [main, column]
+        return [main]
     paired = [clock for clock in clocks if _stem(clock) == _stem(main) and _ABOUT_TIME.search(key_of(clock))]
     clock = _likeliest(columns, paired or clocks, f"the time of day on each {main!r}", main)
     if clock in dated and not paired and key_of(main) != "date":
         raise _unclear(columns, [main, clock], "when each row was measured")
-    return "time", [clock] if clock in dated else [main, clock]
+    return [clock] if clock in dated else [main, clock]
 
 
 def _without_dates(columns: ColumnRoles, unused: Sequence[str]) -> list[str]:
@@ -103,11 +129,13 @@ def _without_dates(columns: ColumnRoles, unused: Sequence[str]) -> list[str]:
         question = f"{table.name} has no 'time' column, and none of hours or minutes since admission; {hint}."
         raise columns.unclear(question, "time", dates, optional=False)
     clock = _likeliest(columns, clocks, "when each row was measured")
-    unread = [column for column in unused if column != clock and key_of(column) == "date"]
-    if unread and len(typical_texts(table, unread[0])) > 1:
-        question = f"In {table.name}, 'date' holds {typical_texts(table, unread[0])[0][:20]!r}, which is no full date."
-        raise columns.unclear(f"{question} Write dates as 2024-01-31, or leave them unused.", "time", [clock])
-    return [*_day_numbers(columns)[:1], clock] if _are_times_of_day(table, clock) else [clock]
+    days = _day_numbers(columns)[:1] if _are_times_of_day(table, clock) else None
+    for column in unused if days == [] else ():
+        if column != clock and words_of(column) & {"date", "day"} and len(texts := typical_texts(table, column)) > 1:
+            question = f"In {table.name}, {column!r} holds {texts[0][:20]!r}, which is no full date."
+            remedy = "Write dates as 2024-01-31, or read the times alone."
+            raise columns.unclear(f"{question} {remedy}", "time", [clock], optional=False)
+    return [*(days or ()), clock]
 
 
 def _likeliest(columns: ColumnRoles, candidates: Sequence[str], holding: str, date: str | None = None) -> str:
@@ -168,39 +196,63 @@ def _could_be_clock(columns: ColumnRoles, column: str, date: str, stays: Indices
     table = columns.table
     if holds_clocks(table, column) or _ABOUT_TIME.search(key_of(column)):
         return _has_time_of_day(table, column) or _are_times_of_day(table, column)
-    # Under any other header, whole numbers are suspect if they tell apart rows that would otherwise be at one time.
+    # Under any other header, whole numbers are suspect unless they count the rows or follow from the code or the date.
     if not holds(table, column, str.isdecimal, 1) or not _are_times_of_day(table, column):
         return _has_time_of_day(table, column)
-    same = {"stay": stays, "date": table.cells[date]}
-    same |= {"code": table.cells[code]} if (code := columns.get("code")) else {}
-    rows = pd.DataFrame(same)
-    is_count = np.array_equal(np.diff(table.numbers(column, strict=False)), np.ones(len(table) - 1))
-    is_split = rows[["stay", "date"]].assign(clock=table.cells[column]).drop_duplicates().duplicated(["stay", "date"])
-    return not is_count and bool(is_split.any()) and (bool(code) or bool(rows.duplicated().any()))
+    rows, code = (
+        pd.DataFrame({"stay": stays, "date": table.cells[date], "clock": table.cells[column]}),
+        columns.get("code"),
+    )
+    if is_row_number(table, column) or not rows.drop_duplicates().duplicated(["stay", "date"]).any():
+        return False
+    return (
+        code is None or rows.assign(code=table.cells[code]).drop_duplicates(["code", "clock"]).duplicated("code").any()
+    )
 
 
 def _is_hour_of_day(columns: ColumnRoles, date: str, hours: str, stays: Indices, date_order: str | None) -> bool:
     """Beside dates, hours may count from midnight or from admission."""
-    table = columns.table
-    if words_of(hours) & _SINCE or key_of(hours) in _PUBLISHED or not _are_times_of_day(table, hours):
+    table, is_singular = columns.table, key_of(hours) in ("hour", "hr")
+    if words_of(hours) & _SINCE or key_of(hours) in _PUBLISHED:
         return False
-    index, texts = table.distinct(hours)
-    elapsed = np.fmax(table.numbers_in(index, texts) * HOUR, np.array([elapsed_seconds(text) for text in texts])[index])
-    midnights = table.numbers(date, strict=False) * DAY
-    with suppress(UnclearTime):  # reported when the dates are read
-        if holds_dates(table, date):
-            day_index, days = table.distinct(date)
-            midnights = seconds_and_offsets(parse_times(days, date_order))[0][day_index]
-    by_stay = pd.DataFrame({"midnight": midnights, "admitted": midnights - elapsed}).groupby(stays)
-    spread = (by_stay.max() - by_stay.min()).max()
-    if spread["midnight"] == 0:  # the date may be that of admission
-        return is_military(texts) and not spread["admitted"] < DAY and key_of(hours) == "hour"
-    if not spread["admitted"] < DAY or key_of(hours) == "hour":
+    dates_vary, is_elapsed = _agreement(table, date, hours, stays, date_order)
+    is_clock = _are_times_of_day(table, hours)
+    if not dates_vary:  # the date may be that of admission
+        return is_clock and is_singular and is_military(table.distinct(hours)[1])
+    if is_clock and (is_singular or not is_elapsed):
         return True
-    if np.nanmin(elapsed) == 0 or np.nanmax(elapsed) > DAY:
+    if is_elapsed and (not is_clock or np.nanmin(_lengths(table, hours)) == 0 or _most(table, hours) > 24):
         return False
     question = (
         f"In {table.name}, {hours!r} could be hours since admission, or the time of day on each {date!r}. For the "
         "second, choose both columns as the time."
     )
     raise columns.unclear(question, "hours", [hours], optional=False)
+
+
+def _agreement(table: Table, date: str, hours: str, stays: Indices, date_order: str | None) -> tuple[bool, bool]:
+    """Whether any stay has several dates, and whether its hours could count from one moment of admission."""
+    index, texts = table.distinct(date)
+    midnights = (
+        seconds_and_offsets(table.times(date, date_order)[1])[0] if holds_dates(table, date) else day_starts(texts)
+    )
+    by_stay = pd.DataFrame(
+        {"midnight": midnights[index], "admitted": midnights[index] - _lengths(table, hours)}
+    ).groupby(stays)
+    spread = (by_stay.max() - by_stay.min()).max()
+    dates_vary = bool(spread["midnight"] > 0)
+    return dates_vary, not dates_vary or bool(spread["admitted"] < DAY)
+
+
+def _lengths(table: Table, hours: str) -> Floats:
+    index, texts = table.distinct(hours)
+    return np.fmax(table.numbers_in(index, texts) * HOUR, np.array([elapsed_seconds(text) for text in texts])[index])
+
+
+def _most(table: Table, column: str) -> float:
+    return float(np.nanmax(table.numbers(column, strict=False), initial=-np.inf))
+
+
+def _is_variable(table: Table, column: str) -> bool:
+    """HR is the heart rate, unless it never passes 24."""
+    return variable_named(column) is not None and not (key_of(column) == "hr" and 0 <= _most(table, column) <= 24)

@@ -1,6 +1,5 @@
 """When each row of a table was measured: hours since admission, or clock times."""
 
-import re
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.numbers import readings
 from heedmap.models.data.files.roles import ColumnRoles
 from heedmap.models.data.files.tables import Table, key_of
-from heedmap.models.data.patients.clocks import elapsed_seconds, is_clock, is_military, times_of_day
+from heedmap.models.data.patients.clocks import day_starts, elapsed_seconds, is_clock, is_military, times_of_day
 from heedmap.models.data.patients.record import DAY, HOUR, Floats, Indices, seconds_and_offsets
 from heedmap.models.data.patients.roles import holds_clocks, holds_dates
 from heedmap.models.data.patients.time_columns import scale_of
@@ -28,9 +27,9 @@ class Timing(NamedTuple):
 def timing_of(columns: ColumnRoles, stays: Indices, date_order: str | None) -> Timing:
     """`stays` says whose each row is."""
     table = columns.table
-    for role, scale in (("hours", HOUR), ("minutes", 60)):
-        if column := columns.get(role):
-            return _elapsed(table, column, scale)
+    scales = {"hours": HOUR, "minutes": 60}
+    if lengths := [_elapsed(table, column, scale) for role, scale in scales.items() for column in columns.all(role)]:
+        return Timing(np.sum([length.seconds for length in lengths], axis=0))
     # A date comes before a clock time, in whichever order they were named.
     column, *clock = sorted(columns.all("time"), key=lambda name: holds_clocks(table, name) - holds_dates(table, name))
     if clock:
@@ -44,7 +43,9 @@ def timing_of(columns: ColumnRoles, stays: Indices, date_order: str | None) -> T
             f"{table.where(row)}: the time {table.text(column)[row]!r} has no date, though others do. Add one."
         )
     seconds, offsets = seconds_and_offsets(times)
-    return Timing(seconds[index], True, None if offsets is None else offsets[index])
+    is_timed = any(time and (time.hour or time.minute) for time in times)
+    notes = () if is_timed else (f"{column!r} gives no times of day, so each row is read as at midnight.",)
+    return Timing(seconds[index], True, None if offsets is None else offsets[index], notes)
 
 
 def require_one_day(columns: ColumnRoles, timing: Timing, stays: Indices) -> None:
@@ -124,9 +125,7 @@ def _days_and_clocks(table: Table, day: str, clock: list[str], stays: Indices, d
         dates = [time and time.replace(hour=0, minute=0, second=0) for time in table.times(day, date_order)[1]]
         midnights, day_offsets = seconds_and_offsets(dates)
     else:
-        numbers = [re.fullmatch(r"\D*?(-?\d{1,3})", text) for text in days]
-        midnights, day_offsets = np.array([int(match[1]) if match else np.nan for match in numbers]) * DAY, None
-        midnights -= np.nanmin(midnights, initial=DAY)  # day 1 is the first, unless there is a day 0
+        midnights, day_offsets = day_starts(days), None
     # A date that is written once stands for the rows below it, as a merged cell does.
     is_blank = np.array([not text for text in days])[day_index] & ~np.isnan(of_day)
     written = pd.Series(np.where(is_blank, np.nan, day_index)).groupby(stays).ffill()

@@ -12,7 +12,7 @@ Conversion = tuple[float, float]  # factor, offset: the model's value is (value 
 SAME: Conversion = (1.0, 0.0)
 
 _RATIO = re.compile(
-    r"(10\d+|[a-z]{0,6})(/|per)\d*(l|[dmucnf]l|mcl|min|h|hr|kg|m2|mm3|lit(re|er)).{0,8}|[a-z]{0,5}mol.?l.{0,3}"
+    r"(10\d+|[a-z]{0,6})(/|per)\d*(l|[dmucnf]l|mcl|min|h|hr|kg|m2|mm3|lit(re|er)).{0,8}|[a-z]{0,5}mol(.?l.{0,3})?|si"
 )
 _IN_BRACKETS = re.compile(r"(.+?) ?(?:\(([^()]+)\)|\[(.+)\])")
 _WORD_BREAK = re.compile(r"[ _,]+")

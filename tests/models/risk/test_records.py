@@ -11,9 +11,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import heedmap
 from heedmap import InputError
 from heedmap.models.data.files.source import Upload
 from heedmap.models.data.patients import read_records
+from heedmap.models.data.patients.changes import changed_record
 from heedmap.models.data.patients.record import Reason
 from heedmap.models.data.patients.stay import stay_of
 from tests.cases.risk import tiny_model
@@ -164,6 +166,58 @@ def test_a_file_with_several_patients_asks_which():
 def test_a_record_with_nothing_usable_gets_a_message_and_no_risk(text, cause):
     with pytest.raises(InputError, match=cause):
         MODEL.predict(events=upload("a.csv", text))
+
+
+def test_a_result_keeps_the_files_own_numbers_and_how_it_was_read():
+    text = "Fall,h,Test,Wert,Units,Bed / A,0,Zucker,7,mmol/L,4 / A,20,Zucker,10,mmol/L,4 / B,3,Zucker,33,mmol/L,4"
+    columns = {"patient": "Fall", "hours": "h", "value": "Wert"}
+    file = upload("a.csv", text.replace(" / ", "\n"))
+    result = MODEL.explain(events=file, patient="A", columns=columns, codes={"Zucker": "Glucose"})
+    (unit,) = result.units
+    assert (unit.file_code, unit.file_value, unit.file_unit, unit.value) == ("Zucker", 10, "mmol/L", 180.16)
+    reading = result.context["reading"]
+    assert (reading["roles"]["patient"], reading["unused"]) == (["Fall"], ["Bed"])
+    assert reading["parsed"]["In the file"] == ["Zucker 7 mmol/L", "Zucker 10 mmol/L"]
+
+
+def test_venous_gases_do_not_raise_a_real_patients_risk(shared_data):
+    labs = pd.read_csv(shared_data / "icu/mimic-demo/hosp/labevents.csv.gz").query("subject_id == 10006053")
+    venous = labs.query("itemid == 52033 and value != 'ART.'").specimen_id
+    arterial = labs[~(labs.specimen_id.isin(venous) & labs.itemid.isin([50817, 50818, 50820, 50821]))]
+    risks = [heedmap.load("icu-risk").predict(events=rows, at="2111-11-15 05:56").risk for rows in (labs, arterial)]
+    assert risks == pytest.approx([0.355, 0.355], abs=5e-4)
+
+
+def test_a_released_checkpoint_knows_the_current_vocabulary():
+    model = heedmap.load("icu-risk")
+    molar, mass = (
+        [{"hours": 0, "code": code, "value": value}] for code, value in (("15074-8", 10), ("Glucose", 180.16))
+    )
+    assert model.predict(events=molar).risk == model.predict(events=mass).risk
+
+
+@pytest.mark.parametrize(
+    ("code", "value", "old", "new"),
+    [
+        ("HR", None, "12,HR,90,\n12,HR,90,\n", ""),  # the earliest that is read, and its repeat
+        ("Glucose", 20, "Glucose,9,", "Glucose,20,"),
+        ("Temp", 104, "98.6", "104"),
+        ("Age", None, "0,Age,70,\n30,Age,70,\n", ""),
+        ("GCS", 8, "60,220739,4,\n60,223900,5,\n60,223901,6,", "60,GCS,8,"),
+    ],
+)
+def test_a_change_to_a_long_stay_gives_the_edited_files_risk(code, value, old, new):
+    text = (
+        "hours,code,value,unit\n0,Age,70,\n30,Age,70,\n0,Gender,1,\n2,HR,70,\n12,HR,90,\n12,HR,90,\n"
+        "20,Glucose,9,mmol/L\n50,Temp,98.6,\n60,HR,120,\n60,220739,4,\n60,223900,5,\n60,223901,6,"
+    )
+    record = read_records(upload("a.csv", text)).choose()
+    stay = stay_of(record, MODEL.variables, 48)
+    step = stay.codes.tolist().index(MODEL.variables.index_of(code))
+    risk = MODEL.predict(events=changed_record(record, stay, MODEL.variables, {step: value})).risk
+    assert (
+        risk == MODEL.predict(events=upload("a.csv", text.replace(old, new))).risk != MODEL.predict(events=record).risk
+    )
 
 
 @settings(derandomize=True, deadline=None, max_examples=400)

@@ -83,6 +83,11 @@ def dated(header, clocks=CLOCKS, dates=DATES):
         dated("Date,Time", dates=["20240313", "20240313", "20240314", "20240314"]),
         dated("ICU day,Time", dates=["1", "1", "2", "2"]),
         dated("day,hour", ["20", "22", "3", "4"], ["1", "1", "2", "2"]),
+        dated("Date,hr", ["20", "22", "3", "4"]),
+        dated("Date,Time,AM/PM", ["8:00,PM", "10:00,PM", "3:00,AM", "4:00,AM"]),
+        night("Year,Month,Day,Hour", "2024,3,31,20", "2024,3,31,22", "2024,4,1,3", "2024,4,1,4"),
+        night("hours,minutes", "0,30", "2,30", "7,30", "8,30"),
+        dated("Date,Time") + " / 2024-03-14,44:00,HR,80",
         dated("Time,Date", DATES, CLOCKS),
         dated("date,hour,minute", ["20,30", "22,30", "3,30", "4,30"]),
         dated(
@@ -131,6 +136,7 @@ def test_a_column_in_doubt_is_named_and_can_be_chosen(text, named, columns):
         night("time", "08:00", "14:00", "07:00", "13:00"),
         "Time,Parameter,Value / 22:00,HR,80 / 23:00,HR,85 / 01:00,HR,120",
         dated("Date,Time", dates=["2024-03-13", "", "", ""]),
+        dated("Day,Time", ["08:00", "09:00", "10:00", "11:00"], ["Mon", "Mon", "Tue", "Tue"]),
         dated("Date,Time", dates=["13 Mar", "13 Mar", "14 Mar", "14 Mar"]),
     ],
 )
@@ -177,6 +183,21 @@ def test_other_ids_are_never_merged_in_silence(text, column, second):
         read(text)
     assert read(text, second, columns={"patient": column}) == "0 HR 130, 20 Lactate 9"
     assert len(stay_in(text, columns={"patient": None})) == 4
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Who,hours,code,value / A,0,HR,80 / B,0,HR,120",
+        "Who,hours,code,value / A,0,HR,80 / ,1,HR,85 / B,2,HR,120 / ,3,HR,125",
+        "Who,hours,HR / 5,0,80 / 9,0,120 / 5,1,85 / 9,1,125",
+        "Who,hours,HR / 1,0,80 / 1,1,85 / 2,5,120 / 2,6,125",
+        "patient,Who,hours,code,value / 1,x,0,HR,80 / 1,y,0,HR,120 / 1,x,20,HR,85 / 1,y,20,HR,125",
+    ],
+)
+def test_ids_are_suspected_however_their_rows_lie(text):
+    with pytest.raises(InputError, match="'Who' could hold"):
+        read(text)
 
 
 def test_two_stays_of_one_patient_are_two_stays():
@@ -298,12 +319,15 @@ def test_what_a_neighbouring_cell_rules_out_is_left_out_and_counted(text, reason
     assert left_out(text) == {reason: 1}
 
 
-def test_mimics_venous_gases_are_left_out(shared_data):
+def test_mimics_venous_gases_are_left_out():
     text = (
         "subject_id,specimen_id,itemid,charttime,value,valuenum / 1,8,52033,2150-01-01 08:00,VEN., / "
         "1,8,50821,2150-01-01 08:00,34,34 / 1,8,50813,2150-01-01 08:00,2,2 / 1,9,50821,2150-01-01 08:00,95,95"
     )
     assert read(text) == "0 PaO2 95, 0 Lactate 2"
+
+
+def test_the_mimic_demos_venous_specimens_are_all_found(shared_data):
     whole = read_records(shared_data / "icu/mimic-demo/hosp/labevents.csv.gz").whole
     specimens = [whole.kinds[kind].specimen for kind in whole.kind if whole.kinds[kind].code == "50821"]
     assert (len(specimens), specimens.count("venous")) == (889, 166)

@@ -93,6 +93,23 @@ def test_the_command_trains_on_a_users_own_codes_and_labels(tmp_path, capsys):
     assert {unit.code for unit in result.units} == set(events.code)
 
 
+def test_the_commands_take_a_hospitals_own_columns_and_codes(tmp_path, capsys):
+    events = patients(100).rename(columns={"patient": "Fall", "label": "Tod"}).replace({"code": {"marker": "Laktat"}})
+    events.drop(columns="Tod").to_csv(tmp_path / "events.csv", index=False)
+    events[["Fall", "Tod"]].drop_duplicates().replace({"Tod": {0: "N", 1: "Y"}}).to_csv(
+        tmp_path / "labels.csv", index=False
+    )
+    data, model = f"{tmp_path}/events.csv", f"{tmp_path}/model"
+    told = [f"--labels={tmp_path}/labels.csv", "--column=patient=Fall", "--column=label=Tod", "--code=Laktat=Lactate"]
+    main(["train", "risk", f"--data={data}", *told, "--codes=icu", f"--out={model}", "--epochs=1", "--set=width=8"])
+    assert json.loads(capsys.readouterr().out)["left_out"] == {"unknown code": 600}
+    main(["evaluate", model, f"--data={data}", *told])
+    assert json.loads(capsys.readouterr().out)["left_out"] == {"unknown code": 600}
+    main(["batch", model, data, *told, "--limit=2", f"--out={tmp_path}/run"])
+    assert "Explained 2 of 2" in capsys.readouterr().out
+    assert pd.read_parquet(tmp_path / "run" / "results")["label"].astype(int).tolist() == [0, 1]
+
+
 @pytest.mark.parametrize("name", ["icu-risk", "icu-risk-attention"])
 def test_the_bundled_models_see_which_example_patient_deteriorates(name):
     model = heedmap.load(name, device="cpu")

@@ -1,0 +1,51 @@
+"""The risk list and curve."""
+
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+from bs4 import BeautifulSoup
+
+from heedmap.app.figures.risk_charts import risk_curve
+from heedmap.app.figures.risk_timeline import Timeline
+from heedmap.app.tasks.risk.view import VIEW
+from tests.cases.risk import synthetic_events, tiny_model
+
+MODEL = tiny_model()
+
+
+def test_each_variable_is_listed_once_with_observations_that_add_up_to_it():
+    result = MODEL.explain(events=synthetic_events(count=120))
+    page = BeautifulSoup("".join(block.markup for block in VIEW.compared(result, 0)), "html.parser")
+    titles = [group.b.text for group in page("tbody")]
+    assert len(titles) == len(set(titles)) > 3
+    for group in page("tbody"):
+        total, *parts = (float(cell.text.replace("−", "-")) for cell in group.select(".hm-number"))
+        scores = zip(result.units, result.values[:, 0], strict=True)
+        assert total == pytest.approx(sum(s for unit, s in scores if unit.label.startswith(group.b.text)), rel=0.01)
+        assert sum(parts or [total]) == pytest.approx(total, abs=0.02 * sum(map(abs, parts or [total])))
+
+
+def test_the_last_jump_lies_inside_the_chart():
+    result = MODEL.explain(events=synthetic_events())
+    layout = risk_curve(Timeline(result)).figure.layout
+    assert layout.xaxis.range[1] > result.inputs["at"] + 0.5
+    assert layout.yaxis.range[1] > result.prediction["risk"]
+
+
+def test_a_record_of_one_time_gets_an_axis_of_hours():
+    result = MODEL.explain(events=pd.DataFrame([{"time": "2024-03-14 08:00", "HR": 120}]))
+    assert risk_curve(Timeline(result)).figure.layout.xaxis.range == ("2024-03-14T07:00:00", "2024-03-14T09:00:00")
+
+
+def test_the_files_numbers_stand_beside_the_converted_ones():
+    result = MODEL.explain(events=pd.DataFrame({"hours": [0, 20], "Glucose (mmol/L)": [5, 10]}))
+    assert VIEW.unit_name(result, 0) == "Glucose 5 to 10 mmol/L (90.08 to 180.2 mg/dL), just now"
+
+
+def test_an_observation_that_the_challenge_missed_is_ringed():
+    result = MODEL.explain(events=synthetic_events(), method="auto")
+    flagged = replace(result, targets=[replace(result.targets[0], checks={"challenge": {"missed": [2]}})])
+    chart = next(block for block in VIEW.details(flagged, 0) if getattr(block, "name", "") == "Leading variables")
+    (ring,) = (trace for trace in chart.figure.data if trace.marker.symbol == "circle-open")
+    assert (ring.x[0], ring.y[0]) == (result.units[2].hours, result.units[2].value)
