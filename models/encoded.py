@@ -1,7 +1,7 @@
 """The two halves of every task: an input that is ready to run, and what is read from the network's output."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, Generic, Protocol, Self, TypeVar
@@ -64,6 +64,7 @@ class Encoded(ABC):
     chunk: int  # rows that fit in one pass
     wiring: Wiring | None = None  # None where the network gives no attention maps
     refusals: Mapping[str, str] = MappingProxyType({})  # method -> why it does not apply
+    running_prediction: Callable[[], Tensor] | None = None  # for a network that predicts after every unit
 
     @abstractmethod
     def run(self, inputs: Sequence[Tensor], probe: Probe | None = None) -> Tensor:

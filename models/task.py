@@ -25,7 +25,6 @@ from heedmap.attribution.study import Study
 from heedmap.models.device import full_precision
 from heedmap.models.families import family_named
 from heedmap.models.family import OPTIONS, Field, titled
-from heedmap.models.scrambling import scrambled_copy as scrambled_copy
 from heedmap.models.turns import Turns
 
 Prediction = TypeVar("Prediction")

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from heedmap.attribution.probe import Edit
 from heedmap.models.networks.layers.attention import masked_softmax
 
 State = tuple[Tensor, Tensor]  # the LSTM's output and cell, each [1, batch, width]
@@ -95,13 +96,13 @@ class ObservationRNN(nn.Module):
             outputs = functional.scaled_dot_product_attention(queries, keys, keys, is_causal=True, scale=1.0)[:, 0]
         return self.output(outputs).squeeze(-1)
 
-    def attend(self, outputs: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits [batch, end] and weights [batch, 1, end, step] for stays that stop at steps `ends` [batch, end]."""
+    def attend(self, outputs: Tensor, ends: Tensor, probe: Edit | None = None) -> Tensor:
+        """Logits [batch, end] for stays that stop at steps `ends`. A probe gets the weights, [batch, 1, end, step]."""
         queries = self.query(outputs.take_along_dim(ends[..., None], dim=1))  # [batch, end, width]
         keys = self.key(outputs)[:, None]  # [batch, 1, step, width]
         keep = torch.arange(outputs.shape[1], device=outputs.device) <= ends[:, None, :, None]
         weights = masked_softmax(queries[:, None] @ keys.mT, keep)
-        return self.output(weights @ keys)[:, 0, :, 0], weights
+        return self.output((probe(weights) if probe else weights) @ keys)[:, 0, :, 0]
 
 
 def _side(width: int, projected: bool) -> nn.Module:

@@ -1,27 +1,25 @@
 """The risk task: why did this patient's predicted risk rise lately?"""
 
-from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from heedmap.attribution import progress
-from heedmap.attribution.batch.stack import Stack
 from heedmap.attribution.errors import InputError, require_choice
 from heedmap.attribution.problem import Problem
+from heedmap.models.build import build_problem
 from heedmap.models.data.files.options import Columns, ReadOptions
 from heedmap.models.data.patients import Events, read_records
 from heedmap.models.data.patients.record import HOUR
 from heedmap.models.data.patients.stay import Moment, stay_of
 from heedmap.models.data.patients.variables import Codes, Variables
+from heedmap.models.encoded import FirstPass
 from heedmap.models.networks.observation_rnn import ObservationRNN
 from heedmap.models.task import Task
-from heedmap.models.tasks.risk.passes import SCORES, Pass, Window, run_windows
-from heedmap.models.tasks.risk.problem import BASELINES, NO_STEPS, Request, RiskPrediction, prediction_of, problem_of
+from heedmap.models.tasks.risk.case import Request, RiskPrediction, case_of, prediction_of
+from heedmap.models.tasks.risk.encoded import BASELINES, NO_STEPS, SCORES, EncodedStay, RiskReadout
+from heedmap.models.tasks.risk.passes import Window, WindowPass
 
 WINDOW_HOURS = 12.0
 
@@ -48,7 +46,7 @@ class RiskTask(Task[RiskPrediction]):
             while True:
                 progress.report("Looking for the steepest rise", np.sum(times > stay.at), len(times))
                 is_whole = stay.seconds[0] <= times[0]
-                risks = run_windows(self.network, [Window(stay, 0)])[0].risks
+                risks = WindowPass(self.network, Window(stay, 0)).risks
                 ends = np.flatnonzero(np.diff(stay.seconds, append=np.inf))
                 starts = np.searchsorted(stay.seconds, stay.seconds[ends] - window_hours * HOUR, side="right")
                 counts = (starts > 0) & (is_whole | (stay.seconds[ends] > stay.at - stride))
@@ -59,15 +57,6 @@ class RiskTask(Task[RiskPrediction]):
                     return best
                 earlier = times[times <= max(stay.at - stride, times[0])][-1]
                 stay = stay_of(request.record, request.variables, self.horizon_hours, earlier / HOUR)
-
-    def stack(self, many: Sequence[Mapping[str, Any]]) -> Stack | None:
-        """The problems of many stays, which share their passes."""
-        if self.network.config.attention or any(one.get("score", "last") != "last" for one in many):
-            return None
-        requests = [_with_units(self._call(self._request, one)) for one in many]
-        runs = run_windows(self.network, [request.window for request in requests])
-        problems = [problem_of(request, run) for request, run in zip(requests, runs, strict=True)]
-        return Stack(problems, _StackedScore(self.network, runs))
 
     def _request(
         self,
@@ -97,11 +86,12 @@ class RiskTask(Task[RiskPrediction]):
 
     def _predict(self, **inputs: Any) -> RiskPrediction:
         window = self._call(self._request, inputs).window
-        return prediction_of(window, run_windows(self.network, [window])[0])
+        return prediction_of(window, WindowPass(self.network, window))
 
     def _problem(self, **inputs: Any) -> Problem:
         request = _with_units(self._call(self._request, inputs))
-        return problem_of(request, run_windows(self.network, [request.window])[0])
+        encoded = EncodedStay(self.network, request)
+        return build_problem(FirstPass(encoded), RiskReadout(request.score), case_of(request, encoded.window_pass))
 
 
 def _with_units(request: Request) -> Request:
@@ -112,20 +102,3 @@ def _with_units(request: Request) -> Request:
             f"nothing to explain. Widen window_hours, or set at= to {window.stay.hours[-1]:g} or less."
         )
     return request
-
-
-class _StackedScore:
-    """The last logit of many windows at once."""
-
-    def __init__(self, network: ObservationRNN, runs: Sequence[Pass]) -> None:
-        self.network = network
-        self.gaps = pad_sequence([run.gaps[0] for run in runs], batch_first=True)
-        self.codes = pad_sequence([run.codes[0] for run in runs], batch_first=True)
-        self.ends = self.codes.new_tensor([run.codes.shape[1] - 1 for run in runs])
-        self.hidden, self.cell = (torch.cat([run.state[part] for run in runs], dim=1) for part in (0, 1))
-
-    def __call__(self, which: Tensor, values: Tensor) -> Tensor:
-        steps = values.shape[1]
-        features = self.network.features(self.gaps[which, :steps], self.codes[which, :steps], values)
-        outputs, _ = self.network.recur(features, (self.hidden[:, which], self.cell[:, which]))
-        return self.network.logits(outputs.take_along_dim(self.ends[which, None, None], dim=1))

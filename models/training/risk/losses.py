@@ -34,7 +34,7 @@ def cut_loss(
     times = hours[:, -1:] * torch.rand(len(hours), settings.cuts, generator=generator, device=hours.device)
     last = batch.real.sum(dim=1, keepdim=True) - 1
     ends = torch.searchsorted(hours, times, right=True).sub(1).clamp(min=0).minimum(last)
-    losses = _cross_entropy(network.attend(outputs, torch.cat([ends, last], dim=1))[0], labels)
+    losses = _cross_entropy(network.attend(outputs, torch.cat([ends, last], dim=1)), labels)
     return losses[:, :-1].mean() + settings.last_weight * losses[:, -1].mean()
 
 

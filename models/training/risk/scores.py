@@ -37,7 +37,7 @@ def logits_along(network: ObservationRNN, stays: Sequence[Stay], horizon_hours: 
             values = network.normaliser(batch.codes, batch.values)
             outputs, _ = network.recur(network.features(batch.gaps, batch.codes, values))
             if network.config.attention:
-                logits = network.attend(outputs, ends)[0]
+                logits = network.attend(outputs, ends)
             else:
                 logits = network.logits(outputs).gather(1, ends)
         found[rows] = logits.cpu().numpy()

@@ -71,7 +71,7 @@ def test_the_methods_offered_are_exact_for_the_network(name):
         parameter.mul_(0.6)  # so that no probability rounds to 1
     chance, index = own_chances(name, network, DATA.edge_index).max(dim=0)
     model = heedmap.wrap(network, example={"graph": DATA, "node": 0})
-    assert model.methods == methods
+    assert model.methods == ["auto", *methods]
     assert bool(model.limits) == (methods != EVERY)
 
     result = model.explain(graph=DATA, node=0, method="occlusion", check=True)

@@ -9,6 +9,7 @@ import torch
 
 import heedmap
 from benchmarks.risk_speed import with_captum_defaults
+from heedmap.attribution.probe import Probe, attention_at
 from heedmap.models.data.patients import read_records
 from heedmap.models.data.patients.variables import Variable, Variables
 from heedmap.models.networks.observation_rnn import NetworkConfig, ObservationRNN
@@ -97,7 +98,9 @@ def test_the_attention_variant_says_that_per_step_settings_do_not_apply(argument
 
 def test_padding_gets_exactly_no_attention():
     network = tiny_model(**ATTENTION).network
-    _, weights = network.attend(torch.randn(1, 9, 8), torch.tensor([[4]]))
+    probe = Probe()
+    network.attend(torch.randn(1, 9, 8), torch.tensor([[4]]), attention_at(probe, "stay"))
+    (weights,) = probe.values.values()
     assert weights[..., 5:].abs().max() == 0 and weights.sum().item() == pytest.approx(1)
 
 
