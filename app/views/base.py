@@ -22,8 +22,7 @@ LONGEST_NAME = 90
 class View:
     """Reads only the result, so that it works with no model. As it stands, it serves any wrapped model."""
 
-    # What the page opens on, chosen by benchmarks/faithfulness. Hugging Face models are large, and need a cheap method.
-    first_method = first_hub_method = DEFAULT_METHOD
+    first_method = DEFAULT_METHOD  # what the page opens on
 
     def nouns(self, result: Explanation) -> str:
         """What the units are called: "words", "edges"."""

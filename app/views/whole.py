@@ -8,7 +8,7 @@ from heedmap.app.figures import attention as figures
 from heedmap.app.figures.blocks import Block, Folded, Heading, Note, Table
 from heedmap.app.views import experiments
 from heedmap.app.views.base import view_of
-from heedmap.app.views.checks import check_details, verdict_sentence
+from heedmap.app.views.checks import check_details, verdict_notes
 from heedmap.app.views.reading import reading_section
 from heedmap.app.views.what_if import BeforeAndAfter
 from heedmap.attribution.catalogue import title_of
@@ -25,7 +25,7 @@ def summary(result: Explanation, target: int = 0, level: str = "words") -> list[
     """The prediction, the evidence and the verdict."""
     view = view_of(result.task)
     evidence = view.evidence(result, target, level)
-    return [view.headline(result), *warnings(result), *evidence, verdict_sentence(result, target)]
+    return [view.headline(result), *warnings(result), *evidence, *verdict_notes(result, target)]
 
 
 def whole(

@@ -117,7 +117,7 @@ def _uploaded() -> Results | None:
         check = st.toggle("Test each explanation on the model", key="dataset.check", **KEPT) and "quick"
     with left:
         file = upload("Inputs", "dataset.inputs")
-        labels = upload("Outcomes (optional)", "dataset.labels") if model and model.task == "risk" else None
+        labels = upload("Outcomes (optional)", "dataset.labels") if model and family_named(model.task).cohorts else None
         st.caption(FORMATS)
     if not (model and file):
         return None

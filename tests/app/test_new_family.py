@@ -71,7 +71,7 @@ def test_its_text_is_painted_and_its_saved_result_is_validated(model, tmp_path):
     result = model.explain(verse="so brief")
     assert view_of("length").evidence(result, 0)[0].markup.count("hm-mark") == 2
     saved = heedmap.export(result, tmp_path / "why.json")
-    assert "Word length: ruler" in heedmap.export(heedmap.read(saved), tmp_path / "why.html").read_text("utf-8")
+    assert "Word length · ruler" in heedmap.export(heedmap.read(saved), tmp_path / "why.html").read_text("utf-8")
     saved.write_text(saved.read_text().replace('"start"', '"first"'))
     with pytest.raises(heedmap.InputError, match="start: Field required"):
         heedmap.read(saved)

@@ -8,7 +8,7 @@ from heedmap.models.tasks.classify.schema import ClassifyDisplay
 
 
 class ClassifyView(View):
-    first_hub_method = "gradient_attention"
+    first_method = "auto"
 
     def headline(self, result: Explanation) -> Headline:
         display = ClassifyDisplay.of(result)

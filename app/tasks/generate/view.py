@@ -17,7 +17,6 @@ MISSED = "⚠"
 
 
 class Seq2SeqView(View):
-    title = "Sequence generation"
     first_method = "auto"
 
     def nouns(self, result: Explanation) -> str:

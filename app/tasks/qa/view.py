@@ -28,7 +28,6 @@ def explains_prediction(result: Explanation) -> bool:
 
 
 class QAView(View):
-    title = "Question answering"
     first_method = "auto"
 
     def headline(self, result: Explanation) -> Headline:
