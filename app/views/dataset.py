@@ -147,7 +147,7 @@ def listing(summary: Summary) -> pd.DataFrame:
     """One row per input, with only the columns that say something, under titles for a reader."""
     rows = summary.rows
     checks = rows["verdict"].map({"pass": "passed", "fail": "failed", "inconclusive": "inconclusive"}).astype(object)
-    failed = rows["failed_checks"][rows["verdict"] == "fail"]
+    failed = rows["failed_checks"][rows["failed_checks"].map(len, na_action="ignore").gt(0)]
     checks[failed.index] = [f"failed {', '.join(names)}" for names in failed]
     checks[rows["converged"].eq(False) & rows["verdict"].isna()] = "did not add up"
     shown = rows.assign(result=rows["correct"].map({True: "right", False: "wrong"}), checks=checks)
@@ -215,14 +215,16 @@ def _cautions(summary: Summary) -> list[Block]:
         )
     if summary.has_more_fields:
         notes.append(Note(f"Only the inputs' first {MOST_SLICES} further fields are slices here.", "remark"))
-    checked = int(summary.explained["verdict"].notna().sum())
-    failed, unclear = summary.count("Failed its checks"), int(summary.explained["verdict"].eq("inconclusive").sum())
-    if checked:
-        passed = int(summary.explained["verdict"].eq("pass").sum())
-        text = f"Of {checked:,} explanations tested on the model, {passed:,} passed every check, {failed:,} failed one "
-        notes.append(Note(text + f"and {unclear:,} were inconclusive.", "remark" if passed < checked else "pass"))
-    elif failed:
-        notes.append(Note(f"{failed:,} explanations did not add up to the change in score.", "warning"))
+    verdicts, flawed = summary.explained["verdict"].value_counts(), summary.count("Failed its checks")
+    passed, failed, unclear = (int(verdicts.get(verdict, 0)) for verdict in ("pass", "fail", "inconclusive"))
+    if checked := passed + failed + unclear:
+        text = f"Of {checked:,} explanations tested on the model, {passed:,} passed, {failed:,} failed and "
+        text += f"{unclear:,} were inconclusive."
+        if flawed > failed:
+            text += f" Another check went against {flawed - failed:,} of those that did not fail."
+        notes.append(Note(text, "pass" if passed == checked and not flawed else "remark"))
+    elif flawed:
+        notes.append(Note(f"{flawed:,} explanations did not add up to the change in score.", "warning"))
     return notes
 
 

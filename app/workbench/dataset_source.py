@@ -77,8 +77,7 @@ def chosen_results() -> Results | None:
     if source == KEPT_RUN:
         return run_picker("Run", RUN)
     if source == FOLDER and not is_shared():
-        typed = (st.text_input("A folder that `heedmap batch` wrote", key="dataset.folder", **KEPT) or "").strip()
-        return open_folder(Path(os.path.expanduser(typed.strip('"')))) if typed else None  # noqa: PTH111
+        return folder_picker("A folder that `heedmap batch` wrote", "dataset.folder", RUN)
     draw(Note(STORY))
     return open_folder(ASSETS / "examples" / "dataset")
 
@@ -89,6 +88,11 @@ def run_picker(label: str, key: str, index: int = 0) -> Results | None:
         return open_folder(item.folder, key)
     draw(Note(f"No run is kept yet. Choose “{UPLOAD}” to make one.", "remark"))
     return None
+
+
+def folder_picker(label: str, key: str, place: str) -> Results | None:
+    typed = (st.text_input(label, key=key, **KEPT) or "").strip()
+    return open_folder(Path(os.path.expanduser(typed.strip('"'))), place) if typed else None  # noqa: PTH111
 
 
 def show_run(item: Item) -> None:

@@ -1,14 +1,12 @@
 """The data set page's comparison of its run with another."""
 
-from pathlib import Path
-
 import streamlit as st
 
 from heedmap.app.figures.blocks import Heading, Note
 from heedmap.app.views import comparison as view
 from heedmap.app.views.whole import summary
 from heedmap.app.workbench.blocks import draw, errors_shown, side_by_side
-from heedmap.app.workbench.dataset_source import Results, open_folder, run_picker
+from heedmap.app.workbench.dataset_source import Results, folder_picker, run_picker
 from heedmap.app.workbench.inputs import KEPT, pick, short_key
 from heedmap.app.workbench.jobs import background
 from heedmap.app.workbench.server import is_shared
@@ -47,8 +45,7 @@ def two_runs(first: Results) -> None:
 def _second_run() -> Results | None:
     if is_shared() or pick("Run B is", [KEPT_RUN, FOLDER], "compare.source") == KEPT_RUN:
         return run_picker("Run B", SECOND, index=1)
-    typed = (st.text_input("Run B's folder", key="compare.folder", **KEPT) or "").strip()
-    return open_folder(Path(typed), SECOND) if typed else None
+    return folder_picker("Run B's folder", "compare.folder", SECOND)
 
 
 @st.fragment

@@ -30,7 +30,11 @@ FILTERS = {
     "All": lambda rows: pd.Series(True, rows.index),
     "Wrong": lambda rows: rows["correct"].eq(False),
     "Confident and wrong": lambda rows: rows["correct"].eq(False) & (rows["confidence"] >= CONFIDENT),
-    "Failed its checks": lambda rows: rows["verdict"].eq("fail") | rows["converged"].eq(False),
+    "Failed its checks": lambda rows: (
+        rows["verdict"].eq("fail")
+        | rows["converged"].eq(False)
+        | rows["failed_checks"].map(len, na_action="ignore").gt(0)
+    ),
     "Not explained": lambda rows: rows["error"].notna(),
 }
 RANKINGS = ("overall", "where_present")

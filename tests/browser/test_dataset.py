@@ -30,7 +30,10 @@ def runs(tmp_path_factory):
 
 
 def click_cell(page, table, row, x=30):
-    page.get_by_test_id("stDataFrame").nth(table).click(position={"x": x, "y": HEADER + ROW * (row + 0.5)})
+    grid = page.get_by_test_id("stDataFrame").nth(table)
+    grid.scroll_into_view_if_needed()
+    settle(page)  # a table takes no click while it scrolls, or before it is first drawn
+    grid.click(position={"x": x, "y": HEADER + ROW * (row + 0.5)})
     settle(page)
 
 
