@@ -40,4 +40,4 @@ class Probe:
 
 def attention_at(probe: Probe | None, stack: str, layer: int = 0) -> Edit | None:
     """The probe as one attention layer calls it."""
-    return probe and partial(probe, Site(ATTENTION, stack, layer))
+    return partial(probe, Site(ATTENTION, stack, layer)) if probe else None

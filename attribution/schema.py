@@ -254,11 +254,11 @@ class SavedResult(Record):
             if challenge := target.checks.get("challenge"):
                 named = [unit for key in ("missed", "overstated", "top", "best") for unit in challenge[key]]
                 require_indices("a challenge's units", units, named)
+        for method in experiments.comparison:
+            require_length("a method's targets", targets, method.gaps, method.verdicts, method.reasons, method.shares)
+        require_length("a baseline's targets", targets, *(row.correlations for row in experiments.baselines))
         for row in (*experiments.comparison, *experiments.baselines):
-            figures = (
-                (row.gaps, row.verdicts, row.reasons, row.shares) if isinstance(row, MethodRow) else (row.correlations,)
-            )
-            require_length("an experiment's targets", targets, row.values, *figures)
+            require_length("an experiment's targets", targets, row.values)
             require_length("an experiment's values", units, *row.values)
         for chosen in filter(None, (experiments.brief.sufficient, experiments.brief.necessary)):
             require_indices("a set's units", units, chosen.units)

@@ -120,9 +120,17 @@ class Study:
                 found = attribute(problem, result.method, options_of(result))
             pairs = zip(torch.from_numpy(result.values).T, found.values.T, strict=True)
             correlations = [rank_correlation(*pair) for pair in pairs]
-            row = {"baseline": baseline, "meaning": problem.baseline_name, "correlations": correlations}
-            row |= {"method": result.method, "signed": result.signed}
-            rows.append(row | {"values": found.values.T.tolist(), "warnings": list(found.warnings)})
+            rows.append(
+                {
+                    "baseline": baseline,
+                    "meaning": problem.baseline_name,
+                    "correlations": correlations,
+                    "method": result.method,
+                    "signed": result.signed,
+                    "values": found.values.T.tolist(),
+                    "warnings": list(found.warnings),
+                }
+            )
         return _with_experiment(result, "baselines", rows)
 
     def without_units(self, units: Collection[int], method: str = DEFAULT_METHOD, **options: Any) -> WhatIf:

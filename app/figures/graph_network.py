@@ -113,7 +113,7 @@ def _lines(arcs: Sequence[Any], colour: str, width: float, dash: str = "solid", 
 
 
 def _missed(network: Network, places: Mapping[int, Any], arcs: Mapping[Edge, Any]) -> list[Trace]:
-    key = {"name": "matters more than is shown", "showlegend": True}
+    key: dict[str, Any] = {"name": "matters more than is shown", "showlegend": True}
     nodes = [node for node in network.missed_nodes if node in places]
     box = {"symbol": "square-open", "size": [_size(node) + 12 for node in nodes], "color": MISSED, "line": {"width": 2}}
     return [

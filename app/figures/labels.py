@@ -36,11 +36,11 @@ class Boxes:
             (self.anchors[:, None] - other.anchors) * size + self.offsets[:, None] - other.offsets for size in sizes
         )
         gaps = np.where(small * large > 0, np.minimum(np.abs(small), np.abs(large)), 0)
-        return (gaps < self.halves[:, None] + other.halves).all(axis=-1)
+        return np.all(gaps < self.halves[:, None] + other.halves, axis=-1)
 
     def inside(self, size: Floats) -> NDArray[np.bool_]:
         centres = self.anchors * size + self.offsets
-        return ((centres >= self.halves) & (centres <= size - self.halves)).all(axis=-1)
+        return np.all((centres >= self.halves) & (centres <= size - self.halves), axis=-1)
 
     @property
     def _parts(self) -> tuple[Floats, Floats, Floats]:

@@ -119,7 +119,7 @@ def variable_traces(timeline: Timeline, target: int, codes: Sequence[str]) -> Ch
                 mode="lines+markers",
                 line={"color": theme.MUTED, "width": 1},
                 marker={"color": colours, "size": np.where(inside, 11, 4), "line": {"color": theme.MUTED, "width": 1}},
-                text=[label(timeline.measured(step), 60) for step in steps],
+                text=[label(timeline.measured(step), 60) for step in steps.tolist()],
                 hovertemplate="%{text}<extra></extra>",
             )
         )

@@ -39,11 +39,13 @@ def one_run(results: Results) -> None:
     with figures:
         draw(*results.blocks(view.overview))
     with menu:
-        files = {
-            "Summary report (HTML)": ("html", lambda: view.summary_report(summary)),
-            "Table (CSV)": ("csv", lambda: view.listing_csv(summary)),
-        }
-        downloads("heedmap-data-set", files)
+        downloads(
+            "heedmap-data-set",
+            {
+                "Summary report (HTML)": ("html", lambda: view.summary_report(summary)),
+                "Table (CSV)": ("csv", lambda: view.listing_csv(summary)),
+            },
+        )
     if not summary.explained.empty:
         patterns(results)
     failures(results)

@@ -26,7 +26,7 @@ def about(item: Item) -> str:
         details.get("model"),
         "method" in details and title_of(details["method"]),
         time.strftime("%d %b %Y, %H:%M", time.localtime(item.created)),
-        details["stopped"] and "Stopped early",
+        "Stopped early" if details["stopped"] else "",
         details["summary"],
     ]
     return " · ".join(filter(None, facts))

@@ -54,7 +54,7 @@ def _of_edges(layer: EdgeAttention) -> Grid:
         np.unique(np.array(ends, dtype=str)[kept], return_inverse=True) for ends in (layer.target, layer.source)
     )
     weights = np.zeros((len(layer.weights), len(rows), len(columns)), dtype=np.float32)
-    np.add.at(weights, (slice(None), row, column), layer.weights[:, kept])  # the copies of a repeated edge add up
+    np.add.at(weights.T, (column, row), layer.weights[:, kept].T)  # the copies of a repeated edge add up
     heads = {("Edges", layer.name, head): matrix for head, matrix in enumerate(weights)}
     return Grid(caption, rows.tolist(), columns.tolist(), heads)
 

@@ -25,7 +25,7 @@ def notebook_html(shown: Explanation | Sequence[AttentionRecord]) -> str:
 
 def _result(result: Explanation) -> Markup:
     try:
-        blocks = [_picture(block) if isinstance(block, Chart) else block for block in summary(result)]
+        blocks: list[Block] = [_picture(block) if isinstance(block, Chart) else block for block in summary(result)]
     except InputError as error:  # there is no browser to draw charts with
         blocks = [*_without_charts(result), Note(str(error))]
     page = Markup('<style>{}</style><div style="display: grid; gap: .8rem">{}</div>')

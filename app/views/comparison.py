@@ -107,7 +107,7 @@ def comparison_report(comparison: Comparison) -> str:
     """One HTML file."""
     frame = listing(comparison).head(MOST_LISTED)
     order = f"{len(frame)} of {len(comparison.rows):,}: flipped predictions first, then by how far the ranking moved."
-    sections = [
+    sections: list[tuple[str, list[Block]]] = [
         ("", overview(comparison)),
         ("The inputs that changed most", [Table(list(frame), cells(frame)), Note(order)]),
         ("How far rankings moved", rankings(comparison)),

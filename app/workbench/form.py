@@ -24,7 +24,8 @@ def control(field: Field, task: str, model: "Task[Any] | None" = None) -> dict[s
         return {} if value == next(iter(field.choices)) else {field.name: value}
     if field.choices_from:
         options = list(getattr(model, field.choices_from, ()))
-        value = st.selectbox(field.label, options, None, **empty | {"key": f"{key}.{short_key(options)}"})
+        empty["key"] = f"{key}.{short_key(options)}"
+        value = st.selectbox(field.label, options, None, **empty)
     elif field.type is bool:
         value = st.selectbox(field.label, [True, False], None, {True: "Yes", False: "No"}.__getitem__, **empty)
     elif field.type in (int, float):

@@ -30,11 +30,13 @@ def two_runs(first: Results) -> None:
     with figures:
         draw(*view.overview(comparison))
     with menu:
-        files = {
-            "Comparison report (HTML)": ("html", lambda: view.comparison_report(comparison)),
-            "Table (CSV)": ("csv", lambda: view.listing_csv(comparison)),
-        }
-        downloads("heedmap-comparison", files)
+        downloads(
+            "heedmap-comparison",
+            {
+                "Comparison report (HTML)": ("html", lambda: view.comparison_report(comparison)),
+                "Table (CSV)": ("csv", lambda: view.listing_csv(comparison)),
+            },
+        )
     _inputs(comparison, f"compare.{short_key([(batch.folder, batch.manifest) for batch in comparison.batches])}")
     side_by_side(
         [Heading("What changed most"), *view.units(comparison)], [Heading("Attention heads"), *view.heads(comparison)]

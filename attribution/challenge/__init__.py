@@ -26,7 +26,7 @@ def challenge(problem: Problem, values: Floats, *, signed: bool = True, seed: in
     removals = Removals(problem, MOST_PASSES, "Challenging the explanation")
     # Values that were mended after one search must not meet that search again.
     leaders = np.argsort(-values, axis=0, kind="stable")[:TOP].flatten().tolist()
-    generator = np.random.default_rng([seed, np.count_nonzero(values), *leaders])
+    generator = np.random.default_rng([seed, int(np.count_nonzero(values)), *leaders])
     shuffled = generator.permutation(removals.removable).tolist()
     claims = [claim_of(removals, target, column, shuffled, signed=signed) for target, column in enumerate(values.T)]
     if removals.top_size:

@@ -69,7 +69,7 @@ class Seq2SeqView(View):
             caption = f"Each row is one output {noun}, coloured on its own scale. Hover for the raw value."
             blocks.append(Note(caption + missed * any(one.converged is False for one in result.targets)))
         rows = [
-            [step.step + 1, marked(step.label, one.converged), percent(step.probability), _others(step)]
+            (step.step + 1, marked(step.label, one.converged), percent(step.probability), _others(step))
             for step, one in zip(_context(result).steps, result.targets, strict=True)
         ]
         columns = ["Step", noun.capitalize(), "Probability", "Alternatives"]

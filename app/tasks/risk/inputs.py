@@ -52,8 +52,13 @@ def records_picker(examples: Any, uploads: Any) -> tuple[Records | None, bool]:
         )
         if file is None:
             return _example(example), True
-        orders = {None: "Tell from the file", **DATE_ORDERS}
-        order = st.selectbox(CONTROLS["date_order"], list(orders), format_func=orders.get, key="risk.dates", **KEPT)
+        order = st.selectbox(
+            CONTROLS["date_order"],
+            [None, *DATE_ORDERS],
+            format_func=lambda order: DATE_ORDERS[order] if order else "Tell from the file",
+            key="risk.dates",
+            **KEPT,
+        )
     roles = [role for role in ROLES if role is not LABEL]
     records, _ = read_with_pickers(
         file, roles, lambda options: read_records(file, order, options), "risk.record", order

@@ -178,11 +178,11 @@ def _left_out(timeline: Timeline) -> list[Block]:
     context, read = timeline.display.context, len(timeline.curve["hours"])
     if not context.left_out:
         return [Note(f"The model read all {read:,} observations, and {read - timeline.first:,} are in the window.")]
-    rows = []
+    rows: list[tuple[str, int, str]] = []
     for cause in context.left_out:
         examples = [f"{label} ({count:,})" for label, count in cause.examples.items()]
         more = ["…"] if sum(cause.examples.values()) < cause.count else []
-        rows.append([cause.reason.capitalize(), cause.count, ", ".join(examples + more)])
+        rows.append((cause.reason.capitalize(), cause.count, ", ".join(examples + more)))
     total = sum(cause.count for cause in context.left_out)
     blocks: list[Block] = [
         Heading("Left out"),

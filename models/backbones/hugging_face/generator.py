@@ -121,7 +121,7 @@ class HubGenerator(HubBackbone, Generator):
     ) -> Tensor:
         ids = self.ids_for(output.codes[: prefix.shape[1], 0], prefix)
         if self.has_encoder:
-            ids = torch.cat([ids.new_full((len(ids), 1), self.start), ids], dim=1)
+            ids = torch.cat([ids.new_tensor(self.start).expand(len(ids), 1), ids], dim=1)
             arguments, replacement = {"encoder_outputs": BaseModelOutput(memory), "decoder_input_ids": ids}, (1, prefix)
         else:
             ids = torch.cat([self.ids_for(source.codes[:, 0], memory), ids], dim=1)

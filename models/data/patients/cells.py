@@ -35,7 +35,7 @@ class Values(NamedTuple):
 
     rows: Indices
     numbers: Floats
-    index: Indices  # into `cells`
+    cell_index: Indices
     cells: list[Cell]
 
 

@@ -38,7 +38,7 @@ class Observations(NamedTuple):
     def amended(self, index: Indices, changes: Sequence[Mapping[str, object]]) -> "Observations":
         """With each observation's kind changed by `changes[index]`."""
         kind, keys = pd.factorize(self.kind * len(changes) + index)
-        kinds = [self.kinds[key // len(changes)]._replace(**changes[key % len(changes)]) for key in keys.tolist()]  # type: ignore[arg-type]
+        kinds = [self.kinds[key // len(changes)]._replace(**changes[key % len(changes)]) for key in keys.tolist()]
         return self._replace(kind=kind, kinds=kinds)
 
 
@@ -95,7 +95,7 @@ def _observations(
     values: Values, code_index: Indices, codes: Sequence[str], unit_index: Indices, units: Sequence[str]
 ) -> Observations:
     shape = (len(codes), len(units), len(values.cells))
-    places = np.ravel_multi_index((code_index[values.rows], unit_index[values.rows], values.index), shape)
+    places = np.ravel_multi_index((code_index[values.rows], unit_index[values.rows], values.cell_index), shape)
     kind, keys = pd.factorize(places)
     combinations = zip(*np.unravel_index(keys, shape), strict=True)
     kinds = [kind_of(codes[code], units[unit], values.cells[cell]) for code, unit, cell in combinations]
@@ -116,7 +116,7 @@ def _with_written(table: Table, column: str, values: Values) -> Values:
     index, texts = table.distinct(column)
     is_bound = np.array([text.startswith(("<", ">", "≤", "≥")) for text in texts])[index]
     is_missing = np.zeros(len(table), dtype=bool)
-    is_missing[values.rows] = np.array([cell.problem is Reason.MISSING for cell in values.cells])[values.index]
+    is_missing[values.rows] = np.array([cell.problem is Reason.MISSING for cell in values.cells])[values.cell_index]
     if not len(rows := np.flatnonzero(is_bound | is_missing)):
         return values
     try:
@@ -134,7 +134,7 @@ def _with_written(table: Table, column: str, values: Values) -> Values:
     return Values(
         rows[order],
         np.concatenate([values.numbers[kept], written.numbers])[order],
-        np.concatenate([values.index[kept], written.index + len(values.cells)])[order],
+        np.concatenate([values.cell_index[kept], written.cell_index + len(values.cells)])[order],
         values.cells + written.cells,
     )
 

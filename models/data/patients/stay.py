@@ -21,7 +21,7 @@ EXAMPLES = 8
 
 Moment = float | str | datetime | None
 
-_FIXES = {
+_FIXES: dict[str, str] = {
     Reason.UNKNOWN_CODE: "Say which variables its codes stand for, with codes=",
     Reason.UNKNOWN_UNIT: "Check its units, and which column holds them",
 }

@@ -1,6 +1,7 @@
 """Which words decided the label or the value of a text, or of a pair of texts."""
 
 from dataclasses import replace
+from typing import Any
 
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.problem import Case, Problem
@@ -42,11 +43,15 @@ class ClassifyTask(TextTask[Classification | Regression]):
         encoded = EncodedText(self.backbone, self._read(text, text_pair), units, baseline)
         first = FirstPass(encoded)
         predicted, readout = self.outputs.prediction(first.output, label), self.outputs.readout(first.output, label)
-        is_value = isinstance(predicted, Regression)
+        context: dict[str, Any] = (
+            {"values": predicted.values}
+            if isinstance(predicted, Regression)
+            else {"probabilities": predicted.probabilities}
+        )
         case = Case(
             inputs=encoded.text.texts,
             prediction=predicted.to_dict(),
-            context={"values": predicted.values} if is_value else {"probabilities": predicted.probabilities},
+            context=context,
             settings={"label": readout.targets[0].label, "units": units, "baseline": baseline},
             warnings=encoded.warnings,
         )
