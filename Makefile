@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint install benchmark peers
+.PHONY: run test lint install benchmark peers gpu
 
 run: install
 	$(BIN)/streamlit run app/main.py
@@ -21,6 +21,10 @@ install: .venv/.installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -r requirements.txt
 	touch $@
+
+gpu: install
+	HF_HUB_OFFLINE=1 $(BIN)/python -m pytest -n 4 tests/test_cuda.py
+	HF_HUB_OFFLINE=1 $(BIN)/python -m benchmarks.gpu
 
 benchmark: install peers
 	$(BIN)/python -m benchmarks

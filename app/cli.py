@@ -1,5 +1,6 @@
 """The `heedmap` command."""
 
+import io
 import sys
 from importlib import import_module
 
@@ -48,6 +49,9 @@ cli.add_command(
 
 def main(arguments: list[str] | None = None) -> None:
     """Bad input exits 2 with one line."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a Windows code page lacks most characters
+            stream.reconfigure(errors="backslashreplace")
     try:
         cli.main(arguments, "heedmap", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:

@@ -1,10 +1,14 @@
-"""The one error that a user can cause and fix."""
+"""The errors that a user can cause and fix."""
 
 from collections.abc import Collection
 
 
 class InputError(ValueError):
     """Bad input. The message is one line that names the cause and the fix."""
+
+
+class GpuMemoryError(InputError):
+    """The GPU is full. That may be the doing of other programs, so no input is blamed."""
 
 
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:

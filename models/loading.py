@@ -10,7 +10,7 @@ from heedmap.attribution.errors import InputError
 from heedmap.models.checkpoint import MANIFEST, Checkpoint, damage_reported
 from heedmap.models.data.files.places import ASSETS
 from heedmap.models.data.files.source import Upload, name_of
-from heedmap.models.device import resolve_device
+from heedmap.models.device import memory_reported, resolve_device
 from heedmap.models.families import BUNDLED, FAMILIES, family_named
 from heedmap.models.task import Task
 
@@ -20,17 +20,24 @@ def load(model: str | os.PathLike[str] | Upload, device: str | torch.device = "a
     """A bundled model by name, a checkpoint folder or zip file, or a Hugging Face model by id or folder."""
     if not isinstance(model, str | os.PathLike | Upload) or not str(model).strip():
         raise InputError(f"Name a model: one of {', '.join(BUNDLED)}, a checkpoint folder or a Hugging Face id.")
-    chosen = resolve_device(device)
+    source = model if isinstance(model, str | Upload) else Path(model)
+    with memory_reported(name_of(model) or "the model"):
+        task = _loaded(source, resolve_device(device))
+    task.source = source
+    return task
+
+
+def _loaded(model: str | Path | Upload, device: torch.device) -> Task[Any]:
     if isinstance(model, str) and model in BUNDLED:
-        return task_from(Checkpoint.load(ASSETS / model), model, chosen)
+        return task_from(Checkpoint.load(ASSETS / model), model, device)
     if isinstance(model, Upload) or os.path.isfile(model) or os.path.isfile(Path(model, MANIFEST)):  # noqa: PTH113
-        return task_from(Checkpoint.load(model), name_of(model) or "checkpoint", chosen)
+        return task_from(Checkpoint.load(model), name_of(model) or "checkpoint", device)
     # Imported here, since transformers takes seconds and the bundled models do not need it.
     from heedmap.models.backbones.hugging_face.loading import load_from_hub
 
     family, network, tokenizer = load_from_hub(str(model))
     name = Path(model).resolve().name if Path(model).is_dir() else str(model)
-    return FAMILIES[family].part("loading", "from_hub")(network.to(chosen), tokenizer, name)
+    return FAMILIES[family].part("loading", "from_hub")(network.to(device), tokenizer, name)
 
 
 def task_from(checkpoint: Checkpoint, name: str, device: str | torch.device = "auto") -> Task[Any]:

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from dataclasses import asdict, fields, replace
 from functools import cache
 from itertools import chain
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -22,7 +23,8 @@ from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.methods.base import Options
 from heedmap.attribution.problem import Problem
 from heedmap.attribution.study import Study
-from heedmap.models.device import full_precision
+from heedmap.models.data.files.source import Upload
+from heedmap.models.device import device_of, full_precision, memory_reported, recurrent_gradients
 from heedmap.models.families import family_named
 from heedmap.models.family import OPTIONS, Field, titled
 from heedmap.models.turns import Turns
@@ -49,6 +51,7 @@ class Task(ABC, Generic[Prediction]):
         self.token = uuid.uuid4().hex  # tells loaded models apart in a cache key, without keeping them in memory
         self.methods: list[str] | None = None  # those that apply, once `wrap` has tried an example
         self.is_wrapped = False  # its owner holds the network, and may train it further
+        self.source: str | Path | Upload | None = None  # what `load` made it from
         self._turns = Turns()
         self._users = 0
         self._changes = ExitStack()
@@ -59,7 +62,7 @@ class Task(ABC, Generic[Prediction]):
 
     @property
     def device(self) -> torch.device:
-        return next(self.network.parameters(), torch.empty(0)).device
+        return device_of(self.network)
 
     def predict(self, **inputs: Any) -> Prediction:
         with self.running(), torch.no_grad():
@@ -115,10 +118,12 @@ class Task(ABC, Generic[Prediction]):
         with self._turns.take():
             if self._users == 0:
                 self._changes.enter_context(frozen(self.network))
+                self._changes.enter_context(full_precision(self.device))
+                self._changes.enter_context(recurrent_gradients(self.network))
                 self._changes.enter_context(self._prepared())
             self._users += 1
             try:
-                with full_precision(self.device):
+                with memory_reported(self.name):
                     yield
             finally:
                 self._users -= 1

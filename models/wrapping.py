@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.problem import Problem
+from heedmap.models.device import on_supported_device
 from heedmap.models.families import hub_family
 from heedmap.models.scrambling import scrambled_copy
 from heedmap.models.task import Task
@@ -40,6 +41,7 @@ def wrap(
     if not isinstance(model, nn.Module):
         raise InputError(f"wrap takes a PyTorch module, not {type(model).__name__}.")
     name = name or type(model).__name__
+    model = on_supported_device(model)
     task: Task[Any]
     if problem is not None and returns is not None:
         raise InputError("problem= gives its own scores. Leave returns out.")

@@ -1,6 +1,7 @@
 """`heedmap app`"""
 
 import os
+import runpy
 import sys
 from pathlib import Path
 
@@ -21,11 +22,15 @@ from heedmap.models.families import BUNDLED
 def app(models: tuple[str, ...], port: int | None, host: str, shared: bool, headless: bool) -> None:
     """Start the app."""
     listed = {name: _listed(name, source) for name, source in named_values(models, "--model").items()}
-    # -P keeps the working folder off the import path, where a user's own files could shadow a library.
-    command = [sys.executable, "-P", "-m", "streamlit", "run", str(Path(__file__).resolve().parents[1] / "main.py")]
-    command += [f"--server.address={host}", f"--browser.serverAddress={host}", "--browser.gatherUsageStats=false"]
-    command += [f"--server.port={port}"] * bool(port) + ["--server.headless=true"] * headless
-    os.execve(sys.executable, command, {**os.environ, **serving.environment(listed, shared=shared)})
+    options = [f"--server.address={host}", f"--browser.serverAddress={host}", "--browser.gatherUsageStats=false"]
+    if port:
+        options.append(f"--server.port={port}")
+    if headless:
+        options.append("--server.headless=true")
+    os.environ.update(serving.environment(listed, shared=shared))
+    # In this process, so that Ctrl-C and the exit status reach the server on every system.
+    sys.argv = ["streamlit", "run", str(Path(__file__).resolve().parents[1] / "main.py"), *options]
+    runpy.run_module("streamlit", run_name="__main__")
 
 
 def _listed(name: str, source: str) -> serving.Listed:

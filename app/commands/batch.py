@@ -26,7 +26,7 @@ from heedmap.attribution.storage import existing_paths, require_safe_output, wri
 @code_option
 @date_order_option
 @click.option("--limit", type=int, help="Stop after this many inputs.")
-@click.option("--workers", type=int, help="Start a local Dask cluster of this many processes.")
+@click.option("--workers", type=int, help="Processes to explain in. By default a long run uses every core.")
 @click.option("--scheduler", metavar="ADDRESS", help="Join the Dask cluster at this address.")
 @reading_options
 @header_option

@@ -98,7 +98,7 @@ def _summary(result: "Explanation") -> list[str]:
 
     view = view_of(result.task)
     headline = view.headline(result)
-    lines = [f"{headline.label}: {headline.text}" + f" ({headline.detail})" * bool(headline.detail)]
+    lines = [f"{headline.label}: {headline.text}" + (f" ({headline.detail})" if headline.detail else "")]
     shown = MOST_PRINTED if len(result.targets) == 1 else 3
     if whole := whole_output_sentence(result):
         lines.append(whole.text)

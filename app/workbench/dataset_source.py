@@ -137,12 +137,12 @@ def _uploaded() -> Results | None:
 
 def _reading_options(model: "Task[Any]", file: Upload, labels: Upload | None) -> ReadOptions | None:
     """Shows how the inputs are read. None while a question about that is open."""
-    from heedmap.models.batch.run import Takes, data_set_for, roles_for  # imports torch
+    from heedmap.models.batch.run import Signature, data_set_for, roles_for  # imports torch
 
-    takes = Takes.of(model)
-    read = partial(data_set_for, takes, file, labels=labels, arguments={})
+    signature = Signature.of(model)
+    read = partial(data_set_for, signature, file, labels=labels, arguments={})
     # Each task has roles of its own, and so choices of its own.
-    data, options = read_with_pickers(file, roles_for(takes), read, f"dataset.inputs.{model.task}", (model, labels))
+    data, options = read_with_pickers(file, roles_for(signature), read, f"dataset.inputs.{model.task}", (model, labels))
     return options if data else None
 
 
@@ -153,9 +153,10 @@ def _run(model: "Task[Any]", file: Upload, settings: Mapping[str, Any], draft: D
         if monitor.stopped:
             raise _Stopped
 
+    workers = 1 if is_shared() else None  # one visitor does not get every core
     try:
         with progress.listening(stop_if_asked):
-            batch = run_batch(model, file, draft.folder, limit=MOST_UPLOADED, **settings)
+            batch = run_batch(model, file, draft.folder, limit=MOST_UPLOADED, workers=workers, **settings)
     except _Stopped:
         if not (draft.folder / "results").exists():
             raise  # there is nothing to keep

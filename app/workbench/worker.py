@@ -9,8 +9,10 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from heedmap.app.workbench.server import is_shared
 from heedmap.attribution import progress
 from heedmap.attribution.cost import Pace
+from heedmap.models.downloads import downloads_allowed
 
 ABANDONED_AFTER = 90.0  # seconds; a browser polls a hidden tab only once a minute
 QUIT_PATIENCE = 20.0  # seconds
@@ -56,7 +58,7 @@ class Job:
 
     def _run(self, work: Callable[[], Any]) -> None:
         try:
-            with progress.listening(self._heard):
+            with progress.listening(self._heard), downloads_allowed(not is_shared()):
                 self.result = work()
         except Cancelled:
             self.cancelled = True

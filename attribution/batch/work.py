@@ -13,7 +13,7 @@ from heedmap.attribution.batch.items import Item, Settings, as_json
 from heedmap.attribution.batch.rows import Judge, explained_row, failed_row
 from heedmap.attribution.catalogue import Checking, require_checking
 from heedmap.attribution.checks import with_checks
-from heedmap.attribution.errors import InputError, require_choice
+from heedmap.attribution.errors import GpuMemoryError, InputError, require_choice
 from heedmap.attribution.experiments.heads import head_importance
 from heedmap.attribution.explain import Origin, explanation_of
 from heedmap.attribution.methods import METHODS, attribute
@@ -86,10 +86,10 @@ def _row(model: Model, job: Job, at: int) -> Row:
         result = with_checks(result, problem, choice.options, check=choice.check)
         row = explained_row(position, item, result, job.judge) | {"arguments": as_json(job.given(at))}
         return row | _heads(problem) if job.settings.wants_heads(position) else row
+    except (GpuMemoryError, torch.OutOfMemoryError, torch.AcceleratorError):
+        raise  # a GPU in this state fails later inputs too, and a stopped run can go on where it was
     except InputError as error:
         return failed_row(position, item, str(error))
-    except torch.AcceleratorError:
-        raise  # a GPU in this state fails every later input too
     except INPUT_FAULTS as error:
         return failed_row(position, item, f"{type(error).__name__}: {error}")
 

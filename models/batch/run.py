@@ -2,10 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import partial
-from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -18,22 +15,18 @@ from heedmap.attribution.catalogue import DEFAULT_METHOD, Checking
 from heedmap.attribution.errors import InputError, require_choice, require_whole
 from heedmap.models.batch.input_roles import main_roles
 from heedmap.models.batch.judges import judge_for
+from heedmap.models.batch.runners import ModelName, runner_for
 from heedmap.models.batch.sources import Cohort, DataSet, Inputs, read_inputs
 from heedmap.models.data.files.options import Columns, ReadOptions
 from heedmap.models.data.files.roles import Role
 from heedmap.models.data.files.source import Source
 from heedmap.models.families import family_named
 from heedmap.models.family import Field
-from heedmap.models.loading import load
 from heedmap.models.task import Task
-
-MOST_WORKERS = 256
-
-ModelName = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
-class Takes:
+class Signature:
     """The arguments of a model's `explain`."""
 
     task: str
@@ -41,7 +34,7 @@ class Takes:
     any_name: bool
 
     @classmethod
-    def of(cls, model: Task[Any]) -> "Takes":
+    def of(cls, model: Task[Any]) -> "Signature":
         return cls(model.task, model.arguments, model.takes_any_input)
 
 
@@ -67,7 +60,8 @@ def run_batch(
     """Explain every input into the folder `out`, or go on with the run that stopped there.
 
     `arguments` go to `explain` for every input that does not give its own. `labels` is a table of a cohort's outcomes.
-    `limit` stops after that many inputs. `workers` starts a local Dask cluster, and `scheduler` joins one.
+    `limit` stops after that many inputs. `workers` sets the number of processes, which is otherwise chosen for the
+    model and the machine, and `scheduler` joins a Dask cluster.
     `columns`, `sheet`, `encoding` and `header` say how `inputs` is read: `columns={"passage": "Body"}`.
     """
     require_choice("heads", heads, HEAD_CHOICES)
@@ -78,62 +72,49 @@ def run_batch(
     options = ReadOptions.of(columns, sheet, encoding, header)
     settings = Settings(method, check, heads, dict(sorted(arguments.items())))
     MethodChoice.of(settings, {})  # a bad setting would otherwise fail every input
-    with _runner(model, workers, scheduler, device) as runner:
-        takes: Takes = runner.ask(Takes.of)
-        if not takes.any_name and (unknown := [name for name in arguments if name not in takes.fields]):
-            raise InputError(f"A {takes.task} model takes no {unknown[0]!r}. It takes: {', '.join(takes.fields)}.")
-        data = data_set_for(takes, inputs, options, labels, arguments)
+    with runner_for(model, workers, scheduler, device) as runner:
+        signature: Signature = runner.ask(Signature.of)
+        if not signature.any_name and (unknown := [name for name in arguments if name not in signature.fields]):
+            raise InputError(
+                f"A {signature.task} model takes no {unknown[0]!r}. It takes: {', '.join(signature.fields)}."
+            )
+        data = data_set_for(signature, inputs, options, labels, arguments)
         if labels is not None and not data.is_cohort:
             raise InputError("labels is for a cohort's outcomes. Give each input its own `label` instead.")
         notes = list(data.reading.notes) if data.reading else []
         items = _noted(_limited(data.items, limit, notes), notes, labelled=labels is not None)
         total = min(data.total, limit) if data.total and limit else data.total or limit or 0
-        paths = [name for name, field in takes.fields.items() if field.names_file]
-        judge = judge_for(takes.task)
+        paths = [name for name, field in signature.fields.items() if field.names_file]
+        judge = judge_for(signature.task)
         batch = engine.run(runner, items, Path(out), settings, judge, name=data.name, total=total, file_arguments=paths)
         return batch.updated(notes=notes, reading=data.reading and data.reading.to_dict())
 
 
 def data_set_for(
-    takes: Takes, inputs: Inputs, options: ReadOptions, labels: Source | None, arguments: Mapping[str, Any]
+    signature: Signature, inputs: Inputs, options: ReadOptions, labels: Source | None, arguments: Mapping[str, Any]
 ) -> DataSet:
     """The inputs as a batch would read them, with nothing run."""
-    cohort = _cohort(takes, labels, {**arguments, **options.arguments()})
+    cohort = _cohort(signature, labels, {**arguments, **options.arguments()})
     return read_inputs(
-        inputs, takes.task, takes.fields, open_ended=takes.any_name, cohort=cohort, options=options, shared=arguments
+        inputs,
+        signature.task,
+        signature.fields,
+        open_ended=signature.any_name,
+        cohort=cohort,
+        options=options,
+        shared=arguments,
     )
 
 
-def roles_for(takes: Takes) -> list[Role]:
+def roles_for(signature: Signature) -> list[Role]:
     """For a page's pickers."""
-    cohort = _cohort(takes, None, {})
-    return [*(cohort.roles if cohort else ()), *main_roles(takes.fields)]
+    cohort = _cohort(signature, None, {})
+    return [*(cohort.roles if cohort else ()), *main_roles(signature.fields)]
 
 
-def _cohort(takes: Takes, labels: Source | None, arguments: Mapping[str, Any]) -> Cohort | None:
-    family = family_named(takes.task)
+def _cohort(signature: Signature, labels: Source | None, arguments: Mapping[str, Any]) -> Cohort | None:
+    family = family_named(signature.task)
     return family.part("cohort", "Cohort").of(labels, arguments) if family.cohorts else None
-
-
-def _runner(
-    model: Task[Any] | ModelName, workers: int | None, scheduler: str | None, device: str
-) -> AbstractContextManager[engine.Runner]:
-    if workers is None and scheduler is None:
-        return nullcontext(engine.InProcess(model if isinstance(model, Task) else load(model, device)))
-    if workers is not None:
-        require_whole("workers", workers, 1, MOST_WORKERS)
-        if scheduler is not None:
-            raise InputError("workers starts a cluster and scheduler joins one. Give only one of them.")
-    if not isinstance(model, str | os.PathLike):
-        raise InputError("Workers load the model themselves. Give its name or folder, not the loaded model.")
-    if find_spec("distributed") is None:
-        raise InputError("Workers need Dask. Install it with: pip install 'heedmap[cluster]'")
-    from heedmap.attribution.batch.cluster import WorkerModel, on_cluster
-
-    # Other machines do not share this one's working directory.
-    place = Path(model).resolve() if isinstance(model, os.PathLike) or os.sep in model else None
-    name = place if place and place.exists() else model
-    return on_cluster(WorkerModel(partial(load, name), device), workers, scheduler)
 
 
 def _limited(items: Iterable[Item], limit: int | None, notes: list[str]) -> Iterator[Item]:

@@ -11,17 +11,22 @@ from tqdm.auto import tqdm
 
 from heedmap.attribution import progress
 from heedmap.attribution.errors import InputError
+from heedmap.models.downloads import require_download
 from heedmap.models.families import BUNDLED
 
 FILES = [
-    *(
-        "config.json",
-        "generation_config.json",
-        "model*.safetensors*",
-        "adapter_config.json",
-        "adapter_model.safetensors",
-    ),
-    *("*token*.json", "vocab.*", "target_vocab.json", "merges.txt", "*.model", "*.spm", "*.jinja"),
+    "config.json",
+    "generation_config.json",
+    "model*.safetensors*",
+    "adapter_config.json",
+    "adapter_model.safetensors",
+    "*token*.json",
+    "vocab.*",
+    "target_vocab.json",
+    "merges.txt",
+    "*.model",
+    "*.spm",
+    "*.jinja",
 ]
 
 
@@ -29,15 +34,16 @@ def downloaded(model: str) -> Path:
     """The folder of `id` or `id@revision`. A whole one needs no network, and a part of one is completed."""
     name, _, revision = model.partition("@")
     repo: dict[str, Any] = {"repo_id": name, "revision": revision or None}
-    wanted: dict[str, Any] = {
-        "allow_patterns": FILES,
-        "ignore_patterns": "*/*",
-    }  # subfolders hold exports, such as ONNX
+    # Subfolders hold exports, such as ONNX.
+    wanted: dict[str, Any] = {"allow_patterns": FILES, "ignore_patterns": "*/*"}
     try:
         if _is_listed(repo):
             with suppress(errors.LocalEntryNotFoundError):
                 return Path(snapshot_download(**repo, **wanted, local_files_only=True))
+        require_download(model)
         folder = Path(snapshot_download(**repo, **wanted, tqdm_class=_reporting_bar(model)))
+    except InputError:
+        raise
     except Exception as error:  # the hub client passes on its HTTP library's errors
         raise InputError(_cause(error, model)) from error
     # With no list and no network, the client returns whatever is there, and a tokenizer would guess its settings.

@@ -17,6 +17,7 @@ from heedmap.models.data.files.places import data_folder
 from heedmap.models.data.files.source import read_json, read_text
 from heedmap.models.data.graphs.graph import Graph
 from heedmap.models.data.graphs.pyg import from_data
+from heedmap.models.downloads import require_download
 
 PLANETOID = {"cora": "Cora", "citeseer": "CiteSeer"}
 # SHA-256 of the eight raw files' own SHA-256 digests, in `Planetoid.raw_file_names` order.
@@ -32,6 +33,7 @@ class _CheckedPlanetoid(Planetoid):
     has_process = False
 
     def download(self) -> None:
+        require_download(self.name)
         try:
             super().download()
         except Exception as error:  # fsspec passes on whatever its HTTP client raises

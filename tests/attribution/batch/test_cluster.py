@@ -1,41 +1,43 @@
+import subprocess
+import sys
 from dataclasses import asdict, replace
 from functools import partial
 
 import pandas as pd
-import psutil
 import pytest
+from distributed import LocalCluster
 
-from heedmap.attribution.batch.cluster import OnCluster, WorkerModel, device_for, on_cluster
+import heedmap
+from heedmap.attribution.batch import processes
+from heedmap.attribution.batch.processes import SpreadWhenLong, in_processes
+from heedmap.attribution.batch.workers import WorkerModel, device_for
 from heedmap.attribution.errors import InputError
 from heedmap.models.batch.run import run_batch
+from heedmap.models.batch.runners import runner_for
 from heedmap.models.checkpoint import Checkpoint
 from tests.attribution.batch.toy import Toy, items, load_toy, run
 from tests.cases.risk import synthetic_events, tiny_model
 
 
-@pytest.fixture(scope="module")
-def client():
-    """Of the cluster that `workers=2` starts."""
-    with on_cluster(WorkerModel(partial(load_toy, None), "cpu"), 2, None) as runner:
-        yield runner.client
+@pytest.fixture
+def scheduler():
+    with LocalCluster(
+        n_workers=1,
+        threads_per_worker=1,
+        processes=False,
+        protocol="tcp",
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+    ) as cluster:
+        yield cluster.scheduler_address
 
 
-def test_the_local_cluster_listens_on_loopback_only_and_has_no_dashboard(client):
-    cluster = client.cluster
-    processes = [psutil.Process(), *(psutil.Process(nanny.pid) for nanny in cluster.workers.values())]
-
-    addresses = {one.laddr.ip for process in processes for one in process.net_connections() if one.status == "LISTEN"}
-
-    assert addresses == {"127.0.0.1"}
-    assert not any("bokeh" in type(one).__module__ for one in cluster.scheduler.http_application.applications)
-
-
-def test_a_checkpoint_on_a_joined_cluster_gives_the_results_in_process(client, tmp_path):
+def test_a_checkpoint_on_a_joined_cluster_gives_the_results_in_process(scheduler, tmp_path):
     model = tiny_model()
     config = {"network": asdict(model.network.config), "variables": model.variables.to_config(), "horizon_hours": 48}
     Checkpoint("risk", config, model.network.state_dict()).save(tmp_path / "model")
     cohort = pd.concat([synthetic_events(seed).assign(patient=seed) for seed in range(20)])
-    joined = {"scheduler": client.scheduler.address, "device": "cpu"}
+    joined = {"scheduler": scheduler, "device": "cpu"}
 
     found = run_batch(tmp_path / "model", cohort, tmp_path / "cluster", **joined)
 
@@ -46,17 +48,51 @@ def test_a_checkpoint_on_a_joined_cluster_gives_the_results_in_process(client, t
         run_batch(tmp_path / "model", cohort, tmp_path / "again", **joined)
 
 
-def test_results_equal_those_in_process_when_a_worker_is_killed_mid_run(client, tmp_path):
+def test_results_equal_those_in_process_when_a_worker_is_killed_mid_run(tmp_path):
     some = items(150)
     some[70] = replace(some[70], arguments={**some[70].arguments, "deadly": str(tmp_path / "died")})
     some[90] = replace(some[90], arguments={"numbers": []})
 
-    found = run(OnCluster(client, WorkerModel(partial(load_toy, tmp_path / "loads"), "cpu")), some, tmp_path / "out")
+    with in_processes(WorkerModel(partial(load_toy, tmp_path / "loads"), "cpu"), 2) as runner:
+        found = run(runner, some, tmp_path / "out")
 
     loads = (tmp_path / "loads").read_text().split()
     assert (tmp_path / "died").read_text() in loads
     assert 1 < len(loads) == len(set(loads)) <= 3, "each worker loads the model once"
     pd.testing.assert_frame_equal(found.results(), run(Toy(), some, tmp_path / "here").results())
+
+
+@pytest.mark.parametrize(("steepness", "explained_here"), [(1.0, 0), (2.0, 30)])
+def test_a_long_run_moves_to_workers_only_if_they_load_the_same_weights(
+    steepness, explained_here, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(processes, "WORTH_STARTING_AFTER", 0)
+    model = Toy(steepness)
+    runner = SpreadWhenLong(model, WorkerModel(partial(load_toy, None), "cpu"), 1)
+
+    found = run(runner, items(30), tmp_path / "out")
+    runner.close()
+
+    assert len(model.seen) == explained_here
+    pd.testing.assert_frame_equal(found.results(), run(Toy(steepness), items(30), tmp_path / "here").results())
+
+
+def test_a_small_loaded_model_gets_every_core_unless_one_worker_is_asked_for(monkeypatch):
+    monkeypatch.setattr("torch.get_num_threads", lambda: 2)
+    model = heedmap.load("bit-patterns", "cpu")
+    for workers in (None, 1):
+        with runner_for(model, workers, None, "cpu") as runner:
+            assert isinstance(runner, SpreadWhenLong) == (workers is None)
+
+
+def test_workers_need_no_main_guard(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import heedmap\nprint('top')\n"
+        "print(heedmap.batch('bit-patterns', [{'source': '0 1 0 1'}], 'out', workers=2).manifest['failed'])"
+    )
+    done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True, timeout=600)
+    assert done.stdout.split() == ["top", "0"], done.stderr
 
 
 def test_workers_take_the_gpus_in_turn():

@@ -1,0 +1,100 @@
+"""What can be tested of GPUs, Apple silicon and Windows on a machine that is none of them."""
+
+import io
+import sys
+
+import pytest
+import torch
+from torch import nn
+
+import heedmap
+from heedmap.app.cli import main
+from heedmap.app.workbench.worker import Job
+from heedmap.models import device
+from heedmap.models.data.graphs.datasets import planetoid
+
+CUDA = torch.device("cuda")
+KERNELS = (torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn)
+
+
+def precisions():
+    return [kernels.fp32_precision for kernels in KERNELS]
+
+
+def full(*_, **__):
+    raise torch.OutOfMemoryError("CUDA out of memory")
+
+
+@pytest.mark.parametrize("general", ["none", "tf32", "ieee"])
+def test_tf32_is_off_for_every_kernel_and_then_as_it_was(general, monkeypatch):
+    monkeypatch.setattr(torch.backends, "fp32_precision", general)  # what transformers' enable_tf32 sets
+    before = precisions()
+    with device.full_precision(CUDA):
+        assert precisions() == ["ieee"] * 3
+    assert precisions() == before
+    torch.backends.fp32_precision = "tf32"
+    assert precisions() == ["tf32"] * 3, "the kernels still follow the general flag"
+
+
+def test_tf32_stays_off_until_the_last_of_two_overlapping_runs_ends():
+    before, first, second = precisions(), device.full_precision(CUDA), device.full_precision(CUDA)
+    first.__enter__()
+    second.__enter__()
+    first.__exit__(None, None, None)
+    assert precisions() == ["ieee"] * 3
+    second.__exit__(None, None, None)
+    assert precisions() == before
+
+
+@pytest.mark.parametrize(("layer", "cudnn"), [(nn.LSTM, False), (nn.GRU, False), (nn.Linear, True)])
+def test_cudnn_is_set_aside_for_recurrent_networks_alone(layer, cudnn, monkeypatch):
+    monkeypatch.setattr(device, "device_of", lambda _: CUDA)
+    with device.recurrent_gradients(layer(2, 2)):
+        assert torch.backends.cudnn.enabled == cudnn
+    assert torch.backends.cudnn.enabled
+
+
+def test_a_full_gpu_is_named_at_load(monkeypatch):
+    monkeypatch.setattr(nn.Module, "to", full)
+    with pytest.raises(heedmap.InputError, match="GPU has too little free memory for bit-patterns"):
+        heedmap.load("bit-patterns")
+
+
+def test_a_full_gpu_stops_a_batch_blames_no_input_and_the_run_goes_on_later(monkeypatch, tmp_path):
+    model, inputs = heedmap.load("bit-patterns"), [{"source": "0 1 0 1"}]
+    with monkeypatch.context() as patch:
+        patch.setattr(nn.Linear, "forward", full)
+        with pytest.raises(heedmap.InputError, match="GPU has too little"):
+            model.explain(**inputs[0])
+        with pytest.raises(heedmap.InputError, match="GPU has too little"):
+            heedmap.batch(model, inputs, tmp_path / "run")
+    assert heedmap.batch(model, inputs, tmp_path / "run").manifest["failed"] == 0
+
+
+def test_apples_gpu_gives_way_to_the_cpu_with_a_note(monkeypatch):
+    with pytest.warns(UserWarning, match="runs on the CPU"):
+        assert heedmap.load("bit-patterns", "mps").device.type == "cpu"
+    network = nn.Linear(2, 2)
+    monkeypatch.setattr(device, "device_of", lambda _: torch.device("mps"))
+    with pytest.warns(UserWarning, match="a copy of the model runs on the CPU"):
+        wrapped = heedmap.wrap(network, problem=print)
+    assert wrapped.network is not network
+    assert torch.equal(wrapped.network.weight, network.weight)
+
+
+def test_explain_writes_its_file_though_the_terminal_lacks_the_characters(monkeypatch, tmp_path):
+    terminal = io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True)
+    monkeypatch.setattr(sys, "stdout", terminal)
+    main(["explain", "gat-motifs", "--node", "0", "--method", "gradient", "--out", str(tmp_path / "why.json")])
+    assert rb"\u2192" in terminal.buffer.getvalue()
+    assert heedmap.read(tmp_path / "why.json").task == "graph"
+
+
+@pytest.mark.parametrize("fetch", [lambda: planetoid("citeseer"), lambda: heedmap.load("nobody/nothing")])
+def test_a_shared_servers_jobs_download_nothing(fetch, monkeypatch, tmp_path):
+    monkeypatch.setenv("HEEDMAP_SHARED", "1")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.delenv("HEEDMAP_DATA", raising=False)
+    monkeypatch.setattr("socket.getaddrinfo", lambda *_, **__: pytest.fail("a request was made"))
+    with pytest.raises(heedmap.InputError, match="downloads nothing for visitors"):
+        Job(fetch).wait()
