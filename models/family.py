@@ -8,6 +8,8 @@ from importlib.util import find_spec
 from typing import Any
 
 ENCODER_DECODER = "EncoderDecoder"  # stands for the architecture of any encoder-decoder that no family names
+BARE_ENCODER = "BareEncoder"  # and for that of a text model with no head
+MORE_MODELS = "models"  # the page that shows the form of whichever model is named
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Field:
     aliases: Sequence[str] = ()  # other names for its column in a data set
     required: bool = False  # a data set without its column is asked which one holds it
     holds_truth: bool = False  # in a data set with no labels, its column is the right answer and not the argument
+    suffixes: Sequence[str] = ()  # of the files that a form takes for it
     flag: str = ""  # on the command line, if not the name
     link: str = ""  # in a page's address, if not the name
 
@@ -53,6 +56,7 @@ class Family:
     title: str
     purpose: str = ""  # the question that its page answers
     icon: str = "neurology"  # of Material Symbols
+    page: str = ""  # the page that it shares with other families, if it has none of its own
     inputs: Sequence[Field] = ()
     bundled: Sequence[str] = ()  # its page opens on the first
     suggested: Sequence[str] = ()  # Hugging Face models that the tests cover
@@ -85,6 +89,20 @@ def titled(*values: str) -> dict[str, str]:
 
 BASELINE = Field("baseline", "What the input is compared with.", choices_from="baselines")
 UNITS = Field("units", "What gets a value.", choices=titled("words", "tokens", "sentences"))
+LABEL = Field(
+    "label",
+    "Explain this class instead of the predicted one.",
+    label="Label to explain",
+    placeholder="The predicted one",
+    choices_from="labels",
+)
+AGAINST = Field(
+    "against",
+    "Explain why that class and not this one.",
+    label="Rather than",
+    placeholder="All the others",
+    choices_from="labels",
+)
 READING = (  # how a table is read
     Field("columns", "Which column plays a role, as ROLE=NAME. None says that there is none.", dict, flag="column"),
     Field("sheet", "The sheet of a workbook to read."),

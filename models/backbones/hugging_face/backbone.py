@@ -7,41 +7,34 @@ which allows removal and no gradients.
 
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import cycle
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from heedmap.attribution.probe import Probe, Site
-from heedmap.models.backbones.hugging_face.attention import IMPLEMENTATION, Observer, attention_set_to, observed
+from heedmap.attribution.probe import Probe
+from heedmap.models.backbones.hugging_face.attention import Observer
+from heedmap.models.backbones.hugging_face.model import HubModel
 from heedmap.models.device import precise
 from heedmap.models.text.tokens import Backbone, Tokenised
 
 LONGEST_INPUT = 512  # where neither the model nor its tokenizer states a limit
 NO_LIMIT = 10**9  # a tokenizer with no limit states a far larger one
 T5_MASK = "<extra_id_0>"
-HALF_PRECISION = (
-    "The model runs in half precision, so small values are mostly rounding. For finer ones, wrap model.float()."
-)
 
 Replacement = tuple[int, Tensor]  # the first position, and vectors [batch, position, width]
 
 
-class HubBackbone(Backbone):
+class HubBackbone(HubModel, Backbone):
     """The self-test sets `from_vectors`, `sites` and `refusals`."""
 
     def __init__(self, network: Any, tokenizer: Any, name: str) -> None:
-        self.network, self.tokenizer, self.name = network, tokenizer, name
-        self.has_encoder = bool(network.config.is_encoder_decoder)
+        super().__init__(network, name)
+        self.tokenizer = tokenizer
         self.limit = token_limit(network, tokenizer)
-        self.warnings = [HALF_PRECISION] if torch.finfo(network.dtype).bits < 32 else []
         self.from_vectors = True
-        self.sites: Mapping[str, Sequence[Site]] = {}  # an attention module's path -> its site at each call of a pass
-        self.is_causal = False  # in its top stack, a position sees only those before it
-        self._owners_attention: str | None = None  # while ours stands in for it
 
     @abstractmethod
     def trial(self, text: Tokenised, vectors: Tensor, probe: Probe | Observer | None) -> Tensor:
@@ -54,22 +47,6 @@ class HubBackbone(Backbone):
     @abstractmethod
     def reference(self, text: Tokenised) -> Tensor:
         """The same output, from the call that the model's owner would make."""
-
-    @contextmanager
-    def prepared(self) -> Iterator[None]:
-        with ExitStack() as changes:
-            if self.sites:
-                self._owners_attention = changes.enter_context(attention_set_to(self.network, IMPLEMENTATION))
-                changes.callback(setattr, self, "_owners_attention", None)
-            yield
-
-    @contextmanager
-    def as_owned(self) -> Iterator[None]:
-        """With the attention code that the model came with."""
-        with ExitStack() as changes:
-            if self._owners_attention:
-                changes.enter_context(attention_set_to(self.network, self._owners_attention))
-            yield
 
     def embed(self, text: Tokenised) -> Tensor:
         return self._looked_up(text.codes[:, 0], text)[None]
@@ -104,12 +81,6 @@ class HubBackbone(Backbone):
         usable = [name for name in names if self.from_vectors or name in ("mask", "pad")] or ["mask"]
         return {name: f"{stand_in(name)} in place of every word" for name in usable}
 
-    def floats_per_row(self, positions: int) -> int:
-        """Roughly how many activations one forward pass keeps."""
-        config = self.network.config.get_text_config(decoder=True)
-        per_position = 12 * getattr(config, "hidden_size", 768) + getattr(config, "num_attention_heads", 8) * positions
-        return positions * per_position * getattr(config, "num_hidden_layers", 12)
-
     def ids_for(self, ids: Tensor, vectors: Tensor) -> Tensor:
         """[batch, position]: the ids to run these vectors with."""
         return ids.to(vectors.device).expand(len(vectors), -1) if self.from_vectors else vectors[..., 0].long()
@@ -131,13 +102,8 @@ class HubBackbone(Backbone):
         with ExitStack() as changes:
             for table in set(self._tables()) if self.from_vectors else ():
                 changes.enter_context(table.register_forward_hook(in_this_thread(replaced)))
-            changes.enter_context(observed(self._observer(probe) if isinstance(probe, Probe) else probe))
+            changes.enter_context(self.probed(probe))
             yield
-
-    def _observer(self, probe: Probe) -> Observer:
-        # A module may serve several layers, and all come round again at each step of writing.
-        turns = {self.network.get_submodule(path): cycle(sites) for path, sites in self.sites.items()}
-        return lambda module, weights: probe(next(turns[module]), weights)
 
     def named_token(self, baseline: str) -> int | None:
         if baseline == "mask" and self.tokenizer.mask_token_id is None:

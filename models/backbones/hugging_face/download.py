@@ -27,6 +27,13 @@ FILES = [
     "*.model",
     "*.spm",
     "*.jinja",
+    "*processor_config.json",
+    # A sentence-transformers model lists its steps, and keeps each in a numbered folder.
+    "modules.json",
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
+    "[0-9]_*/config.json",
+    "[0-9]_*/model.safetensors",
 ]
 
 
@@ -34,8 +41,8 @@ def downloaded(model: str) -> Path:
     """The folder of `id` or `id@revision`. A whole one needs no network, and a part of one is completed."""
     name, _, revision = model.partition("@")
     repo: dict[str, Any] = {"repo_id": name, "revision": revision or None}
-    # Subfolders hold exports, such as ONNX.
-    wanted: dict[str, Any] = {"allow_patterns": FILES, "ignore_patterns": "*/*"}
+    # Other subfolders hold exports, such as ONNX.
+    wanted: dict[str, Any] = {"allow_patterns": FILES, "ignore_patterns": "[!0-9]*/*"}
     try:
         if _is_listed(repo):
             with suppress(errors.LocalEntryNotFoundError):
@@ -47,7 +54,8 @@ def downloaded(model: str) -> Path:
     except Exception as error:  # the hub client passes on its HTTP library's errors
         raise InputError(_cause(error, model)) from error
     # With no list and no network, the client returns whatever is there, and a tokenizer would guess its settings.
-    has_settings = try_to_load_from_cache(filename="tokenizer_config.json", **repo) is not None
+    settings = ("tokenizer_config.json", "preprocessor_config.json")
+    has_settings = any(try_to_load_from_cache(filename=file, **repo) is not None for file in settings)
     if not (_is_listed(repo) or (has_settings and any(folder.glob("*.safetensors")))):
         raise InputError(
             f"{model} is only partly downloaded, and huggingface.co gave no answer. Connect to complete it."

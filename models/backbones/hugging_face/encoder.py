@@ -1,4 +1,4 @@
-"""A Hugging Face model that reads its whole input at once, for question answering and classification."""
+"""A Hugging Face model that reads its whole input at once, with any head or with none."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -63,7 +63,7 @@ class HubEncoder(HubBackbone, Encoder):
         # An encoder-decoder gives its decoder the same text, one place later.
         replacements = [(0, vectors), (1, vectors[:, :-1])][: 1 + self.has_encoder]
         with self.replacing(replacements, probe):
-            return _logits(self.network(**arguments))
+            return _main_output(self.network(**arguments))
 
     def trial(self, text: Tokenised, vectors: Tensor, probe: Probe | Observer | None) -> Tensor:
         return self.run([text], vectors, probe)
@@ -72,7 +72,7 @@ class HubEncoder(HubBackbone, Encoder):
         return {len(text)}
 
     def reference(self, text: Tokenised) -> Tensor:
-        return _logits(self.network(**self._arguments([text])))
+        return _main_output(self.network(**self._arguments([text])))
 
     def wiring(self, text: Tokenised, units: Sequence[int]) -> TransformerWiring | None:
         """An encoder is read at its first position. A decoder, whose first position sees only itself, at its last."""
@@ -98,5 +98,8 @@ class HubEncoder(HubBackbone, Encoder):
         return {name: rows.to(self.device) for name, rows in arguments.items()}
 
 
-def _logits(output: Any) -> Tensor:
-    return precise(output.logits if "logits" in output else torch.stack([output.start_logits, output.end_logits], -1))
+def _main_output(output: Any) -> Tensor:
+    """A head's logits, or the last states of an encoder that has no head."""
+    if "start_logits" in output:
+        return precise(torch.stack([output.start_logits, output.end_logits], -1))
+    return precise(output.logits if "logits" in output else output.last_hidden_state)

@@ -10,22 +10,28 @@ import transformers
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.backbones.hugging_face.download import downloaded
+from heedmap.models.backbones.hugging_face.model import quietly
 from heedmap.models.families import hub_family
+from heedmap.models.family import BARE_ENCODER
 
 SAFELY = {"trust_remote_code": False, "local_files_only": True}
+UNUSED_POOLER = "pooler."  # a bare encoder is read at its last states, and is often saved without this layer
 
 warnings.filterwarnings("ignore", "Recommended: pip install sacremoses")  # Marian's tokenizer never applies it
 
 
 def load_from_hub(model: str) -> tuple[str, Any, Any]:
-    """The family, float32 network and tokenizer of a folder, `id` or `id@revision`. It may be a LoRA adapter."""
+    """The family, float32 network and tokenizer of a folder, `id` or `id@revision`. It may be a LoRA adapter.
+
+    A model that reads pictures has its image processor in the tokenizer's place.
+    """
     try:
         family, network, tokenizer = _loaded(model)
     except InputError:
         raise
     except Exception as error:  # transformers and tokenizers raise many kinds, bare Exception among them
         raise InputError(f"{model} could not be loaded: {' '.join(str(error).split())[:300]}") from error
-    if len(tokenizer) <= len(tokenizer.all_special_ids):
+    if _reads_text(network) and len(tokenizer) <= len(tokenizer.all_special_ids):
         raise InputError(f"{model} has no tokenizer files. Save its tokenizer into the same folder.")
     return family, network.eval().requires_grad_(False), tokenizer
 
@@ -47,23 +53,32 @@ def _loaded(model: str) -> tuple[str, Any, Any]:
     config = transformers.AutoConfig.from_pretrained(folder if (folder / "config.json").is_file() else base, **SAFELY)
     if adapter:
         adapter.describe_head(config)
-    family, auto_class = _family(config, model)
+    family, auto_class = _family(config, base, model)
     transformers.logging.disable_progress_bar()
-    network, report = getattr(transformers, auto_class).from_pretrained(
-        base,
-        config=config,
-        dtype=torch.float32,
-        use_safetensors=True,
-        output_loading_info=True,
-        ignore_mismatched_sizes=adapter is not None,  # its head may have another number of labels
-        **SAFELY,
-    )
+    with quietly():  # it would list the weights of other heads, which pretrained checkpoints carry
+        network, report = getattr(transformers, auto_class).from_pretrained(
+            base,
+            config=config,
+            dtype=torch.float32,
+            use_safetensors=True,
+            output_loading_info=True,
+            ignore_mismatched_sizes=adapter is not None,  # its head may have another number of labels
+            **SAFELY,
+        )
     untrained = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
+    untrained = {key for key in untrained if network.base_model is not network or not key.startswith(UNUSED_POOLER)}
     if untrained := untrained.difference(adapter.shapes if adapter else ()):
         raise InputError(f"{model} lacks trained weights such as {min(untrained)}. Fine-tune it first.")
-    tokenizer_folder = folder if (folder / "tokenizer_config.json").is_file() else base
-    tokenizer = transformers.AutoTokenizer.from_pretrained(tokenizer_folder, **SAFELY)
-    return family, adapter.merged_into(network) if adapter else network, tokenizer
+    if _reads_text(network):
+        tokenizer_folder = folder if (folder / "tokenizer_config.json").is_file() else base
+        reader = transformers.AutoTokenizer.from_pretrained(tokenizer_folder, **SAFELY)
+    else:
+        reader = transformers.AutoImageProcessor.from_pretrained(base, backend="pil", **SAFELY)
+    return family, adapter.merged_into(network) if adapter else network, reader
+
+
+def _reads_text(network: Any) -> bool:
+    return bool(network.main_input_name != "pixel_values")
 
 
 def _folder(model: str) -> Path:
@@ -77,13 +92,17 @@ def _require_weights(folder: Path, model: str) -> None:
         raise InputError(f"{model} has no safetensors weights, and Heedmap never unpickles. Convert it to safetensors.")
 
 
-def _family(config: Any, model: str) -> tuple[str, str]:
+def _family(config: Any, folder: Path, model: str) -> tuple[str, str]:
     architecture = (config.architectures or ["model with no stated architecture"])[0]
     match = hub_family(architecture, is_encoder_decoder=config.is_encoder_decoder)
+    is_bare = match is None and architecture.endswith("Model") and hasattr(config, "vocab_size")
+    # A sentence-transformers model may still state the architecture that it was pretrained in.
+    if is_bare or any(folder.glob("*_Pooling/config.json")):
+        match = hub_family(BARE_ENCODER, is_encoder_decoder=False)
     if match is None:
         raise InputError(
-            f"{model} is a {architecture}. Heedmap explains models for question answering, generation and text "
-            "classification; use heedmap.wrap for others."
+            f"{model} is a {architecture}. Heedmap loads models for question answering, generation, masked words, "
+            "similarity, and the classes of texts, words and images; use heedmap.wrap for others."
         )
     family, auto_class = match
     return family.name, auto_class

@@ -1,19 +1,15 @@
 """Finding the fullest way to run a Hugging Face model that gives its own output, and refusing one that has none."""
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import torch
-import transformers
-from torch import Tensor, nn
 
 from heedmap.attribution.errors import InputError
-from heedmap.attribution.probe import ATTENTION, Probe, Site
-from heedmap.models.backbones.hugging_face.attention import IMPLEMENTATION, attention_set_to
+from heedmap.attribution.probe import Probe, Site
 from heedmap.models.backbones.hugging_face.backbone import HubBackbone
+from heedmap.models.backbones.hugging_face.model import quietly
 from heedmap.models.encoded import GRADIENT_METHODS, ROLLOUT_METHODS
 from heedmap.models.networks.layers.attention import CROSS, DECODER, ENCODER
 from heedmap.models.task import frozen
@@ -32,7 +28,7 @@ class SelfTest:
         self._backbone = backbone
         self._longest = 0
         cause = MISMATCH
-        with frozen(backbone.network), torch.no_grad(), _quietly():
+        with frozen(backbone.network), torch.no_grad(), quietly():
             for backbone.from_vectors, with_maps in product((True, False), repeat=2):
                 try:
                     backbone.sites = self._sites(sample, top_stack) if with_maps else {}
@@ -51,7 +47,7 @@ class SelfTest:
         with backbone.as_owned():
             own = backbone.reference(text)
         ours = backbone.trial(text, torch.cat([backbone.embed(text), backbone.embed(_reworded(text))]), None)
-        if not _close(ours[:1], own, backbone):
+        if not backbone.matches(ours[:1], own):
             raise InputError(f"{backbone.name} failed its self-test on this input in a batch of two: {MISMATCH}.")
         self._longest = len(text)
 
@@ -61,35 +57,12 @@ class SelfTest:
         own = torch.cat([backbone.reference(text) for text in texts])
         vectors = torch.cat([backbone.embed(text) for text in texts])
         with backbone.prepared():
-            return all(_close(backbone.trial(sample, vectors, probe), own, backbone) for probe in (None, Probe()))
+            return all(backbone.matches(backbone.trial(sample, vectors, probe), own) for probe in (None, Probe()))
 
     def _sites(self, sample: Tokenised, top_stack: str) -> dict[str, list[Site]]:
-        """From the modules that call our attention function in one pass."""
         backbone = self._backbone
-        calls: list[tuple[nn.Module, Tensor]] = []
-
-        def observer(module: nn.Module, weights: Tensor) -> Tensor:
-            calls.append((module, weights))
-            return weights
-
-        with attention_set_to(backbone.network, IMPLEMENTATION):
-            backbone.trial(sample, backbone.embed(sample), observer)
-        paths = {module: path for path, module in backbone.network.named_modules()}
-        encoder = set(backbone.network.get_encoder().modules()) if backbone.has_encoder else set()
-        sites: dict[str, list[Site]] = {}
-        latest: dict[str, int] = {}
-        for module, weights in calls:
-            path = paths[module]
-            is_cross = re.search("cross|encoder_attn|encdec", path, re.IGNORECASE)
-            stack = ENCODER if module in encoder else CROSS if is_cross else top_stack
-            if weights.dim() != 4 or not set(weights.shape[2:]) <= backbone.trial_lengths(sample):
-                return {}  # its maps are over something else than the tokens
-            number = re.search(r"\.(\d+)\.", path)
-            latest[stack] = max(int(number[1]) if number else 0, latest.get(stack, -1) + 1)
-            sites.setdefault(path, []).append(Site(ATTENTION, stack, latest[stack]))
-            if stack == top_stack:
-                backbone.is_causal = not weights[..., 0, 1:].any()
-        return sites
+        trial = partial(backbone.trial, sample, backbone.embed(sample))
+        return backbone.find_sites(trial, backbone.trial_lengths(sample), top_stack)
 
     def _refusals(self) -> dict[str, str]:
         backbone = self._backbone
@@ -107,20 +80,3 @@ def _reworded(text: Tokenised) -> Tokenised:
     codes = text.codes.clone()
     codes[text.is_word, 0] = codes[text.is_word, 0][0].clone()
     return replace(text, codes=codes)
-
-
-def _close(ours: Tensor, own: Tensor, backbone: HubBackbone) -> bool:
-    share = 1e-4 if torch.finfo(backbone.network.dtype).bits >= 32 else 5e-2
-    size = own.nan_to_num(0, 0, 0).abs().max().clamp(min=0.1).item()
-    return ours.shape == own.shape and torch.allclose(ours, own, rtol=0, atol=share * size)
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """transformers warns of each way that a model cannot be run, which is what the trials are there to find."""
-    before = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()
-    try:
-        yield
-    finally:
-        transformers.logging.set_verbosity(before)

@@ -1,0 +1,108 @@
+"""A Hugging Face network whose attention goes through a probe, whether it reads text or pictures."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from itertools import cycle
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+
+from heedmap.attribution.probe import ATTENTION, Probe, Site
+from heedmap.models.backbones.hugging_face.attention import IMPLEMENTATION, Observer, attention_set_to, observed
+from heedmap.models.networks.layers.attention import CROSS, ENCODER
+
+HALF_PRECISION = (
+    "The model runs in half precision, so small values are mostly rounding. For finer ones, wrap model.float()."
+)
+
+
+class HubModel:
+    """A self-test sets `sites`."""
+
+    def __init__(self, network: Any, name: str) -> None:
+        self.network, self.name = network, name
+        self.has_encoder = bool(network.config.is_encoder_decoder)
+        self.warnings: Sequence[str] = [HALF_PRECISION] if torch.finfo(network.dtype).bits < 32 else []
+        self.sites: Mapping[str, Sequence[Site]] = {}  # an attention module's path -> its site at each call of a pass
+        self.is_causal = False  # in its top stack, a position sees only those before it
+        self._owners_attention: str | None = None  # while ours stands in for it
+
+    @contextmanager
+    def prepared(self) -> Iterator[None]:
+        with ExitStack() as changes:
+            if self.sites:
+                self._owners_attention = changes.enter_context(attention_set_to(self.network, IMPLEMENTATION))
+                changes.callback(setattr, self, "_owners_attention", None)
+            yield
+
+    @contextmanager
+    def as_owned(self) -> Iterator[None]:
+        """With the attention code that the model came with."""
+        with ExitStack() as changes:
+            if self._owners_attention:
+                changes.enter_context(attention_set_to(self.network, self._owners_attention))
+            yield
+
+    def probed(self, probe: Probe | Observer | None) -> AbstractContextManager[None]:
+        """For this thread's passes in the block: the values at the network's sites go through `probe`."""
+        return observed(self._observer(probe) if isinstance(probe, Probe) else probe)
+
+    def find_sites(
+        self, trial: Callable[[Observer], object], lengths: Collection[int], top_stack: str
+    ) -> dict[str, list[Site]]:
+        """From the modules that call our attention function in `trial`, whose maps must have sides among `lengths`."""
+        calls: list[tuple[nn.Module, Tensor]] = []
+
+        def observer(module: nn.Module, weights: Tensor) -> Tensor:
+            calls.append((module, weights))
+            return weights
+
+        with attention_set_to(self.network, IMPLEMENTATION):
+            trial(observer)
+        paths = {module: path for path, module in self.network.named_modules()}
+        encoder = set(self.network.get_encoder().modules()) if self.has_encoder else set()
+        sites: dict[str, list[Site]] = {}
+        latest: dict[str, int] = {}
+        for module, weights in calls:
+            path = paths[module]
+            is_cross = re.search("cross|encoder_attn|encdec", path, re.IGNORECASE)
+            stack = ENCODER if module in encoder else CROSS if is_cross else top_stack
+            if weights.dim() != 4 or not set(weights.shape[2:]) <= set(lengths):
+                return {}  # its maps are over something else than the tokens
+            number = re.search(r"\.(\d+)\.", path)
+            latest[stack] = max(int(number[1]) if number else 0, latest.get(stack, -1) + 1)
+            sites.setdefault(path, []).append(Site(ATTENTION, stack, latest[stack]))
+            if stack == top_stack:
+                self.is_causal = not weights[..., 0, 1:].any()
+        return sites
+
+    def matches(self, ours: Tensor, own: Tensor) -> bool:
+        """Whether our output is the model's own, as far as its precision tells."""
+        share = 1e-4 if torch.finfo(self.network.dtype).bits >= 32 else 5e-2
+        size = own.nan_to_num(0, 0, 0).abs().max().clamp(min=0.1).item()
+        return ours.shape == own.shape and torch.allclose(ours, own, rtol=0, atol=share * size)
+
+    def floats_per_row(self, positions: int) -> int:
+        """Roughly how many activations one forward pass keeps."""
+        config = self.network.config.get_text_config(decoder=True)
+        per_position = 12 * getattr(config, "hidden_size", 768) + getattr(config, "num_attention_heads", 8) * positions
+        return positions * per_position * getattr(config, "num_hidden_layers", 12)
+
+    def _observer(self, probe: Probe) -> Observer:
+        # A module may serve several layers, and all come round again at each step of writing.
+        turns = {self.network.get_submodule(path): cycle(sites) for path, sites in self.sites.items()}
+        return lambda module, weights: probe(next(turns[module]), weights)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Without transformers' warnings, for work that finds out the same things and reports them itself."""
+    before = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        transformers.logging.set_verbosity(before)
