@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: run test lint install benchmark peers gpu
 
 run: install
-	$(BIN)/streamlit run app/main.py
+	$(BIN)/heedmap app
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile

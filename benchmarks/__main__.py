@@ -4,6 +4,8 @@ import argparse
 from importlib import import_module
 from pathlib import Path
 
+import torch
+
 from benchmarks.harness import HEADER, Scale, Unavailable, show
 
 NAMES = sorted(path.stem.removesuffix("_speed") for path in Path(__file__).parent.glob("*_speed.py"))
@@ -15,9 +17,10 @@ arguments = parser.parse_args()
 if unknown := set(arguments.names) - set(NAMES):
     parser.error(f"no benchmark is named {min(unknown)}")
 
+torch.set_num_threads(1)
 print(HEADER)
 for name in arguments.names or NAMES:
     try:
         show(import_module(f"benchmarks.{name}_speed").rows(Scale(arguments.quick)))
     except Unavailable as reason:
-        print(f"| {name} | not run: {reason} | | | | | |")
+        print(f"| {name} | not run: {reason} | | | | | | |")

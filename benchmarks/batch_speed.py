@@ -1,4 +1,4 @@
-"""A batch beside our own loop over `explain`. The batch's time includes writing its files; the loop keeps nothing."""
+"""A batch on one core beside our own loop over `explain`. The batch also writes its files; the loop keeps nothing."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -23,8 +23,8 @@ Inputs = list[dict[str, Any]]
 
 def rows(scale: Scale) -> Iterator[Row]:
     count = scale.count(INPUTS, 32)
-    yield beside_the_loop("ICU stays", heedmap.load("icu-risk", "cpu"), risk_inputs.real_inputs(count), 3, 3)
-    yield beside_the_loop("short `qanet` inputs", heedmap.load("qanet", "cpu"), short_questions(count), 1, 1.5)
+    yield beside_the_loop("ICU stays", heedmap.load("icu-risk", "cpu"), risk_inputs.real_inputs(count), 3)
+    yield beside_the_loop("short `qanet` inputs", heedmap.load("qanet", "cpu"), short_questions(count), 1)
 
 
 def short_questions(count: int) -> Inputs:
@@ -40,13 +40,13 @@ def short_questions(count: int) -> Inputs:
     return found
 
 
-def beside_the_loop(what: str, model: Any, inputs: Inputs, repeats: int, target: float) -> Row:
+def beside_the_loop(what: str, model: Any, inputs: Inputs, repeats: int) -> Row:
     def loop(some: Inputs) -> list[np.ndarray]:
         return [model.explain(**one).values[:, 0] for one in some]
 
     def batch(some: Inputs) -> tuple[float, list[np.ndarray]]:
         with TemporaryDirectory() as folder:
-            seconds, done = timed(partial(run_batch, model, some, folder))
+            seconds, done = timed(partial(run_batch, model, some, folder, workers=1))
             return seconds, list(done.results()["values"])
 
     loop(inputs[:WARM_UP]), batch(inputs[:WARM_UP])
@@ -58,6 +58,6 @@ def beside_the_loop(what: str, model: Any, inputs: Inputs, repeats: int, target:
         "our own one-by-one loop",
         [seconds for seconds, _ in ours],
         [seconds for seconds, _ in theirs],
-        target,
+        None,
         note=f"values differ by {np.median(gaps):.0e} of an input's largest (median), and by {max(gaps):.0e} at most",
     )

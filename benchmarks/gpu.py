@@ -4,6 +4,7 @@ The Hugging Face networks have the real models' sizes, and random weights.
 """
 
 import statistics
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -63,7 +64,7 @@ def main() -> None:
             model.network.to(device)
             explain = partial(model.explain, **inputs, steps=STEPS)
             explain(steps=STEPS if device == "cuda" else 2)
-            runs = [timed(explain) for _ in range(repeats)]
+            runs = [timed(explain, time.perf_counter) for _ in range(repeats)]
             seconds[device], values[device] = statistics.median(run[0] for run in runs), runs[0][1].values
         miss = np.abs(values["cuda"] - values["cpu"]).max() / np.abs(values["cpu"]).max()
         print(

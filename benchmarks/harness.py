@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -41,7 +42,7 @@ class Row:
     beside: str
     ours: Sequence[float]
     theirs: Sequence[float]
-    target: float  # for theirs / ours, or with `at_most`, for ours / theirs
+    target: float | None  # for theirs / ours, or with `at_most`, for ours / theirs
     at_most: bool = False
     unit: str = "s"
     peak_megabytes: tuple[float, float] | None = None  # ours, theirs
@@ -54,22 +55,28 @@ class Row:
 
     def line(self) -> str:
         ratio = statistics.median(self.ratios)
-        met = ratio <= self.target if self.at_most else ratio >= self.target
         cells = [
             self.work,
             self.beside,
             f"{number(statistics.median(self.ours))} / {number(statistics.median(self.theirs))} {self.unit}",
             f"**{ratio:.3g}×** ({min(self.ratios):.3g}–{max(self.ratios):.3g})",
-            f"{'≤' if self.at_most else '≥'} {self.target:g}×, {'met' if met else 'missed'}",
+            str(len(self.ours)),
+            self._against_target(ratio),
             "{:.0f} / {:.0f} MB".format(*self.peak_megabytes) if self.peak_megabytes else "",
             self.note,
         ]
         return f"| {' | '.join(cells)} |"
 
+    def _against_target(self, ratio: float) -> str:
+        if self.target is None:
+            return ""
+        met = ratio <= self.target if self.at_most else ratio >= self.target
+        return f"{'≤' if self.at_most else '≥'} {self.target:g}×, {'met' if met else 'missed'}"
+
 
 HEADER = (
-    "| Work | Beside | Ours / theirs, median | Ratio, median (range) | Target | Peak memory | Notes |\n"
-    "|---|---|---|---|---|---|---|"
+    "| Work | Beside | Ours / theirs, median | Ratio, median (range) | Inputs | Target | Peak memory | Notes |\n"
+    "|---|---|---|---|---|---|---|---|"
 )
 
 
@@ -77,10 +84,19 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def timed(work: Callable[[], Result]) -> tuple[float, Result]:
-    started = time.perf_counter()
+def timed(work: Callable[[], Result], clock: Callable[[], float] = time.process_time) -> tuple[float, Result]:
+    """Processor time by default. On one thread it is what an idle machine would take, whatever else is running."""
+    started = clock()
     result = work()
-    return time.perf_counter() - started, result
+    return clock() - started, result
+
+
+def each_timed(work: Callable[..., Result], inputs: Sequence[dict[str, Any]]) -> list[tuple[float, Result]]:
+    """On one thread. The first input only warms up, and both sides of a comparison are timed by this function."""
+    import torch
+
+    torch.set_num_threads(1)
+    return [timed(partial(work, **arguments)) for arguments in inputs][1:]
 
 
 def peak_megabytes() -> float:

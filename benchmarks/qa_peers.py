@@ -1,23 +1,22 @@
 """The peers' side of the question-answering benchmarks. It runs in their environment."""
 
-from functools import partial
-
 import torch
 from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 from transformers_interpret import QuestionAnsweringExplainer
 
-from benchmarks.harness import timed
+from benchmarks.harness import each_timed
 
 
-def explain_each(model: str, inputs: list[dict[str, str]], threads: int) -> list[tuple[float, str]]:
+def explain_each(model: str, inputs: list[dict[str, str]]) -> list[tuple[float, str]]:
     """Seconds and answer for each input, by the library's defaults."""
-    torch.set_num_threads(threads)
     network = AutoModelForQuestionAnswering.from_pretrained(model)
     explainer = QuestionAnsweringExplainer(network, AutoTokenizer.from_pretrained(model))
-    return [
-        (timed(partial(explainer, one["question"], one["passage"]))[0], explainer.predicted_answer.replace(" ##", ""))
-        for one in inputs
-    ]
+
+    def answer(question: str, passage: str) -> str:
+        explainer(question, passage)
+        return explainer.predicted_answer.replace(" ##", "")
+
+    return each_timed(answer, inputs)
 
 
 def bertviz_megabytes(model: str, question: str, passage: str) -> float:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 import heedmap
-from benchmarks.harness import Row, Scale, in_own_process, timed
+from benchmarks.harness import Row, Scale, each_timed, in_own_process, timed
 from benchmarks.qa_inputs import real_inputs
 from heedmap.models.tasks.qa.metrics import f1
 
@@ -16,6 +16,7 @@ MODEL = "distilbert/distilbert-base-cased-distilled-squad"
 FIRST_METHOD = "gradient_attention"
 TOKENS = range(112, 129)
 REPEATS = 3
+WARM_UP = {"question": "Who built it?", "passage": "The town built the bridge."}
 
 Inputs = dict[str, str]
 
@@ -26,57 +27,53 @@ def rows(scale: Scale) -> Iterator[Row]:
         one for one in real_inputs(600) if len(model.tokenizer(*one.values(), verbose=False)["input_ids"]) in TOKENS
     ]
     yield _beside_a_bare_pass(model, usual[: scale.count(10)])
-    yield from _ten_times_longer(model, usual[: scale.count(3, 1)], usual[10:])
-    yield from _beside_the_peer(usual[: scale.count(20, 1)], scale.count(2, 1))
+    yield from _ten_times_longer(model, usual[: scale.count(10, 1)], usual[10:])
+    yield from _beside_the_peer(usual[: scale.count(10, 1)])
 
 
-def explain_each(inputs: list[Inputs], method: str, threads: int, repeats: int) -> list[dict[str, Any]]:
+def explain_each(inputs: list[Inputs], settings: dict[str, Any]) -> list[tuple[float, dict[str, Any]]]:
     """Run in a process of its own, so that the peak memory is this work's."""
-    torch.set_num_threads(threads)
     model = heedmap.load(MODEL, device="cpu")
-    model.explain(question="Who?", passage="She did.", method=method)  # the first call also takes the weights' hash
 
-    def explain(one: Inputs) -> dict[str, Any]:
+    def explain(**one: str) -> dict[str, Any]:
         """Only facts are kept, since results held from earlier runs would count in the peak."""
-        result = model.explain(**one, method=method)
-        facts = {"answer": result.prediction["answer"], "steps": result.settings.get("steps")}
-        return facts | {"converged": result.targets[0].converged}
+        result = model.explain(**one, **settings)
+        return {
+            "answer": result.prediction["answer"],
+            "steps": result.settings.get("steps"),
+            "converged": result.targets[0].converged,
+            "verdict": result.targets[0].checks.get("challenge", {}).get("verdict"),
+        }
 
-    found = []
-    for one in inputs:
-        runs = [timed(partial(explain, one)) for _ in range(repeats)]
-        found.append(runs[0][1] | {"seconds": statistics.median(seconds for seconds, _ in runs)})
-    return found
-
-
-def _ours(inputs: list[Inputs], method: str, repeats: int = 1) -> tuple[list[dict[str, Any]], float]:
-    return in_own_process("benchmarks.qa_speed", "explain_each", inputs, method, torch.get_num_threads(), repeats)
+    return each_timed(explain, inputs)
 
 
-def _seconds(found: list[dict[str, Any]]) -> list[float]:
-    return [one["seconds"] for one in found]
+def _ours(inputs: list[Inputs], **settings: Any) -> tuple[list[float], list[dict[str, Any]], float]:
+    """Each input's seconds and facts, and the peak memory."""
+    runs, peak = in_own_process("benchmarks.qa_speed", "explain_each", [WARM_UP, *inputs], settings)
+    return [seconds for seconds, _ in runs], [facts for _, facts in runs], peak
 
 
-def _beside_the_peer(inputs: list[Inputs], paired: int) -> Iterator[Row]:
-    """The peer is too slow to be given all the inputs, so ratios come from the first few."""
-    arguments = MODEL, inputs[:paired], torch.get_num_threads()
-    peer, peer_peak = in_own_process("benchmarks.qa_peers", "explain_each", *arguments, peers=True)
+def _beside_the_peer(inputs: list[Inputs]) -> Iterator[Row]:
+    peer, peer_peak = in_own_process("benchmarks.qa_peers", "explain_each", MODEL, [WARM_UP, *inputs], peers=True)
     theirs, beside = [seconds for seconds, _ in peer], "transformers-interpret"
-    first, peak = _ours(inputs[:paired], FIRST_METHOD, REPEATS)
-    same = sum(f1(one["answer"], [answer]) > 0.5 for one, (_, answer) in zip(first, peer, strict=True))
-    note = f"Same answer on {same} of {paired}. The peer has one method, integrated gradients."
-    work = "DistilBERT QA, 120 tokens: answer, attention and first attribution"
-    yield Row(work, beside, _seconds(first), theirs, 100, peak_megabytes=(peak, peer_peak), note=note)
 
-    full, peak = _ours(inputs, "integrated_gradients")
-    steps, converged = [one["steps"] for one in full], sum(one["converged"] for one in full)
+    ours, facts, peak = _ours(inputs, method="auto", check="quick")
     note = (
-        f"Within 2% on {converged} of {len(full)}, in {statistics.median(steps):g} steps (median; most {max(steps)}). "
-        "Ours is the mean time over all of these. The peer's values are rescaled and from another baseline."
+        "Different methods: the peer has only integrated gradients, and tests nothing. "
+        f"Ours was confirmed on {sum(one['verdict'] == 'pass' for one in facts)} of {len(facts)}."
     )
-    work, mean = "DistilBERT QA, 120 tokens: integrated gradients", statistics.mean(_seconds(full))
-    yield Row(work, beside, [mean] * paired, theirs, 5, peak_megabytes=(peak, peer_peak), note=note)
-    yield Row(f"{work}, memory", beside, [peak], [peer_peak], 3, unit="MB")
+    work = "DistilBERT QA, 120 tokens: an explanation and its verdict"
+    yield Row(work, beside, ours, theirs, None, peak_megabytes=(peak, peer_peak), note=note)
+
+    ours, facts, peak = _ours(inputs, method="integrated_gradients")
+    same = sum(f1(one["answer"], [answer]) > 0.5 for one, (_, answer) in zip(facts, peer, strict=True))
+    note = (
+        f"Same answer on {same}. Ours added up within 2% on {sum(one['converged'] for one in facts)}, in a median of "
+        f"{statistics.median(one['steps'] for one in facts):g} steps. The peer takes 50 each for the start and the end."
+    )
+    work = "DistilBERT QA, 120 tokens: integrated gradients"
+    yield Row(work, beside, ours, theirs, 10, peak_megabytes=(peak, peer_peak), note=note)
 
 
 def _beside_a_bare_pass(model: Any, inputs: list[Inputs]) -> Row:
@@ -89,7 +86,7 @@ def _beside_a_bare_pass(model: Any, inputs: list[Inputs]) -> Row:
 
     ours, theirs, misses = [], [], []
     for one in inputs:
-        explain = partial(model.explain, **one, method=FIRST_METHOD)
+        explain = partial(model.explain, **one, method=FIRST_METHOD, score="span_logit")
         pairs = [(timed(explain)[0], timed(partial(bare, one))[0]) for _ in range(REPEATS)]
         ours.append(min(first for first, _ in pairs))
         theirs.append(min(second for _, second in pairs))
@@ -108,7 +105,6 @@ def _ten_times_longer(model: Any, inputs: list[Inputs], others: list[Inputs]) ->
         one | {"passage": f"{one['passage']} {filler[: ends[9 * len(model.tokenizer.tokenize(one['passage']))]]}"}
         for one in inputs
     ]
-    (short, short_peak), (long, long_peak) = (_ours(some, FIRST_METHOD, REPEATS) for some in (inputs, longer))
+    (short, _, short_peak), (long, _, long_peak) = (_ours(some, method=FIRST_METHOD) for some in (inputs, longer))
     work, beside = "DistilBERT QA: a passage 10× longer", "our own shorter run"
-    yield Row(work, beside, _seconds(long), _seconds(short), 12, at_most=True)
-    yield Row(f"{work}, memory", beside, [long_peak], [short_peak], 1.3, at_most=True, unit="MB")
+    yield Row(work, beside, long, short, 12, at_most=True, peak_megabytes=(long_peak, short_peak))

@@ -1,24 +1,19 @@
 """Inseq's side of the generation benchmark. It runs in the peers' environment."""
 
-from functools import partial
-
 import inseq
-import torch
 
-from benchmarks.harness import timed
+from benchmarks.harness import each_timed
 
 METHODS = {"gradient_x_input": "input_x_gradient", "integrated_gradients": "integrated_gradients"}
 
 
-def explain_each(model: str, pairs: list[list[str]], method: str, steps: int, threads: int) -> list[tuple[float, list]]:
+def explain_each(model: str, inputs: list[dict[str, str]], method: str, steps: int) -> list[tuple[float, list]]:
     """Seconds and the signed source-by-output matrix for each source and forced output."""
-    torch.set_num_threads(threads)
     tool = inseq.load_model(model, METHODS[method], device="cpu")
     settings = {"n_steps": steps} if method == "integrated_gradients" else {}
-    attribute = partial(tool.attribute, attributed_fn="probability", show_progress=False, **settings)
-    attribute("A cat.", "Eine")
-    found = []
-    for source, output in pairs:
-        seconds, result = timed(partial(attribute, source, output))
-        found.append((seconds, result.sequence_attributions[0].source_attributions.sum(dim=-1).tolist()))
-    return found
+
+    def matrix(source: str, output: str) -> list:
+        result = tool.attribute(source, output, attributed_fn="probability", show_progress=False, **settings)
+        return result.sequence_attributions[0].source_attributions.sum(dim=-1).tolist()
+
+    return each_timed(matrix, inputs)

@@ -3,6 +3,8 @@
 import os
 import runpy
 import sys
+import threading
+from importlib import import_module
 from pathlib import Path
 
 import click
@@ -28,6 +30,7 @@ def app(models: tuple[str, ...], port: int | None, host: str, shared: bool, head
     if headless:
         options.append("--server.headless=true")
     os.environ.update(serving.environment(listed, shared=shared))
+    threading.Thread(target=import_module, args=["torch"]).start()  # while the server and the browser start
     # In this process, so that Ctrl-C and the exit status reach the server on every system.
     sys.argv = ["streamlit", "run", str(Path(__file__).resolve().parents[1] / "main.py"), *options]
     runpy.run_module("streamlit", run_name="__main__")

@@ -1,7 +1,7 @@
 """How alike two rankings of the same units are."""
 
 import numpy as np
-from scipy.stats import norm, rankdata
+import scipy  # loads scipy.stats, which takes a second, only when it is used
 from torch import Tensor
 
 from heedmap.attribution.checks.deletion import FEWEST_UNITS, SIGNIFICANCE
@@ -13,7 +13,7 @@ def rank_correlation(first: Tensor, second: Tensor) -> float | None:
     pair = _compared(first, second)
     if pair.shape[1] < FEWEST_UNITS or (np.ptp(pair, axis=1) == 0).any():
         return None
-    return float(np.corrcoef(rankdata(pair, axis=1))[0, 1])
+    return float(np.corrcoef(scipy.stats.rankdata(pair, axis=1))[0, 1])
 
 
 def units_ranked(first: Tensor, second: Tensor) -> int:
@@ -22,7 +22,7 @@ def units_ranked(first: Tensor, second: Tensor) -> int:
 
 def beyond_chance(correlation: float, units: int, *, tries: int) -> bool:
     """Whether a random ranking would rarely correlate so well with any of `tries` others."""
-    return bool(norm.sf(correlation * (units - 1) ** 0.5) <= SIGNIFICANCE / tries)
+    return bool(scipy.stats.norm.sf(correlation * (units - 1) ** 0.5) <= SIGNIFICANCE / tries)
 
 
 def _compared(first: Tensor, second: Tensor) -> Floats:

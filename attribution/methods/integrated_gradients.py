@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
 
+import scipy
 import torch
-from scipy.special import roots_legendre
 from torch import Tensor
 
 from heedmap.attribution import progress
@@ -124,7 +124,7 @@ def quadrature(rule: str, points: int) -> tuple[list[float], list[float]]:
     """The weights of the points, and their places between 0 and 1."""
     if rule == "equal_weights":
         return [1 / points] * points, [at / (points - 1) for at in range(points)]
-    places, weights = roots_legendre(points)
+    places, weights = scipy.special.roots_legendre(points)
     return (weights / 2).tolist(), ((places + 1) / 2).tolist()
 
 

@@ -1,6 +1,5 @@
 """The change in score when one unit is removed."""
 
-from captum.attr import FeatureAblation
 from torch import Tensor
 
 from heedmap.attribution import progress
@@ -10,6 +9,8 @@ from heedmap.attribution.problem import Problem
 
 def occlusion(problem: Problem, options: Options) -> Attribution:
     """Captum turns off one switch for each unit."""
+    from captum.attr import FeatureAblation  # takes a second, which the first explanation should not wait for
+
     count, done = len(problem.units), 0
 
     def score(switches: Tensor) -> Tensor:
