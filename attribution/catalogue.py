@@ -5,7 +5,17 @@ from typing import Literal
 
 from heedmap.attribution.errors import InputError
 
-DEFAULT_METHOD = "integrated_gradients"
+
+class Unchosen(str):
+    """A default method's name, which gives way to a family's own default as a chosen one would not."""
+
+    __slots__ = ()
+
+
+DEFAULT_METHOD: str = Unchosen("integrated_gradients")
+
+CITED_SHARE = 0.2  # of the top source's value, from which another is cited too
+LEAST_CITED = 0.25  # nats
 
 Checking = bool | Literal["quick"]
 
@@ -34,7 +44,14 @@ CATALOGUE = {
         "Gradient × attention", "each unit's share of the attention that raises the score, followed through the layers"
     ),
     "prediction_difference": Entry("Prediction difference", "how the prediction moved when each unit arrived"),
+    "key_masking": Entry(
+        "Key masking", "how far the score falls when the question and the answer cannot attend to that one unit"
+    ),
 }
+
+
+def chosen_or(method: str, default: str) -> str:
+    return str(default) if isinstance(method, Unchosen) else method
 
 
 def require_checking(check: object) -> Checking:

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from heedmap.attribution.catalogue import DEFAULT_METHOD
 from heedmap.attribution.chunks import in_chunks
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.maps import AttentionRecord
@@ -109,6 +110,15 @@ class HeadStart:
     pieces: Tensor | None = None  # accepted for programs that pass it; integrated gradients works out its own
 
 
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A cheap stand-in for `Problem.score_without`, where a real removal costs most of a long pass."""
+
+    score_without: Callable[[Tensor], Tensor]  # keep -> [batch, target]
+    affordable: int  # rows that a search should make do with
+    chunk: int  # rows that fit in one pass
+
+
 @dataclass(frozen=True)
 class Case:
     """What a result says about the input and the prediction. Everything here must be plain JSON data."""
@@ -155,6 +165,9 @@ class Problem:
     running_prediction: Callable[[], Tensor] | None = None  # [unit + 1, target]: before the first unit, after each
     head_start: HeadStart | None = None
     refusals: Mapping[str, str] = field(default_factory=dict)  # method -> why it does not apply here
+    estimate: Estimate | None = None
+    rounding: Tensor | None = None  # [target]: in half precision, a smaller change in score is not evidence
+    default_method: str = DEFAULT_METHOD
 
     def __post_init__(self) -> None:
         shapes = [tuple(x.shape) for x in self.inputs]

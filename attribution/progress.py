@@ -7,6 +7,7 @@ from contextvars import ContextVar
 Listener = Callable[[str, float, float], None]  # stage, done, total
 
 _listeners: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=())
+_viewer: ContextVar[Callable[[str], None] | None] = ContextVar("viewer", default=None)
 
 
 @contextmanager
@@ -32,3 +33,18 @@ def reporter() -> Listener:
 
 def report(stage: str, done: float, total: float) -> None:
     reporter()(stage, done, total)
+
+
+@contextmanager
+def previewing(viewer: Callable[[str], None]) -> Iterator[None]:
+    """Call `viewer` with all that a model has written so far, as it writes in this thread inside the block."""
+    token = _viewer.set(viewer)
+    try:
+        yield
+    finally:
+        _viewer.reset(token)
+
+
+def preview(text: str) -> None:
+    if viewer := _viewer.get():
+        viewer(text)

@@ -41,7 +41,8 @@ def alone(units: Iterable[int]) -> list[UnitSet]:
 class Removals:
     """One search's record. It holds only what that search asked for, so its findings never depend on earlier work."""
 
-    def __init__(self, problem: Problem, limit: int, stage: str) -> None:
+    def __init__(self, problem: Problem, limit: int, stage: str, expected: int | None = None) -> None:
+        """`expected` is the number of passes that progress is told against, if not the `limit`."""
         self.problem = problem
         self.removable = removable_units(problem)
         self.fixed = frozenset(range(len(problem.units))).difference(self.removable)
@@ -49,7 +50,7 @@ class Removals:
         self.top_size = TOP if count > TOP + 1 else count // 2  # some units must be left to beat them with
         self.scores = problem.scores.cpu().double().numpy()
         self.falls: dict[UnitSet, Floats] = {frozenset(): np.zeros_like(self.scores)}  # [target]
-        self._limit = self._total = limit
+        self._limit, self._total = limit, expected or limit
         self._stage = stage
 
     @property
@@ -77,7 +78,7 @@ class Removals:
         allowed = wanted[: self.left]
         known = _KNOWN.setdefault(self.problem, {})
         for start in range(0, len(allowed), self.problem.chunk):
-            progress.report(self._stage, self.passes, self._total)
+            progress.report(self._stage, self.passes, max(self._total, self.passes + 1))
             chunk = allowed[start : start + self.problem.chunk]
             if new := [units for units in chunk if units not in known]:
                 known.update(zip(new, self._run(new), strict=True))
@@ -108,8 +109,9 @@ class Side:
 
     @cached_property
     def noise(self) -> float:
-        precision = torch.finfo(self.removals.problem.scores.dtype).eps
-        return float(ROUNDING * precision * max(abs(self.removals.scores[self.target]), 1))
+        problem = self.removals.problem
+        usual = ROUNDING * torch.finfo(problem.scores.dtype).eps * max(abs(self.removals.scores[self.target]), 1)
+        return max(float(usual), 0.0 if problem.rounding is None else float(problem.rounding[self.target]))
 
     def fall(self, units: UnitSet) -> float:
         if units not in self.removals.falls:

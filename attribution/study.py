@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import torch
 
-from heedmap.attribution.catalogue import DEFAULT_METHOD, Checking, require_checking
+from heedmap.attribution.catalogue import DEFAULT_METHOD, Checking, chosen_or, require_checking
 from heedmap.attribution.checks import with_checks
 from heedmap.attribution.checks.deletion import DeletionTest
 from heedmap.attribution.checks.similarity import rank_correlation
@@ -79,7 +79,7 @@ class Study:
         require_choice("method", method, METHODS)
         require_checking(check)
         with self.model.running():
-            result = self._explained(self.problem, method, Options(**options))
+            result = self._explained(self.problem, chosen_or(method, self.problem.default_method), Options(**options))
             return self.check(result, check) if check else result
 
     def check(self, result: Explanation, check: Checking = True) -> Explanation:
@@ -140,7 +140,8 @@ class Study:
             problem = self.problem
             keep = keeping_all_but(problem, units)
             changed = switched_off(problem, keep)
-            method = next(name for name in (method, DEFAULT_METHOD, "auto") if name in methods_for(changed))
+            choices = (chosen_or(name, problem.default_method) for name in (method, DEFAULT_METHOD, "auto"))
+            method = next(name for name in choices if name in methods_for(changed))
             before, after = (self._explained(one, method, Options(**options)) for one in (problem, changed))
             return WhatIf(before, after, problem.outcomes_keeping(keep)[0] if problem.predict_without else None)
 

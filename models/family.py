@@ -7,6 +7,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from heedmap.attribution.catalogue import DEFAULT_METHOD
+
 ENCODER_DECODER = "EncoderDecoder"  # stands for the architecture of any encoder-decoder that no family names
 BARE_ENCODER = "BareEncoder"  # and for that of a text model with no head
 MORE_MODELS = "models"  # the page that shows the form of whichever model is named
@@ -60,6 +62,8 @@ class Family:
     inputs: Sequence[Field] = ()
     bundled: Sequence[str] = ()  # its page opens on the first
     suggested: Sequence[str] = ()  # Hugging Face models that the tests cover
+    download_sizes: Mapping[str, str] = field(default_factory=dict)  # told beside the names of suggested models
+    default_method: str = DEFAULT_METHOD
     architectures: Mapping[str, str] = field(default_factory=dict)  # how a class's name ends -> its Auto class
     trainable: bool = False  # it has `heedmap train` and `heedmap evaluate`
     cohorts: bool = False  # a data set may be one pile of records, which the package's `cohort.Cohort` divides

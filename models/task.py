@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import asdict, fields, replace
 from functools import cache
@@ -64,18 +64,29 @@ class Task(ABC, Generic[Prediction]):
     def device(self) -> torch.device:
         return device_of(self.network)
 
+    @property
+    def tasks(self) -> "Mapping[str, Task[Any]]":
+        """By family, all that this model does. A chat model both continues a prompt and answers from documents."""
+        return {self.task: self}
+
+    def task_for(self, inputs: Collection[str]) -> "Task[Any]":
+        """The one among `tasks` that takes inputs of these names."""
+        return self
+
     def predict(self, **inputs: Any) -> Prediction:
-        with self.running(), torch.no_grad():
-            return self._call(self._predict, inputs)
+        task = self.task_for(inputs)
+        with task.running(), torch.no_grad():
+            return task._call(task._predict, inputs)
 
     def problem(self, **inputs: Any) -> Problem:
         """The input as methods and checks see it. Use the problem inside `running()`."""
-        with self.running(), torch.inference_mode(False), torch.enable_grad():
-            return self._call(self._problem, inputs)
+        task = self.task_for(inputs)
+        with task.running(), torch.inference_mode(False), torch.enable_grad():
+            return task._call(task._problem, inputs)
 
     def study(self, **inputs: Any) -> Study:
         """One input, for asking several questions that share their forward passes."""
-        return Study(self, inputs)
+        return Study(self.task_for(inputs), inputs)
 
     @property
     def explain(self) -> Callable[..., Explanation]:

@@ -19,7 +19,12 @@ def keeping_all_but(problem: Problem, units: Collection[int]) -> Tensor:
 
 def switched_off(problem: Problem, keep: Tensor) -> Problem:
     """Units start and end at their baseline. What described the real input alone, such as its maps, is dropped."""
-    without = problem.inputs_without
+    without, estimate = problem.inputs_without, problem.estimate
+    if estimate is not None:
+        # The units are really gone, so the error in estimating that must not count towards any other unit.
+        guess = estimate.score_without
+        error = guess(keep) - problem.scores_keeping(keep, stage=None)
+        estimate = replace(estimate, score_without=lambda further: guess(further & keep) - error)
     return replace(
         problem,
         inputs=without(keep) if without else problem.blend(problem.positions_kept(keep)),
@@ -30,4 +35,5 @@ def switched_off(problem: Problem, keep: Tensor) -> Problem:
         scrambled=None,
         running_prediction=None,
         head_start=None,
+        estimate=estimate,
     )

@@ -10,6 +10,7 @@ from heedmap.attribution.errors import InputError, require_choice
 from heedmap.attribution.methods.attention import attention, attention_rollout, gradient_attention
 from heedmap.attribution.methods.auto import auto
 from heedmap.attribution.methods.base import Attribution, Method, Options
+from heedmap.attribution.methods.citing import confirmed, key_masking
 from heedmap.attribution.methods.gradient import gradient, gradient_x_input
 from heedmap.attribution.methods.integrated_gradients import integrated_gradients
 from heedmap.attribution.methods.occlusion import occlusion
@@ -17,8 +18,13 @@ from heedmap.attribution.methods.prediction_difference import prediction_differe
 from heedmap.attribution.methods.shapley import shapley
 from heedmap.attribution.problem import Problem
 
+
+def _auto(problem: Problem, options: Options) -> Attribution:
+    return (auto if problem.estimate is None else confirmed)(problem, options)
+
+
 METHODS = {
-    "auto": Method(auto),
+    "auto": Method(_auto),
     "integrated_gradients": Method(integrated_gradients),
     "gradient": Method(gradient),
     "gradient_x_input": Method(gradient_x_input),
@@ -28,11 +34,13 @@ METHODS = {
     "attention_rollout": Method(attention_rollout, needs="attention"),
     "gradient_attention": Method(gradient_attention, needs="attention"),
     "prediction_difference": Method(prediction_difference, needs="running_prediction"),
+    "key_masking": Method(key_masking, needs="estimate"),
 }
 
 _LACKING = {
     "attention": "this model gives no attention maps",
     "running_prediction": "this model does not predict after every step",
+    "estimate": "it is for the documents that a chat model reads",
 }
 
 
@@ -67,6 +75,8 @@ def attribute(problem: Problem, method: str, options: Options | None = None) -> 
         result = METHODS[method].run(problem, options)
     if not (result.values.isfinite().all() and problem.scores.isfinite().all()):
         raise InputError(f"The model gave values that are not finite under {method}. Check its weights and the input.")
+    if problem.rounding is not None and result.signed:
+        result = replace(result, values=result.values * (result.values.abs() > problem.rounding))
     if problem.reaches is None:
         return result
     # Later units have no effect, but batched arithmetic leaves rounding noise where there should be zeros.

@@ -170,12 +170,17 @@ class HubGenerator(HubBackbone, Generator):
         scores = [adjusted(ids[:, : lead.shape[1] + step], logits[:, at].clone()) for at, step in enumerate(steps)]
         return torch.stack(scores, dim=1).argmax(dim=-1)
 
-    def _greedy(self, ids: Tensor, limit: int, **arguments: Any) -> Any:
+    def greedy_settings(self, limit: int) -> Any:
+        """The model's own generation settings, for one output of up to `limit` tokens with no sampling."""
         settings = copy.deepcopy(self.network.generation_config)
         settings.do_sample, settings.num_beams, settings.num_return_sequences = False, 1, 1
         settings.max_new_tokens, settings.max_length, settings.return_dict_in_generate = limit, None, False
         if settings.pad_token_id is None and self.ends:
             settings.pad_token_id = self.ends[0]
+        return settings
+
+    def _greedy(self, ids: Tensor, limit: int, **arguments: Any) -> Any:
+        settings = self.greedy_settings(limit)
         return self.network.generate(ids, attention_mask=torch.ones_like(ids), generation_config=settings, **arguments)
 
     def _up_to_end(self, ids: list[int]) -> list[int]:
