@@ -111,7 +111,8 @@ def _within(source: Text, mark: Mark) -> bool:
 def _one_text(source: Text, marks: Sequence[Mark], scale: Scale, divided: bool) -> Markup:
     text = source.text
     first, last = (marks[0].start, marks[-1].end) if marks else (0, 0)
-    last = max(last, source.outline[1]) if source.outline else last
+    if source.outline:
+        first, last = min(first, source.outline[0]), max(last, source.outline[1])
     near_start, near_end = _in_view(text, first, last)
     pieces = [_outside(text[near_start:first])]
     at = first

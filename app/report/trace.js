@@ -149,6 +149,7 @@ function loaded(address) {
 
 // Plotly draws a heatmap as a picture, which other programs blur. This gives its cells back as a path for each colour.
 async function cellsOf(image) {
+  if (image.href.baseVal.startsWith("data:image/jpeg")) return image; // a photograph has no cells
   const picture = await loaded(image.href.baseVal);
   const {width, height} = picture;
   const canvas = new OffscreenCanvas(width, height).getContext("2d", {willReadFrequently: true});

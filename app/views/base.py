@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from heedmap.app.figures.attention import head_chart
+from heedmap.app.figures.attention import At, head_chart
 from heedmap.app.figures.blocks import Block, Chart, Heading, Headline, Note
 from heedmap.app.figures.heatmap import bars
 from heedmap.app.figures.painted_text import Text, painted_result
@@ -80,7 +80,11 @@ class View:
         if not isinstance(record, AttentionMaps):
             return []
         chart = head_chart(record, (layer, head))
-        return self.attention(result) or [Heading(chart.name), chart]
+        return self.attention(result) or [Heading(chart.name), *self.on_input(result, record, (layer, head)), chart]
+
+    def on_input(self, result: Explanation, maps: AttentionMaps, at: At) -> list[Block]:
+        """One head's attention drawn on an input that is not text, above that head's map."""
+        return []
 
     def unit_name(self, result: Explanation, unit: int) -> str:
         """A unit in words, for lists."""

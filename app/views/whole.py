@@ -104,7 +104,8 @@ def every_attention(result: Explanation, heads: HeadChoice, word: Word | None = 
             if len(maps.layers) * maps.head_count > 1:
                 blocks += [figures.overview(maps, chosen), Note(figures.OVERVIEW_CAPTION)]
             for at in chosen:
-                blocks += [Note(figures.head_name(maps, at)), figures.head_chart(maps, at)]
+                blocks += [Note(figures.head_name(maps, at)), *view.on_input(result, maps, at)]
+                blocks.append(figures.head_chart(maps, at))
                 if word and word[0] == maps.name:
                     blocks += word_attention(result, maps, at, word[1])
     return blocks

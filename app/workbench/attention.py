@@ -77,7 +77,8 @@ def _explorer(result: Explanation, target: int, importance: "Mapping[Head, list[
         kept = "; ".join(figures.head_name(maps, one) for one in maps.heads)
         draw(Note(f"To stay small, this saved result keeps in full only: {kept}.", "remark"))
         return
-    draw(Heading(f"{name}: {figures.head_name(maps, at)}"), figures.head_chart(maps, at), key="head")
+    draw(Heading(f"{name}: {figures.head_name(maps, at)}"), *view_of(result.task).on_input(result, maps, at))
+    draw(figures.head_chart(maps, at), key="head")
     _one_word(result, maps, at)
 
 
