@@ -1,14 +1,17 @@
 """Reading and changing values inside a network, with no hook on it."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 ATTENTION = "attention"  # a layer's weights, [batch, head, ...]
-RESIDUAL = "residual"  # the states between layers, [batch, position, width]
+HEAD_OUTPUT = "head_output"  # the values that each head has averaged, [batch, head, position, width]
+MLP = "mlp"  # what a layer's feed-forward part adds to the states, [batch, position, width]
+RESIDUAL = "residual"  # the states that a layer passes on, [batch, position, width]
+ACTIVATIONS = (HEAD_OUTPUT, MLP, RESIDUAL)
 
 Edit = Callable[[Tensor], Tensor]
 
@@ -24,20 +27,71 @@ class Site(NamedTuple):
 class Probe:
     """Made for one run in one thread, and passed with the call. It applies `edits`, or with none it records.
 
-    Recorded values stay on the path to the output, so that gradients reach them.
+    It records attention, which stays on the path to the output so that gradients reach it, or else one `kind` among
+    `ACTIVATIONS`. The layers in `skipped` are not run: every row gets what they gave in an earlier run of one row.
     """
 
-    def __init__(self, edits: Mapping[Site, Edit] | None = None) -> None:
-        self.edits = edits
+    def __init__(
+        self,
+        edits: Mapping[Site, Edit] | None = None,
+        kind: str = ATTENTION,
+        skipped: Mapping[Site, Any] = MappingProxyType({}),
+    ) -> None:
+        self.edits, self.kind, self.skipped = edits, kind, skipped
         self.values: dict[Site, Tensor] = {}
+        self.layers: dict[Site, Any] = {}  # what each returned, in the order of calls
+        self.below: dict[Site, int] = {}  # for each activation, how many of those came before it
 
     def __call__(self, site: Site, value: Tensor) -> Tensor:
         if self.edits is not None:
             return self.edits[site](value) if site in self.edits else value
-        self.values[site] = value.requires_grad_() if torch.is_grad_enabled() else value
+        if self.kind == ATTENTION and site.kind not in ACTIVATIONS:
+            self.values[site] = value.requires_grad_() if torch.is_grad_enabled() else value
+        elif site.kind == self.kind:
+            self.values[site] = value.detach().clone()  # some networks go on to add to it in place
+            self.below[site] = len(self.layers)
         return value
 
+    def layer(self, site: Site, run: Callable[[], Any], rows: int) -> Any:
+        """`run` a whole layer, which returns its states, alone or first in a tuple. `site` is those states."""
+        output = _repeated(self.skipped[site], rows) if site in self.skipped else run()
+        if self.edits is None and self.kind != ATTENTION:
+            self.layers[site] = output
+        return self(site, output) if isinstance(output, Tensor) else (self(site, output[0]), *output[1:])
 
-def attention_at(probe: Probe | None, stack: str, layer: int = 0) -> Edit | None:
-    """The probe as one attention layer calls it."""
-    return partial(probe, Site(ATTENTION, stack, layer)) if probe else None
+
+class Tap(NamedTuple):
+    """A probe as one layer calls it."""
+
+    probe: Probe
+    stack: str
+    layer: int
+
+    def __call__(self, value: Tensor, kind: str = ATTENTION) -> Tensor:
+        return self.probe(Site(kind, self.stack, self.layer), value)
+
+
+def attention_at(probe: Probe | None, stack: str, layer: int = 0) -> Tap | None:
+    return Tap(probe, stack, layer) if probe else None
+
+
+def tapped(tap: Tap | None, kind: str, value: Tensor) -> Tensor:
+    return tap(value, kind) if tap else value
+
+
+def through_layer(tap: Tap | None, layer: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
+    """`layer(states)`, unless the probe skips it."""
+    if tap is None:
+        return layer(states)
+    output: Tensor = tap.probe.layer(Site(RESIDUAL, tap.stack, tap.layer), lambda: layer(states), len(states))
+    return output
+
+
+def _repeated(output: Any, rows: int) -> Any:
+    if isinstance(output, Tensor):
+        return output.repeat(rows, 1, 1)
+    states, *others = output
+    return _repeated(states, rows), *(
+        other.expand(rows, *other.shape[1:]) if isinstance(other, Tensor) and other.shape[:1] == (1,) else other
+        for other in others
+    )

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from heedmap.attribution.probe import RESIDUAL, Probe, Site
+from heedmap.attribution.probe import Probe, Site
 from heedmap.models.networks.layers.attention import DECODER
 from heedmap.models.text.tokens import Backbone, Tokenised
 
-LAST_STATES = Site(RESIDUAL, DECODER, -1)  # what enters the vocabulary layer, at the steps asked for
+LAST_STATES = Site("last_states", DECODER, -1)  # what enters the vocabulary layer, at the steps asked for
 
 
 class Generator(Backbone):

@@ -14,19 +14,22 @@ from heedmap.models.device import precise
 
 IMPLEMENTATION = "heedmap"
 
-Observer = Callable[[nn.Module, Tensor], Tensor]  # an attention module and its weights -> the weights to go on with
+Observer = Callable[[nn.Module, Tensor], Tensor]  # an attention module and a value of its own -> what to go on with
 
-_observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
+_observers: ContextVar[tuple[Observer | None, Observer | None]] = ContextVar("observers", default=(None, None))
 
 
 @contextmanager
-def observed(observer: Observer | None) -> Iterator[None]:
-    """Send this thread's attention maps through `observer`. With none, attention is fused and forms no maps."""
-    token = _observer.set(observer)
+def observed(observer: Observer | None, on_output: Observer | None = None) -> Iterator[None]:
+    """Send this thread's attention maps through `observer`, and the heads' outputs through `on_output`.
+
+    With no `observer`, attention is fused and forms no maps.
+    """
+    token = _observers.set((observer, on_output))
     try:
         yield
     finally:
-        _observer.reset(token)
+        _observers.reset(token)
 
 
 @contextmanager
@@ -57,7 +60,7 @@ def _attention(
     bias = attention_mask
     if position_bias is not None:
         bias = position_bias if bias is None else position_bias + bias
-    observer = _observer.get()
+    observer, on_output = _observers.get()
     if observer is None and softcap is None:
         output = functional.scaled_dot_product_attention(query, key, value, attn_mask=bias, scale=scaling)
     else:
@@ -66,6 +69,7 @@ def _attention(
             logits = (logits / softcap).tanh() * softcap
         weights = (logits if bias is None else logits + bias).softmax(dim=-1)
         output = (observer(module, weights) if observer else weights).to(value.dtype) @ value
+    output = on_output(module, output) if on_output else output
     return output.transpose(1, 2).contiguous(), None
 
 

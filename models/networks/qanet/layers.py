@@ -1,10 +1,12 @@
 """QANet's parts. `keep` is [batch, position] booleans, False on padding."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from heedmap.attribution.probe import Edit, Probe, attention_at
+from heedmap.attribution.probe import ATTENTION, HEAD_OUTPUT, MLP, Probe, Tap, attention_at, tapped, through_layer
 from heedmap.models.networks.layers.attention import attend, masked_softmax
 from heedmap.models.networks.layers.embedding import EmbeddingTable
 from heedmap.models.networks.layers.positions import with_positions
@@ -62,7 +64,7 @@ class SeparableConvolution(nn.Module):
         self.depthwise = nn.Conv1d(width, width, kernel, padding="same", groups=width, bias=False)
         self.pointwise = nn.Linear(width, width)
 
-    def forward(self, states: Tensor, keep: Tensor, probe: Edit | None) -> Tensor:
+    def forward(self, states: Tensor, keep: Tensor, probe: Tap | None) -> Tensor:
         # Padding is zeroed, or it would leak into its neighbours.
         image = (states * keep[..., None]).transpose(1, 2)[:, :, None]  # as an image it is convolved with no copy
         kernel = self.depthwise.weight[:, :, None]
@@ -77,7 +79,7 @@ class SelfAttention(nn.Module):
         self.projections = nn.Linear(width, 3 * width, bias=False)
         self.output = nn.Linear(width, width, bias=False)
 
-    def forward(self, states: Tensor, keep: Tensor, probe: Edit | None) -> Tensor:
+    def forward(self, states: Tensor, keep: Tensor, probe: Tap | None) -> Tensor:
         split = self.projections(states).unflatten(-1, (3, self.heads, -1))  # [batch, position, 3, head, width]
         query, key, value = split.permute(2, 0, 3, 1, 4)
         return self.output(attend(query, key, value, keep[:, None, None], probe).transpose(1, 2).flatten(2))
@@ -89,8 +91,8 @@ class FeedForward(nn.Module):
         self.inner = nn.Linear(width, width)
         self.outer = nn.Linear(width, width)
 
-    def forward(self, states: Tensor, keep: Tensor, probe: Edit | None) -> Tensor:
-        return self.outer(self.inner(states).relu())
+    def forward(self, states: Tensor, keep: Tensor, probe: Tap | None) -> Tensor:
+        return tapped(probe, MLP, self.outer(self.inner(states).relu()))
 
 
 class Residual(nn.Module):
@@ -103,7 +105,7 @@ class Residual(nn.Module):
         self.dropout = ChannelDropout(config.dropout)
         self.survival = survival
 
-    def forward(self, states: Tensor, keep: Tensor, probe: Edit | None) -> Tensor:
+    def forward(self, states: Tensor, keep: Tensor, probe: Tap | None) -> Tensor:
         change = self.branch(self.norm(states), keep, probe)
         if not self.training:
             return states + change
@@ -130,10 +132,14 @@ class Encoder(nn.Module):
         self, states: Tensor, keep: Tensor, probe: Probe | None = None, stack: str = PASSAGE, first_block: int = 0
     ) -> Tensor:  # [batch, position, width]
         positions = with_positions(torch.zeros_like(states[:1]))
-        for depth, sublayer in enumerate(self.sublayers):
-            block, within = divmod(depth, self.block_size)
-            states = states if within else states + positions
-            states = sublayer(states, keep, attention_at(probe, stack, first_block + block))
+        for block in range(len(self.sublayers) // self.block_size):
+            tap = attention_at(probe, stack, first_block + block)
+            states = through_layer(tap, partial(self._block, block, keep, tap), states + positions)
+        return states
+
+    def _block(self, block: int, keep: Tensor, tap: Tap | None, states: Tensor) -> Tensor:
+        for depth in range(block * self.block_size, (block + 1) * self.block_size):
+            states = self.sublayers[depth](states, keep, tap)
         return states
 
 
@@ -146,16 +152,17 @@ class ContextQuestionAttention(nn.Module):
         self.question_to_context = question_to_context
 
     def forward(self, c: Tensor, q: Tensor, c_keep: Tensor, q_keep: Tensor, probe: Probe | None) -> Tensor:
+        def one_head(kind: str, stack: str, value: Tensor) -> Tensor:
+            return tapped(attention_at(probe, stack), kind, value[:, None])[:, 0]
+
         def weights(logits: Tensor, keep: Tensor, stack: str) -> Tensor:
-            rows = masked_softmax(logits, keep[:, None])
-            site = attention_at(probe, stack)
-            return site(rows[:, None])[:, 0] if site else rows
+            return one_head(ATTENTION, stack, masked_softmax(logits, keep[:, None]))
 
         w_c, w_q, w_cq = self.weight
         s = (c @ w_c)[:, :, None] + (q @ w_q)[:, None] + (c * w_cq) @ q.transpose(1, 2)  # [batch, context, question]
         r = weights(s, q_keep, TO_QUESTION)
-        a = r @ q  # [batch, context, width]
+        a = one_head(HEAD_OUTPUT, TO_QUESTION, r @ q)  # [batch, context, width]
         if not self.question_to_context:
             return torch.cat([c, a, c * a], dim=-1)
-        b = r @ (weights(s.transpose(1, 2), c_keep, TO_PASSAGE) @ c)
+        b = r @ one_head(HEAD_OUTPUT, TO_PASSAGE, weights(s.transpose(1, 2), c_keep, TO_PASSAGE) @ c)
         return torch.cat([c, a, c * a, c * b], dim=-1)

@@ -6,12 +6,14 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from heedmap.attribution.probe import Edit, Probe, attention_at
+from heedmap.attribution.probe import MLP, Probe, Tap, attention_at, tapped, through_layer
 from heedmap.models.networks.layers.attention import CROSS, DECODER, ENCODER, attend
 from heedmap.models.networks.layers.embedding import EmbeddingTable
 from heedmap.models.networks.layers.positions import with_positions
@@ -72,23 +74,16 @@ class Seq2SeqTransformer(nn.Module):
     ) -> Iterator[Tensor]:
         states = with_positions(source)  # [batch, source, width]
         for depth, layer in enumerate(self.transformer.encoder.layers):
-            normed = layer.norm1(states)
-            states = states + _attention(
-                layer.self_attn, normed, normed, _over_keys(keep), attention_at(probe, ENCODER, depth)
-            )
-            states = states + layer.linear2(layer.activation(layer.linear1(layer.norm2(states))))
+            tap = attention_at(probe, ENCODER, depth)
+            states = through_layer(tap, partial(_encoder_layer, layer, _over_keys(keep), tap), states)
             yield states
 
     def decode(self, prefix: Tensor, memory: Tensor, keep: Tensor | None = None, probe: Probe | None = None) -> Tensor:
         """The states that `output` turns into logits. `keep` is the source's; later padding is hidden by causality."""
         states = with_positions(prefix)  # [batch, step, width]
-        earlier = _earlier(prefix)
         for depth, layer in enumerate(self.transformer.decoder.layers):
-            normed = layer.norm1(states)
-            states = states + _attention(layer.self_attn, normed, normed, earlier, attention_at(probe, DECODER, depth))
-            across = attention_at(probe, CROSS, depth)
-            states = states + _attention(layer.multihead_attn, layer.norm2(states), memory, _over_keys(keep), across)
-            states = states + layer.linear2(layer.activation(layer.linear1(layer.norm3(states))))
+            tap = attention_at(probe, DECODER, depth)
+            states = through_layer(tap, partial(_decoder_layer, layer, memory, _over_keys(keep), tap), states)
         return self.transformer.decoder.norm(states)
 
     def greedy(
@@ -105,8 +100,26 @@ class Seq2SeqTransformer(nn.Module):
         return [row[: row.index(end) + 1] if end in row else row for row in written[:, 1:].tolist()]
 
 
+def _encoder_layer(layer: Any, keep: Tensor | None, tap: Tap | None, states: Tensor) -> Tensor:
+    normed = layer.norm1(states)
+    states = states + _attention(layer.self_attn, normed, normed, keep, tap)
+    return states + _feed_forward(layer, layer.norm2(states), tap)
+
+
+def _decoder_layer(layer: Any, memory: Tensor, keep: Tensor | None, tap: Tap | None, states: Tensor) -> Tensor:
+    normed = layer.norm1(states)
+    states = states + _attention(layer.self_attn, normed, normed, _earlier(states), tap)
+    across = tap._replace(stack=CROSS) if tap else None
+    states = states + _attention(layer.multihead_attn, layer.norm2(states), memory, keep, across)
+    return states + _feed_forward(layer, layer.norm3(states), tap)
+
+
+def _feed_forward(layer: Any, states: Tensor, tap: Tap | None) -> Tensor:
+    return tapped(tap, MLP, layer.linear2(layer.activation(layer.linear1(states))))
+
+
 def _attention(
-    stock: nn.MultiheadAttention, queries: Tensor, keys: Tensor, keep: Tensor | None, probe: Edit | None
+    stock: nn.MultiheadAttention, queries: Tensor, keys: Tensor, keep: Tensor | None, probe: Tap | None
 ) -> Tensor:
     projections = zip((queries, keys, keys), stock.in_proj_weight.chunk(3), stock.in_proj_bias.chunk(3), strict=True)
     query, key, value = (
