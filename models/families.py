@@ -4,10 +4,11 @@ from heedmap.models.family import ENCODER_DECODER, Family
 from heedmap.models.tasks.classify.family import CLASSIFY
 from heedmap.models.tasks.generate.family import SEQ2SEQ
 from heedmap.models.tasks.graph.family import GRAPH
+from heedmap.models.tasks.module.family import MODULE
 from heedmap.models.tasks.qa.family import QA
 from heedmap.models.tasks.risk.family import RISK
 
-FAMILIES = {family.name: family for family in (QA, SEQ2SEQ, GRAPH, RISK, CLASSIFY)}
+FAMILIES = {family.name: family for family in (QA, SEQ2SEQ, GRAPH, RISK, CLASSIFY, MODULE)}
 BUNDLED = {model: family.name for family in FAMILIES.values() for model in family.bundled}
 
 

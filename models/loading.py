@@ -8,6 +8,7 @@ import torch
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.checkpoint import MANIFEST, Checkpoint, damage_reported
+from heedmap.models.code import Code
 from heedmap.models.data.files.places import ASSETS
 from heedmap.models.data.files.source import Upload, name_of
 from heedmap.models.device import memory_reported, resolve_device
@@ -22,8 +23,16 @@ def load(model: str | os.PathLike[str] | Upload, device: str | torch.device = "a
         raise InputError(f"Name a model: one of {', '.join(BUNDLED)}, a checkpoint folder or a Hugging Face id.")
     source = model if isinstance(model, str | Upload) else Path(model)
     with memory_reported(name_of(model) or "the model"):
-        task = _loaded(source, resolve_device(device))
+        task = _built(source, device) if isinstance(source, Code) else _loaded(source, resolve_device(device))
     task.source = source
+    return task
+
+
+def _built(code: Code, device: str | torch.device) -> Task[Any]:
+    """It stays where its function put it, unless a device is named."""
+    task = code.built()
+    if device != "auto":
+        task.network.to(resolve_device(device))
     return task
 
 

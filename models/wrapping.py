@@ -15,6 +15,8 @@ from heedmap.models.device import on_supported_device
 from heedmap.models.families import hub_family
 from heedmap.models.scrambling import scrambled_copy
 from heedmap.models.task import Task
+from heedmap.models.tasks.module.example import parameters_of
+from heedmap.models.tasks.module.loading import from_module
 
 Builder = Callable[..., Problem]  # (network, **inputs)
 Reference = Callable[..., Tensor]  # (network, **inputs) -> the model's own scores, one per target
@@ -30,13 +32,29 @@ def wrap(
     class_names: Sequence[str] | None = None,
     returns: str | None = None,
     name: str | None = None,
+    vocabulary: Any = None,
+    feature_names: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
+    output: str | int | None = None,
+    attribute: Sequence[str] | None = None,
 ) -> Task[Any]:
-    """A Hugging Face model with its tokenizer, a PyG network, or any module with `problem(network, **inputs)`.
+    """Make a model that is in memory explainable. It is left as it was found.
 
-    The model is left as it was found. With `example` inputs, the self-test runs now and `methods` lists what applies;
-    otherwise it runs on the first input. `reference(network, **inputs)` gives the model's own scores to test against.
-    `returns` says what a classifier's or a graph network's outputs are, where Heedmap would mistake them:
-    logits, log_probabilities, probabilities, label_logits, label_probabilities (independent labels) or values.
+        model = heedmap.wrap(network, example={"tokens": ids}, vocabulary=words)
+        result = model.explain(tokens=ids)
+
+    Args:
+        model: Any PyTorch module with an `example`, a Hugging Face model with its `tokenizer`, or a PyG network.
+        example: One input, by the names of `forward`'s arguments, or of `explain`'s for the other kinds of model.
+            With it the self-test runs now and `methods` lists what applies; otherwise that waits for the first input.
+        class_names: A name for each output.
+        returns: What the outputs are, where Heedmap would mistake them: logits, log_probabilities, probabilities,
+            label_logits, label_probabilities (independent labels) or values.
+        vocabulary: The tokens in the order of their ids, a dict of the two, or a tokenizer; or one for each argument.
+        feature_names: For a sequence of numbers; or a list for each such argument.
+        output: The key or index of the scores, where `forward` returns several things.
+        attribute: The arguments that get values. By default, all tensors but masks, lengths and positions.
+        problem: For inputs of other kinds, a function `(network, **inputs)` that builds a `Problem`.
+        reference: With `problem`, a function `(network, **inputs)` that gives the model's own scores to test against.
     """
     if not isinstance(model, nn.Module):
         raise InputError(f"wrap takes a PyTorch module, not {type(model).__name__}.")
@@ -45,8 +63,15 @@ def wrap(
     task: Task[Any]
     if problem is not None and returns is not None:
         raise InputError("problem= gives its own scores. Leave returns out.")
-    if problem is not None:
-        task = CustomTask(name, model, problem, reference)
+    of_module = {"vocabulary": vocabulary, "feature_names": feature_names, "output": output, "attribute": attribute}
+    if problem is None and _is_plain_module(model, tokenizer, example):
+        of_module["vocabulary"] = tokenizer if vocabulary is None else vocabulary
+        task = from_module(model, name, example, class_names=class_names, returns=returns, **of_module)
+        example = {"inputs": task.example}
+    elif given := [option for option, value in of_module.items() if value is not None]:
+        raise InputError(f"{given[0]} is for a module that is wrapped with an example of its forward's arguments.")
+    elif problem is not None:
+        task = CustomTask(name, model, problem, reference, example or {})
     elif tokenizer is not None:
         task = _from_transformers(model, tokenizer, name, returns)
     elif _passes_messages(model):
@@ -54,7 +79,10 @@ def wrap(
 
         task = from_pyg(model, name, class_names, returns)
     else:
-        raise InputError(f"Give wrap {name}'s tokenizer, or problem=, a function that builds its heedmap.Problem.")
+        raise InputError(
+            f'Give wrap an example of {name}\'s arguments, such as example={{"tokens": ids}}. '
+            "Or give its tokenizer, or problem=, a function that builds its heedmap.Problem."
+        )
     task.is_wrapped = True
     if example is not None:
         task.methods = task.study(**example).methods
@@ -64,8 +92,11 @@ def wrap(
 class CustomTask(Task[Mapping[str, Any]]):
     task = "custom"
 
-    def __init__(self, name: str, network: nn.Module, build: Builder, reference: Reference | None) -> None:
+    def __init__(
+        self, name: str, network: nn.Module, build: Builder, reference: Reference | None, example: Mapping[str, Any]
+    ) -> None:
         super().__init__(name, network)
+        self.example = example  # which its form in the app opens on
         self._build = build
         self._reference = reference
         self._tested = False
@@ -125,6 +156,17 @@ def _from_transformers(model: Any, tokenizer: Any, name: str, returns: str | Non
         raise InputError(f"{name} is a {found[0].name} model, whose outputs are always logits. Leave returns out.")
     task: Task[Any] = from_hub(model, tokenizer, name, **stated)
     return task
+
+
+def _is_plain_module(model: nn.Module, tokenizer: Any, example: Any) -> bool:
+    """With a tokenizer, an example of text is for a Hugging Face task, and one of tensors is for `forward` itself."""
+    if example is None or _passes_messages(model):
+        return False
+    values = example.values() if isinstance(example, Mapping) else [example]
+    is_for_task = hasattr(model, "config") and not (
+        isinstance(example, Mapping) and set(example) <= set(parameters_of(model))
+    )
+    return tokenizer is None or (not is_for_task and not all(isinstance(value, str) for value in values))
 
 
 def _passes_messages(model: nn.Module) -> bool:

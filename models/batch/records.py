@@ -95,6 +95,8 @@ class RecordReader:
             return [self._path(name, file) for file in value]
         if not isinstance(value, list | dict):
             return self._path(name, value)
+        if argument.type is list:
+            return value
         try:
             return pd.DataFrame(value)
         except (ValueError, TypeError) as error:

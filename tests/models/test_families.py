@@ -10,8 +10,9 @@ from heedmap.models.families import FAMILIES, hub_family
 from heedmap.models.tasks.classify.task import ClassifyTask
 
 
-@pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
-def test_a_familys_fields_are_its_tasks_arguments(family):
+@pytest.mark.parametrize("name", [name for name in FAMILIES if name != "module"])  # whose arguments are its network's
+def test_a_familys_fields_are_its_tasks_arguments(name):
+    family = FAMILIES[name]
     task = heedmap.load(family.bundled[0]) if family.bundled else ClassifyTask.__new__(ClassifyTask)
     parameters = task._parameters()
     assert set(parameters) == set(family.fields)

@@ -1,10 +1,5 @@
 """A graph from arrays named as PyG names them, in memory or in an NPZ file."""
 
-import io
-import math
-import tokenize
-import zipfile
-import zlib
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -13,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from heedmap.attribution.errors import InputError
+from heedmap.models.data.files.arrays import ARRAY_DAMAGE, parse_array
 from heedmap.models.data.files.source import Source, name_of, open_zip, read_bytes
 from heedmap.models.data.graphs.graph import SPLITS, Graph, Ints, both_ways, unused_on_edges
 
@@ -20,7 +16,6 @@ MASKS = ("train_mask", "val_mask", "test_mask")
 EDGE_VALUES = ("edge_weight", "edge_attr")
 NAME_LISTS = ("ids", "titles", "class_names", "feature_names")
 OTHER_NAMES = {"features": "x", "edges": "edge_index", "labels": "y", "node_ids": "ids"}
-_DAMAGE = (OSError, EOFError, ValueError, TypeError, RuntimeError, SyntaxError, tokenize.TokenError)
 
 
 def read_npz(source: Source, directed: bool | None = None) -> Graph:
@@ -34,8 +29,8 @@ def read_npz(source: Source, directed: bool | None = None) -> Graph:
             unused += [key] if key in EDGE_VALUES else []
             if key in ("x", "edge_index", "y", *MASKS, *NAME_LISTS):
                 try:
-                    arrays[key] = _read_array(archive.read(member))
-                except (*_DAMAGE, zipfile.BadZipFile, zlib.error) as error:
+                    arrays[key] = parse_array(archive.read(member))
+                except ARRAY_DAMAGE as error:
                     raise InputError(
                         f"{name}: the array {key} is damaged, or holds Python objects. Save numbers or plain strings."
                     ) from error
@@ -67,16 +62,6 @@ def graph_from_arrays(arrays: Mapping[str, NDArray[Any]], name: str, directed: b
         notes=[f"{key} does not hold one value for each node, so it is left out." for key in misshapen],
         **names,
     )
-
-
-def _read_array(content: bytes) -> NDArray[Any]:
-    """NumPy sets aside whatever size a header claims, so the claim is checked first."""
-    stream = io.BytesIO(content)
-    old = np.lib.format.read_magic(stream) == (1, 0)
-    shape, _, dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(stream)
-    if math.prod(shape) * max(dtype.itemsize, 1) > len(content) or dtype.kind not in "biufUS":
-        raise ValueError("the header does not match the content")
-    return np.load(io.BytesIO(content), allow_pickle=False)
 
 
 def _whole(key: str, values: NDArray[Any]) -> Ints:

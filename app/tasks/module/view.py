@@ -1,0 +1,108 @@
+"""How the result of a user's own module is shown: tokens are painted, and numbers are laid out by time and feature."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from heedmap.app.figures.blocks import Block, Chart, Headline, Note
+from heedmap.app.figures.heatmap import bars
+from heedmap.app.figures.painted_text import Mark, Text, marks_by_kind, painted
+from heedmap.app.figures.sequence import time_by_feature
+from heedmap.app.views.base import View
+from heedmap.app.views.classes import class_headline, outputs_table, score_of
+from heedmap.attribution.catalogue import title_of
+from heedmap.attribution.explanation import Explanation
+from heedmap.attribution.maps import Floats
+from heedmap.models.tasks.module.schema import Grid, ModuleDisplay
+
+MOST_BARS = 24
+
+
+class ModuleView(View):
+    def nouns(self, result: Explanation) -> str:
+        if not ModuleDisplay.of(result).context.grids:
+            return "tokens"
+        return str(result.settings.get("over", "positions"))
+
+    def input_name(self, result: Explanation) -> str:
+        grids = ModuleDisplay.of(result).context.grids
+        sizes = [f"{name}: {len(grid.times):,} × {len(grid.features):,}" for name, grid in grids.items()]
+        return ", ".join(sizes) or super().input_name(result)
+
+    def headline(self, result: Explanation) -> Headline:
+        display = ModuleDisplay.of(result)
+        position = display.context.position
+        title = "Prediction" if position is None else f"Prediction at position {position}"
+        return class_headline(display.prediction, display.context.probabilities, title)
+
+    def explained(self, result: Explanation, target: int) -> str:
+        return score_of(result.targets[target].score_kind, result.targets[target].label)
+
+    def texts(self, result: Explanation) -> Mapping[str, Text]:
+        """Only where every unit is a token, since the explorer paints all of a map's keys."""
+        return {} if ModuleDisplay.of(result).context.grids else _texts(result)
+
+    def evidence(self, result: Explanation, target: int, level: str = "words") -> list[Block]:
+        if self.texts(result):
+            return super().evidence(result, target)
+        blocks: list[Block] = []
+        if texts := _texts(result):
+            blocks.append(painted(texts, _token_marks(result, target, texts), signed=result.signed))
+        for name, grid in ModuleDisplay.of(result).context.grids.items():
+            blocks += _grid_blocks(result, target, name, grid)
+        return blocks
+
+    def details(self, result: Explanation, target: int) -> list[Block]:
+        context = ModuleDisplay.of(result).context
+        return outputs_table(context.probabilities, context.values, "Class", "classes")
+
+    def unit_name(self, result: Explanation, unit: int) -> str:
+        context, found = ModuleDisplay.of(result).context, result.units[unit]
+        return (
+            f"{found.label} in {found.kind}"
+            if context.grids and len(context.grids) + len(context.texts) > 1
+            else found.label
+        )
+
+
+def _texts(result: Explanation) -> dict[str, Text]:
+    return {name: Text(name, text) for name, text in ModuleDisplay.of(result).context.texts.items()}
+
+
+def _token_marks(result: Explanation, target: int, texts: Mapping[str, Text]) -> Mapping[str, list[Mark]]:
+    tokens = [index for index, unit in enumerate(result.units) if unit.kind in texts]
+    return marks_by_kind([result.units[index] for index in tokens], result.targets[target].values[tokens].tolist())
+
+
+def _grid_blocks(result: Explanation, target: int, name: str, grid: Grid) -> list[Block]:
+    found = result.targets[target]
+    units = [(unit, value) for unit, value in zip(result.units, found.values, strict=True) if unit.kind == name]
+    values = np.array([value for _, value in units])
+    if (cells := _cells(result, target, name, grid, values)) is not None:
+        figure = time_by_feature(cells.T, grid.times, grid.features, signed=result.signed)
+        return [Chart(figure, f"{name} by time and feature, with the total of each")]
+    labels, is_by_time = [unit.label for unit, _ in units], "position" in units[0][0].details
+    if is_by_time and len(units) > MOST_BARS:
+        figure = time_by_feature(values[None], grid.times, ["All features"], signed=result.signed)
+    else:
+        figure = bars(labels, values, signed=result.signed)
+    whole = f"{title_of(result.method)} gave one value to each whole {'position' if is_by_time else 'feature'} here."
+    notes = [Note(f"{whole} For time by feature, use a gradient method, or values for cells.")]
+    return [Chart(figure, name), *(notes if len(grid.features) > 1 else ())]
+
+
+def _cells(result: Explanation, target: int, name: str, grid: Grid, values: Floats) -> Floats | None:
+    """[time, feature], if the method saw single numbers. One that did not has shared each unit's value out evenly."""
+    shape, part_values = (len(grid.times), len(grid.features)), result.targets[target].part_values
+    if 1 in shape:
+        return None
+    if values.size == shape[0] * shape[1]:
+        return values.reshape(shape)
+    own = [index for index, part in enumerate(result.parts) if part.kind == name]
+    if part_values is None or len(own) != shape[0] * shape[1]:
+        return None
+    cells = np.asarray(part_values)[own].reshape(shape)
+    return None if (cells == cells[:1]).all() or (cells == cells[:, :1]).all() else cells
+
+
+VIEW = ModuleView()

@@ -1,0 +1,165 @@
+"""Calling a user's own module: on one input as its owner would, and on a batch of changed copies of that input."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from heedmap.attribution.errors import InputError
+from heedmap.models.backbones.module.capture import Capture
+from heedmap.models.backbones.module.lookups import Lookups, Table
+from heedmap.models.device import device_of, precise
+
+OUTPUT_NAMES = ("logits", "logit", "output", "out", "prediction", "predictions", "pred", "scores")
+
+
+@dataclass(frozen=True)
+class Slot:
+    """An argument of `forward` that gets values: token ids, or numbers by time and feature."""
+
+    name: str
+    axes: str  # b for the batch, t for time and f for features, in the network's order: "btf", "tb"
+    is_tokens: bool
+    features: int = 1
+
+    def arranged(self, rows: Tensor) -> Tensor:
+        """From [batch, time, feature] to the network's own layout, in new memory, which `forward` may write to."""
+        present = [axis for axis in "btf" if axis in self.axes]
+        rows = rows[tuple(slice(None) if axis in present else 0 for axis in "btf")]
+        return rows.permute([present.index(axis) for axis in self.axes]).clone(memory_format=torch.contiguous_format)
+
+    def rows(self, tensor: Tensor) -> Tensor:
+        """The reverse."""
+        axes = self.axes + "".join(axis for axis in "btf" if axis not in self.axes)
+        return tensor.reshape(*tensor.shape, *[1] * (3 - tensor.dim())).permute([axes.index(axis) for axis in "btf"])
+
+
+@dataclass(frozen=True, eq=False)
+class ModuleBackbone:
+    """How a network is called, and where its scores are in what it returns."""
+
+    network: nn.Module
+    name: str
+    by_order: Sequence[str] = ()  # the arguments that are passed without their names
+    output: str | int | None = None  # a key, an attribute or an index
+    classes_first: bool = False  # an output for each position comes as [class, position]
+
+    @property
+    def dtype(self) -> torch.dtype:
+        floats = (weight.dtype for weight in self.network.parameters() if weight.is_floating_point())
+        return next(floats, torch.get_default_dtype())
+
+    def placed(self, value: Any) -> Any:
+        """A copy of a tensor on the network's device, and in its precision."""
+        if not isinstance(value, Tensor):
+            return value
+        dtype = self.dtype if value.is_floating_point() else value.dtype
+        return value.detach().to(device_of(self.network), dtype, copy=True)
+
+    def call(self, arguments: Mapping[str, Any]) -> Tensor:
+        named = {name: value for name, value in arguments.items() if name not in self.by_order}
+        try:
+            returned = self.network(*(arguments[name] for name in self.by_order), **named)
+        except (InputError, torch.OutOfMemoryError, torch.AcceleratorError):
+            raise
+        except Exception as error:  # other people's networks raise every kind
+            shapes = [f"{name} {list(value.shape)}" for name, value in arguments.items() if isinstance(value, Tensor)]
+            cause = f"{type(error).__name__}: {' '.join(str(error).split())[:200].rstrip('.')}"
+            raise InputError(f"{self.name} cannot run on {', '.join(shapes)} ({cause}).") from error
+        return precise(self._scores_in(returned))
+
+    def table(self, output: Tensor, rows: int = 1) -> Tensor:
+        """One input's output, or `rows` of them one after another, as [row, position, class]."""
+        shape = output.shape[1:] if rows > 1 else output.shape
+        if self.classes_first:
+            return output.reshape(rows, shape[-2], shape[-1]).transpose(1, 2)
+        return output.reshape(rows, -1, shape[-1] if shape else 1)
+
+    def _scores_in(self, returned: Any) -> Tensor:
+        if isinstance(returned, Tensor) and returned.is_floating_point():
+            return returned
+        parts = _parts_of(returned)
+        # A loss is a single number, and is never what is explained.
+        found = {key: part for key, part in parts.items() if isinstance(part, Tensor) and part.is_floating_point()}
+        usable = [key for key, part in found.items() if part.dim() or len(found) == 1]
+        if self.output is not None:
+            chosen = [list(parts)[self.output]] if self.output in range(-len(parts), len(parts)) else [self.output]  # type: ignore[index]
+        else:
+            is_plain = len(usable) == 1 or isinstance(returned, tuple | list)
+            chosen = [key for key in OUTPUT_NAMES if key in usable] or (usable if is_plain else [])
+        if chosen and chosen[0] in found:
+            return found[chosen[0]]
+        if not found:
+            raise InputError(f"{self.name} returns no tensor of scores. Wrap the module that gives them.")
+        raise InputError(f"Say which of {self.name}'s outputs to explain, with output= one of {list(found)}.")
+
+
+@dataclass(frozen=True, eq=False)
+class BoundModule:
+    """A network with all the arguments of one input. Each slot's input is [batch, time, width]: features or vectors."""
+
+    backbone: ModuleBackbone
+    slots: Sequence[Slot]
+    arguments: Mapping[str, Any]  # as the network takes them
+    position: int = -1  # where an output for each position is read
+    batched: tuple[int, torch.Size] | None = None  # the output's batch axis, and one row's shape; else rows run singly
+
+    def own_output(self) -> Tensor:
+        """From the call that the network's owner would make."""
+        return self.backbone.call({name: self.backbone.placed(value) for name, value in self.arguments.items()})
+
+    def tables(self) -> dict[str, list[Table]]:
+        """The tables that each argument of token ids is looked up in."""
+        arguments, lookups = self._prepared(1, None)
+        with torch.no_grad(), lookups:
+            self.backbone.call(arguments)
+        return {name: list(tables.values()) for name, tables in lookups.tables.items()}
+
+    def whole_output(self, inputs: Sequence[Tensor], capture: Capture | None = None) -> Tensor:
+        arguments, lookups = self._prepared(len(inputs[0]), inputs)
+        with lookups, capture or nullcontext():
+            return self.backbone.call(arguments)
+
+    def run(self, inputs: Sequence[Tensor], capture_for: Callable[[int], Capture] | None = None) -> Tensor:
+        """[batch, class]. With a capture for each row, rows run singly, so that no map's batch axis need be known."""
+        count = len(inputs[0])
+        if count > 1 and self.batched and not capture_for:
+            axis, shape = self.batched
+            return self.read(self.whole_output(inputs).movedim(axis, 0).reshape(count, *shape), count)
+        rows = enumerate(zip(*(x.split(1) for x in inputs), strict=True))
+        return torch.cat([self.read(self.whole_output(row, capture_for and capture_for(at))) for at, row in rows])
+
+    def read(self, output: Tensor, rows: int = 1) -> Tensor:
+        return self.backbone.table(output, rows)[:, self.position]
+
+    def _prepared(self, count: int, inputs: Sequence[Tensor] | None) -> tuple[dict[str, Any], Lookups]:
+        arguments = {name: _repeated(value, count) for name, value in self.arguments.items()}
+        ids, vectors = {}, {}
+        for index, slot in enumerate(self.slots):
+            if slot.is_tokens:
+                rows = slot.rows(self.arguments[slot.name]).expand(count, -1, -1)
+                arguments[slot.name] = slot.arranged(rows)
+                numbers = torch.arange(rows.numel(), device=rows.device).reshape(rows.shape)
+                ids[slot.name] = arguments[slot.name], slot.arranged(numbers)
+                vectors |= {slot.name: inputs[index]} if inputs else {}
+            elif inputs:
+                arguments[slot.name] = slot.arranged(inputs[index].to(self.arguments[slot.name].dtype))
+        return arguments, Lookups(ids, vectors if inputs else None)
+
+
+def _repeated(value: Any, count: int) -> Any:
+    """A first or second axis of one is taken for the batch, so a [time, time] mask stays. The self-test checks this."""
+    if not isinstance(value, Tensor):
+        return value
+    return torch.cat([value] * count, dim=value.shape.index(1)) if 1 in value.shape[:2] else value.clone()
+
+
+def _parts_of(returned: Any) -> dict[Any, Any]:
+    if isinstance(returned, Mapping):
+        return dict(returned)
+    if isinstance(returned, tuple | list):
+        return dict(zip(getattr(returned, "_fields", range(len(returned))), returned, strict=True))
+    return dict(getattr(returned, "__dict__", {}))

@@ -1,0 +1,139 @@
+"""Catching attention in any network at the torch functions that form it. This needs no hook, and is per thread."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from heedmap.models.backbones.module.stock_attention import multi_head_attention, scaled_dot_product
+
+MATRIX_PRODUCTS = frozenset({"matmul", "__matmul__", "bmm", "mm"})
+PRODUCTS = MATRIX_PRODUCTS | {"einsum", "baddbmm"}
+SCALINGS = frozenset({"mul", "__mul__", "__rmul__", "mul_", "__imul__"})
+RESHAPINGS = frozenset(
+    {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "contiguous", "clone", "to", "type", "type_as"}
+)
+REORDERINGS = frozenset({"transpose", "permute", "t", "T", "mT", "swapaxes", "movedim", "__getitem__", "expand"})
+# What may stand between a product and its softmax, or between the weights and the values that they average.
+ADJUSTMENTS = SCALINGS | {
+    *("add", "__add__", "__radd__", "add_", "__iadd__", "sub", "__sub__", "div", "__truediv__", "div_", "__itruediv__"),
+    *("masked_fill", "masked_fill_", "where", "tanh", "clamp", "nan_to_num", "dropout", "float", "double", "half"),
+    *("expand_as", "repeat"),
+}
+
+
+@dataclass(eq=False)
+class Softmax:
+    """One softmax of a pass, in the network's own layout."""
+
+    number: int  # in the order of calls
+    module: nn.Module  # the innermost that was running
+    logits: Tensor
+    weights: Tensor
+    key_axis: int
+    of_product: bool  # its logits multiply two things that both have gradients, or it is PyTorch's own attention
+    averages: bool = False  # its weights went on to multiply values; known only once the pass has ended
+    has_output: bool = False  # that was a matrix product, which leaves the heads and queries in their order
+
+
+class Capture(TorchFunctionMode):
+    """While it is entered, every softmax of this thread goes through `on_weights`, which gives the weights to use.
+
+    PyTorch's fused attention forms no weights, so it is worked out here instead. `on_output` gets the weights' matrix
+    product with the values, which is each head's output.
+    """
+
+    def __init__(
+        self,
+        network: nn.Module,
+        on_weights: Callable[[Softmax], Tensor],
+        on_output: Callable[[Softmax, Tensor], Tensor] | None = None,
+    ) -> None:
+        super().__init__()
+        self.calls: list[Softmax] = []
+        self._network, self._on_weights, self._on_output = network, on_weights, on_output
+        self._modules = {id(module) for module in network.modules() if not isinstance(module, nn.Softmax)}
+        # By id. Each tensor is held, so that its id cannot pass to another.
+        self._products: dict[int, Tensor] = {}
+        self._weights: dict[int, tuple[Tensor, Softmax, bool]] = {}  # and whether its axes are still in order
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        kwargs, name = kwargs or {}, function_name(func)
+        if func is functional.multi_head_attention_forward:
+            return multi_head_attention(self._attend, *args, **kwargs)
+        if func is functional.scaled_dot_product_attention:
+            return scaled_dot_product(self._attend, *args, **kwargs)
+        result = func(*args, **kwargs)
+        if name in ("softmax", "special_softmax"):
+            logits = args[0] if args else kwargs["input"]
+            axis = args[1] if len(args) > 1 else kwargs.get("dim", kwargs.get("axis"))
+            axis = int(result.dim() not in (0, 1, 3)) if axis is None else axis  # torch's own old default
+            return self._weighed(logits, result, axis % max(result.dim(), 1), id(logits) in self._products)
+        return self._followed(name, list(tensors_in(args)), result) if isinstance(result, Tensor) else result
+
+    def _attend(self, logits: Tensor, value: Tensor, dropout: float) -> tuple[Tensor, Tensor]:
+        """A query that may see no key gets no weights, as in the fused kernel."""
+        is_blind = logits.isneginf().all(dim=-1, keepdim=True)
+        weights = logits.masked_fill(is_blind, 0).softmax(dim=-1).masked_fill(is_blind, 0)
+        weights = self._weighed(logits, weights, logits.dim() - 1, of_product=True)
+        output = functional.dropout(weights, dropout).to(value.dtype) @ value
+        return self._averaged(self.calls[-1], output, in_order=True), weights
+
+    def _weighed(self, logits: Tensor, weights: Tensor, key_axis: int, of_product: bool) -> Tensor:
+        call = Softmax(len(self.calls), self._running_module(), logits, weights, key_axis, of_product)
+        self.calls.append(call)
+        weights = self._on_weights(call)
+        self._weights[id(weights)] = weights, call, key_axis == weights.dim() - 1
+        return weights
+
+    def _averaged(self, call: Softmax, output: Tensor, *, in_order: bool) -> Tensor:
+        is_first, call.averages = not call.averages, True
+        if not (is_first and in_order and output.shape[:-1].numel() == call.weights.shape[:-1].numel()):
+            return output
+        call.has_output = True
+        return self._on_output(call, output) if self._on_output else output
+
+    def _followed(self, name: str, operands: list[Tensor], result: Tensor) -> Tensor:
+        """Note where products and weights go. A softmax over classes differs from attention in averaging nothing."""
+        carries = name in ADJUSTMENTS or name in RESHAPINGS or name in REORDERINGS
+        if not carries and name not in PRODUCTS:
+            return result
+        are_varying = sum(operand.requires_grad for operand in operands) > 1
+        weights, call, in_order = next(
+            (self._weights[id(operand)] for operand in operands if id(operand) in self._weights), (None, None, False)
+        )
+        if call and (name in PRODUCTS or (name in SCALINGS and are_varying)):
+            return self._averaged(
+                call, result, in_order=in_order and name in MATRIX_PRODUCTS and weights is operands[0]
+            )
+        if call:
+            self._weights[id(result)] = result, call, in_order and name not in REORDERINGS
+        elif are_varying if name in PRODUCTS else any(id(operand) in self._products for operand in operands):
+            self._products[id(result)] = result
+        return result
+
+    def _running_module(self) -> nn.Module:
+        frame = inspect.currentframe()
+        while frame and id(frame.f_locals.get("self")) not in self._modules:
+            frame = frame.f_back
+        return frame.f_locals["self"] if frame else self._network
+
+
+def function_name(func: Any) -> str:
+    """A property, such as `T`, arrives as its getter."""
+    name = getattr(func, "__name__", "")
+    return getattr(func.__self__, "__name__", name) if name == "__get__" else name
+
+
+def tensors_in(arguments: Sequence[Any]) -> Iterator[Tensor]:
+    for argument in arguments:
+        if isinstance(argument, list | tuple):
+            yield from tensors_in(argument)
+        elif isinstance(argument, Tensor):
+            yield argument

@@ -1,0 +1,1 @@
+"""Any PyTorch module, opened from one example of its arguments."""

@@ -1,0 +1,162 @@
+"""One input on a user's own module. A token is one position of the problem, and so is each number of a sequence."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import replace
+from itertools import accumulate, product
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from heedmap.attribution.chunks import rows_per_pass
+from heedmap.attribution.errors import InputError, require_choice
+from heedmap.attribution.probe import Probe
+from heedmap.attribution.problem import Parts
+from heedmap.attribution.units import Unit
+from heedmap.models.backbones.module.backbone import BoundModule, Slot
+from heedmap.models.backbones.module.lookups import Table
+from heedmap.models.backbones.module.self_test import tested
+from heedmap.models.backbones.module.survey import survey
+from heedmap.models.backbones.module.wiring import ModuleWiring, Positions
+from heedmap.models.device import precise
+from heedmap.models.encoded import ROLLOUT_METHODS, Encoded, Layout
+from heedmap.models.tasks.module.family import MODULE
+from heedmap.models.tasks.module.sequences import Given
+
+MOST_ROWS = 64
+OVER_TIME = "attention is over positions, and says nothing of features. Explain over positions instead"
+# What each baseline puts in place of tokens, and of numbers.
+BASELINES = {
+    "zero": ("the zero vector in place of every token", "zero in place of every number"),
+    "mean": ("the average vector in place of every token", "each feature's average over time in place of its numbers"),
+    "pad": ("the padding token's vector in place of every token", "zero in place of every number"),
+}
+
+
+class EncodedModule(Encoded):
+    def __init__(
+        self,
+        bound: BoundModule,
+        sequences: Sequence[Given],
+        tables: Mapping[str, Sequence[Table]],
+        padding: Mapping[str, int | None],
+        *,
+        over: str,
+        baseline: str,
+    ) -> None:
+        require_choice("over", over, MODULE.fields["over"].choices)
+        if over != "positions" and all(given.slot.is_tokens for given in sequences):
+            raise InputError(f"Tokens have no {over}. Leave over out.")
+        self.network, self.baseline_name = bound.backbone.network, baseline_meaning(baseline, bound.slots)
+        pairs = [_with_baseline(bound, given, tables, padding.get(given.slot.name), baseline) for given in sequences]
+        inputs, baselines = zip(*pairs, strict=True)
+        self.bound, self.warnings = tested(bound, inputs, baselines)
+        self._shapes = [x.shape[1:] for x in inputs]
+        self.inputs, self.baselines = (
+            tuple(x if given.slot.is_tokens else x.flatten(1) for given, x in zip(sequences, side, strict=True))
+            for side in (inputs, baselines)
+        )
+        if all(x.equal(other) for x, other in pairs):
+            self.warnings.append("This input is its own baseline, so nothing is left to explain. Choose another one.")
+        self.layout = _layout(sequences, over)
+        self._survey = survey(self.bound, inputs)
+        if self._survey.layers:
+            self.wiring = wiring = ModuleWiring(self._survey, self._positions(sequences))
+            is_by_feature = over != "positions" and any(given.slot.features > 1 for given in sequences)
+            self.refusals = (
+                dict.fromkeys(("attention", *ROLLOUT_METHODS), OVER_TIME) if is_by_feature else wiring.refusals
+            )
+        widths = sum(len(weight) for weight in self.network.parameters() if weight.dim() > 1)
+        floats = 4 * widths * max(shape[0] for shape in self._shapes)
+        floats += 3 * sum(layer.shape.numel() for layer in self._survey.layers)
+        self.chunk = rows_per_pass(floats, self.inputs[0].device, MOST_ROWS)
+
+    def run(self, inputs: Sequence[Tensor], probe: Probe | None = None) -> Tensor:
+        rows = [x.reshape(len(x), *shape) for x, shape in zip(inputs, self._shapes, strict=True)]
+        if probe is None:
+            return self.bound.run(rows)
+        return self.bound.run(rows, lambda row: self._survey.capture(self.bound, probe, row, len(rows[0])))
+
+    def on(self, network: nn.Module) -> Self:
+        """Tokens get the other network's vectors, and keep their baseline."""
+        twin = copy(self)
+        twin.network = network
+        twin.bound = replace(self.bound, backbone=replace(self.bound.backbone, network=network))
+        tables = twin.bound.tables()
+        pairs = zip(self.bound.slots, self.inputs, strict=True)
+        twin.inputs = tuple(_vectors(tables[slot.name]) if slot.is_tokens else x for slot, x in pairs)
+        return twin
+
+    def _positions(self, sequences: Sequence[Given]) -> list[Positions]:
+        positions = []
+        for given, owners in zip(sequences, self.layout.owners.split([x.shape[1] for x in self.inputs]), strict=True):
+            cells = owners.reshape(len(given.labels), -1)
+            units = cells[:, 0].where(cells[:, 0] == cells[:, -1], -1)
+            positions.append(Positions(given.slot.name, given.labels, units.tolist(), cells.shape[1]))
+        return positions
+
+
+def baseline_meaning(baseline: str, slots: Sequence[Slot]) -> str:
+    return " and ".join(dict.fromkeys(BASELINES[baseline][not slot.is_tokens] for slot in slots))
+
+
+def text_of(given: Given) -> str:
+    return given.separator.join(given.labels)
+
+
+def _vectors(tables: Sequence[Table]) -> Tensor:
+    return precise(torch.cat([table.vectors for table in tables], dim=1))[None]
+
+
+def _with_baseline(
+    bound: BoundModule, given: Given, tables: Mapping[str, Sequence[Table]], padding: int | None, baseline: str
+) -> tuple[Tensor, Tensor]:
+    """Both are [1, time, width]."""
+    name = given.slot.name
+    if not given.slot.is_tokens:
+        rows = precise(given.slot.rows(bound.arguments[name])).contiguous()
+        return rows, rows.mean(dim=1, keepdim=True).repeat(
+            1, rows.shape[1], 1
+        ) if baseline == "mean" else torch.zeros_like(rows)
+    if not tables[name]:
+        raise InputError(f"{bound.backbone.name} reads none of these {name}. Give a longer sequence.")
+    vectors = _vectors(tables[name])
+    if baseline == "zero":
+        return vectors, torch.zeros_like(vectors)
+    weights = [torch.eye(table.vectors.shape[1]) if table.weight is None else table.weight for table in tables[name]]
+    stand_ins = [weight.mean(dim=0) if baseline == "mean" else weight[padding] for weight in weights]
+    return vectors, torch.cat([vector.detach().to(vectors) for vector in stand_ins]).repeat(1, vectors.shape[1], 1)
+
+
+def _layout(sequences: Sequence[Given], over: str) -> Layout:
+    """Where a unit covers several numbers, those are its parts, so that one run also gives time by feature."""
+    units, owners = _units(sequences, over)
+    cells, cell_owners = _units(sequences, "cells")
+    return Layout(units, owners, Parts(cells, cell_owners) if len(cells) > len(units) else None)
+
+
+def _units(sequences: Sequence[Given], over: str) -> tuple[list[Unit], Tensor]:
+    units: list[Unit] = []
+    owners = []
+    for given in sequences:
+        name, (length, width) = given.slot.name, given.rows.shape[1:]
+        owner = torch.arange(length * width)
+        if given.slot.is_tokens:
+            starts = accumulate((len(label) + len(given.separator) for label in given.labels), initial=0)
+            own = [
+                Unit(name, label, {"position": at, "start": start, "end": start + len(label)})
+                for at, (label, start) in enumerate(zip(given.labels, starts, strict=False))
+            ]
+        elif over == "positions" or (width == 1 and (over == "cells" or "f" not in given.slot.axes)):
+            own, owner = [Unit(name, label, {"position": at}) for at, label in enumerate(given.labels)], owner // width
+        elif over == "features":
+            own, owner = [Unit(name, label, {"feature": at}) for at, label in enumerate(given.features)], owner % width
+        else:
+            own = [
+                Unit(name, f"{given.features[feature]} at {given.labels[at]}", {"position": at, "feature": feature})
+                for at, feature in product(range(length), range(width))
+            ]
+        owners.append(owner + len(units))
+        units += own
+    return units, torch.cat(owners)
