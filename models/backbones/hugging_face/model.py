@@ -12,11 +12,14 @@ from torch import Tensor, nn
 
 from heedmap.attribution.probe import ATTENTION, Probe, Site
 from heedmap.models.backbones.hugging_face.attention import IMPLEMENTATION, Observer, attention_set_to, observed
+from heedmap.models.backbones.module.capture import Capture
 from heedmap.models.networks.layers.attention import CROSS, ENCODER
 
 HALF_PRECISION = (
     "The model runs in half precision, so small values are mostly rounding. For finer ones, wrap model.float()."
 )
+# These never call transformers' attention interface, and form one plain softmax over the tokens in each layer.
+CAPTURED = ("deberta", "deberta-v2", "mpnet")
 
 
 class HubModel:
@@ -28,12 +31,13 @@ class HubModel:
         self.warnings: Sequence[str] = [HALF_PRECISION] if torch.finfo(network.dtype).bits < 32 else []
         self.sites: Mapping[str, Sequence[Site]] = {}  # an attention module's path -> its site at each call of a pass
         self.is_causal = False  # in its top stack, a position sees only those before it
+        self.is_captured = network.config.model_type in CAPTURED
         self._owners_attention: str | None = None  # while ours stands in for it
 
     @contextmanager
     def prepared(self) -> Iterator[None]:
         with ExitStack() as changes:
-            if self.sites:
+            if self.sites and not self.is_captured:
                 self._owners_attention = changes.enter_context(attention_set_to(self.network, IMPLEMENTATION))
                 changes.callback(setattr, self, "_owners_attention", None)
             yield
@@ -46,9 +50,12 @@ class HubModel:
                 changes.enter_context(attention_set_to(self.network, self._owners_attention))
             yield
 
-    def probed(self, probe: Probe | Observer | None) -> AbstractContextManager[None]:
+    def probed(self, probe: Probe | Observer | None) -> AbstractContextManager[object]:
         """For this thread's passes in the block: the values at the network's sites go through `probe`."""
-        return observed(self._observer(probe) if isinstance(probe, Probe) else probe)
+        observer = self._observer(probe) if isinstance(probe, Probe) else probe
+        if observer and self.is_captured:
+            return Capture(self.network, lambda call: observer(call.module, call.weights))
+        return observed(observer)
 
     def find_sites(
         self, trial: Callable[[Observer], object], lengths: Collection[int], top_stack: str

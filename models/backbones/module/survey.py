@@ -10,13 +10,11 @@ import torch
 from torch import Tensor
 
 from heedmap.attribution.errors import InputError
-from heedmap.attribution.probe import ATTENTION, Probe, Site
+from heedmap.attribution.probe import ATTENTION, HEAD_OUTPUT, Probe, Site
 from heedmap.models.backbones.module.alignment import Alignment, aligned
 from heedmap.models.backbones.module.backbone import BoundModule
 from heedmap.models.backbones.module.capture import Capture, Softmax
 from heedmap.models.backbones.module.self_test import require_unchanged
-
-HEAD_OUTPUT = "head_output"
 
 
 @dataclass(frozen=True, eq=False)

@@ -114,6 +114,19 @@ def test_a_hybrid_models_maps_carry_their_true_layer_numbers_and_are_not_rolled_
         study.explain("attention_rollout")
 
 
+@pytest.mark.parametrize("kind", ["deberta", "deberta-v2", "mpnet"])
+def test_attention_code_of_a_models_own_is_captured(kind):
+    network, tokenizer = tiny("AutoModelForSequenceClassification", kind)
+    study = heedmap.wrap(network, tokenizer).study(text=SOURCE)
+    (maps,) = study.explain("gradient_attention").attention
+
+    stock = network(**tokenizer(SOURCE, return_tensors="pt"), output_attentions=True).attentions
+    assert maps.shape == (len(stock), stock[0].shape[1])
+    for (layer, head), weights in maps.heads.items():
+        assert weights == pytest.approx(stock[layer][0, head].numpy(), abs=1e-6)
+    assert all(falls[0] for falls in study.head_importance().values())
+
+
 def test_a_layer_that_is_used_again_gives_a_map_for_each_turn():
     network, tokenizer = tiny("AutoModelForSequenceClassification", "albert", num_hidden_layers=3)
     study = heedmap.wrap(network, tokenizer).study(text=SOURCE)
