@@ -1,5 +1,6 @@
 """The verdict as a user meets it."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ import heedmap
 from heedmap.app.views.base import view_of
 from heedmap.app.views.checks import verdict_sentence, whole_output_sentence
 from heedmap.app.views.experiments import comparison
+from heedmap.attribution.catalogue import title_of
 from heedmap.attribution.verdicts import whole_verdicts
 from tests.attribution.toys import toy
 
@@ -48,8 +50,8 @@ def test_the_sentence_is_graded_and_names_its_units():
     )
 
 
-def test_older_checks_cannot_set_the_tone(study):
-    result = study.explain("auto", check="quick")
+def test_older_checks_cannot_set_the_tone():
+    result = wrapped([1, 9, 3, 2, 0.5, 0]).explain(values=[1] * 6, check="quick")
     checks = {**result.targets[0].checks, "deletion": {"verdict": "fail"}, "agreement": {"verdict": "fail"}}
     assert verdict_sentence(with_target(result, checks=checks), 0).tone == "pass"
     assert verdict_sentence(with_target(result, checks={"deletion": {"verdict": "pass"}}), 0).tone == "plain"
@@ -57,13 +59,11 @@ def test_older_checks_cannot_set_the_tone(study):
 
 def test_the_missed_word_is_marked_on_the_input(study):
     result = study.explain("occlusion")
-    values = result.targets[0].values.copy()
-    strongest = study.check(result, "quick").targets[0].checks["challenge"]["top"][0]
-    values[strongest] = 0
-    checked = study.check(with_target(result, values=values), "quick")
-    assert checked.targets[0].checks["challenge"]["missed"][0] == strongest
-    painted = str(view_of("qa").evidence(checked, 0)[0].markup)
-    assert painted.split("hm-mark hm-missed")[1].split(">")[1].startswith(result.units[strongest].label)
+    checked = study.check(with_target(result, values=np.zeros(len(result.units))), "quick")
+    missed = checked.targets[0].checks["challenge"]["missed"]
+    painted = "".join(str(block.markup) for block in view_of("qa").evidence(checked, 0))
+    marked = re.findall(r"hm-mark hm-missed[^>]*>([^<]*)", painted)
+    assert missed and marked == [result.units[unit].label for unit in sorted(missed)]
 
 
 def test_a_result_from_another_input_or_model_is_refused(study):
@@ -94,8 +94,9 @@ def test_methods_are_compared_by_the_verdict_that_each_gets_alone(study):
     alone = {name: study.explain(name, check="quick").targets[0].checks["challenge"]["verdict"] for name in methods}
     rows = result.experiments["comparison"]
     assert {row["method"]: row["verdicts"][0] for row in rows} == alone
-    assert (rows[0]["method"], rows[-1]["verdicts"]) == ("auto", ["fail"])
-    assert "Auto ranks first" in comparison(result, 0)[0].text
+    verdicts = [row["verdicts"][0] for row in rows]
+    assert verdicts == sorted(verdicts, key=["pass", "inconclusive", "fail"].index)
+    assert f"{title_of(rows[0]['method'])} ranks first" in comparison(result, 0)[0].text
 
 
 @pytest.mark.parametrize("repeats", [1, 20])

@@ -40,7 +40,7 @@ def test_every_task_is_checked_and_can_be_experimented_on(app, page, task):
     page.goto(f"{app}/{task}")
     expect(page.get_by_text("How it was checked")).to_be_visible()
     press(page, "In brief")
-    expect(page.get_by_role("heading", name="Cannot be spared")).to_be_visible()
+    expect(page.get_by_role("heading", name="Needed (necessary set)")).to_be_visible()
     press(page, "What if")
     page.get_by_test_id("stMultiSelect").get_by_role("combobox").click()
     page.get_by_role("option", name="(no. ").first.click()
