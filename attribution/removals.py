@@ -110,7 +110,9 @@ class Side:
     @cached_property
     def noise(self) -> float:
         problem = self.removals.problem
-        usual = ROUNDING * torch.finfo(problem.scores.dtype).eps * max(abs(self.removals.scores[self.target]), 1)
+        # A logit near 0 is the difference of numbers near 1, while a regression's output may be on any scale.
+        least = 0 if problem.targets[self.target].score_kind == "value" else 1
+        usual = ROUNDING * torch.finfo(problem.scores.dtype).eps * max(abs(self.removals.scores[self.target]), least)
         return max(float(usual), 0.0 if problem.rounding is None else float(problem.rounding[self.target]))
 
     def fall(self, units: UnitSet) -> float:

@@ -51,6 +51,8 @@ def _contest(claim: Claim) -> _Contest:
         effect, best_effect = (sum(side.towards(falls.get(unit, 0.0)) for unit in units) for units in (top, rival))
         return _Contest("estimated" if claim.estimates else "alone", top, effect, rival, best_effect)
     best = side.measured()[0]
+    if best and best < top:  # nothing beats them, though removing one undoes part of what removing the others does
+        top = best if side.effect(top) < ENOUGH * side.effect(best) and claim.top[0] in best else top
     contest = _Contest("together", top, side.effect(top), best, side.effect(best))
     # Units that share one fact take up several places and push the next fact down, which is no fault of the values.
     beaten = contest.effect < _needed(claim, contest.best_effect)

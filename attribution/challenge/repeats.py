@@ -55,7 +55,9 @@ def top_units_overlap(claim: Claim) -> bool:
     return any(abs(side.effect(shown) - side.effect(shown - {unit})) <= REPEATED * strengths[unit] for unit in shown)
 
 
-def hunt_repeats(claim: Claim, removed: UnitSet, expected: Mapping[int, float], least: float = 0.0) -> None:
+def hunt_repeats(
+    claim: Claim, removed: UnitSet, expected: Mapping[int, float], least: float = 0.0, most: int = TOP
+) -> None:
     """If removing everything does more than the sum of its parts, find the units that act only together.
 
     `expected` is each unit's own fall on top of `removed`, the faintest first. Along that line, the excess arrives with
@@ -75,7 +77,7 @@ def hunt_repeats(claim: Claim, removed: UnitSet, expected: Mapping[int, float], 
     worth = max(WORTH_HUNTING * side.effect(side.measured()[0]), WORTH_HUNTING * abs(whole) / TOP, side.noise)
     if not hidden or abs(whole) <= max(worth, least):
         return
-    while line and len(found) < TOP:
+    while line and len(found) < most:
         low, high = 0, len(line)
         while high - low > 1:
             middle = (low + high) // 2

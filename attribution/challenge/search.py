@@ -11,7 +11,7 @@ from heedmap.attribution.challenge.screen import screen_by_halving, screen_by_re
 from heedmap.attribution.removals import Removals
 
 # The most units that are removed one by one. Many targets cannot share the halving of groups, so they allow more.
-SINGLY, SINGLY_FOR_MANY = 20, 40
+SINGLY, SINGLY_FOR_MANY = 30, 40
 KEPT_FOR_DUELS = 16
 SWAPS_AT_ONCE = 4
 

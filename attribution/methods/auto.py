@@ -1,15 +1,14 @@
 """Screen cheaply, measure the candidates by real removal, and take in what a challenge finds until one passes."""
 
 from collections.abc import Sequence
-from itertools import combinations
-from math import comb
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from heedmap.attribution.challenge import MOST_PASSES, challenge
+from heedmap.attribution.challenge.claim import FAINT, WIDEST, claim_of
+from heedmap.attribution.challenge.repeats import hunt_repeats
 from heedmap.attribution.methods.attention import gradient_attention
 from heedmap.attribution.methods.base import Attribution, Options
 from heedmap.attribution.methods.integrated_gradients import integrated_gradients
@@ -23,15 +22,16 @@ FOR, AGAINST = 10, 2  # candidates that each screening names
 PARTNERS = 14  # the strongest candidates, which are tried in combination
 BEAM_FOR_FEW = 3
 MOST_CHALLENGES = 4
-NEARLY_AS_GOOD = 0.95
+NEARLY_AS_GOOD = 0.88  # of the best effect found
+HELD_BACK = 0.25  # the joint effect that is worth giving up, for each point by which a unit is held below its own
 OVERSHADOWED = 2.0  # evidence against that is this many times stronger is searched as well
 
 
 def auto(problem: Problem, options: Options) -> Attribution:
     """A unit's value is the fall in score when it is removed. One that was never removed alone has 0.
 
-    The three that do the most together come first, each with its own fall or, if that is more, its Shapley share of
-    their joint fall. A unit that only repeats them is held just below them.
+    The three that do the most together come first. They may stand in for each other, so each has its largest fall:
+    alone, or once the others are gone. A unit that adds less to them than they do is held just below them.
     """
     targets = len(problem.targets)
     budget = options.budget or min(BUDGET + BUDGET_PER_TARGET * (targets - 1), LARGEST_BUDGET)
@@ -41,11 +41,12 @@ def auto(problem: Problem, options: Options) -> Attribution:
     with removals.at_most():
         removals.measure(_candidates(removals, list(screens.values())))
     challenges, doubts = 0, None
+    repeats: list[tuple[Side, UnitSet]] = []
     while True:
         sides = _sides(removals)
         with removals.at_most(max(removals.left - TOP * len(sides), removals.left // 2)):
             _combine(removals, sides, BEAM_FOR_FEW if few else 1)
-        values = _values(removals, sides)
+        values = _values(removals, sides, repeats)
         outcome = challenge(problem, values.double().numpy(), seed=options.seed)
         challenges += 1
         earlier, doubts = doubts, _doubts(outcome.checks)
@@ -54,6 +55,9 @@ def auto(problem: Problem, options: Options) -> Attribution:
         with removals.at_most():
             removals.measure(outcome.tried)
             removals.measure(alone(unit for _, better in doubts for unit in better))
+        for target, check in enumerate(outcome.checks):
+            if check["reason"] == "in_reserve":
+                repeats += _many_repeats(removals, values, target)
     settings = {
         "screened_by": list(screens),
         "units_measured": sum(len(units) == 1 for units in removals.falls),
@@ -117,45 +121,82 @@ def _combine(removals: Removals, sides: Sequence[Side], beam: int) -> None:
             removals.measure(extended(side, [best - single for single in alone(sorted(best))]))
 
 
-def _values(removals: Removals, sides: Sequence[Side]) -> Tensor:
+def _values(removals: Removals, sides: Sequence[Side], repeats: Sequence[tuple[Side, UnitSet]]) -> Tensor:
     """[unit, target]"""
     values = torch.zeros(len(removals.problem.units), len(removals.scores), dtype=removals.problem.scores.dtype)
     leaders = [(side, _leaders(side)) for side in sides]
     for units, falls in removals.falls.items():
         if len(units) == 1:
             values[min(units)] = torch.from_numpy(falls)
-    for side, shares in leaders:
+    for side, units in leaders:
         column = side.direction * values[:, side.target]
-        column[list(shares)] = column.new_tensor(list(shares.values()))
-        if len(shares) == removals.top_size > 0:
-            others = [unit for unit in removals.removable if unit not in shares]
-            ceiling = column[list(shares)].min().nextafter(column.new_zeros(()))
-            column[others] = column[others].clamp(max=ceiling)
+        for unit, fall in _falls_among(side, units).items():
+            if fall > 0:
+                column[unit] = fall
+        _put_first(column, sorted(units), [unit for unit in removals.removable if unit not in units])
         values[:, side.target] = side.direction * column
+    for side, units in repeats:
+        for unit, fall in _falls_among(side, units).items():
+            values[unit, side.target] = side.direction * fall
     return values
 
 
-def _leaders(side: Side) -> dict[int, float]:
-    """The top units and their values. Of the sets that do about the most, it takes the one with no passenger."""
-    measured, strengths = side.measured(), side.strengths()
-    near_best = [units for units in measured if side.effect(units) >= NEARLY_AS_GOOD * side.effect(measured[0])]
+def _leaders(side: Side) -> UnitSet:
+    """Of the sets that do about the most, the one that least holds back a unit outside it."""
+    full = [units for units in side.measured() if len(units) == side.removals.top_size]
+    best = side.effect(full[0]) if full else 0.0
+    if best <= side.noise:
+        return frozenset()
+    singles = {min(units): side.effect(units) for units in side.measured() if len(units) == 1}
 
-    def weakest(units: UnitSet) -> float:
-        return min((strengths.get(unit, np.inf) for unit in units), default=0.0)
+    def merit(units: UnitSet) -> float:
+        strongest_outside = max((effect for unit, effect in singles.items() if unit not in units), default=0.0)
+        held_back = max(strongest_outside - min(_falls_among(side, units).values()), 0.0)
+        return side.effect(units) - HELD_BACK * held_back
 
-    chosen = max(near_best, key=lambda units: (len(units), weakest(units)))
-    shares: dict[int, float] = {}
+    contenders = [units for units in full if side.effect(units) >= NEARLY_AS_GOOD * best]
+    chosen = max(contenders, key=merit)
     with side.removals.at_most():
-        shares = {unit: max(side.effect(frozenset([unit])), _shapley_share(side, chosen, unit)) for unit in chosen}
-    return {unit: share for unit, share in sorted(shares.items()) if share > side.noise}
+        side.removals.measure([*alone(sorted(chosen)), *(chosen - single for single in alone(sorted(chosen)))])
+    return chosen
 
 
-def _shapley_share(side: Side, units: UnitSet, unit: int) -> float:
-    return sum(
-        (side.effect(frozenset([*others, unit])) - side.effect(frozenset(others))) / comb(len(units) - 1, size)
-        for size in range(len(units))
-        for others in combinations(sorted(units - {unit}), size)
-    ) / len(units)
+def _falls_among(side: Side, units: UnitSet) -> dict[int, float]:
+    """The most that removing each of these units was seen to add, alone or after others of them."""
+    known = [others for others in side.removals.falls if others < units]
+    return {
+        unit: max(
+            (
+                side.effect(others | {unit}) - side.effect(others)
+                for others in known
+                if unit not in others and others | {unit} in side.removals.falls
+            ),
+            default=0.0,
+        )
+        for unit in sorted(units)
+    }
+
+
+def _put_first(column: Tensor, leaders: list[int], others: list[int]) -> None:
+    """Hold the other units just below the leaders, unless that would hide one that a reader should see."""
+    if not leaders:
+        return
+    ceiling = column[leaders].min().clamp(min=0).nextafter(column.new_zeros(()))
+    visible = FAINT * column[leaders].max()
+    if ceiling >= visible or column[others].max() < visible:
+        column[others] = column[others].clamp(max=ceiling)
+
+
+def _many_repeats(removals: Removals, values: Tensor, target: int) -> list[tuple[Side, UnitSet]]:
+    """A fact that is said more than three times, so that no three removals show it."""
+    claim = claim_of(removals, target, values[:, target].double().numpy(), removals.removable, signed=True)
+    side, falls = claim.side, claim.falls_alone()
+    with removals.at_most():
+        faintest_first = sorted(removals.removable, key=lambda unit: abs(falls.get(unit, 0.0)))
+        hunt_repeats(claim, frozenset(), {unit: falls.get(unit, 0.0) for unit in faintest_first}, most=WIDEST)
+        removals.measure(units - single for units in claim.repeats for single in alone(sorted(units)))
+    best = side.effect(side.measured()[0])
+    return [(side, units) for units in claim.repeats if min(_falls_among(side, units).values()) > best]
 
 
 def _doubts(checks: Sequence[dict[str, Any]]) -> list[tuple[list[int], list[int]]]:
@@ -163,5 +204,7 @@ def _doubts(checks: Sequence[dict[str, Any]]) -> list[tuple[list[int], list[int]
     return [
         (check["top"], sorted({*check["best"], *check["missed"]}))
         for check in checks
-        if check["verdict"] == "fail" or (check["share"] is not None and check["share"] < NEARLY_AS_GOOD)
+        if check["verdict"] == "fail"
+        or check["missed"]
+        or (check["share"] is not None and check["share"] < NEARLY_AS_GOOD)
     ]

@@ -37,11 +37,11 @@ def test_the_top_three_come_near_the_best_of_all_triples():
 
 @pytest.mark.parametrize("refusals", [{}, NO_GRADIENTS])
 @pytest.mark.parametrize("count", [10, 200])
-def test_units_that_repeat_one_fact_share_it(count, refusals):
+def test_units_that_repeat_one_fact_each_have_its_worth(count, refusals):
     weights = np.zeros(count)
     weights[0] = 1
     problem = problem_of([Truth(weights, [(8.0, [4, count - 1])], any_is_enough=True)])
-    weights = weights + 4 * np.isin(np.arange(count), [4, count - 1])
+    weights = weights + 8 * np.isin(np.arange(count), [4, count - 1])
     assert auto(replace(problem, refusals=refusals)).values[:, 0].tolist() == pytest.approx(weights)
 
 

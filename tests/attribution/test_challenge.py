@@ -1,5 +1,6 @@
 """The challenge on models whose truth is known. benchmarks/known_truth.py measures the same on many more."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 
 from benchmarks.known_truth import MODELS, Truth, pass_rate, problem_of
 from heedmap.attribution.challenge import challenge
+from heedmap.attribution.units import Target
 from tests.attribution.toys import linear, toy
 
 
@@ -66,7 +68,7 @@ def test_a_fact_said_five_times_passes_on_all_five():
     assert check["verdict"] == "pass" and {3, 8, 11, 20, 21} <= set(check["top"])
 
 
-@pytest.mark.parametrize(("count", "targets"), [(2, 1), (20, 1), (21, 1), (500, 1), (40, 60), (41, 2), (500, 60)])
+@pytest.mark.parametrize(("count", "targets"), [(2, 1), (30, 1), (31, 1), (500, 1), (40, 60), (41, 2), (500, 60)])
 def test_all_targets_share_at_most_fifty_passes_and_exact_values_pass_on_each(count, targets):
     weights = torch.from_numpy(np.random.default_rng(0).standard_t(3, (count, targets)))
     rows = []
@@ -86,6 +88,13 @@ def test_wrong_values_fail_on_a_long_output(count):
 def test_what_cannot_be_judged_is_inconclusive(weights, reason):
     check = judged(linear(weights), weights)
     assert (check["verdict"], check["reason"], check["share"]) == ("inconclusive", reason, None)
+
+
+@pytest.mark.parametrize("scale", [1e-20, 1e20])
+def test_a_regression_is_judged_on_its_own_scale(scale):
+    weights = scale * np.array([1, 9, 3, 2, 0.5, 0])
+    problem = replace(linear(weights), targets=[Target("y", "value")])
+    assert [judged(problem, values)["verdict"] for values in (weights, weights[::-1].copy())] == ["pass", "fail"]
 
 
 def test_flat_values_gain_nothing_from_the_order_of_the_input():
