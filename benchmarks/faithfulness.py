@@ -1,132 +1,216 @@
-"""Which method should I use? Every method on real inputs, judged by the deletion test.
+"""Which method should I use? Every method on held-out inputs, judged by a search that no method saw.
 
-`python -m benchmarks.faithfulness [MODEL ...]` prints one Markdown table for each model.
+`python -m benchmarks.faithfulness FOLDER [MODEL ...]` keeps each input's figures in FOLDER, carries on from what is
+there, and prints Markdown tables. A method succeeds on an input when removing its top three units has 80% of the effect
+of the best three. Those are found by trying every triple where there are few. Otherwise every unit is tried as the
+first, the second and the third, and then in place of each member until nothing improves.
 """
 
 import argparse
+import json
 import math
 import statistics
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
-from functools import cache, partial
-from multiprocessing import get_context
-from typing import Any, NamedTuple
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import combinations
+from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
 import heedmap
-from benchmarks import graph_inputs, qa_inputs, risk_inputs, seq2seq_inputs
-from benchmarks.harness import timed
-from heedmap.attribution.catalogue import title_of
-from heedmap.attribution.checks.deletion import DeletionTest
+from benchmarks.faithfulness_models import SETUPS, Setup
+from heedmap.attribution.catalogue import CATALOGUE, title_of
+from heedmap.attribution.challenge import challenge
 from heedmap.attribution.methods import attribute, methods_for
-from heedmap.attribution.methods.base import Attribution, Options
+from heedmap.attribution.problem import Problem
 
-DISTILBERT = "distilbert/distilbert-base-cased-distilled-squad"
-RECIPE = "Captum's usual recipe"  # 50 steps from [PAD]
 RANDOM = "Random values"
-FIRST_SEED = 1000  # each input has its own random values, and none shares the deletion test's seed
+TOP, ENOUGH = 3, 0.8
+TUNING_FROM = 300  # settings are chosen on inputs from here on, and those before are published
+
+Trial = dict[str, Any]  # one input's figures
 
 
-class Trial(NamedTuple):
-    """One method on one input. With several targets, gaps are their mean and each has a verdict."""
+class SharedRemovals:
+    """Runs each removal once, and charges its time to every method that asks for it."""
 
-    gap: float
-    verdicts: list[str]
-    seconds: float
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.known: dict[bytes, tuple[Tensor, float]] = {}  # scores, seconds
+        self.seconds_saved = 0.0
 
+    def __call__(self, keep: Tensor) -> Tensor:
+        keys = [row.tobytes() for row in keep.cpu().numpy()]
+        self.seconds_saved += sum(self.known[key][1] for key in keys if key in self.known)
+        if new := [row for row, key in enumerate(keys) if key not in self.known]:
+            started = time.process_time()
+            scores = self.problem.scores_keeping(keep[new], stage=None)
+            each = (time.process_time() - started) / len(new)
+            self.known |= {keys[row]: (score, each) for row, score in zip(new, scores, strict=True)}
+        return torch.stack([self.known[key][0] for key in keys])
 
-def short_passages(count: int) -> list[dict[str, str]]:
-    """The shortest, since the cost of removal methods grows with the square of the length."""
-    return sorted(qa_inputs.real_inputs(10_000), key=lambda one: len(one["passage"]))[:count]
-
-
-SOURCES: dict[str, Callable[[int], list[dict[str, Any]]]] = {
-    "qanet": short_passages,
-    "pronouncer": seq2seq_inputs.real_inputs,
-    "gat-cora": graph_inputs.real_inputs,
-    "icu-risk": risk_inputs.real_inputs,
-    "icu-risk-attention": risk_inputs.real_inputs,
-    DISTILBERT: short_passages,
-}
-
-loaded = cache(heedmap.load)
+    def clock(self) -> float:
+        return time.process_time() + self.seconds_saved
 
 
-def trials(
-    name: str, device: str, only: list[str] | None, verdicts: bool, seed: int, inputs: dict[str, Any]
-) -> dict[str, Trial]:
-    model = loaded(name, device)
-    with model.running():
-        shared, problem = timed(partial(model.problem, **inputs))
-        test = DeletionTest(problem)
-        random = torch.Generator().manual_seed(FIRST_SEED + seed)
-        noise = torch.randn(len(problem.units), len(problem.targets), generator=random)
-        work = {method: partial(attribute, problem, method) for method in methods_for(problem)}
-        work = {title_of(method): run for method, run in work.items() if not only or method in only}
-        work[RANDOM] = lambda: Attribution(noise)
-        if name == DISTILBERT:
-            from_padding = model.problem(**inputs, baseline="pad")
-            work[RECIPE] = partial(attribute, from_padding, "integrated_gradients", Options(steps=50))
-        found = {}
-        for title, run in work.items():
-            seconds, result = timed(run)
-            checks = test.run(result.values.cpu(), signed=result.signed) if verdicts else []
-            gap = statistics.fmean(test.gaps(result.values, signed=result.signed)) if len(test.removable) > 1 else 0.0
-            found[title] = Trial(gap, [check["verdict"] for check in checks], shared + seconds)
-        return found
+class Judge:
+    """Measures the evidence for each target, or where the score has two sides, for the way that it moved."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        in_reach = [True] * len(problem.units) if problem.reaches is None else problem.reaches.all(dim=1).tolist()
+        self.units = [unit for unit, reaches in enumerate(in_reach) if reaches and unit not in problem.protected]
+        self.signs = np.ones(len(problem.targets))
+        if problem.two_sided:
+            self.signs = np.where(self.effects([self.units])[0] < 0, -1.0, 1.0)
+
+    def effects(self, sets: Sequence[Sequence[int]]) -> np.ndarray:
+        """[set, target]"""
+        keep = torch.ones(len(sets), len(self.problem.units), dtype=torch.bool)
+        for row, units in zip(keep, sets, strict=True):
+            row[list(units)] = False
+        return self.signs * (self.problem.scores - self.problem.scores_keeping(keep, stage=None)).cpu().numpy()
+
+    def best_of_all(self) -> list[float]:
+        return list(map(float, self.effects(list(combinations(self.units, TOP))).max(axis=0)))
+
+    def best_by_search(self, target: int) -> float:
+        def completed(base: Sequence[int]) -> tuple[float, list[int]]:
+            sets = [[*base, unit] for unit in self.units if unit not in base]
+            return max(zip(self.effects(sets)[:, target].tolist(), sets, strict=True))
+
+        steps = [completed([])]
+        while len(steps) < TOP:
+            steps.append(completed(steps[-1][1]))
+        while (swapped := max(map(completed, combinations(steps[-1][1], TOP - 1))))[0] > steps[-1][0]:
+            steps.append(swapped)
+        return steps[-1][0]
+
+    def top_effects(self, values: np.ndarray, *, signed: bool) -> list[float]:
+        order = np.argsort(-values[self.units] * (self.signs if signed else 1), axis=0, kind="stable")
+        return self.effects(np.array(self.units)[order[:TOP].T].tolist()).diagonal().tolist()
 
 
-def table(name: str, results: list[dict[str, Trial]]) -> Iterator[str]:
-    by_method = defaultdict(list)
-    for result in results:
-        for title, trial in result.items():
-            by_method[title].append(trial)
-    yield f"\n### `{name}`, {len(results)} inputs\n"
-    yield "| Method | Mean gap ± 95% | Inputs that beat random | Too few units | Targets that do | Median time |"
-    yield "|---|---|---|---|---|---|"
-    for title, found in sorted(by_method.items(), key=lambda item: -statistics.fmean(one.gap for one in item[1])):
-        gaps = [one.gap for one in found]
-        told = [[verdict == "pass" for verdict in one.verdicts if verdict != "inconclusive"] for one in found]
-        told = [passes for passes in told if passes]
-        cells = [
-            title,
-            f"{statistics.fmean(gaps):.3g} ± {_margin(gaps):.2g}",
-            f"{sum(2 * sum(passes) > len(passes) for passes in told)} of {len(told)}",
-            str(len(found) - len(told)),
-            f"{sum(map(sum, told)) / max(sum(map(len, told)), 1):.0%}",
-            f"{1000 * statistics.median(one.seconds for one in found):,.0f} ms",
-        ]
-        cells[2:5] = cells[2:5] if found[0].verdicts else ["–"] * 3
-        yield f"| {' | '.join(cells)} |"
-    if RECIPE in by_method:
-        yield ""
-        for title in (title for title in by_method if title not in (RECIPE, RANDOM)):
-            leads = [ours.gap - theirs.gap for ours, theirs in zip(by_method[title], by_method[RECIPE], strict=True)]
-            yield f"- {title} minus the recipe, input by input: {statistics.fmean(leads):+.2f} ± {_margin(leads):.2f}"
+def extend(trial: Trial, shared: SharedRemovals, setup: Setup, methods: Sequence[str], seed: int) -> None:
+    """Add the methods that `trial` lacks."""
+    judge = Judge(replace(shared.problem, score_without=shared))
+    count = len(judge.units)
+    trial |= {"units": count, "exhaustive": math.comb(count, TOP) <= setup.most_triples}
+    if count <= TOP:
+        trial["left_out"] = list(methods)
+        return
+    trial["left_out"] += [method for method in methods if method not in (*methods_for(shared.problem), RANDOM)]
+    for method in _lacking(trial, methods):
+        problem = replace(judge.problem)  # a copy has no record of earlier removals
+        started = shared.clock()
+        if method == RANDOM:
+            values, signed = np.random.default_rng(seed).normal(size=(len(problem.units), len(judge.signs))), True
+        else:
+            attribution = attribute(problem, method)
+            values, signed = attribution.values.cpu().double().numpy(), attribution.signed
+        figures = {"seconds": shared.clock() - started, "effects": judge.top_effects(values, signed=signed)}
+        if method == "auto" or setup.challenge_all:
+            figures["verdicts"] = [check["verdict"] for check in challenge(problem, values, signed=signed).checks]
+        trial["methods"][method] = figures
+    if "best" not in trial:
+        targets = range(len(judge.signs))
+        trial["best"] = judge.best_of_all() if trial["exhaustive"] else list(map(judge.best_by_search, targets))
 
 
-def _margin(values: list[float]) -> float:
-    return 1.96 * statistics.stdev(values) / math.sqrt(len(values))
+def _lacking(trial: Trial, methods: Sequence[str]) -> list[str]:
+    return [method for method in methods if method not in (*trial["methods"], *trial["left_out"])]
+
+
+def best_effects(trial: Trial) -> np.ndarray:
+    """[target]. A method may have beaten the judge's search."""
+    return np.max([trial["best"], *(figures["effects"] for figures in trial["methods"].values())], axis=0)  # type: ignore[no-any-return]
+
+
+def succeeds(trial: Trial, method: str) -> bool:
+    """An output of several tokens counts as one input, with its tokens' effects added."""
+    best = best_effects(trial).sum()
+    return bool(sum(trial["methods"][method]["effects"]) >= min(ENOUGH * best, best))
+
+
+def _successes(trials: list[Trial], method: str) -> str:
+    return f"{sum(succeeds(trial, method) for trial in trials)}/{len(trials)}"
+
+
+def _seconds(trials: list[Trial], method: str) -> str:
+    return f"{statistics.median(trial['methods'][method]['seconds'] for trial in trials):.2g}"
+
+
+def _passes(trials: list[Trial], *, auto: bool, near_best: bool) -> str:
+    """How often the challenge passed the targets that the judge put on one side of the line."""
+    verdicts = [
+        verdict
+        for trial in trials
+        for method, figures in trial["methods"].items()
+        if "verdicts" in figures and (method == "auto") == auto
+        for verdict, effect, best in zip(figures["verdicts"], figures["effects"], best_effects(trial), strict=True)
+        if (effect >= ENOUGH * best) == near_best
+    ]
+    return f"{verdicts.count('pass')}/{len(verdicts)}" if verdicts else "–"
+
+
+def tables(results: dict[str, list[Trial]]) -> Iterator[str]:
+    def header(title: str) -> str:
+        return f"\n| {title} | {' | '.join(results)} |\n" + "|---" * (len(results) + 1) + "|"
+
+    def row(title: str, cell: Callable[[list[Trial]], str]) -> str:
+        return f"| {title} | {' | '.join(map(cell, results.values()))} |"
+
+    def method_row(method: str, cell: Callable[[list[Trial], str], str]) -> str:
+        ran = ([trial for trial in trials if method in trial["methods"]] for trials in results.values())
+        return f"| {title_of(method)} | {' | '.join(cell(trials, method) if trials else '–' for trials in ran)} |"
+
+    yield header("Successes")
+    yield from (method_row(method, _successes) for method in (*CATALOGUE, RANDOM))
+    yield row("Units, median", lambda trials: f"{statistics.median(trial['units'] for trial in trials):.0f}")
+    yield row("Every triple tried", lambda trials: str(sum(trial["exhaustive"] for trial in trials)))
+    yield header("Seconds, median")
+    yield from (method_row(method, _seconds) for method in CATALOGUE)
+    yield header("Passed by the challenge")
+    for name, auto in (("Auto", True), ("Other methods", False)):
+        yield row(f"{name}, at 80% or more", partial(_passes, auto=auto, near_best=True))
+        yield row(f"{name}, under 80%", partial(_passes, auto=auto, near_best=False))
+
+
+def run(name: str, arguments: argparse.Namespace) -> list[Trial]:
+    setup, first = SETUPS[name], TUNING_FROM if arguments.tuning else 0
+    methods = [method for method in arguments.only or (*CATALOGUE, RANDOM) if method not in arguments.without]
+    file = arguments.folder / f"{name}-{first}.json"
+    trials: list[Trial] = json.loads(file.read_text()) if file.exists() else []
+    trials += [{"methods": {}, "left_out": []} for _ in range(len(trials), arguments.inputs)]
+    if unfinished := [index for index in range(arguments.inputs) if _lacking(trials[index], methods)]:
+        model, inputs = heedmap.load(setup.model, arguments.device), setup.inputs(first + arguments.inputs)[first:]
+        for index in unfinished:
+            with model.running():
+                shared = SharedRemovals(model.problem(**inputs[index], **setup.arguments))
+                extend(trials[index], shared, setup, methods, first + index)
+            file.write_text(json.dumps(trials))
+    return [trial for trial in trials if trial["methods"]]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.faithfulness", description=__doc__)
-    parser.add_argument("models", nargs="*", metavar="MODEL", help=f"any of: {', '.join(SOURCES)}")
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("models", nargs="*", metavar="MODEL", help=f"any of: {', '.join(SETUPS)}")
     parser.add_argument("--inputs", type=int, default=100)
-    parser.add_argument("--skip", type=int, default=0, help="start after this many, for a set to choose settings on")
-    parser.add_argument("--method", action="append", help="by default, all")
-    parser.add_argument("--gaps-only", action="store_true", help="skip the random orders, which cost the most")
-    parser.add_argument("--workers", type=int, default=1, help="processes, of one thread each")
+    parser.add_argument("--tuning", action="store_true", help="use the inputs that settings are chosen on")
+    parser.add_argument("--only", action="append", metavar="METHOD")
+    parser.add_argument("--without", action="append", default=[], metavar="METHOD")
     parser.add_argument("--device", default="auto")
     arguments = parser.parse_args()
-    with ProcessPoolExecutor(arguments.workers, get_context("spawn"), torch.set_num_threads, (1,)) as pool:
-        for name in arguments.models or SOURCES:
-            inputs = SOURCES[name](arguments.skip + arguments.inputs)[arguments.skip :]
-            run = partial(trials, name, arguments.device, arguments.method, not arguments.gaps_only)
-            results = list(pool.map(run, range(len(inputs)), inputs))
-            print("\n".join(table(name, results)), flush=True)
+    torch.set_num_threads(1)
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    results = {name: run(name, arguments) for name in arguments.models or SETUPS}
+    print("\n".join(tables({name: trials for name, trials in results.items() if trials})))
 
 
 if __name__ == "__main__":
