@@ -5,13 +5,15 @@ import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
+from heedmap.models.code import source_named
+
 MODELS_VARIABLE = "HEEDMAP_MODELS"
 SHARED_VARIABLE = "HEEDMAP_SHARED"
 
 
 @dataclass(frozen=True)
 class Listed:
-    source: str  # a path or a Hugging Face id
+    source: str  # a path, a Hugging Face id, or a function in a Python file
     task: str
 
 
@@ -21,4 +23,6 @@ def environment(models: Mapping[str, Listed], *, shared: bool) -> dict[str, str]
 
 
 def listed_models() -> dict[str, Listed]:
-    return {name: Listed(**model) for name, model in json.loads(os.environ.get(MODELS_VARIABLE, "{}")).items()}
+    """Only the person who starts the server sets this variable, so it alone may name code."""
+    listed = json.loads(os.environ.get(MODELS_VARIABLE, "{}"))
+    return {name: Listed(source_named(model["source"]), model["task"]) for name, model in listed.items()}

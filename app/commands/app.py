@@ -12,11 +12,18 @@ import click
 from heedmap.app import serving
 from heedmap.app.commands.terminal import named_values, progress_bar
 from heedmap.attribution.errors import InputError
+from heedmap.models.code import Code, source_named
 from heedmap.models.families import BUNDLED
 
 
 @click.command()
-@click.option("--model", "models", multiple=True, metavar="NAME=PATH_OR_ID", help="Add a model to the pickers.")
+@click.option(
+    "--model",
+    "models",
+    multiple=True,
+    metavar="NAME=SOURCE",
+    help="Add a model to the pickers: a folder, a Hugging Face id, or file.py:function, which returns a wrapped model.",
+)
 @click.option("--port", type=click.IntRange(1, 65535), help="By default 8501, or the next that is free.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="Any address but loopback implies --shared.")
 @click.option("--shared", is_flag=True, help="Offer only bundled and listed models, and take no paths from visitors.")
@@ -42,5 +49,7 @@ def _listed(name: str, source: str) -> serving.Listed:
 
     if name in BUNDLED:
         raise InputError(f"{name} is a bundled model's name. Choose another for --model.")
+    source = source_named(source, name)
     with progress_bar():
-        return serving.Listed(source, load(source, "cpu").task)
+        # The pages get this very copy of a model in code, so it stays on the device that its function chose.
+        return serving.Listed(source, load(source, "auto" if isinstance(source, Code) else "cpu").task)

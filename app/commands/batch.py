@@ -6,7 +6,7 @@ from typing import Any
 import click
 from tqdm import tqdm
 
-from heedmap.app.commands.flags import code_option, date_order_option, labels_option
+from heedmap.app.commands.flags import code_option, date_order_option, labels_option, model_option, model_source
 from heedmap.app.commands.terminal import device_option, header_option, reading_options, settings_from
 from heedmap.attribution.catalogue import CATALOGUE, DEFAULT_METHOD
 from heedmap.attribution.errors import InputError
@@ -14,8 +14,8 @@ from heedmap.attribution.storage import existing_paths, require_safe_output, wri
 
 
 @click.command()
-@click.argument("model")
-@click.argument("inputs", type=click.Path(path_type=Path))
+@click.argument("named", nargs=-1, required=True, metavar="[MODEL] INPUTS")
+@model_option
 @click.option("--out", required=True, type=click.Path(path_type=Path), help="The folder to write, or to resume.")
 @click.option("--method", default=DEFAULT_METHOD, show_default=True, help=f"One of: {', '.join(CATALOGUE)}.")
 @click.option("--check", is_flag=True, help="Test each explanation with every check, which takes many times longer.")
@@ -32,13 +32,23 @@ from heedmap.attribution.storage import existing_paths, require_safe_output, wri
 @header_option
 @device_option
 @click.option("--report", type=click.Path(path_type=Path), help="Also write a summary to this HTML file.")
-def batch(model: str, inputs: Path, out: Path, shared: tuple[str, ...], report: Path | None, **settings: Any) -> None:
+def batch(
+    named: tuple[str, ...],
+    named_model: str | None,
+    out: Path,
+    shared: tuple[str, ...],
+    report: Path | None,
+    **settings: Any,
+) -> None:
     """Explain every input of a JSON Lines file, a table, a SQuAD file or a cohort."""
     from heedmap.attribution import progress
     from heedmap.attribution.batch.engine import STAGE
     from heedmap.attribution.batch.folder import MANIFEST
     from heedmap.models.batch.run import run_batch
 
+    if len(named) > 2 or (len(named) == 1 and named_model is None):
+        raise click.UsageError("Give MODEL and INPUTS, or --model and INPUTS.")
+    model, inputs = model_source(named[0] if len(named) == 2 else None, named_model), Path(named[-1])
     of_cohort = {name: value for name in ("codes", "date_order") if (value := settings.pop(name))}
     arguments = of_cohort | settings_from(shared)
     if settings.pop("quick_check") and not settings["check"]:

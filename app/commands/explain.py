@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from heedmap.app.commands.flags import FILE, arguments_from, input_flags
+from heedmap.app.commands.flags import FILE, arguments_from, input_flags, model_option, model_source
 from heedmap.app.commands.terminal import device_option, progress_bar, settings_from
 from heedmap.app.report import FIGURE_VIEWS
 from heedmap.attribution.catalogue import CATALOGUE, DEFAULT_METHOD, Checking
@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 MOST_PRINTED = 8
 
 
-@click.command(params=[click.Argument(["model"]), *input_flags()])
+@click.command(params=[click.Argument(["model"], required=False), *input_flags()])
+@model_option
 @click.option("--method", type=click.Choice(list(CATALOGUE)), default=DEFAULT_METHOD, show_default=True)
 @click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="Any other argument of explain.")
 @click.option("--check", is_flag=True, help="Test the explanation on the model, with every check.")
@@ -42,7 +43,8 @@ MOST_PRINTED = 8
 )
 @device_option
 def explain(
-    model: str,
+    model: str | None,
+    named_model: str | None,
     method: str,
     settings: tuple[str, ...],
     check: bool,
@@ -56,9 +58,10 @@ def explain(
     device: str,
     **given: Any,
 ) -> None:
-    """Explain one prediction of MODEL: a bundled name, a checkpoint folder or a Hugging Face id."""
+    """Explain one prediction of MODEL: a bundled name, a checkpoint folder, a Hugging Face id or file.py:function."""
     from heedmap.app.report.files import export, suffix_for
 
+    source = model_source(model, named_model)
     arguments = arguments_from(given, settings_from(settings))
     inputs = existing_paths([*given.values(), *arguments.values()])
     for out in outs:  # refused now, and not after the work
@@ -67,7 +70,7 @@ def explain(
     checking: Checking = "quick" if quick_check and not check else check
     try:
         with progress_bar():
-            result = _explained(model, device, method, arguments, check=checking, compare=compare, brief=brief)
+            result = _explained(source, device, method, arguments, check=checking, compare=compare, brief=brief)
     except TooSlowError as error:
         raise TooSlowError(str(error).replace("max_hours=", "--set max_hours=")) from error
     click.echo("\n".join(_summary(result)))

@@ -9,6 +9,7 @@ import click
 
 from heedmap.app.commands.terminal import columns_from
 from heedmap.attribution.errors import InputError
+from heedmap.models.code import source_named
 from heedmap.models.families import FAMILIES
 from heedmap.models.family import Field
 from heedmap.models.tasks.risk.family import DATE_ORDERS
@@ -57,11 +58,30 @@ def arguments_from(given: Mapping[str, Any], settings: Mapping[str, Any]) -> dic
     return arguments
 
 
+def model_source(argument: str | None, option: str | None) -> str:
+    """From MODEL or `--model`. Both may be given if MODEL is the option's NAME."""
+    if option is None:
+        if argument is None:
+            raise InputError("Name a model, as MODEL or with --model NAME=file.py:function.")
+        return source_named(argument)
+    name, _, source = option.partition("=") if "=" in option else ("", "", option)
+    if argument not in (None, name):
+        raise InputError(f"Both {argument} and --model name a model. Give only one of them.")
+    return source_named(source, name)
+
+
 def _mapping(context: click.Context, flag: click.Parameter, pairs: Sequence[str]) -> dict[str, Any] | None:
     """A name that is repeated has a list, and one that is given as None has None."""
     names = columns_from(pairs, flag.opts[0]) or {}
     return {name: listed[0] if listed and len(listed) == 1 else listed for name, listed in names.items()} or None
 
+
+model_option = click.option(
+    "--model",
+    "named_model",
+    metavar="NAME=SOURCE",
+    help="In place of MODEL, as for heedmap app. file.py:function runs a function that returns a wrapped model.",
+)
 
 # For the commands that read a cohort of patients.
 labels_option = click.option(

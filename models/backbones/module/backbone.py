@@ -137,7 +137,8 @@ class BoundModule:
 
     def _prepared(self, count: int, inputs: Sequence[Tensor] | None) -> tuple[dict[str, Any], Lookups]:
         arguments = {name: _repeated(value, count) for name, value in self.arguments.items()}
-        ids, vectors = {}, {}
+        ids: dict[str, tuple[Tensor, Tensor]] = {}
+        vectors: dict[str, Tensor] = {}
         for index, slot in enumerate(self.slots):
             if slot.is_tokens:
                 rows = slot.rows(self.arguments[slot.name]).expand(count, -1, -1)
