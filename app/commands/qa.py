@@ -20,6 +20,7 @@ from heedmap.models.data.squad import Example, read_squad
 @click.option("--vectors", help="The uncased BERT whose word vectors are used. [all-MiniLM-L6-v2]")
 @click.option("--teacher", help="The model to distil from, with --set distillation=0.7. [DistilBERT]")
 @click.option("--cache", type=Path, help="Where word vectors and the teacher's labels are kept. [OUT/cache]")
+@click.option("--start-from", type=Path, help="A QANet checkpoint of the same sizes, whose weights are trained further.")
 @click.option("--minutes", type=click.FloatRange(0, min_open=True), help="Shorten the schedule to fit this time.")
 @device_option
 @click.option("--seed", type=click.IntRange(0, 2**32), default=0, show_default=True)
@@ -29,11 +30,13 @@ def train(
     config: str,
     changes: tuple[str, ...],
     cache: Path | None,
+    start_from: Path | None,
     minutes: float | None,
     device: str,
     **flags: Any,
 ) -> None:
     """Train QANet on questions in SQuAD's layout."""
+    from heedmap.models.checkpoint import Checkpoint
     from heedmap.models.device import resolve_device
     from heedmap.models.settings import changed
     from heedmap.models.training.qa.recipe import QANetRecipe
@@ -53,6 +56,8 @@ def train(
     with progress_bar():
         labels = soft_labels(examples, settings, cache / "teacher.json", chosen) if settings.distillation else None
     recipe = QANetRecipe(settings, examples, vocabulary, table, labels, chosen, minutes)
+    if start_from:
+        recipe.start_from(Checkpoint.load(start_from))
     best = max(epoch["validation_f1"] for epoch in train_aloud(recipe, out).config["training"]["history"])
     click.echo(f"Saved to {out}: F1 {best:.1f} on {len(recipe.validation):,} held-out questions.")
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from heedmap.attribution.errors import InputError
 from heedmap.models.checkpoint import Checkpoint
 from heedmap.models.data.squad import Example
 from heedmap.models.device import mixed_precision
@@ -57,6 +58,17 @@ class QANetRecipe(Recipe[Tensor]):
         self.optimisers = optimisers_for(
             self.network, matrices, settings.learning_rate, settings.weight_decay, betas=betas, eps=1e-7
         )
+
+    def start_from(self, checkpoint: Checkpoint) -> None:
+        """Take a trained network's weights, its word vectors among them, in place of random ones."""
+        shapes = {name: weight.shape for name, weight in self.network.state_dict().items()}
+        same_shapes = {name: weight.shape for name, weight in checkpoint.weights.items()} == shapes
+        if not same_shapes or checkpoint.config["vocabulary"] != list(self.vocabulary):
+            raise InputError(
+                "The checkpoint to start from is not a QANet of these sizes and words. Give the --config, --set and "
+                "--vectors that it was trained with."
+            )
+        self.network.load_state_dict(checkpoint.weights)
 
     def batches(self, epoch: int) -> list[Tensor]:
         seed = self.settings.seed * 10_000 + epoch
