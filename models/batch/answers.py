@@ -18,7 +18,7 @@ _ARRAY_WRAPPING = re.compile(r"array\(|,\s*(shape=\(0,\),\s*)?dtype=\w+\)|(?<=\]
 def label_in(value: Any) -> Any:
     """SQuAD's own ways to list answers, and a list of them that was saved in a table's cell, become a list of texts."""
     if isinstance(value, str):
-        return _written_answers(value) if value.startswith(("[", "{")) else value
+        return _written_answers(value) if value.startswith(("[", "{")) else value.strip()
     value = value["text"] if isinstance(value, Mapping) and "text" in value else value
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list):

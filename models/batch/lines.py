@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from heedmap.attribution.errors import InputError
+from heedmap.models.data.files.json_tables import REMARKS
 from heedmap.models.data.files.limits import MEGABYTE
 from heedmap.models.data.files.signatures import refuse_known_binary
 from heedmap.models.data.files.source import ENCODINGS, Source, Upload, decode, name_of, parse_json, read_bytes
@@ -53,7 +54,7 @@ def filled_lines(source: Source, encoding: str | None = None) -> Iterator[tuple[
                     yield number, line
                     while line and not line.endswith("\n"):
                         line = text.readline(MAX_LINE)
-                elif content := line.strip().strip("\ufeff\x1a"):
+                elif (content := line.strip().strip("\ufeff\x1a")) and not content.startswith(REMARKS):
                     yield number, content
     except (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError) as error:
         raise InputError(f"Cannot read {name}: {getattr(error, 'strerror', None) or error}. Check the file.") from error

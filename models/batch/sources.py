@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import reprlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
@@ -135,6 +136,8 @@ class _Request:
         name, suffix, cohort = name_of(source), suffix_of(source), self.cohort
         if cohort and cohort.is_streamed(source):
             return DataSet(name, cohort.streamed(source), is_cohort=True)
+        if suffix in LINE_SUFFIXES and _has_list(source, self.options.encoding):
+            return self._from_json(source, task)
         if suffix in LINE_SUFFIXES or (suffix in (".json", ".txt") and _has_lines(source, self.options.encoding)):
             return self._from_lines(source)
         if suffix == ".json":
@@ -249,6 +252,11 @@ def _has_lines(source: Source, encoding: str | None) -> bool:
     """Some tools save JSON Lines as .json or .txt."""
     first = [line for _, line in islice(filled_lines(source, encoding), 2)]
     return len(first) == 2 and first[0].startswith("{") and first[0].endswith("}")
+
+
+def _has_list(source: Source, encoding: str | None) -> bool:
+    """Others save a JSON list as .jsonl."""
+    return any(re.match(r"\[\s*(\{|$)", line) for _, line in islice(filled_lines(source, encoding), 1))
 
 
 def _starts_with_data(table: Table) -> bool:

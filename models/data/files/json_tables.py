@@ -14,22 +14,25 @@ from heedmap.models.data.files.sheets import MAX_COLUMNS
 from heedmap.models.data.files.source import encoding_notes, parse_json, text_and_encoding
 from heedmap.models.data.files.tables import MAX_CELLS, Table, require_no_sheet, table_of, too_many_rows
 
-_START = re.compile(rb'(\[\s*)?(\{\s*"[^"\n]*"\s*:|\[\s*")')
+REMARKS = ("#", "//", "```")  # how a comment or a code fence starts, which no line of JSON does
+
+_START = re.compile(r'(\[\s*)?(\{\s*"[^"\n]*"\s*:|\[\s*")')
 
 
 def holds_json(content: bytes) -> bool:
     """By its start, in UTF-8 or UTF-16. A table whose first cell is JSON has a tab after it."""
-    start = content[:100_000].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff \t\r\n")
-    return bool(_START.match(start)) and not re.search(rb"[]}]\t", start.partition(b"\n")[0])
+    start = content[:100_000].decode("ascii", errors="ignore").replace("\0", "")
+    lines = [line for _, line in _filled_lines(start)]
+    return bool(_START.match("\n".join(lines))) and not re.search(r"[]}]\t", lines[0])
 
 
 def parse_json_table(content: bytes, name: str, max_rows: int, options: ReadOptions) -> Table:
     """An object inside a row gives a column for each of its keys: `translation.en`."""
     require_no_sheet(name, options)
     text, encoding = text_and_encoding(content, name, options.encoding)
-    lines = [(number, line) for number, line in enumerate(re.split(r"\r\n?|\n", text), 1) if line.strip("\x1a \t")]
+    lines = _filled_lines(text)
     if _is_one_value(lines):
-        counts, data = "row", parse_json(text, name)
+        counts, data = "row", parse_json("\n".join(line for _, line in lines), name)
         rows = list(enumerate(data if isinstance(data, list) and not isinstance(data[0], str) else [data], 1))
     elif len(lines) > max_rows:
         raise too_many_rows(name, max_rows)
@@ -48,8 +51,13 @@ def parse_json_table(content: bytes, name: str, max_rows: int, options: ReadOpti
     )
 
 
+def _filled_lines(text: str) -> list[tuple[int, str]]:
+    numbered = enumerate((line.strip("\x1a \t") for line in re.split(r"\r\n?|\n", text)), 1)
+    return [(number, line) for number, line in numbered if line and not line.startswith(REMARKS)]
+
+
 def _is_one_value(lines: list[tuple[int, str]]) -> bool:
-    return len(lines) == 1 or not lines[0][1].rstrip().endswith(("}", "]")) or lines[-1][1].strip() == "]"
+    return len(lines) < 2 or not lines[0][1].endswith(("}", "]")) or lines[-1][1] == "]"
 
 
 def _flattened(row: Any, place: str, prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -64,6 +64,11 @@ def test_mrqa_gives_an_input_for_each_question():
     ]
 
 
+@pytest.mark.parametrize("text", [f"```json\n// made in May\n{json.dumps(ROW)}\n```", json.dumps([ROW], indent=1)])
+def test_json_lines_may_have_remarks_or_be_a_list(text):
+    assert seen(read(text, name="in.jsonl")) == [(ARGUMENTS, "1851")]
+
+
 def test_an_output_column_is_the_right_answer_unless_it_is_forced_and_a_note_says_which():
     labelled = read("source,output\ncat,K AE T", "seq2seq")
     forced = read("source,output\ncat,K AE T", "seq2seq", columns={"output": "output"})

@@ -36,6 +36,7 @@ FORMS = {
     "credit": FRAME.assign(credit=CREDIT).to_csv(index=False, header=False, sep="\t"),
     "JSON Lines": "\n".join(json.dumps({"completion": iso, "prompt": date}) for date, iso in DATES),
     "nested JSON Lines": "\n".join(json.dumps({"id": 5, "pair": {"date": date, "iso": iso}}) for date, iso in DATES),
+    "fenced JSON Lines": "```\n# dates\n" + FRAME.add_prefix("c").to_json(orient="records", lines=True) + "```",
     "JSON Lines of lists": "\n".join(map(json.dumps, DATES)),
     "JSON": json.dumps([{"date": date, "iso": iso} for date, iso in DATES], indent=1),
 }
