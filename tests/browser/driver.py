@@ -18,6 +18,12 @@ from playwright.sync_api import expect, sync_playwright
 STORED = Path(__file__).parents[1] / "formats" / "1"
 PATIENCE = 120_000  # milliseconds
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+# With no GPU, painting spinners and fades costs more than running the app.
+NO_ANIMATION = """
+    const sheet = new CSSStyleSheet();
+    sheet.replaceSync("*, ::before, ::after { animation: none !important; transition: none !important }");
+    document.adoptedStyleSheets = [sheet];
+"""
 
 expect.set_options(timeout=PATIENCE)
 
@@ -67,6 +73,7 @@ def new_page(browser, width=1366, height=900, **settings):
     """A new visitor. Requests beyond this machine are refused, and listed in `page.outside`."""
     context = browser.new_context(viewport={"width": width, "height": height}, **settings)
     context.set_default_timeout(PATIENCE)
+    context.add_init_script(NO_ANIMATION)
     page = context.new_page()
     page.outside = []
 
