@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from heedmap.attribution import notebook
+from heedmap.attribution.head_kinds import kind_of, patterns_in
 
 Floats = NDArray[np.floating[Any]]
 
@@ -51,6 +52,8 @@ class AttentionMaps(_Record):
     key: Axis
     heads: Mapping[tuple[int, int], Floats]  # (layer, head) -> [query, key]; a reopened result may hold only some
     saved_overview: Floats | None = None
+    saved_kinds: Sequence[Sequence[str]] | None = None
+    importance: Floats | None = None  # [layer, head, target]: how far the score falls without each head, once ranked
 
     @classmethod
     def of(cls, name: str, layers: Sequence[str], query: Axis, key: Axis, weights: Sequence[Floats]) -> "AttentionMaps":
@@ -70,12 +73,24 @@ class AttentionMaps(_Record):
         layers = range(len(self.layers))
         return np.array([[_coarsen(self.heads[layer, head]) for head in range(self.head_count)] for layer in layers])
 
+    @cached_property
+    def kinds(self) -> Sequence[Sequence[str]]:
+        """[layer][head]: "previous token", "same token", "first token", "separator" or "induction", or else ""."""
+        if self.saved_kinds is not None:
+            return self.saved_kinds
+        # A decoder's rows are named by the token being written, which is one ahead of the token that is read.
+        rows, columns = list(self.query.labels), list(self.key.labels)
+        is_self_attention = rows == columns or (len(rows) > 1 and rows[:-1] == columns[1:])
+        patterns = patterns_in(columns, self.key.units) if is_self_attention else {}
+        kinds = {at: kind_of(weights, patterns) for at, weights in self.heads.items()}
+        return [[kinds.get((layer, head), "") for head in range(self.head_count)] for layer in range(len(self.layers))]
+
     def to_dict(self, chosen: Collection[tuple[int, int]] = ()) -> dict[str, Any]:
         """All heads when they are small. Otherwise an overview and the `chosen` heads, or else the last one."""
         small = sum(rows.size for rows in self.heads.values()) <= SMALL_MAPS
         whole = self.saved_overview is None and small
         kept = list(self.heads) if small or self.saved_overview is not None else _among(chosen, self.heads)
-        return {
+        data: dict[str, Any] = {
             "kind": "dense",
             "name": self.name,
             "layers": list(self.layers),
@@ -85,13 +100,21 @@ class AttentionMaps(_Record):
             "heads": [{"layer": at[0], "head": at[1], "weights": _listed(self.heads[at])} for at in kept],
             "overview": None if whole else _listed(self.overview, 4),
         }
+        if self.saved_kinds is not None or len(kept) < len(self.heads):  # they cannot be worked out from what is kept
+            data["kinds"] = [list(layer) for layer in self.kinds]
+        if self.importance is not None:
+            data["importance"] = self.importance.tolist()
+        return data
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "AttentionMaps":
         query, key = (Axis(axis["name"], axis["labels"], axis["units"]) for axis in (data["query"], data["key"]))
         heads = {(head["layer"], head["head"]): np.array(head["weights"], float) for head in data["heads"]}
-        overview = None if data["overview"] is None else np.array(data["overview"], float)
-        return cls(data["name"], tuple(data["layers"]), data["head_count"], query, key, heads, overview)
+        overview, importance = (
+            None if data.get(name) is None else np.array(data[name], float) for name in ("overview", "importance")
+        )
+        layers = tuple(data["layers"])
+        return cls(data["name"], layers, data["head_count"], query, key, heads, overview, data.get("kinds"), importance)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,6 +1,7 @@
 """What a saved result must hold, whatever its task. Keys that are not named here pass, and are kept."""
 
 from collections.abc import Mapping, Sequence, Sized
+from itertools import chain
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -152,6 +153,8 @@ class DenseMaps(Record):
     key: SavedAxis
     heads: list[SavedHead] = Field(min_length=1)
     overview: list[list[Matrix]] | None
+    kinds: list[list[str]] | None = None
+    importance: list[Matrix] | None = None
 
     @model_validator(mode="after")
     def _shapes_agree(self) -> Self:
@@ -161,6 +164,8 @@ class DenseMaps(Record):
         require_indices("heads", self.head_count, [head.head for head in self.heads])
         size = (len(self.query.labels), len(self.key.labels))
         require(all(np.shape(head.weights) == size for head in self.heads), "a map does not match its axes")
+        for each_head in filter(None, (self.kinds, self.importance)):
+            require(np.shape(each_head)[:2] == (len(self.layers), self.head_count), "a table of heads lacks some")
         if self.overview is None:
             require_length(
                 "heads", len(self.layers) * self.head_count, {(head.layer, head.head) for head in self.heads}
@@ -265,4 +270,5 @@ class SavedResult(Record):
         for maps in self.attention:
             if isinstance(maps, DenseMaps):
                 require(max(*maps.query.units, *maps.key.units) < units, "attention names a unit that is not there")
+                require_length("a head's importance", targets, *chain.from_iterable(maps.importance or ()))
         return self

@@ -14,7 +14,7 @@ from heedmap.attribution.checks.similarity import rank_correlation
 from heedmap.attribution.errors import InputError, require_choice, require_whole
 from heedmap.attribution.experiments.brief import brief_evidence
 from heedmap.attribution.experiments.compare import compare_methods
-from heedmap.attribution.experiments.heads import head_importance, require_heads, without_heads
+from heedmap.attribution.experiments.heads import head_importance, require_heads, with_importance, without_heads
 from heedmap.attribution.experiments.switch_off import keeping_all_but, switched_off
 from heedmap.attribution.explain import Origin, explanation_of
 from heedmap.attribution.explanation import Explanation
@@ -149,6 +149,11 @@ class Study:
         """For each head, how far each target's score falls when it alone is switched off."""
         with self.model.running():
             return dict(zip(require_heads(self.problem).names, head_importance(self.problem).tolist(), strict=True))
+
+    def rank_heads(self, result: Explanation) -> Explanation:
+        """Fill in the `importance` of each group of attention maps, by which every view then sorts the heads."""
+        with self._extending(result):
+            return with_importance(result, self.head_importance())
 
     def without_heads(self, heads: Collection[Head]) -> tuple[Outcome, list[float]]:
         """The prediction, and each target's score, with these heads switched off together."""

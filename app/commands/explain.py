@@ -14,6 +14,7 @@ from heedmap.attribution.storage import existing_paths, require_safe_output
 
 if TYPE_CHECKING:
     from heedmap.attribution.explanation import Explanation
+    from heedmap.attribution.study import Study
 
 MOST_PRINTED = 8
 
@@ -26,6 +27,7 @@ MOST_PRINTED = 8
 @click.option("--quick-check", is_flag=True, help="Test it with the challenge alone, in at most 50 passes.")
 @click.option("--compare", is_flag=True, help="Run and rank every method.")
 @click.option("--brief", is_flag=True, help="Find small sets that keep and that change the prediction.")
+@click.option("--rank-heads", is_flag=True, help="Switch each attention head off in turn, and sort them in a report.")
 @click.option(
     "--out", "outs", type=FILE, multiple=True, help="Write .html, .json, .csv, .svg, .png or .pdf. May be repeated."
 )
@@ -51,6 +53,7 @@ def explain(
     quick_check: bool,
     compare: bool,
     brief: bool,
+    rank_heads: bool,
     outs: tuple[Path, ...],
     view: str,
     target: int,
@@ -70,7 +73,10 @@ def explain(
     checking: Checking = "quick" if quick_check and not check else check
     try:
         with progress_bar():
-            result = _explained(source, device, method, arguments, check=checking, compare=compare, brief=brief)
+            study, result = _explained(source, device, method, arguments, checking)
+            result = study.compare(result) if compare else result
+            result = study.brief(result) if brief else result
+            result = study.rank_heads(result) if rank_heads else result
     except TooSlowError as error:
         raise TooSlowError(str(error).replace("max_hours=", "--set max_hours=")) from error
     click.echo("\n".join(_summary(result)))
@@ -79,8 +85,8 @@ def explain(
 
 
 def _explained(
-    name: str, device: str, method: str, arguments: dict[str, Any], *, check: Checking, compare: bool, brief: bool
-) -> "Explanation":
+    name: str, device: str, method: str, arguments: dict[str, Any], check: Checking
+) -> "tuple[Study, Explanation]":
     from dataclasses import asdict
 
     from heedmap.models.loading import load
@@ -88,9 +94,7 @@ def _explained(
 
     inputs, options = split_arguments(arguments)
     study = load(name, device).study(**inputs)
-    result = study.explain(method, check=check, **asdict(options))
-    result = study.compare(result) if compare else result
-    return study.brief(result) if brief else result
+    return study, study.explain(method, check=check, **asdict(options))
 
 
 def _summary(result: "Explanation") -> list[str]:

@@ -20,7 +20,9 @@ from heedmap.models.data.squad import Example, read_squad
 @click.option("--vectors", help="The uncased BERT whose word vectors are used. [all-MiniLM-L6-v2]")
 @click.option("--teacher", help="The model to distil from, with --set distillation=0.7. [DistilBERT]")
 @click.option("--cache", type=Path, help="Where word vectors and the teacher's labels are kept. [OUT/cache]")
-@click.option("--start-from", type=Path, help="A QANet checkpoint of the same sizes, whose weights are trained further.")
+@click.option(
+    "--start-from", type=Path, help="A QANet checkpoint of the same sizes, whose weights are trained further."
+)
 @click.option("--minutes", type=click.FloatRange(0, min_open=True), help="Shorten the schedule to fit this time.")
 @device_option
 @click.option("--seed", type=click.IntRange(0, 2**32), default=0, show_default=True)

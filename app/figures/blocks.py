@@ -1,8 +1,8 @@
 """What a view is made of. Pages and reports draw the same blocks, and all their strings are plain text."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import plotly.graph_objects as go
 from markupsafe import Markup
@@ -56,10 +56,17 @@ class Chart:
     name: str
 
 
+@dataclass(frozen=True, eq=False)
+class HeadView:
+    """One attention head to point at, which a script draws from `data`. A still figure leaves it out."""
+
+    data: Mapping[str, Any]
+
+
 @dataclass(frozen=True)
 class Folded:
     title: str
     blocks: Sequence["Block"]
 
 
-Block = Headline | Heading | Note | Table | Html | Chart | Folded
+Block = Headline | Heading | Note | Table | Html | Chart | HeadView | Folded

@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from heedmap.app.figures.blocks import Heading, Headline, Html, Note, Table
 
-STYLE = (Path(__file__).parent / "blocks.css").read_text(encoding="utf-8")
+STYLE = "".join(sheet.read_text(encoding="utf-8") for sheet in sorted(Path(__file__).parent.glob("*.css")))
 
 # The tone is said in a word as well as a colour.
 _TAGS = {
@@ -31,7 +31,7 @@ def to_markup(block: Headline | Heading | Note | Table | Html) -> Markup:
             return Markup(
                 '<div class="hm-headline"><div class="hm-label">{}</div><div class="hm-answer{}" dir="auto">{}</div>'
                 '<div class="hm-detail">{}</div></div>'
-            ).format(block.label, " hm-long" * (len(block.text) > 60), block.text, block.detail)
+            ).format(block.label, " hm-long" if len(block.text) > 60 else "", block.text, block.detail)
         case Note(tone="plain"):
             return Markup('<p class="hm-caption">{}</p>').format(block.text)
         case Note():
@@ -47,9 +47,8 @@ def to_markup(block: Headline | Heading | Note | Table | Html) -> Markup:
 
 def number(value: float, *, sign: bool = False) -> str:
     """Three significant digits, with whole thousands written out."""
-    return format(value, "+" * sign + (",.0f" if 999.5 <= abs(value) < 1e9 else ".3g")).replace(
-        "-", "−", int(value < 0)
-    )
+    digits = ",.0f" if 999.5 <= abs(value) < 1e9 else ".3g"
+    return re.sub("^-", "−", format(value, f"+{digits}" if sign else digits))
 
 
 def _cell(value: str | int | float | None) -> str:
@@ -64,7 +63,9 @@ def _table(table: Table) -> Markup:
 
     def line(tag: str, cells: list[str]) -> Markup:
         cell = Markup('<{0} class="{1}"><bdi>{2}</bdi></{0}>')
-        inside = (cell.format(tag, "hm-number" * right, text) for text, right in zip(cells, numeric, strict=True))
+        inside = (
+            cell.format(tag, "hm-number" if right else "", text) for text, right in zip(cells, numeric, strict=True)
+        )
         return Markup("<tr>{}</tr>").format(Markup().join(inside))
 
     return Markup('<div class="hm-table"><table><thead>{}</thead><tbody>{}</tbody></table></div>').format(

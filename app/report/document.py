@@ -1,5 +1,6 @@
 """Blocks as one HTML file that opens offline and makes no request."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,7 +8,8 @@ import jinja2
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
-from heedmap.app.figures.blocks import Block, Chart, Folded
+from heedmap.app.figures.blocks import Block, Chart, Folded, HeadView
+from heedmap.app.figures.head_view import SCRIPT
 from heedmap.app.figures.markup import STYLE, to_markup
 from heedmap.app.figures.theme import CHART_CONFIG
 from heedmap.attribution.version import VERSION
@@ -25,6 +27,7 @@ def document(title: str, sections: Sequence[Section]) -> str:
         sections=[(heading, blocks_markup(blocks)) for heading, blocks in sections],
         style=Markup(STYLE),
         plotly=Markup(get_plotlyjs()) if has_charts else None,
+        head_script=Markup(SCRIPT),
         config=CHART_CONFIG,
         version=VERSION,
     )
@@ -48,4 +51,6 @@ def _markup(block: Block) -> Markup:
         # In an attribute, where escaping leaves the user's text no way to end a script.
         chart = Markup('<div class="hm-chart" role="figure" aria-label="{}" data-figure="{}"></div>')
         return chart.format(block.name, block.figure.to_json())
+    if isinstance(block, HeadView):
+        return Markup('<div data-head="{}"></div>').format(json.dumps(block.data))
     return to_markup(block)

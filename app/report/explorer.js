@@ -1,14 +1,10 @@
 // Layer and head pickers over `attention`, which explorer.py packs. Labels are only ever drawn or set as text.
 
 const LABEL_ROOM = 120, LINE = 13, LARGEST_CELL = 26;
-const [mapsPicker, layerPicker, headPicker, caption, reading, canvas] = document.querySelectorAll("select, p, canvas");
+const [mapsPicker, layerPicker, headPicker, viewPicker] = document.querySelectorAll("select");
+const [caption, reading, canvas] = document.querySelectorAll("#caption, #reading, canvas");
+const [, linesSection, overviewSection] = document.querySelectorAll("section");
 let shown = null;
-
-const bytes = (async () => {
-  const packed = Uint8Array.from(atob(attention.weights), letter => letter.charCodeAt(0));
-  const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("deflate"));
-  return new Uint8Array(await new Response(stream).arrayBuffer());
-})();
 
 // Offers the distinct values of one field, keeps the choice where it still exists, and returns the heads that match.
 function narrow(picker, heads, field, first) {
@@ -22,16 +18,20 @@ async function show() {
   const inMaps = narrow(mapsPicker, attention.heads, "maps", 0);
   const [head] = narrow(headPicker, narrow(layerPicker, inMaps, "layer", -1), "head", 0);
   const axes = attention.axes[head.axes], {rows, columns} = axes;
-  const levels = (await bytes).subarray(head.start, head.start + rows.length * columns.length);
+  for (const section of document.querySelectorAll("section")) section.hidden = section.dataset.view !== viewPicker.value;
+  [...overviewSection.children].forEach((tiles, index) => tiles.hidden = index !== head.axes);
+  caption.textContent = axes.caption;
+  if (viewPicker.value === "lines") await drawHead(linesSection, {...axes, ...head});
+  if (viewPicker.value !== "heatmap") return;
   const width = Math.min((document.body.clientWidth - LABEL_ROOM) / columns.length, LARGEST_CELL);
-  const height = Math.min(attention.tallest / rows.length, LARGEST_CELL);
-  shown = {head, rows, columns, levels, width, height};
+  const height = Math.min(TALLEST / rows.length, LARGEST_CELL);
+  shown = {largest: head.largest, rows, columns, weights: await unpackWeights(head), width, height};
   caption.textContent = `${axes.caption} The strongest colour is ${head.largest.toPrecision(3)}.`;
   reading.textContent = "Point at a cell to read it.";
   draw(shown);
 }
 
-function draw({rows, columns, levels, width, height}) {
+function draw({largest, rows, columns, weights, width, height}) {
   const size = [LABEL_ROOM + width * columns.length, LABEL_ROOM + height * rows.length + LINE];
   [canvas.width, canvas.height] = size.map(length => length * devicePixelRatio);
   canvas.style.width = `${size[0]}px`;
@@ -40,7 +40,8 @@ function draw({rows, columns, levels, width, height}) {
   pen.translate(LABEL_ROOM, LABEL_ROOM);
 
   const cells = new ImageData(columns.length, rows.length);
-  levels.forEach((level, cell) => cells.data.set([...attention.colour, 255 * level / attention.levels], 4 * cell));
+  const colour = WEIGHT_RGB.split(",");
+  weights.forEach((weight, cell) => weight && cells.data.set([...colour, 255 * weight / largest], 4 * cell));
   const picture = new OffscreenCanvas(cells.width, cells.height);
   picture.getContext("2d").putImageData(cells, 0, 0);
   pen.imageSmoothingEnabled = false;
@@ -61,13 +62,21 @@ function draw({rows, columns, levels, width, height}) {
 }
 
 canvas.addEventListener("mousemove", ({offsetX, offsetY}) => {
-  const {head, rows, columns, levels, width, height} = shown;
+  const {rows, columns, weights, width, height} = shown;
   const row = Math.floor((offsetY - LABEL_ROOM) / height), column = Math.floor((offsetX - LABEL_ROOM) / width);
   if (!(row in rows && column in columns)) return;
-  const level = levels[row * columns.length + column], step = head.largest / attention.levels;
-  const weight = level ? `about ${(level * step).toPrecision(2)}` : `under ${(step / 2).toPrecision(1)}`;
-  reading.textContent = `“${rows[row]}” attends to “${columns[column]}”: ${weight}`;
+  const weight = weights[row * columns.length + column];
+  reading.textContent = `“${rows[row]}” attends to “${columns[column]}”: ${weight ? `about ${weight.toFixed(2)}` : "too little to show"}`;
 });
+[...overviewSection.children].forEach(tiles => tiles.querySelectorAll("figure").forEach((tile, index) => {
+  tile.onclick = () => {
+    const heads = Number(tile.parentElement.style.getPropertyValue("--heads"));
+    layerPicker.value = tiles.querySelectorAll(".hm-row")[Math.floor(index / heads)].textContent;
+    headPicker.value = index % heads + 1;
+    viewPicker.value = "lines";
+    show();
+  };
+}));
 document.forms[0].addEventListener("change", show);
 addEventListener("resize", show);
 show();

@@ -1,6 +1,6 @@
 """The part of a result that a figure shows."""
 
-from heedmap.app.figures.blocks import Block
+from heedmap.app.figures.blocks import Block, HeadView
 from heedmap.app.views.base import view_of
 from heedmap.app.views.whole import every_attention, summary
 from heedmap.attribution.errors import InputError, require_whole
@@ -11,15 +11,15 @@ from heedmap.attribution.maps import AttentionMaps, AttentionRecord
 def figure_blocks(result: Explanation, view: str, target: int, heads: HeadChoice, level: str) -> list[Block]:
     if view == "evidence":
         return summary(result, target, level)
-    blocks = view_of(result.task).details(result, target) if view == "details" else _attention(result, heads)
+    blocks = view_of(result.task).details(result, target) if view == "details" else _attention(result, heads, target)
     if not blocks:
         raise InputError(f"This result has no {view} to draw. Export its evidence instead.")
     return blocks
 
 
-def _attention(result: Explanation, heads: HeadChoice) -> list[Block]:
+def _attention(result: Explanation, heads: HeadChoice, target: int) -> list[Block]:
     if not heads or not result.attention:
-        return every_attention(result, ())
+        return [block for block in every_attention(result, (), target=target) if not isinstance(block, HeadView)]
     return [block for head in heads for block in view_of(result.task).head(result, *_located(result, head))]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from heedmap.app.figures import attention as figures
 from heedmap.app.figures.blocks import Block, Folded, Heading, Note, Table
+from heedmap.app.figures.head_view import head_view
 from heedmap.app.views import experiments
 from heedmap.app.views.base import view_of
 from heedmap.app.views.checks import check_details, verdict_notes
@@ -14,11 +15,10 @@ from heedmap.app.views.what_if import BeforeAndAfter
 from heedmap.attribution.catalogue import title_of
 from heedmap.attribution.explanation import Explanation, HeadChoice
 from heedmap.attribution.maps import AttentionMaps, EdgeAttention
-from heedmap.attribution.wording import percent
 
 LONGEST_RECORDED = 2_000
 
-Word = tuple[str, int]  # the name of a group of maps, and a place among its `query_choices`
+Word = tuple[str, int]  # the name of a group of maps, and one of the word's rows in them
 
 
 def summary(result: Explanation, target: int = 0, level: str = "words") -> list[Block]:
@@ -48,7 +48,7 @@ def whole(
         blocks += [Heading("Baselines compared"), *experiments.baselines(result, target)]
     if what_if:
         blocks += what_if.blocks()
-    blocks += [*every_attention(result, heads, word), *reading_section(result.context.get("reading"))]
+    blocks += [*every_attention(result, heads, word, target), *reading_section(result.context.get("reading"))]
     return [*blocks, Heading("Record"), record(result)]
 
 
@@ -87,7 +87,7 @@ def _every_verdict(result: Explanation) -> list[Block]:
     return [Heading("Checks for every target"), Table(["Target", *map(str.capitalize, names)], rows)]
 
 
-def every_attention(result: Explanation, heads: HeadChoice, word: Word | None = None) -> list[Block]:
+def every_attention(result: Explanation, heads: HeadChoice, word: Word | None = None, target: int = 0) -> list[Block]:
     if not result.attention:
         return []
     view = view_of(result.task)
@@ -102,22 +102,9 @@ def every_attention(result: Explanation, heads: HeadChoice, word: Word | None = 
             chosen = [at for at in maps.heads if (maps.name, *at) in heads] or [max(maps.heads)]
             blocks.append(Heading(f"Attention: {maps.name}"))
             if len(maps.layers) * maps.head_count > 1:
-                blocks += [figures.overview(maps, chosen), Note(figures.OVERVIEW_CAPTION)]
+                blocks.append(figures.overview(maps, chosen, target))
+            row = word[1] if word and word[0] == maps.name else None
             for at in chosen:
                 blocks += [Note(figures.head_name(maps, at)), *view.on_input(result, maps, at)]
-                blocks.append(figures.head_chart(maps, at))
-                if word and word[0] == maps.name:
-                    blocks += word_attention(result, maps, at, word[1])
-    return blocks
-
-
-def word_attention(result: Explanation, maps: AttentionMaps, at: figures.At, index: int) -> list[Block]:
-    """What one word attends to, painted on the text."""
-    rows = figures.query_choices(maps, result.units)[index][1]
-    weights, elsewhere = figures.attended_by(maps, at, rows, result.units)
-    texts = view_of(result.task).texts(result)
-    blocks: list[Block] = [figures.painted_attention(maps, weights, rows, result.units, texts)]
-    if elsewhere >= 0.005:
-        share = percent(elsewhere, rough=True)
-        blocks.append(Note(f"A further {share} of its attention goes to special tokens, which are not in the text."))
+                blocks += [head_view(maps, at, result.units, view.texts(result), row), figures.head_chart(maps, at)]
     return blocks

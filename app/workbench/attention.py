@@ -8,10 +8,11 @@ import streamlit as st
 
 from heedmap.app.figures import attention as figures
 from heedmap.app.figures.blocks import Heading, Note
+from heedmap.app.figures.head_view import head_view
 from heedmap.app.views.base import view_of
-from heedmap.app.views.whole import Word, word_attention
+from heedmap.app.views.whole import Word
 from heedmap.app.workbench.bench import Bench
-from heedmap.app.workbench.blocks import draw
+from heedmap.app.workbench.blocks import draw, pointable
 from heedmap.app.workbench.inputs import KEPT, short_key
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.maps import AttentionMaps
@@ -29,7 +30,8 @@ class ChosenAttention:
 
     def pick(self, maps: str, at: figures.At | None) -> None:
         self.heads = [head for head in self.heads if head[0] != maps] + ([(maps, *at)] if at else [])
-        self.word = None
+        if self.word and self.word[0] != maps:
+            self.word = None
 
 
 def chosen_attention(result: Explanation) -> ChosenAttention:
@@ -41,20 +43,31 @@ def head_importance(bench: Bench) -> "Mapping[Head, list[float]] | None":
     return bench.run("heads", lambda study: study.head_importance(), "Ranking the heads")
 
 
+def with_ranked_heads(result: Explanation, bench: Bench) -> Explanation:
+    """The result as the explorer shows it: with the heads' importance, while the user has them sorted."""
+    from heedmap.attribution.experiments.heads import with_importance
+
+    falls = bench.known("heads") if st.session_state.get(_sorting_key(result)) else None
+    return with_importance(result, falls) if falls else result
+
+
 def attention_explorer(result: Explanation, target: int, bench: Bench | None = None) -> None:
     if (own := view_of(result.task).attention(result)) is not None:
         draw(*own, key="attention")
         return
     ranked = bench and st.toggle(
         "Sort heads by importance",
-        key=f"{result.task}.sort_heads",
+        key=_sorting_key(result),
         help="Each head is switched off in turn. Its number is how far the score then falls.",
+        **KEPT,
     )
-    _explorer(result, target, head_importance(bench) if bench and ranked else None)
+    if bench and ranked and head_importance(bench):
+        result = with_ranked_heads(result, bench)
+    _explorer(result, target, is_saved=bench is None)
 
 
 @st.fragment
-def _explorer(result: Explanation, target: int, importance: "Mapping[Head, list[float]] | None") -> None:
+def _explorer(result: Explanation, target: int, *, is_saved: bool) -> None:
     groups = {maps.name: maps for maps in result.attention if isinstance(maps, AttentionMaps)}
     if not groups:
         draw(Note("This result's attention has no view."))
@@ -68,18 +81,15 @@ def _explorer(result: Explanation, target: int, importance: "Mapping[Head, list[
         at = _pick_head(maps, f"{key}.{short_key((name, saved))}")
     chosen_attention(result).pick(name, at)
 
-    own = {(head.layer, head.head): falls[target] for head, falls in (importance or {}).items() if head.maps == name}
-    if own:
-        draw(figures.ranked_overview(maps, own, [at]), Note("Below each head: how far the score falls without it."))
-    elif len(maps.layers) * maps.head_count > 1:
-        draw(figures.overview(maps, [at]), Note(figures.OVERVIEW_CAPTION))
+    if len(maps.layers) * maps.head_count > 1:
+        draw(figures.overview(maps, [at], target, control=is_saved))
     if at not in maps.heads:
         kept = "; ".join(figures.head_name(maps, one) for one in maps.heads)
         draw(Note(f"To stay small, this saved result keeps in full only: {kept}.", "remark"))
         return
     draw(Heading(f"{name}: {figures.head_name(maps, at)}"), *view_of(result.task).on_input(result, maps, at))
+    _pointable_head(result, maps, at)
     draw(figures.head_chart(maps, at), key="head")
-    _one_word(result, maps, at)
 
 
 def _pick_head(maps: AttentionMaps, key: str) -> figures.At:
@@ -92,22 +102,17 @@ def _pick_head(maps: AttentionMaps, key: str) -> figures.At:
     return layer, head
 
 
-def _one_word(result: Explanation, maps: AttentionMaps, at: figures.At) -> None:
-    texts = view_of(result.task).texts(result)
-    if not texts or max(maps.key.units) < 0:
-        return
-    choices = figures.query_choices(maps, result.units)
-    first_word = next((index for index, (_, rows) in enumerate(choices) if maps.query.units[rows[0]] >= 0), 0)
-    index = st.selectbox(
-        "What does this word attend to?",
-        range(len(choices)),
-        first_word,
-        lambda index: f"{choices[index][0]}  ({index + 1})",
-        key=f"word.{short_key(choices)}",
-        width=320,
-    )
-    chosen_attention(result).word = maps.name, index
-    draw(*word_attention(result, maps, at, index))
+def _pointable_head(result: Explanation, maps: AttentionMaps, at: figures.At) -> None:
+    chosen = chosen_attention(result)
+    kept = chosen.word[1] if chosen.word else None
+    block = head_view(maps, at, result.units, view_of(result.task).texts(result), kept)
+    row = pointable(block, key=f"head_view.{short_key((_identity(result), maps.name))}")
+    if row is not None:
+        chosen.word = maps.name, row
+
+
+def _sorting_key(result: Explanation) -> str:
+    return f"{result.task}.sort_heads"
 
 
 def _identity(result: Explanation) -> str:

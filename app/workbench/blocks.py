@@ -8,7 +8,8 @@ from typing import Any
 
 import streamlit as st
 
-from heedmap.app.figures.blocks import Block, Chart, Folded, Note
+from heedmap.app.figures.blocks import Block, Chart, Folded, HeadView, Note
+from heedmap.app.figures.head_view import SCRIPT
 from heedmap.app.figures.markup import to_markup
 from heedmap.app.figures.theme import CHART_CONFIG
 from heedmap.app.workbench.controls import CONTROLS
@@ -16,6 +17,11 @@ from heedmap.attribution.errors import InputError
 from heedmap.attribution.wording import naming_controls
 
 IMAGE_FORMAT = "image_format"
+MOUNTED_HEAD_VIEW = f"""{SCRIPT}
+export default ({{parentElement, data, setStateValue}}) => {{
+  drawHead(parentElement, data, row => setStateValue("row", row));
+}};
+"""
 
 
 def draw(*blocks: Block, key: str | None = None) -> None:
@@ -27,6 +33,8 @@ def draw(*blocks: Block, key: str | None = None) -> None:
                 draw(*block.blocks, key=own)
         elif isinstance(block, Chart):
             chart(block, key=own)
+        elif isinstance(block, HeadView):
+            pointable(block, key=own)
         elif isinstance(block, Note) and block.tone in ("error", "warning"):
             st.html(str(to_markup(replace(block, text=naming_controls(block.text, CONTROLS)))))
         else:
@@ -45,6 +53,13 @@ def chart(block: Chart, key: str | None = None, **options: Any) -> Any:
         alt=block.name,
         **options,
     )
+
+
+def pointable(block: HeadView, key: str | None = None) -> int | None:
+    """Pointing is handled in the browser. Only a click comes back, as the row of the word that was kept."""
+    component = st.components.v2.component("head_view", js=MOUNTED_HEAD_VIEW, isolate_styles=False)
+    row: int | None = component(data=block.data, key=key, on_row_change=lambda: None).get("row")
+    return row
 
 
 def side_by_side(*columns: Iterable[Block]) -> None:

@@ -73,7 +73,7 @@ def export_menu(entry: Entry, checked: Checker) -> None:
 
 
 def _with_verdict(entry: Entry, checked: Checker) -> Entry:
-    return replace(entry, result=replace(checked(), experiments=entry.result.experiments))
+    return replace(entry, result=replace(entry.result, targets=checked().targets))
 
 
 def _add_to_report(entry: Entry, checked: Checker) -> None:

@@ -13,7 +13,7 @@ from heedmap.app.views.base import view_of
 from heedmap.app.views.checks import check_details, verdict_notes, what_was_explained
 from heedmap.app.views.whole import record, warnings
 from heedmap.app.workbench import navigation
-from heedmap.app.workbench.attention import attention_explorer
+from heedmap.app.workbench.attention import attention_explorer, with_ranked_heads
 from heedmap.app.workbench.bench import Bench, Layout
 from heedmap.app.workbench.blocks import draw
 from heedmap.app.workbench.exports import export_menu
@@ -201,4 +201,5 @@ def _with_experiments(entry: Entry, bench: Bench) -> Entry:
     """With those that have finished, in any of the page's views."""
     known = [bench.known(("brief", entry.target)), bench.known("comparison"), _for_baselines(bench).known("baselines")]
     merged = {name: value for result in filter(None, known) for name, value in result.experiments.items()}
-    return replace(entry, result=replace(entry.result, experiments=merged), what_if=last_what_if(bench, entry.target))
+    result = replace(with_ranked_heads(entry.result, bench), experiments=merged)
+    return replace(entry, result=result, what_if=last_what_if(bench, entry.target))

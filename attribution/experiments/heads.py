@@ -1,12 +1,17 @@
 """What attention heads do for one prediction."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from heedmap.attribution.chunks import in_chunks
 from heedmap.attribution.errors import InputError
+from heedmap.attribution.explanation import Explanation
+from heedmap.attribution.maps import AttentionMaps, AttentionRecord
 from heedmap.attribution.methods.derivatives import map_gradients
 from heedmap.attribution.problem import Head, Heads, Outcome, Problem
 
@@ -27,6 +32,18 @@ def head_importance(problem: Problem, *, exact: bool = True) -> Tensor:
         pairs = zip(problem.trace.maps, map_gradients(problem, target), strict=True)
         columns.append(torch.cat([(maps.detach() * slope).movedim(axis, 0).flatten(1).sum(1) for maps, slope in pairs]))
     return torch.stack(columns, dim=1)
+
+
+def with_importance(result: Explanation, falls: Mapping[Head, Sequence[float]]) -> Explanation:
+    """The result, with each group of its dense maps carrying its heads' `falls`, which come layer by layer."""
+
+    def ranked(record: AttentionRecord) -> AttentionRecord:
+        own = [fall for head, fall in falls.items() if head.maps == record.name]
+        if not isinstance(record, AttentionMaps) or len(own) != math.prod(record.shape):
+            return record
+        return replace(record, importance=np.reshape(own, (*record.shape, -1)))
+
+    return replace(result, attention=[ranked(record) for record in result.attention])
 
 
 def without_heads(problem: Problem, off: Collection[Head]) -> tuple[Outcome, list[float]]:

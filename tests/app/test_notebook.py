@@ -22,7 +22,11 @@ def results():
 def packed_in(cell):
     page = BeautifulSoup(cell, "html.parser").iframe["srcdoc"]
     packed = json.loads(re.search(r"const attention = (.*);", page)[1])
-    return packed, np.frombuffer(zlib.decompress(base64.b64decode(packed["weights"])), np.uint8)
+    return packed, [weights_of(head) for head in packed["heads"]]
+
+
+def weights_of(head):
+    return head["largest"] * (np.frombuffer(zlib.decompress(base64.b64decode(head["levels"])), np.uint8) / 255) ** 2
 
 
 def test_every_tasks_attention_and_each_record_display_themselves(results):
@@ -33,22 +37,21 @@ def test_every_tasks_attention_and_each_record_display_themselves(results):
         assert len(repr(result.attention)) < 500  # a notebook stores this beside the HTML
 
 
-def test_large_attention_is_coarsened_keeps_its_peaks_and_says_so():
-    weights = np.random.default_rng(0).random((12, 12, 200, 200), dtype=np.float32) / 2
-    weights[0, 0, -1, 0] = 1
+def test_large_attention_loses_only_its_faint_weights_and_says_so():
+    weights = np.random.default_rng(0).dirichlet(np.full(200, 0.1), (6, 6, 200)).astype(np.float32)
     axis = Axis("tokens", [f"token{place}" for place in range(200)], [-1] * 200)
-    cell = AttentionMaps.of("Maps", [f"Layer {layer}" for layer in range(12)], axis, axis, weights)._repr_html_()
-    packed, shades = packed_in(cell)
-    (axes,) = packed["axes"]
-    first = shades[: len(axes["rows"]) * len(axes["columns"])].reshape(len(axes["rows"]), -1)
-    assert len(cell) < 500_000 and "largest of" in axes["caption"]
-    assert first.argmax() == first.size - first.shape[1] and axes["rows"][-1].endswith("token199")
+    cell = AttentionMaps.of("Maps", [f"Layer {layer}" for layer in range(6)], axis, axis, weights)._repr_html_()
+    packed, heads = packed_in(cell)
+    floor = float(re.search(r"weights up to ([\d.]+) are left out", packed["axes"][0]["caption"])[1])
+    strong = weights[0, 0] > 1.05 * floor
+    assert len(cell) < 1_200_000 and floor < 0.02
+    np.testing.assert_allclose(heads[0].reshape(200, 200)[strong], weights[0, 0][strong], atol=0.004)
 
 
 def test_edges_become_rows_of_receivers_and_repeated_edges_add_up():
     edges = EdgeAttention("Layer 1", ["a", "b", "b", "a"], ["a", "a", "a", "b"], np.array([[0.2, 0.4, 0.4, 1.0]]))
-    packed, shades = packed_in(edges._repr_html_())
-    assert packed["axes"][0]["rows"] == ["a", "b"] and shades.tolist() == [51, 204, 255, 0]
+    packed, (weights,) = packed_in(edges._repr_html_())
+    assert packed["axes"][0]["rows"] == ["a", "b"] and weights == pytest.approx([0.2, 0.8, 1, 0], abs=0.004)
     assert "no attention" in Attention()._repr_html_()
 
 

@@ -121,7 +121,7 @@ def test_attention_in_a_notebook_has_working_pickers(known_attention, page):
 
     def read_second_row_and_column():
         expect(cell.get_by_role("status")).to_contain_text("Point at a cell")
-        cell.locator("canvas").hover(position={"x": 120 + 39, "y": 120 + 39})
+        cell.get_by_label("Attention map").hover(position={"x": 120 + 39, "y": 120 + 39})
         return cell.get_by_role("status")
 
     expect(read_second_row_and_column()).to_have_text(f"“{HOSTILE[1]}” attends to “{HOSTILE[3]}”: about 0.33")
