@@ -65,7 +65,10 @@ def _truth_notes(filled: Mapping[str, Sequence[str]], arguments: Mapping[str, Fi
     """An `answer` or `output` column can mean two things, so the user is told which it was taken for."""
     for name in (name for name, field in arguments.items() if field.holds_truth):
         if filled.get(name):
-            yield f"The column {filled[name][0]!r} was forced on the model: it is explained, and is not its prediction."
+            yield (
+                f"The column {filled[name][0]!r} was forced on the model: it is explained, and is not its prediction. "
+                "If it holds the right answers, give it the role label."
+            )
         elif any(key_of(column) == name for column in filled.get("label", ())):
             yield (
                 f"The column {filled['label'][0]!r} was read as the right answers, and the model's own are explained. "

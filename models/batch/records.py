@@ -31,6 +31,7 @@ class RecordReader:
     base: Path | None = None  # where relative paths start; None for an upload, which may name no path
     chosen: Mapping[str, str | None] = field(default_factory=dict)  # the user's own name for a role, or none
     defaults: Mapping[str, Any] = field(default_factory=dict)  # arguments for every item that does not give them
+    is_sheet: bool = False  # there, `output` is a data set's column; in a record, it is the argument of that name
 
     def choosing(self, chosen: Mapping[str, str | None]) -> "RecordReader":
         return replace(self, chosen=chosen)
@@ -52,6 +53,7 @@ class RecordReader:
                 roles[others[0]] = role
         if "label" not in (*self.chosen, *roles.values()):  # in a data set, an answer is the right one
             truths = [name for name, argument in self.arguments.items() if argument.holds_truth]
+            truths = [name for name in truths if self.is_sheet or name not in GENERATED]
             roles = {name: "label" if role in truths else role for name, role in roles.items()}
         for role, count in Counter(roles.values()).items():
             if count > 1:

@@ -194,7 +194,7 @@ class _Request:
         first = list(islice(placed, SAMPLE_RECORDS))
         notes = encoding_notes(name, encoding, self.options.encoding) if encoding else []
         sample = replace(self._sample(name, [record for _, record in first]), encoding=encoding, notes=notes)
-        reader, reading = self._settled(sample) if sample.columns else (self.reader, None)
+        reader, reading = self._settled(sample, self.reader) if sample.columns else (self.reader, None)
         spare = _spare_columns(sample, reading) if reading else set()
         items = (
             reader.item(position, _without(record, spare), place)
@@ -221,7 +221,7 @@ class _Request:
         return read_table(source, expect=expected, options=replace(self.options, header=header))
 
     def _from_table(self, table: Table) -> DataSet:
-        reader, reading = self._settled(table)
+        reader, reading = self._settled(table, replace(self.reader, is_sheet=True))
         meanings, spare = reader.meanings(table.columns), _spare_columns(table, reading)
         types = {name: field.type for name, field in reader.arguments.items()}
         columns = {
@@ -235,9 +235,9 @@ class _Request:
         )
         return DataSet(table.name, items, len(table), reading)
 
-    def _settled(self, table: Table) -> tuple[RecordReader, Reading]:
-        chosen, reading = settle_inputs(table, self.reader, self.options, self.shared)
-        return self.reader.choosing(chosen), reading
+    def _settled(self, table: Table, reader: RecordReader) -> tuple[RecordReader, Reading]:
+        chosen, reading = settle_inputs(table, reader, self.options, self.shared)
+        return reader.choosing(chosen), reading
 
     def _cohort_in(self, columns: Collection[str]) -> Cohort | None:
         """The cohort, unless these are the columns of a list of inputs."""

@@ -179,12 +179,13 @@ import sys, pathlib, threading, torch
 from heedmap.app.workbench.worker import Job
 from heedmap.app.workbench.workspace_jobs import Monitor, Order, WorkspaceJobs
 from heedmap.app.workspace.store import Workspace
+from heedmap.attribution import progress
 begun = threading.Barrier(3)
 def multiply(draft, monitor):
     begun.wait()
     while not monitor.stopped:
         torch.rand(300, 300) @ torch.rand(300, 300)
-        monitor.record(0, 1)
+        progress.report("Multiplying", 0, 1)
 Job(lambda: multiply(None, Monitor()))
 WorkspaceJobs(Workspace(pathlib.Path(sys.argv[1]))).start(Order("model", "qa", "so far", "", multiply, can_stop=True))
 begun.wait()

@@ -43,7 +43,9 @@ def test_cross_attention_has_no_kinds_and_a_large_saved_result_keeps_its_own():
 def test_gpt2s_published_heads_are_recognised(hub_model):
     """Wang et al. 2022 name 4.11 as a previous-token head, and 5.5 and 6.9 as induction heads."""
     words = " river glass seven north apple stone" * 2
-    (maps,) = hub_model("openai-community/gpt2").explain(source=f"So{words}", max_tokens=1, method="attention").attention
+    (maps,) = (
+        hub_model("openai-community/gpt2").explain(source=f"So{words}", max_tokens=1, method="attention").attention
+    )
     assert (maps.kinds[4][11], maps.kinds[5][5], maps.kinds[6][9]) == ("previous token", "induction", "induction")
 
 
@@ -53,4 +55,6 @@ def test_ranked_heads_carry_the_fall_without_each_and_survive_saving():
     result = study.explain("gradient")
     (maps,) = Explanation.from_dict(study.rank_heads(result).to_dict()).attention
     head = list(study.head_importance())[-2]
-    assert maps.importance[-1, -2, 0] == pytest.approx(result.targets[0].score - study.without_heads([head])[1][0], abs=1e-5)
+    assert maps.importance[-1, -2, 0] == pytest.approx(
+        result.targets[0].score - study.without_heads([head])[1][0], abs=1e-5
+    )

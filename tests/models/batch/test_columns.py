@@ -50,7 +50,7 @@ def test_a_label_that_only_looks_like_a_list_stays_text_and_cut_answers_fail_the
     *kept, cut = read([ARGUMENTS | {"answers": label} for label in labels]).items
     assert [item.label for item in kept] == ["[1]", "[laughs]", []]
     assert "cannot be read" in cut.error
-    assert seen(read([{"source": "a", "output": '["b"]'}], "seq2seq")) == [({"source": "a"}, '["b"]')]
+    assert seen(read([{"source": "a", "target": '["b"]'}], "seq2seq")) == [({"source": "a"}, '["b"]')]
 
 
 def test_mrqa_gives_an_input_for_each_question():
@@ -67,6 +67,13 @@ def test_mrqa_gives_an_input_for_each_question():
 @pytest.mark.parametrize("text", [f"```json\n// made in May\n{json.dumps(ROW)}\n```", json.dumps([ROW], indent=1)])
 def test_json_lines_may_have_remarks_or_be_a_list(text):
     assert seen(read(text, name="in.jsonl")) == [(ARGUMENTS, "1851")]
+
+
+def test_an_output_in_a_record_is_forced_and_a_note_says_so():
+    found = read([{"source": "cat", "output": "K AE T"}], "seq2seq")
+
+    assert seen(found) == [({"source": "cat", "output": "K AE T"}, None)]
+    assert "was forced on the model" in found.reading.notes[0]
 
 
 def test_an_output_column_is_the_right_answer_unless_it_is_forced_and_a_note_says_which():

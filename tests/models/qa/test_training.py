@@ -11,6 +11,7 @@ import heedmap
 from heedmap.app.commands.qa import evaluate, train
 from heedmap.attribution import progress
 from heedmap.models.checkpoint import Checkpoint
+from heedmap.models.data.files.options import ReadOptions
 from heedmap.models.data.squad import parse_squad
 from heedmap.models.networks.qanet.pieces import HIDDEN_PIECE, RESERVED, PieceSplitter
 from heedmap.models.settings import changed
@@ -59,7 +60,20 @@ def test_the_command_trains_a_model_that_loads_and_answers(tmp_path, small_bert)
     run = CliRunner().invoke(train, [*map(str, arguments), *changes, "--device=cpu"], catch_exceptions=False)
 
     assert run.exit_code == 0
-    assert evaluate(heedmap.load(tmp_path / "out"), data, 100)["exact_match"] > 80  # guessing gets 25
+    assert evaluate(heedmap.load(tmp_path / "out"), data, 100, ReadOptions())["exact_match"] > 80  # guessing gets 25
+
+
+def test_a_run_starts_from_a_checkpoint_of_the_same_sizes_only():
+    def recipe(**changes):
+        settings = changed(PRESETS["small"], TINY, {"epochs": "1"} | changes)
+        return QANetRecipe(settings, parse_squad(lookups(4)), VOCABULARY, torch.eye(len(VOCABULARY), 8), None, CPU)
+
+    trained, further = Run(recipe()).train(), recipe(seed="1", learning_rate="0")
+    further.start_from(trained)
+
+    torch.testing.assert_close(Run(further).train().weights, trained.weights)
+    with pytest.raises(heedmap.InputError, match="not a QANet of these sizes"):
+        recipe(highway_layers="3").start_from(trained)
 
 
 def test_a_stopped_run_has_a_usable_model_and_carries_on_to_the_same_weights(tmp_path):
