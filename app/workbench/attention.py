@@ -35,7 +35,7 @@ class ChosenAttention:
 
 
 def chosen_attention(result: Explanation) -> ChosenAttention:
-    chosen: ChosenAttention = st.session_state.setdefault(f"heads.{_identity(result)}", ChosenAttention())
+    chosen: ChosenAttention = st.session_state.setdefault(f"chosen_heads.{_identity(result)}", ChosenAttention())
     return chosen
 
 
