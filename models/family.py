@@ -23,6 +23,7 @@ class Field:
     type: builtins.type = str  # how a flag or a table's cell is read: str, int, float, bool, dict or list
     _: KW_ONLY
     choices: Mapping[str, str] = field(default_factory=dict)  # each value and its title, the default first
+    opens_on: str = ""  # the choice that a page starts with, where the library's default is not the best
     choices_from: str = ""  # or the model's attribute that lists them
     bounds: tuple[int, int] | None = None  # of a number in a form
     label: str = ""  # of its control in a page; with none, a form leaves it out

@@ -1,5 +1,6 @@
 """The method picker, and the expert settings that are folded away."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import streamlit as st
@@ -9,7 +10,7 @@ from heedmap.app.workbench.form import controls
 from heedmap.app.workbench.inputs import LINKED
 from heedmap.attribution.catalogue import title_of
 from heedmap.models.families import family_named
-from heedmap.models.family import OPTIONS
+from heedmap.models.family import OPTIONS, Field
 
 if TYPE_CHECKING:
     from heedmap.models.task import Task
@@ -20,7 +21,7 @@ def method_picker(key: str, methods: list[str], first: str) -> str:
 
 
 def expert_settings(model: "Task[Any]", layout: Layout, scope: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Further inputs for the task, and options for the method. Only what differs from the default is returned."""
+    """Further inputs for the task, and options for the method. Only what differs from the library's default."""
     inputs: dict[str, Any] = {}
     with st.expander("Expert settings"):
         if len(baselines := list(model.baselines)) > 1:
@@ -28,5 +29,12 @@ def expert_settings(model: "Task[Any]", layout: Layout, scope: str) -> tuple[dic
             baseline = st.selectbox("Baseline", baselines, key=f"{scope}_baseline", help=meanings, **LINKED)
             inputs |= {} if baseline == baselines[0] else {"baseline": baseline}
         own = [field for field in family_named(model.task).inputs if field.expert]
-        inputs |= layout.settings() if layout.settings else controls(own, scope, model)
+        # A data set's row, which has a scope of its own, opens as the library explained it.
+        opening = {field.name: field.opens_on for field in own if field.opens_on and scope == model.task}
+        own = [_starting_with(field, opening[field.name]) if field.name in opening else field for field in own]
+        inputs |= layout.settings() if layout.settings else opening | controls(own, scope, model)
         return inputs, controls([option for option in OPTIONS.values() if option.label], scope)
+
+
+def _starting_with(field: Field, choice: str) -> Field:
+    return replace(field, choices={choice: field.choices[choice], **field.choices})

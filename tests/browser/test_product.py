@@ -144,7 +144,7 @@ def test_eight_visitors_at_once_each_get_their_solo_result(app, page, browser, t
         expect(visitor.get_by_text("How it was checked")).to_be_visible()
         settle(visitor)
         found = heedmap.read(download(visitor, "Result (JSON)", tmp_path))
-        solo = model.explain(question="When did it open?", passage=passage)
+        solo = model.explain(question="When did it open?", passage=passage, method="auto", score="log_odds")
         assert (found.inputs, found.method) == (solo.inputs, solo.method)
         assert found.values == pytest.approx(solo.values, abs=1e-5)
         assert [other for other in passages if other in visitor.content()] == [passage]

@@ -28,6 +28,7 @@ QA = Family(
                 "log_odds": "Log-odds",
                 "log_probability": "Log-probability",
             },
+            opens_on="log_odds",
             label="Score",
             expert=True,
         ),
