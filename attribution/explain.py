@@ -63,7 +63,9 @@ def explanation_of(
             TargetResult(target.label, target.score_kind, *found)
             for target, found in zip(problem.targets, fields, strict=True)
         ),
-        attention=tuple(problem.attention.records()) if maps and problem.attention else (),
+        attention=tuple(problem.attention.records())
+        if maps and problem.attention and not problem.maps_on_request
+        else (),
     )
 
 

@@ -159,6 +159,7 @@ class Problem:
     explains_prediction: bool = True  # False for a runner-up, another class or a forced output
     parts: Parts | None = None
     attention: Attention | None = None
+    maps_on_request: bool = False  # they cost a pass of their own, so a result has none until they are asked for
     heads: Heads | None = None
     scrambled: Callable[[int], "Problem"] | None = None  # seed -> the same units and targets on random weights
     gradients: Gradients | None = None  # a faster way than one backward pass per target

@@ -155,6 +155,13 @@ class Study:
         with self._extending(result):
             return with_importance(result, self.head_importance())
 
+    def with_attention(self, result: Explanation) -> Explanation:
+        """Fill in `attention`, which a chat model makes only on request."""
+        with self._extending(result) as problem:
+            if problem.attention is None:
+                raise InputError("This model gives no attention maps on this input.")
+            return replace(result, attention=tuple(problem.attention.records()))
+
     def without_heads(self, heads: Collection[Head]) -> tuple[Outcome, list[float]]:
         """The prediction, and each target's score, with these heads switched off together."""
         with self.model.running():

@@ -45,6 +45,7 @@ def build_problem(first: FirstPass[Any], readout: Readout, case: Case) -> Proble
         path=encoded.path(first.maps),
         refusals=encoded.refusals,
         gradients=encoded.gradients(first, readout),
+        estimate=encoded.estimate(readout),
         running_prediction=encoded.running_prediction,
         head_start=HeadStart({**known, 1.0: trace.scores.detach()}),
         scrambled=scrambled,

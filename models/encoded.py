@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from heedmap.attribution.maps import AttentionRecord
 from heedmap.attribution.probe import ATTENTION, Probe, Site
-from heedmap.attribution.problem import Gradients, Group, Outcome, Parts, PathPlan
+from heedmap.attribution.problem import Estimate, Gradients, Group, Outcome, Parts, PathPlan
 from heedmap.attribution.units import Target, Unit
 
 GRADIENT_METHODS = ("integrated_gradients", "gradient", "gradient_x_input")
@@ -96,6 +96,10 @@ class Encoded(ABC):
     def known_outputs(self) -> dict[float, Tensor]:
         """Outputs that are known with no pass, by their share of the way from the baseline to the real input."""
         return {}
+
+    def estimate(self, readout: "Readout") -> Estimate | None:
+        """A cheap stand-in for removal, if there is one."""
+        return None
 
     def gradients(self, first: "FirstPass[Any]", readout: Any) -> Gradients | None:
         """A faster way than one backward pass for each target, if there is one."""

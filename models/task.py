@@ -100,6 +100,9 @@ class Task(ABC, Generic[Prediction]):
         parameters = sorted(chain(self._parameters().values(), *common), key=lambda parameter: parameter.kind)
         explain.__signature__ = inspect.Signature(parameters, return_annotation=Explanation)  # type: ignore[attr-defined]
         meanings = [f"    {name}: {field.meaning}" for name, field in self.arguments.items()]
+        for task in (task for task in self.tasks.values() if task is not self):
+            family = family_named(task.task)
+            meanings += ["", f"Or, for {family.title.lower()}:", *(f"    {f.name}: {f.meaning}" for f in family.inputs)]
         explain.__doc__ = "\n".join([f"Explain one prediction of {self.name}.", "", "Args:", *meanings])
         return explain
 

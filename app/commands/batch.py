@@ -6,9 +6,16 @@ from typing import Any
 import click
 from tqdm import tqdm
 
-from heedmap.app.commands.flags import code_option, date_order_option, labels_option, model_option, model_source
+from heedmap.app.commands.flags import (
+    METHOD_DEFAULT,
+    code_option,
+    date_order_option,
+    labels_option,
+    model_option,
+    model_source,
+)
 from heedmap.app.commands.terminal import device_option, header_option, reading_options, settings_from
-from heedmap.attribution.catalogue import CATALOGUE, DEFAULT_METHOD
+from heedmap.attribution.catalogue import CATALOGUE
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.storage import existing_paths, require_safe_output, write_atomically
 
@@ -17,7 +24,7 @@ from heedmap.attribution.storage import existing_paths, require_safe_output, wri
 @click.argument("named", nargs=-1, required=True, metavar="[MODEL] INPUTS")
 @model_option
 @click.option("--out", required=True, type=click.Path(path_type=Path), help="The folder to write, or to resume.")
-@click.option("--method", default=DEFAULT_METHOD, show_default=True, help=f"One of: {', '.join(CATALOGUE)}.")
+@click.option("--method", help=f"One of: {', '.join(CATALOGUE)}.", **METHOD_DEFAULT)
 @click.option("--check", is_flag=True, help="Test each explanation with every check, which takes many times longer.")
 @click.option("--quick-check", is_flag=True, help="Test each with the challenge alone, in at most 50 passes.")
 @click.option("--heads", default="sample", show_default=True, help="Inputs given head importance: sample, all, none.")

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from heedmap.app.commands.terminal import columns_from
+from heedmap.attribution.catalogue import DEFAULT_METHOD
 from heedmap.attribution.errors import InputError
 from heedmap.models.code import source_named
 from heedmap.models.families import FAMILIES
@@ -37,25 +39,43 @@ def input_flags() -> list[click.Parameter]:
         elif field.type is not list:  # a list is JSON, for --set
             flags.append(click.Option([flag, name], type=field.type, help=told))
         if field.document:
-            told = f"Read {flag} from a .txt, .md, .pdf or .docx file."
-            flags.append(click.Option([f"{flag}-file", name + DOCUMENT], type=FILE, help=told))
+            several = [task for task, family in FAMILIES.items() if family.fields.get(name, field).type is list]
+            told = f"Read {flag} from a file: text, Markdown, PDF or Word."
+            told += f" ({', '.join(several)}) May be repeated." if several else ""
+            flags.append(click.Option([f"{flag}-file", name + DOCUMENT], type=FILE, multiple=True, help=told))
     return flags
 
 
 def arguments_from(given: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
     """The flags that were given and the values of `--set`, with any documents read."""
-    documents = {name.removesuffix(DOCUMENT): value for name, value in given.items() if isinstance(value, Path)}
-    arguments = {name: value for name, value in given.items() if not isinstance(value, Path | None)} | dict(settings)
-    for name, path in documents.items():
+    documents = {
+        name.removesuffix(DOCUMENT): paths for name, paths in given.items() if paths and isinstance(paths, tuple)
+    }
+    arguments = {name: value for name, value in given.items() if not isinstance(value, tuple | None)} | dict(settings)
+    for name, paths in documents.items():
         from heedmap.models.data.documents import read_document
 
         if name in arguments:
             raise InputError(f"Give --{name} or --{name}-file, not both.")
-        document = read_document(path, arguments.pop("encoding", None))
-        arguments[name] = document.text
-        for note in document.notes:
+        encoding = arguments.pop("encoding", None)
+        read = [read_document(path, encoding) for path in paths]
+        titled = [{"title": path.name, "text": document.text} for path, document in zip(paths, read, strict=True)]
+        arguments[name] = titled if len(read) > 1 else read[0].text
+        for note in (note for document in read for note in document.notes):
             click.echo(f"Caution: {note}", err=True)
     return arguments
+
+
+def _method(context: click.Context, flag: click.Parameter, method: str) -> str:
+    return DEFAULT_METHOD if context.get_parameter_source("method") is ParameterSource.DEFAULT else method
+
+
+# The default gives way to a family's own, and a method that was named does not.
+METHOD_DEFAULT: dict[str, Any] = {
+    "default": DEFAULT_METHOD,
+    "callback": _method,
+    "show_default": f"{DEFAULT_METHOD}, and auto for a chat model",
+}
 
 
 def model_source(argument: str | None, option: str | None) -> str:

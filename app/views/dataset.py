@@ -28,14 +28,17 @@ def overview(summary: Summary) -> list[Block]:
     manifest, explained = summary.manifest, summary.explained
     figures = {"Explained": f"{len(explained):,}"}
     figures |= {name: measure(summary, name, value) for name, value in summary.metrics().items()}
-    if explained["correct"].notna().any():
+    if len(explained):
+        figures |= {name: percent(share) for name, share in summary.scoring.unlabelled_shares(explained).items()}
+    if explained["correct"].notna().any() and summary.scoring.probabilities:
         figures["Confident and wrong"] = f"{summary.count('Confident and wrong'):,}"
     labelled = int(explained["label"].notna().sum()) if summary.metrics() else 0
     sentence = f"{manifest['model']} on {manifest.get('source', 'these inputs')}, explained by {methods_of(summary)}. "
     if labelled:
         sentence += f"{labelled:,} inputs have a label. "
         if "Confident and wrong" in figures:
-            sentence += f"Confident means at least {CONFIDENT:.0%} sure. {summary.scoring.remark} "
+            sentence += f"Confident means at least {CONFIDENT:.0%} sure. "
+        sentence += f"{summary.scoring.remark} "
     else:
         sentence += "No input has a label, so accuracy is unknown. "
     return [

@@ -125,6 +125,8 @@ def _uploaded() -> Results | None:
         st.caption(FORMATS)
     if not (model and file):
         return None
+    if len(model.tasks) > 1 and (model := _task_for(model, file)) is None:
+        return None
     if (options := _reading_options(model, file, labels)) is None:
         return None
     settings = {"method": method, "check": check, "labels": labels, **options.arguments()}
@@ -133,6 +135,14 @@ def _uploaded() -> Results | None:
     order = Order("run", model.task, name, made_from, partial(_run, model, file, settings), can_stop=True)
     item = keeping.run_button("Run", order)
     return open_folder(item.folder) if item else None
+
+
+def _task_for(model: "Task[Any]", file: Upload) -> "Task[Any] | None":
+    from heedmap.models.batch.run import Signature, signature_for  # imports torch
+
+    work = partial(signature_for, Signature.all_of(model), file, ReadOptions(), {})
+    signature = background(("task for", model.token, file), work, "Reading the file")
+    return model.tasks[signature.task] if signature else None
 
 
 def _reading_options(model: "Task[Any]", file: Upload, labels: Upload | None) -> ReadOptions | None:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -11,7 +12,7 @@ from heedmap.attribution.batch.folder import Batch, Part, Row, claimed
 from heedmap.attribution.batch.items import Item, Settings, fingerprint
 from heedmap.attribution.batch.resume import Pending, parts_of
 from heedmap.attribution.batch.rows import Judge
-from heedmap.attribution.batch.work import PART_STAGE, Job, Model, explain_part
+from heedmap.attribution.batch.work import PART_STAGE, Job, Model, explain_part, serving
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.explain import Origin
 from heedmap.attribution.version import VERSION
@@ -46,8 +47,8 @@ class InProcess:
         return 1
 
 
-def origin_of(model: Model) -> Origin:
-    return model.origin
+def origin_of(model: Model, task: str | None = None) -> Origin:
+    return serving(model, task).origin
 
 
 def run(
@@ -60,9 +61,10 @@ def run(
     name: str,
     total: int = 0,
     file_arguments: Collection[str] = (),
+    task: str | None = None,
 ) -> Batch:
     """Explain the inputs whose results are missing, damaged or out of date. `file_arguments` name files."""
-    with claimed(folder, _manifest(runner.ask(origin_of), settings, name)) as batch:
+    with claimed(folder, _manifest(runner.ask(partial(origin_of, task=task)), settings, name)) as batch:
         tally = _Tally(total, progress.reporter())
         under_way: deque[tuple[Pending, Callable[[], list[Row]]]] = deque()
 
@@ -83,7 +85,8 @@ def run(
                 continue
             if batch.manifest["finished"]:
                 batch = batch.updated(finished=False)
-            under_way.append((part, runner.start(Job(list(part.items), list(part.items.values()), settings, judge))))
+            job = Job(list(part.items), list(part.items.values()), settings, judge, task)
+            under_way.append((part, runner.start(job)))
             explained += len(part.items)
             while len(under_way) >= runner.capacity():
                 finish_one()

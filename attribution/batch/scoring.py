@@ -27,6 +27,10 @@ class Scoring:
         """Any beside the accuracy, over the rows that are marked right or wrong."""
         return {}
 
+    def unlabelled_shares(self, explained: "pd.DataFrame") -> dict[str, float]:
+        """Figures that need no label, over the rows that were explained."""
+        return {}
+
 
 _finders: list[Callable[[str], Scoring]] = [lambda task: Scoring()]
 

@@ -41,6 +41,7 @@ class Job:
     items: Sequence[Item]
     settings: Settings
     judge: Judge
+    task: str | None = None  # of a model that has several
 
     def given(self, at: int) -> dict[str, Any]:
         return {**self.settings.arguments, **self.items[at].arguments}
@@ -65,9 +66,15 @@ class MethodChoice:
         return cls(method, require_checking(check), Options(**options))
 
 
+def serving(model: Any, task: str | None) -> Model:
+    """The model as that one of its tasks."""
+    chosen: Model = model if task is None else model.tasks[task]
+    return chosen
+
+
 def explain_part(model: Model, job: Job) -> list[Row]:
     """One row per item, in order. A bad item gets its `error`, and the rest go on."""
-    rows = []
+    rows, model = [], serving(model, job.task)
     with model.running():
         for at in range(len(job.items)):
             progress.report(PART_STAGE, at, len(job.items))

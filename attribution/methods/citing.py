@@ -7,6 +7,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -24,6 +25,9 @@ WORTH_A_LOOK = 0.05  # of a target's largest fall: a group that does this much i
 MOST_ESTIMATES = 2_000
 UNEXPLAINED = 0.3  # units repeat one another if together they do this much of what the best one leaves undone
 LEAST_JOINT = 1.0  # nats
+
+# Each problem with its estimate in place of removal. Removals are remembered by problem, so no estimate is made twice.
+_ROUGH: WeakKeyDictionary[Problem, Problem] = WeakKeyDictionary()
 
 
 def key_masking(problem: Problem, options: Options) -> Attribution:
@@ -76,7 +80,7 @@ def _screened(problem: Problem) -> Removals:
     """Estimate every unit if that is affordable. Otherwise start from runs of units, and split those that matter."""
     estimate = problem.estimate
     assert isinstance(estimate, Estimate)  # `attribute` refuses the method otherwise
-    rough = replace(problem, score_without=estimate.score_without, chunk=estimate.chunk)
+    rough = _ROUGH.setdefault(problem, replace(problem, score_without=estimate.score_without, chunk=estimate.chunk))
     removals = Removals(rough, MOST_ESTIMATES, "Looking for sources", estimate.affordable)
     units = removals.removable
     groups = _runs(units, len(units) if len(units) <= estimate.affordable else estimate.affordable * 2 // 3)

@@ -26,6 +26,13 @@ def label_in(value: Any) -> Any:
     return value
 
 
+def texts_in(cell: str) -> Any:
+    """The documents that a table's cell lists, as JSON or as pandas saves a list. Any other cell is one text."""
+    parsed = _parsed(cell) if cell.startswith("[") else None
+    is_listed = isinstance(parsed, list) and all(isinstance(one, str | dict) for one in parsed)
+    return parsed if is_listed else cell
+
+
 def questions_in(record: Any) -> Iterator[Any]:
     """MRQA puts a passage with all its questions on each line, under a header line. Any other record is itself."""
     if not isinstance(record, Mapping):

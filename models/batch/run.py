@@ -1,9 +1,9 @@
 """`heedmap.batch`: a model, a data set and the batch engine, joined."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,12 @@ from heedmap.attribution.batch import engine
 from heedmap.attribution.batch.folder import Batch
 from heedmap.attribution.batch.items import HEAD_CHOICES, Item, Settings
 from heedmap.attribution.batch.work import MethodChoice
-from heedmap.attribution.catalogue import DEFAULT_METHOD, Checking
+from heedmap.attribution.catalogue import DEFAULT_METHOD, Checking, chosen_or
 from heedmap.attribution.errors import InputError, require_choice, require_whole
 from heedmap.models.batch.input_roles import main_roles
 from heedmap.models.batch.judges import judge_for
 from heedmap.models.batch.runners import ModelName, runner_for
-from heedmap.models.batch.sources import Cohort, DataSet, Inputs, read_inputs
+from heedmap.models.batch.sources import SAMPLE_RECORDS, Cohort, DataSet, Inputs, read_inputs
 from heedmap.models.data.files.options import Columns, ReadOptions
 from heedmap.models.data.files.roles import Role
 from heedmap.models.data.files.source import Source
@@ -36,6 +36,11 @@ class Signature:
     @classmethod
     def of(cls, model: Task[Any]) -> "Signature":
         return cls(model.task, model.arguments, model.takes_any_input)
+
+    @classmethod
+    def all_of(cls, model: Task[Any]) -> "list[Signature]":
+        """Its own first."""
+        return [cls.of(task) for task in model.tasks.values()]
 
 
 def run_batch(
@@ -73,7 +78,13 @@ def run_batch(
     settings = Settings(method, check, heads, dict(sorted(arguments.items())))
     MethodChoice.of(settings, {})  # a bad setting would otherwise fail every input
     with runner_for(model, workers, scheduler, device) as runner:
-        signature: Signature = runner.ask(Signature.of)
+        signatures: list[Signature] = runner.ask(Signature.all_of)
+        sample = inputs
+        if isinstance(inputs, Iterator) and len(signatures) > 1:  # a stream can be read only once
+            sample = list(islice(inputs, SAMPLE_RECORDS))
+            inputs = chain(sample, inputs)
+        signature = signature_for(signatures, sample, options, arguments)
+        settings = replace(settings, method=chosen_or(method, family_named(signature.task).default_method))
         if not signature.any_name and (unknown := [name for name in arguments if name not in signature.fields]):
             raise InputError(
                 f"A {signature.task} model takes no {unknown[0]!r}. It takes: {', '.join(signature.fields)}."
@@ -85,9 +96,33 @@ def run_batch(
         items = _noted(_limited(data.items, limit, notes), notes, labelled=labels is not None)
         total = min(data.total, limit) if data.total and limit else data.total or limit or 0
         paths = [name for name, field in signature.fields.items() if field.names_file]
-        judge = judge_for(signature.task)
-        batch = engine.run(runner, items, Path(out), settings, judge, name=data.name, total=total, file_arguments=paths)
+        judge, task = judge_for(signature.task), signature.task if len(signatures) > 1 else None
+        batch = engine.run(
+            runner, items, Path(out), settings, judge, name=data.name, total=total, file_arguments=paths, task=task
+        )
         return batch.updated(notes=notes, reading=data.reading and data.reading.to_dict())
+
+
+def signature_for(
+    signatures: Sequence[Signature], inputs: Inputs, options: ReadOptions, arguments: Mapping[str, Any]
+) -> Signature:
+    """The task that these inputs are meant for: a chat model's may be prompts to continue, or questions."""
+
+    def names_found(signature: Signature) -> set[str]:
+        try:
+            items = islice(data_set_for(signature, inputs, options, None, arguments).items, SAMPLE_RECORDS)
+            return {*arguments, *(name for item in items for name in item.arguments)}
+        except InputError:  # which is raised again when the inputs are read to be run
+            return {*arguments, *options.columns}
+
+    own, *others = signatures
+    for other in others:
+        found, wanted = names_found(other), family_named(other.task).recognised_by
+        if any(found.issuperset(names) for names in wanted):
+            return other
+        if not found.isdisjoint(chain(*wanted)) and next(iter(own.fields)) not in names_found(own):
+            return other
+    return own
 
 
 def data_set_for(

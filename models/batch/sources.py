@@ -16,7 +16,7 @@ import pandas as pd
 
 from heedmap.attribution.batch.items import Item
 from heedmap.attribution.errors import InputError
-from heedmap.models.batch.answers import questions_in
+from heedmap.models.batch.answers import questions_in, texts_in
 from heedmap.models.batch.input_roles import input_roles, is_spare_index, settle_inputs
 from heedmap.models.batch.lines import encoding_of, filled_lines, json_lines
 from heedmap.models.batch.parquet import parquet_records
@@ -223,9 +223,8 @@ class _Request:
     def _from_table(self, table: Table) -> DataSet:
         reader, reading = self._settled(table, replace(self.reader, is_sheet=True))
         meanings, spare = reader.meanings(table.columns), _spare_columns(table, reading)
-        types = {name: field.type for name, field in reader.arguments.items()}
         columns = {
-            column: _cells(table, column, types.get(meanings.get(column, ""), str))
+            column: _cells(table, column, reader.arguments.get(meanings.get(column, ""), Field(column)))
             for column in table.columns
             if column not in spare
         }
@@ -292,9 +291,11 @@ def _squad_record(example: Example) -> dict[str, Any]:
     }
 
 
-def _cells(table: Table, column: str, kind: type) -> list[Any]:
+def _cells(table: Table, column: str, field: Field) -> list[Any]:
     """A cell that is not what its column needs stays text, so that only its own row fails."""
-    texts = [text or None for text in table.text(column)]
+    texts, kind = [text or None for text in table.text(column)], field.type
+    if kind is list and field.text:
+        return [text and texts_in(text) for text in texts]
     if kind is bool:
         return [text and TRUTH.get(text.casefold(), text) for text in texts]
     if kind in (dict, list):
