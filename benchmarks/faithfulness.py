@@ -3,7 +3,7 @@
 `python -m benchmarks.faithfulness FOLDER [MODEL ...]` keeps each input's figures in FOLDER, carries on from what is
 there, and prints Markdown tables. A method succeeds on an input when removing its top three units has 80% of the effect
 of the best three. Those are found by trying every triple where there are few. Otherwise every unit is tried as the
-first, the second and the third, and then in place of each member until nothing improves.
+first, the second and the third, and, where passes are cheap, in place of each member until nothing improves.
 """
 
 import argparse
@@ -31,6 +31,7 @@ from heedmap.attribution.problem import Problem
 
 RANDOM = "Random values"
 TOP, ENOUGH = 3, 0.8
+FEWEST_UNITS = 5  # of fewer, a reader takes in only the top one or two
 TUNING_FROM = 300  # settings are chosen on inputs from here on, and those before are published
 
 Trial = dict[str, Any]  # one input's figures
@@ -79,7 +80,7 @@ class Judge:
     def best_of_all(self) -> list[float]:
         return list(map(float, self.effects(list(combinations(self.units, TOP))).max(axis=0)))
 
-    def best_by_search(self, target: int) -> float:
+    def best_by_search(self, target: int, *, swaps: bool) -> float:
         def completed(base: Sequence[int]) -> tuple[float, list[int]]:
             sets = [[*base, unit] for unit in self.units if unit not in base]
             return max(zip(self.effects(sets)[:, target].tolist(), sets, strict=True))
@@ -87,7 +88,7 @@ class Judge:
         steps = [completed([])]
         while len(steps) < TOP:
             steps.append(completed(steps[-1][1]))
-        while (swapped := max(map(completed, combinations(steps[-1][1], TOP - 1))))[0] > steps[-1][0]:
+        while swaps and (swapped := max(map(completed, combinations(steps[-1][1], TOP - 1))))[0] > steps[-1][0]:
             steps.append(swapped)
         return steps[-1][0]
 
@@ -101,7 +102,7 @@ def extend(trial: Trial, shared: SharedRemovals, setup: Setup, methods: Sequence
     judge = Judge(replace(shared.problem, score_without=shared))
     count = len(judge.units)
     trial |= {"units": count, "exhaustive": math.comb(count, TOP) <= setup.most_triples}
-    if count <= TOP:
+    if count < FEWEST_UNITS:
         trial["left_out"] = list(methods)
         return
     trial["left_out"] += [method for method in methods if method not in (*methods_for(shared.problem), RANDOM)]
@@ -114,12 +115,14 @@ def extend(trial: Trial, shared: SharedRemovals, setup: Setup, methods: Sequence
             attribution = attribute(problem, method)
             values, signed = attribution.values.cpu().double().numpy(), attribution.signed
         figures = {"seconds": shared.clock() - started, "effects": judge.top_effects(values, signed=signed)}
+        if method == "auto":
+            figures["passes"] = attribution.settings["passes"]
         if method == "auto" or setup.challenge_all:
             figures["verdicts"] = [check["verdict"] for check in challenge(problem, values, signed=signed).checks]
         trial["methods"][method] = figures
     if "best" not in trial:
-        targets = range(len(judge.signs))
-        trial["best"] = judge.best_of_all() if trial["exhaustive"] else list(map(judge.best_by_search, targets))
+        searched = (judge.best_by_search(target, swaps=setup.swaps) for target in range(len(judge.signs)))
+        trial["best"] = judge.best_of_all() if trial["exhaustive"] else list(searched)
 
 
 def _lacking(trial: Trial, methods: Sequence[str]) -> list[str]:
@@ -143,6 +146,10 @@ def _successes(trials: list[Trial], method: str) -> str:
 
 def _seconds(trials: list[Trial], method: str) -> str:
     return f"{statistics.median(trial['methods'][method]['seconds'] for trial in trials):.2g}"
+
+
+def _removals(trials: list[Trial], method: str) -> str:
+    return f"{statistics.median(trial['methods'][method]['passes'] for trial in trials):.0f}"
 
 
 def _passes(trials: list[Trial], *, auto: bool, near_best: bool) -> str:
@@ -169,12 +176,15 @@ def tables(results: dict[str, list[Trial]]) -> Iterator[str]:
         ran = ([trial for trial in trials if method in trial["methods"]] for trials in results.values())
         return f"| {title_of(method)} | {' | '.join(cell(trials, method) if trials else '–' for trials in ran)} |"
 
+    tried = {method for trials in results.values() for trial in trials for method in trial["methods"]}
+    methods = [method for method in CATALOGUE if method in tried]
     yield header("Successes")
-    yield from (method_row(method, _successes) for method in (*CATALOGUE, RANDOM))
+    yield from (method_row(method, _successes) for method in (*methods, RANDOM))
     yield row("Units, median", lambda trials: f"{statistics.median(trial['units'] for trial in trials):.0f}")
     yield row("Every triple tried", lambda trials: str(sum(trial["exhaustive"] for trial in trials)))
     yield header("Seconds, median")
-    yield from (method_row(method, _seconds) for method in CATALOGUE)
+    yield from (method_row(method, _seconds) for method in methods)
+    yield method_row("auto", _removals).replace("Auto", "Auto's removals", 1)
     yield header("Passed by the challenge")
     for name, auto in (("Auto", True), ("Other methods", False)):
         yield row(f"{name}, at 80% or more", partial(_passes, auto=auto, near_best=True))

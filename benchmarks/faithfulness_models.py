@@ -19,6 +19,7 @@ class Setup:
     inputs: Callable[[int], list[dict[str, Any]]]  # the first so many, always in the same order
     arguments: Mapping[str, Any] = field(default_factory=dict)  # for every input
     most_triples: int = 300  # up to here, the judge tries every set of three units
+    swaps: bool = True  # past that, it improves on its greedy choice
     challenge_all: bool = False  # challenge every method's values, and not only auto's
 
 
@@ -40,13 +41,13 @@ def prompts(count: int) -> list[dict[str, Any]]:
 
 
 SETUPS = {
-    "qanet": Setup("qanet", qa_inputs.real_inputs, {"score": "log_odds"}, challenge_all=True),
+    "qanet": Setup("qanet", qa_inputs.real_inputs, {"score": "log_odds"}, swaps=False),
     "pronouncer": Setup("pronouncer", seq2seq_inputs.real_inputs, most_triples=5000, challenge_all=True),
     "gat-cora": Setup("gat-cora", graph_inputs.real_inputs, most_triples=5000, challenge_all=True),
     "icu-risk": Setup("icu-risk", risk_inputs.real_inputs, challenge_all=True),
     "icu-risk-attention": Setup("icu-risk-attention", risk_inputs.real_inputs, challenge_all=True),
     "distilbert-qa": Setup(
-        "distilbert/distilbert-base-cased-distilled-squad", qa_inputs.real_inputs, {"score": "log_odds"}
+        "distilbert/distilbert-base-cased-distilled-squad", qa_inputs.real_inputs, {"score": "log_odds"}, swaps=False
     ),
     "sst-2": Setup("distilbert/distilbert-base-uncased-finetuned-sst-2-english", reviews),
     "t5-small": Setup(seq2seq_inputs.T5, captions, SHORT_OUTPUT),

@@ -107,10 +107,13 @@ def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
-def in_own_process(module: str, function: str, *arguments: Any, peers: bool = False) -> tuple[Any, float]:
+def in_own_process(
+    module: str, function: str, *arguments: Any, peers: bool = False, checkout: Path | None = None
+) -> tuple[Any, float]:
     """`function(*arguments)` and the peak megabytes of a fresh process: ours, or the peers' environment.
 
-    Arguments and result are JSON data. A module run among the peers must not import heedmap.
+    Arguments and result are JSON data. A module run among the peers must not import heedmap. With `checkout`,
+    heedmap is imported from that copy of the repository.
     """
     python = PEERS_PYTHON if peers else Path(sys.executable)
     if not python.exists():
@@ -119,8 +122,9 @@ def in_own_process(module: str, function: str, *arguments: Any, peers: bool = Fa
         f"import json, sys; from benchmarks.harness import peak_megabytes; from {module} import {function} as run;"
         "result = run(*json.load(sys.stdin)); print(); print(json.dumps([result, peak_megabytes()]))"
     )
+    env = os.environ | {"PYTHONPATH": str(checkout / "src")} if checkout else None
     done = subprocess.run(
-        [python, "-c", program], input=json.dumps(arguments), text=True, capture_output=True, cwd=ROOT
+        [python, "-c", program], input=json.dumps(arguments), text=True, capture_output=True, cwd=ROOT, env=env
     )
     if done.returncode:
         raise RuntimeError(f"{module}.{function} failed:\n{done.stderr[-3000:]}")
