@@ -169,6 +169,7 @@ class Problem:
     estimate: Estimate | None = None
     rounding: Tensor | None = None  # [target]: in half precision, a smaller change in score is not evidence
     default_method: str = DEFAULT_METHOD
+    with_neutral_baseline: Callable[[], "Problem"] | None = None  # where the default one says something of its own
 
     def __post_init__(self) -> None:
         shapes = [tuple(x.shape) for x in self.inputs]
@@ -209,6 +210,16 @@ class Problem:
     def scores(self) -> Tensor:
         """[target]: the scores at the real input."""
         return self.head_start.scores[1.0] if self.head_start else self.trace.scores.detach()
+
+    @property
+    def for_removal(self) -> "Problem":
+        """What auto and the challenge remove units from."""
+        return self if self._neutral is None else self._neutral
+
+    @cached_property
+    def _neutral(self) -> "Problem | None":
+        with torch.inference_mode(False), torch.enable_grad():
+            return self.with_neutral_baseline() if self.with_neutral_baseline else None
 
     def pool(self, values: Tensor) -> Tensor:
         """[position, target] -> [unit, target], by summing."""

@@ -102,6 +102,7 @@ class Study:
             require_whole("target", target, 0, len(result.targets) - 1)
         values = torch.from_numpy(result.values.sum(axis=1) if target is None else result.values[:, target])
         with self._extending(result) as problem:
+            problem = problem.for_removal if result.method == "auto" else problem
             if result.signed and not problem.explains_prediction:
                 values = -values  # the prediction rests on what counts against its rival
             if problem.two_sided and result.signed:
@@ -137,7 +138,7 @@ class Study:
         """Switch units off, by their index. A method that reads attention gives way to one that does not."""
         require_choice("method", method, METHODS)
         with self.model.running():
-            problem = self.problem
+            problem = self.problem.for_removal if method == "auto" else self.problem
             keep = keeping_all_but(problem, units)
             changed = switched_off(problem, keep)
             choices = (chosen_or(name, problem.default_method) for name in (method, DEFAULT_METHOD, "auto"))

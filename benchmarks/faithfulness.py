@@ -201,7 +201,7 @@ def run(name: str, arguments: argparse.Namespace) -> list[Trial]:
         model, inputs = heedmap.load(setup.model, arguments.device), setup.inputs(first + arguments.inputs)[first:]
         for index in unfinished:
             with model.running():
-                shared = SharedRemovals(model.problem(**inputs[index], **setup.arguments))
+                shared = SharedRemovals(model.problem(**inputs[index], **setup.arguments).for_removal)
                 extend(trials[index], shared, setup, methods, first + index)
             file.write_text(json.dumps(trials))
     return [trial for trial in trials if trial["methods"]]

@@ -8,6 +8,7 @@ weight evenly among its units.
 import argparse
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ from heedmap.attribution.problem import Problem
 from heedmap.attribution.units import Target, Unit
 
 SIZES = (6, 12, 30, 100, 500)
+FEWEST_FOR_WRONG = 12  # of fewer units, any three are often near the best three
 DOMINANT = 3
 
 
@@ -127,18 +129,25 @@ def pass_rate(model: str, kind: str, count: int, seeds: range, *, signed: bool =
 
 
 def table(seeds: range, targets: int) -> Iterator[str]:
-    """Each cell is the worst of the sizes: from 6 units for exact values, and from 12 for the others."""
+    """By model, over the sizes that count: from 6 units for exact values, and from 12 for the others. Then by size."""
     columns = [(kind, signed) for signed in (True, False) for kind in VALUES if signed or kind != "Negated"]
-    yield f"| Model | {' | '.join(kind if signed else f'{kind}, unsigned' for kind, signed in columns)} |"
+    yield f"| | {' | '.join(kind if signed else f'{kind}, unsigned' for kind, signed in columns)} |"
     yield "|---" * (len(columns) + 1) + "|"
-    for model in MODELS:
+
+    @cache
+    def rate(model: str, kind: str, count: int, signed: bool) -> float:
+        return pass_rate(model, kind, count, seeds, signed=signed, targets=targets)
+
+    def row(title: str, models: Sequence[str], sizes: Sequence[int]) -> str:
         cells = []
         for kind, signed in columns:
-            sizes, worst = (SIZES, min) if kind == "Exact" else (SIZES[1:], max)
-            rates = {count: pass_rate(model, kind, count, seeds, signed=signed, targets=targets) for count in sizes}
-            count = worst(rates, key=rates.__getitem__)
-            cells.append(f"{rates[count]:.0%}" + ("" if rates[count] in (0, 1) else f" ({count})"))
-        yield f"| {model} | {' | '.join(cells)} |"
+            counts = [count for count in sizes if kind == "Exact" or count >= FEWEST_FOR_WRONG]
+            rates = [rate(model, kind, count, signed) for model in models for count in counts]
+            cells.append(f"{np.mean(rates):.0%}" if rates else "–")
+        return f"| {title} | {' | '.join(cells)} |"
+
+    yield from (row(model, [model], SIZES) for model in MODELS)
+    yield from (row(f"All, {count} units", list(MODELS), [count]) for count in SIZES)
 
 
 def main() -> None:

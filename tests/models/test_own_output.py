@@ -233,3 +233,16 @@ def test_a_fused_optimisers_steps_give_a_new_hash():
     network(**tokenizer(TEXT, return_tensors="pt")).logits[0, 0].backward()
     torch.optim.AdamW(network.classifier.parameters(), lr=1e-6, fused=True).step()
     assert model.origin.versions["weights_sha256"] != before
+
+
+def test_a_word_is_not_removed_by_ending_the_text_in_its_place(hub_model):
+    model, inputs = hub_model(SMOL), {"source": "The capital of France is", "output": " Paris"}
+    study = model.study(**inputs)
+
+    result = study.explain("auto", check="quick")
+
+    assert result.units[result.values.argmax()].label == "France"
+    assert result.targets[0].checks["challenge"]["verdict"] != "fail"
+    assert result.settings["baseline"] == "zero" and "zero vector" in result.settings["baseline_name"]
+    assert study.explain("attention").settings["baseline"] == "pad"
+    assert model.problem(**inputs, baseline="pad").with_neutral_baseline is None

@@ -24,6 +24,8 @@ MOST_ROWS = 8
 
 
 class GraphView(View):
+    first_method = "auto"
+
     def nouns(self, result: Explanation) -> str:
         return GraphDisplay.of(result).inputs.over
 

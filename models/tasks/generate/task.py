@@ -33,6 +33,13 @@ class Seq2SeqTask(TextTask[Generation]):
     task = "seq2seq"
     backbone: Generator
 
+    @property
+    def neutral_baseline(self) -> str | None:
+        """For a language model that pads with its end token, which in place of a word says that the text is over."""
+        generator = self.backbone
+        token = None if generator.has_encoder else generator.baseline_token(next(iter(self.baselines)))
+        return "zero" if token is not None and generator.is_end(token) and "zero" in self.baselines else None
+
     def _predict(self, *, source: str, max_tokens: int | None = None) -> Generation:
         generator = self.backbone
         read, limit = read_source(generator, source, max_tokens)
@@ -53,6 +60,7 @@ class Seq2SeqTask(TextTask[Generation]):
         units: str = "words",
         max_tokens: int | None = None,
     ) -> Problem:
+        neutral = self.neutral_baseline if baseline is None else None
         generator, baseline = self.backbone, next(iter(self.baselines)) if baseline is None else baseline
         require_choice("baseline", baseline, self.baselines)
         require_choice("score", score, SCORES)
@@ -89,7 +97,17 @@ class Seq2SeqTask(TextTask[Generation]):
             settings={"score": score, "prefix": prefix, **settings, "max_tokens": limit},
             warnings=[*case.warnings, *warnings],
         )
-        return build_problem(first, TokenReadout(generator, request, logits, own, score, against), case)
+        problem = build_problem(first, TokenReadout(generator, request, logits, own, score, against), case)
+        if neutral is None:
+            return problem
+
+        def with_neutral_baseline() -> Problem:
+            other = replace(request, baseline=neutral)
+            readout = TokenReadout(generator, other, logits, own, score, against)
+            told = replace(case, settings={**case.settings, "baseline": neutral})
+            return build_problem(FirstPass(EncodedGeneration(generator, other)), readout, told)
+
+        return replace(problem, with_neutral_baseline=with_neutral_baseline)
 
     @torch.no_grad()
     def _would_write(self, request: Request, logits: Tensor) -> bool:
