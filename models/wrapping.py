@@ -13,6 +13,7 @@ from heedmap.attribution.errors import InputError
 from heedmap.attribution.problem import Problem
 from heedmap.models.device import on_supported_device
 from heedmap.models.families import hub_family
+from heedmap.models.family import BARE_ENCODER
 from heedmap.models.scrambling import scrambled_copy
 from heedmap.models.task import Task
 from heedmap.models.tasks.module.example import parameters_of
@@ -43,7 +44,8 @@ def wrap(
         result = model.explain(tokens=ids)
 
     Args:
-        model: Any PyTorch module with an `example`, a Hugging Face model with its `tokenizer`, or a PyG network.
+        model: Any PyTorch module with an `example`, a PyG network, or a Hugging Face model.
+        tokenizer: A Hugging Face model's tokenizer, or its image processor.
         example: One input, by the names of `forward`'s arguments, or of `explain`'s for the other kinds of model.
             With it the self-test runs now and `methods` lists what applies; otherwise that waits for the first input.
         class_names: A name for each output.
@@ -148,9 +150,13 @@ def _from_transformers(model: Any, tokenizer: Any, name: str, returns: str | Non
     kinds = (kind.__name__ for kind in type(model).__mro__)  # so that a user's subclass counts as its parent
     both = getattr(getattr(model, "config", None), "is_encoder_decoder", False)
     named = [hub_family(kind, is_encoder_decoder=False) for kind in kinds] + [hub_family("", is_encoder_decoder=both)]
+    if getattr(model, "main_input_name", None) == "input_ids" and model.base_model is model:
+        named.append(hub_family(BARE_ENCODER, is_encoder_decoder=False))
     found = [match[0] for match in named if match and hasattr(model, "config")]
     if not found:
-        raise InputError(f"{name} is not a question-answering, generation or classification model. Pass problem=.")
+        raise InputError(
+            f"{name} has no head that Heedmap knows. Give wrap an example of its forward's arguments, or problem=."
+        )
     from_hub, stated = found[0].part("loading", "from_hub"), {} if returns is None else {"returns": returns}
     if stated and "returns" not in inspect.signature(from_hub).parameters:
         raise InputError(f"{name} is a {found[0].name} model, whose outputs are always logits. Leave returns out.")

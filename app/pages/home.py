@@ -6,7 +6,7 @@ from heedmap.app.tasks.qa.view import VIEW
 from heedmap.app.workbench.bench import Bench
 from heedmap.app.workbench.blocks import draw
 from heedmap.app.workbench.jobs import background
-from heedmap.app.workbench.models import shared_model
+from heedmap.app.workbench.models import listed_model_buttons, model_box, shared_model
 from heedmap.app.workbench.navigation import PLACES, page, require_frame
 from heedmap.app.workbench.sections import verdict
 
@@ -22,10 +22,12 @@ st.markdown(
     "Heedmap paints attention and attributions on your own text, graph or patient record. Then it **tests each "
     "explanation on the model**, and tells you whether to believe it. Your data stays on this machine."
 )
+listed_model_buttons()
 example = st.container(border=True)
+model_box()
 
 names = [name for name, place in PLACES.items() if place.group in ("Explain", "Explore")]
-for row in (names[:4], names[4:]):
+for row in (names[start : start + 4] for start in range(0, len(names), 4)):
     for column, name in zip(st.columns(4), row, strict=False):
         with column.container(border=True, height="stretch", gap="xsmall"):
             st.page_link(page(name), label=f"**{PLACES[name].title}**", width="stretch")

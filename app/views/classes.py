@@ -30,6 +30,6 @@ def outputs_table(
 
 
 def score_of(score_kind: str, label: str) -> str:
-    if score_kind == label == "value":
+    if score_kind == "value" and label in ("value", "LABEL_0"):  # transformers' name for an output that has none
         return "the model's value"
     return f"the {score_kind.replace('_', '-')} of “{label}”"

@@ -1,47 +1,72 @@
 """The whole page of a family whose inputs are all plain."""
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
-from heedmap.app.figures.blocks import Note
+from heedmap.app.figures.blocks import Note, Table
 from heedmap.app.workbench.blocks import draw
 from heedmap.app.workbench.form import control, controls
 from heedmap.app.workbench.inputs import short_key, upload
 from heedmap.app.workbench.jobs import background
 from heedmap.app.workbench.models import model_picker, picker_key
+from heedmap.app.workbench.navigation import place_of
 from heedmap.app.workbench.sections import start_page, workbench
 from heedmap.models.data.documents import SUFFIXES, read_document
 from heedmap.models.data.files.source import PACKED_SUFFIXES, Upload
 from heedmap.models.families import FAMILIES
-from heedmap.models.family import Field
+from heedmap.models.family import Family, Field
+
+if TYPE_CHECKING:
+    from heedmap.models.task import Task
 
 LONGEST_EDITED = 20_000  # characters; a longer document would make the text box slow
+CONTROLS_A_ROW = 3
 
 
-def family_page(task: str) -> None:
-    family = FAMILIES[task]
-    start_page(task)
+def family_page(place: str) -> None:
+    """Where several families share the page, the form is that of the model that is chosen."""
+    families = {name: family for name, family in FAMILIES.items() if place_of(name) == place}
+    start_page(place)
     inputs: dict[str, Any] = {}
     with st.container(border=True):
         left, right = st.columns([3, 2])
         with right:
-            model = model_picker(task)
-            files = {field.name: _uploader(field, task) for field in family.texts if field.document}
-        with left:
-            for field in family.texts:
-                file = files.get(field.name)
-                inputs |= _from_file(field, task, file) if file else control(field, task)
-        with right:
-            others = [field for field in family.inputs if field.label and not field.text and not field.expert]
-            inputs |= controls(others, task, model)
+            model = model_picker(list(families))
+        if family := families.get(model.task if model else place):
+            inputs = _form(family, model, left, right)
+        else:
+            with left:
+                draw(
+                    Table(["Kind of model", "What it answers"], [[one.title, one.purpose] for one in families.values()])
+                )
     if model and (missing := [name for name in model.required_inputs if name not in inputs]):
-        draw(Note(f"Fill in “{family.fields[missing[0]].label}”.", "remark"))
+        field = families[model.task].fields[missing[0]]
+        draw(Note(f"Upload a file as “{field.label}”." if field.suffixes else f"Fill in “{field.label}”.", "remark"))
     elif model:
         workbench(model, inputs)
-    elif not family.bundled and not st.session_state.get(f"{picker_key(task)}.chosen"):
+    elif not (family and family.bundled) and not st.session_state.get(f"{picker_key(place)}.chosen"):
         draw(Note("No such model is bundled. Choose one; a model from huggingface.co is downloaded once.", "remark"))
+
+
+def _form(family: Family, model: "Task[Any] | None", left: DeltaGenerator, right: DeltaGenerator) -> dict[str, Any]:
+    """What is explained goes on the left, and the choices about it on the right."""
+    task = family.name
+    inputs: dict[str, Any] = {}
+    with right:
+        files = {field.name: _uploader(field, task) for field in family.texts if field.document}
+    shown = [field for field in family.inputs if field.label and not field.expert]
+    with left:
+        for field in (field for field in shown if field.text or field.suffixes):
+            file = files.get(field.name)
+            inputs |= _from_file(field, task, file) if file else control(field, task)
+    others = [field for field in shown if not field.text and not field.suffixes]
+    with right:
+        for start in range(0, len(others), CONTROLS_A_ROW):
+            inputs |= controls(others[start : start + CONTROLS_A_ROW], task, model)
+    return inputs
 
 
 def _uploader(field: Field, task: str) -> Upload | None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import streamlit as st
 
-from heedmap.app.workbench.inputs import KEPT, LINKED, short_key
+from heedmap.app.workbench.inputs import KEPT, LINKED, short_key, upload
 from heedmap.models.family import Field
 
 if TYPE_CHECKING:
@@ -25,7 +25,9 @@ def control(field: Field, task: str, model: "Task[Any] | None" = None) -> dict[s
     if field.choices_from:
         options = list(getattr(model, field.choices_from, ()))
         empty["key"] = f"{key}.{short_key(options)}"
-        value = st.selectbox(field.label, options, None, **empty)
+        value = st.selectbox(field.label, options, None, accept_new_options=True, **empty)
+    elif field.suffixes:
+        value = upload(field.label, key, field.suffixes)
     elif field.type is bool:
         value = st.selectbox(field.label, [True, False], None, {True: "Yes", False: "No"}.__getitem__, **empty)
     elif field.type in (int, float):

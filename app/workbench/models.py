@@ -13,11 +13,14 @@ import streamlit as st
 from heedmap.app.serving import listed_models
 from heedmap.app.workbench import keeping
 from heedmap.app.workbench.choices import choice, choose
+from heedmap.app.workbench.inputs import literal
 from heedmap.app.workbench.jobs import background, session_jobs
+from heedmap.app.workbench.navigation import page, place_of
 from heedmap.app.workbench.server import is_shared
 from heedmap.app.workbench.workspace_jobs import WorkspaceJob
 from heedmap.app.workspace.store import unused_name
 from heedmap.attribution.errors import InputError
+from heedmap.models.code import Code
 from heedmap.models.data.files.source import Upload, name_of
 from heedmap.models.families import BUNDLED, FAMILIES
 
@@ -72,9 +75,29 @@ def model_picker(
     return _ready(offers[chosen].source, offers[chosen].name, wanted) if chosen in offers else None
 
 
+def model_box() -> None:
+    """Takes the name of a model of any kind, and goes to the page that has its form."""
+    if is_shared():
+        return
+    source = st.text_input(
+        "Open any model", key="any_model", placeholder="A Hugging Face id or a folder, such as dslim/bert-base-NER"
+    )
+    if (source := source.strip().strip('"')) and (opened := _opened(source, list(FAMILIES))):
+        _go_to(*opened)
+
+
+def listed_model_buttons() -> None:
+    """A way to each model that the app was started with."""
+    if listed := listed_models():
+        with st.container(horizontal=True):
+            pressed = [name for name in listed if st.button(f"Open {literal(name)}", icon=":material/arrow_forward:")]
+        if pressed:
+            _go_to(pressed[0], listed[pressed[0]].task)
+
+
 def picker_key(task: str) -> str:
     """The key of the picker on the task's own page."""
-    return f"{task}_model"
+    return f"{place_of(task)}_model"
 
 
 def choose_when_trained(job: WorkspaceJob) -> None:
@@ -102,7 +125,7 @@ def model_with(name: str, weights_sha256: str) -> "Task[Any] | None":
     if offer is None:
         return None
     model = _in_memory(offer.source, name)
-    if model is None and (name in BUNDLED or _changed_at(offer.source)):
+    if model is None and (name in BUNDLED or isinstance(offer.source, Code) or _changed_at(offer.source)):
         model = shared_model(offer.source, name)
     return model if model and model.origin.versions["weights_sha256"] == weights_sha256 else None
 
@@ -150,20 +173,36 @@ def _ask_for_another(key: str, tasks: Sequence[str]) -> None:
     st.text_input("Hugging Face id or folder", key=typed, on_change=give, args=(typed,))
     st.file_uploader("Or a checkpoint that Heedmap saved", ["zip"], key=uploaded, on_change=give, args=(uploaded,))
     source = st.session_state.get(ASKING, (None, None))[1]
-    if not source:
+    # A page's own picker takes a model of any kind, and sends its user on to the right form.
+    if not source or not (opened := _opened(source, list(FAMILIES) if key == picker_key(tasks[0]) else tasks)):
         return
+    option, task = opened
+    del st.session_state[ASKING]
+    if task not in tasks:
+        _go_to(option, task)
+    choose(key, option)
+    st.rerun()
+
+
+def _opened(source: str | Upload, tasks: Collection[str]) -> tuple[str, str] | None:
+    """Once the model has loaded and joined the pickers: its option in them, and its task."""
     offers = _offers()
     option = next((option for option, offer in offers.items() if offer.source == source), None)
     taken = [offer.name for offer in offers.values()]
     own_name = name_of(source) if isinstance(source, Upload) or _changed_at(source) else source
     name = offers[option].name if option else unused_name(own_name or "model", taken)
-    if model := _ready(source, name, tasks):
-        if option is None:
-            option = f"added {len(_added())}"
-            _added()[option] = Offer(name, model.task, source)
-        choose(key, option)
-        del st.session_state[ASKING]
-        st.rerun()
+    if not (model := _ready(source, name, tasks)):
+        return None
+    if option is None:
+        option = f"added {len(_added())}"
+        _added()[option] = Offer(name, model.task, source)
+    return option, model.task
+
+
+def _go_to(option: str, task: str) -> None:
+    task = task if task in FAMILIES else "module"  # whose page also takes models with a problem of their own
+    choose(picker_key(task), option)
+    st.switch_page(page(place_of(task)), query_params={picker_key(task): option})  # so that it outlasts a reload
 
 
 def _ready(source: str | Upload, name: str, tasks: Collection[str]) -> "Task[Any] | None":

@@ -12,7 +12,8 @@ from streamlit.navigation.page import StreamlitPage
 
 from heedmap.app.figures.markup import STYLE
 from heedmap.models.data.files.places import ASSETS
-from heedmap.models.families import FAMILIES
+from heedmap.models.families import FAMILIES, family_named
+from heedmap.models.family import MORE_MODELS
 
 if TYPE_CHECKING:
     from heedmap.attribution.explanation import Explanation
@@ -31,7 +32,12 @@ class Place:
 
 PLACES = {
     "home": Place("", "Home", "home", ""),
-    **{name: Place("Explain", family.title, family.icon, family.purpose) for name, family in FAMILIES.items()},
+    **{
+        name: Place("Explain", family.title, family.icon, family.purpose)
+        for name, family in FAMILIES.items()
+        if not family.page
+    },
+    MORE_MODELS: Place("Explain", "More models", "apps", "Why this masked word, tag, similarity or image class?"),
     "dataset": Place("Explore", "Data set", "table_chart", "Where does a model fail, and what does it lean on?"),
     "embeddings": Place("Explore", "Embeddings", "scatter_plot", "What does a model's table of word vectors hold?"),
     "saved": Place("Keep", "Open a result", "folder_open", "Read a saved result again, with no model."),
@@ -49,6 +55,11 @@ class Opened:
     inputs: Mapping[str, Any] | None = None
     name: str = ""
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
+
+
+def place_of(task: str) -> str:
+    """The page that a family's models are explained on."""
+    return family_named(task).page or task
 
 
 def page_file(name: str) -> Path:
@@ -102,7 +113,7 @@ def open_result(
     result: "Explanation", model: "Task[Any] | None" = None, inputs: Mapping[str, Any] | None = None, name: str = ""
 ) -> None:
     """Go to the result's own page and show it there. The page's own input comes back when it is closed."""
-    place = result.task if result.task in PLACES else "saved"
+    place = place_of(result.task) if place_of(result.task) in PLACES else "saved"
     st.session_state[f"opened.{place}"] = Opened(result, model, inputs, name)
     st.switch_page(page(place))
 

@@ -2,18 +2,24 @@ import inspect
 import pydoc
 import subprocess
 import sys
+from importlib import import_module
 
 import pytest
 
 import heedmap
 from heedmap.models.families import FAMILIES, hub_family
-from heedmap.models.tasks.classify.task import ClassifyTask
+from heedmap.models.task import Task
+
+
+def _task_class(family):
+    members = vars(import_module(f"{family.package}.task")).values()
+    return next(kind for kind in members if inspect.isclass(kind) and issubclass(kind, Task) and vars(kind).get("task"))
 
 
 @pytest.mark.parametrize("name", [name for name in FAMILIES if name != "module"])  # whose arguments are its network's
 def test_a_familys_fields_are_its_tasks_arguments(name):
     family = FAMILIES[name]
-    task = heedmap.load(family.bundled[0]) if family.bundled else ClassifyTask.__new__(ClassifyTask)
+    task = heedmap.load(family.bundled[0]) if family.bundled else object.__new__(_task_class(family))
     parameters = task._parameters()
     assert set(parameters) == set(family.fields)
     for field in family.inputs:

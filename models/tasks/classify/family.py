@@ -1,8 +1,9 @@
 """Text classification's entry in the registry."""
 
-from heedmap.models.family import BASELINE, UNITS, Family, Field
+from heedmap.models.family import AGAINST, BASELINE, LABEL, UNITS, Family, Field
 
 EXAMPLE = "The first hour drags, but the ending is so warm and clever that I would gladly watch it again."
+TEMPLATE = "This example is {}."  # as in transformers' zero-shot pipeline
 
 CLASSIFY = Family(
     name="classify",
@@ -19,16 +20,22 @@ CLASSIFY = Family(
             placeholder="Only for a model that reads pairs",
             text=True,
         ),
+        LABEL,
+        AGAINST,
         Field(
-            "label",
-            "Explain this class instead of the predicted one.",
-            label="Label to explain",
-            placeholder="The predicted one",
-            choices_from="labels",
+            "candidate_labels",
+            "For an entailment model: labels of your own to choose among, with commas between them.",
+            label="Labels of your own",
+            placeholder="sport, politics, travel",
         ),
+        Field("hypothesis_template", "The sentence that states such a label, with {} in its place."),
         UNITS,
         BASELINE,
     ),
-    suggested=("distilbert/distilbert-base-uncased-finetuned-sst-2-english",),
+    suggested=(
+        "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+        "cross-encoder/ms-marco-MiniLM-L6-v2",
+        "facebook/bart-large-mnli",
+    ),
     architectures={"ForSequenceClassification": "AutoModelForSequenceClassification"},
 )

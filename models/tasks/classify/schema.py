@@ -9,6 +9,7 @@ from heedmap.models.display import ClassPrediction, TextDisplay
 class Context(Record):
     probabilities: Mapping[str, float] = {}  # a regression has none
     values: Mapping[str, float] = {}  # its outputs
+    hypothesis: str | None = None  # of the explained label, where the labels are the user's own
 
 
 class ClassifyDisplay(TextDisplay):

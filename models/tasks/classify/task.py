@@ -3,18 +3,20 @@
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.problem import Case, Problem
 from heedmap.models.backbones.hugging_face.encoder import HubEncoder
-from heedmap.models.build import build_problem
-from heedmap.models.encoded import FirstPass
+from heedmap.models.backbones.hugging_face.whole_text import checked_texts, read_whole
 from heedmap.models.readouts import Classification, Outputs, Regression
+from heedmap.models.tasks.classify.family import TEMPLATE
+from heedmap.models.tasks.classify.problem import class_problem
+from heedmap.models.tasks.classify.zero_shot import EncodedCandidates, entailment_among, hypotheses
 from heedmap.models.text.encoded import EncodedText
 from heedmap.models.text.task import TextTask
 from heedmap.models.text.tokens import Tokenised
-from heedmap.models.text.units import require_text
 
-MAX_CHARACTERS = 100_000
 USE_PAIR = "A typed separator does not make a pair of texts. Give the second one as text_pair."
 
 
@@ -27,7 +29,17 @@ class ClassifyTask(TextTask[Classification | Regression]):
         self.outputs = outputs
         self.labels = list(outputs.names)
 
-    def _predict(self, *, text: str, text_pair: str | None = None) -> Classification | Regression:
+    def _predict(
+        self,
+        *,
+        text: str,
+        text_pair: str | None = None,
+        candidate_labels: list[str] | str | None = None,
+        hypothesis_template: str = TEMPLATE,
+    ) -> Classification | Regression:
+        if candidate_labels is not None:
+            outputs, pairs = self._candidates(text, text_pair, candidate_labels, hypothesis_template)
+            return self._likeliest(outputs, pairs)
         read = self._read(text, text_pair)
         return self.outputs.prediction(self.backbone.run([read], self.backbone.embed(read)))
 
@@ -37,36 +49,45 @@ class ClassifyTask(TextTask[Classification | Regression]):
         text: str,
         text_pair: str | None = None,
         label: str | None = None,
+        against: str | None = None,
+        candidate_labels: list[str] | str | None = None,
+        hypothesis_template: str = TEMPLATE,
         units: str = "words",
         baseline: str = "mask",
     ) -> Problem:
-        encoded = EncodedText(self.backbone, self._read(text, text_pair), units, baseline)
-        first = FirstPass(encoded)
-        predicted, readout = self.outputs.prediction(first.output, label), self.outputs.readout(first.output, label)
-        context: dict[str, Any] = (
-            {"values": predicted.values}
-            if isinstance(predicted, Regression)
-            else {"probabilities": predicted.probabilities}
-        )
-        case = Case(
-            inputs=encoded.text.texts,
-            prediction=predicted.to_dict(),
-            context=context,
-            settings={"label": readout.targets[0].label, "units": units, "baseline": baseline},
-            warnings=encoded.warnings,
-        )
-        return build_problem(first, readout, case)
+        context: dict[str, Any] = {}
+        if candidate_labels is None:
+            outputs, encoded = self.outputs, EncodedText(self.backbone, self._read(text, text_pair), units, baseline)
+            inputs: dict[str, Any] = dict(encoded.text.texts)
+        else:
+            outputs, pairs = self._candidates(text, text_pair, candidate_labels, hypothesis_template)
+            chosen = self._likeliest(outputs, pairs).index if label is None else outputs.index_of(label)
+            entailment = entailment_among(self.labels, self.name)
+            encoded = EncodedCandidates(self.backbone, pairs, chosen, entailment, units, baseline)
+            inputs = {"text": text, "candidate_labels": outputs.names, "hypothesis_template": hypothesis_template}
+            context = {"hypothesis": encoded.text.texts["text_pair"]}
+        settings = {"units": units, "baseline": baseline}
+        case = Case(inputs=inputs, context=context, settings=settings, warnings=encoded.warnings)
+        return class_problem(encoded, outputs, label, against, case)
+
+    def _candidates(
+        self, text: str, text_pair: str | None, labels: object, template: object
+    ) -> tuple[Outputs, list[Tokenised]]:
+        if text_pair is not None:
+            raise InputError("Each of candidate_labels makes its own second text. Leave text_pair out.")
+        second_texts = hypotheses(labels, template)
+        return Outputs(list(second_texts), "logits"), [self._read(text, second) for second in second_texts.values()]
+
+    @torch.no_grad()
+    def _likeliest(self, outputs: Outputs, pairs: list[Tokenised]) -> Classification | Regression:
+        entailment = entailment_among(self.labels, self.name)
+        logits = [self.backbone.run([pair], self.backbone.embed(pair))[:, entailment] for pair in pairs]
+        return outputs.prediction(torch.stack(logits, dim=1))
 
     def _read(self, text: str, text_pair: str | None) -> Tokenised:
-        texts = {"text": require_text("text", text, MAX_CHARACTERS)}
-        if text_pair is not None:
-            texts["text_pair"] = require_text("second text", text_pair, MAX_CHARACTERS)
+        texts = checked_texts(text, text_pair)
         # A separator that is typed lacks the token types of a real pair, so it would be a third thing, and neither.
         separators = {self.tokenizer.sep_token or "[SEP]", "[SEP]"}
         has_separator = any(separator in whole for separator in separators for whole in texts.values())
-        read = self.backbone.tokenise(texts, literal=has_separator)
-        if len(read) > (limit := self.backbone.limit):
-            raise InputError(f"The text has {len(read):,} tokens, and {self.name} reads at most {limit:,}. Shorten it.")
-        if not any(read.tokens):
-            raise InputError(f"The text has no characters that {self.name} can read. Type some words.")
+        read = read_whole(self.backbone, texts, literal=has_separator)
         return replace(read, warnings=[*read.warnings, USE_PAIR]) if has_separator and text_pair is None else read

@@ -1,0 +1,94 @@
+"""Scores painted on the user's own image."""
+
+import base64
+import io
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+from markupsafe import Markup
+from PIL import Image, ImageDraw
+
+from heedmap.app.figures.blocks import Html
+from heedmap.app.figures.markup import number
+from heedmap.app.figures.theme import WEIGHT_RGB, Scale
+from heedmap.attribution.maps import Floats
+from heedmap.attribution.units import Unit
+
+Size = tuple[int, int]  # of the image whose pixels the patches are placed in
+
+LONGEST_SIDE = 380  # pixels on the page; two images fit side by side in a figure
+THUMBNAIL_SIDE = 116
+STRONGEST = 0.85
+
+
+def painted_image(
+    preview: Image.Image,
+    size: Size,
+    patches: Sequence[Unit],
+    values: Floats,
+    *,
+    signed: bool,
+    marked: Mapping[str, Collection[int]] | None = None,
+    original: bool = True,
+) -> Html:
+    """The patches on a pale grey copy, where no colour of the image's can pass for a value.
+
+    `marked` maps a CSS class to the patches that have it. With `original`, the image itself stands beside them.
+    """
+    scale = Scale.of(values, signed)
+    boxes = [
+        Markup('<span class="{}" style="{}; background: {}" title="{}: {}"></span>').format(
+            " ".join(name for name, members in (marked or {}).items() if index in members),
+            _placed(patch.left, patch.top, patch.right, patch.bottom, size),
+            scale.colour(value, STRONGEST),
+            patch.label,
+            number(value, sign=signed),
+        )
+        for index, (patch, value) in enumerate(zip(patches, values.tolist(), strict=True))
+    ]
+    crop = patches[0].left, patches[0].top, patches[-1].right, patches[-1].bottom
+    is_cropped = crop != (0, 0, *size)
+    frame = [Markup('<span class="hm-crop" style="{}"></span>').format(_placed(*crop, size))] if is_cropped else []
+    panels = [_panel(preview, "The image", frame)] if original else []
+    panels.append(_panel(_pale(preview), "The image, with a value painted on each patch", [*boxes, *frame]))
+    caption = Markup('<p class="hm-caption">The model sees only what is inside the frame.</p>') if is_cropped else ""
+    whole = Markup('<div class="hm-painted"><div class="hm-images">{}</div>{}{}</div>')
+    return Html(whole.format(Markup().join(panels), scale.legend(), caption))
+
+
+def thumbnails(preview: Image.Image, size: Size, patches: Sequence[Unit], weights: Mapping[str, Floats]) -> Html:
+    """A small picture for each set of weights, under its name and on its own scale."""
+    zoom = 2 * THUMBNAIL_SIDE / max(size)  # twice the size shown, for sharp screens
+    pale = _pale(preview).resize((max(round(zoom * size[0]), 1), max(round(zoom * size[1]), 1))).convert("RGB")
+    tiles = []
+    for name, values in weights.items():
+        tile = pale.copy()
+        brush = ImageDraw.Draw(tile, "RGBA")
+        for patch, share in zip(patches, values / (values.max() or 1), strict=True):
+            left, top, right, bottom = np.rint(zoom * np.array([patch.left, patch.top, patch.right, patch.bottom]))
+            if left < right and top < bottom:
+                brush.rectangle((left, top, right - 1, bottom - 1), (*WEIGHT_RGB, round(255 * STRONGEST * share)))
+        picture = Markup('<figure><img alt="{0}" src="{1}" width="{2}"><figcaption>{0}</figcaption></figure>')
+        tiles.append(picture.format(name, _address(tile), tile.width // 2))
+    return Html(Markup('<div class="hm-images hm-small">{}</div>').format(Markup().join(tiles)))
+
+
+def _panel(image: Image.Image, name: str, boxes: Sequence[Markup]) -> Markup:
+    width = round(LONGEST_SIDE * image.width / max(image.size))
+    panel = Markup('<div class="hm-image" style="width: {}px"><img alt="{}" src="{}">{}</div>')
+    return panel.format(width, name, _address(image), Markup().join(boxes))
+
+
+def _placed(left: float, top: float, right: float, bottom: float, size: Size) -> str:
+    width, height = size
+    return f"inset: {top / height:.3%} {1 - right / width:.3%} {1 - bottom / height:.3%} {left / width:.3%}"
+
+
+def _pale(image: Image.Image) -> Image.Image:
+    return image.convert("L").point(lambda level: 105 + level * 150 // 255)
+
+
+def _address(image: Image.Image) -> str:
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=85)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

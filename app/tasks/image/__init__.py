@@ -1,0 +1,1 @@
+"""Image classification in the app."""

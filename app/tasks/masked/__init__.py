@@ -1,0 +1,1 @@
+"""Masked words in the app."""

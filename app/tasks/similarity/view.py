@@ -1,0 +1,41 @@
+"""How the likeness of two texts, or one text's vector, is shown."""
+
+from heedmap.app.figures.blocks import Block, Headline, Note
+from heedmap.app.views.base import View
+from heedmap.attribution.explanation import Explanation
+from heedmap.models.tasks.similarity.schema import COSINE, SimilarityDisplay
+
+POOLINGS = {"mean": "the mean of its tokens", "cls": "its first token", "lasttoken": "its last token"}
+
+
+class SimilarityView(View):
+    first_method = "auto"
+
+    def headline(self, result: Explanation) -> Headline:
+        display = SimilarityDisplay.of(result)
+        pooled = POOLINGS.get(display.settings.pooling, f"its tokens, pooled by {display.settings.pooling}")
+        if _is_pair(result):
+            return Headline("Cosine similarity", f"{display.prediction.value:.3f}", f"Each text's vector is {pooled}")
+        return Headline("Length of the text's vector", f"{display.prediction.value:.3g}", f"It is {pooled}")
+
+    def explained(self, result: Explanation, target: int) -> str:
+        return "the cosine of the two texts" if _is_pair(result) else "the text's vector, along its own direction"
+
+    def details(self, result: Explanation, target: int) -> list[Block]:
+        if not _is_pair(result):
+            return [Note("Nothing is predicted here, so the values say how much each word shapes the text's vector.")]
+        if (start := result.targets[target].baseline_score) is None:
+            return []
+        return [
+            Note(f"With every word removed the two texts look alike, at {start:.2f}. The values add up from there.")
+        ]
+
+    def holding(self, result: Explanation) -> tuple[str, str]:
+        return "keeps most of the value", "undoes most of the value"
+
+
+def _is_pair(result: Explanation) -> bool:
+    return result.targets[0].label == COSINE
+
+
+VIEW = SimilarityView()

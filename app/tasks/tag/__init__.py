@@ -1,0 +1,1 @@
+"""Word tagging in the app."""

@@ -1,0 +1,1 @@
+"""Image classification with Hugging Face models."""

@@ -1,0 +1,63 @@
+"""What an image classifier's result holds."""
+
+import base64
+import io
+from collections.abc import Sequence
+from typing import Self
+
+from PIL import Image
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+
+from heedmap.attribution.schema import Record, require
+from heedmap.models.display import ClassPrediction, Display
+from heedmap.models.tasks.classify.schema import Context
+
+PREVIEW_SIDE = 640
+
+
+class Shown(Record):
+    """The upright image's size in pixels, and a small copy of it as a JPEG in base 64."""
+
+    width: PositiveInt
+    height: PositiveInt
+    preview: str
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.width, self.height
+
+    def opened(self) -> Image.Image:
+        return Image.open(io.BytesIO(base64.b64decode(self.preview, validate=True)), formats=["JPEG"])
+
+    @model_validator(mode="after")
+    def _is_a_small_jpeg(self) -> Self:
+        try:
+            image = self.opened()
+            require(max(image.size) <= PREVIEW_SIDE, "its preview is too large")
+            image.load()
+        except (OSError, Image.DecompressionBombError) as error:
+            raise ValueError("its preview is not a JPEG") from error
+        return self
+
+
+class Patch(Record):
+    """In pixels of the upright image."""
+
+    left: NonNegativeFloat
+    top: NonNegativeFloat
+    right: NonNegativeFloat
+    bottom: NonNegativeFloat
+
+
+class ImageContext(Context):
+    image: Shown
+    read_at: Sequence[NonNegativeInt]  # the tokens that the model's head reads, as rows of its attention maps
+
+
+class ImageDisplay(Display):
+    prediction: ClassPrediction
+    context: ImageContext
+    units: Sequence[Patch]
+
+
+DISPLAY = ImageDisplay

@@ -1,0 +1,1 @@
+"""The word behind a mask, with Hugging Face masked language models."""

@@ -1,0 +1,5 @@
+"""Pairs of texts in a batch. A label is the cosine that was expected."""
+
+from heedmap.models.tasks.classify.judge import TextJudge
+
+JUDGE = TextJudge()

@@ -1,0 +1,46 @@
+"""One text on an encoder with no head, which predicts nothing. Its attention is what most people come for."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+from torch.nn import functional
+
+from heedmap.attribution.problem import Case, Problem
+from heedmap.models.build import build_problem
+from heedmap.models.encoded import FirstPass
+from heedmap.models.readouts import Regression, ValueReadout
+from heedmap.models.tasks.similarity.pooling import Pooling
+from heedmap.models.tasks.similarity.schema import LENGTH
+from heedmap.models.text.encoded import EncodedText
+
+
+class VectorReadout(ValueReadout):
+    """How far the pooled vector reaches in the direction that it has on the real text. There, that is its length.
+
+    A cosine with the real vector would not do: it peaks at the real text, so every gradient there would be zero.
+    """
+
+    def __init__(self, pooling: Pooling, states: Tensor) -> None:
+        vector = pooling(states).detach()
+        self._pooling, self._direction = pooling, functional.normalize(vector)
+        self._places = pooling.places(states.shape[1])
+        self.predicted = Regression(vector.norm().item(), 0, {LENGTH: vector.norm().item()})
+        super().__init__(LENGTH, self.predicted)
+
+    def score(self, output: Tensor) -> Tensor:
+        return self._pooling(output) @ self._direction.T
+
+    def places(self, target: int) -> Sequence[int]:
+        return self._places
+
+
+def vector_problem(encoded: EncodedText, pooling: Pooling) -> Problem:
+    first = FirstPass(encoded)
+    readout = VectorReadout(pooling, first.output)
+    case = Case(
+        inputs=encoded.text.texts,
+        prediction=readout.predicted.to_dict(),
+        settings={"pooling": " and ".join(pooling.modes), "units": encoded.level, "baseline": encoded.baseline},
+        warnings=encoded.warnings,
+    )
+    return build_problem(first, readout, case)

@@ -1,0 +1,1 @@
+"""Token classification, such as named entities, with Hugging Face models."""
