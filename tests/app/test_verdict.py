@@ -10,7 +10,7 @@ import torch
 import heedmap
 from heedmap.app.views.base import view_of
 from heedmap.app.views.checks import verdict_sentence, whole_output_sentence
-from heedmap.app.views.experiments import comparison
+from heedmap.app.views.experiments import brief, comparison
 from heedmap.attribution.catalogue import title_of
 from heedmap.attribution.verdicts import whole_verdicts
 from tests.attribution.toys import toy
@@ -64,6 +64,21 @@ def test_the_missed_word_is_marked_on_the_input(study):
     painted = "".join(str(block.markup) for block in view_of("qa").evidence(checked, 0))
     marked = re.findall(r"hm-mark hm-missed[^>]*>([^<]*)", painted)
     assert missed and marked == [result.units[unit].label for unit in sorted(missed)]
+
+
+def test_in_brief_speaks_of_the_models_own_answer_when_another_is_explained(study):
+    own = study.model.predict(**BRIDGE).answer
+    other = study.model.study(**BRIDGE, answer="harbour")
+    result = other.brief(other.explain("occlusion"))
+    said = " ".join(getattr(block, "text", "") for block in brief(result))
+    assert f"own answer, “{own}”" in said and "“harbour” the answer" not in said
+
+
+def test_in_brief_finds_the_words_that_flip_a_review_when_the_other_label_is_explained(hub_model):
+    model = hub_model("distilbert/distilbert-base-uncased-finetuned-sst-2-english")
+    study = model.study(text="Great cast, but the plot is a dull mess.", label="POSITIVE")
+    needed = study.brief(study.explain("occlusion")).experiments["brief"]["necessary"]
+    assert {"dull", "mess"} & set(needed["labels"]) and "POSITIVE" in needed["prediction"]
 
 
 def test_a_result_from_another_input_or_model_is_refused(study):

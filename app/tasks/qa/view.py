@@ -77,8 +77,8 @@ class QAView(View):
     def holding(self, result: Explanation) -> tuple[str, str]:
         if explains_prediction(result):
             return "keeps the answer", "changes the answer"
-        name = name_of(QADisplay.of(result).context.explained)
-        return f"makes “{name}” the answer", f"leaves “{name}” behind another answer"
+        own = f"the model's own answer, “{name_of(QADisplay.of(result).prediction)}”"
+        return f"keeps {own}", f"changes {own}"
 
 
 VIEW = QAView()
