@@ -13,6 +13,7 @@ from heedmap.app.workbench.sections import verdict
 EXAMPLE = {
     "question": "When did the bridge open?",
     "passage": "Work on the harbour bridge began in 1923. After nine hard years, the bridge opened to traffic in 1932.",
+    "score": "log_odds",
 }
 
 require_frame()
