@@ -19,16 +19,12 @@ class SimilarityView(View):
         return Headline("Length of the text's vector", f"{display.prediction.value:.3g}", f"It is {pooled}")
 
     def explained(self, result: Explanation, target: int) -> str:
-        return "the cosine of the two texts" if _is_pair(result) else "the text's vector, along its own direction"
+        return "the cosine (changing one text at a time)" if _is_pair(result) else "the text's vector, along its own direction"
 
     def details(self, result: Explanation, target: int) -> list[Block]:
         if not _is_pair(result):
             return [Note("Nothing is predicted here, so the values say how much each word shapes the text's vector.")]
-        if (start := result.targets[target].baseline_score) is None:
-            return []
-        return [
-            Note(f"With every word removed the two texts look alike, at {start:.2f}. The values add up from there.")
-        ]
+        return [Note("Each text's words are judged against the other text as you wrote it.")]
 
     def holding(self, result: Explanation) -> tuple[str, str]:
         return "keeps most of the value", "undoes most of the value"

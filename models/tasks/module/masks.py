@@ -26,9 +26,9 @@ def remade(name: str, example: Any, then: Rows, now: Rows, padding: Mapping[str,
     """The example's own mask is never lent to another input, whose padding lies elsewhere."""
     if not isinstance(example, Tensor) or not example.dim() or all(_same(then[key], now[key]) for key in then):
         return example
-    if example.numel() == 1:
-        owner = _owner(name, int(example), then, now) if not example.is_floating_point() and "len" in name else None
-        if owner is not None:
+    if example.numel() == 1 and not example.is_floating_point() and "len" in name:
+        unpadded = {key: rows[:, : _unpadded_length(rows, padding.get(key))] for key, rows in then.items()}
+        if owner := _owner(name, int(example), then, now) or _owner(name, int(example), unpadded, now):
             return torch.full_like(example, _unpadded_length(now[owner], padding.get(owner)))
     size = example.shape[-1]
     owner = _owner(name, size, then, now)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import torch
@@ -10,17 +11,28 @@ from torch.nn import functional
 
 from heedmap.attribution.maps import AttentionRecord
 from heedmap.attribution.probe import Probe, Site
-from heedmap.attribution.problem import PathPlan
+from heedmap.attribution.problem import Outcome, PathPlan
 from heedmap.models.encoded import Encoded, Maps, Wiring
 from heedmap.models.networks.layers.attention import SELF
+from heedmap.models.readouts import Regression, ValueReadout, keeps_most
 from heedmap.models.tasks.similarity.pooling import Pooling
+from heedmap.models.tasks.similarity.schema import COSINE
 from heedmap.models.text.encoded import EncodedText
 from heedmap.models.text.units import text_units
 
 STACKS = ("first text", "second text")  # each text has its own maps and heads, as it has its own pass
 
 
+SCORE, BOTH_CHANGED, EACH_CHANGED = 0, 1, slice(2, 4)  # the output's columns
+
+
 class EncodedPair(Encoded):
+    """Each text is compared with the other as it was written, and the score adds up the two changes in the cosine.
+
+    The cosine of two changed texts would mislead: with every word masked they are the same text, so each word would
+    seem to make them less alike. At the real input, and wherever only one text is changed, the score is the cosine.
+    """
+
     def __init__(self, sides: Sequence[EncodedText], pooling: Pooling) -> None:
         self.sides, self.pooling = sides, pooling
         first, second = sides
@@ -33,20 +45,43 @@ class EncodedPair(Encoded):
         wirings = [side.backbone.wiring(side.text, units.tolist()) for side, units in zip(sides, owners, strict=True)]
         if wirings[0] and wirings[1]:
             self.wiring = _PairWiring((wirings[0], wirings[1]), [pooling.places(len(side.text)) for side in sides])
+        with torch.no_grad():
+            self._written = self._vectors(self.inputs, None)
+        self.cosine = functional.cosine_similarity(*self._written).item()
 
     def run(self, inputs: Sequence[Tensor], probe: Probe | None = None) -> Tensor:
-        """[batch, 1]"""
-        first, second = (
-            self.pooling(side.run([vectors], _Renamed(probe, stack) if probe else None))
-            for side, vectors, stack in zip(self.sides, inputs, STACKS, strict=True)
-        )
-        return functional.cosine_similarity(first, second)[:, None]
+        """[batch, 4]: the score, the cosine of the two as given, and that of each with the other as written."""
+        first, second = self._vectors(inputs, probe)
+        cosine, written = functional.cosine_similarity, self._written
+        each = [cosine(first, written[1]), cosine(written[0], second)]
+        return torch.stack([each[0] + each[1] - cosine(*written), cosine(first, second), *each], dim=1)
 
     def on(self, network: nn.Module) -> Self:
         return type(self)([side.on(network) for side in self.sides], self.pooling)
 
     def path(self, maps: Maps) -> PathPlan:
         return self.sides[0].path(maps)
+
+    def _vectors(self, inputs: Sequence[Tensor], probe: Probe | None) -> list[Tensor]:
+        return [
+            self.pooling(side.run([vectors], _Renamed(probe, stack) if probe else None))
+            for side, vectors, stack in zip(self.sides, inputs, STACKS, strict=True)
+        ]
+
+
+class CosineReadout(ValueReadout):
+    def __init__(self, cosine: float) -> None:
+        self.predicted = Regression(cosine, SCORE, {COSINE: cosine})
+        super().__init__(COSINE, self.predicted)
+
+    def outcomes(self, encoded: Encoded, keep: Tensor, probe: Probe | None) -> list[Outcome]:
+        """The likeness stands while each text keeps most of its likeness to the other as written."""
+        starts = encoded.run_keeping(torch.zeros_like(keep[:1]))[0, EACH_CHANGED].tolist()
+        stands = partial(keeps_most, real=self.predicted.value)
+        return [
+            Outcome(f"{row[BOTH_CHANGED]:.3f}", all(map(stands, row[EACH_CHANGED], starts)))
+            for row in encoded.run_keeping(keep, probe).tolist()
+        ]
 
 
 class _Renamed(Probe):

@@ -6,36 +6,37 @@ from heedmap.attribution.errors import require_choice
 from heedmap.attribution.problem import Case, Problem
 from heedmap.models.backbones.hugging_face.encoder import HubEncoder
 from heedmap.models.backbones.hugging_face.whole_text import checked_texts, read_whole
-from heedmap.models.readouts import Classification, Outputs, Regression
-from heedmap.models.tasks.classify.problem import class_problem
-from heedmap.models.tasks.similarity.encoded import EncodedPair
+from heedmap.models.build import build_problem
+from heedmap.models.encoded import FirstPass
+from heedmap.models.readouts import Regression
+from heedmap.models.tasks.similarity.encoded import CosineReadout, EncodedPair
 from heedmap.models.tasks.similarity.pooling import MODES, Pooling
-from heedmap.models.tasks.similarity.schema import COSINE
 from heedmap.models.tasks.similarity.vector import VectorReadout, vector_problem
 from heedmap.models.text.encoded import EncodedText
 from heedmap.models.text.task import TextTask
 
-OUTPUTS = Outputs([COSINE], "values")
+# To a model that was tuned on sentences, a mask is a strange word that moves the whole vector. Padding is near to none.
+BASELINE = "pad"
 ASSUMED = (
     "No sentence-transformers settings were found for this model, so its tokens' vectors were averaged. If it was "
     "trained with another pooling, choose that one."
 )
 
 
-class SimilarityTask(TextTask[Classification | Regression]):
+class SimilarityTask(TextTask[Regression]):
     task = "similarity"
     backbone: HubEncoder
 
     def __init__(self, name: str, backbone: HubEncoder, pooling: Pooling) -> None:
         super().__init__(name, backbone)
         self.pooling = pooling
+        self.baselines = {BASELINE: backbone.baselines[BASELINE], **backbone.baselines}
 
-    def _predict(self, *, text: str, text_pair: str | None = None, pooling: str = "own") -> Classification | Regression:
-        chosen, sides = self._pooling(pooling), self._sides(text, text_pair, "words", "mask")
+    def _predict(self, *, text: str, text_pair: str | None = None, pooling: str = "own") -> Regression:
+        chosen, sides = self._pooling(pooling), self._sides(text, text_pair, "words", BASELINE)
         if text_pair is None:
             return VectorReadout(chosen, sides[0].run(sides[0].inputs)).predicted
-        encoded = EncodedPair(sides, chosen)
-        return OUTPUTS.prediction(encoded.run(encoded.inputs))
+        return CosineReadout(EncodedPair(sides, chosen).cosine).predicted
 
     def _problem(
         self,
@@ -44,19 +45,21 @@ class SimilarityTask(TextTask[Classification | Regression]):
         text_pair: str | None = None,
         pooling: str = "own",
         units: str = "words",
-        baseline: str = "mask",
+        baseline: str = BASELINE,
     ) -> Problem:
         chosen, sides = self._pooling(pooling), self._sides(text, text_pair, units, baseline)
         if text_pair is None:
             return vector_problem(sides[0], chosen)
         encoded = EncodedPair(sides, chosen)
+        readout = CosineReadout(encoded.cosine)
         warnings = list(dict.fromkeys([*sides[0].warnings, *sides[1].warnings]))
         case = Case(
             inputs=encoded.texts,
+            prediction=readout.predicted.to_dict(),
             settings={"pooling": " and ".join(chosen.modes), "units": units, "baseline": baseline},
             warnings=warnings if chosen.is_stated else [*warnings, ASSUMED],
         )
-        return class_problem(encoded, OUTPUTS, None, None, case)
+        return build_problem(FirstPass(encoded), readout, case)
 
     def _pooling(self, name: str) -> Pooling:
         require_choice("pooling", name, ["own", *MODES])

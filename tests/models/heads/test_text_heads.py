@@ -143,8 +143,25 @@ def test_the_cosine_uses_the_pooling_in_the_models_files(tmp_path, config, poole
     result = heedmap.load(tmp_path).explain(text=TEXT, text_pair=OTHER, method="occlusion")
 
     assert result.prediction["value"] == pytest.approx(cosine(OTHER), abs=1e-5)
-    assert result.values[-1, 0] == pytest.approx(cosine(OTHER) - cosine(OTHER.replace("start", "[MASK]")), abs=1e-5)
+    assert result.values[-1, 0] == pytest.approx(cosine(OTHER) - cosine(OTHER.replace("start", "[PAD]")), abs=1e-5)
     assert not result.warnings
+
+
+def test_each_texts_values_add_up_to_its_own_share_of_the_cosine_and_what_if_gives_the_true_one(tmp_path):
+    states = sentence_model(tmp_path, {"pooling_mode": "mean"})
+
+    def cosine(*texts):
+        return functional.cosine_similarity(*(states(text).mean(dim=0) for text in texts), dim=0).item()
+
+    study = heedmap.load(tmp_path).study(text="the film", text_pair="was slow")
+    values = study.explain("integrated_gradients", steps=100).values[:, 0]
+
+    real, blank = cosine("the film", "was slow"), "[PAD] [PAD]"
+    assert values[:2].sum() == pytest.approx(real - cosine(blank, "was slow"), abs=1e-4)
+    assert values[2:].sum() == pytest.approx(real - cosine("the film", blank), abs=1e-4)
+    with_gaps, nothing = study.problem.outcomes_keeping(torch.tensor([[True, False, True, False], [False] * 4]))
+    assert float(with_gaps.text) == pytest.approx(cosine("the [PAD]", "was [PAD]"), abs=1e-3)
+    assert (nothing.text, nothing.holds) == ("1.000", False)
 
 
 def test_a_dense_layer_and_a_length_limit_are_the_models_own_too(tmp_path):
@@ -204,6 +221,9 @@ def test_minilm_gives_the_cosine_that_sentence_transformers_does(hub_model):
     result = model.explain(**texts, method="occlusion")
     assert result.prediction["value"] == pytest.approx(0.590205, abs=1e-5)  # from sentence-transformers 6.3's encode
     assert result.units[result.values.argmax()].label == "guitar"
+    deleted = result.prediction["value"] - model.predict(**texts | {"text": "A man playing a guitar."}).value
+    masked = model.explain(**texts, method="occlusion", baseline="mask")
+    assert abs(result.values[2, 0] - deleted) < abs(masked.values[2, 0] - deleted) / 2  # why padding is the default
     assert not result.warnings
     with pytest.raises(heedmap.InputError, match="at most 256"):
         model.predict(text="word " * 300, text_pair="word")
