@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from benchmarks import graph_inputs, qa_inputs, risk_inputs, seq2seq_inputs
+from benchmarks import graph_inputs, heads_inputs, qa_inputs, risk_inputs, seq2seq_inputs
 from benchmarks.harness import real_data
 
 # The first tokens of a long output, since integrated gradients pays for each.
@@ -52,4 +52,9 @@ SETUPS = {
     "sst-2": Setup("distilbert/distilbert-base-uncased-finetuned-sst-2-english", reviews),
     "t5-small": Setup(seq2seq_inputs.T5, captions, SHORT_OUTPUT),
     "distilgpt2": Setup("distilbert/distilgpt2", prompts, SHORT_OUTPUT),
+    "bert-masked": Setup("google-bert/bert-base-uncased", heads_inputs.gaps, most_triples=0),
+    "bert-ner": Setup("dslim/bert-base-NER", heads_inputs.names, most_triples=0),
+    "reranker": Setup("cross-encoder/ms-marco-MiniLM-L6-v2", heads_inputs.questions_and_sentences),
+    "minilm": Setup("sentence-transformers/all-MiniLM-L6-v2", heads_inputs.questions_and_sentences),
+    "vit": Setup("google/vit-base-patch16-224", heads_inputs.photos, swaps=False),
 }

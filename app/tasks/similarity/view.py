@@ -19,7 +19,11 @@ class SimilarityView(View):
         return Headline("Length of the text's vector", f"{display.prediction.value:.3g}", f"It is {pooled}")
 
     def explained(self, result: Explanation, target: int) -> str:
-        return "the cosine (changing one text at a time)" if _is_pair(result) else "the text's vector, along its own direction"
+        return (
+            "the cosine (changing one text at a time)"
+            if _is_pair(result)
+            else "the text's vector, along its own direction"
+        )
 
     def details(self, result: Explanation, target: int) -> list[Block]:
         if not _is_pair(result):

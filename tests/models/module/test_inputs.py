@@ -177,6 +177,21 @@ def test_masks_that_are_left_out_are_made_for_the_new_input():
         odd.explain(src=inputs["src"], tgt=inputs["tgt"])
 
 
+def test_the_length_of_a_packed_sequence_leaves_out_its_padding():
+    class Packed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.embedding, self.gru = nn.Embedding(9, 4, padding_idx=0), nn.GRU(4, 3, batch_first=True)
+
+        def forward(self, text, lengths):
+            return self.gru(nn.utils.rnn.pack_padded_sequence(self.embedding(text), lengths, batch_first=True))[1][0]
+
+    network = Packed()
+    model = heedmap.wrap(network, example={"text": torch.tensor([[3, 4, 5, 0]]), "lengths": torch.tensor([3])})
+    own = network(torch.tensor([[1, 2]]), torch.tensor([2])).softmax(dim=1).max().item()
+    assert model.explain(text=[1, 2, 0, 0, 0]).prediction["probability"] == pytest.approx(own)
+
+
 @pytest.mark.parametrize(
     "look_up",
     [
