@@ -24,7 +24,7 @@ def rows(scale: Scale) -> Iterator[Row]:
     released = Path(os.environ.get("HEEDMAP_RELEASED", ""))
     if "HEEDMAP_RELEASED" not in os.environ or not (released / "src" / "heedmap").is_dir():
         raise Unavailable("set HEEDMAP_RELEASED to a checkout of the earlier release")
-    work = ("benchmarks.verdict_speed", "explain_each", [WARM_UP, *real_inputs(scale.count(4, 1))])
+    work = ("benchmarks.verdict_speed", "explain_each", [WARM_UP, *real_inputs(scale.count(10))])
     ours, peak = in_own_process(*work, {"method": "auto", "check": "quick", "score": "log_odds"})
     theirs, their_peak = in_own_process(*work, {"check": True}, checkout=released.resolve())
     yield Row(
