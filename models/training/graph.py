@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
@@ -188,9 +189,13 @@ def _new_network(graph: Graph, settings: GraphSettings, classes: int) -> GraphAt
         bound = (6 / sum(parameter.shape[-2:])) ** 0.5 if parameter.dim() > 1 else 0.0
         parameter.uniform_(-bound, bound, generator=generator)
     if settings.scaling == "standard":
-        # Yes-or-no features stay as they are, so that zero still means "no".
-        measured = ((features != 0) & (features != 1)).any(axis=0)
-        spread = features.std(axis=0, dtype=np.float64)
-        network.centre.copy_(torch.from_numpy(np.where(measured, graph.mean_features, 0)))
-        network.spread.copy_(torch.from_numpy(np.where(measured & (spread > 0), spread, 1)))
+        standardise(network, features)
     return network
+
+
+def standardise(network: Any, features: NDArray[Any]) -> None:
+    """Set the network's `centre` and `spread`. Yes-or-no features stay as they are, so that zero still means "no"."""
+    measured = ((features != 0) & (features != 1)).any(axis=0)
+    mean, spread = features.mean(axis=0, dtype=np.float64), features.std(axis=0, dtype=np.float64)
+    network.centre.copy_(torch.from_numpy(np.where(measured, mean, 0)))
+    network.spread.copy_(torch.from_numpy(np.where(measured & (spread > 0), spread, 1)))

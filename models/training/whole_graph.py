@@ -1,0 +1,170 @@
+"""Training a pooled graph attention network on many graphs, for a class, independent labels or values."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from heedmap.attribution.errors import InputError
+from heedmap.attribution.wording import percent
+from heedmap.models.checkpoint import Checkpoint
+from heedmap.models.data.graphs.graph import SPLITS, Graph, Ints
+from heedmap.models.data.graphs.graph_set import GraphSet
+from heedmap.models.device import resolve_device
+from heedmap.models.networks.pooled_gat import PooledConfig, PooledGAT
+from heedmap.models.settings import Count, Seed
+from heedmap.models.training.graph import BelowOne, standardise
+from heedmap.models.training.recipe import Progress, Recipe, drawing_from
+
+WARM_UP = 0.05  # of the schedule
+GRAPHS_AT_ONCE = 256  # when scoring
+
+
+@dataclass(frozen=True, kw_only=True)
+class WholeGraphSettings:
+    layer: str = "gat"
+    depth: int = 3
+    heads: int = 4
+    width: int = 16
+    split: str = ""  # given, scaffold or random; by default, the first of these that the data allows
+    batch_size: Count = 32
+    learning_rate: BelowOne = 0.005
+    weight_decay: BelowOne = 0.05
+    epochs: Count = 100
+    seed: Seed = 0
+
+
+class WholeGraphRecipe(Recipe[Ints]):
+    task = "whole_graph"
+    settings: WholeGraphSettings
+    network: PooledGAT
+    gradient_norm = 1.0
+    averaged = True
+
+    def __init__(self, data: GraphSet, settings: WholeGraphSettings, device: str = "auto") -> None:
+        self.data, self.settings, self.epochs, self.device = data, settings, settings.epochs, resolve_device(device)
+        if len(np.unique(data.targets.rows[~np.isnan(data.targets.rows)])) < 2:
+            raise InputError(f"Training needs labels that differ, and {data.name} has none. Name the label column.")
+        self.split = settings.split or data.ways_to_split[0]
+        self.splits = data.split(self.split, settings.seed)
+        self.network = self._new_network().to(self.device)
+        self.optimisers = [
+            torch.optim.AdamW(
+                self.network.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
+            )
+        ]
+
+    def batches(self, epoch: int) -> list[Ints]:
+        order = np.random.default_rng([self.settings.seed, epoch]).permutation(self.splits["train"])
+        return np.array_split(order, math.ceil(len(order) / self.settings.batch_size))
+
+    def loss(self, rows: Ints, progress: Progress) -> Tensor:
+        return self._loss(self._outputs(self.network, rows), rows)
+
+    def schedule(self, progress: Progress) -> float:
+        return min(0.1 + progress.share / WARM_UP, (1 + math.cos(math.pi * progress.share)) / 2)
+
+    def average_decay(self, progress: Progress) -> float:
+        return min(0.99, progress.steps / (progress.steps + 10))
+
+    def validate(self, network: nn.Module) -> dict[str, float]:
+        return self._scores(network, "validation")
+
+    def checkpoint(self, network: PooledGAT, progress: Progress) -> Checkpoint:
+        data, first = self.data, self.data.graphs[0]
+        tested = self._scores(network, "test") if len(self.splits["test"]) else {}
+        config = {
+            "network": asdict(network.config),
+            "class_names": list(data.targets.names),
+            "returns": data.targets.returns,
+            "feature_names": first.feature_names and list(first.feature_names),
+            "molecules": data.smiles is not None,
+            "data": data.name,
+            "reading": dict(data.options),
+            "training": {**asdict(self.settings), "split": self.split, "best_epoch": progress.best_epoch},
+            "scores": progress.best.scores | tested,
+            "graphs": {name: len(rows) for name, rows in self.splits.items()},
+        }
+        return Checkpoint(self.task, config, network.state_dict())
+
+    def _outputs(self, network: nn.Module, rows: Ints) -> Tensor:
+        return network(**joined([self.data.graphs[row] for row in rows], self.device))
+
+    def _loss(self, outputs: Tensor, rows: Ints) -> Tensor:
+        truths, returns = torch.from_numpy(self.data.targets.rows[rows]).to(outputs), self.data.targets.returns
+        if returns == "logits":
+            return functional.cross_entropy(outputs, truths[:, 0].long())
+        known, truths = ~truths.isnan(), truths.nan_to_num()
+        if returns == "values":
+            losses = ((outputs - truths) / self.network.output_spread) ** 2
+        else:
+            losses = functional.binary_cross_entropy_with_logits(outputs, truths, reduction="none")
+        return (losses * known).sum() / known.sum()
+
+    def _scores(self, network: nn.Module, part: str) -> dict[str, float]:
+        rows, targets = self.splits[part], self.data.targets
+        chunks = np.array_split(rows, math.ceil(len(rows) / GRAPHS_AT_ONCE))
+        outputs = torch.cat([self._outputs(network, chunk) for chunk in chunks])
+        scores = {"loss": self._loss(outputs, rows).item(), **scores_of(outputs, targets.rows[rows], targets.returns)}
+        return {f"{part}_{name}": score for name, score in scores.items()}
+
+    @torch.no_grad()
+    def _new_network(self) -> PooledGAT:
+        targets, trained = self.data.targets, self.splits["train"]
+        inputs = joined([self.data.graphs[row] for row in trained], torch.device("cpu"))
+        config = PooledConfig(
+            features=inputs["x"].shape[1],
+            edge_features=inputs["edge_attr"].shape[1] if "edge_attr" in inputs else 0,
+            outputs=len(targets.names),
+            **{name: getattr(self.settings, name) for name in ("layer", "depth", "heads", "width")},
+        )
+        with drawing_from(torch.Generator().manual_seed(self.settings.seed)):
+            network = PooledGAT(config)
+        standardise(network, inputs["x"].numpy())
+        if targets.returns == "values":
+            values = np.ma.masked_invalid(targets.rows[trained])
+            network.output_centre.copy_(torch.from_numpy(values.mean(axis=0).filled(0)))
+            network.output_spread.copy_(torch.from_numpy(np.ma.masked_equal(values.std(axis=0), 0).filled(1)))
+        return network
+
+
+def joined(graphs: Sequence[Graph], device: torch.device) -> dict[str, Tensor]:
+    """Graphs side by side, as `forward`'s arguments."""
+    sizes = np.array([graph.node_count for graph in graphs])
+    arrays = {
+        "x": np.vstack([graph.features for graph in graphs], dtype=np.float32),
+        "edge_index": np.hstack([graph.edges + start for graph, start in zip(graphs, sizes.cumsum() - sizes, strict=True)]),
+        "batch": np.repeat(np.arange(len(graphs)), sizes),
+    }
+    if "edge_attr" in graphs[0].edge_values:
+        arrays["edge_attr"] = np.vstack([graph.edge_values["edge_attr"] for graph in graphs], dtype=np.float32)
+    return {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
+
+
+def scores_of(outputs: Tensor, truths: np.ndarray, returns: str) -> dict[str, float]:
+    """RMSE for values and otherwise accuracy, over the truths that are known."""
+    given, known = outputs.cpu().numpy(), ~np.isnan(truths)
+    if returns == "values":
+        return {"rmse": float(np.sqrt(np.mean((given - truths)[known] ** 2)))}
+    predicted = given.argmax(axis=1, keepdims=True) if returns == "logits" else given > 0
+    return {"accuracy": float((predicted == truths)[known].mean())}
+
+
+def summary_of(checkpoint: Checkpoint) -> str:
+    config = checkpoint.config
+    scores, counts, training = config["scores"], config["graphs"], config["training"]
+    is_value, nouns = config["returns"] == "values", "molecules" if config["molecules"] else "graphs"
+    told = [
+        f"{scores[f'{part}_rmse']:.3g}" if is_value else percent(scores[f"{part}_accuracy"], counted=True)
+        for part in SPLITS[1:]
+        if counts[part]
+    ]
+    told = [f"{score} on {counts[part]:,} {part} {nouns}" for score, part in zip(told, SPLITS[1:], strict=False)]
+    return (
+        f"{'RMSE' if is_value else 'Accuracy'} {' and '.join(told)} ({training['split']} split), "
+        f"at epoch {training['best_epoch']}."
+    )
