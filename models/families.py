@@ -5,15 +5,18 @@ from heedmap.models.tasks.classify.family import CLASSIFY
 from heedmap.models.tasks.generate.family import SEQ2SEQ
 from heedmap.models.tasks.graph.family import GRAPH
 from heedmap.models.tasks.image.family import IMAGE
+from heedmap.models.tasks.link.family import LINK
 from heedmap.models.tasks.masked.family import MASKED
 from heedmap.models.tasks.module.family import MODULE
 from heedmap.models.tasks.qa.family import QA
 from heedmap.models.tasks.risk.family import RISK
 from heedmap.models.tasks.similarity.family import SIMILARITY
 from heedmap.models.tasks.tag.family import TAG
+from heedmap.models.tasks.whole_graph.family import WHOLE_GRAPH
 
 FAMILIES = {
-    family.name: family for family in (QA, SEQ2SEQ, GRAPH, RISK, CLASSIFY, MASKED, TAG, SIMILARITY, IMAGE, MODULE)
+    family.name: family
+    for family in (QA, SEQ2SEQ, GRAPH, LINK, WHOLE_GRAPH, RISK, CLASSIFY, MASKED, TAG, SIMILARITY, IMAGE, MODULE)
 }
 BUNDLED = {model: family.name for family in FAMILIES.values() for model in family.bundled}
 

@@ -147,7 +147,8 @@ class ClassReadout(Readout):
         chosen = logits[:, index, None]
         if self._against is not None:
             return chosen - logits[:, self._against, None]
-        if self._outputs.compete and self._kind != "logit":
+        # A single column is the second class's logit, and its negative is the first's.
+        if self._outputs.compete and (self._kind != "logit" or output.shape[1] == 1):
             chosen = chosen - torch.cat([logits[:, :index], logits[:, index + 1 :]], dim=1).logsumexp(1, keepdim=True)
         if self._kind == "probability":
             return chosen.sigmoid()

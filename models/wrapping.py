@@ -37,6 +37,8 @@ def wrap(
     feature_names: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
     output: str | int | None = None,
     attribute: Sequence[str] | None = None,
+    level: str | None = None,
+    featuriser: Callable[[str], Any] | None = None,
 ) -> Task[Any]:
     """Make a model that is in memory explainable. It is left as it was found.
 
@@ -55,6 +57,8 @@ def wrap(
         feature_names: For a sequence of numbers; or a list for each such argument.
         output: The key or index of the scores, where `forward` returns several things.
         attribute: The arguments that get values. By default, all tensors but masks, lengths and positions.
+        level: What a PyG network predicts about: a node (the default), a link or a graph.
+        featuriser: For `smiles=`, a function from a SMILES string to a PyG `Data`. By default, PyG's `from_smiles`.
         problem: For inputs of other kinds, a function `(network, **inputs)` that builds a `Problem`.
         reference: With `problem`, a function `(network, **inputs)` that gives the model's own scores to test against.
     """
@@ -65,6 +69,8 @@ def wrap(
     task: Task[Any]
     if problem is not None and returns is not None:
         raise InputError("problem= gives its own scores. Leave returns out.")
+    if (level or featuriser) and (problem or not _passes_messages(model)):
+        raise InputError(f"level and featuriser are for a PyG network, and {name} is not wrapped as one.")
     of_module = {"vocabulary": vocabulary, "feature_names": feature_names, "output": output, "attribute": attribute}
     if problem is None and _is_plain_module(model, tokenizer, example):
         of_module["vocabulary"] = tokenizer if vocabulary is None else vocabulary
@@ -79,7 +85,7 @@ def wrap(
     elif _passes_messages(model):
         from heedmap.models.tasks.graph.loading import from_pyg  # imports PyG
 
-        task = from_pyg(model, name, class_names, returns)
+        task = from_pyg(model, name, class_names, returns, level, featuriser)
     else:
         raise InputError(
             f'Give wrap an example of {name}\'s arguments, such as example={{"tokens": ids}}. '

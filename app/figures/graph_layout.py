@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+import networkx
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse.csgraph import shortest_path
 
-Edge = tuple[int, int]  # source, target; node 0 is the centre
+Edge = tuple[int, int]  # source, target
 
 
 def paths_home(strengths: Mapping[Edge, float], hops: Sequence[int]) -> dict[int, int]:
@@ -42,6 +44,23 @@ def rings(nodes: Collection[int], parents: Mapping[int, int], hops: Sequence[int
         for child in children[node]:
             starts[child], start = start, start + room[child]
     return places
+
+
+def spread(nodes: Collection[int], edges: Iterable[Edge], *, is_link: bool) -> dict[int, NDArray[np.float64]]:
+    """Distances on the page follow those in the graph. A link's ends lie level, and any other graph lies flat."""
+    graph = networkx.empty_graph(sorted(nodes))
+    graph.add_edges_from(edges)
+    if len(graph) == 1:
+        return {node: np.zeros(2) for node in graph}
+    steps = shortest_path(networkx.to_numpy_array(graph), directed=False)
+    steps[np.isinf(steps)] = steps[np.isfinite(steps)].max() + 1  # parts that no edge joins stay near one another
+    if is_link:
+        steps[0, 1] = steps[1, 0] = 2  # which leaves room for common neighbours between them
+    distances = {node: dict(zip(graph, row, strict=True)) for node, row in zip(graph, steps, strict=True)}
+    points = np.array([*networkx.kamada_kawai_layout(graph, distances).values()])
+    across, up = points[1] - points[0] if is_link else np.linalg.svd(points, full_matrices=False).Vh[0]
+    turned = points @ np.array([[across, -up], [up, across]]) / np.hypot(across, up)
+    return dict(zip(graph, 2 * turned, strict=True))
 
 
 def arc(start: NDArray[np.float64], end: NDArray[np.float64], bend: float, points: int) -> NDArray[np.float64]:

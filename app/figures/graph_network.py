@@ -1,4 +1,4 @@
-"""A node's neighbourhood: colour for class, width and colour for value, arrows for direction."""
+"""A neighbourhood or a whole graph: colour for class, width and colour for value, arrows for direction."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -10,12 +10,12 @@ import plotly.graph_objects as go
 from numpy.typing import ArrayLike
 
 from heedmap.app.figures import theme
-from heedmap.app.figures.graph_layout import Edge, arc, paths_home, rings, unfolded
+from heedmap.app.figures.graph_layout import Edge, arc, paths_home, rings, spread, unfolded
 from heedmap.app.figures.labels import DIRECTIONS, FONT_SIZE, Boxes, choose_places, places_around
 from heedmap.app.figures.markup import number
 from heedmap.attribution.maps import Floats
 
-MOST_EDGES = 40
+MOST_EDGES, MOST_CAPTIONS = 40, 200
 SHORT_TITLE = 14  # a longer title shows only on hover
 ARC_POINTS, ARROW_AT, BEND = 11, 6, 0.07
 SYMBOLS = ("circle", "square", "diamond", "hexagon")  # once the colours run out
@@ -23,6 +23,7 @@ PLOT_WIDTHS = (460, 900)  # pixels; captions stay apart from a side-by-side pane
 PADDING = 0.1  # around the nodes, as a share of their extent
 SIDES = [f"{('middle', 'top', 'bottom')[y]} {('center', 'right', 'left')[x]}" for x, y in DIRECTIONS]
 TRUTH, MISSED = "rgba(0, 158, 115, 0.25)", "rgb(214, 54, 72)"
+UNSEEN = "rgba(0, 0, 0, 0)"
 
 Trace = dict[str, Any]
 
@@ -33,14 +34,20 @@ class Network:
 
     nodes: Mapping[str, Sequence[Any]]
     classes: Sequence[str]
-    edges: Mapping[Edge, float]  # with `node_values`, these only choose which edges are shown
+    edges: Mapping[Edge, float]
     scale: theme.Scale
-    node_values: Mapping[int, float] | None = None
+    centres: int = 1  # a node, or a link's two ends; a whole graph has none
+    paints_edges: bool = True  # otherwise their values only choose which are shown
+    both_ways: Collection[Edge] = ()  # drawn once, with no arrow
+    node_values: Mapping[int, float] = field(default_factory=dict)
     loops: Mapping[int, float] = field(default_factory=dict)
     planted: Collection[Edge] = ()
     removed: Collection[Edge] = ()
     missed_edges: Collection[Edge] = ()  # the challenge found that these matter more than their values say
     missed_nodes: Collection[int] = ()
+
+    def size_of(self, node: int) -> int:
+        return 30 if node < self.centres else 17
 
 
 @dataclass(frozen=True)
@@ -66,13 +73,17 @@ def network_figure(network: Network, most: int = MOST_EDGES) -> tuple[go.Figure,
     wanted = [*strongest, *planted, *removed[:most], *missed]
     shown = sorted(unfolded(wanted, parents), key=lambda edge: (strengths[edge], edge))
     folded = sorted(strengths.keys() - set(shown))
-    places = rings({0, *(end for edge in shown for end in edge)}, parents, hops)
-    arcs = {edge: arc(places[edge[0]], places[edge[1]], BEND, ARC_POINTS) for edge in shown}
+    places = _places(network, shown, parents, most)
+    bends = {edge: 0 if edge in network.both_ways else BEND for edge in shown}
+    arcs = {edge: arc(places[edge[0]], places[edge[1]], bends[edge], ARC_POINTS) for edge in shown}
 
     traces = [_lines([arcs[edge] for edge in planted], TRUTH, 18, name="planted motif", showlegend=True)]
     traces.append(_lines([arcs[edge] for edge in shown if edge not in removed], "rgba(135,140,150,0.4)", 1))
     traces.append(_lines([arcs[edge] for edge in removed if edge in arcs], theme.MUTED, 2, "dot", name="removed"))
-    if network.node_values is None:
+    if network.centres == 2:
+        link = arc(places[0], places[1], 0, 2)
+        traces.append(_lines([link], theme.MUTED, 3, "dash", name="the link in question", showlegend=True))
+    if network.paints_edges:
         for edge in shown:
             if (share := strengths[edge] / network.scale.limit) > 0.02:
                 traces.append(_lines([arcs[edge]], _ink(network.scale, network.edges[edge]), 1 + 7 * share))
@@ -95,6 +106,16 @@ def network_figure(network: Network, most: int = MOST_EDGES) -> tuple[go.Figure,
     ), folded
 
 
+def _places(network: Network, shown: Sequence[Edge], parents: Mapping[int, int], most: int) -> dict[int, Any]:
+    nodes, hops = {*range(network.centres), *(end for edge in shown for end in edge)}, network.nodes["hops"]
+    if network.centres == 1:
+        return rings(nodes, parents, hops)
+    if not network.centres:  # a node with no edge is a part of the graph too
+        strongest = sorted(range(len(hops)), key=lambda node: -abs(network.node_values.get(node, 0)))
+        nodes |= {*strongest[:most], *network.missed_nodes}
+    return spread(nodes, shown, is_link=network.centres == 2)
+
+
 def node_name(nodes: Mapping[str, Sequence[Any]], node: int, most: int = 50) -> str:
     title = " ".join(nodes["title"][node].split())
     title = title if len(title) <= most else title[: most - 1] + "…"
@@ -115,7 +136,12 @@ def _lines(arcs: Sequence[Any], colour: str, width: float, dash: str = "solid", 
 def _missed(network: Network, places: Mapping[int, Any], arcs: Mapping[Edge, Any]) -> list[Trace]:
     key: dict[str, Any] = {"name": "matters more than is shown", "showlegend": True}
     nodes = [node for node in network.missed_nodes if node in places]
-    box = {"symbol": "square-open", "size": [_size(node) + 12 for node in nodes], "color": MISSED, "line": {"width": 2}}
+    box = {
+        "symbol": "square-open",
+        "size": [network.size_of(node) + 12 for node in nodes],
+        "color": MISSED,
+        "line": {"width": 2},
+    }
     return [
         _lines([arcs[edge] for edge in network.missed_edges], MISSED, 3, "dash", **key),
         _markers([places[node] for node in nodes], box, hoverinfo="skip", **key),
@@ -126,13 +152,15 @@ def _arrows(network: Network, arcs: Mapping[Edge, Any]) -> Trace:
     """Each arrow follows an unseen point on its arc, and takes its direction from it."""
     points, sizes, colours, texts, ends = [], [], [], [], []
     for edge, along in arcs.items():
-        value = network.edges[edge] if network.node_values is None else 0.0
+        value = network.edges[edge] if network.paints_edges else 0.0
         share = abs(value) / network.scale.limit
-        names = " → ".join(theme.label(node_name(network.nodes, end)) for end in edge)
-        told = "" if network.node_values else f"<br><b>{number(value, sign=network.scale.signed)}</b>"
+        is_two_way = edge in network.both_ways
+        names = (" ↔ " if is_two_way else " → ").join(theme.label(node_name(network.nodes, end)) for end in edge)
+        told = f"<br><b>{number(value, sign=network.scale.signed)}</b>" if network.paints_edges else ""
         points += along[ARROW_AT - 1 : ARROW_AT + 1].round(3).tolist()
         sizes += [0, 9 + 13 * share]
-        colours += [_ink(network.scale, value) if share > 0.02 else "rgba(135,140,150,0.6)"] * 2
+        ink = _ink(network.scale, value) if share > 0.02 else "rgba(135,140,150,0.6)"
+        colours += [UNSEEN if is_two_way else ink] * 2  # it is still there to be pointed at
         texts += [names + told] * 2
         ends += [list(edge)] * 2
     marker = {"symbol": "arrow", "angleref": "previous", "size": sizes, "color": colours, "line": {"width": 0}}
@@ -142,7 +170,7 @@ def _arrows(network: Network, arcs: Mapping[Edge, Any]) -> Trace:
 def _halos(network: Network, places: Mapping[int, Any]) -> Trace:
     """Behind a node: its own value, or its self-loop's."""
     values = {node: value for node, value in (network.node_values or network.loops).items() if node in places}
-    sizes = [_size(node) + 4 + 24 * abs(value) / network.scale.limit for node, value in values.items()]
+    sizes = [network.size_of(node) + 4 + 24 * abs(value) / network.scale.limit for node, value in values.items()]
     colours = [network.scale.colour(value, 0.9) for value in values.values()]
     marker = {"size": sizes, "color": colours, "line": {"width": 0}}
     return _markers([places[node] for node in values], marker, hoverinfo="skip")
@@ -153,14 +181,22 @@ def _caption_sides(
 ) -> dict[int, str]:
     """Plotly's name for where each caption goes. The centre and the strongest nodes choose first, away from edges."""
     strongest_first = [end for edge in reversed(list(arcs)) for end in edge]
-    nodes = list(dict.fromkeys([0, *strongest_first]))
-    anchors, radii = frame.shares([places[node] for node in nodes]), np.array([_size(node) / 2 for node in nodes])
+    nodes = list(dict.fromkeys([*range(network.centres), *strongest_first, *places]))[:MOST_CAPTIONS]
+    anchors, radii = (
+        frame.shares([places[node] for node in nodes]),
+        np.array([network.size_of(node) / 2 for node in nodes]),
+    )
     # Plotly leaves this gap between a marker's centre and its text.
     choices = [
         places_around(anchor, " ".join(_caption(network.nodes, node, folded.get(node, 0))), [radius / 0.8 + 1])
         for node, anchor, radius in zip(nodes, anchors, radii, strict=True)
     ]
-    along_edges = frame.shares([arc(points[0], points[-1], BEND, 3 * ARC_POINTS) for points in arcs.values()])
+    along_edges = frame.shares(
+        [
+            arc(points[0], points[-1], 0 if edge in network.both_ways else BEND, 3 * ARC_POINTS)
+            for edge, points in arcs.items()
+        ]
+    )
     sizes = np.array([PLOT_WIDTHS, (frame.height - 70, frame.height - 40)]).T  # the legend may wrap
     chosen = choose_places(choices, Boxes.around(anchors, radii - 1), Boxes.around(along_edges, 2), sizes)
     return {node: SIDES[place] for node, place in zip(nodes, chosen, strict=True) if place is not None}
@@ -177,17 +213,17 @@ def _nodes(
         members = [node for node in places if labels[node] == label]
         turn, colour = divmod(at, len(theme.CATEGORIES))
         marker = {
-            "size": [_size(node) for node in members],
+            "size": [network.size_of(node) for node in members],
             "color": "rgb(205, 208, 214)" if label is None else theme.CATEGORIES[colour],
             "symbol": SYMBOLS[turn % len(SYMBOLS)],
-            "line": {"width": [3 if node == 0 else 1 for node in members], "color": "rgb(95, 100, 110)"},
+            "line": {"width": [3 if node < network.centres else 1 for node in members], "color": "rgb(95, 100, 110)"},
         }
         trace = _markers(
             [places[node] for node in members],
             marker,
             mode="markers+text",
             name="no label" if label is None else theme.label(label, 24),
-            showlegend=True,
+            showlegend=known != {None},
             text=[_styled_caption(network, node, folded.get(node, 0)) if node in sides else "" for node in members],
             textposition=[sides.get(node, SIDES[0]) for node in members],
             textfont={"size": FONT_SIZE},
@@ -199,10 +235,6 @@ def _nodes(
     return traces
 
 
-def _size(node: int) -> int:
-    return 30 if node == 0 else 17
-
-
 def _caption(nodes: Mapping[str, Sequence[Any]], node: int, folded: int) -> tuple[str, str]:
     """Its name, and the count of its folded edges."""
     title = nodes["title"][node]
@@ -212,13 +244,13 @@ def _caption(nodes: Mapping[str, Sequence[Any]], node: int, folded: int) -> tupl
 
 def _styled_caption(network: Network, node: int, folded: int) -> str:
     name, count = _caption(network.nodes, node, folded)
-    name = f"<b>{theme.label(name)}</b>" if node == 0 else theme.label(name)
+    name = f"<b>{theme.label(name)}</b>" if node < network.centres else theme.label(name)
     return f"{name} <i>{count}</i>" if count else name
 
 
 def _hover(network: Network, node: int, folded: int) -> str:
     label = network.nodes["label"][node]
-    lines = [theme.label(node_name(network.nodes, node, 90)), "No label" if label is None else theme.label(label)]
+    lines = [theme.label(node_name(network.nodes, node, 90)), *([] if label is None else [theme.label(label)])]
     if network.node_values:
         lines.append(f"<b>{number(network.node_values[node], sign=network.scale.signed)}</b>")
     if node in network.loops:

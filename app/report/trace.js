@@ -59,7 +59,11 @@ async function traceElement(element) {
     return [shape("g", {transform: `translate(${x} ${y})`}, ...chart.children)];
   }
   const shapes = [...element.getClientRects()].flatMap(box => traceBox(box, style));
-  if (element.matches("img")) shapes.push(shape("image", {x, y, width, height, href: element.src}));
+  if (element.matches('img[src^="data:image/svg+xml;base64,"]')) {
+    const drawing = new DOMParser().parseFromString(atob(element.src.split(",")[1]), "image/svg+xml").documentElement;
+    const transform = `translate(${x} ${y}) scale(${width / element.naturalWidth})`;
+    shapes.push(shape("g", {transform}, ...drawing.children));
+  } else if (element.matches("img")) shapes.push(shape("image", {x, y, width, height, href: element.src}));
   for (const child of element.childNodes) {
     shapes.push(...(child instanceof Text ? traceText(child, style) : await traceElement(child)));
   }

@@ -32,6 +32,7 @@ class Training:
     data_name: str
     data: Any  # what it learns from. It must be the same object on every run of the page
     train: "Callable[[Monitor], Checkpoint]"  # runs in another thread
+    purpose: str = ""  # where the same data can train several kinds of model
 
     def write(self, draft: Draft, monitor: Monitor) -> None:
         self.train(monitor).save(draft.folder)
@@ -43,7 +44,7 @@ def training_panel(task: str, training: Training | None) -> None:
     if is_shared():
         draw(Note("This server offers only its operator's models. To train, run Heedmap on your own machine."))
         return
-    data = _fingerprint(SameObject(training.data)) if training else ""
+    data = _fingerprint(SameObject(training.data)) + training.purpose if training else ""
     running = [job for job in keeping.workspace_jobs().running() if (job.kind, job.task) == ("model", task)]
     for job in running:
         choose_when_trained(job)

@@ -130,7 +130,9 @@ def data_set_for(
 ) -> DataSet:
     """The inputs as a batch would read them, with nothing run."""
     cohort = _cohort(signature, labels, {**arguments, **options.arguments()})
-    return read_inputs(
+    records_in = family_named(signature.task).part("batch", "records_in")  # for a family's own kinds of data set
+    name, inputs = (records_in and records_in(inputs)) or (None, inputs)
+    data = read_inputs(
         inputs,
         signature.task,
         signature.fields,
@@ -139,6 +141,7 @@ def data_set_for(
         options=options,
         shared=arguments,
     )
+    return replace(data, name=name) if name else data
 
 
 def roles_for(signature: Signature) -> list[Role]:

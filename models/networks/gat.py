@@ -36,6 +36,7 @@ class NetworkConfig:
 
 
 class GraphAttentionNetwork(nn.Module):
+    level = "node"
     centre: Tensor
     spread: Tensor
 
@@ -63,3 +64,21 @@ class GraphAttentionNetwork(nn.Module):
         for layer in hidden:
             x = functional.elu(layer(drop(x), edge_index))  # [node, head * width]
         return last(drop(x), edge_index)
+
+
+class LinkPredictor(GraphAttentionNetwork):
+    """A link's logit is the dot product of its ends' outputs, so `config.classes` is the width of those."""
+
+    level = "link"
+
+    def __init__(self, config: NetworkConfig) -> None:
+        super().__init__(config)
+        self.bias = nn.Parameter(torch.zeros(1))
+
+    def forward(  # type: ignore[override]
+        self, x: Tensor, edge_index: Tensor, edge_label_index: Tensor, drop: Callable[[Tensor], Tensor] = lambda x: x
+    ) -> Tensor:
+        """[link], for the pairs of nodes in `edge_label_index` [2, link]."""
+        vectors = super().forward(x, edge_index, drop)  # [node, width]
+        first, second = (vectors.index_select(0, ends) for ends in edge_label_index)
+        return (first * second).sum(dim=1) + self.bias

@@ -20,7 +20,7 @@ from heedmap.models.data.graphs.neighbourhood import neighbourhood
 from heedmap.models.device import mixed_precision, resolve_device
 from heedmap.models.networks.gat import GraphAttentionNetwork, NetworkConfig
 from heedmap.models.settings import Count, Seed
-from heedmap.models.training.recipe import Progress, Recipe, drawing_from
+from heedmap.models.training.recipe import Progress, Recipe, Rows, drawing_from
 
 SPARSE_BELOW = 0.1  # the share of features that are not zero
 MAX_TRAINING_EDGES = 3_000_000  # that reach the nodes of one split; each keeps about 1 kB for the backward pass
@@ -53,24 +53,55 @@ def settings_for(graph: Graph) -> GraphSettings:
     return GraphSettings(scaling="standard", dropout=0.1, learning_rate=0.01, epochs=500, patience=50)
 
 
-class GraphRecipe(Recipe["_Part"]):
-    task = "graph"
+class OneGraphRecipe(Recipe[Rows]):
+    """What training on nodes and on links share: the network, its optimiser and its dropout."""
+
     settings: GraphSettings
     network: GraphAttentionNetwork
 
-    def __init__(self, graph: Graph, settings: GraphSettings, device: str = "auto") -> None:
+    def __init__(
+        self, graph: Graph, settings: GraphSettings, kind: type[GraphAttentionNetwork], outputs: int, device: str
+    ) -> None:
         self.graph, self.settings, self.epochs, self.patience = graph, settings, settings.epochs, settings.patience
-        self.splits, self.class_names = labelled_splits(graph, settings.seed), _class_names(graph)
         self.generator = torch.Generator(resolve_device(device)).manual_seed(settings.seed)
-        self.network = network = _new_network(graph, settings, len(self.class_names)).to(self.generator.device)
-        self.parts = {name: _Part(graph, nodes, network) for name, nodes in self.splits.items() if len(nodes)}
+        self.network = network = _new_network(graph, settings, kind, outputs).to(self.generator.device)
         self.optimisers = [
             torch.optim.Adam(network.parameters(), settings.learning_rate, weight_decay=settings.weight_decay)
         ]
         layer: Any
         for layer in network.layers:
-            layer.add_self_loops = False  # the parts have them, and adding them at each step would wait for a GPU
+            layer.add_self_loops = False  # `with_self_loops` adds them, and doing so at each step would wait for a GPU
             layer.register_edge_update_forward_hook(lambda _layer, _inputs, weights: self._drop(weights))
+
+    def _checkpoint(self, network: GraphAttentionNetwork, progress: Progress, **more: Any) -> Checkpoint:
+        graph = self.graph
+        config = {
+            "network": asdict(network.config),
+            "feature_names": graph.feature_names and list(graph.feature_names),
+            "graph": graph.name,
+            "reading": dict(graph.reading),
+            "training": {**asdict(self.settings), "best_epoch": progress.best_epoch},
+        }
+        return Checkpoint(self.task, config | more, network.state_dict())
+
+    def _drop(self, x: Tensor) -> Tensor:
+        """Dropout that also takes sparse features."""
+        rate = self.settings.dropout
+        if not self.network.training or not rate:
+            return x
+        if x.is_sparse:
+            values = self._drop(x.values())
+            return torch.sparse_coo_tensor(x.indices(), values, x.shape, is_coalesced=True, check_invariants=False)
+        return x * (torch.rand(x.shape, generator=self.generator, device=x.device) >= rate) / (1 - rate)
+
+
+class GraphRecipe(OneGraphRecipe["_Part"]):
+    task = "graph"
+
+    def __init__(self, graph: Graph, settings: GraphSettings, device: str = "auto") -> None:
+        self.splits, self.class_names = labelled_splits(graph, settings.seed), _class_names(graph)
+        super().__init__(graph, settings, GraphAttentionNetwork, len(self.class_names), device)
+        self.parts = {name: _Part(graph, nodes, self.network) for name, nodes in self.splits.items() if len(nodes)}
 
     def batches(self, epoch: int) -> list["_Part"]:
         return [self.parts["train"]]
@@ -84,29 +115,9 @@ class GraphRecipe(Recipe["_Part"]):
         return {"validation_loss": loss, "validation_accuracy": accuracy}
 
     def checkpoint(self, network: GraphAttentionNetwork, progress: Progress) -> Checkpoint:
-        graph = self.graph
         accuracies = {f"{name}_accuracy": part.loss_and_accuracy(network)[1] for name, part in self.parts.items()}
-        config = {
-            "network": asdict(network.config),
-            "class_names": self.class_names,
-            "feature_names": graph.feature_names and list(graph.feature_names),
-            "graph": graph.name,
-            "reading": dict(graph.reading),
-            "training": {**asdict(self.settings), "best_epoch": progress.best_epoch},
-            "scores": accuracies | progress.best.scores,
-            "nodes": {name: len(nodes) for name, nodes in self.splits.items()},
-        }
-        return Checkpoint(self.task, config, network.state_dict())
-
-    def _drop(self, x: Tensor) -> Tensor:
-        """Dropout that also takes sparse features."""
-        rate = self.settings.dropout
-        if not self.network.training or not rate:
-            return x
-        if x.is_sparse:
-            values = self._drop(x.values())
-            return torch.sparse_coo_tensor(x.indices(), values, x.shape, is_coalesced=True, check_invariants=False)
-        return x * (torch.rand(x.shape, generator=self.generator, device=x.device) >= rate) / (1 - rate)
+        scores, nodes = accuracies | progress.best.scores, {name: len(nodes) for name, nodes in self.splits.items()}
+        return self._checkpoint(network, progress, class_names=self.class_names, scores=scores, nodes=nodes)
 
 
 def summary_of(checkpoint: Checkpoint) -> str:
@@ -152,11 +163,8 @@ class _Part:
                 f"{count:,} edges reach the labelled nodes, over the limit of {MAX_TRAINING_EDGES:,} for training. "
                 "Use a part of the graph."
             )
-        x = network.scale(torch.from_numpy(graph.features[field.nodes]).to(network.centre))
-        # Dropping out and multiplying only the features that are there is many times faster on a CPU.
-        self.x = x.to_sparse() if device.type == "cpu" and x.count_nonzero() < SPARSE_BELOW * x.numel() else x
-        links = remove_self_loops(torch.from_numpy(field.edges))[0]
-        self.edges = add_self_loops(links, num_nodes=len(x))[0].to(device)
+        self.x = scaled_features(graph.features[field.nodes], network)
+        self.edges = with_self_loops(field.edges, len(self.x)).to(device)
         self.labels = torch.from_numpy(graph.labels[nodes]).to(device)
 
     def logits(self, network: nn.Module, *drop: Callable[[Tensor], Tensor]) -> Tensor:
@@ -168,6 +176,17 @@ class _Part:
         return functional.cross_entropy(logits, self.labels).item(), right.double().mean().item()
 
 
+def scaled_features(raw: NDArray[Any], network: GraphAttentionNetwork) -> Tensor:
+    x = network.scale(torch.from_numpy(raw).to(network.centre))
+    # Dropping out and multiplying only the features that are there is many times faster on a CPU.
+    return x.to_sparse() if x.device.type == "cpu" and x.count_nonzero() < SPARSE_BELOW * x.numel() else x
+
+
+def with_self_loops(edges: Ints, node_count: int) -> Tensor:
+    looped: Tensor = add_self_loops(remove_self_loops(torch.from_numpy(edges))[0], num_nodes=node_count)[0]
+    return looped
+
+
 def _class_names(graph: Graph) -> list[str]:
     assert graph.labels is not None
     require_whole("The number of classes", len(graph.class_names or ()) or graph.labels.max() + 1, 2, 1000)
@@ -175,14 +194,16 @@ def _class_names(graph: Graph) -> list[str]:
 
 
 @torch.no_grad()
-def _new_network(graph: Graph, settings: GraphSettings, classes: int) -> GraphAttentionNetwork:
+def _new_network(
+    graph: Graph, settings: GraphSettings, kind: type[GraphAttentionNetwork], classes: int
+) -> GraphAttentionNetwork:
     features = graph.features
     if not np.isfinite(features).all():
         node = graph.id_of(int(np.argwhere(~np.isfinite(features))[0, 0]))
         raise InputError(f"Node {node!r} has a feature that is missing or infinite. Fill it in.")
     sizes = {name: getattr(settings, name) for name in ("layer", "depth", "heads", "width", "scaling")}
     with drawing_from(torch.Generator()):
-        network = GraphAttentionNetwork(NetworkConfig(features=graph.feature_count, classes=classes, **sizes))
+        network = kind(NetworkConfig(features=graph.feature_count, classes=classes, **sizes))
     # PyG's own initial values, drawn again from a generator that no other thread can reach.
     generator = torch.Generator().manual_seed(settings.seed)
     for parameter in network.parameters():

@@ -17,6 +17,7 @@ from heedmap.models.data.graphs.graph_set import GraphSet
 from heedmap.models.device import resolve_device
 from heedmap.models.networks.pooled_gat import PooledConfig, PooledGAT
 from heedmap.models.settings import Count, Seed
+from heedmap.models.tasks.whole_graph.evaluation import scores_of
 from heedmap.models.training.graph import BelowOne, standardise
 from heedmap.models.training.recipe import Progress, Recipe, drawing_from
 
@@ -34,7 +35,7 @@ class WholeGraphSettings:
     batch_size: Count = 32
     learning_rate: BelowOne = 0.005
     weight_decay: BelowOne = 0.05
-    epochs: Count = 100
+    epochs: Count = 60
     seed: Seed = 0
 
 
@@ -49,6 +50,7 @@ class WholeGraphRecipe(Recipe[Ints]):
         self.data, self.settings, self.epochs, self.device = data, settings, settings.epochs, resolve_device(device)
         if len(np.unique(data.targets.rows[~np.isnan(data.targets.rows)])) < 2:
             raise InputError(f"Training needs labels that differ, and {data.name} has none. Name the label column.")
+        self.data_identity = data.sha256
         self.split = settings.split or data.ways_to_split[0]
         self.splits = data.split(self.split, settings.seed)
         self.network = self._new_network().to(self.device)
@@ -83,8 +85,10 @@ class WholeGraphRecipe(Recipe[Ints]):
             "returns": data.targets.returns,
             "feature_names": first.feature_names and list(first.feature_names),
             "molecules": data.smiles is not None,
+            "elements": sorted({atom for row in self.splits["train"] for atom in data.graphs[row].titles or ()}),
             "data": data.name,
-            "reading": dict(data.options),
+            "data_sha256": self.data_identity,
+            "columns": {role: list(names) for role, names in data.reading.roles.items()} if data.reading else {},
             "training": {**asdict(self.settings), "split": self.split, "best_epoch": progress.best_epoch},
             "scores": progress.best.scores | tested,
             "graphs": {name: len(rows) for name, rows in self.splits.items()},
@@ -109,7 +113,10 @@ class WholeGraphRecipe(Recipe[Ints]):
         rows, targets = self.splits[part], self.data.targets
         chunks = np.array_split(rows, math.ceil(len(rows) / GRAPHS_AT_ONCE))
         outputs = torch.cat([self._outputs(network, chunk) for chunk in chunks])
-        scores = {"loss": self._loss(outputs, rows).item(), **scores_of(outputs, targets.rows[rows], targets.returns)}
+        scores = {
+            "loss": self._loss(outputs, rows).item(),
+            **scores_of(outputs.cpu().numpy(), targets.rows[rows], targets.returns, threshold=0),
+        }
         return {f"{part}_{name}": score for name, score in scores.items()}
 
     @torch.no_grad()
@@ -137,21 +144,14 @@ def joined(graphs: Sequence[Graph], device: torch.device) -> dict[str, Tensor]:
     sizes = np.array([graph.node_count for graph in graphs])
     arrays = {
         "x": np.vstack([graph.features for graph in graphs], dtype=np.float32),
-        "edge_index": np.hstack([graph.edges + start for graph, start in zip(graphs, sizes.cumsum() - sizes, strict=True)]),
+        "edge_index": np.hstack(
+            [graph.edges + start for graph, start in zip(graphs, sizes.cumsum() - sizes, strict=True)]
+        ),
         "batch": np.repeat(np.arange(len(graphs)), sizes),
     }
     if "edge_attr" in graphs[0].edge_values:
         arrays["edge_attr"] = np.vstack([graph.edge_values["edge_attr"] for graph in graphs], dtype=np.float32)
     return {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
-
-
-def scores_of(outputs: Tensor, truths: np.ndarray, returns: str) -> dict[str, float]:
-    """RMSE for values and otherwise accuracy, over the truths that are known."""
-    given, known = outputs.cpu().numpy(), ~np.isnan(truths)
-    if returns == "values":
-        return {"rmse": float(np.sqrt(np.mean((given - truths)[known] ** 2)))}
-    predicted = given.argmax(axis=1, keepdims=True) if returns == "logits" else given > 0
-    return {"accuracy": float((predicted == truths)[known].mean())}
 
 
 def summary_of(checkpoint: Checkpoint) -> str:

@@ -7,7 +7,7 @@ from bs4 import BeautifulSoup
 
 import heedmap
 from heedmap.app.figures.painted_text import Mark, Text, painted
-from heedmap.app.tasks.graph.view import picture
+from heedmap.app.tasks.graph.view import VIEW as GRAPH_VIEW
 from heedmap.models.embeddings.model import ModelEmbeddings
 from heedmap.models.text.pieces import readable
 from tests.cases import seq2seq
@@ -38,7 +38,11 @@ def test_a_graph_shows_and_marks_a_weak_unit_that_the_challenge_found_missing(ov
     challenged = replace(result.targets[0], checks={"challenge": {"missed": [weakest]}})
 
     def marks(shown):
-        return [trace for trace in picture(shown, 0, most=1)[0].figure.data if "matters more" in (trace.name or "")]
+        return [
+            trace
+            for trace in GRAPH_VIEW.picture(shown, 0, most=1)[0].figure.data
+            if "matters more" in (trace.name or "")
+        ]
 
     assert not marks(result) and len(marks(replace(result, targets=[challenged]))) == 1
 

@@ -6,8 +6,11 @@ from torch_geometric.data import Data
 from torch_geometric.nn.models import GAT, GCN
 
 import heedmap
-from heedmap.models.networks.gat import GraphAttentionNetwork, NetworkConfig
+from heedmap.models.networks.gat import GraphAttentionNetwork, LinkPredictor, NetworkConfig
+from heedmap.models.networks.pooled_gat import PooledConfig, PooledGAT
 from heedmap.models.tasks.graph.task import GraphTask
+from heedmap.models.tasks.link.task import LinkTask
+from heedmap.models.tasks.whole_graph.task import WholeGraphTask
 
 FEATURES = 6
 CLASSES = ["red", "green", "blue"]
@@ -40,6 +43,18 @@ def wrapped(kind, **settings):
     return heedmap.wrap(lively(kind(FEATURES, 8, 2, len(CLASSES), **settings)), class_names=CLASSES)
 
 
+def own_link():
+    sizes = {"features": FEATURES, "classes": 3, "heads": 2, "width": 2, "scaling": "standard"}
+    network = lively(LinkPredictor(NetworkConfig(**sizes)))
+    return LinkTask("tiny-links", network, {"network": sizes, "class_names": ["no link", "link"]})
+
+
+def own_pooled():
+    sizes = {"features": FEATURES, "edge_features": 0, "outputs": 1, "layer": "gat", "depth": 2, "heads": 2, "width": 2}
+    network = lively(PooledGAT(PooledConfig(**sizes)))
+    return WholeGraphTask("tiny-pooled", network, {"network": sizes, "class_names": ["size"], "returns": "values"})
+
+
 def _inputs(over):
     return {"graph": awkward_graph(), "node": 0, "over": over}
 
@@ -48,6 +63,8 @@ CASES = {
     "edges": lambda: (own(), _inputs("edges")),
     "nodes": lambda: (own(layer="gatv2"), _inputs("nodes")),
     "features": lambda: (own(), _inputs("features")),
+    "link": lambda: (own_link(), {"graph": awkward_graph(), "link": [0, 1], "undirected": True}),
+    "whole": lambda: (own_pooled(), {"graph": awkward_graph(), "over": "nodes_and_edges", "undirected": True}),
     "pyg-gat": lambda: (wrapped(GAT, heads=2, act="elu", residual=True), _inputs("edges")),
     "pyg-gcn": lambda: (wrapped(GCN, act="elu"), _inputs("edges")),
 }

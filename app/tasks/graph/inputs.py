@@ -1,15 +1,18 @@
-"""Choosing a graph and a node, and training on the visitor's own graph."""
+"""Choosing a graph and its nodes, and training on the visitor's own graph."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import streamlit as st
 
 from heedmap.app.figures.blocks import Note
+from heedmap.app.tasks.graph.upload import uploaded_graph
 from heedmap.app.workbench.blocks import draw
-from heedmap.app.workbench.inputs import KEPT, LINKED, short_key
+from heedmap.app.workbench.inputs import KEPT, LINKED, pick, short_key
+from heedmap.app.workbench.jobs import background
+from heedmap.app.workbench.models import model_picker
 from heedmap.app.workbench.training import Training, training_panel
 from heedmap.app.workbench.workspace_jobs import Monitor
 from heedmap.attribution.errors import InputError
@@ -20,6 +23,14 @@ if TYPE_CHECKING:
 
 LAYERS = {"GAT": "gat", "GATv2": "gatv2"}
 MOST_FOUND = 50
+ABOUT = {
+    "motifs": (
+        "A generated graph in which the true reason is known. A member's class is the motif that hangs from it: "
+        "a relay to A (chain), a relay to B and C (fork), or relays to D and to E (wings). Only members have a class."
+    ),
+    "cora": "Papers and their citations. A paper's features are the words that it uses, and its class is its topic.",
+    "miserables": "The characters of Les Misérables. Two are linked if they appear in the same chapter.",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +39,15 @@ class NodeBox:
 
     graph: Graph
     bundled: bool
+    label: str
+    opening: NodeId
 
     @property
     def key(self) -> str:
+        name = self.label.lower().replace(" ", "_")
         if self.bundled:
-            return f"{self.graph.name}_node"
-        return f"graph.node.{short_key((self.graph.name, self.graph.node_count, self.graph.id_of(0)))}"
+            return f"{self.graph.name}_{name}"
+        return f"graph.{name}.{short_key((self.graph.name, self.graph.node_count, self.graph.id_of(0)))}"
 
     def go_to(self, node: NodeId) -> None:
         """For callbacks."""
@@ -43,9 +57,7 @@ class NodeBox:
         """The box goes in `place`, which may be narrow, and what a search finds goes in the page."""
         graph = self.graph
         kept = LINKED if self.bundled else KEPT
-        text = place.text_input(
-            "Node", str(_opening_node(graph)), key=self.key, help="An id, or words of a title.", **kept
-        )
+        text = place.text_input(self.label, str(self.opening), key=self.key, help="An id, or words of a title.", **kept)
         try:
             return graph.id_of(graph.number_of(text))
         except InputError:
@@ -63,26 +75,89 @@ class NodeBox:
         return graph.id_of(chosen)
 
 
-def training(graph: Graph) -> None:
+def chosen_graph(task: str, row: Any) -> tuple[Any, Graph, bool]:
+    """The model, a graph that it can take, and whether that is bundled. The page stops until there are both."""
+    with row.container(width=190):
+        model: Any = model_picker(task)
+    with row:
+        is_bundled = pick("Graph", ["The model's", "My own"], f"{task}.source") != "My own"
+    graph = None
+    if not is_bundled:
+        graph = uploaded_graph(model.config if model else {})
+    elif model and model.own_graph:
+        graph = background(("graph", model.own_graph), lambda: model.align().graph, "Loading the graph")
+    elif model:
+        draw(Note("This model's graph is not bundled. Choose “My own” and add its files.", "remark"))
+    if graph is None:
+        st.stop()
+
+    mismatch = None
+    try:
+        if model:
+            model.align(graph)
+    except InputError as error:
+        mismatch = str(error)
+    if not is_bundled:
+        labelled = 0 if graph.labels is None else int((graph.labels >= 0).sum())
+        sizes = f"{graph.node_count:,} nodes ({labelled:,} labelled), {graph.edge_count:,} one-way edges"
+        features = "1 feature" if graph.feature_count == 1 else f"{graph.feature_count:,} features"
+        draw(Note(f"{graph.name}: {sizes}, {features}."))
+        if mismatch:
+            draw(*(Note(text, "warning") for text in (mismatch, *graph.notes)))
+        with st.expander("Train a model on this graph", expanded=True):
+            _training(task, graph)
+    elif mismatch:
+        draw(Note(mismatch, "error"))
+    if model is None or mismatch:
+        st.stop()
+    return model, graph, is_bundled
+
+
+def class_pickers(row: Any, model: Any, key: str, *, linked: bool = False) -> dict[str, str | None]:
+    """`label` and `against`, as far as the model's outputs leave a choice. Only our own names are `linked`."""
+    names, kept = model.class_names, LINKED if linked else KEPT
+    key = key if linked else f"{key}.{short_key(names)}"
+    if len(names) < 2:
+        return {}
+    if model.outputs.returns == "values":
+        return {"label": row.selectbox("Output", names, key=f"{key}_class", **kept)}
+    return {
+        "label": row.selectbox("Class", names, None, placeholder="Predicted", key=f"{key}_class", **kept),
+        "against": row.selectbox("Against", names, None, placeholder="All others", key=f"{key}_against", **kept),
+    }
+
+
+def _training(task: str, graph: Graph) -> None:
     with st.container(horizontal=True):
-        layer = LAYERS[st.selectbox("Layer", list(LAYERS), key="graph.train.layer", **KEPT)]
-        epochs = st.number_input("Most epochs", 1, 5000, 500, key="graph.train.epochs", **KEPT)
-    training_panel("graph", Training(graph.name, graph, _trainer(graph, layer=layer, epochs=epochs)))
+        layer = LAYERS[st.selectbox("Layer", list(LAYERS), key=f"{task}.train.layer", **KEPT)]
+        epochs = st.number_input("Most epochs", 1, 5000, 500, key=f"{task}.train.epochs", **KEPT)
+    train = partial(_train, task, graph, {"layer": layer, "epochs": epochs})
+    training_panel(task, Training(graph.name, graph, train, purpose="links" if task == "link" else ""))
 
 
-def _trainer(graph: Graph, **changes: Any) -> "Callable[[Monitor], Checkpoint]":
-    def run(monitor: Monitor) -> "Checkpoint":
-        from heedmap.models.settings import changed
-        from heedmap.models.training.graph import GraphRecipe, settings_for, summary_of
+def _train(task: str, graph: Graph, changes: dict[str, Any], monitor: Monitor) -> "Checkpoint":
+    from heedmap.models.settings import changed
+    from heedmap.models.training import graph as on_nodes
+    from heedmap.models.training import link as on_links
 
-        checkpoint = monitor.train(GraphRecipe(graph, changed(settings_for(graph), changes)))
-        monitor.summary = summary_of(checkpoint)
-        return checkpoint
+    level, recipe = (on_links, on_links.LinkRecipe) if task == "link" else (on_nodes, on_nodes.GraphRecipe)
+    checkpoint = monitor.train(recipe(graph, changed(level.settings_for(graph), changes)))
+    monitor.summary = level.summary_of(checkpoint)
+    return checkpoint
 
-    return run
+
+def opening_link(graph: Graph) -> tuple[NodeId, NodeId]:
+    """Two linked nodes with a few neighbours each."""
+    ends = graph.edges[:, :2000]
+    ends = ends[:, ends[0] != ends[1]]
+    if not ends.size:
+        return graph.id_of(0), graph.id_of(graph.node_count - 1)
+    degrees = np.bincount(graph.edges_into(np.unique(ends))[1], minlength=graph.node_count)
+    first, second = ends[:, np.abs(degrees[ends] - 4).sum(axis=0).argmin()]
+    return graph.id_of(first), graph.id_of(second)
 
 
-def _opening_node(graph: Graph) -> NodeId:
+def opening_node(graph: Graph) -> NodeId:
     """An unseen node with enough around it to be worth a look, and little enough to take in."""
     tested = graph.splits.get("test", ())
     nodes = np.asarray(tested if len(tested) else np.arange(graph.node_count))[:200]

@@ -1,4 +1,4 @@
-"""The graph page's own parts of the workbench: clickable pictures, hard nodes and deleting edges."""
+"""The node and link pages' own parts of the workbench: clickable pictures, hard nodes and deleting edges."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,15 +8,16 @@ import pandas as pd
 import streamlit as st
 
 from heedmap.app.figures.blocks import Block, Chart, Heading, Note
-from heedmap.app.figures.graph_network import MOST_EDGES, node_name
-from heedmap.app.tasks.graph import view
+from heedmap.app.figures.graph_network import node_name
 from heedmap.app.tasks.graph.inputs import NodeBox
+from heedmap.app.tasks.graph.view import GraphView, layers_of, nodes_of, uniformity
 from heedmap.app.workbench.attention import chosen_attention
 from heedmap.app.workbench.bench import Layout
 from heedmap.app.workbench.blocks import chart, draw
-from heedmap.app.workbench.inputs import KEPT, LINKED, short_key
+from heedmap.app.workbench.inputs import KEPT, LINKED, identity, short_key
 from heedmap.app.workbench.jobs import background
 from heedmap.attribution.explanation import Explanation
+from heedmap.attribution.maps import EdgeAttention
 from heedmap.attribution.wording import percent
 from heedmap.models.data.graphs.graph import Ints
 from heedmap.models.display import ClassPrediction
@@ -24,7 +25,6 @@ from heedmap.models.tasks.graph.schema import GraphDisplay
 
 if TYPE_CHECKING:
     from heedmap.models.tasks.graph.evaluation import Survey
-    from heedmap.models.tasks.graph.task import GraphTask
 
 MOST_LISTED = 200
 MOST_OFFERED = 2000
@@ -32,18 +32,19 @@ MOST_OFFERED = 2000
 
 @dataclass(frozen=True, eq=False)
 class GraphSections:
-    model: "GraphTask"
-    box: NodeBox
+    model: Any
+    view: GraphView
+    subject: Mapping[str, Any]  # the inputs that name the graph, and the node or the link
+    box: NodeBox  # which a click on a node fills
     about: str = ""  # what a bundled graph is
 
     def layout(self) -> Layout:
-        return Layout(
-            evidence=self.evidence, attention=self.attention, sections={"Hard nodes": self.hard_nodes}, edit=self.edit
-        )
+        sections = {"Hard nodes": self.hard_nodes} if "node" in self.subject else {}
+        return Layout(evidence=self.evidence, attention=self.attention, sections=sections, edit=edges_to_delete)
 
     def evidence(self, result: Explanation, target: int) -> None:
-        if view.VIEW.nouns(result) == "features":
-            draw(*view.VIEW.evidence(result, target), key="evidence")
+        if self.view.nouns(result) == "features":
+            draw(*self.view.evidence(result, target), key="evidence")
             return
         wide, side = st.columns([5, 2])
         key_to_picture = side.container()
@@ -51,23 +52,23 @@ class GraphSections:
             truth = bool(GraphDisplay.of(result).context.planted) and st.toggle(
                 "Show the planted motif", True, "graph_truth", **LINKED
             )
-            most = MOST_EDGES
-            if len(result.units) > MOST_EDGES and st.toggle("Unfold more edges", key="graph_unfold", **LINKED):
+            most = self.view.most_edges
+            if len(result.units) > most and st.toggle("Unfold more edges", key=f"{result.task}_unfold", **LINKED):
                 most *= 4
-            draw(Note("Click a node to move to it, or an arrow to see the prediction without that edge."))
+            move = "move to it" if "node" in self.subject else "make it the second node"
+            draw(Note(f"Click a node to {move}, or the middle of an edge to see the prediction without it."))
             if self.about:
                 draw(Note(self.about))
-        picture, *legend = view.picture(result, target, truth=truth, most=most)
+        picture, *legend = self.view.picture(result, target, truth=truth, most=most)
         with wide:
             self._clickable(result, [picture], "evidence")
         with key_to_picture:
             draw(*legend)
 
     def attention(self, result: Explanation, target: int) -> None:
-        if result.attention:
-            self._explorer(result)
-        else:
-            draw(Note("This model has no attention layers.", "remark"))
+        if chosen := chosen_head(result):
+            self._clickable(result, self.view.attention_picture(result, *chosen), "attention")
+            draw(*uniformity(result), key="uniformity")
 
     def hard_nodes(self, result: Explanation, target: int) -> None:
         from heedmap.models.tasks.graph.evaluation import Survey
@@ -81,37 +82,6 @@ class GraphSections:
                 self._node_table(survey, wrong[:MOST_LISTED], "wrong")
             draw(Heading("Least certain"))
             self._node_table(survey, survey.least_certain()[:MOST_LISTED], "unsure")
-
-    def edit(self, result: Explanation) -> Mapping[str, Any] | None:
-        nodes, edges = view.nodes_of(result), view.edges_of(result)
-        if edges and view.VIEW.nouns(result) == "edges":
-            edges = [edges[unit] for unit in (-abs(result.targets[0].values)).argsort(kind="stable")]
-        chosen = st.multiselect(
-            "Edges to delete from the graph",
-            edges[:MOST_OFFERED],
-            format_func=lambda edge: " → ".join(node_name(nodes, end, 30) for end in edge),
-            key=f"graph.delete.{short_key((result.model, result.inputs))}",
-            **KEPT,
-        )
-        if st.toggle("In both directions", True, "graph.delete.both", **KEPT):
-            chosen = list(dict.fromkeys([*chosen, *(edge[::-1] for edge in chosen if edge[::-1] in edges)]))
-        return {"without": [[nodes["id"][end] for end in edge] for edge in chosen]} if chosen else None
-
-    def _explorer(self, result: Explanation) -> None:
-        layers = {layer.name: layer for layer in view.layers_of(result)}
-        key = f"graph.attention.{short_key(result.model)}"
-        with st.container(horizontal=True):
-            layer = layers[st.selectbox("Layer", list(layers), key=key, **KEPT)]
-            head = st.selectbox(
-                "Head",
-                range(-1, len(layer.weights)),
-                format_func=lambda head: "Mean of all" if head < 0 else str(head + 1),
-                key=f"{key}.{layer.name}",
-                **KEPT,
-            )
-        chosen_attention(result).pick(layer.name, None if head < 0 else (0, head))
-        self._clickable(result, view.attention_picture(result, layer, None if head < 0 else head), "attention")
-        draw(*view.uniformity(result), key="uniformity")
 
     def _clickable(self, result: Explanation, blocks: Sequence[Block], name: str) -> None:
         picture, *rest = blocks
@@ -130,18 +100,22 @@ class GraphSections:
 
         chart(picture, key, on_select=move, selection_mode="points")
         if len(ends := clicked()) == 2:
-            self._without(result, *ends)
+            display = GraphDisplay.of(result)
+            place = ids.index(ends[0]), ids.index(ends[1])
+            is_two_way = name == "evidence" and any(len(edges) > 1 and place in edges for edges in display.edges_in)
+            self._without(result, ends[0], ends[1], is_two_way=is_two_way)
         draw(*rest)
 
-    def _without(self, result: Explanation, source: Any, target: Any) -> None:
+    def _without(self, result: Explanation, source: Any, target: Any, *, is_two_way: bool) -> None:
         model = self.model
-        inputs = {"graph": self.box.graph, "node": GraphDisplay.of(result).inputs.node, "without": ((source, target),)}
+        inputs = {**self.subject, "without": [(source, target), (target, source)] if is_two_way else [(source, target)]}
         if found := background(
-            ("without", model.token, *inputs.values()), lambda: model.predict(**inputs), "Rerunning"
+            ("without", model.token, identity(inputs)), lambda: model.predict(**inputs), "Rerunning"
         ):
             before = _told(result.prediction)
             now = _told(found)
-            draw(Note(f"Without the edge {source} → {target}, the model gives {now}. With it, {before}.", "remark"))
+            edge = f"{source} {'↔' if is_two_way else '→'} {target}"
+            draw(Note(f"Without the edge {edge}, the model gives {now}. With it, {before}.", "remark"))
 
     def _node_table(self, survey: "Survey", nodes: Ints, name: str) -> None:
         graph, key = survey.graph, f"graph.{name}"
@@ -166,6 +140,41 @@ class GraphSections:
             on_select=move,
             selection_mode="single-row",
         )
+
+
+def chosen_head(result: Explanation) -> tuple[EdgeAttention, int | None] | None:
+    """Draws the pickers. The head is None for the mean of all."""
+    if not (layers := {layer.name: layer for layer in layers_of(result)}):
+        draw(Note("This model has no attention layers that can be read.", "remark"))
+        return None
+    key = f"{result.task}.attention.{short_key(result.model)}"
+    with st.container(horizontal=True):
+        layer = layers[st.selectbox("Layer", list(layers), key=key, **KEPT)]
+        head = st.selectbox(
+            "Head",
+            range(-1, len(layer.weights)),
+            format_func=lambda head: "Mean of all" if head < 0 else str(head + 1),
+            key=f"{key}.{layer.name}",
+            **KEPT,
+        )
+    chosen_attention(result).pick(layer.name, None if head < 0 else (0, head))
+    return layer, None if head < 0 else head
+
+
+def edges_to_delete(result: Explanation) -> Mapping[str, Any] | None:
+    display, nodes = GraphDisplay.of(result), nodes_of(result)
+    strongest = (-abs(result.targets[0].values)).argsort(kind="stable")
+    edges = [edge for unit in strongest for edge in display.edges_in[unit]] or display.context.edges.pairs
+    chosen = st.multiselect(
+        "Edges to delete from the graph",
+        edges[:MOST_OFFERED],
+        format_func=lambda edge: " → ".join(node_name(nodes, end, 30) for end in edge),
+        key=f"graph.delete.{short_key((result.model, result.inputs))}",
+        **KEPT,
+    )
+    if st.toggle("In both directions", True, "graph.delete.both", **KEPT):
+        chosen = list(dict.fromkeys([*chosen, *(edge[::-1] for edge in chosen if edge[::-1] in edges)]))
+    return {"without": [[nodes["id"][end] for end in edge] for edge in chosen]} if chosen else None
 
 
 def _told(given: object) -> str:

@@ -1,7 +1,7 @@
-"""How a node's explanation is shown."""
+"""How a node's explanation is shown, and what links and whole graphs share with it."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,16 +18,18 @@ from heedmap.app.views.classes import class_headline, outputs_table, score_of
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.maps import AttentionRecord, EdgeAttention
 from heedmap.attribution.verdicts import missed_units
-from heedmap.models.tasks.graph.schema import GraphDisplay
+from heedmap.models.tasks.graph.schema import WHOLE_GRAPH, GraphDisplay
 
 MOST_ROWS = 8
 
 
 class GraphView(View):
     first_method = "auto"
+    centres = 1  # the nodes that the prediction is about, which come first; 0 where it is about them all
+    most_edges = MOST_EDGES
 
     def nouns(self, result: Explanation) -> str:
-        return GraphDisplay.of(result).inputs.over
+        return GraphDisplay.of(result).inputs.over.replace("_", " ")
 
     def input_name(self, result: Explanation) -> str:
         return f"Node {node_name(nodes_of(result), 0)} of {result.inputs['graph']}"
@@ -35,7 +37,7 @@ class GraphView(View):
     def headline(self, result: Explanation) -> Headline:
         display = GraphDisplay.of(result)
         prediction, known = display.prediction, display.context.nodes.label[0]
-        headline = class_headline(prediction, _probabilities(result), "Predicted class")
+        headline = class_headline(prediction, probabilities_of(result), "Predicted class")
         details = [headline.detail]
         if prediction.value is None and prediction.labels is None:
             matches = known == prediction.label
@@ -49,79 +51,115 @@ class GraphView(View):
         return f"{score} against “{display.inputs.against}”" if display.inputs.against else score
 
     def unit_name(self, result: Explanation, unit: int) -> str:
-        nodes, over = nodes_of(result), self.nouns(result)
-        if over == "features":
-            return result.units[unit].label
-        if over == "nodes":
-            return node_name(nodes, unit) + (", its own features" if unit == 0 else "")
-        edges = GraphDisplay.of(result).context.edges
-        ends = (edges.source[unit], edges.target[unit]) if edges.source else (0, 0)
-        return " → ".join(node_name(nodes, end, 30) for end in ends)
+        display, nodes = GraphDisplay.of(result), nodes_of(result)
+        places = display.places[unit]
+        if len(places) == 1:
+            return node_name(nodes, places[0]) + (", its own features" if places[0] < self.centres else "")
+        arrow = " ↔ " if len(display.edges_in[unit]) > 1 else " → "
+        return arrow.join(node_name(nodes, end, 30) for end in places) or result.units[unit].label
 
     def evidence(self, result: Explanation, target: int, level: str = "words") -> list[Block]:
-        return super().evidence(result, target) if self.nouns(result) == "features" else picture(result, target)
+        if GraphDisplay.of(result).inputs.over == "features":
+            return super().evidence(result, target)
+        return self.picture(result, target)
 
     def details(self, result: Explanation, target: int) -> list[Block]:
         blocks: list[Block] = []
-        if (over := self.nouns(result)) != "features":
+        if (nouns := self.nouns(result)) != "features":
             values = result.targets[target].values
             top = np.argsort(-np.abs(values), kind="stable")[:MOST_ROWS].tolist()
             rows = [[self.unit_name(result, unit), number(float(values[unit]), sign=result.signed)] for unit in top]
-            blocks += [Heading(f"The strongest {over}"), Table([over[:-1].capitalize(), "Value"], rows)]
+            noun = nouns.removesuffix("s").replace("s and ", " or ").capitalize()
+            blocks += [Heading(f"The strongest {nouns}"), Table([noun, "Value"], rows)]
         values_given = GraphDisplay.of(result).context.values
-        return [*blocks, *outputs_table(_probabilities(result), values_given, "Class", "classes")]
+        return [*blocks, *outputs_table(probabilities_of(result), values_given, "Class", "classes")]
 
     def attention(self, result: Explanation) -> list[Block]:
         blocks = uniformity(result)
         for layer in layers_of(result):
-            blocks += [Heading(f"{layer.name}, mean of its heads"), *attention_picture(result, layer)]
+            blocks += [Heading(f"{layer.name}, mean of its heads"), *self.attention_picture(result, layer)]
         return blocks
 
     def head(self, result: Explanation, record: AttentionRecord, layer: int, head: int) -> list[Block]:
         assert isinstance(record, EdgeAttention)
-        return [Heading(f"{record.name}, head {head + 1}"), *attention_picture(result, record, head)]
+        return [Heading(f"{record.name}, head {head + 1}"), *self.attention_picture(result, record, head)]
+
+    def picture(self, result: Explanation, target: int, *, truth: bool = True, most: int | None = None) -> list[Block]:
+        """The values of edges or nodes on the neighbourhood. The drawing comes first."""
+        display, values = GraphDisplay.of(result), result.targets[target].values.tolist()
+        hops, over = display.context.nodes.hops, display.inputs.over
+        by_node = {places[0]: unit for unit, places in enumerate(display.places) if len(places) == 1}
+        # Of an edge's two directions, the one that leads towards a centre is drawn.
+        by_edge = {
+            max(edges, key=lambda edge: hops[edge[0]]): unit for unit, edges in enumerate(display.edges_in) if edges
+        }
+        both_ways = [edge for edge, unit in by_edge.items() if len(display.edges_in[unit]) > 1]
+        if over == "nodes":
+            by_edge, both_ways = self._edges_between_nodes(display, values)
+        missed, off = missed_units(result, target), set(result.experiments.get("switched_off", ()))
+        network = Network(
+            **self._setting(result),
+            edges={edge: values[unit] for edge, unit in by_edge.items()},
+            both_ways=set(both_ways),
+            paints_edges=over != "nodes",
+            scale=Scale.of(values, result.signed),
+            node_values={node: values[unit] for node, unit in by_node.items()},
+            planted=indexed(result, display.context.planted) if truth else (),
+            removed=[edge for edge, unit in by_edge.items() if unit in off and (self.centres or over != "nodes")],
+            missed_edges=[] if over == "nodes" else [edge for edge, unit in by_edge.items() if unit in missed],
+            missed_nodes=[node for node, unit in by_node.items() if unit in missed],
+        )
+        told = ["A node's halo shows its value."] if by_node else []
+        told += [] if over == "nodes" else ["An edge's width and colour show its value."]
+        return _drawn(network, most or self.most_edges, "Neighbourhood" if self.centres else "Graph", " ".join(told))
+
+    def attention_picture(self, result: Explanation, layer: EdgeAttention, head: int | None = None) -> list[Block]:
+        """One head, or the mean of all."""
+        on_nodes, on_edges, scale = attention_weights(result, layer, head)
+        if is_pooling(layer):
+            weights = [on_nodes[node] for node in sorted(on_nodes)]
+            units, both_ways = self._edges_between_nodes(GraphDisplay.of(result), weights)
+            edges = {edge: weights[node] for edge, node in units.items()}
+            shown: dict[str, Any] = {"node_values": on_nodes, "both_ways": set(both_ways), "paints_edges": False}
+            told = "A halo is a node's weight in the graph's summary. They sum to 1."
+        else:
+            edges, shown = on_edges, {"loops": on_nodes}
+            told = "A halo is a node's self-loop. The weights into each node sum to 1."
+        network = Network(**self._setting(result), edges=edges, scale=scale, **shown)
+        return _drawn(network, self.most_edges, f"Attention in {layer.name.lower()}", told)
+
+    def _setting(self, result: Explanation) -> dict[str, Any]:
+        classes = GraphDisplay.of(result).context.classes if self.centres == 1 else ()
+        return {"nodes": nodes_of(result), "classes": classes, "centres": self.centres}
+
+    def _edges_between_nodes(
+        self, display: GraphDisplay, values: Sequence[float]
+    ) -> tuple[dict[Edge, int], list[Edge]]:
+        """Edges with no value, each with the node that decides whether it is shown; and the two-way ones."""
+        hops, edges = display.context.nodes.hops, display.context.edges.pairs
+        if self.centres:  # one way home for each node is enough
+            return {edge: edge[0] for edge in edges if hops[edge[1]] < hops[edge[0]]}, []
+        two_way = set(edges) & {edge[::-1] for edge in edges}
+        once = [edge for edge in edges if edge not in two_way or edge[0] < edge[1]]
+        return {edge: max(edge, key=lambda node: abs(values[node])) for edge in once}, list(two_way)
 
 
-def picture(result: Explanation, target: int, *, truth: bool = True, most: int = MOST_EDGES) -> list[Block]:
-    """The values of edges or nodes on the neighbourhood. The chart comes first."""
-    values, edges = result.targets[target].values.tolist(), edges_of(result)
-    display = GraphDisplay.of(result)
-    by_node = display.inputs.over == "nodes"
-    hops, off = display.context.nodes.hops, set(result.experiments.get("switched_off", ()))
-    if by_node:  # one way home for each node is enough
-        edges = [edge for edge in edges if hops[edge[1]] < hops[edge[0]]]
-    units = [edge[0] for edge in edges] if by_node else range(len(edges))
-    missed = missed_units(result, target)
-    network = Network(
-        nodes=nodes_of(result),
-        classes=GraphDisplay.of(result).context.classes,
-        edges={edge: values[unit] for edge, unit in zip(edges, units, strict=True)},
-        scale=Scale.of(values, result.signed),
-        node_values=dict(enumerate(values)) if by_node else None,
-        planted=_indexed(result, display.context.planted) if truth else (),
-        removed=[edge for edge, unit in zip(edges, units, strict=True) if unit in off],
-        missed_edges=[] if by_node else [edge for unit, edge in enumerate(edges) if unit in missed],
-        missed_nodes=missed if by_node else [],
-    )
-    told = "A node's halo shows its value." if by_node else "An edge's width and colour show its value."
-    return _drawn(network, most, "Neighbourhood", told)
-
-
-def attention_picture(result: Explanation, layer: EdgeAttention, head: int | None = None) -> list[Block]:
-    """One head, or the mean of all."""
+def attention_weights(
+    result: Explanation, layer: EdgeAttention, head: int | None
+) -> tuple[dict[int, float], dict[Edge, float], Scale]:
+    """Those on nodes, which are a pooling's or a layer's self-loops, and those on edges."""
     weights = layer.weights.mean(axis=0) if head is None else layer.weights[head]
+    ends = zip(layer.source, layer.source if is_pooling(layer) else layer.target, strict=True)
     totals: dict[Edge, float] = defaultdict(float)  # the copies of a repeated edge add up
-    for edge, weight in zip(_indexed(result, zip(layer.source, layer.target, strict=True)), weights, strict=True):
+    for edge, weight in zip(indexed(result, ends), weights, strict=True):
         totals[edge] += float(weight)
-    network = Network(
-        nodes=nodes_of(result),
-        classes=GraphDisplay.of(result).context.classes,
-        edges={edge: weight for edge, weight in totals.items() if edge[0] != edge[1]},
-        scale=Scale.of(list(totals.values()), signed=False),
-        loops={edge[0]: weight for edge, weight in totals.items() if edge[0] == edge[1]},
-    )
-    told = "A halo is a node's self-loop. The weights into each node sum to 1."
-    return _drawn(network, MOST_EDGES, f"Attention in {layer.name.lower()}", told)
+    on_nodes = {source: weight for (source, target), weight in totals.items() if source == target}
+    on_edges = {edge: weight for edge, weight in totals.items() if edge[0] != edge[1]}
+    return on_nodes, on_edges, Scale.of(list(totals.values()), signed=False)
+
+
+def is_pooling(layer: EdgeAttention) -> bool:
+    return set(layer.target) == {WHOLE_GRAPH} and not layer.name.startswith("Layer")
 
 
 def uniformity(result: Explanation) -> list[Block]:
@@ -133,21 +171,17 @@ def layers_of(result: Explanation) -> list[EdgeAttention]:
     return [layer for layer in result.attention if isinstance(layer, EdgeAttention)]
 
 
-def edges_of(result: Explanation) -> list[Edge]:
-    return GraphDisplay.of(result).context.edges.pairs
-
-
-def nodes_of(result: Explanation) -> dict[str, Any]:
+def nodes_of(result: Explanation) -> Mapping[str, Any]:
     """As the figures take them."""
     return dict(GraphDisplay.of(result).context.nodes)
 
 
-def _probabilities(result: Explanation) -> dict[str, float]:
+def probabilities_of(result: Explanation) -> dict[str, float]:
     context = GraphDisplay.of(result).context
     return dict(zip(context.classes, context.probabilities, strict=False))
 
 
-def _indexed(result: Explanation, edges: Iterable[Any]) -> list[Edge]:
+def indexed(result: Explanation, edges: Iterable[Any]) -> list[Edge]:
     """Edges by their ends' ids -> by their places in the context. One that is out of the node's reach has none."""
     places = {name: at for at, name in enumerate(GraphDisplay.of(result).context.nodes.id)}
     return [(places[source], places[target]) for source, target in edges if source in places and target in places]
@@ -155,12 +189,14 @@ def _indexed(result: Explanation, edges: Iterable[Any]) -> list[Edge]:
 
 def _drawn(network: Network, most: int, name: str, told: str) -> list[Block]:
     figure, folded = network_figure(network, most)
-    caption = f"Colour is a node's known class, and arrows show where messages go. {told}"
+    sentences = ["Colour is a node's known class."] if any(network.nodes["label"]) else []
+    sentences += ["Arrows show where messages go."] if set(network.edges) - set(network.both_ways) else []
+    sentences.append(told)
     if folded:
         largest = number(max(abs(network.edges[edge]) for edge in folded))
         count = f"{len(folded):,} weak edges are" if len(folded) > 1 else "1 weak edge is"
-        caption += f" {count} folded away (none above {largest}); +N beside a node counts its own."
-    return [Chart(figure, name), Html(network.scale.legend()), Note(caption)]
+        sentences.append(f"{count} folded away (none above {largest}); +N beside a node counts its own.")
+    return [Chart(figure, name), Html(network.scale.legend()), Note(" ".join(sentences))]
 
 
 VIEW = GraphView()

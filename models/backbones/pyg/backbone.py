@@ -8,17 +8,26 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from heedmap.models.backbones.pyg.replica import message_layers, stand_in
+from heedmap.models.backbones.pyg.calling import TakesCodes
+from heedmap.models.backbones.pyg.replica import message_layers, replica
 from heedmap.models.networks.gat import GraphAttentionNetwork
 
 
 @dataclass(frozen=True)
 class Abilities:
-    """What is exact for a network."""
+    """How a network is called, and what is exact for it."""
 
-    reach: int  # the hops from which anything can affect a node
+    reach: int = 0  # the hops from which anything can affect a node
+    level: str = "node"  # what a row of its output is about: a node, a link or a graph
+    takes_batch: bool = False  # it is told which graph each node is in
+    batches: bool = True  # graphs that are run side by side do not affect one another
+    codes: bool = False  # its features are whole numbers that it looks up in embedding tables
     weighs_edges: bool = True  # an edge weight of 0 equals deleting the edge
-    attends: bool = True  # it is a chain of attention layers
+    masks_edges: bool = True  # its messages run along the graph's own edges, so PyG's edge masks apply
+    shows_attention: bool = True  # some of its attention weights can be read
+    attends: bool = True  # it is a chain of attention layers, which rollout needs
+    only_pools: bool = False  # its only attention is in its pooling
+    pooling_places: tuple[int, ...] = ()  # the message-passing layers whose edges lead from the nodes to their graph
     edge_values: tuple[str, ...] = ()  # those of the graph that it is given, such as `edge_weight`
 
 
@@ -27,7 +36,7 @@ class PyGBackbone:
 
     def __init__(self, network: nn.Module, abilities: Abilities) -> None:
         self.network = network
-        self.body = stand_in(network)
+        self.body = TakesCodes(replica(network)) if abilities.codes else replica(network)
         self.abilities = abilities
         self.like = next(network.parameters())  # for its dtype and device
 
@@ -42,7 +51,14 @@ class PyGBackbone:
         return values.to(self.like if values.is_floating_point() else self.like.device)
 
     def scale(self, raw: NDArray[Any]) -> Tensor:
-        return torch.from_numpy(raw).to(self.like)
+        x = torch.from_numpy(raw).to(self.like)
+        return nn.functional.pad(x, (0, 1), value=1) if self.abilities.codes else x
+
+    def faded(self, encoded: Tensor, share: float) -> Tensor:
+        """That share of the way from blank features to these."""
+        return (
+            torch.cat([encoded[..., :-1], encoded[..., -1:] * share], -1) if self.abilities.codes else encoded * share
+        )
 
     def rescale(self, x: Tensor) -> Tensor:
         return x
@@ -61,7 +77,7 @@ class GATBackbone(PyGBackbone):
     network: GraphAttentionNetwork
 
     def __init__(self, network: GraphAttentionNetwork, abilities: Abilities | None = None) -> None:
-        super().__init__(network, abilities or Abilities(network.config.depth))
+        super().__init__(network, abilities or Abilities(network.config.depth, network.level))
         first = message_layers(self.body)[0]
         projections = {name: layer for name, layer in first.named_children() if name.startswith("lin")}
         self._matrix = torch.cat([layer.weight for layer in projections.values()]).T  # [feature, width]

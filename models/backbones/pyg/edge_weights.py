@@ -12,7 +12,7 @@ from torch.nn import functional
 from torch_geometric.nn import MessagePassing
 from torch_geometric.utils import scatter
 
-from heedmap.models.backbones.pyg.replica import ATTENTION_LAYERS
+from heedmap.models.backbones.pyg.attention import EdgeEdit, attends
 from heedmap.models.data.graphs.graph import edge_keys
 
 
@@ -31,25 +31,25 @@ class EdgeWeights:
         listed = functional.pad(self._keys, (0, 1), value=-1)[at] == keys
         return self._weights[edge_index[1] // self._node_count, torch.where(listed, at, -1)]
 
-    def apply_to(self, layer: MessagePassing) -> None:
-        """`layer` must belong to a stand-in."""
-        if isinstance(layer, ATTENTION_LAYERS):
-            layer.register_edge_update_forward_hook(self._renormalise)
-            if layer.edge_dim and layer.add_self_loops and isinstance(layer.fill_value, str):
+    def apply_to(self, layer: MessagePassing) -> list[EdgeEdit]:
+        """`layer` must belong to a replica. What remains to be done to its attention weights is returned."""
+        if attends(layer):
+            if _adds_self_loops(layer) and layer.edge_dim and isinstance(layer.fill_value, str):
                 layer.register_forward_pre_hook(self._fill_self_loops, with_kwargs=True)
-        elif layer.aggr in ("add", "sum") and "edge_weight" in inspect.signature(layer.forward).parameters:
+            return [self._renormalise]
+        if layer.aggr in ("add", "sum") and "edge_weight" in inspect.signature(layer.forward).parameters:
             layer.register_forward_pre_hook(self._pass_on, with_kwargs=True)
         else:
-            self._scale_messages(layer)
+            self.scale_messages(layer, recount=layer.aggr == "mean")
+        return []
 
-    def _renormalise(self, layer: MessagePassing, inputs: tuple[Any, ...], attention: Tensor) -> Tensor:
-        edge_index = inputs[0]
+    def _renormalise(self, layer: MessagePassing, edge_index: Tensor, attention: Tensor) -> Tensor:
         weights = self.of(edge_index)[:, None]
         tiny = torch.finfo(attention.dtype).tiny  # a self-loop's attention can round to zero, and be all that is left
         weighted = attention.clamp(min=tiny) * weights  # [edge, head]
         shares = weighted / self._totals(weighted, edge_index).clamp(min=tiny)
         # With no self-loop to take the attention over, a node's last edge fades out instead of keeping all of it.
-        return shares if layer.add_self_loops else shares * self._totals(weights, edge_index).clamp(max=1)
+        return shares if _adds_self_loops(layer) else shares * self._totals(weights, edge_index).clamp(max=1)
 
     def _fill_self_loops(self, layer: MessagePassing, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """A self-loop takes the mean of the values on the edges into its node, among which a faded one counts less."""
@@ -69,14 +69,14 @@ class EdgeWeights:
         call.arguments["edge_weight"] = weights if given is None else given * weights
         return call.args, call.kwargs
 
-    def _scale_messages(self, layer: MessagePassing) -> None:
-        """Right for sums and means. The self-test finds the layers for which it is not."""
+    def scale_messages(self, layer: MessagePassing, *, recount: bool = False) -> None:
+        """As PyG's edge masks do. That deletes an edge from a sum, and with `recount`, from a mean."""
         seen: list[Tensor] = []
 
         def scale(layer: MessagePassing, inputs: Any, messages: Tensor) -> Tensor:
             edge_index = seen.pop()
             weights = self.of(edge_index)
-            if layer.aggr == "mean":
+            if recount:
                 count = self._totals(torch.ones_like(weights), edge_index)
                 weights = weights * count / self._totals(weights, edge_index).clamp(min=1)
             return messages * weights.reshape(-1, *[1] * (messages.dim() - 1))
@@ -88,3 +88,7 @@ class EdgeWeights:
         """For each edge, the sum of `values` over all the edges into its target."""
         nodes = len(self._weights) * self._node_count
         return scatter(values, edge_index[1], dim=0, dim_size=nodes).index_select(0, edge_index[1])
+
+
+def _adds_self_loops(layer: MessagePassing) -> bool:
+    return bool(getattr(layer, "add_self_loops", False))

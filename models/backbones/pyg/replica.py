@@ -3,12 +3,10 @@
 from types import MethodType
 
 from torch import nn
-from torch_geometric.nn import GATConv, GATv2Conv, MessagePassing
-
-ATTENTION_LAYERS = (GATConv, GATv2Conv)
+from torch_geometric.nn import MessagePassing
 
 
-def stand_in(network: nn.Module) -> nn.Module:
+def replica(network: nn.Module) -> nn.Module:
     """New modules around the same parameters. It is cheap enough to make for every pass."""
     twins: dict[int, nn.Module] = {}
 

@@ -12,75 +12,142 @@ from torch import Tensor, nn
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.probe import Probe
 from heedmap.models.backbones.pyg.backbone import Abilities, PyGBackbone
+from heedmap.models.backbones.pyg.calling import LINKS, embedding_tables
 from heedmap.models.backbones.pyg.replica import message_layers
 from heedmap.models.backbones.pyg.subgraph import Subgraph
-from heedmap.models.data.graphs.graph import Graph
-from heedmap.models.data.graphs.neighbourhood import neighbourhood
+from heedmap.models.data.graphs.graph import Graph, edge_keys
+from heedmap.models.data.graphs.neighbourhood import neighbourhood, whole_of
 
 NODES, EDGES, CENTRES = 60, 150, 6
 TOLERANCE = 2e-4  # of the outputs' size
 NOT_LOCAL = (
-    "gives a node another output on its neighbourhood than on the whole graph, so its explanations would be wrong. "
+    "gives a {level} another output on its neighbourhood than on the whole graph, so its explanations would be wrong. "
     "Pooling, normalising over the graph, sampling, reversed flow, and reading anything but x, edge_index, edge_weight "
     "and edge_attr are not supported."
 )
+WRONG_SHAPE = {
+    "node": 'a row of class scores for each node. If it predicts something else, pass level="graph" or level="link"',
+    "link": f"a score or a row of scores for each column of {LINKS}",
+    "graph": "one row of scores for each graph. If it has a row for each node, leave level out",
+}
 
 EdgeValues = Mapping[str, NDArray[Any]]
+
+
+class CannotRun(InputError):
+    """The network failed on every graph that it was tried on."""
 
 
 class Trial:
     """The network on a small random graph that has one-way edges, a self-loop and a repeated edge.
 
     Its edges draw their values from `edge_values`. With None, the network is given whichever it cannot run without.
+    Its nodes draw their features from the rows of `features`, or else at random. `known` says how it is called.
     """
 
-    def __init__(self, network: nn.Module, name: str, edge_values: EdgeValues | None = None) -> None:
-        self.network, self.name = network, name
+    def __init__(
+        self,
+        network: nn.Module,
+        name: str,
+        known: Abilities,
+        edge_values: EdgeValues | None = None,
+        features: NDArray[Any] | None = None,
+    ) -> None:
+        self.network, self.name, self.level = network, name, known.level
         self.random = np.random.default_rng(0)
-        self.graph, self.whole, self.calls = self._first_run(edge_values)
-        self.backbone = PyGBackbone(network, Abilities(self.calls, edge_values=tuple(self.graph.edge_values)))
+        self.links = np.stack([np.arange(NODES), np.roll(np.arange(NODES), -1)])
+        self.graph, self.backbone, self.whole, self.calls = self._first_run(known, edge_values, features)
 
     @property
     def returns(self) -> str:
         """What the outputs seem to be. Log-probabilities serve as logits."""
-        if ((self.whole < 0) | (self.whole > 1)).any():
+        outputs = self.whole
+        if self.level == "graph":  # one row says little, so others are made from features that are far off
+            subgraph, x = self._subgraph(0, 0)
+            outputs = torch.cat([subgraph.run(self.backbone.faded(x, share)[None]) for share in (1, -1, 30, -30)])
+        if ((outputs < 0) | (outputs > 1)).any():
             return "logits"
-        sums = self.whole.sum(dim=1)
-        return (
-            "probabilities" if self.whole.shape[1] == 1 or close(sums, torch.ones_like(sums)) else "label_probabilities"
-        )
+        sums = outputs.sum(dim=1)
+        return "probabilities" if outputs.shape[1] == 1 or close(sums, torch.ones_like(sums)) else "label_probabilities"
 
     def abilities(self) -> Abilities:
+        if self.level == "graph":
+            return self._whole_graph_abilities()
+        calls = len(self.calls)
         # A layer that divides by degrees, as GCN does, also feels the edges one hop further out.
-        reach = next((reach for reach in (self.calls, self.calls + 1) if self._is_exact(reach)), None)
+        reach = next((reach for reach in (calls, calls + 1) if self._is_exact(reach)), None)
         if reach is None:
-            raise InputError(f"{self.name} {NOT_LOCAL}")
+            raise InputError(f"{self.name} {NOT_LOCAL.format(level=self.level)}")
         subgraph, x = self._subgraph(np.bincount(self.graph.edges[1]).argmax(), reach)
         weighs = self._weights_delete(subgraph, x)
         subgraph.run(x[None], probe=Probe())
-        chained = len(subgraph.layers) == self.calls == reach and not self._is_exact(reach - 1, TOLERANCE / 100)
-        return replace(self.backbone.abilities, reach=reach, weighs_edges=weighs, attends=weighs and chained)
+        chained = len(subgraph.layers) == calls == reach and not self._is_exact(reach - 1, TOLERANCE / 100)
+        return replace(
+            self.backbone.abilities,
+            reach=reach,
+            weighs_edges=weighs,
+            masks_edges=all(map(self._are_own, self.calls.values())),
+            attends=weighs and chained,
+            shows_attention=weighs and chained,
+        )
 
-    def _first_run(self, edge_values: EdgeValues | None) -> tuple[Graph, Tensor, int]:
+    def _whole_graph_abilities(self) -> Abilities:
+        """Each network is tried alone first, since one that takes no `batch` pools whatever it is given."""
+        to_graph = torch.stack([torch.arange(NODES), torch.zeros(NODES, dtype=torch.long)])
+        pooling = {place for (_, place), edges in self.calls.items() if _is_tensor(edges, to_graph)}
+        along_edges = [edges for (_, place), edges in self.calls.items() if place not in pooling]
+        own = all(map(self._are_own, along_edges))  # and not, say, those that are left after nodes were dropped
+        self.backbone.abilities = replace(self.backbone.abilities, pooling_places=tuple(pooling), masks_edges=own)
+        if not self._is_exact(0, alone=True):
+            raise InputError(f"{self.name} gives another output each time. Take the randomness out of it.")
+        batches = self.backbone.abilities.takes_batch and _succeeds(lambda: self._is_exact(0))
+        self.backbone.abilities = replace(self.backbone.abilities, batches=batches)
+        (subgraph, x), probe = self._subgraph(0, 0), Probe()
+        shows = own and _succeeds(lambda: close(subgraph.run(x[None], probe=probe), self.whole))
+        pools = [weights for site, weights in probe.values.items() if site not in subgraph.layers]
+        shows = shows and bool(probe.values) and all(weights.shape[-1] == NODES for weights in pools)
+        return replace(
+            self.backbone.abilities,
+            weighs_edges=own and self._weights_delete(subgraph, x),
+            attends=shows and len(subgraph.layers) == len(along_edges) and len(pools) < 2,
+            shows_attention=shows,
+            only_pools=shows and not subgraph.layers,
+        )
+
+    def _first_run(
+        self, known: Abilities, edge_values: EdgeValues | None, features: NDArray[Any] | None
+    ) -> tuple[Graph, PyGBackbone, Tensor, dict[tuple[int, int], Any]]:
+        """Also the edges that each call of a message-passing layer was given, by the call's number and the layer's."""
         causes = []
-        for graph in self._graphs(edge_values):
-            backbone = PyGBackbone(self.network, Abilities(0, edge_values=tuple(graph.edge_values)))
-            calls: list[None] = []
-            for layer in message_layers(backbone.body):
-                layer.register_propagate_forward_pre_hook(lambda *_, calls=calls: calls.append(None))
-            try:
-                output = whole_output(backbone, graph)
-            except Exception as error:  # the user's own code may raise anything
-                causes.append(" ".join(str(error).split())[:150])
-                continue
-            if not isinstance(output, Tensor) or output.shape[:1] != (NODES,) or output.dim() > 2:
-                raise InputError(f"{self.name} must return one tensor, with a row of class scores for each node.")
-            return graph, output.reshape(NODES, -1), len(calls)
-        given = " and ".join(["x", "edge_index", *(edge_values or ())])
+        are_codes = features is not None and bool(embedding_tables(self.network)) and (features % 1 == 0).all()
+        for graph in self._graphs(edge_values, features):
+            for codes in (True, False) if are_codes else (False,):
+                backbone = PyGBackbone(self.network, replace(known, edge_values=tuple(graph.edge_values), codes=codes))
+                calls = _record_calls(backbone.body)
+                try:
+                    output = whole_output(backbone, graph, self.links)
+                except Exception as error:  # the user's own code may raise anything
+                    causes.append(" ".join(str(error).split())[:150])
+                    continue
+                return graph, backbone.on(self.network), self._rows(output), calls
+        asked = {"link": [LINKS], "graph": ["batch"] if known.takes_batch else []}.get(self.level, [])
+        given = " and ".join(["x", "edge_index", *asked, *(edge_values or ())])
         cause = causes[0] if causes else "it has no weights"
-        raise InputError(f"{self.name} cannot be run on {given} alone ({cause}). Give it such a forward.")
+        advice = 'Give it such a forward, or pass level="graph" or level="link".'
+        raise CannotRun(
+            f"{self.name} cannot be run on {given} alone ({cause}). "
+            + (advice if self.level == "node" else "Check that these features are the ones that it was trained on.")
+        )
 
-    def _graphs(self, edge_values: EdgeValues | None) -> Iterator[Graph]:
+    def _rows(self, output: Any) -> Tensor:
+        if isinstance(output, Tensor) and output.dim() <= 2:
+            if self.level != "graph" and output.shape[:1] == (NODES,):
+                return output.reshape(NODES, -1)
+            if self.level == "graph" and output.shape[:1] != (NODES,) and output.shape[:-1] in ((), (1,)):
+                return output.reshape(1, -1)
+        raise InputError(f"{self.name} must return one tensor, with {WRONG_SHAPE[self.level]}.")
+
+    def _graphs(self, edge_values: EdgeValues | None, features: NDArray[Any] | None) -> Iterator[Graph]:
         """A network does not say how many features it takes, so the widths of its weights are tried in turn."""
         edges = self.random.integers(NODES, size=(2, EDGES))
         edges = np.concatenate([edges, edges[:, :1], edges[[1, 1], :1]], axis=1)
@@ -92,34 +159,48 @@ class Trial:
             choices += [{"edge_attr": self.random.random((9, width))} for width in widths]
         for examples in choices:
             values = {name: self.random.choice(rows, edges.shape[1]) for name, rows in examples.items()}
-            for width in widths:
-                features = 3 * self.random.normal(size=(NODES, width))
-                yield Graph(name="trial", features=features, edges=edges, edge_values=values)
+            for width in widths if features is None else [0]:
+                x = (
+                    3 * self.random.normal(size=(NODES, width))
+                    if features is None
+                    else self.random.choice(features, NODES)
+                )
+                yield Graph(name="trial", features=x, edges=edges, edge_values=values)
 
-    def _subgraph(self, centre: Any, reach: int) -> tuple[Subgraph, Tensor]:
-        around = neighbourhood(self.graph, np.array([centre]), reach)
+    def _subgraph(self, row: Any, reach: int) -> tuple[Subgraph, Tensor]:
+        """What gives that row of the whole output."""
+        centres = self.links[:, row] if self.level == "link" else np.array([row])
+        around = whole_of(self.graph) if self.level == "graph" else neighbourhood(self.graph, centres, reach)
         return Subgraph(self.backbone, around), self.backbone.scale(self.graph.features[around.nodes])
 
-    def _is_exact(self, reach: int, tolerance: float = TOLERANCE) -> bool:
+    def _is_exact(self, reach: int, tolerance: float = TOLERANCE, *, alone: bool = False) -> bool:
         """The neighbourhood, run beside an unlike copy of itself, gives what the whole graph gives."""
-        for centre in self.graph.edges[1, :CENTRES]:
-            subgraph, x = self._subgraph(centre, reach)
-            if not close(subgraph.run(torch.stack([1 - x, x]))[1], self.whole[centre], tolerance):
+        for row in [0] if self.level == "graph" else self.graph.edges[1, :CENTRES]:
+            subgraph, x = self._subgraph(row, reach)
+            copies = x[None] if alone else torch.stack([self.backbone.faded(x, -2), x])
+            if not close(subgraph.run(copies)[-1], self.whole[row], tolerance):
                 return False
         return True
 
     def _weights_delete(self, subgraph: Subgraph, x: Tensor) -> bool:
         keep = torch.from_numpy(self.random.random((8, subgraph.pairs.shape[1])) < np.linspace(0, 1, 8)[:, None])
         keep, x = keep.to(x.device), x.expand(len(keep), -1, -1)
-        try:
-            faded = subgraph.run(x, weights=keep.to(x.dtype))
-        except (RuntimeError, TypeError, LookupError):  # a layer whose messages are not one for each edge
+        return _succeeds(lambda: close(subgraph.run(x, weights=keep.to(x.dtype)), subgraph.run(x, keep=keep)))
+
+    def _are_own(self, edges: Any) -> bool:
+        if not isinstance(edges, Tensor) or edges.layout != torch.strided:
             return False
-        return close(faded, subgraph.run(x, keep=keep))
+        between = edges[:, edges[0] != edges[1]].cpu().numpy()
+        return bool(np.isin(edge_keys(between), edge_keys(self.graph.edges)).all())
 
 
-def whole_output(backbone: PyGBackbone, graph: Graph, **others: Tensor) -> Any:
-    x, edges = torch.tensor(graph.features).to(backbone.like), torch.tensor(graph.edges, device=backbone.like.device)
+def whole_output(backbone: PyGBackbone, graph: Graph, links: Any = None, **others: Tensor) -> Any:
+    """`links` [2, link] are what a link predictor is to score."""
+    x, edges = backbone.scale(graph.features.copy()), torch.tensor(graph.edges, device=backbone.like.device)
+    if backbone.abilities.level == "link":
+        others[LINKS] = torch.tensor(links, device=edges.device)
+    elif backbone.abilities.takes_batch:
+        others["batch"] = edges.new_zeros(len(x))
     return backbone.body(x, edges, **backbone.tensors(graph.edge_values), **others)
 
 
@@ -128,3 +209,28 @@ def close(ours: Tensor, own: Tensor, tolerance: float = TOLERANCE) -> bool:
     if all(((values > 0) & (values <= 1)).all() for values in (ours, own)):
         ours, own = ours.log(), own.log()
     return bool((ours - own).abs().max() <= tolerance * own.abs().max().clamp(min=1))
+
+
+def _record_calls(body: nn.Module) -> dict[tuple[int, int], Any]:
+    calls: dict[tuple[int, int], Any] = {}
+    for place, layer in enumerate(message_layers(body)):
+        layer.register_propagate_forward_pre_hook(
+            lambda _layer, inputs, place=place: calls.update({(len(calls), place): inputs[0]})
+        )
+    return calls
+
+
+def _is_tensor(given: Any, wanted: Tensor) -> bool:
+    return isinstance(given, Tensor) and given.layout == torch.strided and torch.equal(given.cpu(), wanted)
+
+
+def _succeeds(test: Any) -> bool:
+    try:
+        return bool(test())
+    except (
+        RuntimeError,
+        TypeError,
+        LookupError,
+        ValueError,
+    ):  # such as a layer whose messages are not one for each edge
+        return False

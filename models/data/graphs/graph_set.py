@@ -1,8 +1,9 @@
 """Many graphs, each with a class, independent labels or values, and their division for training."""
 
+import hashlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +25,15 @@ class Targets:
     rows: NDArray[np.float64]  # [graph, column]: a class's index, 0 or 1 for each label, or values. NaN is unknown
     names: Sequence[str]  # of the classes, labels or values
     returns: str
+
+    def of(self, graph: int) -> str | float | list[str] | None:
+        """One graph's class, the labels that it has, or its first value. None where that is not all known."""
+        row = self.rows[graph]
+        if not row.size or np.isnan(row).any():
+            return None
+        if self.returns == "label_logits":
+            return [name for name, holds in zip(self.names, row, strict=True) if holds]
+        return self.names[int(row[0])] if self.returns == "logits" else float(row[0])
 
     @classmethod
     def of_classes(cls, texts: Sequence[str]) -> "Targets":
@@ -58,13 +68,21 @@ class GraphSet:
     marks: Sequence[str] | None = None  # each graph's part, from among `SPLITS`, where the file gives them
     notes: Sequence[str] = ()
     reading: Reading | None = None
-    options: Mapping[str, object] = field(default_factory=dict)  # what the user said about reading it
 
     def __post_init__(self) -> None:
         require_count(len(self.graphs))
 
     def __repr__(self) -> str:
         return f"<GraphSet {self.name!r}: {len(self.graphs):,} graphs>"
+
+    @property
+    def sha256(self) -> str:
+        """Tells this set from any other."""
+        digest = hashlib.sha256(self.targets.rows.tobytes() + repr((self.smiles, self.marks)).encode())
+        for graph in () if self.smiles else self.graphs:
+            for array in (graph.features, graph.edges, *graph.edge_values.values()):
+                digest.update(array.tobytes())
+        return digest.hexdigest()
 
     @property
     def ways_to_split(self) -> list[str]:

@@ -34,9 +34,13 @@ ATOM_FEATURES = [
 ]
 
 
+def has_rdkit() -> bool:
+    return find_spec("rdkit") is not None
+
+
 def require_rdkit() -> None:
-    if find_spec("rdkit") is None:
-        raise InputError('Molecules need RDKit. Install it with: pip install "heedmap[molecules]"')
+    if not has_rdkit():
+        raise InputError("Molecules need RDKit. Install it with: pip install rdkit")
 
 
 def parse_smiles(smiles: object) -> Any:
@@ -70,6 +74,7 @@ def molecule_graph(molecule: Any, name: str) -> Graph:
         name=name,
         features=_one_hot(molecule.GetAtoms(), ATOM_PROPERTIES),
         feature_names=ATOM_FEATURES,
+        titles=elements_of(molecule),
         edges=np.hstack([ends, ends[::-1]]),
         edge_values={"edge_attr": np.vstack([bonds, bonds])},
     )
@@ -93,9 +98,12 @@ def scaffold_of(molecule: Any) -> str:
     """The Bemis-Murcko scaffold: the rings, and the chains that join them. It is empty where there is no ring."""
     from rdkit.Chem.Scaffolds import MurckoScaffold
 
-    return str(MurckoScaffold.MurckoScaffoldSmiles(mol=molecule))  # type: ignore[no-untyped-call]
+    return str(MurckoScaffold.MurckoScaffoldSmiles(mol=molecule))
 
 
 def _one_hot(items: Sequence[Any], properties: Properties) -> NDArray[np.float32]:
-    rows = [[found == value for read, values in properties.values() for found in [read(item)] for value in values] for item in items]
+    rows = [
+        [found == value for read, values in properties.values() for found in [read(item)] for value in values]
+        for item in items
+    ]
     return np.array(rows, dtype=np.float32).reshape(len(rows), sum(len(values) for _, values in properties.values()))

@@ -42,6 +42,14 @@ class Neighbourhood:
         return Neighbourhood(np.append(self.nodes, -1), np.append(self.hops, 1), np.hstack([self.edges, added]), values)
 
 
+def whole_of(graph: Graph, without: Sequence[tuple[int, int]] = ()) -> Neighbourhood:
+    """Every node is a centre."""
+    kept = ~np.isin(edge_keys(graph.edges), edge_keys(np.array(without, dtype=np.int64).reshape(-1, 2).T))
+    values = {name: rows[kept] for name, rows in graph.edge_values.items()}
+    nodes = np.arange(graph.node_count)
+    return Neighbourhood(nodes, np.zeros_like(nodes), np.ascontiguousarray(graph.edges[:, kept]), values)
+
+
 def neighbourhood(graph: Graph, centres: Ints, reach: int, without: Sequence[tuple[int, int]] = ()) -> Neighbourhood:
     """Costs time in proportion to what it finds. PyG's `k_hop_subgraph` passes over every edge at every hop."""
     deleted = edge_keys(np.array(without, dtype=np.int64).reshape(-1, 2).T)

@@ -1,11 +1,14 @@
 """A table with a molecule on each row: its SMILES string, and a class, labels or values."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
 from heedmap.attribution import progress
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.contents import holds_numbers, is_row_number, mostly
-from heedmap.models.data.files.options import NO_OPTIONS, ReadOptions
+from heedmap.models.data.files.options import NO_OPTIONS, Columns, ReadOptions
 from heedmap.models.data.files.roles import Role, match_roles, usual_names
 from heedmap.models.data.files.source import Source
 from heedmap.models.data.files.tables import Table, read_table
@@ -33,18 +36,28 @@ def _could_be_labels(table: Table, column: str) -> bool:
 
 
 ROLES = (
-    Role("smiles", SMILES_NAMES, "the molecules", lambda *column: mostly(*column, _is_smiles), required=True, ranked=True),
-    Role("split", ("set", "subset"), "the split", lambda *column: mostly(*column, lambda text: text.lower() in PARTS)),
+    Role("smiles", SMILES_NAMES, "the molecules", partial(mostly, test=_is_smiles), required=True, ranked=True),
+    Role("split", ("set", "subset"), "the split", partial(mostly, test=lambda text: text.lower() in PARTS)),
     Role("name", ("compound", "compound id", "title", "mol_id", "id"), "the molecules' names", ranked=True),
     Role("label", ("class", "target", "value", "y", "activity"), "what to predict", _could_be_labels, several=True),
 )
 
 
-def read_smiles_table(source: Source, options: ReadOptions = NO_OPTIONS, kind: str | None = None) -> GraphSet:
-    """Rows that RDKit cannot read are left out, and named in `notes`. `kind` is as in `Targets.of_numbers`."""
+def read_smiles_table(
+    source: Source, options: ReadOptions = NO_OPTIONS, kind: str | None = None, remembered: Columns | None = None
+) -> GraphSet:
+    """Rows that RDKit cannot read are left out, and named in `notes`.
+
+    `kind` is as in `Targets.of_numbers`. The `remembered` columns of a model's training count where the table has them.
+    """
     require_rdkit()
     table = read_table(source, expect=usual_names(ROLES), max_rows=MAX_GRAPHS, options=options)
-    columns = match_roles(table, ROLES, options)
+    usable = {
+        role: names
+        for role, names in ReadOptions.of(remembered).chosen
+        if all(table.find(name) and name not in options.column_names for name in names)
+    }
+    columns = match_roles(table, ROLES, replace(options, chosen=ReadOptions.of(usable | options.columns).chosen))
     columns.fill_in_order("smiles")
     columns.fill_in_order("label")
     reading = columns.settle()
@@ -73,7 +86,6 @@ def read_smiles_table(source: Source, options: ReadOptions = NO_OPTIONS, kind: s
         marks=_marks(table, split) if (split := columns.get("split")) else None,
         notes=notes,
         reading=reading,
-        options=options.arguments(),
     )
 
 

@@ -1,7 +1,7 @@
 """From whatever the user gave as `graph=` to a graph."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from torch_geometric.data import Data, Dataset
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.source import Upload
+from heedmap.models.data.graphs.characters import character_graph
 from heedmap.models.data.graphs.datasets import PLANETOID, planetoid
 from heedmap.models.data.graphs.files import files_of, read_files
 from heedmap.models.data.graphs.graph import Graph
@@ -17,7 +18,8 @@ from heedmap.models.data.graphs.motifs import motif_graph
 from heedmap.models.data.graphs.options import GraphOptions
 from heedmap.models.data.graphs.pyg import from_data
 
-DATASETS = ("motifs", *PLANETOID)
+OFFLINE: dict[str, Callable[[], Graph]] = {"motifs": motif_graph, "miserables": character_graph}
+DATASETS = (*OFFLINE, *PLANETOID)
 
 
 def graph_of(source: Any, config: Mapping[str, Any] | None = None, **reading: Any) -> Graph:
@@ -42,7 +44,7 @@ def _in_memory(source: Any) -> Graph | None:
     if isinstance(source, Dataset):
         raise InputError("That is a whole PyG data set. Pass one graph of it, such as dataset[0].")
     if isinstance(source, str) and (name := source.strip().lower()) in DATASETS:
-        return motif_graph() if name == "motifs" else planetoid(name)
+        return OFFLINE[name]() if name in OFFLINE else planetoid(name)
     return None
 
 

@@ -4,6 +4,7 @@ PyG's own reader takes only a folder, and drops self-loops and repeated edges wi
 """
 
 import io
+import os
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
@@ -18,13 +19,19 @@ from heedmap.models.data.graphs.graph import Graph, require_size
 from heedmap.models.data.graphs.graph_set import GraphSet, Targets, require_count
 
 INDICATOR = "_graph_indicator.txt"
-PARTS = ("A", "graph_indicator", *(f"{of}_{what}" for of in ("graph", "node", "edge") for what in ("labels", "attributes")))
+PARTS = (
+    "A",
+    "graph_indicator",
+    *(f"{of}_{what}" for of in ("graph", "node", "edge") for what in ("labels", "attributes")),
+)
 MOST_LABELS = 1_000  # of nodes or of edges; each becomes a feature
 
 Floats = NDArray[np.float64]
 
 
 def is_tu(source: Source) -> bool:
+    if not isinstance(source, Upload) and not os.path.exists(source):  # noqa: PTH110 - Path's raises for a long name
+        return False
     if not isinstance(source, Upload) and Path(source).is_dir():
         return bool(_in_folder(Path(source), f"*{INDICATOR}"))
     return suffix_of(source) == ".zip" and any(
@@ -51,11 +58,15 @@ def read_tu(source: Source, kind: str | None = None) -> GraphSet:
     starts = np.searchsorted(owners, np.arange(count + 1))
     by_graph = np.argsort(owners[edges[0]], kind="stable")
     own_edges = np.split(by_graph, np.searchsorted(owners[edges[0, by_graph]], np.arange(1, count)))
+    kinds, labels = np.unique(parts.get("node_labels", np.zeros((0, 1)))[:, 0], return_inverse=True)
+    kind_names = [f"label {kind:.0f}" for kind in kinds] or None
     graphs = [
         Graph(
-            name=f"{name} {index + 1}",
+            name=f"{name}[{index}]",
             features=features[starts[index] : starts[index + 1]],
             feature_names=names,
+            labels=labels[starts[index] : starts[index + 1]] if kind_names else None,
+            class_names=kind_names,
             edges=edges[:, own] - starts[index],
             edge_values={"edge_attr": on_edges[0][own]} if on_edges else {},
         )

@@ -1,10 +1,10 @@
-"""One node's subgraph, over its edges, nodes or features. Each says how its units are faded and removed."""
+"""A subgraph or a whole graph, over its edges, nodes or features. Each says how its units are faded and removed."""
 
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -21,42 +21,55 @@ from heedmap.models.encoded import GRADIENT_METHODS, ROLLOUT_METHODS, Encoded, L
 from heedmap.models.tasks.graph.wiring import TreeWiring
 
 NO_EDGE_WEIGHTS = "this network's layers cannot fade an edge so that weight 0 is the edge deleted"
-NO_ATTENTION = "this network is not a chain of GATConv or GATv2Conv layers"
+NO_ATTENTION = "this network is not a chain of GATConv, GATv2Conv or TransformerConv layers"
+ONLY_POOLS = "this network's only attention is in its pooling, which weighs nodes"
+ALONE = {"node": "the node alone", "link": "the two nodes alone", "graph": "the graph with no edges"}
 PIECE_RATIO, MOST_PIECES = 8, 12
 
 
 @dataclass(frozen=True, eq=False)
 class NodeFeatures:
-    """Of a subgraph's nodes, among which the one explained is number 0."""
+    """Of a subgraph's nodes, among which the centres come first, and how units are made of them and removed."""
 
     x: Tensor  # [node, feature], scaled
     average: Tensor | None  # [feature]: the graph's mean, scaled, where that is the baseline
     ids: Sequence[NodeId]
     names: Sequence[str] | None
+    masked: bool = False  # as PyG's masks do it: no edge or node is deleted, and messages or features go to zero
+    undirected: bool = False  # the two directions of an edge are one unit
 
 
 class EncodedSubgraph(Encoded):
-    """One input, with a position for each unit."""
+    """One input. Each unit has one position, or two where it is both directions of an edge."""
 
-    fades_edges: ClassVar[bool] = True
+    _owners: Tensor | None = None
+    _protected: Sequence[int] = ()
 
     def __init__(self, subgraph: Subgraph, features: NodeFeatures) -> None:
         self.subgraph, self.features, self.backbone = subgraph, features, subgraph.backbone
         self.network, abilities = self.backbone.network, self.backbone.abilities
         self.encoded = self.backbone.encode(features.x)  # [node, width]
-        self._can_fade = abilities.weighs_edges or not self.fades_edges
+        self._can_fade = abilities.weighs_edges or features.masked or not self.fades_edges
+        if features.masked and self.fades_edges and not abilities.masks_edges:
+            raise InputError("This network makes edges of its own, which cannot be masked. Use baseline=blank.")
         units, x, baseline = self._units()
-        is_alone = self.fades_edges and not subgraph.pairs.numel() and units[0].kind == "edge"
-        self.layout = Layout(units, torch.arange(len(units)), protected=[0] if is_alone else [])
+        owners = torch.arange(len(units)) if self._owners is None else self._owners
+        self.layout = Layout(units, owners, protected=self._protected)
         self.inputs, self.baselines = (x,), (baseline,)
         self.refusals = {} if self._can_fade else dict.fromkeys(GRADIENT_METHODS, NO_EDGE_WEIGHTS)
-        if abilities.attends:
+        if not abilities.attends:
+            self.refusals = {**self.refusals, **dict.fromkeys(ROLLOUT_METHODS, NO_ATTENTION)}
+        if abilities.shows_attention:
             self.wiring = TreeWiring(subgraph, features.ids, self.share_out)
-        else:
-            self.refusals = {**self.refusals, **dict.fromkeys(("attention", *ROLLOUT_METHODS), NO_ATTENTION)}
+        if not abilities.shows_attention or (abilities.only_pools and units[0].kind == "edge"):
+            self.refusals = {**self.refusals, "attention": ONLY_POOLS if abilities.only_pools else NO_ATTENTION}
         hidden = sum(len(weight) for weight in self.network.parameters() if weight.dim() == 2) + 64
         floats = 6 * x.numel() + 3 * self.encoded.numel() + 8 * hidden * (subgraph.edges.shape[1] + subgraph.node_count)
-        self.chunk = rows_per_pass(floats, x.device)
+        self.chunk = rows_per_pass(floats, x.device) if abilities.batches else 1
+
+    @property
+    def fades_edges(self) -> bool:
+        return True
 
     @abstractmethod
     def _units(self) -> tuple[list[Unit], Tensor, Tensor]:
@@ -72,57 +85,82 @@ class EncodedSubgraph(Encoded):
 
     def run(self, inputs: Sequence[Tensor], probe: Probe | None = None) -> Tensor:
         """Where units cannot be faded, each is either there or deleted."""
-        return self._faded(inputs[0], probe) if self._can_fade else self.run_keeping(inputs[0] > 0.5)
+        if self._can_fade:
+            return self._faded(inputs[0], probe)
+        keep = inputs[0].new_ones(len(inputs[0]), len(self.layout.units), dtype=torch.bool)
+        keep[:, self.layout.owners] = inputs[0] > 0.5
+        return self.run_keeping(keep, probe)
 
     def on(self, network: nn.Module) -> Self:
         return type(self)(Subgraph(self.backbone.on(network), self.subgraph.neighbourhood), self.features)
 
     def path(self, maps: Maps) -> PathPlan:
         """Neighbours take over from a self-loop once their weight passes its share, so steps crowd down to it."""
-        if not self.fades_edges:
+        if not self.fades_edges or self.features.masked:
             return PathPlan(points=16, budget=512)
         shares = [1 / (1 + torch.bincount(self.subgraph.edges[1], minlength=1).max().item())]
-        for site, weights in maps.items():
-            source, target = self.subgraph.layers[site].edges
-            shares += weights.detach()[..., source == target].amin(dim=1).flatten().tolist()
+        for site, layer in self.subgraph.layers.items():
+            source, target = layer.edges
+            shares += maps[site].detach()[..., source == target].amin(dim=1).flatten().tolist()
         share = max(min(shares), 1e-30)
         pieces = min(1 + math.ceil(-math.log(share, PIECE_RATIO)), MOST_PIECES)
         # With the most pieces, they widen until they reach past the share.
         ratio = max(float(PIECE_RATIO), share ** (-1 / (MOST_PIECES - 2)))
         return PathPlan(cuts=(0.0, *(ratio**-power for power in reversed(range(pieces)))), budget=512)
 
-    def _copied(self, count: int) -> Tensor:
-        return self.encoded.expand(count, -1, -1)
+    def _node_units(self) -> list[Unit]:
+        return [Unit("node", str(node), {"node": node}) for node in self.features.ids]
+
+    def _blended(self, shares: Tensor) -> Tensor:
+        """[copy, node, width]: the first nodes lie `shares` [copy, first] of the way from their baseline."""
+        average = self.features.average
+        start = self.backbone.faded(self.encoded, 0) if average is None else self.backbone.encode(average)
+        shares = functional.pad(shares.to(start.dtype), (0, len(self.encoded) - shares.shape[1]), value=1)
+        return torch.lerp(start, self.encoded, shares[..., None])
 
 
 class Edges(EncodedSubgraph):
-    """A repeated edge is one unit. Self-loops always stay, and one is listed only for a node that has no other edge."""
+    """A repeated edge is one unit. Self-loops always stay, and one is listed only where there is no other edge."""
 
     def _units(self) -> tuple[list[Unit], Tensor, Tensor]:
-        ids, average = self.features.ids, self.features.average
+        ids, average, level = self.features.ids, self.features.average, self.backbone.abilities.level
         self._count = self.subgraph.pairs.shape[1]
         self._average = None if average is None or not self._count else self.backbone.encode(average)
         if self._average is not None and not self._can_fade:
             raise InputError(f"Edges cannot be swapped for average ones: {NO_EDGE_WEIGHTS}. Use baseline=blank.")
-        self.baseline_name = (
-            "the node alone" if self._average is None else "every neighbour swapped for an average node"
-        )
-        ends = [(ids[source], ids[target]) for source, target in self.subgraph.pairs.T.tolist() or [(0, 0)]]
-        units = [Unit("edge", f"{source} → {target}", {"source": source, "target": target}) for source, target in ends]
-        x = self.features.x.new_ones(1, len(units))
+        if self.features.masked:
+            self.baseline_name = "every message along an edge set to zero"
+        else:
+            self.baseline_name = ALONE[level] if average is None else "every neighbour swapped for an average node"
+        ends = [tuple(pair) for pair in self.subgraph.pairs.T.tolist()] or [(0, 0)]
+        both_ways = {pair[::-1] for pair in ends} & set(ends) if self.features.undirected else set()
+        merged = [tuple(sorted(pair)) if pair in both_ways else pair for pair in ends]
+        places = {pair: place for place, pair in enumerate(dict.fromkeys(merged))}
+        self._owners = torch.tensor([places[pair] for pair in merged])
+        self._protected = [] if self._count else [0]
+        units = [
+            Unit(
+                "edge", f"{ids[a]} {'↔' if (a, b) in both_ways else '→'} {ids[b]}", {"source": ids[a], "target": ids[b]}
+            )
+            for a, b in places
+        ]
+        x = self.features.x.new_ones(1, len(ends))
         return units, x, torch.zeros_like(x) if self._count else x
 
     def run_keeping(self, keep: Tensor, probe: Probe | None = None) -> Tensor:
-        if self._average is not None:
+        if self._average is not None or self.features.masked:
             return super().run_keeping(keep, probe)
-        return self.subgraph.run(self._copied(len(keep)), keep=keep[:, : self._count], probe=probe)
+        kept = self.positions_kept(keep)
+        return self.subgraph.run(self._nodes_at(kept), keep=kept[:, : self._count], probe=probe)
 
     def share_out(self, by_pair: Tensor, by_node: Tensor) -> Tensor:
-        return by_pair[: len(self.layout.units)]
+        return by_pair[: max(self._count, 1)]
 
     def _faded(self, x: Tensor, probe: Probe | None) -> Tensor:
+        if self.features.masked:
+            return self.subgraph.run(self._nodes_at(x), masks=x[:, : self._count], probe=probe)
         if self._average is None or probe:  # attention is read at the real input, where no edge is swapped
-            return self.subgraph.run(self._copied(len(x)), weights=x[:, : self._count], probe=probe)
+            return self.subgraph.run(self._nodes_at(x), weights=x[:, : self._count], probe=probe)
         # The weight that a node's edges lose goes to an edge from an added, average node.
         wider = Subgraph(self.backbone, self.subgraph.neighbourhood.with_outsider())
         added = wider.pairs[0] == self.subgraph.node_count
@@ -131,42 +169,75 @@ class Edges(EncodedSubgraph):
         weights[:, ~added], weights[:, added] = x, lost[:, wider.pairs[1, added]]
         return wider.run(torch.cat([self.encoded, self._average[None]]).expand(len(x), -1, -1), weights=weights)
 
+    def _nodes_at(self, x: Tensor) -> Tensor:
+        return self.encoded.expand(len(x), -1, -1)
 
-class Nodes(EncodedSubgraph):
-    """A neighbour goes with all its edges. The node itself cannot be deleted, so its unit is its own features."""
+
+class NodesAndEdges(Edges):
+    """A whole graph's edges, followed by each node's features."""
 
     def _units(self) -> tuple[list[Unit], Tensor, Tensor]:
-        average = self.features.average
-        self._start = torch.zeros_like(self.encoded[0]) if average is None else self.backbone.encode(average)
-        self.baseline_name = f"the node alone, with {'blank' if average is None else 'average'} features"
+        edges = super()._units()[0] if self.subgraph.pairs.numel() else []
+        self._count, self._average, self._protected = self.subgraph.pairs.shape[1], None, []
+        owners = torch.arange(self.subgraph.node_count) + len(edges)
+        self._owners = owners if self._owners is None else torch.cat([self._owners, owners])
+        self.baseline_name = f"blank nodes and no {'messages' if self.features.masked else 'edges'}"
+        x = self.features.x.new_ones(1, len(self._owners))
+        return [*edges, *self._node_units()], x, torch.zeros_like(x)
+
+    def share_out(self, by_pair: Tensor, by_node: Tensor) -> Tensor:
+        return torch.cat([by_pair[: self._count], by_node])
+
+    def _nodes_at(self, x: Tensor) -> Tensor:
+        return self._blended(x[:, self._count :])
+
+
+class Nodes(EncodedSubgraph):
+    """A neighbour goes with all its edges. A centre cannot be deleted, so its unit is its own features.
+
+    Every node of a whole graph is a centre, and so is every node under PyG's masks.
+    """
+
+    @property
+    def fades_edges(self) -> bool:
+        return self.backbone.abilities.level != "graph" and not self.features.masked
+
+    def _units(self) -> tuple[list[Unit], Tensor, Tensor]:
+        kind = f"{'blank' if self.features.average is None else 'average'} features"
+        self._centres = int((self.subgraph.neighbourhood.hops == 0).sum())
+        alone = ALONE[self.backbone.abilities.level]
+        self.baseline_name = f"{alone}, with {kind}" if self.fades_edges else f"every node with {kind}"
         x = self.features.x.new_ones(1, len(self.features.ids))
-        return [Unit("node", str(node), {"node": node}) for node in self.features.ids], x, torch.zeros_like(x)
+        return self._node_units(), x, torch.zeros_like(x)
 
     def run_keeping(self, keep: Tensor, probe: Probe | None = None) -> Tensor:
-        encoded = self._with_centre(keep[:, :1].to(self.encoded.dtype))
-        return self.subgraph.run(encoded, keep=self._by_source(keep), probe=probe)
+        if not self.fades_edges:
+            return super().run_keeping(keep, probe)
+        return self.subgraph.run(self._blended(keep[:, : self._centres]), keep=self._by_source(keep), probe=probe)
 
     def share_out(self, by_pair: Tensor, by_node: Tensor) -> Tensor:
         return by_node
 
     def _faded(self, x: Tensor, probe: Probe | None) -> Tensor:
-        return self.subgraph.run(self._with_centre(x[:, :1]), weights=self._by_source(x), probe=probe)
-
-    def _with_centre(self, share: Tensor) -> Tensor:
-        centre = self._start + share * (self.encoded[0] - self._start)  # [copy, width]
-        return torch.cat([centre[:, None], self._copied(len(share))[:, 1:]], dim=1)
+        if not self.fades_edges:
+            return self.subgraph.run(self._blended(x), probe=probe)
+        return self.subgraph.run(self._blended(x[:, : self._centres]), weights=self._by_source(x), probe=probe)
 
     def _by_source(self, values: Tensor) -> Tensor:
-        """[copy, node] -> [copy, pair]. The centre's own edges stay."""
-        return functional.pad(values[:, 1:], (1, 0), value=1)[:, self.subgraph.pairs[0]]
+        """[copy, node] -> [copy, pair]. The centres' own edges stay."""
+        return functional.pad(values[:, self._centres :], (self._centres, 0), value=1)[:, self.subgraph.pairs[0]]
 
 
 class Features(EncodedSubgraph):
     """A unit is one feature on all the nodes at once. Features that are blank on all of them are not listed."""
 
-    fades_edges = False
+    @property
+    def fades_edges(self) -> bool:
+        return False
 
     def _units(self) -> tuple[list[Unit], Tensor, Tensor]:
+        if self.backbone.abilities.codes:
+            raise InputError("This network's features are codes, which have no blank. Explain over nodes or edges.")
         x, average, names = self.features.x, self.features.average, self.features.names
         self._columns = ((x != 0).any(dim=0) | ~x.any()).nonzero().flatten()
         present = x[:, self._columns] != 0
@@ -199,3 +270,4 @@ class Features(EncodedSubgraph):
 
 
 OVER: dict[str, type[EncodedSubgraph]] = {"edges": Edges, "nodes": Nodes, "features": Features}
+OVER_WHOLE_GRAPH: dict[str, type[EncodedSubgraph]] = {**OVER, "nodes_and_edges": NodesAndEdges}

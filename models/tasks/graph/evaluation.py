@@ -22,10 +22,10 @@ class Survey:
 
     @classmethod
     def of(cls, model: GraphTask, graph: Any = None) -> "Survey":
-        fit = model.fit(graph)
-        chances = model.probabilities(fit.graph)
-        known = np.array(fit.labels(np.arange(fit.graph.node_count)), dtype=object)
-        return cls(fit.graph, np.array(model.class_names, dtype=object)[chances.argmax(1)], chances.max(1), known)
+        aligned = model.align(graph)
+        chances = model.probabilities(aligned.graph)
+        known = np.array(aligned.labels(np.arange(aligned.graph.node_count)), dtype=object)
+        return cls(aligned.graph, np.array(model.class_names, dtype=object)[chances.argmax(1)], chances.max(1), known)
 
     @property
     def labelled(self) -> Ints:

@@ -11,9 +11,13 @@ GRAPH = Family(
     inputs=(
         Field("node", "The node's id.", label="Node"),
         Field(
-            "graph", "A file, a folder or a data set.", names_file=True, choices=titled("motifs", "cora", "citeseer")
+            "graph",
+            "A file, a folder or a data set.",
+            names_file=True,
+            choices=titled("motifs", "cora", "citeseer", "miserables"),
         ),
         Field("over", "What gets a value.", choices=titled("edges", "nodes", "features"), label="Explain over"),
+        Field("undirected", "Count the two directions of an edge as one unit.", bool),
         Field("label", "Explain this class instead of the predicted one.", label="Class"),
         Field("against", "Set it against this class, and not against all the others.", label="Against"),
         Field(

@@ -8,10 +8,12 @@ from heedmap.attribution.units import Unit
 from heedmap.models.batch.judges import ClassJudge
 
 
-class NodeJudge(ClassJudge):
+class GraphJudge(ClassJudge):
     def classes(self, result: Explanation) -> list[str]:
         return list(result.context.get("classes", ()))
 
+
+class NodeJudge(GraphJudge):
     def mark(self, result: Explanation, label: Any) -> Row:
         """An input with no label of its own takes its node's, where the graph has one of the model's classes."""
         known = result.context["nodes"]["label"][0]

@@ -1,16 +1,20 @@
-"""What a node's result holds."""
+"""What a node's result holds, and what those of links and whole graphs share with it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, Self
+from functools import cached_property
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeInt, model_validator
 
 from heedmap.attribution.schema import NodeId, Record, require, require_indices, require_length
 from heedmap.models.display import ClassPrediction, Display
 
+Pair = Annotated[Sequence[NodeId], Field(min_length=2, max_length=2)]
+WHOLE_GRAPH = "graph"  # where the edges of a pooling's attention end
+
 
 class Nodes(Record):
-    """The first is the node explained."""
+    """The centres come first: the node explained, a link's ends, or all of a whole graph."""
 
     id: Sequence[NodeId] = Field(min_length=1)
     title: Sequence[str]
@@ -42,21 +46,38 @@ class Context(Record):
     values: Mapping[str, float] = {}  # its outputs
     nodes: Nodes
     edges: Edges
-    planted: Sequence[Annotated[Sequence[NodeId], Field(min_length=2, max_length=2)]]
+    planted: Sequence[Pair] = ()
 
 
 class Inputs(Record):
-    node: NodeId
-    over: Literal["edges", "nodes", "features"]
+    over: Literal["edges", "nodes", "nodes_and_edges", "features"]
+    undirected: bool = False
     against: str | None = None
     label: str | None = None
 
 
+class NodeInputs(Inputs):
+    node: NodeId
+
+
+class GraphUnit(Record):
+    """An edge, a node or a feature."""
+
+    source: NodeId | None = None
+    target: NodeId | None = None
+    node: NodeId | None = None
+
+    @property
+    def ends(self) -> list[NodeId]:
+        return [end for end in (self.source, self.target, self.node) if end is not None]
+
+
 class GraphDisplay(Display):
+    centres: ClassVar[int | None] = None  # None where every node is one
     inputs: Inputs
     prediction: ClassPrediction
     context: Context
-    units: Sequence[Any]
+    units: Sequence[GraphUnit]
     attention: tuple[Ends, ...]
 
     @model_validator(mode="after")
@@ -66,12 +87,37 @@ class GraphDisplay(Display):
         require_length("probabilities", len(self.context.classes), self.context.probabilities or None)
         require_indices("edges' ends", len(nodes.id), [*edges.source, *edges.target])
         reached = {source for source, target in edges.pairs if nodes.hops[target] < nodes.hops[source]}
-        require(nodes.hops[0] == 0 and len(reached) == len(nodes.id) - 1, "some nodes do not lead to the first")
+        centres = self.centres or nodes.hops.count(0)
+        require(
+            not any(nodes.hops[:centres]) and len(reached) == len(nodes.id) - centres,
+            "some nodes do not lead to the first",
+        )
         ends = {end for layer in self.attention for end in (*layer.source, *layer.target)}
-        require(ends <= set(nodes.id), "attention names a node that is not there")
-        counts = {"edges": len(edges.source) or 1, "nodes": len(nodes.id)}  # a node with no edge has its self-loop
+        require(ends <= {*nodes.id, WHOLE_GRAPH}, "attention names a node that is not there")
+        require({end for unit in self.units for end in unit.ends} <= set(nodes.id), "a unit's node is not there")
+        links = len({frozenset(pair) for pair in edges.pairs} if self.inputs.undirected else edges.source)
+        # With no edge, a self-loop is listed.
+        counts = {"edges": links or 1, "nodes": len(nodes.id), "nodes_and_edges": links + len(nodes.id)}
         require_length("units", counts.get(self.inputs.over, len(self.units)), self.units)
         return self
 
+    @cached_property
+    def places(self) -> list[tuple[int, ...]]:
+        """For each unit, where its node or its edge's two ends are among the nodes. A feature has none."""
+        place = {name: at for at, name in enumerate(self.context.nodes.id)}
+        return [tuple(place[end] for end in unit.ends) for unit in self.units]
 
-DISPLAY = GraphDisplay
+    @cached_property
+    def edges_in(self) -> list[list[tuple[int, int]]]:
+        """For each unit, the edges that it stands for: one, or both directions of one. Other units have none."""
+        listed = set(self.context.edges.pairs)
+        ways = (1, -1) if self.inputs.undirected else (1,)
+        return [[(ends[::way][0], ends[::way][1]) for way in ways if ends[::way] in listed] for ends in self.places]
+
+
+class NodeDisplay(GraphDisplay):
+    centres: ClassVar[int | None] = 1
+    inputs: NodeInputs
+
+
+DISPLAY = NodeDisplay

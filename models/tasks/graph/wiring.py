@@ -1,4 +1,4 @@
-"""Attention along a node's computation tree: the last layer into the node, the one before into its neighbours."""
+"""Attention along a computation tree: the last layer into the centres, the one before into their neighbours."""
 
 from collections.abc import Callable, Sequence
 
@@ -9,10 +9,14 @@ from heedmap.attribution.maps import EdgeAttention
 from heedmap.models.backbones.pyg.subgraph import AttentionLayer, Subgraph
 from heedmap.models.data.graphs.graph import NodeId, edge_keys
 from heedmap.models.encoded import Maps
+from heedmap.models.tasks.graph.schema import WHOLE_GRAPH
 
 
 class TreeWiring:
-    """Weights off the tree are left out: they do not reach the node, and their own inputs are incomplete."""
+    """Weights off the tree are left out: they do not reach a centre, and their own inputs are incomplete.
+
+    The centres are a node, a link's two ends or all of a graph's nodes. They count alike, unless a pooling weighs them.
+    """
 
     def __init__(
         self, subgraph: Subgraph, ids: Sequence[NodeId], share_out: Callable[[Tensor, Tensor], Tensor]
@@ -21,20 +25,21 @@ class TreeWiring:
         self._hops = torch.from_numpy(subgraph.neighbourhood.hops).to(subgraph.edges.device)
 
     def direct(self, maps: Maps, places: Sequence[int]) -> Tensor:
-        """An edge gets its weight in the last layer that carries it to the node; a node, the centre's weight on it."""
-        layers = self._last_first(maps)
+        """An edge gets its weight in the last layer that carries it to a centre; a node, the last weight on it."""
+        layers, start = self._last_first(maps), self._start(maps)
         by_pair = [
             self._by_pair(layer, weights * (self._hops[layer.edges[1]] == hops))
             for hops, (layer, weights) in enumerate(layers)
         ]
-        last, weights = layers[0]
-        return self._share_out(torch.stack(by_pair).sum(0), self._by_source(last, weights * (last.edges[1] == 0)))
+        if len(layers) == len(maps):
+            last, weights = layers[0]
+            start = self._by_source(last, weights * start[last.edges[1]])
+        return self._share_out(sum(by_pair, start.new_zeros(self._subgraph.pairs.shape[1] + 1)), start)
 
     def rollout(self, maps: Maps, places: Sequence[int]) -> Tensor:
-        """Flow from the node down to the inputs. An edge gets what runs along it, summed over the layers."""
-        layers = self._last_first(maps)
-        flow, by_pair = (self._hops == 0).to(layers[0][1].dtype), []
-        for layer, weights in layers:
+        """Flow from the centres down to the inputs. An edge gets what runs along it, summed over the layers."""
+        flow, by_pair = self._start(maps), []
+        for layer, weights in self._last_first(maps):
             bypass = flow / 2 if layer.has_residual else torch.zeros_like(flow)
             along = (flow - bypass)[layer.edges[1]] * weights
             by_pair.append(self._by_pair(layer, along))
@@ -44,14 +49,23 @@ class TreeWiring:
     def records(self, maps: Maps) -> list[EdgeAttention]:
         records = []
         for site, weights in maps.items():
+            if site not in self._subgraph.layers:
+                records.append(EdgeAttention(site.stack, self._ids, [WHOLE_GRAPH] * len(self._ids), weights.numpy()))
+                continue
             edges = self._subgraph.layers[site].edges
-            on_tree = self._hops[edges[1]] < len(maps) - site.layer
+            on_tree = self._hops[edges[1]] < len(self._subgraph.layers) - site.layer
             source, target = ([self._ids[node] for node in ends] for ends in edges[:, on_tree].tolist())
             records.append(EdgeAttention(site.stack, source, target, weights[:, on_tree.cpu()].numpy()))
         return records
 
     def _last_first(self, maps: Maps) -> list[tuple[AttentionLayer, Tensor]]:
-        return [(self._subgraph.layers[site], weights) for site, weights in maps.items()][::-1]
+        return [(layer, maps[site]) for site, layer in self._subgraph.layers.items()][::-1]
+
+    def _start(self, maps: Maps) -> Tensor:
+        """[node]: each one's weight in the output."""
+        pools = [weights for site, weights in maps.items() if site not in self._subgraph.layers]
+        centres = (self._hops == 0).to(next(iter(maps.values())).dtype)
+        return pools[-1] if pools else centres / centres.sum()
 
     def _by_source(self, layer: AttentionLayer, values: Tensor) -> Tensor:
         return values.new_zeros(self._subgraph.node_count).index_add_(0, layer.edges[0], values)

@@ -52,7 +52,7 @@ def test_cora_has_its_names_and_titles_and_the_model_its_accuracy(shared_data):
     scores = evaluate(model)
     assert (scores["nodes"], scores["accuracy"]) == (1000, pytest.approx(model.config["scores"]["test_accuracy"]))
     assert scores["accuracy"] > 0.82
-    graph = model.fit().graph
+    graph = model.align().graph
     assert (graph.node_count, graph.edge_count, sum(map(bool, graph.titles))) == (2708, 10556, 2666)
     assert model.class_names[np.bincount(graph.labels).argmax()] == "Neural_Networks"
     hub = np.bincount(graph.edges[1]).argmax()

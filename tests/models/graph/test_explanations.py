@@ -12,7 +12,7 @@ from torch_geometric.utils import k_hop_subgraph, to_dense_adj
 
 from heedmap import InputError
 from heedmap.models.networks.dense_gat import DenseGraphAttention
-from heedmap.models.tasks.graph import task
+from heedmap.models.tasks.graph import base, task
 from tests.cases.graph import CLASSES, FEATURES, ISOLATED, awkward_graph, lively, own
 
 DATA = awkward_graph()
@@ -269,6 +269,6 @@ def test_bad_input_names_its_cause(changes, message):
 
 
 def test_a_neighbourhood_over_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(task, "MAX_NEIGHBOURHOOD_EDGES", 10)
+    monkeypatch.setattr(base, "MAX_NEIGHBOURHOOD_EDGES", 10)
     with pytest.raises(InputError, match="over the limit of 10"):
         own().explain(graph=DATA, node=0)

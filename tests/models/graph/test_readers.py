@@ -15,7 +15,7 @@ from heedmap.models.data.graphs import graph as limits
 from heedmap.models.data.graphs import markup
 from heedmap.models.data.graphs.files import read_graph
 from heedmap.models.data.graphs.sources import graph_of
-from heedmap.models.tasks.graph.fit import Fit
+from heedmap.models.tasks.graph.alignment import AlignedGraph
 
 NODES = (
     "id,title,label,age,smokes\nZoë,Café,cat,1.5,yes\n007,Bond,dog,2.25,no\nNA,Nobody,,3,no\nalone,Hermit,cat,4,yes\n"
@@ -145,16 +145,16 @@ def test_a_folder_is_read_once_and_again_when_it_changes(tmp_path):
     assert graph_of(tmp_path).edge_count == 6
 
 
-def test_features_are_matched_by_name_and_a_misfit_says_how():
+def test_features_are_matched_by_name_and_a_mismatch_says_how():
     graph = read_graph(*tables())
-    fit = Fit(graph, "net", 2, ["Smokes", "AGE"], ["Dog", "Cat"])
-    assert fit.features(np.array([1])).tolist() == [[0, 2.25]]
-    assert fit.labels(np.arange(3)) == ["Cat", "Dog", None]
-    assert "not trained on 'smokes'" in Fit(graph, "net", 1, ["age"], ["cat", "dog"]).notes[-1]
+    aligned = AlignedGraph(graph, "net", 2, ["Smokes", "AGE"], ["Dog", "Cat"])
+    assert aligned.features(np.array([1])).tolist() == [[0, 2.25]]
+    assert aligned.labels(np.arange(3)) == ["Cat", "Dog", None]
+    assert "not trained on 'smokes'" in AlignedGraph(graph, "net", 1, ["age"], ["cat", "dog"]).notes[-1]
     with pytest.raises(
         InputError, match=r"needs the features 'height', which people.csv lacks; it has 'age', 'smokes'"
     ):
-        Fit(graph, "net", 2, ["age", "height"], ["cat", "dog"])
+        AlignedGraph(graph, "net", 2, ["age", "height"], ["cat", "dog"])
 
 
 def test_search_finds_ids_and_words_of_titles():

@@ -48,7 +48,7 @@ NETWORKS = {
     "mean": (lambda: GraphSAGE(FEATURES, 8, 2, 3), SLOPES),
     "sum": (lambda: GIN(FEATURES, 4, 2, 3), SLOPES),
     "max": (lambda: GraphSAGE(FEATURES, 8, 2, 3, aggr="max"), REMOVAL),
-    "transformer": (lambda: chained(geometric.TransformerConv(FEATURES, 4), geometric.TransformerConv(4, 3)), REMOVAL),
+    "transformer": (lambda: chained(geometric.TransformerConv(FEATURES, 4), geometric.TransformerConv(4, 3)), EVERY),
 }
 
 

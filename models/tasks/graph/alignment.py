@@ -1,4 +1,4 @@
-"""Whether a graph fits a model, and its features and labels in the model's terms."""
+"""A graph's features and labels in a model's terms, or a message that says why the two do not match."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,16 +13,16 @@ from heedmap.models.data.graphs.graph import Graph, Ints
 ADVICE = "Choose a model that was trained on these features, or train one on this graph."
 
 
-class Fit:
+class AlignedGraph:
     """Named features are matched by name, in any order and letter case, and others by their place."""
 
     def __init__(
-        self, graph: Graph, model: str, count: int | None, features: Sequence[str] | None, classes: Sequence[str]
+        self, graph: Graph, model: str, count: int | None, features: Sequence[str] | None, classes: Sequence[str] | None
     ) -> None:
         self.graph = graph
         self.notes = list(graph.notes)
         self.feature_names = features or graph.feature_names
-        self._classes = classes
+        self._classes = classes or ()  # none where the model does not class nodes
         self._columns = None  # [model's feature]: the graph's column, or -1 for a category that no node has
         if features and graph.feature_names and list(features) != list(graph.feature_names):
             self._columns = self._match(model, features, graph.feature_names)
@@ -50,7 +50,8 @@ class Fit:
             return [None] * len(nodes)
         spelling = {_key(folded(name)): name for name in self._classes}
         names = [spelling.get(_key(folded(name)), name) for name in self.graph.class_names or ()]
-        if not names or (set(names).isdisjoint(self._classes) and all(map(str.isdecimal, self._classes))):
+        are_numbers = bool(self._classes) and all(map(str.isdecimal, self._classes))
+        if not names or (are_numbers and set(names).isdisjoint(self._classes)):
             names = list(self._classes)  # one side has only numbers, so numbers are what can be compared
         return [
             None if label < 0 else names[label] if label < len(names) else str(label)

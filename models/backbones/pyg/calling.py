@@ -1,0 +1,119 @@
+"""The ways in which users' networks are called, brought to one: `forward(x, edge_index, **named)`."""
+
+import inspect
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.data import Data
+from torch_geometric.nn import HANConv, HeteroConv, HeteroDictLinear, HGTConv
+
+from heedmap.attribution.errors import InputError
+from heedmap.models.backbones.pyg.replica import replica
+
+LINKS = "edge_label_index"  # PyG's name for the pairs of nodes to score, [2, link]
+OTHER_INPUTS = ("edge_attr", "edge_weight", "batch")
+
+
+def callable_network(network: nn.Module, name: str, level: str) -> tuple[nn.Module, set[str] | None]:
+    """The network or an adapter around it, and the names that it takes. None stands for any name."""
+    if _is_heterogeneous(network):
+        raise InputError(
+            f"{name} is a heterogeneous network, with several types of node or edge. Heedmap explains networks that "
+            "take one x and one edge_index."
+        )
+    parameters = inspect.signature(network.forward).parameters
+    if level == "link":
+        further = [key for key in _needed(network.forward)[2:] if key not in OTHER_INPUTS]
+        if LINKS in parameters:
+            return network, set(parameters)
+        if len(further) == 1:
+            return _TakesLinksAs(network, further[0]), set(parameters)
+        if hasattr(network, "encode") and hasattr(network, "decode"):
+            encoder: Any = getattr(getattr(network, "encoder", None), "forward", network.encode)
+            return _EncodesAndDecodes(network), set(inspect.signature(encoder).parameters)
+    if len(_needed(network.forward)) == 1 and "edge_index" not in parameters:
+        return _TakesData(network), None
+    if level == "link":
+        raise InputError(f"{name} must take the links to score: give it forward(x, edge_index, {LINKS}).")
+    return network, set(parameters)
+
+
+class TakesCodes(nn.Module):
+    """For a network that looks its features up in `nn.Embedding` tables, such as atoms' types.
+
+    No gradient reaches a code, so `x` has one more column, by which a node's looked-up vectors are multiplied.
+    """
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, x: Tensor, edge_index: Tensor, **named: Tensor) -> Any:
+        codes, shares, scaled = x[:, :-1].detach().round().long(), x[:, -1], []
+
+        def scale(table: nn.Module, inputs: tuple[Tensor, ...], vectors: Tensor) -> Tensor:
+            if inputs[0].untyped_storage().data_ptr() != codes.untyped_storage().data_ptr():
+                return vectors
+            scaled.append(table)
+            return vectors * shares.reshape(-1, *[1] * (vectors.dim() - 1))
+
+        network = replica(self.network)
+        for table in embedding_tables(network):
+            table.register_forward_hook(scale)
+        output = network(codes, edge_index, **named)
+        if not scaled:
+            raise InputError("no embedding table reads x as it is given")
+        return output
+
+
+def embedding_tables(network: nn.Module) -> list[nn.Module]:
+    return [module for module in network.modules() if isinstance(module, nn.Embedding)]
+
+
+class _TakesData(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, x: Tensor, edge_index: Tensor, **others: Tensor) -> Any:
+        data = Data(x=x, edge_index=edge_index, **others)
+        if "batch" in others:  # as a PyG loader's batch has them
+            sizes = others["batch"].bincount()
+            data.num_graphs, data.ptr = len(sizes), nn.functional.pad(sizes.cumsum(0), (1, 0))
+        return self.network(data)
+
+
+class _TakesLinksAs(nn.Module):
+    def __init__(self, network: nn.Module, argument: str) -> None:
+        super().__init__()
+        self.network, self.argument = network, argument
+
+    def forward(self, x: Tensor, edge_index: Tensor, edge_label_index: Tensor, **others: Tensor) -> Any:
+        return self.network(x, edge_index, **{self.argument: edge_label_index}, **others)
+
+
+class _EncodesAndDecodes(nn.Module):
+    """As PyG's link prediction example and its autoencoders are written."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network: Any = network
+
+    def forward(self, x: Tensor, edge_index: Tensor, edge_label_index: Tensor, **others: Tensor) -> Any:
+        return self.network.decode(self.network.encode(x, edge_index, **others), edge_label_index)
+
+
+def _needed(function: Any) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return [one.name for one in parameters if one.default is one.empty and one.kind is one.POSITIONAL_OR_KEYWORD]
+
+
+def _is_heterogeneous(network: nn.Module) -> bool:
+    # `to_hetero` makes a traced module with a layer for each type of edge, named source__relation__target.
+    traced = [module for module in network.modules() if isinstance(module, torch.fx.GraphModule)]
+    return (
+        any(isinstance(module, HeteroConv | HGTConv | HANConv | HeteroDictLinear) for module in network.modules())
+        or any(path.count("__") >= 2 for module in traced for path, _ in module.named_modules())
+        or "edge_index_dict" in inspect.signature(network.forward).parameters
+    )

@@ -1,0 +1,1 @@
+"""Link predictors: which edges, nodes and features decided whether two nodes are joined."""

@@ -1,0 +1,156 @@
+"""Training a graph attention network to tell a graph's edges from pairs of nodes that have none."""
+
+import hashlib
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.optimize import brentq
+from sklearn.metrics import roc_auc_score
+from torch import Tensor, nn
+from torch.nn import functional
+
+from heedmap.attribution.errors import InputError
+from heedmap.models.checkpoint import Checkpoint
+from heedmap.models.data.graphs.graph import SPLITS, Graph, Ints, edge_keys
+from heedmap.models.networks.gat import LinkPredictor
+from heedmap.models.tasks.link.task import CLASSES, LinkTask
+from heedmap.models.training import graph as on_nodes
+from heedmap.models.training.graph import MAX_TRAINING_EDGES, GraphSettings, OneGraphRecipe
+from heedmap.models.training.recipe import Progress
+
+HELD_OUT = {"validation": 0.05, "test": 0.1}
+ASKED = 0.3  # of the training links in each epoch; they are hidden from the model, as an explained link is
+FEWEST_LINKS = 20
+VECTOR_WIDTH = 64
+
+
+class LinkSplit:
+    """A graph's links in three parts. The held-out ones come with as many pairs that have no link.
+
+    A link is a pair of nodes with an edge either way, so both of its edges are held out together.
+    """
+
+    def __init__(self, graph: Graph, seed: int) -> None:
+        self.graph, random = graph, np.random.default_rng(seed)
+        self._edge_keys = edge_keys(np.sort(graph.edges, axis=0))
+        pairs = np.unique(np.sort(graph.edges[:, graph.edges[0] != graph.edges[1]], axis=0), axis=1)
+        count, possible = pairs.shape[1], graph.node_count * (graph.node_count - 1) // 2
+        if not FEWEST_LINKS <= count <= 0.9 * possible:
+            raise InputError(
+                f"Training needs at least {FEWEST_LINKS} links, and a tenth of the pairs with none. {graph.name} has "
+                f"{count:,} among {possible:,} pairs."
+            )
+        self.sha256 = hashlib.sha256(pairs.tobytes()).hexdigest()
+        sizes = np.cumsum([round(share * count) for share in HELD_OUT.values()])
+        self.links = dict(zip([*HELD_OUT, "train"], np.split(random.permutation(pairs, axis=1), sizes, 1), strict=True))
+        self.unlinked = {part: self.without_link(self.links[part].shape[1], random) for part in HELD_OUT}
+
+    def without_link(self, count: int, random: np.random.Generator, among: Ints | None = None) -> Ints:
+        """[2, pair], drawn from those that have no link in the graph, or none `among` the given ones."""
+        linked = self._edge_keys if among is None else edge_keys(among)
+        found = np.empty((2, 0), dtype=np.int64)
+        while found.shape[1] < count:
+            drawn = np.sort(random.integers(self.graph.node_count, size=(2, count)), axis=0)
+            found = np.hstack([found, drawn[:, (drawn[0] != drawn[1]) & ~np.isin(edge_keys(drawn), linked)]])
+        return found[:, :count]
+
+    def edges_of(self, links: Ints) -> Ints:
+        """The graph's own edges, in their own directions."""
+        return self.graph.edges[:, np.isin(self._edge_keys, edge_keys(links))]
+
+    def seen_by(self, part: str) -> Ints:
+        """The edges that the model may use when it is scored on that part."""
+        return self.edges_of(np.hstack([self.links[name] for name in SPLITS[: SPLITS.index(part)]]))
+
+    def scores(self, network: nn.Module, x: Tensor, part: str, limit: int | None = None) -> dict[str, float]:
+        links, unlinked = self.links[part][:, :limit], self.unlinked[part][:, :limit]
+        logits, truths = _scored(network, x, self.seen_by(part), links, unlinked)
+        loss = functional.binary_cross_entropy_with_logits(logits, truths).item()
+        return {"loss": loss, "auc": float(roc_auc_score(truths.cpu(), logits.nan_to_num().cpu()))}
+
+
+def settings_for(graph: Graph) -> GraphSettings:
+    changes: dict[str, Any] = {"heads": 4, "width": 16, "learning_rate": 0.01, "weight_decay": 0.0}
+    for_nodes = on_nodes.settings_for(graph)
+    return replace(for_nodes, dropout=min(for_nodes.dropout, 0.3), epochs=300, patience=60, **changes)
+
+
+class LinkRecipe(OneGraphRecipe[int]):
+    task = "link"
+
+    def __init__(self, graph: Graph, settings: GraphSettings, device: str = "auto") -> None:
+        if graph.edge_count > MAX_TRAINING_EDGES:
+            raise InputError(
+                f"{graph.name} has {graph.edge_count:,} edges, over the limit of {MAX_TRAINING_EDGES:,} for training. "
+                "Use a part of the graph."
+            )
+        self.split = LinkSplit(graph, settings.seed)
+        super().__init__(graph, settings, LinkPredictor, VECTOR_WIDTH, device)
+        self.x = on_nodes.scaled_features(graph.features, self.network)
+
+    def batches(self, epoch: int) -> list[int]:
+        return [epoch]
+
+    def loss(self, rows: int, progress: Progress) -> Tensor:
+        random = np.random.default_rng([self.settings.seed, rows])
+        known = random.permutation(self.split.links["train"], axis=1)
+        asked, shown = np.split(known, [round(ASKED * known.shape[1])], axis=1)
+        unlinked = self.split.without_link(asked.shape[1], random, among=known)
+        logits, truths = _scored(self.network, self.x, self.split.edges_of(shown), asked, unlinked, self._drop)
+        return functional.binary_cross_entropy_with_logits(logits, truths)
+
+    def validate(self, network: nn.Module) -> dict[str, float]:
+        return self._scores(network, "validation")
+
+    def is_better(self, scores: dict[str, float], best: dict[str, float]) -> bool:
+        return (scores["validation_auc"], -scores["validation_loss"]) > (
+            best["validation_auc"],
+            -best["validation_loss"],
+        )
+
+    def checkpoint(self, network: LinkPredictor, progress: Progress) -> Checkpoint:
+        self._calibrate(network)
+        scores = progress.best.scores | self._scores(network, "test")
+        links = {part: self.split.links[part].shape[1] for part in SPLITS}
+        return self._checkpoint(
+            network, progress, class_names=list(CLASSES), scores=scores, links=links, links_sha256=self.split.sha256
+        )
+
+    def _calibrate(self, network: LinkPredictor) -> None:
+        """The best AUC can come long before the bias has settled, so it is fitted to the validation pairs."""
+        split, part = self.split, "validation"
+        logits = _scored(network, self.x, split.seen_by(part), split.links[part], split.unlinked[part])[0].double()
+        reach = logits.abs().max().item() + 1
+        network.bias.add_(brentq(lambda shift: (logits + shift).sigmoid().mean().item() - 0.5, -reach, reach))
+
+    def _scores(self, network: nn.Module, part: str) -> dict[str, float]:
+        return {f"{part}_{name}": score for name, score in self.split.scores(network, self.x, part).items()}
+
+
+def _scored(
+    network: nn.Module, x: Tensor, edges: Ints, links: Ints, unlinked: Ints, *drop: Any
+) -> tuple[Tensor, Tensor]:
+    """The logits of the links and then of the unlinked pairs, and their truths."""
+    pairs = torch.from_numpy(np.hstack([links, unlinked])).to(x.device)
+    logits = network(x, on_nodes.with_self_loops(edges, len(x)).to(x.device), pairs, *drop)
+    return logits, (torch.arange(len(logits), device=logits.device) < links.shape[1]).to(logits)
+
+
+def evaluate(model: LinkTask, graph: Graph, limit: int | None = None) -> dict[str, Any]:
+    """On a tenth of the links, hidden from the model. In the graph that it was trained on, they are its test links."""
+    assert isinstance(model.network, LinkPredictor)
+    split = LinkSplit(graph, model.config["training"]["seed"])
+    is_own = model.config["links_sha256"] == split.sha256
+    x = on_nodes.scaled_features(model.align(graph).features(np.arange(graph.node_count)), model.network)
+    with model.running(), torch.no_grad():
+        auc = split.scores(model.network, x, "test", limit)["auc"]
+    on = "its test links" if is_own else "a random tenth of the links, including any that were trained on"
+    return {"graph": graph.name, "on": on, "links": split.links["test"][:, :limit].shape[1], "auc": auc}
+
+
+def summary_of(checkpoint: Checkpoint) -> str:
+    scores, links = checkpoint.config["scores"], checkpoint.config["links"]
+    told = [f"{scores[f'{part}_auc']:.3f} on {links[part]:,} {part} links" for part in HELD_OUT]
+    return f"AUC {' and '.join(told)}, at epoch {checkpoint.config['training']['best_epoch']}."
