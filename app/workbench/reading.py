@@ -23,6 +23,7 @@ from heedmap.models.data.files.tables import read_table
 from heedmap.models.data.files.workbooks import sheet_titles
 
 NO_COLUMN = ""  # no column has an empty name
+SHEET_SEPARATOR = "/"  # no sheet has it in its name
 PICKERS_IN_A_ROW = 4
 ENCODINGS = {
     "utf-8": "UTF-8",
@@ -66,6 +67,7 @@ class _Choices:
     """What the user has said about these files. Pickers show what was read, so only a change counts as said."""
 
     files: Sequence[Upload]
+    most_sheets: int
     options: ReadOptions = NO_OPTIONS
 
     def set_role(self, role: str, widget: str) -> None:
@@ -75,7 +77,9 @@ class _Choices:
         self.options = replace(self.options, chosen=ReadOptions.of(others | {role: names}).chosen)
 
     def set_sheet(self, widget: str) -> None:
-        self.options = ReadOptions(sheet=st.session_state[widget], encoding=self.options.encoding)
+        picked = st.session_state[widget]
+        sheet = SHEET_SEPARATOR.join(picked) if isinstance(picked, list) else picked
+        self.options = ReadOptions(sheet=sheet or None, encoding=self.options.encoding)
 
     def set_encoding(self, widget: str) -> None:
         self.options = ReadOptions(sheet=self.options.sheet, encoding=st.session_state[widget])
@@ -93,15 +97,17 @@ def read_with_pickers(
     read: Callable[[ReadOptions], Content],
     key: str,
     depends_on: Hashable = None,
+    most_sheets: int = 1,
 ) -> tuple[Content | None, ReadOptions]:
     """`read(options)` and those options. The content is None while it is being read, or while a question is open.
 
-    `read` runs in the background, once for each choice and each value of `depends_on`.
+    `read` runs in the background, once for each choice and each value of `depends_on`. Where several sheets may be
+    chosen, `options.sheet` has SHEET_SEPARATOR between them.
     """
     uploads = (files,) if isinstance(files, Upload) else tuple(files)
     choices: _Choices | None = st.session_state.get(f"{key}.choices")
     if choices is None or choices.files != uploads:
-        choices = st.session_state[f"{key}.choices"] = _Choices(uploads)
+        choices = st.session_state[f"{key}.choices"] = _Choices(uploads, most_sheets)
     options = choices.options
     job = (key, uploads, options, depends_on)
     attempt = background(job, lambda: _attempted(uploads, roles, read, options), "Reading the file")
@@ -177,11 +183,8 @@ def _pickers(attempt: _Attempt[Content], roles: Sequence[Role], choices: _Choice
     offered = [role for role in roles if any(role.name in reading.offered for reading in readings)]
     places = (place for _ in itertools.count() for place in st.columns(PICKERS_IN_A_ROW))
     if workbook := next((reading for reading in readings if len(reading.sheets) > 1), None):
-        sheets, widget = list(workbook.sheets), f"{key}.sheet"
-        index = sheets.index(workbook.sheet) if workbook.sheet in sheets else None
-        next(places).selectbox(
-            CONTROLS["sheet"], sheets, index, key=widget, on_change=choices.set_sheet, args=(widget,)
-        )
+        with next(places):
+            _sheet_picker(list(workbook.sheets), readings, choices, f"{key}.sheet")
     if judged := next((reading for reading in readings if reading.header is not None), None):
         widget = f"{key}.header"
         is_asked = isinstance(attempt.error, Unclear) and asked is None
@@ -206,6 +209,16 @@ def _pickers(attempt: _Attempt[Content], roles: Sequence[Role], choices: _Choice
         st.button(
             "Undo my choices", key=f"{key}.undo", icon=":material/undo:", type="tertiary", on_click=choices.forget
         )
+
+
+def _sheet_picker(sheets: list[str], readings: Sequence[Reading], choices: _Choices, widget: str) -> None:
+    read = [reading.sheet for reading in readings if reading.sheet in sheets]
+    settings: dict[str, Any] = {"key": widget, "on_change": choices.set_sheet, "args": (widget,)}
+    if choices.most_sheets == 1:
+        st.selectbox(CONTROLS["sheet"], sheets, sheets.index(read[0]) if read else None, **settings)
+    else:
+        chosen = [sheet for sheet in (choices.options.sheet or "").split(SHEET_SEPARATOR) if sheet in sheets]
+        st.multiselect("Sheets", sheets, chosen or read, max_selections=choices.most_sheets, **settings)
 
 
 def _role_picker(role: Role, readings: Sequence[Reading], choices: _Choices, widget: str, *, is_asked: bool) -> None:

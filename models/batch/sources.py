@@ -21,7 +21,8 @@ from heedmap.models.batch.input_roles import input_roles, is_spare_index, settle
 from heedmap.models.batch.lines import encoding_of, filled_lines, json_lines
 from heedmap.models.batch.parquet import parquet_records
 from heedmap.models.batch.records import RecordReader
-from heedmap.models.data.files.contents import is_saved_index
+from heedmap.models.data.files.contents import holds_words, is_saved_index
+from heedmap.models.data.files.headers import counts_columns
 from heedmap.models.data.files.numbers import readings
 from heedmap.models.data.files.options import NO_OPTIONS, ReadOptions
 from heedmap.models.data.files.reading import LONGEST_PREVIEW, Reading
@@ -261,6 +262,8 @@ def _has_list(source: Source, encoding: str | None) -> bool:
 def _starts_with_data(table: Table) -> bool:
     """A header holds neither numbers nor sentences. An unnamed column is called by its place."""
     names = [name for place, name in enumerate(table.columns, 1) if name != str(place)]
+    if counts_columns(table.columns) and holds_words(table, table.columns[0]):
+        return False
     has_index = is_saved_index(table, table.columns[0])
     return not has_index and any(readings(name) or len(name.split()) > MOST_WORDS_IN_A_NAME for name in names)
 

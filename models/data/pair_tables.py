@@ -6,7 +6,7 @@ from functools import partial
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.contents import is_row_number, mostly
-from heedmap.models.data.files.headers import first_full_row
+from heedmap.models.data.files.headers import counts_columns, first_full_row
 from heedmap.models.data.files.json_tables import holds_json, parse_json_table
 from heedmap.models.data.files.options import ReadOptions
 from heedmap.models.data.files.reading import Reading, Unclear, listed
@@ -71,9 +71,10 @@ def read_pair_columns(source: Source, options: ReadOptions, max_rows: int) -> tu
         return table, columns.reading([f"The first row, {listed(table.columns)}, was read as a header."])
     top = table.head(SAMPLE_ROWS)
     first, *rest = zip(*(top.text(columns.require(role.name)) for role in ROLES), strict=True)
-    if not all(map(_is_name, first)):
+    could_count = counts_columns(first) or tuple(map(key_of, first)) == ("x", "y")
+    if not could_count and not all(map(_is_name, first)):
         return table, reading
-    if _has_usual_word(first) or _has_hints(first, rest):
+    if could_count or _has_usual_word(first) or _has_hints(first, rest):
         question = f"{table.where(0)}, {listed(first)}, could be a header or a pair."
         raise Unclear(question, "Pass header=True (--header) or header=False (--no-header).", reading)
     return table, columns.reading([f"The first row, {listed(first)}, was read as a pair and not as a header."])
@@ -89,6 +90,8 @@ def _header_row(top: list[list[str]], chosen: Collection[str]) -> int | None:
     place = first_full_row(top, has_header=True)
     first, rest = top[place], top[place + 1 :]
     tops_an_index = len(first) > 2 and not first[0] and all(cells[0].isdecimal() for cells in rest)
+    if counts_columns(first) and rest and not any(re.fullmatch(r"\D?[\d .,-]+", cells[0]) for cells in rest):
+        return place
     is_unlike_the_rest = _lacks(first, rest, _MARKS_OF_DATA) or (_has_usual_word(first) and _has_hints(first, rest))
     holds_names = all(map(_is_name, filter(None, first)))
     return place if chosen or tops_an_index or (holds_names and is_unlike_the_rest) else None

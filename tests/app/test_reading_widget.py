@@ -7,6 +7,7 @@ from heedmap.app.report.document import blocks_markup
 from heedmap.app.views.reading import reading_section
 from heedmap.models.data.files.reading import Reading
 from heedmap.models.data.files.source import Upload
+from tests.models.graph.test_readers import sheets
 
 
 def page():
@@ -77,3 +78,24 @@ def test_a_report_prints_the_reading_as_text():
     reading = Reading(file="a.xlsx", sheet="Labs", roles={"value": ["<b>"]}, unused=["Bed"], parsed={"value": ["5.25"]})
     markup = blocks_markup(reading_section(reading.to_dict()))
     assert all(text in markup for text in ("How a.xlsx was read", "Sheet: Labs", "&lt;b&gt;", "Bed", "5.25"))
+
+
+def test_the_graph_page_takes_a_node_sheet_and_an_edge_sheet():
+    def graph_page():
+        from unittest.mock import patch
+
+        import streamlit as st
+
+        from heedmap.app.tasks.graph import upload
+
+        with patch.object(upload, "upload", side_effect=[st.session_state["file"], None]):
+            st.session_state["read"] = upload.uploaded_graph({})
+
+    app = AppTest.from_function(graph_page, default_timeout=60)
+    app.session_state["file"] = sheets(
+        Staff="id,age\na,30\nb,41\n", Pupils="id,age\nc,9\nd,8\ne,7\n", May="from,to\na,b\n", June="from,to\nc,e\n"
+    )
+    assert choose(settled(app), "Sheets", ["Pupils"]) is None
+    assert app.multiselect[0].value == ["Pupils"]
+    graph = choose(app, "Sheets", ["Pupils", "June"])
+    assert (list(graph.ids), sorted(graph.edges.T.tolist())) == (["c", "d", "e"], [[0, 2], [2, 0]])

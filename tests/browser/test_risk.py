@@ -114,8 +114,8 @@ def test_a_hospitals_workbook_goes_from_upload_to_report_with_the_right_risk(app
     settle(page)
     search(page, page.get_by_test_id("stMultiSelect").filter(has_text="The results to change"), "Creatinine 265")
     page.keyboard.press("Escape")
-    page.get_by_test_id("stNumberInput").filter(has_text="µmol/L").locator("input").fill("707.36")
+    page.get_by_test_id("stNumberInput").filter(has_text="µmol/L").locator("input").fill("44.21")
     page.keyboard.press("Enter")
-    clean.loc[7, "value"] = 8
+    clean.loc[7, "value"] = 0.5
     expect(page.get_by_text(headline_of(model.predict(events=clean)))).to_be_visible()
     assert headline_of(model.predict(events=clean)) != headline

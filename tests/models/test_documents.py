@@ -201,3 +201,34 @@ def test_a_damaged_file_gives_text_or_a_message(name, share, noise, lost):
     at = int(share * len(FILES[name]))
     with suppress(InputError):
         assert read_document(Upload(name, FILES[name][:at] + noise + FILES[name][at + lost :])).text.encode()
+
+
+def test_word_lists_have_the_numbers_that_their_pages_show():
+    document = word()
+    forms = [("decimal", "%1."), ("lowerLetter", "%1(%2)"), ("upperRoman", "%3)")]
+    levels = "".join(
+        f'<w:lvl w:ilvl="{level}"><w:start w:val="{4 if level == 2 else 1}"/><w:numFmt w:val="{form}"/>'
+        f'<w:lvlText w:val="{text}"/></w:lvl>'
+        for level, (form, text) in enumerate(forms)
+    )
+    rules = document.part.numbering_part.element
+    rules.insert(0, parse_xml(f'<w:abstractNum {nsdecls("w")} w:abstractNumId="90">{levels}</w:abstractNum>'))
+    first, again = rules.add_num(90), rules.add_num(90)
+    again.add_lvlOverride(0).add_startOverride(1)
+    for items, level in [
+        (first, 0),
+        (first, 1),
+        (first, 1),
+        (first, 2),
+        (first, 0),
+        (first, 1),
+        (again, 0),
+        (again, 0),
+    ]:
+        numbering = document.add_paragraph("x")._p.get_or_add_pPr().get_or_add_numPr()
+        numbering.get_or_add_numId().val, numbering.get_or_add_ilvl().val = items.numId, level
+    for style in ("List Number", "List Bullet", "List Number"):
+        document.add_paragraph("y", style=style)
+    text = read_document(Upload("a.docx", saved(document.save))).text
+    expected = ["1. x", "1(a) x", "1(b) x", "IV) x", "2. x", "2(a) x", "1. x", "2. x", "1. y", "y", "2. y"]
+    assert text.split("\n\n") == expected

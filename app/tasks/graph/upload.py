@@ -1,7 +1,6 @@
 """The visitor's own graph: its files, and how they are read."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import streamlit as st
@@ -9,7 +8,7 @@ import streamlit as st
 from heedmap.app.figures.blocks import Note
 from heedmap.app.workbench.blocks import draw
 from heedmap.app.workbench.inputs import KEPT, upload
-from heedmap.app.workbench.reading import read_with_pickers
+from heedmap.app.workbench.reading import SHEET_SEPARATOR, read_with_pickers
 from heedmap.models.data.files.options import ReadOptions
 from heedmap.models.data.files.reading import Reading
 from heedmap.models.data.files.source import PACKED_SUFFIXES, suffix_of
@@ -51,11 +50,15 @@ def uploaded_graph(config: Mapping[str, Any]) -> Graph | None:
         return None
 
     def read(options: ReadOptions) -> _Read:
-        graph = read_files(files, GraphOptions.of(directed, **options.arguments()).for_model(config))
-        return _Read(graph, _with_one_sheet_picker(graph.readings, options.sheet))
+        sheets = options.sheet.split(SHEET_SEPARATOR) if options.sheet else None
+        given = GraphOptions.of(directed, **options.arguments() | {"sheet": sheets})
+        graph = read_files(files, given.for_model(config))
+        return _Read(graph, graph.readings)
 
     defaults = GraphOptions(directed).for_model(config)
-    content, _ = read_with_pickers(files, (*NODE_ROLES, *EDGE_ROLES), read, "graph.files", depends_on=defaults)
+    content, _ = read_with_pickers(
+        files, (*NODE_ROLES, *EDGE_ROLES), read, "graph.files", depends_on=defaults, most_sheets=2
+    )
     return content.graph if content else None
 
 
@@ -64,12 +67,3 @@ def _direction(trained: bool | None) -> bool | None:
     hint = "Tables that do not say are read as undirected."
     chosen = st.selectbox("Edges", list(DIRECTIONS), None, placeholder=usual, key="graph.directed", help=hint, **KEPT)
     return DIRECTIONS[chosen] if chosen else None
-
-
-def _with_one_sheet_picker(readings: Sequence[Reading], chosen: str | None) -> list[Reading]:
-    """It shows the sheet that the visitor chose, and is left out where every sheet was read."""
-    read = {reading.sheet for reading in readings}
-    return [
-        reading if chosen in (None, reading.sheet) and set(reading.sheets) - read else replace(reading, sheets=())
-        for reading in readings
-    ]

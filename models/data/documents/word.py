@@ -14,6 +14,7 @@ from docx.oxml.ns import qn
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.documents.characters import in_font, subscript, superscript
 from heedmap.models.data.documents.document import Document, too_long, within_limit
+from heedmap.models.data.documents.numbering import Numbering
 from heedmap.models.data.files.limits import MEGABYTE
 from heedmap.models.data.files.source import open_zip
 
@@ -47,7 +48,7 @@ def read_word(content: bytes, name: str) -> Document:
             raise too_long(name)
     try:
         document = docx.Document(io.BytesIO(content))
-        body, walk = document.element.body, _Walk(document.styles.element)
+        body, walk = document.element.body, _Walk(document)
         text = "".join(within_limit(walk.pieces(body, None), name))
         not_read = [what for what, tags in _NOT_READ.items() if next(body.iter(*map(qn, tags)), None) is not None]
         not_read += ["headers and footers"] if _has_margin_text(document) else []
@@ -65,7 +66,8 @@ def read_word(content: bytes, name: str) -> Document:
 class _Walk:
     """One pass over a document's body, which remembers what it left out."""
 
-    def __init__(self, styles: Any) -> None:
+    def __init__(self, document: Any) -> None:
+        styles, self._numbering = document.styles.element, Numbering(document)
         self.omissions: set[str] = set()
         self._styles = {style.get(qn("w:styleId")): style for style in styles.iterfind(qn("w:style"))}
         self._inherited = cache(self._properties_of_style)
@@ -82,7 +84,11 @@ class _Walk:
     def _element(self, element: Any, form: _Format, paragraph_style: str | None) -> Iterator[str]:
         if element.tag == qn("w:p"):
             yield "\n\n"
-            yield from self.pieces(element, _value(element.find(f"{qn('w:pPr')}/{qn('w:pStyle')}")))
+            style = _value(element.find(f"{qn('w:pPr')}/{qn('w:pStyle')}"))
+            marks = {mark.tag for mark in element.iterfind(f"{qn('w:pPr')}/{qn('w:rPr')}/*")}
+            is_gone = not marks.isdisjoint(map(qn, ("w:del", "w:moveFrom", "w:vanish")))  # and so takes no number
+            yield "" if is_gone else self._numbering.label(element, self._chain(style))
+            yield from self.pieces(element, style)
         elif element.tag in _EQUATION_PARTS:
             yield _EQUATION_PARTS[element.tag]("".join(self.pieces(element, paragraph_style)))
         elif element.tag not in (qn("w:r"), qn("m:r")):
@@ -121,11 +127,16 @@ class _Walk:
 
     def _properties_of_style(self, name: str | None) -> dict[str, Any]:
         """Its character settings by tag, over those of the styles that it is based on."""
+        chain = self._chain(name)[::-1]
+        return {setting.tag: setting for style in chain for setting in style.iterfind(f"{qn('w:rPr')}/*")}
+
+    def _chain(self, name: str | None) -> list[Any]:
+        """A style, and then those that it is based on."""
         chain: list[Any] = []
         while (style := self._styles.get(name)) is not None and style not in chain:
-            chain.insert(0, style)
+            chain.append(style)
             name = _value(style.find(qn("w:basedOn")))
-        return {setting.tag: setting for style in chain for setting in style.iterfind(f"{qn('w:rPr')}/*")}
+        return chain
 
 
 def _has_margin_text(document: Any) -> bool:

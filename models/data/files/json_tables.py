@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -33,7 +34,7 @@ def parse_json_table(content: bytes, name: str, max_rows: int, options: ReadOpti
     lines = _filled_lines(text)
     if _is_one_value(lines):
         counts, data = "row", parse_json("\n".join(line for _, line in lines), name)
-        rows = list(enumerate(data if isinstance(data, list) and not isinstance(data[0], str) else [data], 1))
+        rows = list(enumerate(_rows_of(data), 1))
     elif len(lines) > max_rows:
         raise too_many_rows(name, max_rows)
     else:
@@ -49,6 +50,20 @@ def parse_json_table(content: bytes, name: str, max_rows: int, options: ReadOpti
         encoding=encoding,
         notes=encoding_notes(name, encoding, options.encoding),
     )
+
+
+def _rows_of(data: Any) -> list[Any]:
+    """Of a list of rows, of one row alone, or of a data frame as pandas writes it: by column, or `split`."""
+    if isinstance(data, list):
+        return [data] if isinstance(data[0], str) else data
+    with suppress(TypeError, ValueError):
+        if data.keys() - {"index"} == {"columns", "data"}:
+            return [dict(zip(data["columns"], row, strict=True)) for row in data["data"]]
+    if data and all(isinstance(cells, dict) and all(map(str.isdecimal, cells)) for cells in data.values()):
+        index = dict.fromkeys(row for cells in data.values() for row in cells)
+        if len(index) * len(data) <= MAX_CELLS:
+            return [{column: cells.get(row) for column, cells in data.items()} for row in index]
+    return [data]
 
 
 def _filled_lines(text: str) -> list[tuple[int, str]]:

@@ -23,11 +23,17 @@ csv.field_size_limit(max(csv.field_size_limit(), MAX_UNPACKED_BYTES))
 
 _FENCE = re.compile(r"\s*```\w*\r?\n")
 _DECLARED = re.compile(r'\s*"?sep=([^"\r\n])"?[,;\t]*(\r\n|\n|\r)', re.IGNORECASE)
+_KEPT_AS_TEXT = re.compile(r'(?<![^,;\t\r\n])="([\w .:/-]+)"(?![^,;\t\r\n])')  # ="007", so that Excel keeps the zeros
+_MARKUP_START = re.compile(r"\s*<(!doctype html|html|table|\?xml)\b", re.IGNORECASE)
 
 
 def text_rows(text: str, name: str, matches: Callable[[list[str]], int]) -> Iterator[Row]:
     """`matches` counts the expected column names in a row, which helps to tell the separator."""
     text = text.removeprefix("\ufeff").removesuffix("\x1a")
+    if _MARKUP_START.match(text) and text[-99:].rstrip().lower().endswith(("</html>", "</table>", "</workbook>")):
+        raise InputError(f"{name} is a web page or XML, whatever its name. Open it in Excel, and save it as .xlsx.")
+    if '="' in text:
+        text = _KEPT_AS_TEXT.sub(r"\1", text)
     if (fence := _FENCE.match(text)) and text.rstrip().endswith("\n```"):  # as copied from a chat or a README
         text = "\n" * fence[0].count("\n") + text[fence.end() :].rstrip().removesuffix("```")
     if declared := _DECLARED.match(text):

@@ -4,7 +4,7 @@ import io
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property, lru_cache
 from itertools import chain, islice
@@ -15,7 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from heedmap.attribution.errors import InputError
-from heedmap.models.data.files.headers import first_full_row, named_row
+from heedmap.models.data.files.headers import first_full_row, named_row, with_companions_named
 from heedmap.models.data.files.limits import MAX_UNPACKED_BYTES, MEGABYTE
 from heedmap.models.data.files.numbers import marks_shown, parse_number
 from heedmap.models.data.files.options import NO_OPTIONS, ReadOptions
@@ -29,6 +29,7 @@ from heedmap.models.data.files.workbooks import open_sheet
 MAX_ROWS = 2_000_000
 MAX_CELLS = 30_000_000
 ROWS_AT_ONCE = 128
+TITLE_NOTE = "Read as a title, not as data: "
 
 # Or a function that is given the first rows, and returns the header's place among them or None.
 Header = Literal["required", "optional", "absent"] | Callable[[list[list[str]]], int | None]
@@ -60,6 +61,7 @@ class Table:
     sheets: Sequence[str] = ()  # all of a workbook's sheets that have content
     encoding: str | None = None  # None where the file is not text
     notes: Sequence[str] = ()  # what was left out or assumed, title lines included
+    upper_tier: Mapping[str, str] = field(default_factory=dict)  # by column, the cells just above the header
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -189,7 +191,7 @@ def parse_table(
             table = _table_in(sheet.rows, name, matches, header, options.header, max_rows)
         others = [title for title in sheet.titles if title != sheet.title]
         notes = [f"The sheet {sheet.title!r} was read, and not {listed(others)}."] if others else []
-        return replace(table, sheet=sheet.title, sheets=sheet.titles, notes=[*notes, *table.notes])
+        return replace(table, sheet=sheet.title, sheets=sheet.titles, notes=[*notes, *sheet.notes, *table.notes])
     if max(content.count(b"\n"), content.count(b"\r")) > 2 * max_rows + 1000:
         raise too_many_rows(name, max_rows)
     text, encoding = text_and_encoding(content, name, options.encoding)
@@ -215,9 +217,8 @@ def _table_in(
         has_header = header == "required" or (header != "absent" and first is not None)
     if first is None or not has_header:
         first = first_full_row(top_cells, has_header)
-    skipped = [" ".join(filter(None, cells)) for cells in top_cells[:first]]
     body = chain(top[first + has_header :], rows)
-    table = _gathered(name, top_cells[first] if has_header else None, body, skipped, max_rows)
+    table = _gathered(name, top_cells[first] if has_header else None, body, top_cells[:first], max_rows)
     return replace(table, may_lack_header=callable(header))
 
 
@@ -225,6 +226,8 @@ def table_of(frame: pd.DataFrame, name: str = "The table", max_rows: int = MAX_R
     """A data frame as a table. A named index, or one of times, counts as a column."""
     if len(frame) > max_rows:
         raise too_many_rows(name, max_rows)
+    if frame.columns.nlevels > 1:  # as a pivot table has; the lowest name that is there counts
+        frame = frame.set_axis([next(filter(None, map(str, tiers[::-1])), "") for tiers in frame.columns], axis=1)
     if isinstance(frame.index, pd.DatetimeIndex | pd.TimedeltaIndex) and frame.index.name is None:
         frame = frame.rename_axis("time")
     if named := [level for level in frame.index.names if level is not None and level not in frame.columns]:
@@ -260,7 +263,7 @@ def _parquet_frame(content: bytes, name: str, max_rows: int) -> pd.DataFrame:
         raise InputError(f"{name} is a damaged Parquet file. Write it again.") from error
 
 
-def _gathered(name: str, header: list[str] | None, body: Iterator[Row], skipped: list[str], max_rows: int) -> Table:
+def _gathered(name: str, header: list[str] | None, body: Iterator[Row], above: list[list[str]], max_rows: int) -> Table:
     lines: list[int] = []
     widths: list[int] = []
     every_cell: list[str] = []
@@ -283,7 +286,7 @@ def _gathered(name: str, header: list[str] | None, body: Iterator[Row], skipped:
     grid = np.full((len(lines), width), "", dtype=object)
     grid[np.arange(width) < np.array(widths)[:, None]] = np.array(every_cell, dtype=object)
     totals = total_rows(grid)
-    notes = [f"Read as a title, not as data: {line[:80]}" for line in skipped]
+    notes = [f"{TITLE_NOTE}{' '.join(filter(None, cells))[:80]}" for cells in above]
     if totals:
         left_out = listed([" ".join(filter(None, row)) for row in grid[totals]], most=3)
         notes.append(f"Read as a total, not as data: {left_out}")
@@ -292,19 +295,22 @@ def _gathered(name: str, header: list[str] | None, body: Iterator[Row], skipped:
     used = [at for at in range(width) if given[at] or any(grid[:, at])]
     names = _column_names([given[at] for at in used], name)
     columns = {column: grid[:, at] for column, at in zip(names, used, strict=True)}
-    return Table(name, columns, np.delete(np.array(lines, dtype=np.int64), totals), header is not None, notes=notes)
+    upper = {column: above[-1][at] for column, at in zip(names, used, strict=True) if above and at < len(above[-1])}
+    kept = np.delete(np.array(lines, dtype=np.int64), totals)
+    return Table(name, columns, kept, header is not None, notes=notes, upper_tier=upper)
 
 
 def _cut(cells: list[str], width: int, place: str) -> list[str]:
     if any(cells[width:]):
         raise InputError(
             f"{place} has more cells than the header's {width}. "
-            "Put quotation marks around any cell that holds the separator."
+            "Give every column a header, and in a text file put quotation marks around a cell that holds the separator."
         )
     return cells[:width]
 
 
 def _column_names(given: list[str], name: str) -> list[str]:
+    given = with_companions_named(given)
     # An unnamed column goes by its place, or where that name is taken, by what pandas would call it.
     names = [column or (f"Unnamed: {at - 1}" if str(at) in given else str(at)) for at, column in enumerate(given, 1)]
     seen = set()

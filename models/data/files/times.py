@@ -21,6 +21,12 @@ _MONTH_NAME = re.compile(r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.
 _END_OF_DAY = re.compile(r"(?<=\d[ T])24:?00(?::00)?(?![\d:./])")
 _SHORT_CLOCK = re.compile(r"(?<=\d )(?=\d{3}$)")  # 800 for 08:00
 _NAMED_OFFSET = re.compile(r"\b(?:UTC|GMT) ?(?=[+-]\d)")  # dateutil reads UTC+1 as one hour *behind*
+# Databases' own spellings, and how to put each in a usual one.
+_RESPELT = (
+    (re.compile(r"^((?:19|2[012])\d{6})(\d{4}(?:\d\d)?(?:[+-]\d{4})?)$"), r"\1T\2"),  # HL7: 202403132000
+    (re.compile(r"^(\d\d[A-Za-z]{3}\d{2,4}):"), r"\1 "),  # SAS: 13MAR2024:20:00:00
+    (re.compile(r" (\d\d?)\.(\d\d)\.(\d\d(?:\.\d+)? [AP]M)$"), r" \1:\2:\3"),  # Oracle: 13-MAR-24 08.00.00 PM
+)
 
 
 class UnclearTime(ValueError):
@@ -70,7 +76,11 @@ def _readings(text: str) -> dict[str, datetime]:
     if not 6 <= len(text) <= LONGEST:
         return {}
     with suppress(ValueError):
-        return dict.fromkeys(DATE_ORDERS, datetime.fromisoformat(text))
+        if not (len(text) > 8 and text[:9].isdecimal()):  # fromisoformat would take a ninth digit for a separator
+            return dict.fromkeys(DATE_ORDERS, datetime.fromisoformat(text))
+    for pattern, usual in _RESPELT:
+        if pattern.search(text):
+            return _readings(pattern.sub(usual, text))
     if (midnight := _END_OF_DAY.search(text)) and midnight.start() >= len("1/1/24 "):
         starts = _readings(f"{text[: midnight.start()]}00:00{text[midnight.end() :]}")
         return {order: start + timedelta(days=1) for order, start in starts.items() if start.date() < date.max}

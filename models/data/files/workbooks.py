@@ -10,18 +10,22 @@ from typing import Any, NamedTuple
 from zipfile import ZipFile
 
 from heedmap.attribution.errors import InputError
-from heedmap.models.data.files.reading import UnclearSheet
+from heedmap.models.data.files.reading import UnclearSheet, listed
 from heedmap.models.data.files.sheets import SAMPLE_ROWS, Row, cell_text
 from heedmap.models.data.files.signatures import refuse_known_binary
 from heedmap.models.data.files.source import open_zip
 
 _MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]{1,3})(\d+):[A-Z]{1,3}(\d+)""")
+_HIDDEN_ROW = re.compile(rb'<row r="(\d+)"[^>]* hidden="(?:1|true)"[^>/]*><c ')
+_UNCALCULATED = re.compile(rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
+_FORMAT_WITH_UNIT = re.compile(r"(?:General|[#0.,]*[#0]) ?([^\W\d_]+/\w+|°[CF]|kPa|lbs?)")  # 0.0" mmol/L"
 
 
 class Sheet(NamedTuple):
     title: str
     titles: Sequence[str]  # of all the visible sheets that have content
     rows: Iterator[Row]
+    notes: list[str]  # complete once the rows have been read
 
 
 def sheet_titles(content: bytes, name: str) -> list[str]:
@@ -44,7 +48,12 @@ def open_sheet(content: bytes, name: str, title: str | None, matches: Callable[[
             problem = "several sheets with content" if title is None else f"no sheet {title[:40]!r}"
             raise UnclearSheet(f"{name} has {problem}.", list(tops))
         [chosen] = fitting
-        yield Sheet(chosen, list(tops), _filled_down(_rows(book[chosen]), _merged_down(content, name, chosen)))
+        markup, styles = _markup(content, name, chosen)
+        notes = _unseen(markup)
+        # Looking at each cell's style is slow, so it is done only where some style could matter.
+        is_styled = re.search(rb'strike ?/>|strike val="[1t]|formatCode="[#0G][^"]*(&quot;|\\\\)', styles)
+        rows = _rows_as_shown(book[chosen], notes) if is_styled else _rows(book[chosen])
+        yield Sheet(chosen, list(tops), _filled_down(rows, _merged_down(markup)), notes)
 
 
 @contextmanager
@@ -63,18 +72,35 @@ def _opened(content: bytes, name: str) -> Iterator[Any]:
         raise InputError(f"{name} is damaged, or is not an Excel workbook. Save it again as .xlsx or CSV.") from error
 
 
-def _merged_down(content: bytes, name: str, title: str) -> dict[int, dict[int, int]]:
-    """For each line on which merged cells start, their columns and last lines.
+def _markup(content: bytes, name: str, title: str) -> tuple[bytes, bytes]:
+    """The XML of a sheet and of the workbook's styles.
 
-    openpyxl lists merged cells only when it holds a whole sheet in memory, at many times the cost of streaming it.
+    openpyxl lists merged cells and hidden rows only when it holds a whole sheet in memory, at many times the cost of
+    streaming it.
     """
     from openpyxl.reader.workbook import WorkbookParser
-    from openpyxl.utils import column_index_from_string
 
     with open_zip(content, name) as archive:
         parser = WorkbookParser(archive, _workbook_part(archive), keep_links=False)
         parser.parse()
         markup = archive.read(next(link.target for sheet, link in parser.find_sheets() if sheet.name == title))
+        return markup, archive.read("xl/styles.xml") if "xl/styles.xml" in archive.namelist() else b""
+
+
+def _unseen(markup: bytes) -> list[str]:
+    """Notes on where the file differs from what Excel shows of it."""
+    notes = []
+    if hidden := [line.decode() for line in _HIDDEN_ROW.findall(markup)]:
+        notes.append(f"Rows that are hidden or filtered out in Excel are read too: {listed(hidden)}.")
+    if b"</f>" in markup and (cells := [cell.decode() for cell in _UNCALCULATED.findall(markup)]):
+        notes.append(f"Formulas with no saved result are read as empty: {listed(cells)}. Save the file in Excel.")
+    return notes
+
+
+def _merged_down(markup: bytes) -> dict[int, dict[int, int]]:
+    """For each line on which merged cells start, their columns and last lines."""
+    from openpyxl.utils import column_index_from_string
+
     merged: dict[int, dict[int, int]] = defaultdict(dict)
     for letters, first, last in _MERGED.findall(markup):
         merged[int(first)][column_index_from_string(letters.decode()) - 1] = int(last)
@@ -113,3 +139,24 @@ def _rows(sheet: Any) -> Iterator[Row]:
     for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
         if any(cells := [cell_text(value) for value in values]):
             yield line, cells
+
+
+def _rows_as_shown(sheet: Any, notes: list[str]) -> Iterator[Row]:
+    """Without struck-out cells, which `notes` then names, and with any unit that a number's format shows."""
+    struck = []
+
+    def shown(cell: Any) -> str:
+        if cell.value is None:
+            return ""
+        if cell.font.strike:
+            struck.append(cell.coordinate)
+            return ""
+        unit = cell.data_type == "n" and _FORMAT_WITH_UNIT.fullmatch(re.sub(r'["\\]', "", cell.number_format))
+        return f"{cell_text(cell.value)} {unit[1]}" if unit else cell_text(cell.value)
+
+    sheet.reset_dimensions()
+    for line, row in enumerate(sheet.iter_rows(), 1):
+        if any(cells := [shown(cell) for cell in row]):
+            yield line, cells
+    if struck:
+        notes.append(f"Struck-out cells are read as empty: {listed(struck)}.")

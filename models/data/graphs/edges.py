@@ -16,11 +16,21 @@ from heedmap.models.data.files.roles import ColumnRoles, Role, match_roles
 from heedmap.models.data.files.tables import Table, folded, key_of
 from heedmap.models.data.graphs.graph import Graph, Ints, both_ways, unused_on_edges
 from heedmap.models.data.graphs.nodes import loose_id
-from heedmap.models.data.graphs.options import EDGE_ROLE_NAMES, GraphOptions
+from heedmap.models.data.graphs.options import EDGE_ROLE_NAMES, LINKED, GraphOptions
 
 
 def _spellings(*words: str) -> tuple[str, ...]:
     return tuple(f"{word}{ending}" for ending in ("", "_id", "_node", "_node_id") for word in words)
+
+
+def _could_say_unlinked(table: Table, column: str) -> bool:
+    """A matrix in long form lists every pair of nodes, most with a weight of 0."""
+    return key_of(column) in ("weight", "count", "value", "freq") and bool(_is_zero(table, column).any())
+
+
+def _is_zero(table: Table, column: str) -> NDArray[np.bool_]:
+    index, texts = table.distinct(column)
+    return np.array([bool(re.fullmatch(r"(?i)-?0([.,]0*)?|false|no", text)) for text in texts], dtype=bool)[index]
 
 
 SOURCE = (*_spellings("source", "from", "src", "citing"), "start_id", "node1", "vertex1", "id1")
@@ -28,6 +38,7 @@ TARGET = (*_spellings("target", "to", "dst", "cited"), "end_id", "node2", "verte
 EDGE_ROLES = (
     Role("source", SOURCE, "the nodes that edges start at", required=True),
     Role("target", TARGET, "the nodes that edges end at", required=True),
+    Role(LINKED, (), "a 0 for rows that are no edges", _could_say_unlinked, label="Column whose 0 means no edge"),
 )
 WEIGHT = ("weight", "value", "count", "rating", "time", "timestamp")
 MOST_EDGE_LIST_COLUMNS = 4  # source, target, weight, time
@@ -45,7 +56,7 @@ def match_edge_roles(table: Table, options: GraphOptions, names_nodes: Callable[
     """An end with no usual name is found only where no other column could be it. `names_nodes` judges a column."""
     if len(table.columns) < 2:
         raise InputError(f"{table.name} needs two columns, source and target. Check its separator.")
-    columns = match_roles(table, EDGE_ROLES, options.for_table(table, EDGE_ROLE_NAMES))
+    columns = match_roles(table, EDGE_ROLES, options.for_table(table, (*EDGE_ROLE_NAMES, LINKED)))
     for name, meanings in DIRECTION_COLUMNS.items():
         column = table.find(name)
         if column and column in columns.unused and {*map(folded, table.distinct(column)[1])} <= meanings.keys():
@@ -62,6 +73,9 @@ def match_edge_roles(table: Table, options: GraphOptions, names_nodes: Callable[
         fitting = ordered[0]
     elif not table.has_header and len(open_roles) == 2 and _is_edge_list(table, fitting):
         fitting = table.columns[:2]
+    elif len(fitting) > MOST_EDGE_LIST_COLUMNS and len(table.columns) - len(table) in (0, 1):
+        question = f"{table.name} looks like an adjacency matrix, which is not read. Give a row for each edge."
+        raise columns.unclear(question, open_roles[0], [], optional=False)
     elif len(fitting) != len(open_roles):
         question = f"In {table.name}, any of {listed(fitting or columns.unused)} could hold the edges' {open_roles[0]}."
         raise columns.unclear(question, open_roles[0], fitting, optional=False)
@@ -76,8 +90,12 @@ def match_edge_roles(table: Table, options: GraphOptions, names_nodes: Callable[
 def with_edges(graph: Graph, columns: ColumnRoles, directed: bool | None) -> Graph:
     reading, table = columns.settle(), columns.table
     listed_edges = np.stack([_node_numbers(graph, table, columns.require(role)) for role in EDGE_ROLE_NAMES])
-    edges = both_ways(listed_edges, _one_way(columns, directed))
-    notes = unused_on_edges(columns.unused)
+    one_way, notes = _one_way(columns, directed), unused_on_edges(columns.unused)
+    if linked := columns.get(LINKED):
+        is_edge = ~_is_zero(table, linked)
+        listed_edges, one_way = listed_edges[:, is_edge], one_way[is_edge]
+        notes.append(f"Rows whose {linked!r} is 0 are no edges ({(~is_edge).sum():,}). The others all weigh the same.")
+    edges = both_ways(listed_edges, one_way)
     if directed is None and columns.is_open("direction") and edges.shape != listed_edges.shape:
         notes.insert(0, "Each edge was read as running both ways. Say that the graph is directed if it is.")
     return replace(graph, edges=edges, notes=[*graph.notes, *notes], readings=[*graph.readings, reading])

@@ -10,7 +10,7 @@ from heedmap.models.data.files.source import Source, Upload, name_of, suffix_of
 from heedmap.models.data.graphs.arrays import read_npz
 from heedmap.models.data.graphs.graph import Graph
 from heedmap.models.data.graphs.markup import FORMATS, read_markup
-from heedmap.models.data.graphs.options import EDGE_ROLE_NAMES, GraphOptions, Sheets
+from heedmap.models.data.graphs.options import EDGE_ROLE_NAMES, LINKED, GraphOptions, Sheets
 from heedmap.models.data.graphs.table_files import CITES, CONTENT
 from heedmap.models.data.graphs.tables import read_tables
 
@@ -56,7 +56,7 @@ def read_files(sources: Sequence[Source], options: GraphOptions) -> Graph:
         _refuse_given(files[0], options, ("columns", "sheet", "encoding"))
         graph = read_npz(files[0], options.directed)
     elif len(files) == 1 and suffixes[0] in FORMATS:
-        _refuse_given(files[0], options, ("sheet", *EDGE_ROLE_NAMES))
+        _refuse_given(files[0], options, ("sheet", *EDGE_ROLE_NAMES, LINKED))
         graph = read_markup(files[0], options)
     elif len(files) in (1, 2) and {*suffixes}.isdisjoint(WHOLE_GRAPHS):
         graph = read_tables(files, options)

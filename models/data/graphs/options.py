@@ -14,6 +14,7 @@ Sheets: TypeAlias = str | Sequence[str]
 # No role belongs to both tables, so one `columns=` serves the two.
 NODE_ROLE_NAMES = ("id", "label", "title", "split", "features")
 EDGE_ROLE_NAMES = ("source", "target")
+LINKED = "linked"  # the edge table's column in which 0 means that a row is no edge
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class GraphOptions:
         if len(sheets) > 2 or not all(isinstance(title, str) for title in sheets):
             raise InputError(f"sheet must be a sheet's name, or the names of the node and edge sheets, not {sheet!r}.")
         given = ReadOptions.of(columns, encoding=encoding)
-        require_roles(given, (*NODE_ROLE_NAMES, *EDGE_ROLE_NAMES))
+        require_roles(given, (*NODE_ROLE_NAMES, *EDGE_ROLE_NAMES, LINKED))
         if label is not None and given.columns.get("label", (label,)) != (label,):
             raise InputError("label and columns name different label columns. Give one of them.")
         return cls(directed, label, tuple(map(str, sheets)), given)

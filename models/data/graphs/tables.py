@@ -90,11 +90,13 @@ def _chosen_sheets(files: Sequence[TableFile], options: GraphOptions) -> list[Ca
     fitting = [Candidate.of(file, options) for file in (titled if len(titled) == room else others) if room]
     if len(files) > 1:  # a sheet of notes has one column
         fitting = [sheet for sheet in fitting if len(sheet.table.columns) > 1 or sheet.has("id", ID)]
-    if len(fitting) > room:
+    if any(candidate.has_ends() for candidate in chosen):  # another list of edges is no list of nodes
+        fitting = [sheet for sheet in fitting if not sheet.has_ends()]
+    if len(fitting) > room or sum(sheet.has_ends() for sheet in fitting) > 1:
         kinds = {candidate.has_ends() for candidate in chosen}
         fitting = [sheet for sheet in fitting if (sheet.has_ends() or sheet.has("id", ID))]
         fitting = [sheet for sheet in fitting if sheet.has_ends() not in kinds]
-        if len(fitting) != room:
+        if len(fitting) != room or sum(sheet.has_ends() for sheet in fitting) > 1:
             raise UnclearSheet("It is not clear which sheets list the nodes and the edges.", sheets)
     if not chosen and not fitting:
         raise InputError(f"{files[0].name} has no sheet with a table in it. Choose another file.")

@@ -8,10 +8,11 @@ from typing import TypeAlias
 import pandas as pd
 
 from heedmap.attribution.errors import InputError
+from heedmap.models.data.files.json_tables import holds_json, parse_json_table
 from heedmap.models.data.files.options import NO_OPTIONS, ReadOptions
 from heedmap.models.data.files.roles import require_roles
 from heedmap.models.data.files.source import Source, Upload, name_of, read_bytes, text_and_encoding
-from heedmap.models.data.files.tables import parse_table, table_of
+from heedmap.models.data.files.tables import MAX_ROWS, parse_table, table_of
 from heedmap.models.data.patients.fhir import records_from_fhir
 from heedmap.models.data.patients.physionet import parse_physionet
 from heedmap.models.data.patients.record import Record, Records
@@ -37,6 +38,8 @@ def read_records(events: Events, date_order: str | None = None, options: ReadOpt
     content, name = read_bytes(events), name_of(events)
     if _JSON_START.match(content[:1000]):
         text, encoding = text_and_encoding(content, name, options.encoding)
+        if '"resourceType"' not in text and holds_json(content):
+            return records_from_table(parse_json_table(content, name, MAX_ROWS, options), date_order, options)
         records = records_from_fhir(text.removeprefix("\ufeff"), name)
         return replace(records, whole=replace(records.whole, reading=replace(records.reading, encoding=encoding)))
     if options == NO_OPTIONS and (record := parse_physionet(content, name)):

@@ -16,7 +16,7 @@ FLAG = r"(?:(?i:high|low|normal|abnormal|crit(?:ical)?)|HH|LL|Hi|Lo|[HLN]|[*!↑
 
 _BOUND = re.compile(r"[<>≤≥]=? ?[+-]?[\d.,]")
 _WITH_UNIT = re.compile(r"([+-]?\d[\d.,]*) ?([^\W\d_].*|[%°/].*| 10[*^].*)")
-_FLAGGED = re.compile(rf"(.*?\d|.*?\S(?= ))(?: ?[(\[]?{FLAG}[)\]]?){{1,2}}|{FLAG} (\d.*)")
+_FLAGGED = re.compile(rf"(.*?\d|.*?\S(?= ))(?: ?[(\[]?{FLAG}[)\]]?){{1,2}}|(?:{FLAG} |[*!↑↓]+)(\d.*)")
 _PRESSURE = re.compile(r"([3-9]\d|[12]\d\d) ?/ ?(\d{2,3})(?: ?[(/] ?(\d{2,3})\)?)?(?: ?(mm ?hg))?", re.IGNORECASE)
 _MEDS_CATEGORIES = ("RESULT", "LOINC")  # between the prefix and the code itself
 

@@ -10,13 +10,16 @@ from heedmap.models.data.patients.record import DAY, HOUR, Floats, seconds_and_o
 LAST_EXCEL_DAY_ZERO = 1904  # Excel gives a time of day the date on which its calendar starts
 
 _ELAPSED = re.compile(r"(-?)(\d{1,5}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?", re.ASCII)
+_DAYS = re.compile(r"(-?\d{1,3}) days?,? \+?(\d.*)", re.ASCII)  # as pandas and Python write a length of time
 _CLOCK = re.compile(r"\d{1,2}(:\d\d.*|(\.\d\d)? ?[ap]\.?m\.?|h\d\d|\.\d\d ?(h|uhr))", re.ASCII | re.IGNORECASE)
 _DIGITS = re.compile(r"(\d{1,4})(?: ?(?:h|hrs?))?", re.ASCII | re.IGNORECASE)
 _DOTTED = re.compile(r"\d{1,2}\.[0-5]\d", re.ASCII)
 
 
 def elapsed_seconds(text: str) -> float:
-    """Of `37:15`, or NaN."""
+    """Of `37:15` or `1 days 13:15:00`, or NaN."""
+    if days := _DAYS.fullmatch(text[:40]):
+        return int(days[1]) * DAY + elapsed_seconds(days[2])
     if match := _ELAPSED.fullmatch(text):
         return (-1 if match[1] else 1) * (int(match[2]) * HOUR + int(match[3]) * 60 + float(match[4] or 0))
     return np.nan
@@ -32,7 +35,7 @@ def day_starts(texts: list[str]) -> Floats:
 def is_clock(text: str) -> bool:
     """Written as a time of day, which a bare number is not."""
     if _CLOCK.fullmatch(text):
-        return True
+        return " " not in text or possible_time(text) is None  # a date may follow it
     time = possible_time(text) if text.startswith(("1899-", "1900-", "1904-")) else None
     return time is not None and time.year <= LAST_EXCEL_DAY_ZERO
 
@@ -48,6 +51,8 @@ def times_of_day(texts: list[str]) -> tuple[Floats, Floats | None]:
     military, dotted = is_military(texts), all(_DOTTED.fullmatch(text) for text in texts if text)
 
     def spelled(text: str) -> str:
+        if len(text) == len("HHMMSS") and text.isdecimal():
+            return f"{text[:2]}:{text[2:4]}:{text[4:]}"
         if digits := _DIGITS.fullmatch(text):
             return "{:02}:{:02}".format(*divmod(int(digits[1]), 100)) if military else f"{digits[1]:0>2}:00"
         if not (is_clock(text) or dotted):

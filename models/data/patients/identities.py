@@ -40,6 +40,7 @@ _OF_A_REMARK |= {
     "concept",
 }
 _ANSWER = re.compile(rf"{FLAG}|(?i:yes|no|true|false)")
+_ROUNDED = re.compile(r"\d([.,]\d{1,5})?E\+\d\d")
 _RANGE = re.compile(r"([1-9]\d{0,2}|0) ?[-–] ?([1-9]\d{0,2})")
 
 
@@ -78,6 +79,11 @@ def _ids(columns: ColumnRoles, role: str) -> tuple[Indices, list[str]]:
         return np.zeros(len(table), dtype=np.int64), [""]
     index, ids = table.distinct(column)
     named = set(ids) - {""}
+    if rounded := next(filter(_ROUNDED.fullmatch, ids), None):
+        raise InputError(
+            f"{table.where(int((index == ids.index(rounded)).argmax()))}: Excel has rounded {column!r} to {rounded}, "
+            f"so {role}s may have run together. Export it again with that column as text."
+        )
     if "" in ids and len(named) > 1:
         row = int((index == ids.index("")).argmax())
         raise InputError(f"{table.where(row)} names no {role}. Fill in {column!r}.")

@@ -59,11 +59,17 @@ def long_observations(columns: ColumnRoles) -> Observations:
         columns.fill("value as written", written)
         values = _with_written(table, written, values)
     code_index, codes = table.distinct(columns.require("code"))
-    return _observations(values, code_index, codes, *_units(table, columns.get("unit")))
+    unit_index, units = _units(table, columns.get("unit"))
+    if "" in units and columns.get("unit") and (concepts := table.find("unit concept id") or "") in columns.unused:
+        columns.fill("unit where blank", concepts)
+        concept_index, meanings = _units(table, concepts)
+        unit_index = np.where(unit_index == units.index(""), concept_index + len(units), unit_index)
+        units = units + meanings
+    return _observations(values, code_index, codes, unit_index, units)
 
 
 def wide_observations(columns: ColumnRoles, stated_units: Mapping[str, str]) -> Observations:
-    """`stated_units` are those of a row under the header."""
+    """`stated_units` are those of a row next to the header."""
     table = columns.table
     unit_of = _unit_columns(columns)
     names = [column for column in columns.unused if column not in unit_of.values() and _is_variable(table, column)]

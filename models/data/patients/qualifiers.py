@@ -22,6 +22,8 @@ _MARKS = {
     "status": (re.compile(r"(?i)cancell?ed|(entered.)?in.error|void(ed)?|deleted|rejected|retracted"), Reason.STATUS),
     "comparator": (re.compile(r"[<>]=?|[≤≥]|417175[456]|4172704"), Reason.BOUND),  # the numbers are OMOP's for them
 }
+# Of the results for one test at one time, those of a later stage replace the others.
+_STAGES = {"preliminary": 1, "prelim": 1, "partial": 1, "final": 2, "corrected": 3, "amended": 3, "edited": 3}
 _BIRTH_COLUMN = re.compile(r"birth(date|day|datetime)|dateofbirth|^(patient)?dob$|^born$")
 
 
@@ -31,6 +33,9 @@ def fill_qualifiers(columns: ColumnRoles) -> None:
     named = [column for column in columns.unused if re.search("specimen|sample|fluid", key_of(column))]
     if columns.is_open("specimen") and (fitting := [column for column in named if holds_specimens(table, column)]):
         columns.fill("specimen", fitting[0])
+    # MIMIC-III marks results that were entered in error with a 1.
+    if (errors := table.find("error") or "") in columns.unused and {*table.distinct(errors)[1]} <= {"0", "1", ""}:
+        columns.fill("error", errors)
     for role, (pattern, _) in _MARKS.items():
         columns.fill(role, *(column for column in columns.unused if _is_marking(table, column, pattern)))
 
@@ -42,6 +47,10 @@ def qualified(observations: Observations, columns: ColumnRoles, stays: Indices, 
             index, texts = table.distinct(column)
             changes = [{"problem": reason} if pattern.fullmatch(text) else {} for text in texts]
             observations = observations.amended(index[observations.rows], changes)
+    if errors := columns.get("error"):
+        is_error = (table.text(errors) == "1")[observations.rows]
+        observations = observations.amended(is_error.astype(np.int64), [{}, {"problem": Reason.STATUS}])
+    observations = _with_latest_stages(observations, columns, stays, timing)
     if specimens := columns.get("specimen"):
         index, texts = table.distinct(specimens)
         return observations.amended(index[observations.rows], [{"specimen": specimen_named(text)} for text in texts])
@@ -98,6 +107,25 @@ def _is_marking(table: Table, column: str, pattern: re.Pattern[str]) -> bool:
         return False
     texts = table.distinct(column)[1]
     return any(map(pattern.fullmatch, texts)) and not any(is_result(text) and len(text) < 6 for text in texts)
+
+
+def _with_latest_stages(
+    observations: Observations, columns: ColumnRoles, stays: Indices, timing: Timing
+) -> Observations:
+    """An export may keep a preliminary result beside the final or corrected one."""
+    table, rows = columns.table, observations.rows
+    for column in (*columns.all("status"), *columns.unused):
+        if not re.search("status|state", key_of(column)):
+            continue
+        index, texts = table.distinct(column)
+        stages = np.array([_STAGES.get(text.casefold().removesuffix(" result"), np.nan) for text in texts])
+        if len(set(stages[stages > 0])) > 1:
+            columns.fill("status", *dict.fromkeys([*columns.all("status"), column]))
+            tests = pd.factorize(np.array([kind.label for kind in observations.kinds]))[0][observations.kind]
+            stage = pd.Series(stages[index][rows])
+            is_replaced = stage < stage.groupby([stays[rows], timing.seconds[rows], tests]).transform("max")
+            return observations.amended(is_replaced.to_numpy(np.int64), [{}, {"problem": Reason.SUPERSEDED}])
+    return observations
 
 
 def _with_specimen_rows(

@@ -1,6 +1,7 @@
-"""Sheets that are laid out for people: a row of units under the header, a column for each time, a time in pieces."""
+"""Sheets that are laid out for people: a row of units by the header, a column for each time, a time in pieces."""
 
 import re
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import pairwise
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from heedmap.models.data.files.reading import listed
 from heedmap.models.data.files.sheets import cell_text
-from heedmap.models.data.files.tables import Table
+from heedmap.models.data.files.tables import TITLE_NOTE, Table
 from heedmap.models.data.files.times import possible_time
 from heedmap.models.data.patients.cells import BLANKS, is_result
 from heedmap.models.data.patients.clocks import is_clock
@@ -20,19 +21,35 @@ _TWELVE_HOUR = re.compile(r"(0?\d|1[0-2])(:\d\d){0,2}")
 
 
 def without_unit_rows(table: Table) -> tuple[Table, dict[str, str]]:
-    """The table, and the units that a row under its header gave to its columns. A row of ranges may stand there too."""
-    units: dict[str, str] = {}
+    """The table, and the units that a row by its header gave to its columns. A row of ranges may stand there too."""
     top = table.head(2)
     texts = {column: top.text(column) for column in table.columns}
     for row in range(len(top)):
-        cells = {column: without_range(texts[column][row].strip("()[]")) for column in table.columns}
+        cells = _bare({column: texts[column][row] for column in table.columns})
         if any(is_result(text) and not is_unit(text) or possible_time(text) for text in cells.values()):  # noqa: RUF021
             break
-        if any(map(is_unit, cells.values())) and len(table) > row + 1:
-            units = {column: text for column, text in cells.items() if text.casefold() not in BLANKS}
+        if _are_units(cells.values()) and len(table) > row + 1:
             note = f"{table.counts.capitalize()} {table.lines[row]} is read as the columns' units."
-            return replace(table.rows(np.arange(len(table)) != row), notes=[*table.notes, note]), units
-    return table, units
+            return replace(table.rows(np.arange(len(table)) != row), notes=[*table.notes, note]), cells
+    upper = _bare(table.upper_tier)
+    if not _are_units(upper.values()):
+        return table, {}
+    notes = list(table.notes)
+    title = max(place for place, note in enumerate(notes) if note.startswith(TITLE_NOTE))
+    notes[title] = "The row above the header is read as the columns' units."
+    return replace(table, notes=notes), upper
+
+
+def _bare(cells: Mapping[str, str]) -> dict[str, str]:
+    """The filled ones, without the brackets or the range that a unit may have."""
+    bare = {column: without_range(text.strip("()[]")) for column, text in cells.items()}
+    return {column: text for column, text in bare.items() if text.casefold() not in BLANKS}
+
+
+def _are_units(texts: Collection[str]) -> bool:
+    """`1`, `F` and `K` are units, but also an id, a sex and a code."""
+    units = [text for text in texts if is_unit(text) and not text.isdecimal()]
+    return any(len(unit) > 1 or unit == "%" for unit in units) or 0 < len(units) == len(texts)
 
 
 def with_times_joined(table: Table) -> Table:

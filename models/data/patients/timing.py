@@ -7,12 +7,13 @@ import pandas as pd
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.numbers import readings
+from heedmap.models.data.files.reading import listed
 from heedmap.models.data.files.roles import ColumnRoles
 from heedmap.models.data.files.tables import Table, key_of
 from heedmap.models.data.patients.clocks import day_starts, elapsed_seconds, is_clock, is_military, times_of_day
 from heedmap.models.data.patients.record import DAY, HOUR, Floats, Indices, seconds_and_offsets
-from heedmap.models.data.patients.roles import holds_clocks, holds_dates
-from heedmap.models.data.patients.time_columns import scale_of
+from heedmap.models.data.patients.roles import holds_clocks, holds_dates, typical_texts
+from heedmap.models.data.patients.time_columns import TIME_ROLES, scale_of
 
 MOST_HOURS = 20_000  # larger numbers are spreadsheet dates or Unix times, not hours of a stay
 
@@ -26,6 +27,17 @@ class Timing(NamedTuple):
 
 def timing_of(columns: ColumnRoles, stays: Indices, date_order: str | None) -> Timing:
     """`stays` says whose each row is."""
+    table, timing = columns.table, _timing(columns, stays, date_order)
+    names = [column for role in TIME_ROLES for column in columns.all(role)]
+    if np.isnan(timing.seconds).all() and all(texts := [typical_texts(table, column) for column in names]):
+        raise InputError(
+            f"In {table.name}, no time can be read from {listed(names)}, as in {listed([one[0] for one in texts])}. "
+            "Give hours, or dates written as 2024-01-31 08:00."
+        )
+    return timing
+
+
+def _timing(columns: ColumnRoles, stays: Indices, date_order: str | None) -> Timing:
     table = columns.table
     scales = {"hours": HOUR, "minutes": 60}
     if lengths := [_elapsed(table, column, scale) for role, scale in scales.items() for column in columns.all(role)]:

@@ -15,7 +15,7 @@ _RATIO = re.compile(
     r"(10\d+|[a-z]{0,6})(/|per)\d*(l|[dmucnf]l|mcl|min|h|hr|kg|m2|mm3|lit(re|er)).{0,8}|[a-z]{0,5}mol(.?l.{0,3})?|si"
 )
 _IN_BRACKETS = re.compile(r"(.+?) ?(?:\(([^()]+)\)|\[(.+)\])")
-_WORD_BREAK = re.compile(r"[ _,]+")
+_WORD_BREAK = re.compile(r"[ _,.]+")  # R turns `Glucose (mmol/L)` into `Glucose..mmol.L.`
 # Units that may end a name with no brackets. Others are too like words: the K of "Serum K" is not kelvin.
 _ENDINGS = ("mmHg", "kPa", "bpm", "kg", "cm", "lb", "lbs", "°C", "°F", "degC", "degF", "mL")
 _RANGE = re.compile(r"[<>≤≥]? ?\d[\d.,]*( ?[-–] ?\d[\d.,]*)? (?=\S)")
@@ -49,6 +49,7 @@ def split_unit(name: str) -> tuple[str, str]:
     """`Glucose (mmol/L)`, `Glucose mmol/L` or `glucose_mmol_l` as a name and a unit. `(serum)` is no unit."""
     if len(name) > 200:
         return name, ""
+    name = " ".join(name.split())  # a header may be wrapped by hand
     if brackets := _IN_BRACKETS.fullmatch(name):
         *_, unit = re.split(r"[,;] ?|^in ", brackets[2] or brackets[3])
         if is_unit(unit):

@@ -1,5 +1,6 @@
 """Answers in a batch, marked as SQuAD marks them."""
 
+import re
 from typing import Any, ClassVar
 
 import pandas as pd
@@ -23,6 +24,8 @@ class AnswerJudge(Judge):
         if label is None:
             return {}
         answer, truths = result.prediction["answer"], truths_in(label)
+        # pandas saves a column of years that has a gap in it as 1851.0.
+        truths += [truth.removesuffix(".0") for truth in truths if re.fullmatch(r"\d+\.0", truth)]
         return {"correct": bool(exact_match(answer, truths)), "f1": f1(answer, truths)}
 
     def input(self, result: Explanation) -> str:

@@ -1,6 +1,7 @@
 """Inputs under their users' own column names and in other data sets' layouts."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 import heedmap
 from heedmap import InputError
+from heedmap.models.batch.judges import judge_for
 from heedmap.models.batch.sources import read_inputs
 from heedmap.models.data.files.options import ReadOptions
 from heedmap.models.data.files.source import Upload
@@ -151,3 +153,13 @@ def test_renamed_reordered_and_added_columns_give_the_same_items_or_name_a_colum
         assert seen(read(source, name=form)) == [(ARGUMENTS, "1851")]
     except InputError as error:
         assert "columns=" in str(error) and ("'Frage'" in str(error) or "'Body'" in str(error))
+
+
+def test_pandas_default_header_is_no_input():
+    text = pd.DataFrame([ARGUMENTS.values()]).to_csv(index=False)
+    assert seen(read(text, columns={"question": "0", "passage": "1"})) == [(ARGUMENTS, None)]
+
+
+def test_a_year_that_pandas_saved_as_a_fraction_is_still_the_right_answer():
+    result = SimpleNamespace(prediction={"answer": "1851"})
+    assert [judge_for("qa").mark(result, label)["correct"] for label in ("1851.0", "1851.5")] == [True, False]

@@ -158,3 +158,18 @@ def zipped(member):
 def test_an_unsupported_file_is_named_for_what_it_is(content, kind, reader):
     with pytest.raises(InputError, match=kind):
         reader(Upload("data.bin", content))
+
+
+def test_a_workbook_is_read_as_excel_shows_it_or_a_note_says_how_it_differs():
+    book, content = openpyxl.Workbook(), io.BytesIO()
+    for line in [["code", "value"], ["Glucose", 22], ["K", 7.9], ["HR", 80], ["GCS", "=4+5+6"], ["Cost", 5]]:
+        book.active.append(line)
+    book.active["B2"].number_format = '0.0" mmol/L"'
+    book.active["B3"].font = openpyxl.styles.Font(strike=True)
+    book.active["B6"].number_format = '0.00" €"'
+    book.active.row_dimensions[4].hidden = True
+    book.save(content)
+    table = read(content.getvalue())
+    assert list(table.text("value")) == ["22 mmol/L", "", "80", "", "5"]
+    hidden, formulas, struck = table.notes
+    assert "read too: '4'" in hidden and "empty: 'B5'" in formulas and "empty: 'B3'" in struck

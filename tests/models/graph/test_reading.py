@@ -280,3 +280,24 @@ def test_a_model_remembers_its_columns_and_direction_and_a_result_keeps_the_read
         {"id": ["who"], "label": ["topic"], "features": ["k", "age"]},
         {"source": ["payer"], "target": ["payee"]},
     ]
+
+
+def test_a_weight_of_zero_is_asked_about():
+    files = tables(NUMBERED, "source,target,weight\n2,3,1\n0,1,0\n3,0,0.5\n")
+    with pytest.raises(InputError, match="'weight' could hold a 0 for rows that are no edges"):
+        read_graph(*files)
+    assert edges_of(read_graph(*files, directed=True, columns={"linked": "weight"})) == [(2, 3), (3, 0)]
+    assert len(edges_of(read_graph(*files, directed=True, columns={"linked": None}))) == 3
+
+
+def test_an_adjacency_matrix_is_named():
+    matrix = networkx.to_pandas_adjacency(networkx.path_graph(6), dtype=int).to_csv()
+    with pytest.raises(InputError, match="looks like an adjacency matrix"):
+        read_graph(*tables("id,age\n" + "".join(f"{node},3{node}\n" for node in range(6)), matrix))
+
+
+def test_of_two_sheets_of_edges_one_is_chosen_and_the_other_is_not_taken_for_nodes():
+    book = sheets(May="source,target\na,b\nb,c\n", June="source,target\nb,a\n")
+    with pytest.raises(InputError, match="not clear which sheets"):
+        read_graph(book)
+    assert named_edges(read_graph(book, sheet="June", directed=True)) == [("b", "a")]

@@ -424,3 +424,58 @@ def test_renamed_reordered_and_added_columns_give_the_same_stay_or_are_named(dat
     else:
         assert list(records.patients) == ["P1", "P2"]
         assert read(text, "P2") == expected
+
+
+@pytest.mark.parametrize(
+    "spelling", ["%d%b%Y:%H:%M:%S", "%d-%b-%y %I.%M.%S.000000 %p", "%Y%m%d%H%M", "%Y%m%d%H%M%S-0500", "%H:%M %d/%m/%Y"]
+)
+def test_times_are_read_as_databases_export_them(spelling):
+    times = pd.to_datetime([f"{day} {clock}" for day, clock in zip(DATES, CLOCKS, strict=True)])
+    assert read(night("time", *times.strftime(spelling))) == NIGHT
+
+
+CONVERTED = "0 Glucose 216.2, 0 Bilirubin 0.9939"
+
+
+@pytest.mark.parametrize(
+    ("text", "steps"),
+    [
+        (night("time", *(str(pd.Timedelta(hours=hours)) for hours in (-2, 0, 5, 6))), NIGHT),
+        (dated("Date,Time", ["200000", "220000", "030000", "040000"]), NIGHT),
+        (",mmol/L,umol/L / hours,Glucose,Bilirubin / 0,12,17", CONVERTED),
+        ('hours,"Glucose\n(mmol/L)","Bilirubin\n(µmol/L)" / 0,12,17', CONVERTED),
+        ("hours,Glucose..mmol.L.,Bilirubin..umol.L. / 0,12,17", CONVERTED),
+        ("hours,Glucose,Units,Flag,Bilirubin,Units,Flag / 0,12,mmol/L,H,17,umol/L,", CONVERTED),
+        ("hours,Glucose,Units,Bilirubin,Units.1 / 0,12,mmol/L,17,umol/L", CONVERTED),
+        (
+            "hours,code,value,unit_concept_id,unit_source_value / 0,Glucose,12,8753, / 0,Bilirubin,17,0,umol/L",
+            CONVERTED,
+        ),
+        ('[{"hours": 0, "Glucose (mmol/L)": 12, "Bilirubin (umol/L)": 17}]', CONVERTED),
+        ('hours,code,value / 0,K,="4.1" / 1,K,↑5.9', "0 K 4.1, 1 K 5.9"),
+        ("subject_id,hours,code,value / 1,,GENDER//F, / 1,0,HR,80", "0 Gender 0, 0 HR 80"),
+        ("patient,hours,code,value / P,,Gender,F / P,0,HR,80", "0 Gender 0, 0 HR 80"),
+        ("hours,code,value,Status / 0,K,7.9,Final / 0,K,4.1,Corrected / 1,K,5,Preliminary", "0 K 4.1, 1 K 5"),
+        ("subject_id,hours,code,value,ERROR / 1,0,K,4.1,0 / 1,1,K,7.9,1", "0 K 4.1"),
+    ],
+)
+def test_what_other_programs_write_is_read(text, steps):
+    assert sorted(read(text).split(", ")) == sorted(steps.split(", "))
+
+
+def test_a_pivot_table_is_a_wide_table():
+    long = pd.DataFrame({"hours": [0, 2], "code": ["HR", "K"], "value": [80, 4.1]})
+    assert read(long.pivot_table(index="hours", columns="code", values=["value"])) == "0 HR 80, 2 K 4.1"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("MRN,hours,code,value / 1.23457E+11,0,HR,72 / 1.23457E+11,1,HR,130", "Excel has rounded 'MRN'"),
+        ("time,code,value / morning,HR,72", "no time can be read from 'time', as in 'morning'"),
+        ("<html><table><tr><td>hours</td></tr></table></html>", "is a web page"),
+    ],
+)
+def test_what_cannot_be_read_is_named(text, cause):
+    with pytest.raises(InputError, match=cause):
+        read(text)

@@ -32,6 +32,8 @@ FORMS = {
     "title": "Dates, mixed\n" + named("prompt", "completion"),
     "index": named("date", "iso", index=True),
     "index, default names": FRAME.set_axis([7, 2, 5]).to_csv(),
+    "pandas' JSON": FRAME.to_json(),
+    "pandas' split JSON": FRAME.to_json(orient="split"),
     "index, no header": FRAME.to_csv(header=False),
     "credit": FRAME.assign(credit=CREDIT).to_csv(index=False, header=False, sep="\t"),
     "JSON Lines": "\n".join(json.dumps({"completion": iso, "prompt": date}) for date, iso in DATES),
@@ -65,6 +67,8 @@ def test_a_first_row_that_could_be_either_is_asked_about_or_mentioned():
     [
         ("instruction,input,output\nAdd,1 2,3", "'input', 'instruction'"),
         ("a\tAH\nab\tAE B\nad\tAE D\nan\tAE N", "could be a header or a pair"),
+        ("0,1\n1,2\n2,3", "could be a header or a pair"),
+        ("x,y\ncat,cats", "could be a header or a pair"),
         ("source,output\na,b, and c", "more cells"),
         ("a b.\tc d.\te f.\ng h.\ti j.\tk l.", "'1', '2', '3' could be it"),
         ('{"source": "a", "output": "b"}\n{"source": "c"}', "line 2 has no output"),
@@ -111,3 +115,8 @@ def test_renamed_reordered_and_added_columns_give_the_same_pairs_or_name_a_colum
         is_turned = by_place and order.index(source) > order.index(output)
         assert found.pairs == ([pair[::-1] for pair in DATES] if is_turned else DATES)
         assert set(found.reading.unused) == extras
+
+
+@pytest.mark.parametrize("header", ["0,1", "V1,V2", "_c0,_c1", "Column1,Column2"])
+def test_the_names_that_programs_give_to_nameless_columns_are_no_pair(header):
+    assert read(f"{header}\ncat,cats\ndog,dogs").pairs == [("cat", "cats"), ("dog", "dogs")]
