@@ -1,6 +1,7 @@
 """The registry of model families."""
 
 from heedmap.models.family import ENCODER_DECODER, Family
+from heedmap.models.tasks.chat.family import CHAT
 from heedmap.models.tasks.classify.family import CLASSIFY
 from heedmap.models.tasks.generate.family import SEQ2SEQ
 from heedmap.models.tasks.graph.family import GRAPH
@@ -16,7 +17,7 @@ from heedmap.models.tasks.whole_graph.family import WHOLE_GRAPH
 
 FAMILIES = {
     family.name: family
-    for family in (QA, SEQ2SEQ, GRAPH, LINK, WHOLE_GRAPH, RISK, CLASSIFY, MASKED, TAG, SIMILARITY, IMAGE, MODULE)
+    for family in (QA, SEQ2SEQ, CHAT, GRAPH, LINK, WHOLE_GRAPH, RISK, CLASSIFY, MASKED, TAG, SIMILARITY, IMAGE, MODULE)
 }
 BUNDLED = {model: family.name for family in FAMILIES.values() for model in family.bundled}
 

@@ -65,6 +65,7 @@ class Family:
     suggested: Sequence[str] = ()  # Hugging Face models that the tests cover
     download_sizes: Mapping[str, str] = field(default_factory=dict)  # told beside the names of suggested models
     default_method: str = DEFAULT_METHOD
+    second_task_of: str = ""  # the family whose models have this one as a further task
     recognised_by: Sequence[Sequence[str]] = ()  # as a model's second task, it takes data with any such set of inputs
     architectures: Mapping[str, str] = field(default_factory=dict)  # how a class's name ends -> its Auto class
     trainable: bool = False  # it has `heedmap train` and `heedmap evaluate`

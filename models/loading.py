@@ -44,7 +44,7 @@ def _loaded(model: str | Path | Upload, device: torch.device) -> Task[Any]:
     # Imported here, since transformers takes seconds and the bundled models do not need it.
     from heedmap.models.backbones.hugging_face.loading import load_from_hub
 
-    family, network, tokenizer = load_from_hub(str(model))
+    family, network, tokenizer = load_from_hub(str(model), for_gpu=device.type == "cuda")
     name = Path(model).resolve().name if Path(model).is_dir() else str(model)
     return FAMILIES[family].part("loading", "from_hub")(network.to(device), tokenizer, name)
 

@@ -52,4 +52,4 @@ def _listed(name: str, source: str) -> serving.Listed:
     source = source_named(source, name)
     with progress_bar():
         # The pages get this very copy of a model in code, so it stays on the device that its function chose.
-        return serving.Listed(source, load(source, "auto" if isinstance(source, Code) else "cpu").task)
+        return serving.Listed(source, [*load(source, "auto" if isinstance(source, Code) else "cpu").tasks][-1])

@@ -2,6 +2,7 @@
 
 import json
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import click
 from heedmap.app.commands.flags import code_option, date_order_option, labels_option
 from heedmap.app.commands.terminal import device_option, header_option, progress_bar, read_options_in, reading_options
 from heedmap.attribution.errors import InputError
+from heedmap.models.data.files.options import ReadOptions
 from heedmap.models.families import family_named
 
 
@@ -29,11 +31,21 @@ def evaluate(model: str, data: Path | None, limit: int | None, device: str, **fl
 
     with progress_bar():
         task = load(model, device)
-        if not family_named(task.task).trainable:
-            raise InputError(f"To score a {task.task} model, run heedmap batch on labelled inputs.")
         options = read_options_in(flags)
+        if len(task.tasks) > 1:
+            task = _task_for(task, data, options)
+        if not find_spec(f"heedmap.app.commands.{task.task}"):
+            raise InputError(f"To score a {task.task} model, run heedmap batch on labelled inputs.")
         of_cohort = {name: value for name, value in flags.items() if value is not None}
         if of_cohort and not family_named(task.task).cohorts:
             raise InputError(f"--labels, --code and --date-order are for patients' records, not a {task.task} model.")
         scores = import_module(f"heedmap.app.commands.{task.task}").evaluate(task, data, limit, options, **of_cohort)
     click.echo(json.dumps(scores, indent=2))
+
+
+def _task_for(model: Any, data: Path | None, options: ReadOptions) -> Any:
+    """With no data, it is the last of its tasks, since only that one has a test set for such a model."""
+    from heedmap.models.batch.run import Signature, signature_for
+
+    signatures = Signature.all_of(model)
+    return model.tasks[(signatures[-1] if data is None else signature_for(signatures, data, options, {})).task]

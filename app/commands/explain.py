@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from heedmap.app.commands.flags import FILE, arguments_from, input_flags, model_option, model_source
+from heedmap.app.commands.flags import FILE, METHOD_DEFAULT, arguments_from, input_flags, model_option, model_source
 from heedmap.app.commands.terminal import device_option, progress_bar, settings_from
 from heedmap.app.report import FIGURE_VIEWS
-from heedmap.attribution.catalogue import CATALOGUE, DEFAULT_METHOD, Checking
+from heedmap.attribution.catalogue import CATALOGUE, Checking
 from heedmap.attribution.cost import TooSlowError
 from heedmap.attribution.storage import existing_paths, require_safe_output
 
@@ -21,7 +21,7 @@ MOST_PRINTED = 8
 
 @click.command(params=[click.Argument(["model"], required=False), *input_flags()])
 @model_option
-@click.option("--method", type=click.Choice(list(CATALOGUE)), default=DEFAULT_METHOD, show_default=True)
+@click.option("--method", type=click.Choice(list(CATALOGUE)), **METHOD_DEFAULT)
 @click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="Any other argument of explain.")
 @click.option("--check", is_flag=True, help="Test the explanation on the model, with every check.")
 @click.option("--quick-check", is_flag=True, help="Test it with the challenge alone, in at most 50 passes.")
@@ -110,7 +110,7 @@ def _summary(result: "Explanation") -> list[str]:
     if whole := whole_output_sentence(result):
         lines.append(whole.text)
     for at, target in enumerate(result.targets):
-        notes = reversed(verdict_notes(result, at))
+        notes = [*reversed(verdict_notes(result, at)), *view.findings(result, at)]
         lines += ["", *(note.text if note.tone == "plain" else f"{note.tone.upper()}. {note.text}" for note in notes)]
         top = sorted(range(len(result.units)), key=lambda unit: -abs(target.values[unit]))[:shown]
         lines += [f"  {target.values[unit]:+9.3g}  {view.unit_name(result, unit)}" for unit in top]

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 import numpy as np
 
 from heedmap.app.figures.attention import At, head_chart
-from heedmap.app.figures.blocks import Block, Chart, Heading, Headline, Note
+from heedmap.app.figures.blocks import Block, Chart, Heading, Headline, Html, Note
 from heedmap.app.figures.heatmap import bars
 from heedmap.app.figures.painted_text import Text, painted_result
 from heedmap.attribution.catalogue import DEFAULT_METHOD
@@ -23,6 +23,10 @@ class View:
     """Reads only the result, so that it works with no model. As it stands, it serves any wrapped model."""
 
     first_method = DEFAULT_METHOD  # what the page opens on
+    # Hugging Face models are large, so this gives the prediction and a first look while the chosen method runs.
+    quick_method = "gradient_attention"
+    attention_on_request = False
+    switching_off, switched_off = "Switch {} off", "Switched off"  # what removal is called in What if
 
     def nouns(self, result: Explanation) -> str:
         """What the units are called: "words", "edges"."""
@@ -42,6 +46,14 @@ class View:
             return Headline("Prediction", ", ".join(f"{name}: {value}" for name, value in result.prediction.items()))
         first = result.targets[0]
         return Headline("Explained", first.label, f"{first.score_kind} {first.score:.3g}")
+
+    def marked_output(self, result: Explanation, target: int) -> Html | None:
+        """To stand in the headline's place. In a page, a click on an element with `data-target` chooses that target."""
+        return None
+
+    def findings(self, result: Explanation, target: int) -> list[Note]:
+        """What the values come to, in words, above the evidence and in a terminal."""
+        return []
 
     def explained(self, result: Explanation, target: int) -> str:
         """Completes "This shows ...": "the answer's start and end logits"."""

@@ -29,7 +29,9 @@ def overview(summary: Summary) -> list[Block]:
     figures = {"Explained": f"{len(explained):,}"}
     figures |= {name: measure(summary, name, value) for name, value in summary.metrics().items()}
     if len(explained):
-        figures |= {name: percent(share) for name, share in summary.scoring.unlabelled_shares(explained).items()}
+        figures |= {
+            name: percent(share, counted=True) for name, share in summary.scoring.unlabelled_shares(explained).items()
+        }
     if explained["correct"].notna().any() and summary.scoring.probabilities:
         figures["Confident and wrong"] = f"{summary.count('Confident and wrong'):,}"
     labelled = int(explained["label"].notna().sum()) if summary.metrics() else 0

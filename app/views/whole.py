@@ -24,8 +24,9 @@ Word = tuple[str, int]  # the name of a group of maps, and one of the word's row
 def summary(result: Explanation, target: int = 0, level: str = "words") -> list[Block]:
     """The prediction, the evidence and the verdict."""
     view = view_of(result.task)
+    headline = view.marked_output(result, target) or view.headline(result)
     evidence = view.evidence(result, target, level)
-    return [view.headline(result), *warnings(result), *evidence, *verdict_notes(result, target)]
+    return [headline, *warnings(result), *evidence, *verdict_notes(result, target)]
 
 
 def whole(

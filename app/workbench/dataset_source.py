@@ -64,7 +64,7 @@ class Results:
         manifest, inputs = self.batch.manifest, self.batch.arguments(position)
         plain = {text.name for text in family_named(manifest["task"]).texts}  # its page can be told nothing else
         if inputs and set(inputs) <= plain and (model := model_with(manifest["model"], manifest["weights_sha256"])):
-            return model, inputs
+            return model.tasks[manifest["task"]], inputs
         return None, None
 
 

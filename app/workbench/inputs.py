@@ -28,10 +28,28 @@ def upload(label: str, key: str, types: Sequence[str] | None = None, help: str |
     shown = st.file_uploader(label, type=types, key=widget, on_change=keep, help=help)
     file: Upload | None = st.session_state.get(kept)
     if file and not shown:
-        with st.container(horizontal=True, vertical_alignment="center"):
-            draw(Note(f"Using {file.name}"))
-            st.button("Remove", key=f"{key}.remove", type="tertiary", on_click=lambda: st.session_state.pop(kept))
+        _say_kept(file.name, key, kept)
     return file
+
+
+def uploads(label: str, key: str, types: Sequence[str], help: str) -> list[Upload]:
+    """As `upload`, for several files."""
+    kept, widget = f"{key}.files", f"{key}.uploader"
+
+    def keep() -> None:
+        st.session_state[kept] = [Upload(file.name, file.getvalue()) for file in st.session_state[widget]]
+
+    shown = st.file_uploader(label, type=types, accept_multiple_files=True, key=widget, on_change=keep, help=help)
+    files: list[Upload] = st.session_state.get(kept, [])
+    if files and not shown:
+        _say_kept(", ".join(file.name for file in files), key, kept)
+    return files
+
+
+def _say_kept(names: str, key: str, kept: str) -> None:
+    with st.container(horizontal=True, vertical_alignment="center"):
+        draw(Note(f"Using {names}"))
+        st.button("Remove", key=f"{key}.remove", type="tertiary", on_click=lambda: st.session_state.pop(kept))
 
 
 def pick(

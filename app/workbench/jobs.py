@@ -7,9 +7,10 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 import streamlit as st
+from markupsafe import Markup
 from streamlit.runtime.scriptrunner import StopException
 
-from heedmap.app.figures.blocks import Note
+from heedmap.app.figures.blocks import Html, Note
 from heedmap.app.workbench.blocks import draw
 from heedmap.app.workbench.worker import Job, Jobs, PageJob
 from heedmap.attribution.errors import InputError
@@ -17,6 +18,7 @@ from heedmap.attribution.errors import InputError
 Result = TypeVar("Result")
 
 POLL_SECONDS = 0.3
+WRITING = Markup('<div class="hm-label">The model writes</div><div class="hm-cited" dir="auto">{}</div>')
 
 
 def session_jobs() -> Jobs:
@@ -77,6 +79,8 @@ def _watch(job: PageJob, doing: str, key: str) -> None:
     job.watched_at = time.monotonic()
     if job.finished.is_set():
         st.rerun()
+    if job.written:
+        draw(Html(WRITING.format(job.written)))
     if progress_bar(job, doing, key):
         job.decline()
         st.rerun()

@@ -22,7 +22,7 @@ from heedmap.app.workspace.store import unused_name
 from heedmap.attribution.errors import InputError
 from heedmap.models.code import Code
 from heedmap.models.data.files.source import Upload, name_of
-from heedmap.models.families import BUNDLED, FAMILIES
+from heedmap.models.families import BUNDLED, FAMILIES, family_named
 
 if TYPE_CHECKING:
     from heedmap.models.task import Task
@@ -40,8 +40,13 @@ class Offer:
     """A model in a picker. Results made with it carry `name`."""
 
     name: str
-    task: str
+    task: str  # the last, of a model that has several
     source: str | Upload
+
+    @property
+    def label(self) -> str:
+        size = family_named(self.task).download_sizes.get(self.name)
+        return f"{self.name.rpartition('/')[2]} ({size} download)" if size else self.name
 
 
 def model_picker(
@@ -53,8 +58,8 @@ def model_picker(
     """
     wanted = [tasks] if isinstance(tasks, str) else list(tasks)
     key = key or picker_key(wanted[0])
-    offers = {option: offer for option, offer in _offers().items() if offer.task in wanted}
-    names = {option: offer.name for option, offer in offers.items()} | ({} if is_shared() else {OTHER: OTHER})
+    offers = {option: offer for option, offer in _offers().items() if _serves(offer.task, wanted)}
+    names = {option: offer.label for option, offer in offers.items()} | ({} if is_shared() else {OTHER: OTHER})
     # With nothing at hand, nothing is chosen: a download waits until it is asked for.
     at_hand = [option for option in offers if option in BUNDLED or option in listed_models()]
     default = at_hand[0] if at_hand else None
@@ -98,6 +103,12 @@ def listed_model_buttons() -> None:
 def picker_key(task: str) -> str:
     """The key of the picker on the task's own page."""
     return f"{place_of(task)}_model"
+
+
+def chosen_task(key: str) -> str | None:
+    """The task of the model in a picker that has been drawn, which is known before the model has loaded."""
+    offer = _offers().get(st.session_state.get(f"{key}.chosen", ""))
+    return offer.task if offer else None
 
 
 def choose_when_trained(job: WorkspaceJob) -> None:
@@ -178,7 +189,7 @@ def _ask_for_another(key: str, tasks: Sequence[str]) -> None:
         return
     option, task = opened
     del st.session_state[ASKING]
-    if task not in tasks:
+    if not _serves(task, tasks):
         _go_to(option, task)
     choose(key, option)
     st.rerun()
@@ -193,10 +204,15 @@ def _opened(source: str | Upload, tasks: Collection[str]) -> tuple[str, str] | N
     name = offers[option].name if option else unused_name(own_name or "model", taken)
     if not (model := _ready(source, name, tasks)):
         return None
+    *_, task = model.tasks
     if option is None:
         option = f"added {len(_added())}"
-        _added()[option] = Offer(name, model.task, source)
-    return option, model.task
+        _added()[option] = Offer(name, task, source)
+    return option, task
+
+
+def _serves(task: str, wanted: Collection[str]) -> bool:
+    return task in wanted or family_named(task).second_task_of in wanted
 
 
 def _go_to(option: str, task: str) -> None:
@@ -206,13 +222,16 @@ def _go_to(option: str, task: str) -> None:
 
 
 def _ready(source: str | Upload, name: str, tasks: Collection[str]) -> "Task[Any] | None":
+    def as_wanted(model: "Task[Any]") -> "Task[Any] | None":
+        return next((task for task in model.tasks.values() if task.task in tasks), None)
+
     def load() -> "Task[Any]":
         model = shared_model(source, name)
-        if model.task not in tasks:
+        if (task := as_wanted(model)) is None:
             raise InputError(f"{name} is a {model.task} model, and this page needs a {' or '.join(tasks)} model.")
-        return model
+        return task
 
-    if (model := _in_memory(source, name)) and model.task in tasks:
+    if (loaded := _in_memory(source, name)) and (model := as_wanted(loaded)):
         return model
     key = ("model", source, name, *tasks)
     if model := background(key, load, "Loading the model"):

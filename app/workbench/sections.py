@@ -17,6 +17,7 @@ from heedmap.app.workbench.attention import attention_explorer, with_ranked_head
 from heedmap.app.workbench.bench import Bench, Layout
 from heedmap.app.workbench.blocks import draw
 from heedmap.app.workbench.exports import export_menu
+from heedmap.app.workbench.headline import clicked_target, draw_headline
 from heedmap.app.workbench.inputs import KEPT, LINKED, pick, short_key
 from heedmap.app.workbench.settings import expert_settings, method_picker
 from heedmap.app.workbench.what_if import last_what_if, what_if
@@ -25,9 +26,6 @@ from heedmap.models.text.spans import LEVELS
 
 if TYPE_CHECKING:
     from heedmap.models.task import Task
-
-# Hugging Face models are large, so one pass gives the prediction and a first look while the chosen method runs.
-QUICK_METHOD = "gradient_attention"
 
 
 def start_page(name: str) -> None:
@@ -63,7 +61,7 @@ def workbench(
     first_method = first_method or view.first_method
     top, body = st.container(), st.container()
     extra, options = expert_settings(model, layout, scope)
-    first = Bench(model, {**inputs, **extra}, QUICK_METHOD if from_hub else first_method, options)
+    first = Bench(model, {**inputs, **extra}, view.quick_method if from_hub else first_method, options)
     with top:
         if (found := first.explained()) is None:
             return None
@@ -76,10 +74,11 @@ def workbench(
     with body:
         chosen = found if bench.method == result.method else bench.explained()
         with headline:
-            draw(view_of(result.task).headline(result))
+            draw_headline(chosen[0] if chosen else result)
         if chosen is None:
-            draw(Note(f"Meanwhile, a first look that has not been checked: {what_was_explained(result, 0)}."))
-            draw(*view.evidence(result, 0), key="first_look")
+            target = clicked_target(result) or 0
+            draw(Note(f"Meanwhile, a first look that has not been checked: {what_was_explained(result, target)}."))
+            draw(*view.evidence(result, target), key="first_look")
             return None
         _body(chosen[0], layout, bench, tools)
     return chosen[0]
@@ -89,7 +88,7 @@ def show_result(result: Explanation) -> None:
     """A saved result, with every view that needs no model."""
     headline, tools = _top_row()
     with headline:
-        draw(view_of(result.task).headline(result))
+        draw_headline(result)
     _body(result, Layout(), None, tools)
 
 
@@ -131,6 +130,8 @@ def _sections(result: Explanation, target: int, layout: Layout, bench: Bench | N
         sections["Attention"] = lambda: own(result, target)
     elif result.attention:
         sections["Attention"] = lambda: attention_explorer(result, target, bench)
+    elif bench and view_of(result.task).attention_on_request:
+        sections["Attention"] = lambda: _attention_on_request(result, target, bench)
     for name, drawing in layout.sections.items():
         sections[name] = lambda drawing=drawing: drawing(result, target)  # type: ignore[misc]
     if bench or "brief" in result.experiments:
@@ -145,6 +146,8 @@ def _sections(result: Explanation, target: int, layout: Layout, bench: Bench | N
 
 
 def _pick_target(result: Explanation) -> int:
+    if (clicked := clicked_target(result)) is not None:
+        return clicked
     labels = [f"{at + 1}. {target.label}" for at, target in enumerate(result.targets)]
     if len(labels) == 1:
         return 0
@@ -164,6 +167,16 @@ def _evidence(result: Explanation, target: int, layout: Layout, bench: Bench | N
         else:
             draw(*view.evidence(result, target, level), key="evidence")
     draw(*view.details(result, target), key="details")
+
+
+def _attention_on_request(result: Explanation, target: int, bench: Bench) -> None:
+    if not (found := bench.run("attention", lambda study: study.with_attention(result), "Reading the attention")):
+        return
+    if mean := bench.run("mean attention", lambda study: study.explain("attention"), "Averaging the heads"):
+        caption = "The mean attention of all heads. It shows where the model looked, and not what it relied on."
+        draw(Note(caption), *view_of(result.task).compared(mean, target))
+    if st.toggle("Show each head", key=f"{result.task}.each_head", **KEPT):
+        attention_explorer(found, target)
 
 
 def _brief(result: Explanation, target: int, bench: Bench | None) -> None:
@@ -201,5 +214,5 @@ def _with_experiments(entry: Entry, bench: Bench) -> Entry:
     """With those that have finished, in any of the page's views."""
     known = [bench.known(("brief", entry.target)), bench.known("comparison"), _for_baselines(bench).known("baselines")]
     merged = {name: value for result in filter(None, known) for name, value in result.experiments.items()}
-    result = replace(with_ranked_heads(entry.result, bench), experiments=merged)
+    result = replace(with_ranked_heads(bench.known("attention") or entry.result, bench), experiments=merged)
     return replace(entry, result=result, what_if=last_what_if(bench, entry.target))

@@ -29,12 +29,16 @@ MOST_LISTED = 2_000
 
 
 def what_if(result: Explanation, target: int, layout: Layout, bench: Bench) -> None:
-    nouns = view_of(result.task).nouns(result)
-    experiments = {"units": f"Switch {nouns} off", "edit": "Edit the input", "heads": "Switch heads off"}
+    view = view_of(result.task)
+    experiments = {
+        "units": view.switching_off.format(view.nouns(result)),
+        "edit": "Edit the input",
+        "heads": "Switch heads off",
+    }
     experiments["model"] = "Try another model"
     if not result.attention:
         del experiments["heads"]
-    if not layout.edit and not view_of(result.task).texts(result):
+    if not layout.edit and not view.texts(result):
         del experiments["edit"]
     chosen = pick("Experiment", list(experiments), f"{result.task}.experiment", experiments.__getitem__)
     key = f"{chosen}.{short_key((result.model, result.inputs, len(result.units)))}"
@@ -64,7 +68,7 @@ def _switch_units(result: Explanation, target: int, bench: Bench, key: str) -> B
     view = view_of(result.task)
     values = result.targets[target].values.tolist()
     off = st.multiselect(
-        f"The {view.nouns(result)} to switch off, strongest first",
+        f"The {view.nouns(result)} to {view.switching_off.lower().replace(' {}', '')}, strongest first",
         np.argsort(-np.abs(values), kind="stable")[:MOST_LISTED].tolist(),
         format_func=lambda unit: f"{_unit_name(result, unit)}  (no. {unit + 1}, {number(values[unit], sign=True)})",
         key=key,
@@ -75,7 +79,7 @@ def _switch_units(result: Explanation, target: int, bench: Bench, key: str) -> B
         return None
     after = replace(rerun.after, experiments={"switched_off": off})
     return _drawn(
-        f"Switched off: {', '.join(_unit_name(result, unit) for unit in off)}.",
+        f"{view.switched_off}: {', '.join(_unit_name(result, unit) for unit in off)}.",
         Side("Before", rerun.before, target),
         Side("After", after, target, rerun.outcome and _headline(rerun.outcome)),
         f"Both sides show {what_was_explained(after, target)}. Each has its own colour scale.",

@@ -7,6 +7,7 @@ import time
 import uuid
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 from heedmap.app.workbench.server import is_shared
@@ -32,6 +33,7 @@ class Job:
         self.id = uuid.uuid4().hex
         self.stage = ""
         self.share = 0.0
+        self.written = ""  # by a model, so far
         self.result: Any = None
         self.error: Exception | None = None
         self.cancelled = False
@@ -58,7 +60,8 @@ class Job:
 
     def _run(self, work: Callable[[], Any]) -> None:
         try:
-            with progress.listening(self._heard), downloads_allowed(not is_shared()):
+            previewing = progress.previewing(partial(setattr, self, "written"))
+            with progress.listening(self._heard), previewing, downloads_allowed(not is_shared()):
                 self.result = work()
         except Cancelled:
             self.cancelled = True

@@ -56,7 +56,8 @@ def confirmed(problem: Problem, options: Options) -> Attribution:
     repeats: list[dict[str, Any]] = []
     with real.at_most():
         for target, units in enumerate(suspects):
-            if _joint_only(side := Side(real, target, 1), units) > max(LEAST_JOINT, side.noise):
+            side = Side(real, target, 1)
+            if _joint_only(side, units) > max(LEAST_JOINT, side.noise, UNEXPLAINED * side.fall(units)):
                 repeats.append({"target": target, "units": sorted(units), "fall": side.fall(units)})
         while doubtful := _unconfirmed(real, _best_known(estimates, real)):
             real.measure(alone(doubtful[:1]))
@@ -114,7 +115,8 @@ def _repeating(side: Side) -> UnitSet:
         promise |= dict.fromkeys(units - removals.fixed, side.fall(units) / max(len(units), 1))
     line = sorted(promise, key=lambda unit: -promise[unit])
     best = max([0.0, *promise.values()])
-    margin = UNEXPLAINED * (side.fall(frozenset(line)) - best)
+    undone = side.fall(frozenset(line)) - best
+    margin = UNEXPLAINED * undone if undone > 2 * CITED_SHARE * best else 0  # or two that shared it would not be cited
     members: list[int] = []
 
     def fall_with_first(count: int) -> float:

@@ -35,12 +35,12 @@ def question_and_passage(texts: Any, examples: Any, files: Any) -> dict[str, str
         if file is None:
             return _editors(boxes)
         encoding = encoding_picker(file, "qa.passage")
-        found = background(("qa.file", file, encoding), lambda: _read(file, encoding), "Reading the file")
+        found = background(("qa.file", file, encoding), lambda: read_passage_file(file, encoding), "Reading the file")
         if isinstance(found, Document):
             draw(*(Note(note, "warning") for note in found.notes))
             start = {"question": _typed_question(boxes), "passage": found.text}
             return _editors(ExampleBoxes(f"qa.document.{short_key(found.text)}", start))
-        return _from_squad(found) if found else None
+        return from_squad(found) if found else None
 
 
 def _typed_question(boxes: ExampleBoxes) -> str:
@@ -49,7 +49,7 @@ def _typed_question(boxes: ExampleBoxes) -> str:
     return "" if any(question == example["question"] for example in EXAMPLES.values()) else question
 
 
-def _read(file: Upload, encoding: str | None) -> Document | dict[str, list[Example]]:
+def read_passage_file(file: Upload, encoding: str | None) -> Document | dict[str, list[Example]]:
     if suffix_of(file) != ".json":
         return read_document(file, encoding)
     articles: dict[str, list[Example]] = {}
@@ -64,7 +64,7 @@ def _read(file: Upload, encoding: str | None) -> Document | dict[str, list[Examp
     }
 
 
-def _from_squad(articles: dict[str, list[Example]]) -> dict[str, str]:
+def from_squad(articles: dict[str, list[Example]]) -> dict[str, str]:
     left, right = st.columns([1, 2])
     title = left.selectbox("Article", list(articles), key=f"qa.article.{short_key(list(articles))}", **KEPT)
     listed = {f"{number}. {example.question}": example for number, example in enumerate(articles[title], 1)}

@@ -16,17 +16,18 @@ from heedmap.models.family import BARE_ENCODER
 
 SAFELY = {"trust_remote_code": False, "local_files_only": True}
 UNUSED_POOLER = "pooler."  # a bare encoder is read at its last states, and is often saved without this layer
+LARGEST_WIDENED = 4e9  # bytes of bfloat16 weights, which take twice that in float32
 
 warnings.filterwarnings("ignore", "Recommended: pip install sacremoses")  # Marian's tokenizer never applies it
 
 
-def load_from_hub(model: str) -> tuple[str, Any, Any]:
+def load_from_hub(model: str, *, for_gpu: bool = False) -> tuple[str, Any, Any]:
     """The family, float32 network and tokenizer of a folder, `id` or `id@revision`. It may be a LoRA adapter.
 
-    A model that reads pictures has its image processor in the tokenizer's place.
+    A model that reads pictures has its image processor in the tokenizer's place. A chat model may stay in bfloat16.
     """
     try:
-        family, network, tokenizer = _loaded(model)
+        family, network, tokenizer = _loaded(model, for_gpu)
     except InputError:
         raise
     except Exception as error:  # transformers and tokenizers raise many kinds, bare Exception among them
@@ -36,7 +37,12 @@ def load_from_hub(model: str) -> tuple[str, Any, Any]:
     return family, network.eval().requires_grad_(False), tokenizer
 
 
-def _loaded(model: str) -> tuple[str, Any, Any]:
+def is_chat_model(config: Any, tokenizer: Any) -> bool:
+    """For a model that writes."""
+    return bool(getattr(tokenizer, "chat_template", None)) and not config.is_encoder_decoder
+
+
+def _loaded(model: str, for_gpu: bool) -> tuple[str, Any, Any]:
     folder = base = _folder(model)
     adapter = None
     if (folder / "adapter_config.json").is_file():
@@ -54,12 +60,14 @@ def _loaded(model: str) -> tuple[str, Any, Any]:
     if adapter:
         adapter.describe_head(config)
     family, auto_class = _family(config, base, model)
+    tokenizer_folder = folder if (folder / "tokenizer_config.json").is_file() else base
+    is_narrow = auto_class == "AutoModelForCausalLM" and _stays_narrow(config, base, tokenizer_folder, for_gpu)
     transformers.logging.disable_progress_bar()
     with quietly():  # it would list the weights of other heads, which pretrained checkpoints carry
         network, report = getattr(transformers, auto_class).from_pretrained(
             base,
             config=config,
-            dtype=torch.float32,
+            dtype=torch.bfloat16 if is_narrow else torch.float32,
             use_safetensors=True,
             output_loading_info=True,
             ignore_mismatched_sizes=adapter is not None,  # its head may have another number of labels
@@ -70,11 +78,18 @@ def _loaded(model: str) -> tuple[str, Any, Any]:
     if untrained := untrained.difference(adapter.shapes if adapter else ()):
         raise InputError(f"{model} lacks trained weights such as {min(untrained)}. Fine-tune it first.")
     if _reads_text(network):
-        tokenizer_folder = folder if (folder / "tokenizer_config.json").is_file() else base
         reader = transformers.AutoTokenizer.from_pretrained(tokenizer_folder, **SAFELY)
     else:
         reader = transformers.AutoImageProcessor.from_pretrained(base, backend="pil", **SAFELY)
     return family, adapter.merged_into(network) if adapter else network, reader
+
+
+def _stays_narrow(config: Any, weights: Path, tokenizer_folder: Path, for_gpu: bool) -> bool:
+    """A chat model's bfloat16 weights are used as they are, unless it is small and on a CPU, which is slow at them."""
+    is_large = sum(file.stat().st_size for file in weights.glob("*.safetensors")) > LARGEST_WIDENED
+    if config.dtype != torch.bfloat16 or not (for_gpu or is_large):
+        return False
+    return is_chat_model(config, transformers.AutoTokenizer.from_pretrained(tokenizer_folder, **SAFELY))
 
 
 def _reads_text(network: Any) -> bool:

@@ -15,5 +15,8 @@ def from_checkpoint(checkpoint: Checkpoint, name: str) -> SymbolTask:
 def from_hub(network: Any, tokenizer: Any, name: str) -> Seq2SeqTask:
     # Imported here, since transformers takes seconds and the bundled models do not need it.
     from heedmap.models.backbones.hugging_face.generator import HubGenerator
+    from heedmap.models.backbones.hugging_face.loading import is_chat_model
+    from heedmap.models.tasks.chat.model import ChatModel
 
-    return Seq2SeqTask(name, HubGenerator(network, tokenizer, name))
+    task = ChatModel if is_chat_model(network.config, tokenizer) else Seq2SeqTask
+    return task(name, HubGenerator(network, tokenizer, name))

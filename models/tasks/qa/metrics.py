@@ -18,6 +18,11 @@ def f1(answer: str, truths: Sequence[str]) -> float:
     return max(_overlap(_words(answer), _words(truth)) for truth in truths or [""])
 
 
+def holds_answer(answer: str, truths: Sequence[str]) -> bool:
+    """Whether some truth's words are in an answer that may be a whole sentence, in order and unbroken."""
+    return any(f" {' '.join(_words(truth))} " in f" {' '.join(_words(answer))} " for truth in truths)
+
+
 def _words(text: str) -> list[str]:
     return re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_NO_PUNCTUATION)).split()
 

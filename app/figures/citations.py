@@ -1,0 +1,76 @@
+"""An answer with its citation marks, and the documents painted for one of its sentences."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from markupsafe import Markup, escape
+
+from heedmap.app.figures.blocks import Html
+from heedmap.app.figures.markup import number
+from heedmap.app.figures.theme import Scale
+from heedmap.attribution.explanation import Explanation
+from heedmap.attribution.verdicts import missed_units
+from heedmap.models.tasks.chat.schema import ChatDisplay, citations
+
+SMALLEST_SCALE = 1.0  # nats; without it, a sentence that has no source would have its noise painted in full colour
+
+
+def source_numbers(result: Explanation) -> dict[int, int]:
+    """Each cited unit's number, from 1, in the order in which the answer first cites them."""
+    cited = dict.fromkeys(unit for target in range(len(result.targets)) for unit in citations(result, target))
+    return {unit: place for place, unit in enumerate(cited, 1)}
+
+
+def cited_answer(result: Explanation, chosen: int, label: str) -> Html:
+    display, numbers = ChatDisplay.of(result), source_numbers(result)
+    answer, pieces, at = display.prediction.output, [], 0
+    for target, sentence in enumerate(display.context.sentences):
+        marks = [
+            Markup('<sup class="hm-cite" data-cites="{}" title="{}">{}</sup>').format(
+                unit, display.context.titles[display.units[unit].document], numbers[unit]
+            )
+            for unit in citations(result, target)
+        ]
+        if not sentence.rests_on_documents:
+            marks = [Markup('<sup class="hm-cite hm-unsourced">not from the documents</sup>')]
+        claim = Markup('<span class="hm-claim" data-target="{}" aria-pressed="{}">{}{}</span>').format(
+            target, str(target == chosen).lower(), answer[sentence.start : sentence.end], Markup().join(marks)
+        )
+        pieces += [escape(answer[at : sentence.start]), claim]
+        at = sentence.end
+    whole = Markup('<div class="hm-label">{}</div><div class="hm-cited" dir="auto">{}{}</div>')
+    return Html(whole.format(label, Markup().join(pieces), answer[at:]))
+
+
+def painted_documents(result: Explanation, target: int) -> Html:
+    display, values = ChatDisplay.of(result), result.targets[target].values
+    cited, numbers = citations(result, target), source_numbers(result)
+    sources = [at for at, unit in enumerate(result.units) if not unit.details.get("question")]
+    scale = Scale.of([*values[sources], SMALLEST_SCALE * result.signed], result.signed)
+    states = {"struck": result.experiments.get("switched_off", ()), "missed": missed_units(result, target)}
+    marks: dict[int, dict[int, Markup]] = defaultdict(dict)
+    for at, unit in enumerate(display.units):
+        mark = Markup('<span class="hm-mark{}" data-unit="{}" style="background:{}" title="{}">{}</span>').format(
+            "".join(f" hm-{state}" for state, units in states.items() if at in units),
+            at,
+            scale.colour(values[at]),
+            number(values[at], sign=result.signed),
+            display.documents[unit.document][unit.start : unit.end],
+        )
+        marks[unit.document][at] = mark + (
+            Markup('<sup class="hm-cite">{}</sup>').format(numbers[at]) if at in cited else ""
+        )
+    documents = Markup().join(_document(display, at, marks[at]) for at in range(len(display.documents)))
+    first = cited[0] if cited else max(sources, key=lambda unit: values[unit], default=0)
+    key = Markup('<p class="hm-caption"><span class="hm-missed">Dashed box</span>: it matters more than is shown.</p>')
+    box = Markup('<div class="hm-painted"><div class="hm-documents" data-shows="{}" data-first="{}">{}</div>{}{}</div>')
+    return Html(box.format(target, first, documents, scale.legend("log-probability"), key if states["missed"] else ""))
+
+
+def _document(display: ChatDisplay, place: int, marks: Mapping[int, Markup]) -> Markup:
+    text, pieces, at = display.documents[place], [], 0
+    for index, mark in marks.items():
+        pieces += [escape(text[at : display.units[index].start]), mark]
+        at = display.units[index].end
+    whole = Markup('<div class="hm-label">{}</div><div class="hm-text" dir="auto">{}{}</div>')
+    return whole.format(display.context.titles[place], Markup().join(pieces), text[at:])

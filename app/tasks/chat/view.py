@@ -1,0 +1,130 @@
+"""A chat model's answer, with the sources of each of its sentences."""
+
+import math
+
+from heedmap.app.figures.blocks import Block, Heading, Headline, Html, Note, Table
+from heedmap.app.figures.citations import cited_answer, painted_documents, source_numbers
+from heedmap.app.figures.markup import number
+from heedmap.app.figures.painted_text import Text
+from heedmap.app.figures.theme import one_line
+from heedmap.app.views.base import LONGEST_NAME, View
+from heedmap.attribution.explanation import Explanation
+from heedmap.models.tasks.chat.schema import ChatDisplay, Repeat, citations, question_of
+
+RELIANCE_NOT_TRUTH = "Citations show what the model relied on, not whether the answer is true."
+LONGEST_QUOTED = 160
+
+
+class ChatView(View):
+    first_method, quick_method = "auto", "key_masking"
+    attention_on_request = True
+    switching_off, switched_off = "Delete {}", "Deleted"
+
+    def nouns(self, result: Explanation) -> str:
+        return ChatDisplay.of(result).settings.units
+
+    def input_name(self, result: Explanation) -> str:
+        return one_line(question_of(result.inputs), LONGEST_NAME)
+
+    def headline(self, result: Explanation) -> Headline:
+        prediction = ChatDisplay.of(result).prediction
+        return Headline("Given answer" if prediction.forced else "Answer", prediction.output)
+
+    def marked_output(self, result: Explanation, target: int) -> Html:
+        return cited_answer(result, target, self.headline(result).label)
+
+    def explained(self, result: Explanation, target: int) -> str:
+        return f"the log-probability of “{one_line(result.targets[target].label, LONGEST_NAME)}”"
+
+    def texts(self, result: Explanation) -> dict[str, Text]:
+        """None, since its units are in any number of documents, which `evidence` paints."""
+        return {}
+
+    def findings(self, result: Explanation, target: int) -> list[Note]:
+        sentence = ChatDisplay.of(result).context.sentences[target]
+        if "switched_off" in result.experiments:
+            return []  # its reliance was measured before the deletion
+        if not sentence.rests_on_documents:
+            lead = "Not from the documents:"
+            change = f"only {number(sentence.reliance)} nats" if sentence.reliance > 0.005 else "nothing"
+            text = (
+                f"deleting them all takes {change} from this part's log-probability, so the model does not need them."
+            )
+            return [Note(f"{lead} {text} {RELIANCE_NOT_TRUTH}", "warning", lead)]
+        if not result.signed:
+            return []
+        if not (cited := citations(result, target)):
+            lead = "No one source:"
+            text = f"deleting all the documents makes this {_rarer(sentence.reliance)}, but no one part stands out."
+            return [Note(f"{lead} {text} {RELIANCE_NOT_TRUTH}", "remark", lead)]
+        lead = f"From {_title(result, cited[0])}:"
+        return [Note(f"{lead} {_effect(result, target, cited[0])} {RELIANCE_NOT_TRUTH}", "remark", lead)]
+
+    def evidence(self, result: Explanation, target: int, level: str = "words") -> list[Block]:
+        return [*self.findings(result, target), painted_documents(result, target)]
+
+    def compared(self, result: Explanation, target: int) -> list[Block]:
+        return [painted_documents(result, target)]
+
+    def details(self, result: Explanation, target: int) -> list[Block]:
+        if not result.signed:
+            return []
+        numbers = source_numbers(result)
+        rows: list[list[str | int | float | None]] = []
+        for at, sentence in enumerate(ChatDisplay.of(result).context.sentences):
+            claim, cited = one_line(result.targets[at].label, LONGEST_QUOTED), citations(result, at)
+            for unit in cited:
+                source = f"[{numbers[unit]}] {self.unit_name(result, unit)}"
+                fall = float(result.targets[at].values[unit])
+                rows.append([claim if unit == cited[0] else "", source, fall, _how_measured(result, at, unit)])
+            if not cited:
+                source = "No one source" if sentence.rests_on_documents else "Not from the documents"
+                rows.append([claim, source, sentence.reliance, "Deleting all the documents"])
+        return [Heading("Citations"), Table(["Part of the answer", "Source", "Fall, in nats", "Measured by"], rows)]
+
+    def unit_name(self, result: Explanation, unit: int) -> str:
+        name = one_line(result.units[unit].label, LONGEST_QUOTED)
+        return f"{_title(result, unit)}: {name}" if len(ChatDisplay.of(result).documents) > 1 else name
+
+    def holding(self, result: Explanation) -> tuple[str, str]:
+        return "keeps the model's answer word for word", "changes the model's answer"
+
+
+def _title(result: Explanation, unit: int) -> str:
+    display = ChatDisplay.of(result)
+    return display.context.titles[display.units[unit].document]
+
+
+def _effect(result: Explanation, target: int, unit: int) -> str:
+    numbers, fall = source_numbers(result), float(result.targets[target].values[unit])
+    if repeat := _repeat(result, target, unit):
+        others = " and ".join(f"“{one_line(result.units[at].label, 60)}”" for at in repeat.units if at != unit)
+        return (
+            f"source {numbers[unit]} is repeated by {others}. Deleting them together makes this {_rarer(repeat.fall)}."
+        )
+    if _is_deleted(result, unit):
+        return f"deleting source {numbers[unit]} makes this {_rarer(fall)}."
+    return f"source {numbers[unit]} has the highest value, {number(fall)} nats. No deletion has confirmed that."
+
+
+def _how_measured(result: Explanation, target: int, unit: int) -> str:
+    if _repeat(result, target, unit):
+        return "Deleting it with its repeats"
+    return "Deleting it" if _is_deleted(result, unit) else "An estimate"
+
+
+def _repeat(result: Explanation, target: int, unit: int) -> Repeat | None:
+    repeats = ChatDisplay.of(result).settings.repeats
+    return next((repeat for repeat in repeats if repeat.target == target and unit in repeat.units), None)
+
+
+def _is_deleted(result: Explanation, unit: int) -> bool:
+    return result.method == "occlusion" or unit in ChatDisplay.of(result).settings.confirmed
+
+
+def _rarer(nats: float) -> str:
+    times = "over a million" if nats > math.log(1e6) else number(float(f"{math.exp(nats):.2g}"))
+    return f"{times} times less likely ({number(nats)} nats)"
+
+
+VIEW = ChatView()

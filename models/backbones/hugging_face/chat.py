@@ -1,0 +1,158 @@
+"""A Hugging Face language model with a chat template, run with its own attention code and from its cache."""
+
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers.cache_utils import DynamicCache, DynamicLayer
+
+from heedmap.attribution import progress
+from heedmap.attribution.errors import InputError
+from heedmap.models.backbones.hugging_face.backbone import NO_LIMIT
+from heedmap.models.backbones.hugging_face.generator import HubGenerator
+from heedmap.models.backbones.hugging_face.model import quietly
+from heedmap.models.device import precise
+
+TOKENS_AT_ONCE = 512  # after a cache, so that masks and activations grow only linearly with the input
+RESCALED_POSITIONS = ("dynamic", "longrope")  # with these, a token's keys depend on how long the whole input is
+TRIAL_TOKENS = 12
+
+Message = Mapping[str, Any]
+
+
+class ChatBackbone:
+    """`can_mask` says whether the keys and values of one reading can be reused and masked. If not, passes are whole."""
+
+    def __init__(self, generator: HubGenerator) -> None:
+        self.generator, self.network, self.tokenizer = generator, generator.network, generator.tokenizer
+        config = self.network.config.get_text_config(decoder=True)
+        stated = (getattr(config, "max_position_embeddings", None) or 0, self.tokenizer.model_max_length)
+        self.limit = next((limit for limit in stated if 0 < limit < NO_LIMIT), NO_LIMIT)  # tokens
+        takes = inspect.signature(self.network.forward).parameters
+        self._narrows = "logits_to_keep" in takes
+        self._cache_name = "cache" if "cache" in takes else "past_key_values"  # transformers 5 renamed it midway
+        rope = getattr(config, "rope_parameters", None) or {}
+        self.can_mask = rope.get("rope_type") not in RESCALED_POSITIONS and self._cache_is_reusable()
+
+    @property
+    def precision(self) -> torch.finfo:
+        return torch.finfo(self.network.dtype)
+
+    def render(self, messages: Sequence[Message]) -> str:
+        try:
+            prompt: str = self.tokenizer.apply_chat_template(list(messages), add_generation_prompt=True, tokenize=False)
+        except Exception as error:  # a template raises what it likes
+            cause = " ".join(str(error).split())[:200]
+            raise InputError(f"{self.generator.name}'s chat template refuses this conversation: {cause}") from error
+        return prompt
+
+    def ids_of(self, prompt: str) -> list[int]:
+        """The template has already put in the special tokens."""
+        ids: list[int] = self.tokenizer(prompt, add_special_tokens=False, verbose=False)["input_ids"]
+        return ids
+
+    def write(self, prompt: Sequence[int], limit: int, cache: DynamicCache | None = None) -> list[int]:
+        """What `generate` writes with no sampling, its end token included. It fills `cache` on the way."""
+
+        def report(rows: Tensor, *_: Any, **__: Any) -> Tensor:
+            written = rows[0, len(prompt) :]
+            progress.preview(self.tokenizer.decode(written, skip_special_tokens=True))
+            progress.report("Writing the answer", len(written), 0)  # it usually ends long before the limit
+            return rows.new_zeros(len(rows), dtype=torch.bool)
+
+        ids, settings = self._tensor(prompt), self.generator.greedy_settings(limit)
+        kept = {}
+        if cache is not None:
+            settings.use_cache, settings.cache_implementation, kept = True, None, {self._cache_name: cache}
+        progress.report("Reading the documents", 0, 1)
+        rows = self.network.generate(
+            ids, attention_mask=torch.ones_like(ids), generation_config=settings, stopping_criteria=[report], **kept
+        )
+        written: list[int] = rows[0, len(prompt) :].tolist()
+        return written
+
+    def new_cache(self) -> DynamicCache:
+        return DynamicCache(config=self.network.config)
+
+    def read(self, ids: Sequence[int]) -> DynamicCache:
+        cache = self.new_cache()
+        self._logits(self._tensor(ids), 1, use_cache=True, **{self._cache_name: cache})
+        return cache
+
+    def logits(
+        self,
+        ids: Sequence[int],
+        count: int,
+        cache: DynamicCache | None = None,
+        cached: int = 0,
+        visible: Tensor | None = None,
+    ) -> Iterator[Tensor]:
+        """[batch, position, token] at the last `count` positions, some positions at a time.
+
+        The first `cached` tokens are taken from `cache`, which is left as it was. Each row of `visible`
+        [batch, position] is one run, in which no token attends to those that are False.
+        """
+        tokens = self._tensor(ids)
+        if cache is None:
+            yield self._logits(tokens, count, use_cache=False)
+            return
+        visible = torch.ones_like(tokens) if visible is None else visible.to(tokens)
+        branch = self.new_cache()
+        branch.layers = [_Branch(layer, cached) for layer in cache.layers]
+        for start in range(cached, len(ids), TOKENS_AT_ONCE):
+            end = min(start + TOKENS_AT_ONCE, len(ids))
+            wanted = end - max(start, len(ids) - count)
+            rows = tokens[:, start:end].expand(len(visible), -1)
+            arguments = {"attention_mask": visible[:, :end], self._cache_name: branch, "use_cache": True}
+            logits = self._logits(rows, max(wanted, 1), **arguments)
+            if wanted > 0:
+                yield logits
+
+    @torch.no_grad()
+    def _logits(self, ids: Tensor, count: int, **arguments: Any) -> Tensor:
+        # As indices: a slice of several rows is not contiguous, and the vocabulary layer then runs a row at a time.
+        last = torch.arange(ids.shape[1] - count, ids.shape[1], device=ids.device)
+        narrowed = {"logits_to_keep": last} if self._narrows else {}
+        return precise(self.network(input_ids=ids, **arguments, **narrowed).logits[:, -count:])
+
+    def _tensor(self, ids: Sequence[int]) -> Tensor:
+        return torch.tensor([ids], device=self.network.device)
+
+    def _cache_is_reusable(self) -> bool:
+        """Every layer must keep all its keys, and a run from them must give the model's own output, masked or not."""
+        ids = [self.generator.vocabulary_size // divisor for divisor in range(2, 2 + TRIAL_TOKENS)]
+        half = TRIAL_TOKENS // 2
+        visible = torch.ones(2, TRIAL_TOKENS, dtype=torch.bool)
+        visible[1, half - 2 : half] = False  # the last cached tokens, so that no other has read them
+        try:
+            with quietly():
+                cache = self.read(ids)
+                if not all(type(layer) is DynamicLayer for layer in cache.layers):
+                    return False
+                (ours,) = self.logits(ids, 2, cache, half, visible)
+                tokens = self._tensor(ids).expand(2, -1)
+                own = self._logits(tokens, 2, attention_mask=visible.to(tokens), use_cache=False)
+        except Exception:  # other people's models raise every kind
+            return False
+        return self.generator.matches(ours, own) and not torch.equal(*ours)
+
+
+class _Branch(DynamicLayer):
+    """A layer's cache that goes on from the start of another, which its rows share and never change."""
+
+    def __init__(self, trunk: Any, length: int) -> None:
+        super().__init__()
+        self._trunk = trunk.keys[..., :length, :], trunk.values[..., :length, :]
+        self._length = length
+
+    def update(self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+        keys, values = (
+            torch.cat([shared.expand(len(own), -1, -1, -1), own], dim=-2)
+            for shared, own in zip(self._trunk, super().update(key_states, value_states), strict=True)
+        )
+        return keys, values
+
+    def get_seq_length(self) -> int:
+        return self._length + super().get_seq_length()

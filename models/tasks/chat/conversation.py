@@ -1,0 +1,142 @@
+"""What a chat model is given, its units, and the same conversation with some of them deleted."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, ClassVar, NamedTuple
+
+import regex
+
+from heedmap.attribution.errors import InputError
+from heedmap.attribution.units import Unit
+from heedmap.models.text.spans import Span, sentence_spans, trimmed, word_spans
+
+Message = Mapping[str, Any]
+
+_LIST_ITEM = regex.compile(r"(?<=\n)[^\S\n]*(?:[-*•]|\d{1,3}[.)])[^\S\n]")
+_LIST_MARK = regex.compile(r"\d{1,3}\.")
+
+
+class Stretch(NamedTuple):
+    """Characters of one of a conversation's texts."""
+
+    text: int
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Conversation(ABC):
+    kind: ClassVar[str]  # of its units
+    whole: ClassVar[str]  # the units that are its texts
+
+    texts: Sequence[str]  # that units are cut from
+    titles: Sequence[str]
+    warnings: Sequence[str]
+    question: Stretch | None  # where the question is among the texts. It is never counted as a source
+
+    @property
+    @abstractmethod
+    def inputs(self) -> dict[str, Any]:
+        """As a result keeps them."""
+
+    @abstractmethod
+    def messages(self, texts: Sequence[str]) -> list[Message]:
+        """For the template, with these in place of its own texts."""
+
+    def stretches(self, level: str) -> list[Stretch]:
+        if level not in ("sentences", "words", self.whole):
+            raise InputError(f"This input has no {level}. Choose units from: sentences, {self.whole}, words.")
+        splitters = {"sentences": sentences_of, "words": word_spans}
+        split = splitters.get(level, lambda text: [trimmed(text, (0, len(text)))])
+        return [Stretch(at, *span) for at, text in enumerate(self.texts) if text.strip() for span in split(text)]
+
+    def unit(self, stretch: Stretch) -> Unit:
+        text, start, end = stretch
+        details = {"start": start, "end": end, "document": text}
+        marked = {"question": True} if self.is_question(stretch) else {}
+        return Unit(self.kind, self.texts[text][start:end], details | marked)
+
+    def is_question(self, stretch: Stretch) -> bool:
+        question = self.question
+        if question is None or stretch.text != question.text:
+            return False
+        return stretch.start < question.end and question.start < stretch.end
+
+    def without(self, deleted: Iterable[Stretch]) -> list[Message]:
+        spans = defaultdict(list)
+        for text, start, end in sorted(deleted):
+            spans[text].append((start, end))
+        return self.messages([_deleted(text, spans[at]) for at, text in enumerate(self.texts)])
+
+    def without_sources(self) -> list[Message]:
+        return self.without(stretch for stretch in self.stretches("sentences") if not self.is_question(stretch))
+
+
+@dataclass(frozen=True)
+class AskedOfDocuments(Conversation):
+    kind, whole = "passage", "documents"
+
+    asked: str
+    system: str | None
+    is_list: bool  # the passage was given as one
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        given = {"question": self.asked, "passage": list(self.texts) if self.is_list else self.texts[0]}
+        return given if self.system is None else given | {"system": self.system}
+
+    def messages(self, texts: Sequence[str]) -> list[Message]:
+        # The question comes last, so that it can be asked again of documents that have been read once.
+        documents = "\n\n".join(text for text in texts if text.strip())
+        user = {"role": "user", "content": f"Context: {documents}\n\nQuestion: {self.asked}"}
+        return [user] if self.system is None else [{"role": "system", "content": self.system}, user]
+
+
+@dataclass(frozen=True)
+class Dialogue(Conversation):
+    """A deleted message leaves its role in place, since many templates insist that roles take turns."""
+
+    kind, whole = "message", "messages"
+
+    given: Sequence[Message]
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        return {"messages": self.messages(self.texts)}
+
+    def messages(self, texts: Sequence[str]) -> list[Message]:
+        return [{**message, "content": text} for message, text in zip(self.given, texts, strict=True)]
+
+    def unit(self, stretch: Stretch) -> Unit:
+        unit = super().unit(stretch)
+        details = {**unit.details, "message": stretch.text, "role": self.given[stretch.text]["role"]}
+        return Unit(unit.kind, unit.label, details)
+
+
+def sentences_of(text: str) -> list[Span]:
+    """An item of a list starts a sentence, and its number belongs to it."""
+    starts = [0, *(match.start() for match in _LIST_ITEM.finditer(text)), len(text)]
+    sentences: list[Span] = []
+    for start, end in (span for item in pairwise(starts) for span in sentence_spans(text, *item)):
+        is_after_number = sentences and _LIST_MARK.fullmatch(text, *sentences[-1])
+        sentences.append((sentences.pop()[0] if is_after_number else start, end))
+    return sentences
+
+
+def _deleted(text: str, spans: Sequence[Span]) -> str:
+    """Of the white space on the two sides of a deletion the wider stays, and at either end of the text none does."""
+    if not spans:
+        return text
+    edges = [0, *(edge for span in spans for edge in span), len(text)]
+    kept, gap = "", ""
+    for piece in (text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)):
+        body = piece.strip()
+        before, _, after = piece.partition(body) if body else (piece, "", "")
+        gap = max(gap, before, key=lambda space: (space.count("\n"), len(space)))
+        if body:
+            kept, gap = f"{kept}{gap}{body}" if kept else body, after
+    first, last = trimmed(text, (0, len(text)))
+    return f"{text[:first]}{kept}{text[last:]}"

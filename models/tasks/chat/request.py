@@ -1,0 +1,91 @@
+"""From the user's arguments to a conversation."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from heedmap.attribution.errors import InputError
+from heedmap.models.data.documents import SUFFIXES, read_document
+from heedmap.models.data.files.source import Upload, name_of, parse_json
+from heedmap.models.tasks.chat.conversation import AskedOfDocuments, Conversation, Dialogue, Stretch, sentences_of
+from heedmap.models.text.units import require_text
+
+TEXT_KEYS = ("text", "content", "page_content")  # where retrieval libraries put a document's text
+MESSAGES = 'Give messages as a list such as [{"role": "user", "content": "..."}].'
+
+
+def conversation_of(
+    question: object, passage: object, system: object, messages: object, most: int
+) -> tuple[Conversation, str | None]:
+    """With the answer that the messages end on, if they do. No text may have over `most` characters."""
+    if messages is None:
+        if question is None or passage is None:
+            raise InputError("A chat model needs a question and a passage, or a whole conversation as messages.")
+        return _asked(question, passage, system, most), None
+    if any(given is not None for given in (question, passage, system)):
+        raise InputError("messages is the whole conversation. Leave question, passage and system out.")
+    return _dialogue(messages, most)
+
+
+def _asked(question: object, passage: object, system: object, most: int) -> Conversation:
+    listed = _as_list(passage)
+    texts, titles, warnings = [], [], list[str]()
+    for number, document in enumerate([passage] if listed is None else listed, 1):
+        title = "Document" if listed is None else f"Document {number}"
+        if isinstance(document, os.PathLike | Upload):
+            read = read_document(document)
+            title, document = name_of(document), read.text
+            warnings += read.notes
+        elif isinstance(document, Mapping):
+            title = str(document.get("title") or title)
+            document = next((document[key] for key in TEXT_KEYS if key in document), document)
+        texts.append(_text("passage", document, most))
+        titles.append(title)
+        if len(texts[-1].split()) == 1 and texts[-1].lower().endswith(SUFFIXES):
+            warnings.append(f"“{texts[-1][:80]}” was read as text. To read that file, give it as a pathlib.Path.")
+    if not any(map(str.strip, texts)):
+        raise InputError("The passage is empty. Type or upload one.")
+    system = None if system is None else require_text("system message", system, most)
+    asked = require_text("question", question, most)
+    return AskedOfDocuments(texts, titles, warnings, None, asked, system, listed is not None)
+
+
+def _dialogue(messages: object, most: int) -> tuple[Conversation, str | None]:
+    given = _as_list(parse_json(messages, "messages") if isinstance(messages, str) else messages)
+    if not given or not all(isinstance(one, Mapping) and isinstance(one.get("role"), str) for one in given):
+        raise InputError(f"Each message needs a role and its content. {MESSAGES}")
+    try:
+        given = json.loads(json.dumps([dict(message) for message in given], allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"A message holds something other than plain data. {MESSAGES}") from error
+    texts = [_text(f"content of message {number}", _content(one), most) for number, one in enumerate(given, 1)]
+    answer = None
+    if given[-1]["role"] == "assistant":
+        given, answer = given[:-1], texts.pop()
+    asking = [at for at, message in enumerate(given) if message["role"] == "user" and texts[at].strip()]
+    if not asking:
+        raise InputError(f"No message from the user has any text. {MESSAGES}")
+    last = texts[asking[-1]]
+    sentences = sentences_of(last)
+    questions = [(start, end) for start, end in sentences if any(mark in last[start:end] for mark in "?？؟")]
+    titles = [f"Message {number} ({message['role']})" for number, message in enumerate(given, 1)]
+    return Dialogue(texts, titles, (), Stretch(asking[-1], *(questions or sentences)[-1]), given), answer
+
+
+def _content(message: Mapping[str, Any]) -> object:
+    """Chat APIs also give content as a list of parts, and none at all beside a call of a tool."""
+    content = message.get("content", "" if "tool_calls" in message else None)
+    if isinstance(content, list) and all(isinstance(one, dict) and isinstance(one.get("text"), str) for one in content):
+        return "\n".join(part["text"] for part in content)
+    return "" if content is None and "tool_calls" in message else content
+
+
+def _text(name: str, text: object, most: int) -> str:
+    """One among several may be blank, and keeps its place so that the others keep their numbers."""
+    return text if isinstance(text, str) and not text.strip() else require_text(name, text, most)
+
+
+def _as_list(value: Any) -> list[Any] | None:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return list(value) if isinstance(value, list | tuple) and not isinstance(value, Upload) else None

@@ -1,0 +1,103 @@
+"""What a chat model's result holds, and the citations that follow from it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from pydantic import NonNegativeInt, model_validator
+
+from heedmap.attribution.catalogue import CITED_SHARE, LEAST_CITED
+from heedmap.attribution.explanation import Explanation
+from heedmap.attribution.schema import Record, require, require_indices, require_length
+from heedmap.models.display import Display, Span
+
+MOST_CITED = 3
+
+
+class Sentence(Span):
+    """A target's place in the answer."""
+
+    reliance: float  # the fall in its log-probability when all the documents are deleted
+    rests_on_documents: bool
+
+
+class Context(Record):
+    prompt: str
+    titles: Sequence[str]
+    sentences: Sequence[Sentence]
+
+
+class Output(Record):
+    output: str
+    forced: bool
+
+
+class Message(Record):
+    role: str
+    content: str
+
+
+class Inputs(Record):
+    question: str | None = None
+    passage: str | list[str] | None = None
+    messages: Sequence[Message] = ()
+
+
+class Source(Span):
+    document: NonNegativeInt
+
+
+class Repeat(Record):
+    """Units that do much more when they are deleted together than each does alone."""
+
+    target: int
+    units: Sequence[int]
+    fall: float
+
+
+class Settings(Record):
+    units: str
+    confirmed: Sequence[int] = ()  # the units that auto really deleted
+    repeats: Sequence[Repeat] = ()
+
+
+class ChatDisplay(Display):
+    inputs: Inputs
+    settings: Settings
+    prediction: Output
+    context: Context
+    units: Sequence[Source]
+    targets: Sequence[Any]
+
+    @property
+    def documents(self) -> list[str]:
+        """Or the messages that the model read."""
+        passage = self.inputs.passage or [message.content for message in self.inputs.messages]
+        return [passage] if isinstance(passage, str) else passage[: len(self.context.titles)]
+
+    @model_validator(mode="after")
+    def _counts_agree(self) -> Self:
+        require(self.documents, "it has no documents")
+        require_length("titles", len(self.documents), self.context.titles)
+        require_length("sentences", len(self.targets), self.context.sentences)
+        require_indices("documents", len(self.documents), [unit.document for unit in self.units])
+        repeated = [unit for repeat in self.settings.repeats for unit in repeat.units]
+        require_indices("confirmed units", len(self.units), [*self.settings.confirmed, *repeated])
+        return self
+
+
+def citations(result: Explanation, target: int) -> list[int]:
+    """The units that one sentence of the answer came from, the strongest first. It may have none."""
+    if not result.signed or not ChatDisplay.of(result).context.sentences[target].rests_on_documents:
+        return []
+    values = result.targets[target].values
+    sources = [at for at, unit in enumerate(result.units) if not unit.details.get("question")]
+    top = sorted(sources, key=lambda unit: -values[unit])[:MOST_CITED]
+    return [unit for unit in top if values[unit] >= max(CITED_SHARE * values[top[0]], LEAST_CITED)]
+
+
+def question_of(inputs: Mapping[str, Any]) -> str:
+    asked = [message["content"] for message in inputs.get("messages", ()) if message["role"] == "user"]
+    return str(inputs.get("question") or "".join(asked[-1:]))
+
+
+DISPLAY = ChatDisplay

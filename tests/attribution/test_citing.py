@@ -1,0 +1,54 @@
+"""Finding sources from estimates, on scores whose sources are known."""
+
+import pytest
+import torch
+
+import heedmap
+from heedmap.attribution.methods import attribute
+from heedmap.attribution.problem import Estimate
+
+
+def problem_of(score, count, estimate=None, affordable=20):
+    """`score` takes [batch, unit] switches. The lists count the rows that were really run, and estimated."""
+    real, estimated = [], []
+
+    def counted(function, rows):
+        return lambda keep: (rows.extend(keep), function(keep.float())[:, None])[1]
+
+    problem = heedmap.Problem(
+        inputs=(torch.ones(1, count),),
+        baselines=(torch.zeros(1, count),),
+        score=lambda keep: score(keep)[:, None],
+        score_without=counted(score, real),
+        units=[heedmap.Unit("passage", str(unit)) for unit in range(count)],
+        targets=[heedmap.Target("answer")],
+        estimate=Estimate(counted(estimate or score, estimated), affordable, 4),
+    )
+    return problem, real, estimated
+
+
+def test_two_sources_among_a_thousand_are_found_from_coarse_to_fine():
+    problem, real, estimated = problem_of(lambda keep: 9 * keep[:, 137] + 4 * keep[:, 802], 1000)
+    first = attribute(problem, "key_masking").values[:, 0]
+    made = len(estimated)
+    assert first.nonzero().flatten().tolist() == [137, 802] and made < 50 and not real
+    assert torch.equal(attribute(problem, "auto").values[:, 0], first)
+    assert len(real) <= 4 and len(estimated) <= made + 12  # the screening is not made again
+
+
+def test_a_source_that_the_estimate_overrates_gets_its_real_value():
+    problem, *_ = problem_of(lambda keep: 6 * keep[:, 3], 12, lambda keep: 8 * keep[:, 9] + 2 * keep[:, 3])
+    found = attribute(problem, "auto")
+    assert found.values[[3, 9], 0].tolist() == [6, 0] and {3, 9} <= set(found.settings["confirmed"])
+
+
+@pytest.mark.parametrize(("count", "copies"), [(4, [0, 3]), (15, [2, 11]), (15, [1, 7, 8]), (200, [20, 150])])
+def test_sources_that_repeat_a_fact_share_it_though_neither_is_needed(count, copies):
+    found = attribute(problem_of(lambda keep: 12 * keep[:, copies].amax(dim=1), count)[0], "auto")
+    assert found.settings["repeats"] == [{"target": 0, "units": copies, "fall": 12}]
+    assert found.values[copies, 0].tolist() == [12 / len(copies)] * len(copies) and found.values.sum() == 12
+
+
+def test_a_small_overlap_with_a_strong_source_is_no_repeat():
+    problem, *_ = problem_of(lambda keep: 40 * keep[:, 6] + 4 * keep[:, [0, 6]].amax(dim=1), 10)
+    assert attribute(problem, "auto").settings["repeats"] == []

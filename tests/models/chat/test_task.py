@@ -1,0 +1,221 @@
+"""A chat model's values against the stock library, run on prompts from which the text was deleted by hand."""
+
+import json
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+
+import heedmap
+from heedmap.attribution import progress
+from heedmap.models.tasks.chat.schema import citations
+from tests.cases.chat import ANSWER, DOCUMENTS, QUESTION, TEMPLATE, saved_chat, tiny_chat
+
+ASKED = {"question": QUESTION, "passage": DOCUMENTS}
+GIVEN = {**ASKED, "output": ANSWER}
+ARCHITECTURES = {
+    "llama": ("cached", {}),
+    "qwen3": ("cached", {"head_dim": 4}),
+    "gpt2": ("cached", {}),
+    "mistral": ("exact", {"sliding_window": 8}),
+    "gemma2": ("exact", {"head_dim": 4, "sliding_window": 8}),
+    "lfm2": ("exact", {"layer_types": ["conv", "full_attention"]}),
+}
+
+
+@cache
+def wrapped(kind="llama"):
+    return heedmap.wrap(*tiny_chat(kind, **ARCHITECTURES[kind][1]))
+
+
+def messages_for(documents):
+    return [{"role": "user", "content": "Context: {}\n\nQuestion: {}".format("\n\n".join(documents), QUESTION)}]
+
+
+def prompt_ids(model, messages):
+    return model.tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+
+
+def token_scores(model, messages, answer=ANSWER):
+    prompt, own = prompt_ids(model, messages), model.tokenizer.encode(answer, add_special_tokens=False)
+    with torch.no_grad():
+        logits = model.network(torch.tensor([prompt + own])).logits[0, len(prompt) - 1 : -1]
+    return logits.float().log_softmax(-1)[range(len(own)), own].numpy()
+
+
+def sentence_scores(model, documents):
+    scores, first = token_scores(model, messages_for(documents)), len(model.tokenizer.encode("Ada did."))
+    return np.array([scores[:first].sum(), scores[first:].sum()])
+
+
+@pytest.mark.parametrize("kind", ARCHITECTURES)
+def test_a_value_is_the_fall_when_that_text_is_really_deleted(kind):
+    model, (first, second, third) = wrapped(kind), DOCUMENTS
+    study = model.study(**GIVEN)
+    result, whole = study.explain("occlusion"), sentence_scores(model, DOCUMENTS)
+    assert result.settings["route"] == ARCHITECTURES[kind][0]
+    assert [target.score for target in result.targets] == pytest.approx(whole, abs=1e-3)
+    deleted = {
+        0: ["Ada built it. It is red.", second, third],
+        1: ["It is old. It is red.", second, third],
+        4: [first, "Dogs bark.\n\nBees hum.", third],
+        7: [first, second, "Rain fell."],
+    }
+    for unit, documents in deleted.items():
+        assert result.values[unit] == pytest.approx(whole - sentence_scores(model, documents), abs=1e-3)
+    reliance = [sentence["reliance"] for sentence in result.context["sentences"]]
+    assert reliance == pytest.approx(whole - sentence_scores(model, []), abs=1e-3)
+
+    auto = study.explain()
+    repeated = {unit for repeat in auto.settings["repeats"] for unit in repeat["units"]}
+    cited = {unit for target in (0, 1) for unit in citations(auto, target)}
+    assert auto.method == "auto" and cited <= {*auto.settings["confirmed"]} and auto.settings["confirmed"]
+    for unit in {*auto.settings["confirmed"]} - repeated:
+        assert auto.values[unit] == pytest.approx(result.values[unit], abs=1e-4)
+    assert ("key_masking" in study.methods) == (result.settings["route"] == "cached")
+
+
+@pytest.mark.parametrize("kind", ["llama", "mistral"])
+def test_the_answer_is_what_generate_writes_and_it_streams(kind):
+    model, seen = wrapped(kind), []
+    messages = [{"role": "system", "content": "Be brief."}, *messages_for(DOCUMENTS)]
+    ids = torch.tensor([prompt_ids(model, messages)])
+    own = model.tokenizer.decode(model.network.generate(ids, max_new_tokens=6)[0, ids.shape[1] :], True)
+    with progress.previewing(seen.append):
+        result = model.explain(**ASKED, system="Be brief.", max_tokens=6)
+    assert result.prediction["output"] == own == seen[-1] == model.predict(messages=messages, max_tokens=6).output
+    assert len(seen) == 6 and "cut off at 6 tokens" in result.warnings[0]
+    assert result.context["prompt"] == model.tokenizer.decode(ids[0])
+
+
+def test_an_estimate_hides_one_sentences_keys_from_all_that_follows_the_documents():
+    model = wrapped()
+    prompt, answer = prompt_ids(model, messages_for(DOCUMENTS)), model.tokenizer.encode("Ada did.")
+    text = model.tokenizer.decode(prompt)
+    start, end, after = (len(model.tokenizer.encode(text.partition(cut)[0])) for cut in (" Ada", " It is red", "\n\nQ"))
+    seen = torch.ones(len(prompt + answer), len(prompt + answer)).tril().bool()
+    seen[after:, start:end] = False
+    with torch.no_grad():
+        logits = model.network(torch.tensor([prompt + answer]), attention_mask=seen[None, None]).logits
+    expected = logits[0, len(prompt) - 1 : -1].log_softmax(-1)[range(len(answer)), answer].sum()
+    estimate = model.problem(**GIVEN).estimate.score_without(torch.arange(8) != torch.tensor([[1], [5]]))
+    assert estimate[0, 0].item() == pytest.approx(expected.item(), abs=1e-3)
+
+
+def test_units_and_targets_name_their_own_characters():
+    model = wrapped()
+    for level, count in {"sentences": 8, "documents": 3}.items():
+        units = model.explain(**GIVEN, units=level).units
+        assert [DOCUMENTS[unit.details["document"]][unit.start : unit.end] for unit in units] == [
+            u.label for u in units
+        ]
+        assert len(units) == count and {unit.kind for unit in units} == {"passage"}
+    assert [unit.label for unit in model.problem(**GIVEN, units="words").units][:3] == ["It", "is", "old"]
+    assert [target.label for target in model.problem(**GIVEN).targets] == ["Ada did.", "It is red."]
+    (span,) = model.explain(**GIVEN, span=[0, 3]).targets
+    assert (span.label, span.score) == ("Ada", pytest.approx(token_scores(model, messages_for(DOCUMENTS))[:3].sum()))
+
+
+def test_a_conversation_explains_its_last_answer_and_keeps_its_question():
+    model = wrapped()
+    messages = [{"role": "system", "content": "Ada built it. Dogs bark."}, {"role": "user", "content": QUESTION}]
+    result = model.explain(messages=[*messages, {"role": "assistant", "content": ANSWER}], units="messages")
+    assert [(unit.details["role"], "question" in unit.details) for unit in result.units] == [
+        ("system", False),
+        ("user", True),
+    ]
+    fall = (
+        token_scores(model, messages).sum() - token_scores(model, [{**messages[0], "content": ""}, messages[1]]).sum()
+    )
+    assert result.values[0].sum() == pytest.approx(fall, abs=1e-3)
+    alone = model.explain(messages=messages[1:], output=ANSWER, check="quick")
+    assert not any(sentence["rests_on_documents"] for sentence in alone.context["sentences"])
+
+
+def test_attention_is_made_on_request_and_is_the_models_own_pooled():
+    network, tokenizer = tiny_chat()
+    model = heedmap.wrap(network, tokenizer)
+    study = model.study(**GIVEN, units="documents")
+    result = study.explain()
+    assert not result.attention
+    (maps,) = study.with_attention(result).attention
+    prompt, answer = prompt_ids(model, messages_for(DOCUMENTS)), tokenizer.encode("Ada did.")
+    network.set_attn_implementation("eager")
+    weights = network(torch.tensor([prompt + answer]), output_attentions=True).attentions[1][0, 2].detach()
+    start, end = (len(tokenizer.encode(tokenizer.decode(prompt).partition(cut)[0])) for cut in ("Dogs", "\n\nRain"))
+    assert maps.heads[1, 2][0, 1] == pytest.approx(
+        weights[len(prompt) - 1 : -1, start:end].sum(1).mean().item(), abs=1e-3
+    )
+    assert maps.heads[1, 2].sum(axis=1) == pytest.approx(1, abs=1e-3)
+    assert model.explain(**GIVEN, attention=True).attention
+
+
+def test_long_documents_cost_a_few_passes_and_no_whole_map():
+    network, tokenizer = tiny_chat(words=["documentation "], max_position_embeddings=4096)
+    model, lengths = heedmap.wrap(network, tokenizer), []
+    passage = " ".join(f"Fact {number} is {'documentation ' * 12}." for number in range(120))
+    assert len(passage) > 20_000
+    network.get_input_embeddings().register_forward_hook(lambda _, ids, __: lengths.append(ids[0].numel()))
+    result = model.explain(question=QUESTION, passage=passage, output="Ada.", method="key_masking")
+    assert sum(lengths) < 3.5 * len(tokenizer.encode(result.context["prompt"])) and not result.attention
+
+
+def test_half_precision_is_kept_and_its_rounding_is_not_evidence():
+    network, tokenizer = tiny_chat()
+    result = heedmap.wrap(network.bfloat16(), tokenizer).explain(**GIVEN, method="occlusion")
+    assert network.dtype == torch.bfloat16 and "half precision" in result.warnings[0]
+    rounding, exact = np.array(result.settings["rounding"]), wrapped().explain(**GIVEN, method="occlusion").values
+    assert ((result.values == 0) | (abs(result.values) > rounding)).all()
+    assert (np.sign(result.values) == np.sign(exact))[result.values != 0].all() and result.values.any()
+
+
+def test_what_if_deletes_and_writes_again_and_every_check_runs(tmp_path):
+    model = wrapped()
+    study = model.study(**ASKED, max_tokens=4)
+    again = model.predict(question=QUESTION, passage=DOCUMENTS[1:], max_tokens=4).output
+    changed = study.without_units([0, 1, 2])
+    assert changed.outcome.text == f"“{again}”" and not changed.after.values[:3].any()
+    result = study.compare(study.explain(check=True, samples=2))
+    assert {"challenge", "deletion", "randomisation"} <= set(result.targets[0].checks)
+    assert heedmap.read(heedmap.export(result, tmp_path / "why.json")).to_dict() == json.loads(
+        json.dumps(result.to_dict())
+    )
+
+
+def test_a_saved_model_reads_files_and_still_continues_a_source(tmp_path):
+    model = heedmap.load(saved_chat(tmp_path / "model"))
+    (file := tmp_path / "notes.md").write_text(DOCUMENTS[0])
+    result = model.explain(question=QUESTION, passage=[file, *DOCUMENTS[1:]], output=ANSWER)
+    assert result.values == pytest.approx(wrapped().explain(**GIVEN).values, abs=1e-4)
+    assert (result.task, result.context["titles"][:2]) == ("chat", ["notes.md", "Document 2"])
+    plain = model.explain(source="It is", max_tokens=2, method="gradient")
+    assert plain.task == "seq2seq" and plain.attention
+
+
+def test_a_template_that_rewrites_the_text_gets_real_deletions():
+    model = heedmap.wrap(*tiny_chat(template=TEMPLATE.replace("| trim", "| upper")))
+    result = model.explain(**GIVEN, units="documents", method="occlusion")
+    fall = sentence_scores(model, DOCUMENTS) - sentence_scores(model, DOCUMENTS[:2])
+    assert result.settings["route"] == "exact" and result.values[2] == pytest.approx(fall, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ({"question": QUESTION}, "needs a question and a passage"),
+        ({**ASKED, "passage": [" ", ""]}, "passage is empty"),
+        ({**ASKED, "passage": [3]}, "must be text"),
+        ({**ASKED, "passage": "Long. " * 200}, "context holds 512"),
+        ({**ASKED, "messages": []}, "whole conversation"),
+        ({"messages": [{"content": "Hello"}]}, "needs a role"),
+        ({"messages": "not JSON"}, "JSON"),
+        ({**ASKED, "units": "messages"}, "has no messages"),
+        ({**GIVEN, "span": [5, 99]}, "span's end"),
+        ({**GIVEN, "output": " "}, "answer is empty"),
+        ({**GIVEN, "method": "integrated_gradients"}, "a deletion has no gradient"),
+    ],
+)
+def test_bad_input_gets_a_message(inputs, message):
+    with pytest.raises(heedmap.InputError, match=message):
+        wrapped().explain(**inputs)
