@@ -43,7 +43,7 @@ def build(steps=80):
         optimiser.zero_grad()
         nn.functional.cross_entropy(network(machines(states, torch.randint(STEPS - 2, (32,)))), states).backward()
         optimiser.step()
-    example = {"readings": machines(torch.tensor([1]), torch.tensor([14]))}
+    example = {"readings": machines(torch.tensor([1]), torch.tensor([14])).round(decimals=2)}
     return heedmap.wrap(network, example=example, feature_names=SENSORS, class_names=STATES)
 
 

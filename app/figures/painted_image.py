@@ -85,7 +85,7 @@ def _placed(left: float, top: float, right: float, bottom: float, size: Size) ->
 
 
 def _pale(image: Image.Image) -> Image.Image:
-    return image.convert("L").point(lambda level: 105 + level * 150 // 255)
+    return image.convert("L").point(lambda level: 140 + level * 115 // 255)
 
 
 def _address(image: Image.Image) -> str:

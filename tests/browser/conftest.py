@@ -1,9 +1,12 @@
 import shutil
+from pathlib import Path
 
 import pytest
 
 from tests.browser import driver
 from tests.conftest import missing
+
+SENSORS = Path(__file__).parents[2] / "examples" / "sensors.py"
 
 
 @pytest.fixture(scope="session")
@@ -23,7 +26,7 @@ def home(tmp_path_factory):
 @pytest.fixture(scope="session")
 def app(browser, home):
     """The address of one server that the browser tests share."""
-    with driver.serving(env={"HEEDMAP_HOME": str(home)}) as address:
+    with driver.serving(f"--model=sensors={SENSORS}:build", env={"HEEDMAP_HOME": str(home)}) as address:
         yield address
 
 
