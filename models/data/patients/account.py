@@ -15,6 +15,7 @@ from heedmap.models.data.patients.stay import Stay
 from heedmap.models.data.patients.variables import Variables
 
 FEW_OBSERVATIONS = 10
+MOST_GLUCOSE_IN_MMOL = 30  # in mg/dL, hardly anyone stays below it
 _EXPECTED = (Reason.LATER, Reason.REPEATED, Reason.SUMMED, Reason.EXCLUDED)
 
 
@@ -86,6 +87,14 @@ class Account:
                         f"{kind.label[:40]!r} has no unit, and none of its values is possible in {variable.unit}. If "
                         "the file uses other units, add them: every value without one is read in the model's unit."
                     ]
+        if (glucose := self.variables.index_of("Glucose")) is None:
+            return []
+        unstated = self.stay.values[(self.stay.codes == glucose) & (np.array(self.written["file_unit"]) == "")]
+        if len(unstated) and unstated.max() < MOST_GLUCOSE_IN_MMOL and self.variables.all[glucose].unit == "mg/dL":
+            return [
+                "Glucose has no unit and is read as mg/dL, though its values look like mmol/L. If the file uses SI "
+                "units, add them: every value without one is read in the model's unit."
+            ]
         return []
 
 

@@ -15,6 +15,8 @@ from heedmap.models.data.patients.cells import Cell, Values, kind_of, values_in
 from heedmap.models.data.patients.identities import is_remark
 from heedmap.models.data.patients.record import Floats, Indices, Kind, Reason
 from heedmap.models.data.patients.roles import holds_results, holds_times, holds_units, variable_named
+from heedmap.models.data.patients.sections import specimens_above
+from heedmap.models.data.patients.units import split_unit
 
 # OMOP's ids for common units. Any other makes an unknown unit, so that its rows are left out and shown.
 OMOP_UNITS = {
@@ -52,9 +54,9 @@ def joined(parts: Sequence[Observations]) -> Observations:
     )
 
 
-def long_observations(columns: ColumnRoles) -> Observations:
-    table = columns.table
-    values = values_in(table, columns.require("value"))
+def long_observations(columns: ColumnRoles, stated_units: Mapping[str, str]) -> Observations:
+    table, value = columns.table, columns.require("value")
+    values = values_in(table, value)
     if written := next((column for name in WRITTEN_VALUE if (column := table.find(name)) in columns.unused), None):
         columns.fill("value as written", written)
         values = _with_written(table, written, values)
@@ -65,7 +67,8 @@ def long_observations(columns: ColumnRoles) -> Observations:
         concept_index, meanings = _units(table, concepts)
         unit_index = np.where(unit_index == units.index(""), concept_index + len(units), unit_index)
         units = units + meanings
-    return _observations(values, code_index, codes, unit_index, units)
+    headed = split_unit(value)[1] or stated_units.get(value, "")  # as in `Result (mmol/L)`
+    return _observations(values, code_index, codes, unit_index, [unit or headed for unit in units])
 
 
 def wide_observations(columns: ColumnRoles, stated_units: Mapping[str, str]) -> Observations:
@@ -78,13 +81,14 @@ def wide_observations(columns: ColumnRoles, stated_units: Mapping[str, str]) -> 
         raise columns.unclear(question, "value", columns.candidates("value"), optional=False)
     columns.fill("variables", *names)
     columns.fill("units of variables", *dict.fromkeys(unit_of.values()))
-    parts = []
+    parts, specimens = [], specimens_above(table)
     for column in names:
         unit_index, units = _units(table, unit_of.get(column) or columns.get("unit"))
         units = [unit or stated_units.get(column, "") for unit in units]
         # eICU's monitors report an oximeter's reading under this name.
         code = "sao2 (oximeter)" if column == "sao2" and table.find("observationoffset") else column
-        parts.append(column_observations(table, column, code, unit_index, units))
+        part = column_observations(table, column, code, unit_index, units)
+        parts.append(part._replace(kinds=[kind._replace(specimen=specimens.get(column, "")) for kind in part.kinds]))
     return joined(parts)
 
 

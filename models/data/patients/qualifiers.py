@@ -10,10 +10,11 @@ from heedmap.models.data.files.tables import Table, key_of
 from heedmap.models.data.files.times import date_orders
 from heedmap.models.data.patients.cells import is_result
 from heedmap.models.data.patients.layouts import Observations, column_observations, joined
-from heedmap.models.data.patients.record import BIRTH, DAY, Indices, Reason, seconds_and_offsets
+from heedmap.models.data.patients.record import BIRTH, DAY, Indices, Kind, Reason, seconds_and_offsets
 from heedmap.models.data.patients.roles import holds, holds_dates, holds_specimens, variable_named
 from heedmap.models.data.patients.specimens import SPECIMEN_CODE, specimen_named
 from heedmap.models.data.patients.timing import Timing
+from heedmap.models.data.patients.units import split_unit
 
 FEW_TEXTS = 20  # distinct ones, in a column of statuses or comparators
 CENTURY = 36_525 * DAY
@@ -68,8 +69,17 @@ def described(observations: Observations, columns: ColumnRoles) -> Observations:
             if pairs["code"].is_unique and 2 * pairs["label"].nunique() > max(len(pairs), 2):
                 columns.fill("description", column)
                 index, texts = table.distinct(column)
-                return observations.amended(index[observations.rows], [{"description": text[:200]} for text in texts])
+                changes = [{"description": text[:200]} for text in texts]
+                observations = observations.amended(index[observations.rows], changes)
+                return observations._replace(kinds=list(map(_with_described_unit, observations.kinds)))
     return observations
+
+
+def _with_described_unit(kind: Kind) -> Kind:
+    """A label such as `Glucose (mmol/L)` gives the unit to rows that state none."""
+    if any(unit for _, unit in kind.names) or not (unit := split_unit(kind.description)[1]):
+        return kind
+    return kind._replace(names=tuple((code, unit) for code, _ in kind.names))
 
 
 def constants(columns: ColumnRoles, stays: Indices, timing: Timing, date_order: str | None) -> list[Observations]:

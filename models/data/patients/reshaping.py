@@ -3,19 +3,25 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from datetime import datetime, timedelta
 from itertools import pairwise
 
 import numpy as np
 
 from heedmap.models.data.files.reading import listed
 from heedmap.models.data.files.sheets import cell_text
-from heedmap.models.data.files.tables import TITLE_NOTE, Table
+from heedmap.models.data.files.tables import TITLE_NOTE, Table, key_of
 from heedmap.models.data.files.times import possible_time
 from heedmap.models.data.patients.cells import BLANKS, is_result
 from heedmap.models.data.patients.clocks import is_clock
+from heedmap.models.data.patients.record import DAY
 from heedmap.models.data.patients.roles import holds
 from heedmap.models.data.patients.units import is_unit, without_range
 
+EXCEL_DAY_ZERO = datetime(1899, 12, 30)
+
+_SERIAL = re.compile(r"[34]\d{4}([.,]\d+)?")  # 1982 to 2036
+_HOUR_HEADER = re.compile(r"(?i)(\d{1,3}) ?(?:h|hrs?|hours?)|hour (\d{1,3})")
 _HALVES = ("am", "pm", "a.m.", "p.m.")
 _TWELVE_HOUR = re.compile(r"(0?\d|1[0-2])(:\d\d){0,2}")
 
@@ -52,6 +58,21 @@ def _are_units(texts: Collection[str]) -> bool:
     return any(len(unit) > 1 or unit == "%" for unit in units) or 0 < len(units) == len(texts)
 
 
+def with_serial_dates(table: Table) -> Table:
+    """A date that has lost its format in Excel is a count of days, such as 45364."""
+    for column in table.columns:
+        if re.search("date|collected", key_of(column)) and holds(table, column, _SERIAL.fullmatch, 1):
+            index, texts = table.distinct(column)
+            dates = np.array([_serial_date(text) if _SERIAL.fullmatch(text) else text for text in texts], dtype=object)
+            note = f"The numbers in {column!r} are read as Excel's dates."
+            table = replace(table, cells={**table.cells, column: dates[index]}, notes=[*table.notes, note])
+    return table
+
+
+def _serial_date(text: str) -> str:
+    return str(EXCEL_DAY_ZERO + timedelta(seconds=round(float(text.replace(",", ".")) * DAY)))
+
+
 def with_times_joined(table: Table) -> Table:
     """Year, Month and Day as one column, and likewise a clock time and the AM or PM beside it."""
     pieces = [column for name in ("year", "month", "day") if (column := table.find(name))]
@@ -74,12 +95,15 @@ def with_times_as_rows(table: Table) -> Table:
     times = [
         column for column in table.columns if is_clock(column) or (possible_time(column) and not column.isdecimal())
     ]
-    if not times or table.find("time", "value") or len(times) == len(table.columns):
+    hours = {column: match[1] or match[2] for column in table.columns if (match := _HOUR_HEADER.fullmatch(column))}
+    name, written = ("time", times) if times else ("hours", list(hours.values()))
+    times = times or list(hours)
+    if not times or table.find("time", "value", name) or len(times) == len(table.columns):
         return table
     values = np.concatenate([table.text(column) for column in times])
     is_filled = values != ""
     rows = np.tile(np.arange(len(table)), len(times))[is_filled]
     cells = {column: table.cells[column][rows] for column in table.columns if column not in times}
-    cells |= {"time": np.repeat(np.array(times, dtype=object), len(table))[is_filled], "value": values[is_filled]}
-    note = f"The {len(times):,} columns that are headed by times are read as one 'time' and one 'value' column."
+    cells |= {name: np.repeat(np.array(written, dtype=object), len(table))[is_filled], "value": values[is_filled]}
+    note = f"The {len(times):,} columns that are headed by times are read as one {name!r} and one 'value' column."
     return replace(table, cells=cells, lines=table.lines[rows], notes=[*table.notes, note])

@@ -26,7 +26,12 @@ from heedmap.models.data.patients.record import (
     clock_time,
     time_in_words,
 )
-from heedmap.models.data.patients.reshaping import with_times_as_rows, with_times_joined, without_unit_rows
+from heedmap.models.data.patients.reshaping import (
+    with_serial_dates,
+    with_times_as_rows,
+    with_times_joined,
+    without_unit_rows,
+)
 from heedmap.models.data.patients.roles import (
     ROLES,
     holds,
@@ -38,7 +43,8 @@ from heedmap.models.data.patients.roles import (
     variable_named,
     words_of,
 )
-from heedmap.models.data.patients.time_columns import TIME_ROLES, fill_time
+from heedmap.models.data.patients.sections import with_headings_as_columns
+from heedmap.models.data.patients.time_columns import TIME_ROLES, fill_time, require_one_time
 from heedmap.models.data.patients.timing import Timing, require_one_day, timing_of
 
 MEDS_BIRTH = "MEDS_BIRTH"
@@ -47,10 +53,10 @@ _WARD = re.compile(r"(?i).*(icu|ccu|csru|hdu|itu|ward|care|\b(ed|er|north|south|
 
 
 def records_from_table(table: Table, date_order: str | None = None, options: ReadOptions = NO_OPTIONS) -> Records:
-    table, stated_units = without_unit_rows(with_times_as_rows(table))
+    table, stated_units = without_unit_rows(with_times_as_rows(with_headings_as_columns(table)))
     if not len(table):
         raise InputError(f"{table.name} has no rows under its header. Add some observations.")
-    table = with_times_joined(table)
+    table = with_times_joined(with_serial_dates(table))
     columns = _named_columns(table, options)
     stays, identities = _identities(columns)
     fill_time(columns, stays, date_order)
@@ -60,11 +66,13 @@ def records_from_table(table: Table, date_order: str | None = None, options: Rea
     fill_qualifiers(columns)
     fixed = constants(columns, stays, timing, date_order)
     if is_long:
-        observations = described(long_observations(columns), columns)
+        observations = described(long_observations(columns, stated_units), columns)
         columns.settle()
     require_no_other_ids(columns, timing, stays)
     if not is_long:
         observations = wide_observations(columns, stated_units)
+        if options.columns.keys().isdisjoint(TIME_ROLES):
+            require_one_time(columns)
     observations = qualified(observations, columns, stays, timing)
     labels, label_notes = _labels(columns, options)
     reading = columns.settle([*timing.notes, *label_notes])

@@ -18,6 +18,7 @@ from heedmap.models.data.patients.roles import (
     holds,
     holds_clocks,
     holds_dates,
+    holds_times,
     typical_texts,
     variable_named,
     words_of,
@@ -72,6 +73,21 @@ def fill_time(columns: ColumnRoles, stays: Indices, date_order: str | None) -> N
         _fill_from_table(columns, stays, date_order)
     for role in filter(columns.is_open, TIME_ROLES):
         columns.fill(role)
+
+
+def require_one_time(columns: ColumnRoles) -> None:
+    """In a wide table, a second column of times may belong to the variables after it, or to one that it names."""
+    table, times = columns.table, columns.all("time")
+    places = {column: place for place, column in enumerate(table.columns)}
+    known = [column for column in columns.all("variables") if (named := variable_named(column)) and not named.fixed]
+    for column in columns.unused if times and known else ():
+        is_placed = places[known[0]] < places[column] < places[known[-1]] or _stem(column) in map(key_of, known)
+        if is_placed and not _OTHER_EVENT.search(key_of(column)) and holds_times(table, column):
+            question = (
+                f"In {table.name}, {column!r} could say when some of the variables were measured, but a row has one "
+                f"time. Give those variables rows of their own, or confirm that {listed(times)} holds for all."
+            )
+            raise columns.unclear(question, "time", times, optional=False, together=True)
 
 
 def _fill_from_table(columns: ColumnRoles, stays: Indices, date_order: str | None) -> None:

@@ -14,7 +14,7 @@ from heedmap.models.data.files.options import ReadOptions
 from heedmap.models.data.files.source import Upload
 from heedmap.models.data.files.times import parse_times
 from heedmap.models.data.patients import read_records
-from heedmap.models.data.patients.account import unknown_codes
+from heedmap.models.data.patients.account import Account, unknown_codes
 from heedmap.models.data.patients.cohort import iter_patients
 from heedmap.models.data.patients.record import Reason
 from heedmap.models.data.patients.stay import stay_of
@@ -452,6 +452,21 @@ CONVERTED = "0 Glucose 216.2, 0 Bilirubin 0.9939"
             CONVERTED,
         ),
         ('[{"hours": 0, "Glucose (mmol/L)": 12, "Bilirubin (umol/L)": 17}]', CONVERTED),
+        ("hours,code,Name,value / 0,2345-7,Glucose (mmol/L),12 / 0,1975-2,Bilirubin (umol/L),17", CONVERTED),
+        ("hours,code,value / h,,mmol/L / 0,Glucose,12", "0 Glucose 216.2"),
+        ("hours,Platelets (G/L) / 0,200", "0 Platelets 200"),
+        (dated("Date,Time", dates=["45364", "45364", "45365", "45365"]), NIGHT),
+        (night("datetime", "45364.833333", "45364.916667", "45365.125", "45365.166667"), NIGHT),
+        ("Test,0h,6 h,Hour 30 / Lactate,1,3,9", "0 Lactate 1, 6 Lactate 3, 30 Lactate 9"),
+        ("Time,Test,Result / Day 1,, / 08:00,HR,80 / Day 2,, / 09:00,HR,120", "0 HR 80, 25 HR 120"),
+        ("13/03/2024 / Time,HR,K / 08:00,80, / 14/03/2024,, / 09:00,120,", "0 HR 80, 25 HR 120"),
+        ("Date,HR,K / 2024-03-13,80, / 2024-03-14,, / 2024-03-15,120,", "0 HR 80, 48 HR 120"),
+        (
+            "Test,08:00,12:00 / ABG,, / pO2,90, / Venous blood gas,, / pO2,,34 / Other,, / pH,,7.4",
+            "0 PaO2 90, 4 pH 7.4",
+        ),
+        ("Test,08:00,12:00 / Urine,, / Patient position,, / Na,140,", "0 Na 140"),
+        (",Venous gas,,Urine,Serum / hours,pO2,Lactate,Sodium,K / 0,34,2,120,4", "0 Lactate 2, 0 K 4"),
         ('hours,code,value / 0,K,="4.1" / 1,K,↑5.9', "0 K 4.1, 1 K 5.9"),
         ("subject_id,hours,code,value / 1,,GENDER//F, / 1,0,HR,80", "0 Gender 0, 0 HR 80"),
         ("patient,hours,code,value / P,,Gender,F / P,0,HR,80", "0 Gender 0, 0 HR 80"),
@@ -472,6 +487,8 @@ def test_a_pivot_table_is_a_wide_table():
     ("text", "cause"),
     [
         ("MRN,hours,code,value / 1.23457E+11,0,HR,72 / 1.23457E+11,1,HR,130", "Excel has rounded 'MRN'"),
+        ("Time,HR,Lab time,Lactate / 08:00,80,10:00,3", "'Lab time' could say when"),
+        ("Time,Lactate,Lactate time / 08:00,3,10:00", "'Lactate time' could say when"),
         ("time,code,value / morning,HR,72", "no time can be read from 'time', as in 'morning'"),
         ("<html><table><tr><td>hours</td></tr></table></html>", "is a web page"),
     ],
@@ -479,3 +496,27 @@ def test_a_pivot_table_is_a_wide_table():
 def test_what_cannot_be_read_is_named(text, cause):
     with pytest.raises(InputError, match=cause):
         read(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "hours,code,value / Patient 1,, / 0,HR,72 / Patient 2,, / 1,HR,130",
+        "Patient: 1 / hours,code,value / 0,HR,72 /  / Patient: 2 / hours,code,value / 1,HR,130",
+        "Patient: 1 / Ward 4 / hours,code,value / 0,HR,72 / Patient: 2 / Ward 4 / hours,code,value / 1,HR,130",
+        "MRN,1 / hours,HR,K / 0,72, / MRN,2 / hours,HR,K / 1,130,",
+    ],
+)
+def test_patients_in_blocks_under_headings_are_kept_apart(text):
+    assert (read(text, "1"), read(text, "2")) == ("0 HR 72", "0 HR 130")
+
+
+def test_the_header_of_the_values_may_give_their_unit():
+    assert read("hours,code,Result (mmol/L) / 0,Glucose,12", columns={"value": "Result (mmol/L)"}) == "0 Glucose 216.2"
+
+
+@pytest.mark.parametrize(("cell", "is_doubted"), [("12", True), ("12 mg/dL", False), ("120", False)])
+def test_glucose_that_has_no_unit_and_looks_molar_gets_a_warning(cell, is_doubted):
+    record = read_records(sheet(f"hours,Glucose / 0,{cell}")).choose()
+    warnings = Account(record, stay_of(record, VARIABLES, 48), VARIABLES).warnings()
+    assert any("look like mmol/L" in warning for warning in warnings) == is_doubted
