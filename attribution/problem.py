@@ -15,6 +15,7 @@ from torch import Tensor
 from heedmap.attribution.catalogue import DEFAULT_METHOD
 from heedmap.attribution.chunks import in_chunks
 from heedmap.attribution.errors import InputError
+from heedmap.attribution.inside.network import Inside
 from heedmap.attribution.maps import AttentionRecord
 from heedmap.attribution.units import Target, Unit
 
@@ -170,6 +171,7 @@ class Problem:
     rounding: Tensor | None = None  # [target]: in half precision, a smaller change in score is not evidence
     default_method: str = DEFAULT_METHOD
     with_neutral_baseline: Callable[[], "Problem"] | None = None  # where the default one says something of its own
+    inside: Inside | None = None  # for patching and the lens
 
     def __post_init__(self) -> None:
         shapes = [tuple(x.shape) for x in self.inputs]

@@ -231,6 +231,7 @@ class Experiments(Record):
     baselines: list[BaselineRow] = []
     brief: Brief = Brief.model_construct(sufficient=None, necessary=None)
     switched_off: list[int] = []
+    inside: list["SavedResult"] = []
 
 
 class SavedResult(Record):

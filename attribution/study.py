@@ -18,11 +18,17 @@ from heedmap.attribution.experiments.heads import head_importance, require_heads
 from heedmap.attribution.experiments.switch_off import keeping_all_but, switched_off
 from heedmap.attribution.explain import Origin, explanation_of
 from heedmap.attribution.explanation import Explanation
+from heedmap.attribution.inside.gates import Activations
+from heedmap.attribution.inside.lens import lens
+from heedmap.attribution.inside.network import Inside, on_offer
+from heedmap.attribution.inside.patching import ABLATIONS, Part, Patching, ablated_heads
 from heedmap.attribution.methods import METHODS, attribute, methods_for
 from heedmap.attribution.methods.base import Options
 from heedmap.attribution.problem import Head, Outcome, Problem
 from heedmap.attribution.provenance import require_same_case
 from heedmap.attribution.storage import existing_paths
+
+Changes = Mapping[str, Any] | str  # arguments that differ from a study's; a text stands for its only text
 
 
 class Model(Protocol):
@@ -33,6 +39,8 @@ class Model(Protocol):
     def baselines(self) -> Mapping[str, str]: ...
 
     def problem(self, **inputs: Any) -> Problem: ...
+
+    def counterpart(self, inside: Inside, inputs: Mapping[str, Any], changes: Mapping[str, Any]) -> Inside: ...
 
     def running(self) -> AbstractContextManager[None]: ...
 
@@ -56,10 +64,10 @@ class Study:
     one that came from another input or another model.
     """
 
-    def __init__(self, model: Model, inputs: Mapping[str, Any]) -> None:
+    def __init__(self, model: Model, inputs: Mapping[str, Any], problem: Problem | None = None) -> None:
         self.model = model
         self.inputs = dict(inputs)
-        self._problem: Problem | None = None
+        self._problem = problem
         self._deletion: DeletionTest | None = None
 
     @property
@@ -146,10 +154,71 @@ class Study:
             before, after = (self._explained(one, method, Options(**options)) for one in (problem, changed))
             return WhatIf(before, after, problem.outcomes_keeping(keep)[0] if problem.predict_without else None)
 
-    def head_importance(self) -> dict[Head, list[float]]:
-        """For each head, how far each target's score falls when it alone is switched off."""
+    def head_importance(self, ablation: str = "zero", references: Sequence[Changes] = ()) -> dict[Head, list[float]]:
+        """For each head, how far each target's score falls when its output alone is replaced.
+
+        "zero" switches it off. "mean" gives it its mean output over the `references`, or with none over this input's
+        own positions. "resample" gives it each reference's output in turn, and averages the falls.
+        """
+        require_choice("ablation", ablation, ABLATIONS)
+        if isinstance(references, str | Mapping) or (ablation == "zero" and references):
+            raise InputError('references is a list of other inputs, for ablation="mean" or "resample".')
         with self.model.running():
-            return dict(zip(require_heads(self.problem).names, head_importance(self.problem).tolist(), strict=True))
+            if ablation == "zero":
+                falls = head_importance(self.problem).tolist()
+                return dict(zip(require_heads(self.problem).names, falls, strict=True))
+            clean = Activations(self.problem, "heads")
+            return ablated_heads(clean, ablation, [self._counterpart(clean, other) for other in references])
+
+    @property
+    def inside(self) -> list[str]:
+        """What `patch` takes as `over` on this model, and "lens" if it has one."""
+        with self.model.running():
+            return on_offer(self.problem.inside) if self.problem.inside else []
+
+    def patch(
+        self,
+        corrupted: Changes | None = None,
+        over: str = "heads",
+        exact: bool = False,
+        *,
+        without: Collection[int] = (),
+        max_hours: float = Options.max_hours,
+    ) -> Explanation:
+        """How far the score falls when each head, MLP or residual state takes its activation from a corrupted input.
+
+            study.patch(corrupted={"source": "When Mary and John left, Mary gave a drink to"}, over="heads")
+
+        `corrupted` holds the arguments that differ, or else `without` lists units of this input to remove. Values are
+        estimated from gradients and the strongest are really patched, unless `exact` has every one patched.
+        """
+        with self.model.running():
+            changes = self._named(corrupted) if corrupted is not None else {"without": self._labels(without)}
+            patching = self._patching(corrupted, without, over)
+            return patching.explained(self.model.origin, changes, exact=bool(exact), max_hours=max_hours)
+
+    def patch_together(
+        self,
+        parts: Collection[Part],
+        corrupted: Changes | None = None,
+        over: str = "heads",
+        *,
+        without: Collection[int] = (),
+    ) -> dict[str, Any]:
+        """Patch several parts at once, each a unit's index in `patch` or (layer, head).
+
+        Gives their `units`, each target's `falls`, and its `shares` of the fall on the whole corrupted input.
+        """
+        with self.model.running():
+            return self._patching(corrupted, without, over).together(parts)
+
+    def lens(self, target: int = 0, top: int = 5) -> Explanation:
+        """What the model would output from each layer and position, through its own final norm and head.
+
+        A unit has the `top` outputs there, and the `rank` of the one explained, whose probability is its value.
+        """
+        with self.model.running():
+            return lens(self.problem, self.model.origin, target, top)
 
     def rank_heads(self, result: Explanation) -> Explanation:
         """Fill in the `importance` of each group of attention maps, by which every view then sorts the heads."""
@@ -167,6 +236,29 @@ class Study:
         """The prediction, and each target's score, with these heads switched off together."""
         with self.model.running():
             return without_heads(self.problem, heads)
+
+    def _patching(self, corrupted: Changes | None, without: Collection[int], over: str) -> Patching:
+        if (corrupted is None) == (not without):
+            raise InputError("Patching needs a second input. Give either corrupted, or the units to go without.")
+        clean = Activations(self.problem, over)
+        if corrupted is None:
+            return Patching(clean, clean.inside.keeping(keeping_all_but(self.problem, without)))
+        return Patching(clean, self._counterpart(clean, corrupted))
+
+    def _counterpart(self, clean: Activations, changes: Changes) -> Inside:
+        return self.model.counterpart(clean.inside, self.inputs, self._named(changes))
+
+    def _named(self, changes: Changes) -> Mapping[str, Any]:
+        if isinstance(changes, Mapping):
+            return changes
+        texts = [name for name in dict.fromkeys(unit.kind for unit in self.problem.units) if name in self.inputs]
+        if not isinstance(changes, str) or len(texts) != 1:
+            raise InputError(f"Say which argument differs, as in {{{(texts or ['name'])[-1]!r}: ...}}.")
+        return {texts[0]: changes}
+
+    def _labels(self, units: Collection[int]) -> list[str]:
+        removed = ~keeping_all_but(self.problem, units)[0] if units else []
+        return [unit.label for unit, is_removed in zip(self.problem.units, removed, strict=False) if is_removed]
 
     @contextmanager
     def _extending(self, result: Explanation) -> Iterator[Problem]:

@@ -12,6 +12,7 @@ from heedmap.attribution.maps import AttentionRecord
 from heedmap.attribution.probe import Probe, Site
 from heedmap.attribution.problem import Case, Head, Heads, HeadStart, Problem, Trace
 from heedmap.models.encoded import Encoded, FirstPass, Maps, Readout, Wiring
+from heedmap.models.inside.network import EncodedInside
 from heedmap.models.scrambling import scrambled_copy
 
 
@@ -54,7 +55,9 @@ def build_problem(first: FirstPass[Any], readout: Readout, case: Case) -> Proble
     if encoded.wiring is None:
         return problem
     attention = _Attention(trace, list(first.maps), encoded.wiring, readout.places)
-    return replace(problem, attention=attention, heads=_heads(encoded, readout, first.maps))
+    return replace(
+        problem, attention=attention, heads=_heads(encoded, readout, first.maps), inside=EncodedInside(first, readout)
+    )
 
 
 @dataclass(frozen=True, eq=False)

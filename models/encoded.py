@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from heedmap.attribution.inside.network import Choices
 from heedmap.attribution.maps import AttentionRecord
 from heedmap.attribution.probe import ATTENTION, Probe, Site
 from heedmap.attribution.problem import Estimate, Gradients, Group, Outcome, Parts, PathPlan
@@ -65,6 +66,7 @@ class Encoded(ABC):
     wiring: Wiring | None = None  # None where the network gives no attention maps
     refusals: Mapping[str, str] = MappingProxyType({})  # method -> why it does not apply
     running_prediction: Callable[[], Tensor] | None = None  # for a network that predicts after every unit
+    lens_from = 0  # the first layer whose states are of the kind that the model's head reads
 
     @abstractmethod
     def run(self, inputs: Sequence[Tensor], probe: Probe | None = None) -> Tensor:
@@ -138,6 +140,10 @@ class Readout(ABC):
     @abstractmethod
     def outcomes(self, encoded: Any, keep: Tensor, probe: Probe | None) -> list[Outcome]:
         """What the whole model predicts on the whole input, for each row of `keep` and of the probe's edits."""
+
+    def choices(self, encoded: Any, target: int, probe: Probe) -> Choices | None:
+        """For the lens: what the output chooses among, in a pass with this probe. None where it is no choice."""
+        return None
 
     def places(self, target: int) -> Sequence[int]:
         """Where in the output a target is read. With none, the wiring knows."""

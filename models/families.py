@@ -1,6 +1,7 @@
 """The registry of model families."""
 
 from heedmap.models.family import ENCODER_DECODER, Family
+from heedmap.models.inside.family import INSIDE
 from heedmap.models.tasks.chat.family import CHAT
 from heedmap.models.tasks.classify.family import CLASSIFY
 from heedmap.models.tasks.generate.family import SEQ2SEQ
@@ -24,7 +25,7 @@ BUNDLED = {model: family.name for family in FAMILIES.values() for model in famil
 
 def family_named(task: str) -> Family:
     """A wrapped model of the user's own design is in a family by itself, which declares nothing."""
-    return FAMILIES.get(task) or Family(name=task, title="Your model")
+    return {**FAMILIES, INSIDE.name: INSIDE}.get(task) or Family(name=task, title="Your model")
 
 
 def hub_family(architecture: str, *, is_encoder_decoder: bool) -> tuple[Family, str] | None:

@@ -1,7 +1,7 @@
 """Readouts of one row of outputs: a class among several, independent labels, or a value."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from heedmap.attribution.errors import InputError, require_choice
+from heedmap.attribution.inside.network import Choices
 from heedmap.attribution.probe import Probe
 from heedmap.attribution.problem import Outcome
 from heedmap.attribution.units import Target
@@ -158,6 +159,15 @@ class ClassReadout(Readout):
         predictions: list[Any] = list(map(self._outputs.prediction, encoded.run_keeping(keep, probe).cpu().split(1)))
         field = "label" if self._outputs.compete else "labels"
         return [Outcome(str(new), getattr(new, field) == getattr(self._predicted, field)) for new in predictions]
+
+    def choices(self, encoded: Encoded, target: int, probe: Probe) -> Choices:
+        return replace(self.choices_in(encoded.run(encoded.inputs, probe)), places=["Output"])
+
+    def choices_in(self, output: Tensor) -> Choices:
+        """`output` has a row for each place."""
+        return Choices(
+            self._outputs.probabilities(output), self._outputs.names.__getitem__, [self._index] * len(output)
+        )
 
 
 class ValueReadout(Readout):

@@ -20,13 +20,16 @@ from heedmap.attribution.catalogue import CATALOGUE, DEFAULT_METHOD, Checking
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.explain import Origin
 from heedmap.attribution.explanation import Explanation
+from heedmap.attribution.inside.network import Inside
 from heedmap.attribution.methods.base import Options
 from heedmap.attribution.problem import Problem
 from heedmap.attribution.study import Study
 from heedmap.models.data.files.source import Upload
 from heedmap.models.device import device_of, full_precision, memory_reported, recurrent_gradients
+from heedmap.models.encoded import FirstPass
 from heedmap.models.families import family_named
 from heedmap.models.family import OPTIONS, Field, titled
+from heedmap.models.inside.network import EncodedInside
 from heedmap.models.turns import Turns
 
 Prediction = TypeVar("Prediction")
@@ -83,6 +86,11 @@ class Task(ABC, Generic[Prediction]):
         task = self.task_for(inputs)
         with task.running(), torch.inference_mode(False), torch.enable_grad():
             return task._call(task._problem, inputs)
+
+    def counterpart(self, inside: Inside, inputs: Mapping[str, Any], changes: Mapping[str, Any]) -> Inside:
+        """Another input, to take activations from. `inside` is that of `inputs`, which `changes` make the other."""
+        assert isinstance(inside, EncodedInside)
+        return replace(inside, first=self._counterpart(inside.first.encoded, inputs, changes))
 
     def study(self, **inputs: Any) -> Study:
         """One input, for asking several questions that share their forward passes."""
@@ -157,6 +165,12 @@ class Task(ABC, Generic[Prediction]):
     @abstractmethod
     def _problem(self, *args: Any, **inputs: Any) -> Problem: ...
 
+    def _counterpart(self, encoded: Any, inputs: Mapping[str, Any], changes: Mapping[str, Any]) -> FirstPass[Any]:
+        """A family overrides this where what is explained, such as an answer, might not be found after the changes."""
+        other = self.problem(**{**inputs, **changes}).inside
+        assert isinstance(other, EncodedInside)
+        return other.first
+
     def _prepared(self) -> AbstractContextManager[object]:
         """Any further change that the network needs while it is in use."""
         return nullcontext()
@@ -221,6 +235,12 @@ def frozen(network: nn.Module) -> Iterator[None]:
         yield
     finally:
         switch(True)
+
+
+def require_only(allowed: Collection[str], inputs: Mapping[str, Any], changes: Mapping[str, Any]) -> None:
+    """What is explained is the same on both inputs, so other arguments may be repeated but not altered."""
+    if others := [name for name, value in changes.items() if name not in allowed and value != inputs.get(name)]:
+        raise InputError(f"A corrupted input can differ in {' and '.join(allowed)}, and not in {others[0]}.")
 
 
 def split_arguments(arguments: Mapping[str, Any]) -> tuple[dict[str, Any], Options]:

@@ -4,6 +4,7 @@ import streamlit as st
 
 from heedmap.app.figures.blocks import Heading, Note
 from heedmap.app.views import dataset as view
+from heedmap.app.views.inside import inner_blocks
 from heedmap.app.workbench.blocks import draw
 from heedmap.app.workbench.dataset_source import Results, chosen_results
 from heedmap.app.workbench.failures import failures
@@ -51,6 +52,8 @@ def one_run(results: Results) -> None:
     failures(results)
     if not summary.head_values.empty:
         draw(Heading("Attention heads"), *results.blocks(view.head_importance), key="dataset.heads")
+    if summary.patching:
+        draw(Heading("Patching"), *inner_blocks(summary.patching), key="dataset.patching")
 
 
 VIEWS = {"This run": one_run, "Compare with another run": two_runs}

@@ -1,3 +1,3 @@
 """Self-contained exports: reports, data and figures."""
 
-FIGURE_VIEWS = ("evidence", "details", "attention")
+FIGURE_VIEWS = ("evidence", "details", "attention", "inside")

@@ -14,6 +14,7 @@ from heedmap.app.report.figure import FIGURE_SUFFIXES, figure
 from heedmap.app.report.spreadsheet import values_csv
 from heedmap.app.views.base import view_of
 from heedmap.app.views.figure import figure_blocks
+from heedmap.app.views.inside import inner_results
 from heedmap.app.views.what_if import BeforeAndAfter
 from heedmap.app.views.whole import Word, whole
 from heedmap.attribution.catalogue import title_of
@@ -56,7 +57,7 @@ def export(
     """Write a report (`.html`), data (`.json`, `.csv`) or a figure (`.svg`, `.png`, `.pdf`).
 
     Several results, each with its note, go in one file, unless it is JSON. A figure shows one `view`: "evidence",
-    "details" or "attention". `level` paints text by "words", "tokens" or "sentences".
+    "details", "attention" or "inside". `level` paints text by "words", "tokens" or "sentences".
     `heads` are (name of the maps, layer, head), counted from 0: those to draw, and to keep in full in JSON.
     """
     results = [result] if isinstance(result, Explanation) else list(result)
@@ -76,7 +77,8 @@ def export(
 def read(path: Source) -> Explanation:
     """The explanation in a JSON export."""
     result = Explanation.from_dict(read_json(path))
-    display_of(result)  # refuses one that lacks what its family's views read
+    for shown in (result, *inner_results(result)):
+        display_of(shown)  # refuses one that lacks what its family's views read
     return result
 
 

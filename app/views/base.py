@@ -27,6 +27,7 @@ class View:
     quick_method = "gradient_attention"
     attention_on_request = False
     switching_off, switched_off = "Switch {} off", "Switched off"  # what removal is called in What if
+    has_verdict = True  # its results can be checked
 
     def nouns(self, result: Explanation) -> str:
         """What the units are called: "words", "edges"."""

@@ -62,6 +62,8 @@ def verdict_sentence(result: Explanation, target: int) -> Note:
 
 def verdict_notes(result: Explanation, target: int) -> list[Note]:
     """The verdict, then what it is a verdict on."""
+    if not view_of(result.task).has_verdict:
+        return []
     if "challenge" not in result.targets[target].checks:
         return [verdict_sentence(result, target)]
     return [verdict_sentence(result, target), Note(f"{what_was_explained(result, target)}.")]

@@ -11,6 +11,7 @@ from heedmap.app.figures.blocks import Block, Html, Note, Table
 from heedmap.app.figures.dataset_charts import feature_chart, head_chart, slice_chart
 from heedmap.app.report.document import document
 from heedmap.app.report.spreadsheet import to_csv
+from heedmap.app.views.inside import inner_blocks
 from heedmap.app.views.reading import reading_section
 from heedmap.attribution.batch.slices import LEVEL, MOST_SLICES
 from heedmap.attribution.batch.summary import CONFIDENT, FEWEST_INPUTS, OUTCOME, Summary
@@ -182,6 +183,8 @@ def summary_report(summary: Summary) -> str:
         sections.append(("Confusion matrix", [Table(["Label", *counts], rows), Note(caption)]))
     if not summary.head_values.empty:
         sections.append(("Attention heads", head_importance(summary)))
+    if summary.patching:
+        sections.append(("Patching", inner_blocks(summary.patching)))
     for name in ("Confident and wrong", "Failed its checks", "Not explained"):
         if len(some := summary.filtered(name)):
             sections.append((name, _worst(some)))

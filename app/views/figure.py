@@ -2,6 +2,7 @@
 
 from heedmap.app.figures.blocks import Block, HeadView
 from heedmap.app.views.base import view_of
+from heedmap.app.views.inside import inside_section
 from heedmap.app.views.whole import every_attention, summary
 from heedmap.attribution.errors import InputError, require_whole
 from heedmap.attribution.explanation import Explanation, HeadChoice
@@ -11,7 +12,10 @@ from heedmap.attribution.maps import AttentionMaps, AttentionRecord
 def figure_blocks(result: Explanation, view: str, target: int, heads: HeadChoice, level: str) -> list[Block]:
     if view == "evidence":
         return summary(result, target, level)
-    blocks = view_of(result.task).details(result, target) if view == "details" else _attention(result, heads, target)
+    if view == "attention":
+        blocks = _attention(result, heads, target)
+    else:
+        blocks = inside_section(result, target) if view == "inside" else view_of(result.task).details(result, target)
     if not blocks:
         raise InputError(f"This result has no {view} to draw. Export its evidence instead.")
     return blocks

@@ -10,6 +10,7 @@ from heedmap.app.figures.head_view import head_view
 from heedmap.app.views import experiments
 from heedmap.app.views.base import view_of
 from heedmap.app.views.checks import check_details, verdict_notes
+from heedmap.app.views.inside import inside_section
 from heedmap.app.views.reading import reading_section
 from heedmap.app.views.what_if import BeforeAndAfter
 from heedmap.attribution.catalogue import title_of
@@ -47,6 +48,7 @@ def whole(
         blocks += [Heading("Methods compared"), *experiments.comparison(result, target)]
     if "baselines" in result.experiments:
         blocks += [Heading("Baselines compared"), *experiments.baselines(result, target)]
+    blocks += inside_section(result, target)
     if what_if:
         blocks += what_if.blocks()
     blocks += [*every_attention(result, heads, word, target), *reading_section(result.context.get("reading"))]

@@ -38,9 +38,9 @@ def export_menu(entry: Entry, checked: Checker) -> None:
     def on_screen() -> Entry:
         return replace(entry, heads=tuple(chosen.heads), word=chosen.word)
 
-    view = (
-        "attention" if result.attention and st.session_state.get(f"{result.task}_view") == "Attention" else "evidence"
-    )
+    showing = st.session_state.get(f"{result.task}_view")
+    view = "attention" if result.attention and showing == "Attention" else "evidence"
+    view = "inside" if "inside" in result.experiments and showing == "Inside" else view
 
     def file(suffix: str) -> bytes:
         """In a job, since the checks may have to run, and quitting ends only jobs."""

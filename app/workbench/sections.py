@@ -11,6 +11,7 @@ from heedmap.app.report.files import Entry
 from heedmap.app.views import experiments
 from heedmap.app.views.base import view_of
 from heedmap.app.views.checks import check_details, verdict_notes, what_was_explained
+from heedmap.app.views.inside import inside_section, with_inside
 from heedmap.app.views.whole import record, warnings
 from heedmap.app.workbench import navigation
 from heedmap.app.workbench.attention import attention_explorer, with_ranked_heads
@@ -19,6 +20,7 @@ from heedmap.app.workbench.blocks import draw
 from heedmap.app.workbench.exports import export_menu
 from heedmap.app.workbench.headline import clicked_target, draw_headline
 from heedmap.app.workbench.inputs import KEPT, LINKED, pick, short_key
+from heedmap.app.workbench.inside import inside, last_inside
 from heedmap.app.workbench.settings import expert_settings, method_picker
 from heedmap.app.workbench.what_if import last_what_if, what_if
 from heedmap.attribution.explanation import Explanation
@@ -134,6 +136,10 @@ def _sections(result: Explanation, target: int, layout: Layout, bench: Bench | N
         sections["Attention"] = lambda: _attention_on_request(result, target, bench)
     for name, drawing in layout.sections.items():
         sections[name] = lambda drawing=drawing: drawing(result, target)  # type: ignore[misc]
+    if bench and result.attention:
+        sections["Inside"] = lambda: inside(result, target, layout, bench)
+    elif "inside" in result.experiments:
+        sections["Inside"] = lambda: draw(*inside_section(result, target), key="inside")
     if bench or "brief" in result.experiments:
         sections["In brief"] = lambda: _brief(result, target, bench)
     if bench or "comparison" in result.experiments:
@@ -215,4 +221,5 @@ def _with_experiments(entry: Entry, bench: Bench) -> Entry:
     known = [bench.known(("brief", entry.target)), bench.known("comparison"), _for_baselines(bench).known("baselines")]
     merged = {name: value for result in filter(None, known) for name, value in result.experiments.items()}
     result = replace(with_ranked_heads(bench.known("attention") or entry.result, bench), experiments=merged)
+    result = with_inside(result, last_inside(bench, entry.target))
     return replace(entry, result=result, what_if=last_what_if(bench, entry.target))

@@ -48,7 +48,7 @@ def what_if(result: Explanation, target: int, layout: Layout, bench: Bench) -> N
     elif chosen == "heads":
         shown = _switch_heads(result, target, bench, key)
     elif chosen == "edit":
-        if edited := layout.edit(result) if layout.edit else _edited_text(bench, key):
+        if edited := layout.edit(result) if layout.edit else edited_text(bench, key):
             other = replace(bench, inputs={**bench.inputs, **edited})
             shown = _beside(result, target, other, "The input was edited.", "Before", "After")
     elif model := model_picker(result.task, f"{result.task}_other_model", "Second model"):
@@ -64,16 +64,20 @@ def last_what_if(bench: Bench, target: int) -> BeforeAndAfter | None:
     return shown
 
 
-def _switch_units(result: Explanation, target: int, bench: Bench, key: str) -> BeforeAndAfter | None:
-    view = view_of(result.task)
+def unit_picker(result: Explanation, target: int, purpose: str, key: str) -> list[int]:
     values = result.targets[target].values.tolist()
-    off = st.multiselect(
-        f"The {view.nouns(result)} to {view.switching_off.lower().replace(' {}', '')}, strongest first",
+    return st.multiselect(
+        f"The {view_of(result.task).nouns(result)} to {purpose}, strongest first",
         np.argsort(-np.abs(values), kind="stable")[:MOST_LISTED].tolist(),
         format_func=lambda unit: f"{_unit_name(result, unit)}  (no. {unit + 1}, {number(values[unit], sign=True)})",
         key=key,
         **KEPT,
     )
+
+
+def _switch_units(result: Explanation, target: int, bench: Bench, key: str) -> BeforeAndAfter | None:
+    view = view_of(result.task)
+    off = unit_picker(result, target, view.switching_off.lower().replace(" {}", ""), key)
     work = lambda study: study.without_units(off, bench.method, **bench.options)  # noqa: E731
     if not off or not (rerun := bench.run(("without", *sorted(off)), work, "Rerunning")):
         return None
@@ -111,12 +115,12 @@ def _switch_heads(result: Explanation, target: int, bench: Bench, key: str) -> B
     return shown
 
 
-def _edited_text(bench: Bench, key: str) -> Mapping[str, Any] | None:
+def edited_text(bench: Bench, key: str, title: str = "Edited") -> Mapping[str, Any] | None:
     labels = {field.name: field.label.lower() for field in family_named(bench.model.task).texts}
     texts = {name: bench.inputs[name] for name in labels if name in bench.inputs}
     edited = {
         name: st.text_area(
-            f"Edited {labels[name]}", text, height=68 if len(text) < 120 else 160, key=f"{key}.{name}", **KEPT
+            f"{title} {labels[name]}", text, height=68 if len(text) < 120 else 160, key=f"{key}.{name}", **KEPT
         )
         for name, text in texts.items()
     }

@@ -18,6 +18,7 @@ from filelock import FileLock, Timeout
 
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.explanation import Explanation
+from heedmap.attribution.inside.average import averaged
 from heedmap.attribution.storage import write_atomically, write_together
 
 FORMAT = 1
@@ -131,6 +132,14 @@ class Batch:
             files = (self.folder / "explanations" / file.name for file in self.files())
             rows = (row for file in files for row in _read(file, columns=["position", "arguments"]).to_pylist())
             return {row["position"]: json.loads(row["arguments"] or "null") for row in rows}
+
+    def patching(self) -> Explanation:
+        """The mean over the pairs of inputs of a run with `patching=`."""
+        with _damage_reported(self.folder):
+            files = (self.folder / "explanations" / file.name for file in self.files())
+            saved = (text for file in files for text in _read(file, columns=["explanation"])["explanation"].to_pylist())
+            patched = (inner for text in saved for inner in json.loads(text)["experiments"].get("inside", ()))
+            return averaged(map(Explanation.from_dict, patched))
 
     def _stored(self, position: int, column: str) -> Any:
         with _damage_reported(self.folder):

@@ -16,6 +16,8 @@ from heedmap.attribution.storage import existing_paths, is_data_file
 
 HEAD_CHOICES = ("sample", "all", "none")
 HEAD_SAMPLE = 20  # the sample is the first 20 inputs and every 20th after them
+# With the first among a batch's arguments, each input is patched from the one that it holds under the second.
+PATCHING, CORRUPTED = "patching", "corrupted"
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heedmap.attribution.batch.folder import Batch
+from heedmap.attribution.batch.items import PATCHING
 from heedmap.attribution.batch.scoring import Scoring, scoring_for
 from heedmap.attribution.batch.slices import NO_VALUE, divides, given_slices, scores_by
 from heedmap.attribution.errors import InputError, require_choice
+from heedmap.attribution.explanation import Explanation
 
 MOST_RESULTS = 100_000
 CONFIDENT = 0.8
@@ -51,6 +53,7 @@ class Summary:
     shares: pd.DataFrame  # `feature`, `share`
     head_values: pd.DataFrame  # `head`, `value`
     has_more_fields: bool = False  # than `given` holds
+    patching: Explanation | None = None  # the mean over the whole batch
 
     @classmethod
     def of(cls, batch: Batch) -> "Summary":
@@ -67,7 +70,9 @@ class Summary:
         heads = _unnested(table, heads="head", head_values="value")
         given, has_more_fields = given_slices(table, rows.index)
         slices = _slices(given, rows, scoring_for(batch.manifest["task"]))
-        return cls(batch.manifest, rows, given, slices, shares, heads, has_more_fields)
+        is_patched = PATCHING in batch.manifest["arguments"] and rows["error"].isna().any()
+        patching = batch.patching() if is_patched else None
+        return cls(batch.manifest, rows, given, slices, shares, heads, has_more_fields, patching)
 
     def __len__(self) -> int:
         return len(self.rows)

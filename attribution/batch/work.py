@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, fields
-from typing import Any, Protocol
+from dataclasses import dataclass, fields, replace
+from typing import Any, Protocol, cast
 
 import torch
 
 from heedmap.attribution import progress
 from heedmap.attribution.batch.folder import Row
-from heedmap.attribution.batch.items import Item, Settings, as_json
+from heedmap.attribution.batch.items import CORRUPTED, PATCHING, Item, Settings, as_json
 from heedmap.attribution.batch.rows import Judge, explained_row, failed_row
 from heedmap.attribution.catalogue import Checking, require_checking
 from heedmap.attribution.checks import with_checks
@@ -19,6 +19,7 @@ from heedmap.attribution.explain import Origin, explanation_of
 from heedmap.attribution.methods import METHODS, attribute
 from heedmap.attribution.methods.base import Options
 from heedmap.attribution.problem import Problem
+from heedmap.attribution.study import Study
 
 PART_STAGE = "Explaining a part"
 METHOD_SETTINGS = ("method", "check", *(option.name for option in fields(Options)))
@@ -48,7 +49,8 @@ class Job:
 
     def inputs(self, at: int) -> dict[str, Any]:
         """The task's own arguments for one item."""
-        return {name: value for name, value in self.given(at).items() if name not in METHOD_SETTINGS}
+        others = (*METHOD_SETTINGS, *([PATCHING, CORRUPTED] if PATCHING in self.settings.arguments else []))
+        return {name: value for name, value in self.given(at).items() if name not in others}
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,9 @@ def _row(model: Model, job: Job, at: int) -> Row:
         attribution = attribute(problem, choice.method, choice.options)
         result = explanation_of(problem, choice.method, attribution, model.origin, maps=False)
         result = with_checks(result, problem, choice.options, check=choice.check)
+        if patching := job.settings.arguments.get(PATCHING):
+            patched = Study(cast(Any, model), job.inputs(at), problem).patch(job.given(at).get(CORRUPTED), **patching)
+            result = replace(result, experiments={"inside": [patched.to_dict()]})
         row = explained_row(position, item, result, job.judge) | {"arguments": as_json(job.given(at))}
         return row | _heads(problem) if job.settings.wants_heads(position) else row
     except (GpuMemoryError, torch.OutOfMemoryError, torch.AcceleratorError):

@@ -32,6 +32,7 @@ def switched_off(problem: Problem, keep: Tensor) -> Problem:
         predict_without=None,
         attention=None,
         heads=None,
+        inside=None,
         scrambled=None,
         running_prediction=None,
         head_start=None,

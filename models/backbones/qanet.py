@@ -39,6 +39,7 @@ class QANetEncoder(Encoder):
     def __init__(self, network: QANet, vocabulary: Sequence[str]) -> None:
         self.network = network
         self.splitter = PieceSplitter(vocabulary)
+        self.lens_from = network.config.embedding_blocks
 
     def tokenise(self, texts: Mapping[str, str], *, literal: bool = False) -> Tokenised:
         split = {kind: self.splitter.split(text) for kind, text in texts.items()}

@@ -9,10 +9,11 @@ from typing import Any
 
 from heedmap.attribution.batch import engine
 from heedmap.attribution.batch.folder import Batch
-from heedmap.attribution.batch.items import HEAD_CHOICES, Item, Settings
+from heedmap.attribution.batch.items import CORRUPTED, HEAD_CHOICES, PATCHING, Item, Settings
 from heedmap.attribution.batch.work import MethodChoice
 from heedmap.attribution.catalogue import DEFAULT_METHOD, Checking, chosen_or
 from heedmap.attribution.errors import InputError, require_choice, require_whole
+from heedmap.attribution.inside.network import OVER
 from heedmap.models.batch.input_roles import main_roles
 from heedmap.models.batch.judges import judge_for
 from heedmap.models.batch.runners import ModelName, runner_for
@@ -23,6 +24,8 @@ from heedmap.models.data.files.source import Source
 from heedmap.models.families import family_named
 from heedmap.models.family import Field
 from heedmap.models.task import Task
+
+PATCHING_FIELDS = {PATCHING: Field(PATCHING), CORRUPTED: Field(CORRUPTED, type=dict, required=True)}
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,8 @@ def run_batch(
     sheet: str | None = None,
     encoding: str | None = None,
     header: bool | None = None,
+    patching: str | None = None,
+    exact_patching: bool = False,
     **arguments: Any,
 ) -> Batch:
     """Explain every input into the folder `out`, or go on with the run that stopped there.
@@ -68,6 +73,8 @@ def run_batch(
     `limit` stops after that many inputs. `workers` sets the number of processes, which is otherwise chosen for the
     model and the machine, and `scheduler` joins a Dask cluster.
     `columns`, `sheet`, `encoding` and `header` say how `inputs` is read: `columns={"passage": "Body"}`.
+    `patching` is "heads", "mlps" or "residual": each input is also patched from the one in its field `corrupted`, and
+    the batch's `patching()` gives the mean.
     """
     require_choice("heads", heads, HEAD_CHOICES)
     if limit is not None:
@@ -75,6 +82,9 @@ def run_batch(
     if not isinstance(out, str | os.PathLike):
         raise InputError(f"out must be a folder's path, not {type(out).__name__}.")
     options = ReadOptions.of(columns, sheet, encoding, header)
+    if patching is not None:
+        require_choice("patching", patching, OVER)
+        arguments[PATCHING] = {"over": patching, "exact": bool(exact_patching)}
     settings = Settings(method, check, heads, dict(sorted(arguments.items())))
     MethodChoice.of(settings, {})  # a bad setting would otherwise fail every input
     with runner_for(model, workers, scheduler, device) as runner:
@@ -85,6 +95,8 @@ def run_batch(
             inputs = chain(sample, inputs)
         signature = signature_for(signatures, sample, options, arguments)
         settings = replace(settings, method=chosen_or(method, family_named(signature.task).default_method))
+        if patching:
+            signature = replace(signature, fields={**signature.fields, **PATCHING_FIELDS})
         if not signature.any_name and (unknown := [name for name in arguments if name not in signature.fields]):
             raise InputError(
                 f"A {signature.task} model takes no {unknown[0]!r}. It takes: {', '.join(signature.fields)}."

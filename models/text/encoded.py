@@ -18,6 +18,7 @@ from heedmap.models.text.units import text_units
 
 class Encoder(Backbone):
     null_token: int | None = None  # the special token that stands for "no answer"
+    lens_from = 0  # as in `Encoded`
 
     @abstractmethod
     def tokenise(self, texts: Mapping[str, str], *, literal: bool = False) -> Tokenised:
@@ -52,7 +53,7 @@ class EncodedText(Encoded):
         self.layout = _with_sentences(text_units(text.texts, text.tokens, level), text.texts.get("passage"))
         self.inputs = (backbone.embed(text),)
         self.baselines = (backbone.baseline(baseline, text, self.inputs[0]),)
-        self.baseline_name = backbone.baselines[baseline]
+        self.baseline_name, self.lens_from = backbone.baselines[baseline], backbone.lens_from
         self.wiring = backbone.wiring(text, self.layout.owners.tolist())
 
     @property

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from itertools import cycle
 from typing import Any
 
@@ -10,9 +10,10 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from heedmap.attribution.probe import ATTENTION, Probe, Site
+from heedmap.attribution.probe import ATTENTION, HEAD_OUTPUT, Probe, Site
 from heedmap.models.backbones.hugging_face.attention import IMPLEMENTATION, Observer, attention_set_to, observed
-from heedmap.models.backbones.module.capture import Capture
+from heedmap.models.backbones.hugging_face.layers import Layers, find_layers, probed_layers
+from heedmap.models.backbones.module.capture import Capture, Softmax
 from heedmap.models.networks.layers.attention import CROSS, ENCODER
 
 HALF_PRECISION = (
@@ -30,6 +31,7 @@ class HubModel:
         self.has_encoder = bool(network.config.is_encoder_decoder)
         self.warnings: Sequence[str] = [HALF_PRECISION] if torch.finfo(network.dtype).bits < 32 else []
         self.sites: Mapping[str, Sequence[Site]] = {}  # an attention module's path -> its site at each call of a pass
+        self.layers: Layers = {}  # those that patching and the lens can reach
         self.is_causal = False  # in its top stack, a position sees only those before it
         self.is_captured = network.config.model_type in CAPTURED
         self._owners_attention: str | None = None  # while ours stands in for it
@@ -52,7 +54,9 @@ class HubModel:
 
     def probed(self, probe: Probe | Observer | None) -> AbstractContextManager[object]:
         """For this thread's passes in the block: the values at the network's sites go through `probe`."""
-        observer = self._observer(probe) if isinstance(probe, Probe) else probe
+        if isinstance(probe, Probe) and probe.kind != ATTENTION:
+            return self._activations_probed(probe)
+        observer = self._observer(probe, ATTENTION) if isinstance(probe, Probe) else probe
         if observer and self.is_captured:
             return Capture(self.network, lambda call: observer(call.module, call.weights))
         return observed(observer)
@@ -86,6 +90,11 @@ class HubModel:
                 self.is_causal = not weights[..., 0, 1:].any()
         return sites
 
+    def find_layers(self, trial: Callable[[], object]) -> None:
+        """From a plain pass of one row, once `sites` are known. A model with none is still explained."""
+        with suppress(Exception):  # other people's models raise every kind
+            self.layers = find_layers(self.network, self.sites, trial) if self.sites else {}
+
     def matches(self, ours: Tensor, own: Tensor) -> bool:
         """Whether our output is the model's own, as far as its precision tells."""
         share = 1e-4 if torch.finfo(self.network.dtype).bits >= 32 else 5e-2
@@ -98,10 +107,25 @@ class HubModel:
         per_position = 12 * getattr(config, "hidden_size", 768) + getattr(config, "num_attention_heads", 8) * positions
         return positions * per_position * getattr(config, "num_hidden_layers", 12)
 
-    def _observer(self, probe: Probe) -> Observer:
+    @contextmanager
+    def _activations_probed(self, probe: Probe) -> Iterator[None]:
+        on_output = self._observer(probe, HEAD_OUTPUT) if probe.kind == HEAD_OUTPUT else None
+
+        def by_head(call: Softmax, output: Tensor) -> Tensor:
+            assert on_output is not None
+            return on_output(call.module, output.reshape(*call.weights.shape[:-1], -1)).reshape(output.shape)
+
+        is_captured = on_output and self.is_captured
+        attention = (
+            Capture(self.network, lambda call: call.weights, by_head) if is_captured else observed(None, on_output)
+        )
+        with attention, probed_layers(self.network, self.layers, probe):
+            yield
+
+    def _observer(self, probe: Probe, kind: str) -> Observer:
         # A module may serve several layers, and all come round again at each step of writing.
         turns = {self.network.get_submodule(path): cycle(sites) for path, sites in self.sites.items()}
-        return lambda module, weights: probe(next(turns[module]), weights)
+        return lambda module, value: probe(next(turns[module])._replace(kind=kind), value)
 
 
 @contextmanager

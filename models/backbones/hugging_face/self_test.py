@@ -34,6 +34,7 @@ class SelfTest:
                     backbone.sites = self._sites(sample, top_stack) if with_maps else {}
                     if self._agrees(sample):
                         backbone.refusals = self._refusals()
+                        backbone.find_layers(partial(backbone.trial, sample, backbone.embed(sample), None))
                         return
                 except Exception as error:  # other people's models raise every kind
                     cause = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"

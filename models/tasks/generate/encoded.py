@@ -55,6 +55,12 @@ class EncodedGeneration(Encoded):
         memory = self.generator.encode(self.request.source, inputs[0], probe)
         return self._decode(memory, inputs, probe, self.request.steps)
 
+    def run_everywhere(self, probe: Probe) -> Tensor:
+        """The real input's logits at every position of the decoder. Steps below 0 are a language model's prompt."""
+        first = 0 if self.generator.has_encoder else 1 - len(self.request.source)
+        memory = self.generator.encode(self.request.source, self.inputs[0], probe)
+        return self._decode(memory, self.inputs, probe, range(first, self.request.steps[-1] + 1))
+
     def on(self, network: nn.Module) -> Self:
         return type(self)(self.generator.on(network), self.request)
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from heedmap.attribution.inside.network import Choices
 from heedmap.attribution.probe import Probe
 from heedmap.attribution.problem import Outcome
 from heedmap.attribution.units import Target
@@ -45,6 +46,12 @@ class TokenReadout(Readout):
             return output.gather(2, chosen)[..., 0] - output[..., self._contrast]
         log_probability = output.log_softmax(dim=-1).gather(2, chosen)[..., 0]
         return log_probability.exp() if self._kind == "probability" else log_probability
+
+    def choices(self, encoded: EncodedGeneration, target: int, probe: Probe) -> Choices:
+        """The next token at every position up to the target's own, a language model's prompt among them."""
+        (place,) = self.places(target)
+        probabilities = encoded.run_everywhere(probe)[0, : place + 1].softmax(dim=-1)
+        return Choices(probabilities, self._generator.label, [int(self._tokens[target])] * (place + 1), place)
 
     def places(self, target: int) -> Sequence[int]:
         lead = 0 if self._generator.has_encoder else len(self._request.source) - 1

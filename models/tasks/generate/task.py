@@ -1,6 +1,8 @@
 """Why did the model write this token?"""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,6 +11,7 @@ from heedmap.attribution.errors import InputError, require_choice
 from heedmap.attribution.problem import Problem
 from heedmap.models.build import build_problem
 from heedmap.models.encoded import FirstPass
+from heedmap.models.task import require_only
 from heedmap.models.tasks.generate.case import case_of, is_cut_short, warnings_on
 from heedmap.models.tasks.generate.encoded import EncodedGeneration
 from heedmap.models.tasks.generate.readout import TokenReadout
@@ -108,6 +111,15 @@ class Seq2SeqTask(TextTask[Generation]):
             return build_problem(FirstPass(EncodedGeneration(generator, other)), readout, told)
 
         return replace(problem, with_neutral_baseline=with_neutral_baseline)
+
+    @torch.no_grad()
+    def _counterpart(
+        self, encoded: EncodedGeneration, inputs: Mapping[str, Any], changes: Mapping[str, Any]
+    ) -> FirstPass[Any]:
+        """It is given the very tokens that are explained, and does not write its own."""
+        require_only(["source"], inputs, changes)
+        source = read_source(self.backbone, changes.get("source", inputs["source"]), None)[0]
+        return FirstPass(EncodedGeneration(self.backbone, replace(encoded.request, source=source)))
 
     @torch.no_grad()
     def _would_write(self, request: Request, logits: Tensor) -> bool:

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from heedmap.attribution import progress
 from heedmap.attribution.errors import InputError, require_choice
+from heedmap.attribution.inside.network import Choices
 from heedmap.attribution.probe import Probe
 from heedmap.attribution.problem import Outcome
 from heedmap.attribution.units import Target, Unit
@@ -49,6 +50,15 @@ class SpanReadout(Readout):
             return (log_start + log_end)[:, None]
         other_start, other_end = functional.logsigmoid(-odds).unbind(dim=1)
         return (log_start + log_end - torch.logaddexp(other_start, log_start + other_end))[:, None]
+
+    def choices(self, encoded: EncodedText, target: int, probe: Probe) -> Choices:
+        """Where the answer starts and ends, among the places that the window allows."""
+        text, ends = encoded.text, [self._chosen.first, self._chosen.last]
+        allowed = self._others.clone()
+        allowed[ends, [0, 1]] = True
+        logits = encoded.run(encoded.inputs, probe)[0].cpu().masked_fill(~allowed, -torch.inf)
+        names = [text.spelling(token) if token else "no answer" for token in text.tokens]
+        return Choices(logits.T.softmax(dim=1), names.__getitem__, ends, places=["Answer's start", "Answer's end"])
 
     def places(self, target: int) -> Sequence[int]:
         return self._chosen.first, self._chosen.last

@@ -1,9 +1,10 @@
 """The question-answering task, on any encoder."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import islice
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,6 +17,7 @@ from heedmap.attribution.problem import Case, Problem
 from heedmap.models.build import build_problem
 from heedmap.models.data.documents import MAX_CHARACTERS
 from heedmap.models.encoded import FirstPass
+from heedmap.models.task import require_only
 from heedmap.models.tasks.qa.answers import Answer, Candidates
 from heedmap.models.tasks.qa.readout import SCORES, SpanReadout
 from heedmap.models.tasks.qa.windows import Window, windows_of
@@ -101,6 +103,17 @@ class QATask(TextTask[Answer]):
             warnings=[*doubts, *first.encoded.warnings],
         )
         return build_problem(first, SpanReadout(candidates, chosen, first.encoded.layout, score, may_abstain), case)
+
+    def _counterpart(
+        self, encoded: EncodedText, inputs: Mapping[str, Any], changes: Mapping[str, Any]
+    ) -> FirstPass[Any]:
+        """The same window of the other passage."""
+        require_only(["question", "passage"], inputs, changes)
+        own, other = (self._windows(given["question"], given["passage"]) for given in (inputs, {**inputs, **changes}))
+        number = next(at for at, window in enumerate(own) if window.text.tokens == encoded.text.tokens)
+        return FirstPass(
+            EncodedText(self.backbone, other[min(number, len(other) - 1)].text, encoded.level, encoded.baseline)
+        )
 
     def _windows(self, question: str, passage: str) -> list[Window]:
         question, passage = (

@@ -1,0 +1,54 @@
+"""Layers by heads or positions, as patching and the lens show them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import plotly.graph_objects as go
+
+from heedmap.app.figures.heatmap import heatmap
+from heedmap.app.figures.theme import MUTED, label
+
+MOST_WRITTEN = 16  # columns in which a word still fits
+
+
+@dataclass(frozen=True)
+class Cell:
+    unit: int
+    row: str
+    column: int
+    value: float
+    hover: Sequence[str]  # lines
+    is_marked: bool = False
+    text: str = ""
+
+
+def layer_grid(
+    cells: Sequence[Cell], columns: Sequence[str], *, signed: bool, column_title: str, value_title: str
+) -> go.Figure:
+    """The first layer is at the top. A heatmap reports no clicks, so a point lies over each cell with its unit."""
+    rows = {row: at for at, row in enumerate(dict.fromkeys(cell.row for cell in cells))}
+    values = np.full((len(rows), len(columns)), np.nan)
+    for cell in cells:
+        values[rows[cell.row], cell.column] = cell.value
+    figure = heatmap(values, list(rows), columns, signed=signed, column_title=column_title, value_title=value_title)
+    drawn = figure.data[0]
+    drawn.update(hoverinfo="skip", hovertemplate=None)
+    points = go.Scatter(
+        x=[drawn.x[cell.column] for cell in cells],
+        y=[drawn.y[rows[cell.row]] for cell in cells],
+        mode="markers+text" if len(columns) <= MOST_WRITTEN else "markers",
+        text=[label(cell.text, 10) if cell.text else "" for cell in cells],
+        textfont={"size": 11},
+        marker={"size": 5, "color": MUTED, "opacity": [float(cell.is_marked) for cell in cells]},
+        customdata=[[cell.unit] for cell in cells],
+        hovertext=["<br>".join(map(label, cell.hover)) for cell in cells],
+        hoverinfo="text",
+        showlegend=False,
+    )
+    # Points would otherwise widen the axes, and leave a margin round the cells.
+    return figure.add_trace(points).update_layout(
+        xaxis={"range": [-0.5, len(columns) - 0.5], "zeroline": False},
+        yaxis={"autorange": False, "range": [len(rows) - 0.5, -0.5], "zeroline": False},
+        hoverdistance=40,
+    )

@@ -1,0 +1,1 @@
+"""Results about a network's own parts."""

@@ -1,0 +1,121 @@
+"""The view Inside: patching from a corrupted copy of the input, and the lens."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import streamlit as st
+
+from heedmap.app.figures.blocks import Chart, Note
+from heedmap.app.tasks.inside.view import together_note
+from heedmap.app.views.base import view_of
+from heedmap.app.views.inside import inner_blocks
+from heedmap.app.workbench.attention import chosen_attention
+from heedmap.app.workbench.bench import Bench, Layout
+from heedmap.app.workbench.blocks import chart, draw
+from heedmap.app.workbench.inputs import KEPT, identity, pick, short_key
+from heedmap.app.workbench.what_if import edited_text, unit_picker
+from heedmap.attribution.explanation import Explanation
+
+TITLES = {"heads": "Heads", "mlps": "MLPs", "residual": "Residual stream", "lens": "Lens"}
+PURPOSE = (
+    "Make a corrupted copy of the input, on which the model should answer otherwise. Each part of the model then takes "
+    "its activation from that copy in turn."
+)
+EXACT_HELP = "Otherwise all are estimated from gradients, and the ten strongest are really patched."
+
+
+def inside(result: Explanation, target: int, layout: Layout, bench: Bench) -> None:
+    offered = bench.run("inside", lambda study: study.inside, "Finding its layers")
+    if offered is None:
+        return
+    if not offered:
+        draw(Note("None of this model's heads or layers could be found and confirmed for patching.", "remark"))
+        return
+    over = pick("Look at", offered, f"inside.{short_key(offered)}", TITLES.__getitem__)
+    if over == "lens":
+        if shown := bench.run(("lens", target), lambda study: study.lens(target), "Reading each layer"):
+            draw(*inner_blocks(shown), key="lens")
+    else:
+        shown = _patching(result, target, layout, bench, over)
+    _remembered(bench, target)["lens" if over == "lens" else "patching"] = shown
+
+
+def last_inside(bench: Bench, target: int) -> list[Explanation]:
+    """What the view last showed of each kind, if that was for this very result."""
+    return list(filter(None, _remembered(bench, target).values()))
+
+
+def _remembered(bench: Bench, target: int) -> dict[str, Explanation | None]:
+    kept: dict[Hashable, dict[str, Explanation | None]] = st.session_state.setdefault("inside.shown", {})
+    if (key := bench.key(target)) not in kept:
+        kept.clear()
+    return kept.setdefault(key, {})
+
+
+def _patching(result: Explanation, target: int, layout: Layout, bench: Bench, over: str) -> Explanation | None:
+    key = f"inside.{short_key((result.model, result.inputs, len(result.units)))}"
+    draw(Note(PURPOSE))
+    if not (second := _second_input(result, target, layout, bench, key)):
+        return None
+    exact = st.toggle("Measure every part", key="inside.exact", help=EXACT_HELP, **KEPT)
+    name = ("patch", over, identity(second))
+    patched = bench.run((*name, exact), lambda study: study.patch(over=over, exact=exact, **second), "Patching")
+    if patched is None:
+        return None
+    if over != "heads":
+        draw(*inner_blocks(patched, target), key="patching")
+        return patched
+    *before, strongest = inner_blocks(patched, target)
+    for block in before:
+        if isinstance(block, Chart):
+            clicked = chart(block, f"{key}.heads", on_select="rerun", selection_mode="points").selection.points
+        else:
+            draw(block)
+    left, right = st.columns([2, 3], gap="large")
+    with left:
+        draw(strongest)
+        if heads := _head_picker(patched, target, f"{key}.together"):
+            work = lambda study: study.patch_together(heads, **second)  # noqa: E731
+            if together := bench.run((*name, *sorted(heads)), work, "Patching them together"):
+                patched = replace(patched, experiments={"together": together})
+                draw(*together_note(patched, target))
+    with right:
+        _attention_of(result, patched, _unit_in(clicked))
+    return patched
+
+
+def _second_input(result: Explanation, target: int, layout: Layout, bench: Bench, key: str) -> dict[str, Any]:
+    """The arguments of `patch` that make it, or none while the user has not."""
+    view = view_of(result.task)
+    ways = {"edit": "Edit a copy", "units": f"Switch {view.nouns(result)} off"}
+    # A graph's editor deletes edges, after which its nodes no longer line up.
+    can_edit = bool(view.texts(result)) and not layout.edit
+    if can_edit and pick("Corrupt it", list(ways), "inside.way", ways.__getitem__) == "edit":
+        edited = edited_text(bench, f"{key}.copy", "Corrupted") or {}
+        changes = {name: text for name, text in edited.items() if text != bench.inputs[name]}
+        return {"corrupted": changes} if changes else {}
+    off = unit_picker(result, target, "switch off in the copy", f"{key}.without")
+    return {"without": sorted(off)} if off else {}
+
+
+def _head_picker(patched: Explanation, target: int, key: str) -> list[int]:
+    order = np.argsort(-np.abs(patched.targets[target].values), kind="stable").tolist()
+    name = lambda unit: patched.units[unit].label  # noqa: E731
+    return st.multiselect("Heads to patch together", order, format_func=name, key=key, **KEPT)
+
+
+def _unit_in(points: list[Any]) -> int | None:
+    data = points[0].get("customdata", []) if points else []
+    return next(iter(data.values() if isinstance(data, Mapping) else data), None)
+
+
+def _attention_of(result: Explanation, patched: Explanation, unit: int | None) -> None:
+    if unit is None:
+        draw(Note("Click a head in the chart to see its attention on the input."))
+        return
+    head = patched.units[unit]
+    record = next(record for record in result.attention if record.name == head.stack)
+    chosen_attention(result).pick(record.name, (head.map, head.head))
+    draw(*view_of(result.task).head(result, record, head.map, head.head), key="patched_head")

@@ -1,0 +1,77 @@
+"""The logit lens: what the model would output if it stopped at each layer."""
+
+from dataclasses import replace
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from heedmap.attribution import progress
+from heedmap.attribution.errors import InputError, require_whole
+from heedmap.attribution.explain import Origin, explanation_of
+from heedmap.attribution.explanation import Explanation, frozen
+from heedmap.attribution.inside.gates import Activations
+from heedmap.attribution.inside.network import TASK, Choices
+from heedmap.attribution.methods.base import Attribution
+from heedmap.attribution.probe import RESIDUAL, Probe, Site
+from heedmap.attribution.problem import Problem
+from heedmap.attribution.units import Unit
+
+MOST_LISTED = 100
+
+
+@torch.no_grad()
+def lens(problem: Problem, origin: Origin, target: int, top: int) -> Explanation:
+    require_whole("target", target, 0, len(problem.targets) - 1)
+    require_whole("top", top, 1, MOST_LISTED)
+    clean = Activations(problem, "residual")
+    *_, last = clean.values
+    layers = [site for site in clean.values if site.stack == last.stack and site.layer >= clean.inside.lens_from]
+    units: list[Unit] = []
+    for depth, site in enumerate(layers):
+        progress.report("Reading each layer", depth, len(layers))
+        # No layer runs again: the later ones pass these states on, and the model's own norm and head read them.
+        edits = dict.fromkeys(layers[depth:], lambda _, states=clean.values[site]: states.clone())
+        choices = clean.inside.choices(target, Probe(edits, RESIDUAL, clean.layers_below(last)))
+        if choices is None:
+            raise InputError("The lens ranks what a model chooses among, and this model gives a number.")
+        units += _read(clean, site, choices, top)
+    blank = Attribution(torch.zeros(len(problem.units), len(problem.targets), device=problem.device), signed=False)
+    result = explanation_of(replace(problem, parts=None), "lens", blank, replace(origin, task=TASK), maps=False)
+    assert choices is not None
+    return replace(
+        result,
+        units=tuple(units),
+        targets=(replace(result.targets[target], values=frozen([unit.probability for unit in units])),),
+        context={"task": origin.task, "position": choices.place},
+        settings={"top": int(top), "target": int(target), "signed": False},
+    )
+
+
+def _read(clean: Activations, site: Site, choices: Choices, top: int) -> list[Unit]:
+    """A unit for each place. The likeliest option has rank 1."""
+    probabilities: Tensor = choices.probabilities.cpu()
+    own = probabilities.gather(1, torch.tensor(choices.explained)[:, None])
+    ranks = (probabilities > own).sum(dim=1).add(1).tolist()
+    shares, likeliest = (rows.tolist() for rows in probabilities.topk(min(top, probabilities.shape[1])))
+    layer, name = clean.inside.layer_name(site), cache(choices.name)
+    tokens = (choices.places or clean.inside.positions[site.stack])[: len(probabilities)]
+    return [
+        Unit(
+            "lens",
+            f"{layer}, at “{token}”",
+            {
+                "stack": site.stack,
+                "layer": site.layer,
+                "layer_name": layer,
+                "position": place,
+                "token": token,
+                "explained": name(choices.explained[place]),
+                "rank": ranks[place],
+                "probability": own[place].item(),
+                "top": [name(option) for option in likeliest[place]],
+                "top_probabilities": shares[place],
+            },
+        )
+        for place, token in enumerate(tokens)
+    ]

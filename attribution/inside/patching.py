@@ -1,0 +1,130 @@
+"""Activation patching: how far the score falls when a part of the network takes its activation from another input."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from heedmap.attribution.cost import limited
+from heedmap.attribution.errors import InputError, require_whole
+from heedmap.attribution.explain import Origin, explanation_of
+from heedmap.attribution.explanation import Explanation
+from heedmap.attribution.inside.alignment import lines_up, require_aligned
+from heedmap.attribution.inside.gates import Activations, Gates
+from heedmap.attribution.inside.network import TASK, Inside, recorded
+from heedmap.attribution.methods.base import Attribution
+from heedmap.attribution.probe import Site
+from heedmap.attribution.problem import Case, Head
+
+CONFIRMED = 10  # for each target, so many of the strongest values are always measured
+ABLATIONS = ("zero", "mean", "resample")
+# One head is a small nudge, which the gradient at the input follows. A position's whole state is not.
+MIDPOINTS = (0.125, 0.375, 0.625, 0.875)
+SHARES = {"heads": (1.0,), "mlps": MIDPOINTS, "residual": MIDPOINTS}
+LEAST_CHANGE = 1e-4  # of the score, for a share of that change to mean anything
+SAME = "The corrupted input gives the same activations as the input, so every value is 0."
+
+Part = int | tuple[int, int]  # a unit's index, or its layer with its head or position
+
+
+class Patching:
+    """One input, with a corrupted one to take activations from."""
+
+    def __init__(self, clean: Activations, corrupted: Inside) -> None:
+        self._clean = clean
+        self._warnings = require_aligned(clean.inside, corrupted)
+        references, self._corrupted_scores = clean.of(corrupted)
+        self.gates = Gates(clean, references)
+
+    def explained(self, origin: Origin, changes: Mapping[str, Any], *, exact: bool, max_hours: float) -> Explanation:
+        """`changes` made the corrupted input, and go in the record."""
+        gates, over, case = self.gates, self._clean.over, self._clean.problem.case
+        every = torch.arange(len(gates.differs), device=gates.differs.device)
+        with limited("Patching", max_hours, "exact=False or a shorter input"):
+            values, is_measured = (gates.measured(every), every >= 0) if exact else self._quick()
+        marked = zip(gates.problem.units, is_measured.tolist(), strict=True)
+        problem = replace(
+            gates.problem,
+            units=[replace(unit, details={**unit.details, "measured": measured}) for unit, measured in marked],
+            baseline_name="the corrupted input",
+            case=Case(
+                inputs={**case.inputs, "corrupted": _plain(changes)},
+                prediction=case.prediction,
+                context={"task": origin.task},
+                settings={"over": over, "exact": exact},
+                warnings=[*case.warnings, *self._warnings, *([] if gates.differs.any() else [SAME])],
+            ),
+        )
+        attribution = Attribution(values, baseline_scores=self._corrupted_scores)
+        return explanation_of(problem, "patching", attribution, replace(origin, task=TASK))
+
+    def together(self, units: Collection[Part]) -> dict[str, Any]:
+        """Each target's fall with these units patched at once, and its share of the fall on the corrupted input."""
+        problem = self.gates.problem
+        chosen = sorted(set(map(self._index_of, units)))
+        keep = torch.ones(1, len(problem.units), dtype=torch.bool)
+        keep[0, chosen] = False
+        falls = (problem.scores - problem.scores_keeping(keep, stage=None)[0]).tolist()
+        wholes = (problem.scores - self._corrupted_scores).tolist()
+        shares = [
+            fall / whole if abs(whole) > LEAST_CHANGE else None for fall, whole in zip(falls, wholes, strict=True)
+        ]
+        return {"units": chosen, "falls": falls, "shares": shares}
+
+    def _index_of(self, part: Part) -> int:
+        places = self._clean.places
+        if not isinstance(part, tuple | list):
+            require_whole("A unit", part, 0, len(places) - 1)
+            return int(part)
+        found = [at for at, (site, index) in enumerate(places) if (site.layer, index) == tuple(part)]
+        if len(found) != 1:
+            raise InputError(f"This model has {len(found)} parts at {tuple(part)}. Give the unit's index instead.")
+        return found[0]
+
+    def _quick(self) -> tuple[Tensor, Tensor]:
+        """The values, and which are measured. One that shrinks once measured lets another into the strongest."""
+        values, is_measured = self.gates.estimated(SHARES[self._clean.over]), ~self.gates.differs
+        if not values.isfinite().all():
+            raise InputError("The model's gradients are not finite on these inputs. Use exact=True.")
+        while True:
+            strongest = values.abs().topk(min(CONFIRMED, len(values)), dim=0).indices.unique()
+            if not len(pending := strongest[~is_measured[strongest]]):
+                return values, is_measured
+            values[pending], is_measured[pending] = self.gates.measured(pending), True
+
+
+def ablated_heads(clean: Activations, ablation: str, references: Sequence[Inside]) -> dict[Head, list[float]]:
+    """Each head's fall with its output replaced: by its mean over the references, or by each one's in turn."""
+    if ablation == "mean":
+        sources = [Gates(clean, _mean_outputs(clean, references or [clean.inside], by_position=bool(references)))]
+    elif references:
+        sources = [Patching(clean, reference).gates for reference in references]
+    else:
+        raise InputError("Resample ablation takes heads' outputs from other inputs. Give them as references.")
+    every = torch.arange(len(clean.places), device=clean.problem.device)
+    falls = torch.stack([gates.measured(every) for gates in sources]).mean(dim=0)
+    heads = [Head(site.stack, clean.inside.map_number(site), head) for site, head in clean.places]
+    return dict(zip(heads, falls.tolist(), strict=True))
+
+
+def _mean_outputs(clean: Activations, references: Sequence[Inside], *, by_position: bool) -> dict[Site, Tensor]:
+    """At each position where the references all line up with the input, and otherwise over all their positions."""
+    if by_position and all(lines_up(clean.inside, reference) for reference in references):
+        outputs = [clean.of(reference)[0] for reference in references]
+        return {site: torch.stack([values[site] for values in outputs]).mean(dim=0) for site in clean.values}
+    outputs = [recorded(reference, clean.kind)[0].values for reference in references]
+    return {site: torch.cat([values[site] for values in outputs], 2).mean(2, keepdim=True) for site in clean.values}
+
+
+def _plain(value: Any) -> Any:
+    """JSON data. Anything else, such as a graph, is recorded by the name of its type."""
+    if isinstance(value, Mapping):
+        return {str(name): _plain(part) for name, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(part) for part in value]
+    if isinstance(value, os.PathLike):
+        return os.path.basename(value)  # noqa: PTH119  # not every PathLike is a Path
+    return value if isinstance(value, str | int | float | None) else type(value).__name__
