@@ -29,7 +29,12 @@ gpu: install
 benchmark: install peers
 	$(BIN)/python -m benchmarks
 
-peers: .venv-peers/.installed
+peers: .venv-peers/.installed .venv-lens/.installed
+
+.venv-lens/.installed:
+	$(PYTHON) -m venv .venv-lens
+	.venv-lens/bin/pip install torch==2.13.0 transformer-lens==4.5.0
+	touch $@
 
 .venv-peers/.installed: benchmarks/peers.txt
 	$(PYTHON) -m venv .venv-peers

@@ -18,6 +18,8 @@ from typing import Any, TypeVar
 
 ROOT = Path(__file__).resolve().parents[1]
 PEERS_PYTHON = Path(os.environ.get("HEEDMAP_PEERS", ROOT / ".venv-peers" / "bin" / "python"))
+# TransformerLens needs a later transformers than Inseq can use.
+LENS_PYTHON = Path(os.environ.get("HEEDMAP_LENS_PEER", ROOT / ".venv-lens" / "bin" / "python"))
 
 Result = TypeVar("Result")
 
@@ -108,14 +110,14 @@ def peak_megabytes() -> float:
 
 
 def in_own_process(
-    module: str, function: str, *arguments: Any, peers: bool = False, checkout: Path | None = None
+    module: str, function: str, *arguments: Any, peers: bool | Path = False, checkout: Path | None = None
 ) -> tuple[Any, float]:
     """`function(*arguments)` and the peak megabytes of a fresh process: ours, or the peers' environment.
 
     Arguments and result are JSON data. A module run among the peers must not import heedmap. With `checkout`,
     heedmap is imported from that copy of the repository.
     """
-    python = PEERS_PYTHON if peers else Path(sys.executable)
+    python = peers if isinstance(peers, Path) else PEERS_PYTHON if peers else Path(sys.executable)
     if not python.exists():
         raise Unavailable("the peers are not installed: run `make peers`")
     program = (

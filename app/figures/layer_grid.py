@@ -10,6 +10,7 @@ from heedmap.app.figures.heatmap import heatmap
 from heedmap.app.figures.theme import MUTED, label
 
 MOST_WRITTEN = 16  # columns in which a word still fits
+EMPTY = "rgba(135, 140, 150, 0.07)"  # so that the grid shows where its values are near zero
 
 
 @dataclass(frozen=True)
@@ -50,5 +51,6 @@ def layer_grid(
     return figure.add_trace(points).update_layout(
         xaxis={"range": [-0.5, len(columns) - 0.5], "zeroline": False},
         yaxis={"autorange": False, "range": [len(rows) - 0.5, -0.5], "zeroline": False},
-        hoverdistance=40,
+        hoverdistance=100,
+        plot_bgcolor=EMPTY,
     )

@@ -33,12 +33,14 @@ def inside(result: Explanation, target: int, layout: Layout, bench: Bench) -> No
     if not offered:
         draw(Note("None of this model's heads or layers could be found and confirmed for patching.", "remark"))
         return
-    over = pick("Look at", offered, f"inside.{short_key(offered)}", TITLES.__getitem__)
+    controls = st.container(horizontal=True, vertical_alignment="bottom", gap="large")
+    with controls:
+        over = pick("Look at", offered, f"inside.{short_key(offered)}", TITLES.__getitem__)
     if over == "lens":
         if shown := bench.run(("lens", target), lambda study: study.lens(target), "Reading each layer"):
             draw(*inner_blocks(shown), key="lens")
     else:
-        shown = _patching(result, target, layout, bench, over)
+        shown = _patching(result, target, layout, bench, over, controls)
     _remembered(bench, target)["lens" if over == "lens" else "patching"] = shown
 
 
@@ -54,12 +56,16 @@ def _remembered(bench: Bench, target: int) -> dict[str, Explanation | None]:
     return kept.setdefault(key, {})
 
 
-def _patching(result: Explanation, target: int, layout: Layout, bench: Bench, over: str) -> Explanation | None:
+def _patching(
+    result: Explanation, target: int, layout: Layout, bench: Bench, over: str, controls: Any
+) -> Explanation | None:
     key = f"inside.{short_key((result.model, result.inputs, len(result.units)))}"
-    draw(Note(PURPOSE))
-    if not (second := _second_input(result, target, layout, bench, key)):
+    with controls:
+        by_editing = _is_edited(result, layout)
+        exact = st.toggle("Measure every part", key="inside.exact", help=EXACT_HELP, **KEPT)
+    if not (second := _second_input(result, target, bench, key, by_editing=by_editing)):
+        draw(Note(PURPOSE))
         return None
-    exact = st.toggle("Measure every part", key="inside.exact", help=EXACT_HELP, **KEPT)
     name = ("patch", over, identity(second))
     patched = bench.run((*name, exact), lambda study: study.patch(over=over, exact=exact, **second), "Patching")
     if patched is None:
@@ -73,26 +79,30 @@ def _patching(result: Explanation, target: int, layout: Layout, bench: Bench, ov
             clicked = chart(block, f"{key}.heads", on_select="rerun", selection_mode="points").selection.points
         else:
             draw(block)
-    left, right = st.columns([2, 3], gap="large")
+    left, right = st.columns(2, gap="large")
     with left:
-        draw(strongest)
         if heads := _head_picker(patched, target, f"{key}.together"):
             work = lambda study: study.patch_together(heads, **second)  # noqa: E731
             if together := bench.run((*name, *sorted(heads)), work, "Patching them together"):
                 patched = replace(patched, experiments={"together": together})
                 draw(*together_note(patched, target))
+        draw(strongest)
     with right:
         _attention_of(result, patched, _unit_in(clicked))
     return patched
 
 
-def _second_input(result: Explanation, target: int, layout: Layout, bench: Bench, key: str) -> dict[str, Any]:
-    """The arguments of `patch` that make it, or none while the user has not."""
+def _is_edited(result: Explanation, layout: Layout) -> bool:
     view = view_of(result.task)
     ways = {"edit": "Edit a copy", "units": f"Switch {view.nouns(result)} off"}
-    # A graph's editor deletes edges, after which its nodes no longer line up.
+    # A page's own editor deletes edges or changes a length, after which the two inputs no longer line up.
     can_edit = bool(view.texts(result)) and not layout.edit
-    if can_edit and pick("Corrupt it", list(ways), "inside.way", ways.__getitem__) == "edit":
+    return can_edit and pick("Corrupt the input", list(ways), "inside.way", ways.__getitem__) == "edit"
+
+
+def _second_input(result: Explanation, target: int, bench: Bench, key: str, *, by_editing: bool) -> dict[str, Any]:
+    """The arguments of `patch` that make it, or none while the user has not."""
+    if by_editing:
         edited = edited_text(bench, f"{key}.copy", "Corrupted") or {}
         changes = {name: text for name, text in edited.items() if text != bench.inputs[name]}
         return {"corrupted": changes} if changes else {}

@@ -1,14 +1,16 @@
 """A class that a model gives at one place of a text: a word's tag, or the word behind a mask."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import cast
 
 from torch import Tensor
 
+from heedmap.attribution.inside.network import Choices
 from heedmap.attribution.probe import Probe
 from heedmap.attribution.problem import Outcome
 from heedmap.models.encoded import Encoded, Readout
-from heedmap.models.readouts import Classification, Outputs
+from heedmap.models.readouts import Classification, ClassReadout, Outputs
 
 
 class PlaceReadout(Readout):
@@ -26,6 +28,10 @@ class PlaceReadout(Readout):
     def outcomes(self, encoded: Encoded, keep: Tensor, probe: Probe | None) -> list[Outcome]:
         found = (class_at(self._outputs, row, self._place) for row in encoded.run_keeping(keep, probe).split(1))
         return [Outcome(str(new), new.index == self.predicted.index) for new in found]
+
+    def choices(self, encoded: Encoded, target: int, probe: Probe) -> Choices:
+        every_place = cast(ClassReadout, self._row).choices_in(encoded.run(encoded.inputs, probe)[0])
+        return replace(every_place, place=self._place)
 
     def places(self, target: int) -> Sequence[int]:
         return (self._place,)

@@ -108,7 +108,7 @@ def _strongest(result: Explanation, display: InsideDisplay, target: int) -> Tabl
     values = result.targets[target].values
     top = np.argsort(-np.abs(values), kind="stable")[:MOST_LISTED].tolist()
     rows = [(result.units[unit].label, float(values[unit]), _status(display.units[unit]).capitalize()) for unit in top]
-    return Table(["The strongest parts", "Fall in score", "How it is known"], rows)
+    return Table(["The strongest parts", "Fall", "Basis"], rows)
 
 
 def _by_layer(result: Explanation, display: InsideDisplay) -> Table:

@@ -138,6 +138,8 @@ class HubVision(HubModel):
             if self.sites and self.matches(outputs[0][:1], own):
                 self._read = self._tokens_read(batch[:1])
                 self.leading = len(self._read) - count
+                with torch.no_grad():
+                    self.find_layers(lambda: self.run(batch[:1]))
                 return True
         self.sites = {}
         with torch.no_grad():

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from heedmap.attribution.probe import ATTENTION, Probe, Site
+from heedmap.attribution.probe import ATTENTION, HEAD_OUTPUT, Probe, Site
 from heedmap.models.backbones.pyg.attention import attends, edit_attention, edit_pooling, has_residual, pooling_layers
 from heedmap.models.backbones.pyg.backbone import PyGBackbone
 from heedmap.models.backbones.pyg.calling import LINKS
@@ -89,6 +89,8 @@ class Subgraph:
                 masked.scale_messages(layer)
             if reader and attends(layer):
                 edits.append(reader.layer)
+                if probe and probe.kind == HEAD_OUTPUT and abilities.batches:
+                    layer.register_propagate_forward_hook(reader.head_outputs)
             if edits:
                 edit_attention(layer, *edits)
         if reader and abilities.level == "graph":
@@ -112,6 +114,13 @@ class _Reader:
         first = edges[:, by_copy[: len(by_copy) // self._copies]]
         self._subgraph.layers.setdefault(site, AttentionLayer(first, has_residual(layer)))
         return self._probed(site, attention[by_copy])[by_copy.argsort()]
+
+    def head_outputs(self, _layer: Any, _inputs: Any, gathered: Tensor) -> Tensor:
+        """What each head has gathered at each node, [node, head, width], in the layer that was numbered last."""
+        depth = self._calls["Layer"] - 1
+        by_copy = gathered.reshape(self._copies, self._subgraph.node_count, -1, gathered.shape[-1])
+        probed = self._probe(Site(HEAD_OUTPUT, f"Layer {depth + 1}", depth), by_copy.transpose(1, 2))
+        return probed.transpose(1, 2).reshape(gathered.shape)
 
     def pooling(self, attention: Tensor) -> Tensor:
         count = self._next(POOLING)

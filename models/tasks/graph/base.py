@@ -76,6 +76,16 @@ class PyGTask(Task[Classification | Regression]):
     def _confirm(self, query: Query, output: Tensor) -> None:
         """Raise unless `output` is what the network's owner would get on the whole graph. Ours always is."""
 
+    def _counterpart(self, encoded: Any, inputs: Mapping[str, Any], changes: Mapping[str, Any]) -> FirstPass[Any]:
+        """Activations are swapped node by node, so both inputs must bring the same nodes to the model."""
+        other = super()._counterpart(encoded, inputs, changes)
+        own, theirs = (list(side.features.ids) for side in (encoded, other.encoded))
+        if own != theirs:
+            odd = [node for node in (*own, *theirs) if (node in own) != (node in theirs)]
+            where = f"node {odd[0]} is in only one of them" if odd else "their nodes come in another order"
+            raise InputError(f"The graphs do not line up: {where}. Change features alone, or switch edges off.")
+        return other
+
     def _predicted(self, query: Query) -> Classification | Regression:
         subgraph, backbone = query.subgraph, query.subgraph.backbone
         x = backbone.scale(query.aligned.features(subgraph.neighbourhood.nodes))

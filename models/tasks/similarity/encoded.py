@@ -1,9 +1,9 @@
 """Two texts that one encoder reads apart, as the cosine of their vectors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -93,6 +93,9 @@ class _Renamed(Probe):
 
     def __call__(self, site: Site, value: Tensor) -> Tensor:
         return self._probe(site._replace(stack=self._stack), value)
+
+    def layer(self, site: Site, run: Callable[[], Any], rows: int) -> Any:
+        return self._probe.layer(site._replace(stack=self._stack), run, rows)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """Which words decided one word's tag."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from torch import Tensor
 
@@ -68,6 +69,10 @@ class TagTask(TextTask[list[TaggedWord]]):
             warnings=encoded.warnings,
         )
         return build_problem(first, readout, case)
+
+    def _counterpart(self, encoded: Any, inputs: Mapping[str, Any], changes: Mapping[str, Any]) -> FirstPass[Any]:
+        """The other text need not hold the word that is explained."""
+        return super()._counterpart(encoded, {**inputs, "word": 0}, changes)
 
     def _words(self, read: Tokenised, output: Tensor) -> list[TaggedWord]:
         layout = text_units(read.texts, read.tokens)
