@@ -56,7 +56,10 @@ def build_problem(first: FirstPass[Any], readout: Readout, case: Case) -> Proble
         return problem
     attention = _Attention(trace, list(first.maps), encoded.wiring, readout.places)
     return replace(
-        problem, attention=attention, heads=_heads(encoded, readout, first.maps), inside=EncodedInside(first, readout)
+        problem,
+        attention=attention,
+        heads=_heads(encoded, readout, first.maps),
+        inside=EncodedInside(first, readout) if encoded.can_be_patched else None,
     )
 
 

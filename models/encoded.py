@@ -66,6 +66,7 @@ class Encoded(ABC):
     wiring: Wiring | None = None  # None where the network gives no attention maps
     refusals: Mapping[str, str] = MappingProxyType({})  # method -> why it does not apply
     running_prediction: Callable[[], Tensor] | None = None  # for a network that predicts after every unit
+    can_be_patched = True  # not where part of the output comes from passes that no probe sees
     lens_from = 0  # the first layer whose states are of the kind that the model's head reads
 
     @abstractmethod

@@ -7,6 +7,8 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
+from torch_geometric.data import Data
+from torch_geometric.nn import GAT
 
 import heedmap
 from tests.cases import all_cases, classify, qa, seq2seq
@@ -221,6 +223,34 @@ def test_every_part_on_offer_can_be_patched_saved_and_drawn(name, tmp_path):
 def test_what_is_on_offer(name, offered):
     model, inputs = CASES[name]()
     assert model.study(**inputs).inside == ["heads", "mlps", "residual", "lens"][:offered]
+
+
+@torch.no_grad()
+def test_a_graph_networks_heads_equal_plain_hooks():
+    torch.manual_seed(0)
+    network = GAT(3, 8, num_layers=2, out_channels=2, heads=2).eval()
+    edges = torch.tensor([[0, 1, 1, 2, 2, 3], [1, 0, 2, 1, 3, 2]])
+    graph, other = (Data(torch.randn(4, 3), edges) for _ in range(2))
+    study = heedmap.wrap(network).study(graph=graph, node=1, label=0)
+
+    def log_odds(data, unit=None, donor=None):
+        seen = []
+
+        def swap(_layer, _inputs, gathered):
+            seen.append(gathered.clone())
+            if donor is not None:
+                gathered[:, unit.head] = donor[:, unit.head]
+
+        with network.convs[unit.layer].register_propagate_forward_hook(swap):
+            logits = network(data.x, data.edge_index)[1]
+        return (logits[0] - logits[1]).item(), seen[0]
+
+    result = study.patch(corrupted={"graph": other}, exact=True)
+
+    patched = [log_odds(graph, unit, log_odds(other, unit)[1])[0] for unit in result.units]
+    assert len(patched) == 4 and result.targets[0].score - result.values[:, 0] == pytest.approx(patched, abs=1e-5)
+    with pytest.raises(heedmap.InputError, match="node 3 is in only one"):
+        study.patch(corrupted={"without": [[3, 2]]})
 
 
 def test_an_answer_is_still_explained_where_the_corrupted_passage_lacks_it():

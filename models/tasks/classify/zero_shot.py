@@ -23,6 +23,8 @@ class EncodedCandidates(EncodedText):
     A change to the text reaches every label's pass. The maps and heads are those of this label's pass alone.
     """
 
+    can_be_patched = False
+
     def __init__(
         self, backbone: Encoder, pairs: Sequence[Tokenised], chosen: int, entailment: int, level: str, baseline: str
     ) -> None:
