@@ -164,8 +164,9 @@ class DenseMaps(Record):
         require_indices("heads", self.head_count, [head.head for head in self.heads])
         size = (len(self.query.labels), len(self.key.labels))
         require(all(np.shape(head.weights) == size for head in self.heads), "a map does not match its axes")
-        for each_head in filter(None, (self.kinds, self.importance)):
-            require(np.shape(each_head)[:2] == (len(self.layers), self.head_count), "a table of heads lacks some")
+        for each_head in (self.kinds, self.importance):
+            is_whole = not each_head or np.shape(each_head)[:2] == (len(self.layers), self.head_count)
+            require(is_whole, "a table of heads lacks some")
         if self.overview is None:
             require_length(
                 "heads", len(self.layers) * self.head_count, {(head.layer, head.head) for head in self.heads}

@@ -257,8 +257,8 @@ class Study:
         return {texts[0]: changes}
 
     def _labels(self, units: Collection[int]) -> list[str]:
-        removed = ~keeping_all_but(self.problem, units)[0] if units else []
-        return [unit.label for unit, is_removed in zip(self.problem.units, removed, strict=False) if is_removed]
+        keep = keeping_all_but(self.problem, units)[0].tolist()
+        return [unit.label for unit, stays in zip(self.problem.units, keep, strict=True) if not stays]
 
     @contextmanager
     def _extending(self, result: Explanation) -> Iterator[Problem]:

@@ -24,7 +24,7 @@ def about(item: Item) -> str:
     facts = [
         item.task and family_named(item.task).title,
         details.get("model"),
-        "method" in details and title_of(details["method"]),
+        title_of(details.get("method", "")),
         time.strftime("%d %b %Y, %H:%M", time.localtime(item.created)),
         "Stopped early" if details["stopped"] else "",
         details["summary"],

@@ -101,7 +101,7 @@ class Gates:
             nudges = some.new_zeros(len(some), len(self.differs), requires_grad=True)
             edits = {site: partial(self._held, site, some, nudge) for site, nudge in self._by_site(nudges).items()}
             scores = inside.score(inside.run(len(some), Probe(edits, self._clean.kind))).sum(dim=0)
-            columns = []
+            columns: list[Tensor] = []
             for target in targets:
                 progress.report("Estimating from gradients", target, len(targets))
                 columns += torch.autograd.grad(scores[target], nudges, retain_graph=True)

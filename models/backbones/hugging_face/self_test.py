@@ -72,7 +72,7 @@ class SelfTest:
             is_whole = ENCODER in stacks and stacks.count(DECODER) == stacks.count(CROSS)
         else:
             is_whole = len(stacks) >= getattr(backbone.network.config.get_text_config(), "num_hidden_layers", 0)
-        if backbone.is_captured and getattr(backbone.network.config, "conv_kernel_size", 0):  # the largest DeBERTas
+        if backbone.is_captured and getattr(backbone.network.config, "conv_kernel_size", None):  # the largest DeBERTas
             is_whole = False
         refusals = {} if backbone.from_vectors else dict.fromkeys(GRADIENT_METHODS, NO_VECTORS)
         return refusals if is_whole or not stacks else refusals | dict.fromkeys(ROLLOUT_METHODS, NO_ROLLOUT)

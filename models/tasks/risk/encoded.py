@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from heedmap.attribution.chunks import rows_per_pass
 from heedmap.attribution.maps import AttentionMaps, Axis
-from heedmap.attribution.probe import Probe, attention_at
+from heedmap.attribution.probe import ATTENTION, Probe, Site
 from heedmap.attribution.problem import Outcome, PathPlan
 from heedmap.attribution.units import Target
 from heedmap.attribution.wording import percent
@@ -50,7 +51,7 @@ class EncodedStay(Encoded):
         self.chunk = rows_per_pass(floats, values.device, most=256 if values.is_cuda else 64)
 
     def run(self, inputs: Sequence[Tensor], probe: Probe | None = None) -> Tensor:
-        return self.window_pass.logits(inputs[0], attention_at(probe, MAPS))
+        return self.window_pass.logits(inputs[0], partial(probe, Site(ATTENTION, MAPS, 0)) if probe else None)
 
     def on(self, network: Any) -> Self:
         network.lstm.flatten_parameters()
