@@ -199,7 +199,7 @@ def run(name: str, arguments: argparse.Namespace) -> list[Trial]:
     trials += [{"methods": {}, "left_out": []} for _ in range(len(trials), arguments.inputs)]
     if unfinished := [index for index in range(arguments.inputs) if _lacking(trials[index], methods)]:
         model, inputs = heedmap.load(setup.model, arguments.device), setup.inputs(first + arguments.inputs)[first:]
-        for index in unfinished:
+        for index in (index for index in unfinished if index < len(inputs)):  # some models have only a few
             with model.running():
                 shared = SharedRemovals(model.problem(**inputs[index], **setup.arguments).for_removal)
                 extend(trials[index], shared, setup, methods, first + index)

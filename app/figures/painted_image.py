@@ -53,7 +53,7 @@ def painted_image(
     panels.append(_panel(_pale(preview), "The image, with a value painted on each patch", [*boxes, *frame]))
     caption = Markup('<p class="hm-caption">The model sees only what is inside the frame.</p>') if is_cropped else ""
     whole = Markup('<div class="hm-painted"><div class="hm-images">{}</div>{}{}</div>')
-    return Html(whole.format(Markup().join(panels), scale.legend(), caption))
+    return Html(whole.format(Markup().join(panels), scale.legend(strongest=STRONGEST), caption))
 
 
 def thumbnails(preview: Image.Image, size: Size, patches: Sequence[Unit], weights: Mapping[str, Floats]) -> Html:

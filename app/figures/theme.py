@@ -54,10 +54,10 @@ class Scale:
         hue = WEIGHT_RGB if not self.signed else RAISES_RGB if value >= 0 else LOWERS_RGB
         return rgba(hue, strongest * min(abs(value) / self.limit, 1))
 
-    def legend(self, what: str = "score") -> Markup:
+    def legend(self, what: str = "score", strongest: float = STRONGEST_PAINT) -> Markup:
         stops = [-self.limit, -1e-30, 0, self.limit] if self.signed else [0, self.limit]
         places = (0, 50, 50, 100) if self.signed else (0, 100)
-        ramp = ", ".join(f"{self.colour(stop)} {at}%" for stop, at in zip(stops, places, strict=True))
+        ramp = ", ".join(f"{self.colour(stop, strongest)} {at}%" for stop, at in zip(stops, places, strict=True))
         low = f"lowers the {what} {number(-self.limit)}" if self.signed else "0"
         high = f"{number(self.limit, sign=True)} raises it" if self.signed else f"{number(self.limit)} most weight"
         return Markup(

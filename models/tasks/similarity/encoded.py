@@ -47,14 +47,15 @@ class EncodedPair(Encoded):
             self.wiring = _PairWiring((wirings[0], wirings[1]), [pooling.places(len(side.text)) for side in sides])
         with torch.no_grad():
             self._written = self._vectors(self.inputs, None)
-        self.cosine = functional.cosine_similarity(*self._written).item()
+        self._cosine = functional.cosine_similarity(self._written[0], self._written[1])
+        self.cosine = self._cosine.item()
 
     def run(self, inputs: Sequence[Tensor], probe: Probe | None = None) -> Tensor:
         """[batch, 4]: the score, the cosine of the two as given, and that of each with the other as written."""
         first, second = self._vectors(inputs, probe)
         cosine, written = functional.cosine_similarity, self._written
         each = [cosine(first, written[1]), cosine(written[0], second)]
-        return torch.stack([each[0] + each[1] - cosine(*written), cosine(first, second), *each], dim=1)
+        return torch.stack([each[0] + each[1] - self._cosine, cosine(first, second), *each], dim=1)
 
     def on(self, network: nn.Module) -> Self:
         return type(self)([side.on(network) for side in self.sides], self.pooling)
