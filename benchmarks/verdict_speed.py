@@ -9,6 +9,7 @@ import heedmap
 from benchmarks.harness import Row, Scale, Unavailable, each_timed, in_own_process
 
 MODEL = "distilbert/distilbert-base-cased-distilled-squad"
+WORDS = range(80, 101)  # in a passage
 WARM_UP = {"question": "Who built it?", "passage": "The town built it."}
 
 
@@ -24,7 +25,8 @@ def rows(scale: Scale) -> Iterator[Row]:
     released = Path(os.environ.get("HEEDMAP_RELEASED", ""))
     if "HEEDMAP_RELEASED" not in os.environ or not (released / "src" / "heedmap").is_dir():
         raise Unavailable("set HEEDMAP_RELEASED to a checkout of the earlier release")
-    work = ("benchmarks.verdict_speed", "explain_each", [WARM_UP, *real_inputs(scale.count(10))])
+    usual = [inputs for inputs in real_inputs(300) if len(inputs["passage"].split()) in WORDS]
+    work = ("benchmarks.verdict_speed", "explain_each", [WARM_UP, *usual[: scale.count(10, 1)]])
     ours, peak = in_own_process(*work, {"method": "auto", "check": "quick", "score": "log_odds"})
     theirs, their_peak = in_own_process(*work, {"check": True}, checkout=released.resolve())
     yield Row(
