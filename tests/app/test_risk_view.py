@@ -6,9 +6,12 @@ import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
 
+import heedmap
 from heedmap.app.figures.risk_charts import risk_curve
 from heedmap.app.figures.risk_timeline import Timeline
 from heedmap.app.tasks.risk.view import VIEW
+from heedmap.app.views.whole import warnings
+from heedmap.models.data.files.source import Upload
 from tests.cases.risk import synthetic_events, tiny_model
 
 MODEL = tiny_model()
@@ -49,3 +52,10 @@ def test_an_observation_that_the_challenge_missed_is_ringed():
     chart = next(block for block in VIEW.details(flagged, 0) if getattr(block, "name", "") == "Leading variables")
     (ring,) = (trace for trace in chart.figure.data if trace.marker.symbol == "circle-open")
     assert (ring.x[0], ring.y[0]) == (result.units[2].hours, result.units[2].value)
+
+
+def test_remarks_on_the_file_share_one_caution():
+    events = Upload("ward.csv", b"St Elsewhere\nhours,code,value,Note\n0,Age,70,\n0,HR,80,calm\n")
+    few, on_file = warnings(heedmap.load("icu-risk").explain(events=events))
+    assert "very few observations" in few.text
+    assert on_file.text == "Not used: 'Note'. Read as a title, not as data: St Elsewhere."

@@ -51,7 +51,7 @@ def uploaded_graph(config: Mapping[str, Any]) -> Graph | None:
 
     def read(options: ReadOptions) -> _Read:
         sheets = options.sheet.split(SHEET_SEPARATOR) if options.sheet else None
-        given = GraphOptions.of(directed, **options.arguments() | {"sheet": sheets})
+        given = GraphOptions.of(directed, columns=options.columns, sheet=sheets, encoding=options.encoding)
         graph = read_files(files, given.for_model(config))
         return _Read(graph, graph.readings)
 
