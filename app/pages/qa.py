@@ -13,10 +13,9 @@ from heedmap.app.workbench.sections import start_page, workbench
 
 start_page("qa")
 with st.container(border=True):
-    left, right = st.columns([3, 2])
-    choices = right.container(horizontal=True)
-    examples = choices.container()
-    with choices, st.container():
+    left, right = st.columns([4, 3])
+    examples, models = right.columns([5, 8])  # the models' names end in their download sizes
+    with models:
         model = model_picker(["qa", "chat"])
     is_chat = chosen_task(picker_key("qa")) == "chat"
     inputs = (question_and_documents if is_chat else question_and_passage)(left, examples, right)

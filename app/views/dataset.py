@@ -159,6 +159,7 @@ def listing(summary: Summary) -> pd.DataFrame:
     shown = rows.assign(result=rows["correct"].map({True: "right", False: "wrong"}), checks=checks)
     titles = {"id": "Id", "input": "Input"} if summary.scoring.lists_input else {"id": "Id"}
     titles |= {"prediction": "Prediction", **summary.scoring.probabilities, "label": "Label", "result": "Result"}
+    titles |= summary.scoring.listed
     titles |= {"absolute_error": "Absolute error", "leans_on": "Leans most on", "checks": "Checks", "error": "Error"}
     kept = [name for name in titles if name in shown and shown[name].notna().any()]
     frame = shown[kept or ["id"]].rename(columns=titles)

@@ -46,7 +46,7 @@ class Offer:
     @property
     def label(self) -> str:
         size = family_named(self.task).download_sizes.get(self.name)
-        return f"{self.name.rpartition('/')[2]} ({size} download)" if size else self.name
+        return f"{self.name.rpartition('/')[2]} ({size})" if size else self.name
 
 
 def model_picker(

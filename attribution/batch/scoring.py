@@ -17,6 +17,7 @@ class Scoring:
     remark = ""  # on how rows are marked
     shares: ClassVar[Collection[str]] = ()  # the metrics that read as percentages
     probabilities: ClassVar[Mapping[str, str]] = {"confidence": "Confidence"}  # columns to list, and their titles
+    listed: ClassVar[Mapping[str, str]] = {}  # further columns to list, and their titles
     lists_input = True
 
     def settings(self, task: str) -> Collection[str]:

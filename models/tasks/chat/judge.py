@@ -29,6 +29,7 @@ class ChatJudge(Judge):
     has_classes = False
     shares = ("F1",)
     probabilities: ClassVar = {}
+    listed: ClassVar = {"sentences": "Sentences", "resting_sentences": "From the documents"}
 
     def describe(self, result: Explanation) -> Row:
         cited = {unit for target in range(len(result.targets)) for unit in citations(result, target)}
@@ -43,7 +44,9 @@ class ChatJudge(Judge):
         return question_of(result.inputs)
 
     def feature(self, result: Explanation, unit: Unit) -> str | None:
-        return None if unit.details.get("question") else " ".join(unit.label.split())
+        """An answer that rests on no document leans on none, whatever small values they have."""
+        is_source = not unit.details.get("question") and counted(result.context)["resting_sentences"]
+        return " ".join(unit.label.split()) if is_source else None
 
     def metrics(self, marked: pd.DataFrame) -> dict[str, float]:
         return {"F1": marked["f1"].mean()}

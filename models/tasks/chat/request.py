@@ -46,7 +46,7 @@ def _asked(question: object, passage: object, system: object, most: int) -> Conv
             warnings.append(f"“{texts[-1][:80]}” was read as text. To read that file, give it as a pathlib.Path.")
     if not any(map(str.strip, texts)):
         raise InputError("The passage is empty. Type or upload one.")
-    system = None if system is None else require_text("system message", system, most)
+    system = None if system is None else _text("system message", system, most)
     asked = require_text("question", question, most)
     return AskedOfDocuments(texts, titles, warnings, None, asked, system, listed is not None)
 

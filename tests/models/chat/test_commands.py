@@ -7,7 +7,7 @@ import pytest
 
 import heedmap
 from heedmap.app.cli import main
-from heedmap.app.views.dataset import summary_report
+from heedmap.app.views.dataset import listing, summary_report
 from heedmap.attribution.batch.summary import Summary
 from tests.cases.chat import ANSWER, DOCUMENTS, QUESTION, saved_chat
 
@@ -49,7 +49,9 @@ def test_a_log_runs_as_it_is(model, expected, form, tmp_path):
     for at, result in enumerate(expected):
         assert batch.explanation(at).values == pytest.approx(result.values)
     tile = f'rest on the documents</div><div class="hm-answer">{resting_share(expected):.1%}'
-    assert tile in summary_report(Summary.of(batch))
+    summary = Summary.of(batch)
+    assert tile in summary_report(summary)
+    assert list(listing(summary)["From the documents"] > 0) == list(summary.rows["leans_on"].notna()) == [False, True]
 
 
 def test_prompts_still_go_to_sequence_generation(model, tmp_path):
