@@ -9,8 +9,10 @@ from typing import Any
 import click
 
 from heedmap.app.commands.terminal import Command, device_option, named_values, progress_bar, reading_options
+from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.options import ReadOptions
 
+SET_OF_GRAPHS = "{} holds many molecules or graphs, and not one graph. Use heedmap train whole_graph."
 SCORE_FORMATS = {"accuracy": ("accuracy", ".2%"), "auc": ("AUC", ".3f")}
 
 
@@ -71,6 +73,7 @@ def train_on_graph(
 ) -> None:
     """Train `runs` seeds, and save the one whose `score` is best on validation."""
     from heedmap.models.data.graphs.sources import graph_of
+    from heedmap.models.data.graphs.tu_format import is_tu
     from heedmap.models.settings import changed
     from heedmap.models.training.graph import GraphSettings
     from heedmap.models.training.loop import Run
@@ -78,7 +81,13 @@ def train_on_graph(
 
     require_run_folder(out, recipe.task, GraphSettings())
     reading = {name: flags.pop(name, None) for name in ("directed", "label", "columns", "sheet", "encoding")}
+    if is_tu(data):
+        raise InputError(SET_OF_GRAPHS.format(data))
     graph = graph_of(data, **reading)
+    columns = [name for table in graph.readings for names in table.roles.values() for name in names]
+    # With no names of an edge table in it, a header is read as the first edge.
+    if len(graph.readings) == 1 and "smiles" in {name.casefold() for name in (*columns, *(graph.ids or ()))}:
+        raise InputError(SET_OF_GRAPHS.format(data))
     settings = changed(settings_for(graph), flags, named_values(changes, "--set"))
     for note in graph.notes:
         click.echo(f"Caution: {note}")

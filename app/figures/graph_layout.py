@@ -55,7 +55,7 @@ def spread(nodes: Collection[int], edges: Iterable[Edge], *, is_link: bool) -> d
     steps = shortest_path(networkx.to_numpy_array(graph), directed=False)
     steps[np.isinf(steps)] = steps[np.isfinite(steps)].max() + 1  # parts that no edge joins stay near one another
     if is_link:
-        steps[0, 1] = steps[1, 0] = 2  # which leaves room for common neighbours between them
+        steps[0, 1] = steps[1, 0] = 1.4  # apart, but not so far that a common neighbour lies on the line between
     distances = {node: dict(zip(graph, row, strict=True)) for node, row in zip(graph, steps, strict=True)}
     points = np.array([*networkx.kamada_kawai_layout(graph, distances).values()])
     across, up = points[1] - points[0] if is_link else np.linalg.svd(points, full_matrices=False).Vh[0]

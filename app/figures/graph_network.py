@@ -134,7 +134,7 @@ def _lines(arcs: Sequence[Any], colour: str, width: float, dash: str = "solid", 
 
 
 def _missed(network: Network, places: Mapping[int, Any], arcs: Mapping[Edge, Any]) -> list[Trace]:
-    key: dict[str, Any] = {"name": "matters more than is shown", "showlegend": True}
+    name = "{} that matters more than is shown".format
     nodes = [node for node in network.missed_nodes if node in places]
     box = {
         "symbol": "square-open",
@@ -143,8 +143,8 @@ def _missed(network: Network, places: Mapping[int, Any], arcs: Mapping[Edge, Any
         "line": {"width": 2},
     }
     return [
-        _lines([arcs[edge] for edge in network.missed_edges], MISSED, 3, "dash", **key),
-        _markers([places[node] for node in nodes], box, hoverinfo="skip", **key),
+        _lines([arcs[edge] for edge in network.missed_edges], MISSED, 3, "dash", name=name("an edge"), showlegend=True),
+        _markers([places[node] for node in nodes], box, hoverinfo="skip", name=name("a node"), showlegend=True),
     ]
 
 

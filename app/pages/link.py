@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from heedmap.app.tasks.graph.inputs import ABOUT, NodeBox, chosen_graph, opening_link
+from heedmap.app.tasks.graph.inputs import ABOUT, NodeBox, chosen_graph, class_pickers, opening_link
 from heedmap.app.tasks.graph.sections import GraphSections
 from heedmap.app.tasks.link.view import VIEW
 from heedmap.app.workbench.inputs import LINKED, pick
@@ -19,8 +19,9 @@ with st.container(border=True):
     link = [box.show(row.container(width=130)) for box in boxes]
     with row:
         over = pick("Explain over", ["edges", "nodes", "features"], "link_over", str.capitalize, **LINKED)
+    asked = class_pickers(row, model, "link") if len(model.class_names) > 2 else {}
 
 if None not in link:
     subject = {"graph": graph, "link": link}
     sections = GraphSections(model, VIEW, subject, boxes[1], ABOUT.get(graph.name, "") if is_bundled else "")
-    workbench(model, {**subject, "over": over, "undirected": True}, sections.layout())
+    workbench(model, {**subject, "over": over, "undirected": True, **asked}, sections.layout())

@@ -21,7 +21,7 @@ HALVES = "The half of a bond that is next to an atom shows"
 class WholeGraphView(GraphView):
     """A molecule is drawn as its structure. With no RDKit to draw it, it is a graph like any other."""
 
-    centres, most_edges = 0, 300
+    centres, most_edges = 0, 150
 
     def nouns(self, result: Explanation) -> str:
         display = WholeGraphDisplay.of(result)
@@ -45,11 +45,9 @@ class WholeGraphView(GraphView):
         )
 
     def unit_name(self, result: Explanation, unit: int) -> str:
-        display = WholeGraphDisplay.of(result)
-        if not display.context.smiles or not display.places[unit]:
+        if not WholeGraphDisplay.of(result).context.smiles:
             return super().unit_name(result, unit)
-        joint = "–" if len(display.edges_in[unit]) > 1 else " → "
-        return joint.join(f"{display.context.nodes.title[atom]}{atom}" for atom in display.places[unit])
+        return result.units[unit].label.replace(" ↔ ", "–")
 
     def picture(self, result: Explanation, target: int, *, truth: bool = True, most: int | None = None) -> list[Block]:
         display, values = WholeGraphDisplay.of(result), result.targets[target].values.tolist()

@@ -12,10 +12,12 @@ from heedmap.models.data.files.options import NO_OPTIONS, Columns, ReadOptions
 from heedmap.models.data.files.roles import Role, match_roles, usual_names
 from heedmap.models.data.files.source import Source
 from heedmap.models.data.files.tables import Table, read_table
+from heedmap.models.data.graphs.features import NO_VALUE
 from heedmap.models.data.graphs.graph_set import MAX_GRAPHS, MOST_NUMBERED_CLASSES, GraphSet, Targets
 from heedmap.models.data.graphs.molecules import molecule_graph, parse_smiles, require_rdkit, scaffold_of
 
 SMILES_NAMES = ("smiles", "canonical_smiles", "isomeric_smiles", "smi", "mol", "molecule", "structure")
+UNKNOWN = NO_VALUE - {"-"}  # which may be the class opposite "+"
 PARTS = {"train": "train", "training": "train", "test": "test"} | dict.fromkeys(
     ("validation", "valid", "val", "dev"), "validation"
 )
@@ -92,6 +94,11 @@ def read_smiles_table(
 def _targets(table: Table, columns: tuple[str, ...], kind: str | None) -> Targets:
     if not columns:
         return Targets(np.empty((len(table), 0)), (), "values")
+    texts = {column: table.text(column) for column in columns}
+    blanked = {
+        column: np.where([text.casefold() in UNKNOWN for text in cells], "", cells) for column, cells in texts.items()
+    }
+    table = replace(table, cells={**table.cells, **blanked})
     if len(columns) == 1 and kind != "values" and not holds_numbers(table, columns[0]):
         return Targets.of_classes(table.text(columns[0]).tolist())
     return Targets.of_numbers(np.stack([table.numbers(column) for column in columns], axis=1), columns, kind)

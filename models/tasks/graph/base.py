@@ -107,7 +107,8 @@ class PyGTask(Task[Classification | Regression]):
         ids = [graph.id_of(number) for number in around.nodes.tolist()]
         average = backbone.scale(aligned.average()) if baseline == "average" else None
         x = backbone.scale(aligned.features(around.nodes))
-        features = NodeFeatures(x, average, ids, aligned.feature_names, baseline == "masked", bool(undirected))
+        symbols = graph.titles if "smiles" in own.context else None
+        features = NodeFeatures(x, average, ids, aligned.feature_names, baseline == "masked", bool(undirected), symbols)
         first = FirstPass(self.over[over](subgraph, features))
         output = first.output.detach()
         predicted = self.outputs.prediction(output, label)

@@ -37,6 +37,10 @@ class NodeFeatures:
     names: Sequence[str] | None
     masked: bool = False  # as PyG's masks do it: no edge or node is deleted, and messages or features go to zero
     undirected: bool = False  # the two directions of an edge are one unit
+    symbols: Sequence[str] | None = None  # of the elements, where the nodes are atoms
+
+    def label(self, node: int) -> str:
+        return f"{self.symbols[node] if self.symbols else ''}{self.ids[node]}"
 
 
 class EncodedSubgraph(Encoded):
@@ -109,7 +113,9 @@ class EncodedSubgraph(Encoded):
         return PathPlan(cuts=(0.0, *(ratio**-power for power in reversed(range(pieces)))), budget=512)
 
     def _node_units(self) -> list[Unit]:
-        return [Unit("node", str(node), {"node": node}) for node in self.features.ids]
+        return [
+            Unit("node", self.features.label(place), {"node": node}) for place, node in enumerate(self.features.ids)
+        ]
 
     def _blended(self, shares: Tensor) -> Tensor:
         """[copy, node, width]: the first nodes lie `shares` [copy, first] of the way from their baseline."""
@@ -137,10 +143,12 @@ class Edges(EncodedSubgraph):
         merged = [tuple(sorted(pair)) if pair in both_ways else pair for pair in ends]
         places = {pair: place for place, pair in enumerate(dict.fromkeys(merged))}
         self._owners = torch.tensor([places[pair] for pair in merged])
-        self._protected = [] if self._count else [0]
+        self._protected, label = [] if self._count else [0], self.features.label
         units = [
             Unit(
-                "edge", f"{ids[a]} {'↔' if (a, b) in both_ways else '→'} {ids[b]}", {"source": ids[a], "target": ids[b]}
+                "edge",
+                f"{label(a)} {'↔' if (a, b) in both_ways else '→'} {label(b)}",
+                {"source": ids[a], "target": ids[b]},
             )
             for a, b in places
         ]

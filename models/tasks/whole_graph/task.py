@@ -64,7 +64,7 @@ class WholeGraphTask(PyGTask):
         return self._explained(query, over, label, against, score, baseline, undirected)
 
     def _query(self, smiles: str | None, given: Any, index: int | None, without: Any) -> Query:
-        if (smiles is None) == (given is None) or (smiles is not None and index is not None):
+        if (smiles is None) == (given is None):
             raise InputError(f"Give {self.name} either a molecule as smiles, or a graph.")
         if smiles is not None:
             molecule = parse_smiles(smiles)

@@ -84,7 +84,7 @@ def test_a_table_as_a_spreadsheet_saves_it_reads_like_a_clean_one():
 
 
 def test_rows_that_are_not_used_are_counted():
-    data = table("smiles,a,b\nCCO,1,0\nC1CC,0,1\nCCN,,\nCCC,1,\n", label=["a", "b"])
+    data = table("smiles,a,b\nCCO,1,0\nC1CC,0,1\nCCN,NA,NaN\nCCC,1,\n", label=["a", "b"])
     assert data.smiles == ["CCO", "CCN", "CCC"] and data.targets.returns == "label_logits"
     assert "Left out 1 of 4 rows" in data.notes[0] and "1 of 3 molecules have no label" in data.notes[1]
 
@@ -122,6 +122,14 @@ def test_a_tu_set_is_trained_on_explained_and_run_as_a_batch(tu_folder, tmp_path
     assert "Predicted class: 1" in told and "Pooling" in report.read_text(encoding="utf-8")
     rows = heedmap.batch(heedmap.load(model), tu_folder, tmp_path / "run", limit=4, workers=1).table().to_pandas()
     assert list(rows["label"]) == ["-1", "1", "1", "-1"] and rows["correct"].all()
+
+
+def test_a_set_of_graphs_is_not_mistaken_for_one(tu_folder, tmp_path, capsys):
+    (named := tmp_path / "named.csv").write_text("Compound,smiles,logS\nethanol,CCO,1.1\nethane,CC,-1.4\n")
+    for command, data in (("graph", tu_folder), ("link", named)):
+        with pytest.raises(SystemExit):
+            run(capsys, "train", command, "--data", data, "--out", tmp_path / "model")
+        assert "Use heedmap train whole_graph" in capsys.readouterr().err
 
 
 def test_links_are_learnt_from_edges_alone_and_run_as_a_batch(tmp_path, capsys):
@@ -181,7 +189,7 @@ def test_the_paint_lies_on_the_atom_that_rdkit_drew(solubility):
     ((x, y),) = re.findall(r'<circle cx="([\d.]+)" cy="([\d.]+)" r="\d+" fill="#(?!ffffff)', svg)
     letter = re.search(r"<path class='atom-4' d='M ([\d.]+) ([\d.]+)", svg)
     assert np.hypot(float(x) - float(letter[1]), float(y) - float(letter[2])) < 15
-    assert 'title="Cl4: +1"' in markup
+    assert 'title="Cl4: +1"' in markup and result.units[4].label == "Cl4"
 
 
 def test_without_rdkit_a_string_is_refused_and_a_result_is_still_drawn(solubility, monkeypatch):
