@@ -1,10 +1,14 @@
-"""Real papers whose labels the bundled model was not trained on."""
+"""Real papers, links and molecules that the bundled models were not trained on."""
 
 import random
 from typing import Any
 
 from benchmarks.harness import real_data
+from heedmap.models.checkpoint import Checkpoint
+from heedmap.models.data.files.places import ASSETS
+from heedmap.models.data.graphs.smiles_table import read_smiles_table
 from heedmap.models.data.graphs.sources import graph_of
+from heedmap.models.training.link import LinkSplit
 
 
 def real_inputs(count: int) -> list[dict[str, Any]]:
@@ -13,3 +17,20 @@ def real_inputs(count: int) -> list[dict[str, Any]]:
     nodes = graph_of("cora").splits["test"].tolist()
     random.Random(0).shuffle(nodes)
     return [{"graph": "cora", "node": node} for node in nodes[:count]]
+
+
+def real_links(count: int) -> list[dict[str, Any]]:
+    """From the test links of `gat-cora-links`."""
+    real_data("graph", "Planetoid", "Cora")
+    split = LinkSplit(graph_of("cora"), _training_of("gat-cora-links")["seed"])
+    return [{"graph": "cora", "link": link} for link in split.links["test"].T[:count].tolist()]
+
+
+def real_molecules(count: int) -> list[dict[str, Any]]:
+    """From the test molecules of `gat-solubility`."""
+    data, training = read_smiles_table(real_data("molecules", "solubility.csv")), _training_of("gat-solubility")
+    return [{"smiles": data.smiles[row]} for row in data.split(training["split"], training["seed"])["test"][:count]]
+
+
+def _training_of(name: str) -> dict[str, Any]:
+    return Checkpoint.load(ASSETS / name).config["training"]

@@ -1,8 +1,11 @@
-"""One node's integrated gradients: beside PyG's Explainer on Cora, and on ever larger graphs."""
+"""Integrated gradients on a node, a link and a molecule beside PyG's Explainer, and on ever larger graphs.
+
+Both sides get the same network, inputs, steps and warm-up. PyG gets only the neighbourhood, from `k_hop_subgraph`.
+"""
 
 import statistics
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -10,19 +13,25 @@ import numpy as np
 import torch
 from torch_geometric.data import Data
 from torch_geometric.explain import CaptumExplainer, Explainer
+from torch_geometric.utils import k_hop_subgraph
 
 import heedmap
-from benchmarks.graph_inputs import real_inputs
-from benchmarks.harness import Row, Scale, timed
+from benchmarks.graph_inputs import real_inputs, real_links, real_molecules
+from benchmarks.harness import Row, Scale, each_timed, timed
+from heedmap.attribution.explanation import Explanation
+from heedmap.models.data.graphs.molecules import molecule_graph, parse_smiles
 from heedmap.models.data.graphs.sources import graph_of
+from heedmap.models.training.whole_graph import joined
 
 STEPS = 50  # Captum's default, which PyG passes on
 REPEATS = 3
 DEGREE = 5
 
+Values = dict[Any, float]  # by feature, node or pair of ends
+
 
 def rows(scale: Scale) -> Iterator[Row]:
-    yield _beside_pyg(real_inputs(scale.count(50)))
+    yield from beside_pyg(scale.count(20) + 1)
     model = heedmap.load("gat-motifs", device="cpu")
     small, *larger = (_on_random_graph(model, edges, scale.count(50)) for edges in (10_000, 100_000, 1_000_000))
     for name, seconds in zip(("100,000", "1,000,000"), larger, strict=True):
@@ -31,30 +40,83 @@ def rows(scale: Scale) -> Iterator[Row]:
         )
 
 
-def _beside_pyg(inputs: list[dict[str, Any]]) -> Row:
-    model: Any = heedmap.load("gat-cora", device="cpu")
-    graph = graph_of("cora")
-    x = model.network.scale(torch.from_numpy(graph.features))
-    edges = torch.from_numpy(graph.edges)
-    kind = {"mode": "multiclass_classification", "task_level": "node", "return_type": "raw"}
-    explainer = Explainer(model.network, CaptumExplainer("IntegratedGradients"), "model", kind, "attributes")
-    ours, theirs, misses = [], [], []
-    for one in inputs:
-        explain = partial(model.explain, **one, over="features", score="logit", steps=STEPS)
-        seconds, result = min((timed(explain) for _ in range(REPEATS)), key=lambda run: run[0])
-        with warnings.catch_warnings(action="ignore"):
-            peer_seconds, explanation = timed(partial(explainer, x, edges, index=one["node"]))
-        expected = explanation.node_mask.detach().sum(dim=0).numpy()
-        found = np.zeros_like(expected)
-        found[[unit.feature for unit in result.units]] = result.values[:, 0]
-        ours.append(seconds)
-        theirs.append(peer_seconds)
-        misses.append(np.abs(found - expected).max() / np.abs(expected).max())
-    note = (
-        f"Both take {STEPS} steps on the logit. Values differ by {statistics.median(misses):.1g} of the largest "
-        f"(median; worst {max(misses):.1g})."
-    )
-    return Row("A Cora node: integrated gradients over features", "PyG `Explainer`", ours, theirs, 50, note=note)
+def beside_pyg(count: int) -> Iterator[Row]:
+    """The first input of each kind only warms up."""
+    nodes = real_inputs(count)
+    for over in ("features", "edges"):
+        yield _compared("A Cora node", "gat-cora", over, _on_cora, nodes, 20, score="logit")
+    yield _compared("A Cora link", "gat-cora-links", "edges", _on_cora, real_links(count), 10, label="link")
+    yield _compared("A molecule", "gat-solubility", "nodes", _on_molecules, real_molecules(count), 10)
+
+
+def _compared(
+    subject: str,
+    name: str,
+    over: str,
+    peer: Callable[[Any, str], Callable[..., Values]],
+    inputs: list[dict[str, Any]],
+    target: float,
+    **settings: Any,
+) -> Row:
+    model = heedmap.load(name, device="cpu")
+    explain = partial(model.explain, over=over, baseline="masked", steps=STEPS, **settings)
+    ours, results = _quickest(explain, inputs)
+    with warnings.catch_warnings(action="ignore"):
+        theirs, expected = _quickest(peer(model.network, over), inputs)
+    misses = list(map(_miss, results, expected))
+    note = f"Values differ by {statistics.median(misses):.1g} of the largest (median; worst {max(misses):.1g})."
+    work = f"{subject}: integrated gradients over {over}"
+    return Row(work, "PyG `Explainer` on the same subgraph", ours, theirs, target, note=note)
+
+
+def _quickest(work: Callable[..., Any], inputs: list[dict[str, Any]]) -> tuple[list[float], list[Any]]:
+    """Each input's least time over a few rounds, and its result."""
+    rounds = [each_timed(work, inputs) for _ in range(REPEATS)]
+    return [min(seconds for seconds, _ in runs) for runs in zip(*rounds, strict=True)], [run[1] for run in rounds[0]]
+
+
+def _explainer(network: Any, over: str, mode: str, level: str) -> Explainer:
+    kind = {"mode": mode, "task_level": level, "return_type": "raw"}
+    mask = {"edge_mask_type": "object"} if over == "edges" else {"node_mask_type": "attributes"}
+    return Explainer(network, CaptumExplainer("IntegratedGradients"), "model", kind, **mask)
+
+
+def _on_cora(network: Any, over: str) -> Callable[..., Values]:
+    cora = graph_of("cora")
+    x, edges = network.scale(torch.from_numpy(cora.features)), torch.from_numpy(cora.edges)
+    mode, level = ("regression", "edge") if network.level == "link" else ("multiclass_classification", "node")
+    explainer = _explainer(network, over, mode, level)
+
+    def explain(graph: str, node: int | None = None, link: list[int] | None = None) -> Values:
+        shown = edges[:, ~torch.isin(edges, torch.tensor(link)).all(dim=0)] if link else edges
+        # `directed` leaves out the edges among the outermost nodes, which cannot reach the centre.
+        nodes, around, centres, _ = k_hop_subgraph(
+            link or node, network.config.depth, shown, relabel_nodes=True, num_nodes=len(x), directed=True
+        )
+        asked = {"edge_label_index": centres[:, None]} if link else {"index": centres.item()}
+        explanation = explainer(x[nodes], around, **asked)
+        if over == "features":
+            return dict(enumerate(explanation.node_mask.sum(dim=0).tolist()))
+        return dict(zip(map(tuple, nodes[around].T.tolist()), explanation.edge_mask.tolist(), strict=True))
+
+    return explain
+
+
+def _on_molecules(network: Any, over: str) -> Callable[..., Values]:
+    explainer = _explainer(network, over, "regression", "graph")
+
+    def explain(smiles: str) -> Values:
+        inputs = joined([molecule_graph(parse_smiles(smiles), smiles)], torch.device("cpu"))
+        return dict(enumerate(explainer(**inputs).node_mask.sum(dim=1).tolist()))
+
+    return explain
+
+
+def _miss(result: Explanation, expected: Values) -> float:
+    keys = [(unit.source, unit.target) if unit.kind == "edge" else unit.details[unit.kind] for unit in result.units]
+    found = dict(zip(keys, result.values[:, 0], strict=True))
+    misses = [abs(found.get(key, 0) - expected.get(key, 0)) for key in {*found, *expected}]
+    return max(misses) / (np.abs([0, *expected.values()]).max() or 1)
 
 
 def _on_random_graph(model: Any, edges: int, count: int) -> list[float]:
