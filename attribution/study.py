@@ -69,12 +69,14 @@ class Study:
         self.inputs = dict(inputs)
         self._problem = problem
         self._deletion: DeletionTest | None = None
+        self._built_on: Origin | None = None
 
     @property
     def problem(self) -> Problem:
         if self._problem is None:
             with self.model.running():
                 self._problem = self._problem or self.model.problem(**self.inputs)  # another thread may have come first
+                self._built_on = self.model.origin
         return self._problem
 
     @property
@@ -86,7 +88,7 @@ class Study:
         """Give each unit a value. `check` is as for `Study.check`."""
         require_choice("method", method, METHODS)
         require_checking(check)
-        with self.model.running():
+        with self._running():
             result = self._explained(self.problem, chosen_or(method, self.problem.default_method), Options(**options))
             return self.check(result, check) if check else result
 
@@ -145,7 +147,7 @@ class Study:
     def without_units(self, units: Collection[int], method: str = DEFAULT_METHOD, **options: Any) -> WhatIf:
         """Switch units off, by their index. A method that reads attention gives way to one that does not."""
         require_choice("method", method, METHODS)
-        with self.model.running():
+        with self._running():
             problem = self.problem.for_removal if method == "auto" else self.problem
             keep = keeping_all_but(problem, units)
             changed = switched_off(problem, keep)
@@ -163,7 +165,7 @@ class Study:
         require_choice("ablation", ablation, ABLATIONS)
         if isinstance(references, str | Mapping) or (ablation == "zero" and references):
             raise InputError('references is a list of other inputs, for ablation="mean" or "resample".')
-        with self.model.running():
+        with self._running():
             if ablation == "zero":
                 falls = head_importance(self.problem).tolist()
                 return dict(zip(require_heads(self.problem).names, falls, strict=True))
@@ -173,7 +175,7 @@ class Study:
     @property
     def inside(self) -> list[str]:
         """What `patch` takes as `over` on this model, and "lens" if it has one."""
-        with self.model.running():
+        with self._running():
             return on_offer(self.problem.inside) if self.problem.inside else []
 
     def patch(
@@ -192,10 +194,10 @@ class Study:
         `corrupted` holds the arguments that differ, or else `without` lists units of this input to remove. Values are
         estimated from gradients and the strongest are really patched, unless `exact` has every one patched.
         """
-        with self.model.running():
+        with self._running():
             changes = self._named(corrupted) if corrupted is not None else {"without": self._labels(without)}
             patching = self._patching(corrupted, without, over)
-            return patching.explained(self.model.origin, changes, exact=bool(exact), max_hours=max_hours)
+            return patching.explained(self._origin, changes, exact=bool(exact), max_hours=max_hours)
 
     def patch_together(
         self,
@@ -209,7 +211,7 @@ class Study:
 
         Gives their `units`, each target's `falls`, and its `shares` of the fall on the whole corrupted input.
         """
-        with self.model.running():
+        with self._running():
             return self._patching(corrupted, without, over).together(parts)
 
     def lens(self, target: int = 0, top: int = 5) -> Explanation:
@@ -217,8 +219,8 @@ class Study:
 
         A unit has the `top` outputs there, and the `rank` of the one explained, whose probability is its value.
         """
-        with self.model.running():
-            return lens(self.problem, self.model.origin, target, top)
+        with self._running():
+            return lens(self.problem, self._origin, target, top)
 
     def rank_heads(self, result: Explanation) -> Explanation:
         """Fill in the `importance` of each group of attention maps, by which every view then sorts the heads."""
@@ -234,12 +236,12 @@ class Study:
 
     def without_heads(self, heads: Collection[Head]) -> tuple[Outcome, list[float]]:
         """The prediction, and each target's score, with these heads switched off together."""
-        with self.model.running():
+        with self._running():
             return without_heads(self.problem, heads)
 
     def _patching(self, corrupted: Changes | None, without: Collection[int], over: str) -> Patching:
-        if (corrupted is None) == (not without):
-            raise InputError("Patching needs a second input. Give either corrupted, or the units to go without.")
+        if (corrupted is None) == (len(without) == 0):
+            raise InputError("Patching needs a second input. Give corrupted or the units to go without, but not both.")
         clean = Activations(self.problem, over)
         if corrupted is None:
             return Patching(clean, clean.inside.keeping(keeping_all_but(self.problem, without)))
@@ -260,14 +262,26 @@ class Study:
         keep = keeping_all_but(self.problem, units)[0].tolist()
         return [unit.label for unit, stays in zip(self.problem.units, keep, strict=True) if not stays]
 
+    @property
+    def _origin(self) -> Origin:
+        return self._built_on or self.model.origin
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        """The model, ready to run. Passes that were kept are dropped if its owner has since trained it further."""
+        with self.model.running():
+            if self._built_on is not None and self._built_on != self.model.origin:
+                self._problem = self._deletion = self._built_on = None
+            yield
+
     @contextmanager
     def _extending(self, result: Explanation) -> Iterator[Problem]:
-        with self.model.running():
-            require_same_case(result, self.problem, self.model.origin)
+        with self._running():
+            require_same_case(result, self.problem, self._origin)
             yield self.problem
 
     def _explained(self, problem: Problem, method: str, options: Options) -> Explanation:
-        result = explanation_of(problem, method, attribute(problem, method, options), self.model.origin)
+        result = explanation_of(problem, method, attribute(problem, method, options), self._origin)
         chosen = {option.name: getattr(options, option.name) for option in fields(Options)}
         asked = {name: value for name, value in chosen.items() if value != getattr(Options(), name)}
         files = [path.resolve() for path in existing_paths(self.inputs.values())]

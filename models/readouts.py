@@ -20,6 +20,7 @@ RETURNS = ("logits", "log_probabilities", "probabilities", "label_logits", "labe
 # A raw logit misleads: removing every unit can raise it while the class grows less likely.
 SCORES = ("log_odds", "logit", "log_probability", "probability")
 MOST_OF_CHANGE = 0.5
+ROUNDING = 1e-5  # as a share of a value, which may be on any scale
 
 
 @dataclass(frozen=True)
@@ -188,5 +189,5 @@ class ValueReadout(Readout):
 
 def keeps_most(value: float, start: float, real: float) -> bool:
     """Whether a number still stands: it keeps most of the change from `start`, with every unit removed, to `real`."""
-    change = real - start
-    return abs(value - real) < 1e-6 if abs(change) < 1e-6 else (value - start) / change > MOST_OF_CHANGE
+    change, rounding = real - start, ROUNDING * abs(real)
+    return abs(value - real) <= rounding if abs(change) <= rounding else (value - start) / change > MOST_OF_CHANGE

@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import uuid
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -202,12 +203,18 @@ def _signature_of(method: Callable[..., Any]) -> inspect.Signature:
 
 
 def _checksums(network: nn.Module, *, whole: bool) -> list[int]:
-    """Far quicker than the hash. They come from the values, since a fused optimiser's writes leave no other trace."""
+    """Far quicker than the hash. They come from the values, since a fused optimiser's writes leave no other trace.
+
+    The sum of all the bits sees a change to a single weight. It is blind to weights that were reordered, negated or
+    doubled, which a sample of them shows.
+    """
     checksums = []
     for tensor in chain(network.parameters(), network.buffers()):
         bits = tensor.detach().reshape(-1).view(torch.int32 if tensor.element_size() >= 4 else torch.uint8)
-        checksums.append(bits[:: 1 if whole else len(bits) // SAMPLED_WEIGHTS + 1].sum(dtype=torch.int32))
-    return [int(checksum) for checksum in checksums]
+        checksums.append(zlib.crc32(bits[:: len(bits) // SAMPLED_WEIGHTS | 1].cpu().numpy().tobytes()))
+        if whole:
+            checksums.append(int(bits.sum(dtype=torch.int32)))
+    return checksums
 
 
 def _weights_hash(network: nn.Module) -> str:

@@ -50,7 +50,7 @@ def without_heads(problem: Problem, off: Collection[Head]) -> tuple[Outcome, lis
     """The prediction, and each target's score, with these heads switched off together."""
     heads = require_heads(problem)
     if unknown := [head for head in off if head not in heads.names]:
-        raise InputError(f"This model has no {unknown[0]}.")
+        raise InputError(f"This model has no {unknown[0]}. Its heads run from {heads.names[0]} to {heads.names[-1]}.")
     keep = torch.tensor([[head not in off for head in heads.names]], device=problem.device)
     with torch.no_grad():
         return heads.predict(keep)[0], heads.score(keep)[0].tolist()

@@ -69,8 +69,13 @@ class Patching:
         keep[0, chosen] = False
         falls = (problem.scores - problem.scores_keeping(keep, stage=None)[0]).tolist()
         wholes = (problem.scores - self._corrupted_scores).tolist()
+        scales = [  # a regression's output may be on any scale
+            abs(score) if target.score_kind == "value" else 1.0
+            for target, score in zip(problem.targets, problem.scores.tolist(), strict=True)
+        ]
         shares = [
-            fall / whole if abs(whole) > LEAST_CHANGE else None for fall, whole in zip(falls, wholes, strict=True)
+            fall / whole if abs(whole) > LEAST_CHANGE * scale else None
+            for fall, whole, scale in zip(falls, wholes, scales, strict=True)
         ]
         return {"units": chosen, "falls": falls, "shares": shares}
 
@@ -80,7 +85,9 @@ class Patching:
             require_whole("A unit", part, 0, len(places) - 1)
             return int(part)
         found = [at for at, (site, index) in enumerate(places) if (site.layer, index) == tuple(part)]
-        if len(found) != 1:
+        if not found:
+            raise InputError(f"This model has no part at {tuple(part)}. Layers, heads and positions count from 0.")
+        if len(found) > 1:
             raise InputError(f"This model has {len(found)} parts at {tuple(part)}. Give the unit's index instead.")
         return found[0]
 
@@ -100,6 +107,11 @@ def ablated_heads(clean: Activations, ablation: str, references: Sequence[Inside
     """Each head's fall with its output replaced: by its mean over the references, or by each one's in turn."""
     if ablation == "mean":
         sources = [Gates(clean, _mean_outputs(clean, references or [clean.inside], by_position=bool(references)))]
+    elif misfits := [at for at, reference in enumerate(references) if not lines_up(clean.inside, reference)]:
+        raise InputError(
+            f"Reference {misfits[0]}, counted from 0, is not as long as the input. Resample ablation swaps outputs "
+            'position by position; ablation="mean" takes references of any length.'
+        )
     elif references:
         sources = [Patching(clean, reference).gates for reference in references]
     else:

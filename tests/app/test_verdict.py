@@ -87,6 +87,10 @@ def test_a_result_from_another_input_or_model_is_refused(study):
     for extend in (other_question.check, other_question.brief, other_question.compare):
         with pytest.raises(heedmap.InputError, match="another input"):
             extend(result)
+    with pytest.raises(heedmap.InputError, match="its baseline is mask"):
+        study.model.study(**BRIDGE, baseline="zero").check(result)
+    with pytest.raises(heedmap.InputError, match="parts of the model"):
+        study.check(study.lens())
     first, second = wrapped([1, 2, 3]), wrapped([3, 2, 1])
     with pytest.raises(heedmap.InputError, match="another model"):
         second.study(values=[1, 1, 1]).check(first.explain(values=[1, 1, 1]))

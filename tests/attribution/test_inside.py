@@ -169,6 +169,10 @@ def test_heads_patched_together_and_ablated_equal_plain_hooks():
         found = study.head_importance(ablation, others[:count])
         assert list(found) == list(study.head_importance())
         assert [falls[0] for falls in found.values()] == pytest.approx(list(map(fall, units)), abs=1e-5)
+    with pytest.raises(heedmap.InputError, match="Reference 1, counted from 0, is not as long"):
+        study.head_importance("resample", [CORRUPTED, "The bridge."])
+    with pytest.raises(heedmap.InputError, match=r"no part at \(9, 0\)"):
+        study.patch_together([(9, 0)], CORRUPTED)
 
 
 @torch.no_grad()

@@ -235,6 +235,30 @@ def test_a_fused_optimisers_steps_give_a_new_hash():
     assert model.origin.versions["weights_sha256"] != before
 
 
+@pytest.mark.parametrize("edit", [torch.neg, lambda weights: weights * 2, lambda weights: weights.flip(0)])
+def test_weights_that_were_negated_doubled_or_reordered_give_a_new_hash(edit):
+    network = nn.Linear(256, 2)
+    model = heedmap.wrap(network, example={"input": torch.ones(1, 256)})
+    before = model.origin
+    network.weight.data = edit(network.weight.data)
+    assert model.origin != before
+
+
+def test_a_study_follows_a_model_that_was_trained_further():
+    network, tokenizer = tiny_classifier()
+    model = heedmap.wrap(network, tokenizer)
+    study = model.study(text=TEXT, label=0)
+    old = study.explain("occlusion")
+    network.classifier.weight.data.mul_(-3)
+
+    new, logits = study.explain("occlusion"), network.eval()(**tokenizer(TEXT, return_tensors="pt")).logits[0]
+
+    assert new.targets[0].score == pytest.approx((logits[0] - logits[1:].logsumexp(0)).item(), abs=1e-5)
+    assert new.values == pytest.approx(model.explain(text=TEXT, label=0, method="occlusion").values, abs=1e-6)
+    with pytest.raises(heedmap.InputError, match="other weights"):
+        study.check(old)
+
+
 def test_a_word_is_not_removed_by_ending_the_text_in_its_place(hub_model):
     model, inputs = hub_model(SMOL), {"source": "The capital of France is", "output": " Paris"}
     study = model.study(**inputs)

@@ -20,7 +20,7 @@ HALF_PRECISION = (
     "The model runs in half precision, so small values are mostly rounding. For finer ones, wrap model.float()."
 )
 # These never call transformers' attention interface, and form one plain softmax over the tokens in each layer.
-CAPTURED = ("deberta", "deberta-v2", "mpnet")
+CAPTURED = ("bloom", "deberta", "deberta-v2", "gpt_neo", "mpnet", "mpt")
 
 
 class HubModel:

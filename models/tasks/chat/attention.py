@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from heedmap.attribution.maps import AttentionMaps, Axis
 from heedmap.attribution.problem import Trace
-from heedmap.models.backbones.hugging_face.attention import IMPLEMENTATION, attention_set_to, observed
+from heedmap.models.backbones.hugging_face.attention import IMPLEMENTATION, attention_set_to
 from heedmap.models.tasks.chat.encoded import NO_WHOLE_MAPS, AnswerReadout, EncodedChat
 
 ELSEWHERE = "(all else)"  # the template, the question and the answer so far
@@ -60,7 +60,7 @@ class PooledAttention:
             pooled.index_add_(3, columns[:keys].to(weights.device), by_target)
             return weights
 
-        with attention_set_to(encoded.network, IMPLEMENTATION), observed(pool):
+        with attention_set_to(encoded.network, IMPLEMENTATION), encoded.backbone.generator.probed(pool):
             list(encoded.backbone.logits(ids, 1, encoded.cache, len(encoded.prompt.ids) - 1))
         return Trace(encoded.inputs, self.scores, list(maps.values()))
 

@@ -1,5 +1,6 @@
 """Tiny models of many architectures: each equals its own output, with words removed too, or is refused with a cause."""
 
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -114,17 +115,25 @@ def test_a_hybrid_models_maps_carry_their_true_layer_numbers_and_are_not_rolled_
         study.explain("attention_rollout")
 
 
-@pytest.mark.parametrize("kind", ["deberta", "deberta-v2", "mpnet"])
+@pytest.mark.parametrize("kind", ["deberta", "deberta-v2", "mpnet", "bloom", "gpt_neo", "mpt"])
 def test_attention_code_of_a_models_own_is_captured(kind):
-    network, tokenizer = tiny("AutoModelForSequenceClassification", kind)
-    study = heedmap.wrap(network, tokenizer).study(text=SOURCE)
+    is_encoder = kind in ("deberta", "deberta-v2", "mpnet")
+    network, tokenizer = tiny("AutoModelForSequenceClassification" if is_encoder else "AutoModelForCausalLM", kind)
+    inputs = {"text": SOURCE} if is_encoder else {"source": SOURCE, "max_tokens": 1}
+    study = heedmap.wrap(network, tokenizer).study(**inputs)
     (maps,) = study.explain("gradient_attention").attention
 
     stock = network(**tokenizer(SOURCE, return_tensors="pt"), output_attentions=True).attentions
     assert maps.shape == (len(stock), stock[0].shape[1])
     for (layer, head), weights in maps.heads.items():
         assert weights == pytest.approx(stock[layer][0, head].numpy(), abs=1e-6)
-    assert all(falls[0] for falls in study.head_importance().values())
+    importance = study.head_importance()
+    assert all(falls[0] for falls in importance.values())
+    head = next(iter(importance))
+    assert study.without_heads([head])[1][0] == pytest.approx(
+        study.problem.scores.item() - importance[head][0], abs=1e-5
+    )
+    assert study.inside == ["heads", "mlps", "residual", "lens"]
 
 
 def test_a_layer_that_is_used_again_gives_a_map_for_each_turn():
@@ -149,6 +158,18 @@ def test_a_classifier_with_no_padding_token_is_explained_and_left_so(kind):
     assert result.prediction["probability"] == pytest.approx(stock, abs=1e-5)
     assert "“</s>” (there is no padding token)" in result.settings["baseline_name"]
     assert network.config.pad_token_id is None
+
+
+def test_what_stands_and_a_heads_share_do_not_depend_on_a_regressions_scale():
+    found = []
+    for scale in (1.0, 1e-7):
+        network, tokenizer = tiny("AutoModelForSequenceClassification", "bert", num_labels=1)
+        network.classifier.weight.mul_(scale)
+        study = heedmap.wrap(network, tokenizer).study(text=SOURCE)
+        every = np.arange(len(study.problem.units))
+        assert not study.without_units(every.tolist(), "occlusion").outcome.holds
+        found.append(study.patch_together([(0, 0)], without=every)["shares"][0])
+    assert found[1] == pytest.approx(found[0], rel=1e-3)
 
 
 def spoiled(spoil):

@@ -133,8 +133,9 @@ def test_a_conversation_explains_its_last_answer_and_keeps_its_question():
     assert not any(sentence["rests_on_documents"] for sentence in alone.context["sentences"])
 
 
-def test_attention_is_made_on_request_and_is_the_models_own_pooled():
-    network, tokenizer = tiny_chat()
+@pytest.mark.parametrize("kind", ["llama", "bloom"])
+def test_attention_is_made_on_request_and_is_the_models_own_pooled(kind):
+    network, tokenizer = tiny_chat(kind)
     model = heedmap.wrap(network, tokenizer)
     study = model.study(**GIVEN, units="documents")
     result = study.explain()
