@@ -69,6 +69,11 @@ def painted_molecule(smiles: str, painting: Painting) -> Html:
     )
 
 
+def legend_on_white(scale: Scale) -> Html:
+    """So that its colours are those of the drawing in a dark theme too."""
+    return Html(Markup('<div class="hm-on-white">{}</div>').format(scale.legend()))
+
+
 @lru_cache(maxsize=16)
 def _skeleton(smiles: str) -> _Skeleton:
     from rdkit.Chem.Draw import rdMolDraw2D

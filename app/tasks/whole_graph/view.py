@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from heedmap.app.figures.blocks import Block, Headline, Html, Note
-from heedmap.app.figures.molecule import Painting, painted_molecule
+from heedmap.app.figures.blocks import Block, Headline, Note
+from heedmap.app.figures.molecule import Painting, legend_on_white, painted_molecule
 from heedmap.app.figures.theme import Scale, one_line
 from heedmap.app.tasks.graph.view import GraphView, attention_weights, is_pooling, probabilities_of
 from heedmap.app.views.base import LONGEST_NAME
@@ -67,7 +67,7 @@ class WholeGraphView(GraphView):
             told.append("A dashed red ring marks what matters more than is shown.")
         if painting.removed:
             told.append("A dotted grey ring marks what is switched off.")
-        return [painted_molecule(smiles, painting), Html(painting.scale.legend()), Note(" ".join(told))]
+        return [painted_molecule(smiles, painting), legend_on_white(painting.scale), Note(" ".join(told))]
 
     def attention_picture(self, result: Explanation, layer: EdgeAttention, head: int | None = None) -> list[Block]:
         if not (smiles := _drawable(result)):
@@ -81,7 +81,7 @@ class WholeGraphView(GraphView):
         )
         return [
             painted_molecule(smiles, Painting(scale=scale, atoms=atoms, edges=edges)),
-            Html(scale.legend()),
+            legend_on_white(scale),
             Note(told),
         ]
 
