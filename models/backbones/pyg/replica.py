@@ -26,5 +26,13 @@ def replica(network: nn.Module) -> nn.Module:
     return twin_of(network)
 
 
+def with_scaled_weights(network: nn.Module, factor: float) -> nn.Module:
+    twin = replica(network)
+    for module in twin.modules():
+        own = module.named_parameters(recurse=False)
+        module._parameters.update({name: nn.Parameter(weight * factor, requires_grad=False) for name, weight in own})
+    return twin
+
+
 def message_layers(network: nn.Module) -> list[MessagePassing]:
     return [module for module in network.modules() if isinstance(module, MessagePassing)]

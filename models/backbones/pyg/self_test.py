@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch_geometric.nn import SAGPooling
 
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.probe import Probe
 from heedmap.models.backbones.pyg.backbone import Abilities, PyGBackbone
 from heedmap.models.backbones.pyg.calling import LINKS, embedding_tables
-from heedmap.models.backbones.pyg.replica import message_layers
+from heedmap.models.backbones.pyg.replica import message_layers, with_scaled_weights
 from heedmap.models.backbones.pyg.subgraph import Subgraph
 from heedmap.models.data.graphs.graph import Graph, edge_keys
 from heedmap.models.data.graphs.neighbourhood import neighbourhood, whole_of
@@ -24,6 +26,11 @@ NOT_LOCAL = (
     "gives a {level} another output on its neighbourhood than on the whole graph, so its explanations would be wrong. "
     "Pooling, normalising over the graph, sampling, reversed flow, and reading anything but x, edge_index, edge_weight "
     "and edge_attr are not supported."
+)
+OTHER_LEVEL = 'Give it such a forward, or pass level="graph" or level="link".'
+OTHER_FEATURES = (
+    "Check that these features are the ones that it was trained on. Any others, such as pos or those of the graph as "
+    "a whole, must be made columns of x."
 )
 WRONG_SHAPE = {
     "node": 'a row of class scores for each node. If it predicts something else, pass level="graph" or level="link"',
@@ -60,15 +67,18 @@ class Trial:
 
     @property
     def returns(self) -> str:
-        """What the outputs seem to be. Log-probabilities serve as logits."""
-        outputs = self.whole
-        if self.level == "graph":  # one row says little, so others are made from features that are far off
-            subgraph, x = self._subgraph(0, 0)
-            outputs = torch.cat([subgraph.run(self.backbone.faded(x, share)[None]) for share in (1, -1, 30, -30)])
-        if ((outputs < 0) | (outputs > 1)).any():
-            return "logits"
-        sums = outputs.sum(dim=1)
-        return "probabilities" if outputs.shape[1] == 1 or close(sums, torch.ones_like(sums)) else "label_probabilities"
+        """What the outputs seem to be. Log-probabilities serve as logits.
+
+        Logits may happen to lie between 0 and 1. Probabilities do so whatever the weights are.
+        """
+        sums, is_single = self.whole.sum(dim=1), self.whole.shape[1] == 1
+        if not is_single and (self.whole >= 0).all() and close(sums, torch.ones_like(sums)):
+            return "probabilities"
+        for factor in (1, -1, 4, -4):
+            outputs = whole_output(self.backbone.on(with_scaled_weights(self.network, factor)), self.graph, self.links)
+            if ((outputs < 0) | (outputs > 1)).any():
+                return "logits"
+        return "probabilities" if is_single else "label_probabilities"
 
     def abilities(self) -> Abilities:
         if self.level == "graph":
@@ -109,9 +119,21 @@ class Trial:
         return replace(
             self.backbone.abilities,
             weighs_edges=own and self._weights_delete(subgraph, x),
-            attends=shows and len(subgraph.layers) == len(along_edges) and len(pools) < 2,
+            attends=shows and len(subgraph.layers) == len(along_edges) and len(pools) < 2 and self._is_chain(),
             shows_attention=shows,
             only_pools=shows and not subgraph.layers,
+        )
+
+    @torch.enable_grad()
+    def _is_chain(self) -> bool:
+        """Each attention layer reads the one before it, and none merely scores the nodes for a pooling."""
+        if any(isinstance(module, SAGPooling) for module in self.network.modules()):
+            return False
+        (subgraph, x), probe = self._subgraph(0, 0), Probe()
+        subgraph.run(x[None], probe=probe)
+        return all(
+            torch.autograd.grad(later.sum(), earlier, retain_graph=True, allow_unused=True)[0] is not None
+            for earlier, later in pairwise(probe.values[site] for site in subgraph.layers)
         )
 
     def _first_run(
@@ -133,11 +155,8 @@ class Trial:
         asked = {"link": [LINKS], "graph": ["batch"] if known.takes_batch else []}.get(self.level, [])
         given = " and ".join(["x", "edge_index", *asked, *(edge_values or ())])
         cause = causes[0] if causes else "it has no weights"
-        advice = 'Give it such a forward, or pass level="graph" or level="link".'
-        raise CannotRun(
-            f"{self.name} cannot be run on {given} alone ({cause}). "
-            + (advice if self.level == "node" else "Check that these features are the ones that it was trained on.")
-        )
+        advice = OTHER_LEVEL if self.level == "node" else OTHER_FEATURES
+        raise CannotRun(f"{self.name} cannot be run on {given} alone ({cause}). {advice}")
 
     def _rows(self, output: Any) -> Tensor:
         if isinstance(output, Tensor) and output.dim() <= 2:
