@@ -100,6 +100,8 @@ class ClassJudge(Judge):
         names = truths_in(label)
         if len(names) == 1 and plain(names[0]) not in map(plain, classes):  # a table's cell holds them all
             names = [] if plain(names[0]) in ("", "none", plain(NO_LABEL)) else re.split(r"\s*[|;,]\s*", names[0])
+        if _is_multi_hot(names, classes):
+            names = [name for name, mark in zip(classes, names, strict=True) if plain(mark) == "1"]
         truths = sorted(set(_classes_named(names, classes)))
         return {"label": " | ".join(truths) or NO_LABEL, "correct": truths == sorted(prediction.labels)}
 
@@ -107,6 +109,11 @@ class ClassJudge(Judge):
 def judge_for(task: str) -> Judge:
     judge: Judge = family_named(task).part("judge", "JUDGE", Judge())
     return judge
+
+
+def _is_multi_hot(marks: Sequence[str], classes: Sequence[str]) -> bool:
+    """A 0 or 1 for each label. Of two labels, the whole numbers 0 and 1 are their indices instead."""
+    return len(marks) == len(classes) and set(map(plain, marks)) <= {"0", "1"} and sorted(marks) != ["0", "1"]
 
 
 def _classes_named(names: Sequence[str], classes: Sequence[str]) -> list[str]:

@@ -48,7 +48,7 @@ class RecordReader:
         proper = {key_of(role): role for role in (*self.arguments, "id", "label") if role not in self.chosen}
         roles = {name: proper[key_of(name)] for name in names if key_of(name) in proper}
         for role, aliases in self.aliases.items():
-            others = [name for name in names if key_of(name) in aliases and name not in roles]
+            others = [name for name in names if key_of(name) in map(key_of, aliases) and name not in roles]
             if others and role not in (*self.chosen, *roles.values()):
                 roles[others[0]] = role
         if "label" not in (*self.chosen, *roles.values()):  # in a data set, an answer is the right one

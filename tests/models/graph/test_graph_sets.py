@@ -124,6 +124,12 @@ def test_a_tu_set_is_trained_on_explained_and_run_as_a_batch(tu_folder, tmp_path
     assert list(rows["label"]) == ["-1", "1", "1", "-1"] and rows["correct"].all()
 
 
+@pytest.mark.parametrize("header", ["canonical_smiles", "IsomericSMILES"])
+def test_a_batch_finds_the_molecules_under_chembls_and_pubchems_headers(solubility, header, tmp_path):
+    frame = pd.DataFrame({"Compound": ["ethanol"], header: ["CCO"]})
+    assert heedmap.batch(solubility, frame, tmp_path, method="gradient").explanation(0).inputs["smiles"] == "CCO"
+
+
 def test_a_set_of_graphs_is_not_mistaken_for_one(tu_folder, tmp_path, capsys):
     (named := tmp_path / "named.csv").write_text("Compound,smiles,logS\nethanol,CCO,1.1\nethane,CC,-1.4\n")
     for command, data in (("graph", tu_folder), ("link", named)):

@@ -128,6 +128,62 @@ def test_independent_labels_keep_their_own_probabilities():
     np.testing.assert_allclose(list(found.values()), own_output(network, DATA).sigmoid(), atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("last", "returns"),
+    [(nn.Identity(), "logits"), (nn.Sigmoid(), "label_probabilities"), (nn.Softmax(dim=1), "probabilities")],
+)
+def test_logits_that_happen_to_lie_between_0_and_1_are_not_taken_for_probabilities(last, returns):
+    network = lively(Pooled())
+    network.head.weight.fill_(0.01), network.head.bias.copy_(torch.tensor([0.2, 0.4, 0.6]))
+    network.head = nn.Sequential(network.head, last)
+    own = own_output(network, DATA)
+    assert ((own > 0) & (own < 1)).all()
+    found = heedmap.wrap(network, level="graph").predict(graph=DATA).probabilities
+    np.testing.assert_allclose(list(found.values()), own.softmax(0) if returns == "logits" else own, atol=1e-6)
+
+
+class Branches(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.left, self.right = geometric.GATConv(FEATURES, 3), geometric.GATConv(FEATURES, 3)
+
+    def forward(self, x, edge_index, batch):
+        return geometric.global_mean_pool(self.left(x, edge_index) + self.right(x, edge_index), batch)
+
+
+class Selects(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.pool = geometric.GATConv(FEATURES, 3), geometric.SAGPooling(3, GNN=geometric.GATConv)
+
+    def forward(self, x, edge_index, batch):
+        x, _, _, batch, _, _ = self.pool(self.first(x, edge_index), edge_index, batch=batch)
+        return geometric.global_mean_pool(x, batch)
+
+
+@pytest.mark.parametrize("build", [Pooled, Branches, Selects])
+def test_rollout_is_offered_only_through_a_chain_of_layers(build):
+    study = heedmap.wrap(lively(build()), level="graph").study(graph=DATA)
+    assert ("attention_rollout" in study.methods) == (build is Pooled)
+    assert len(study.explain("occlusion").attention) == 2
+
+
+def test_a_pyg_data_sets_0_is_the_absence_of_a_single_label(tmp_path):
+    network = lively(Pooled(outputs=1))
+    model = heedmap.wrap(network, level="graph", returns="label_logits", class_names=["toxic"])
+    graphs = [DATA.clone().update({"y": torch.tensor([[y]])}) for y in (0.0, 1.0)]
+    rows = heedmap.batch(model, graphs, tmp_path, method="gradient").table().to_pandas()
+    is_toxic = own_output(network, DATA).item() > 0
+    assert list(rows["label"]) == ["No label", "toxic"] and list(rows["correct"]) == [not is_toxic, is_toxic]
+
+
+def test_independent_labels_may_be_given_as_a_0_or_1_for_each(tmp_path):
+    model = heedmap.wrap(lively(Pooled()), level="graph", returns="label_logits", class_names=["a", "b", "c"])
+    inputs = [{"graph": DATA, "label": label} for label in ([0, 0, 1], "1;0;1", [0, 1])]
+    rows = heedmap.batch(model, inputs, tmp_path, method="gradient").table().to_pandas()
+    assert list(rows["label"]) == ["c", "a | c", "a | b"]
+
+
 class Coded(nn.Module):
     """Looks atoms' types up, as networks on PyG's MoleculeNet do."""
 
