@@ -42,6 +42,7 @@ class Lines {
     pen.scale(devicePixelRatio, devicePixelRatio);
     const cells = [];
     weights.forEach((weight, cell) => weight >= FAINTEST_LINE && cells.push(cell));
+    this.isBlank = !cells.length;
     const thickness = Math.min(Math.max(height / this.rows.length / 8, 0.6), 2);
     for (const cell of cells.sort((a, b) => weights[b] - weights[a]).slice(0, MOST_LINES)) {
       this.line(pen, Math.floor(cell / columns.length), cell % columns.length, weights[cell], thickness);
@@ -122,7 +123,8 @@ async function drawHead(root, head, onKeep = () => {}) {
     attending.forEach(other => other.element.classList.toggle("hm-attending", other === word));
     const top = [...totals.keys()].sort((a, b) => totals[b] - totals[a]).slice(0, 3).filter(index => totals[index] >= 0.005);
     const shares = top.map(index => `“${attended[index].text}” ${Math.round(100 * totals[index])}%`);
-    reading.textContent = !word ? "Point at a word to paint what it attends to, and click to keep it."
+    const blank = lines.isBlank ? ` No weight reaches ${FAINTEST_LINE}, so lines appear only as you point.` : "";
+    reading.textContent = !word ? `Point at a word to paint what it attends to, and click to keep it.${blank}`
       : `“${word.text}” attends ${top.length ? `most to ${shares.join(", ")}` : "to no word strongly"}`;
     lines.draw(chosen, mean);
   }

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from heedmap.app.figures.blocks import Block, Chart, Headline, Note
+from heedmap.app.figures.blocks import Block, Chart, Heading, Headline, Note
 from heedmap.app.figures.heatmap import bars
 from heedmap.app.figures.painted_text import Mark, Text, marks_by_kind, painted
 from heedmap.app.figures.sequence import time_by_feature
@@ -48,7 +48,10 @@ class ModuleView(View):
         blocks: list[Block] = []
         if texts := _texts(result):
             blocks.append(painted(texts, _token_marks(result, target, texts), signed=result.signed))
-        for name, grid in ModuleDisplay.of(result).context.grids.items():
+        grids = ModuleDisplay.of(result).context.grids
+        for name, grid in grids.items():
+            if len(texts) + len(grids) > 1:
+                blocks.append(Heading(name))
             blocks += _grid_blocks(result, target, name, grid)
         return blocks
 

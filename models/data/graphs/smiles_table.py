@@ -99,9 +99,17 @@ def _targets(table: Table, columns: tuple[str, ...], kind: str | None) -> Target
         column: np.where([text.casefold() in UNKNOWN for text in cells], "", cells) for column, cells in texts.items()
     }
     table = replace(table, cells={**table.cells, **blanked})
-    if len(columns) == 1 and kind != "values" and not holds_numbers(table, columns[0]):
+    if len(columns) == 1 and kind != "values" and _holds_named_classes(table, columns[0], kind):
         return Targets.of_classes(table.text(columns[0]).tolist())
     return Targets.of_numbers(np.stack([table.numbers(column) for column in columns], axis=1), columns, kind)
+
+
+def _holds_named_classes(table: Table, column: str, kind: str | None) -> bool:
+    """Measurements with many cells such as ">100" among them are still no classes, unless the user says so."""
+    if holds_numbers(table, column):
+        return False
+    numbers = table.numbers(column, strict=False)[:, None]
+    return Targets.of_numbers(numbers, [column], kind).returns == "logits"
 
 
 def _marks(table: Table, column: str) -> list[str]:

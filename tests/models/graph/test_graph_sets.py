@@ -89,6 +89,12 @@ def test_rows_that_are_not_used_are_counted():
     assert "Left out 1 of 4 rows" in data.notes[0] and "1 of 3 molecules have no label" in data.notes[1]
 
 
+def test_measurements_with_censored_cells_are_not_taken_for_classes():
+    with pytest.raises(heedmap.InputError, match="line 3: '>100' in 'activity' is not a number"):
+        table("smiles,activity\nCCO,1.5\nCCN,>100\nCCC,0.25\nCCCl,>100\n")
+    assert set(table("smiles,activity\nCCO,1\nCCN,3+\nCCC,2\n").targets.names) == {"1", "2", "3+"}
+
+
 def test_no_scaffold_is_in_two_parts():
     parts = table(TABLE).split("scaffold", 0)
     rings = [{row // 6 for row in rows} for rows in parts.values()]
