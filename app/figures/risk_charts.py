@@ -166,6 +166,7 @@ def attention_over_time(timeline: Timeline, weights: Floats) -> Chart:
 
 def _window(timeline: Timeline, *, named: bool = False) -> dict[str, Any]:
     start, end = timeline.places([timeline.start, timeline.at])
+    named = named and timeline.start < timeline.at  # with no width, its name would cover the risk's
     name = {"label": {"text": "window", "textposition": "top left", "font": {"size": 12}}} if named else {}
     box = {"type": "rect", "x0": start, "x1": end, "yref": "paper", "y0": 0, "y1": 1}
     return {**box, "fillcolor": SHADE, "line": {"width": 0}, "layer": "below", **name}

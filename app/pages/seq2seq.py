@@ -39,7 +39,9 @@ with st.container(border=True):
 if model and inputs and not inputs["source"].strip():
     draw(Note("Type a source, and press Enter.", "remark"))
 elif model and inputs:
-    picker = TokenPicker(model.token, inputs)
+    # Under another limit, the output may not reach the chosen token.
+    limit = st.session_state.get("seq2seq_tokens") or st.query_params.get("seq2seq_tokens")
+    picker = TokenPicker(model.token, {**inputs, "max_tokens": str(limit)})
     contrast = picker.contrast()
     layout = Layout(pick_target=picker.pick_target, settings=lambda: settings(bool(contrast)))
     workbench(model, inputs | contrast, layout)

@@ -71,6 +71,8 @@ class Results:
 def chosen_results() -> Results | None:
     """None while there is nothing to show; the widgets say why."""
     sources = [EXAMPLE, UPLOAD, KEPT_RUN] if is_shared() else [EXAMPLE, UPLOAD, KEPT_RUN, FOLDER]
+    if SOURCE not in st.session_state and keeping.kept("run"):
+        st.session_state[SOURCE] = KEPT_RUN  # after a reload, the user's own latest run is not hidden by the example
     source = pick("Results", sources, SOURCE)
     if source == UPLOAD:
         return _uploaded()

@@ -64,10 +64,13 @@ def export_menu(entry: Entry, checked: Checker) -> None:
                     button(suffix[1:].upper(), suffix, mimetypes.types_map[suffix])
         else:
             draw(Note("Figures (SVG, PNG, PDF) need Chromium, Chrome or Edge where Heedmap runs."))
-        full = len(keeping.kept("entry")) >= MOST_COLLECTED
+        held = len(keeping.kept("entry"))
+        full = held >= MOST_COLLECTED
         label = f"A report holds {MOST_COLLECTED} results" if full else "Add to report"
         if st.button(label, icon=":material/add:", disabled=full, width="stretch"):
             _add_to_report(on_screen(), checked)
+        if held:  # a toast is lost when a second click interrupts the run that sends it
+            draw(Note(f"The Report page now holds {held}."))
         draw(keeping.where_kept())
         pick("A chart's camera button saves", ["PNG", "SVG"], IMAGE_FORMAT)
 

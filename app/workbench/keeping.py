@@ -108,7 +108,7 @@ def sidebar() -> None:
     for job in [job for job in announced.values() if job not in under_way]:
         del announced[job.id]
         if job.result and job.kind == "entry":
-            st.toast(f"Added. The Report page now holds {len(kept('entry'))}.")
+            st.toast("Added to the report.", icon=":material/check:")
         elif job.result:
             st.toast(f"{literal(job.name)} is ready, and is listed on the Workspace page.", icon=":material/check:")
         elif not job.cancelled:

@@ -65,6 +65,8 @@ def model_picker(
     default = at_hand[0] if at_hand else None
     if not linked and st.query_params.get(key) in offers:
         choose(key, st.query_params.pop(key))
+    if f"{key}.chosen" not in st.session_state and (opened := st.query_params.get(f"{key}_opened")) in offers:
+        choose(key, opened)
     _choose_trained(key, offers)
 
     slot = st.empty()
@@ -75,6 +77,8 @@ def model_picker(
             choose(key, st.session_state.get(f"{key}.chosen", default))
             chosen = show()
     st.session_state[f"{key}.chosen"] = chosen
+    if linked:
+        _keep_in_address(key, chosen)
     if st.session_state.get(ASKING, (None, None))[0] == key:
         _ask_for_another(key, wanted)
     return _ready(offers[chosen].source, offers[chosen].name, wanted) if chosen in offers else None
@@ -161,6 +165,18 @@ def _added() -> dict[str, Offer]:
     """What this visitor has opened through "Another model…"."""
     added: dict[str, Offer] = st.session_state.setdefault("added_models", {})
     return added
+
+
+def _keep_in_address(key: str, chosen: str | None) -> None:
+    """Streamlit links only what the user picks, so a model that the app chose for them has a parameter of its own."""
+    setting = st.session_state.get(f"{key}.set")
+    if setting == st.session_state.get(f"{key}.in_address"):
+        return  # each write is a step in the browser's history
+    st.session_state[f"{key}.in_address"] = setting
+    if setting and chosen:
+        st.query_params[f"{key}_opened"] = chosen
+    else:
+        st.query_params.pop(f"{key}_opened", None)
 
 
 def _choose_trained(key: str, offered: Collection[str]) -> None:

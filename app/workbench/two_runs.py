@@ -12,6 +12,7 @@ from heedmap.app.workbench.jobs import background
 from heedmap.app.workbench.server import is_shared
 from heedmap.app.workbench.tables import clickable, downloads, text_widths
 from heedmap.attribution.batch.comparison import Comparison, compare
+from heedmap.attribution.catalogue import title_of
 
 KEPT_RUN, FOLDER = "A kept run", "A batch folder"
 SECOND = "compare.run"
@@ -74,7 +75,7 @@ def _both(comparison: Comparison, row: int, key: str) -> None:
         )
         for side, column, result in zip("AB", st.columns(2, gap="large"), comparison.explanations(row), strict=True):
             with column:
-                draw(Heading(f"{side}: {result.model}"))
+                draw(Heading(f"{side}: {result.model}, by {title_of(result.method).lower()}"))
                 labels, target = [f"{at}. {target.label}" for at, target in enumerate(result.targets, 1)], 0
                 if len(labels) > 1:
                     chosen = st.selectbox(f"Target in {side}", labels, key=f"{key}.{row}.{side}", **KEPT)

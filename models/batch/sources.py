@@ -25,7 +25,7 @@ from heedmap.models.data.files.contents import holds_words, is_saved_index
 from heedmap.models.data.files.headers import counts_columns
 from heedmap.models.data.files.numbers import readings
 from heedmap.models.data.files.options import NO_OPTIONS, ReadOptions
-from heedmap.models.data.files.reading import LONGEST_PREVIEW, Reading
+from heedmap.models.data.files.reading import LONGEST_PREVIEW, Reading, listed
 from heedmap.models.data.files.roles import Role
 from heedmap.models.data.files.sheets import cell_text
 from heedmap.models.data.files.source import (
@@ -201,7 +201,7 @@ class _Request:
             reader.item(position, _without(record, spare), place)
             for position, (place, record) in enumerate(chain(first, placed))
         )
-        return DataSet(name, items, total, reading)
+        return DataSet(name, items, total, reading and _with_slices(reading, spare))
 
     def _sample(self, name: str, records: Sequence[Any]) -> Table:
         """Records may differ in their names, so one that would give a role twice is left to speak for itself."""
@@ -233,7 +233,7 @@ class _Request:
             reader.item(row, {column: cells[row] for column, cells in columns.items()}, table.where(row))
             for row in range(len(table))
         )
-        return DataSet(table.name, items, len(table), reading)
+        return DataSet(table.name, items, len(table), _with_slices(reading, spare))
 
     def _settled(self, table: Table, reader: RecordReader) -> tuple[RecordReader, Reading]:
         chosen, reading = settle_inputs(table, reader, self.options, self.shared)
@@ -266,6 +266,14 @@ def _starts_with_data(table: Table) -> bool:
         return False
     has_index = is_saved_index(table, table.columns[0])
     return not has_index and any(readings(name) or len(name.split()) > MOST_WORDS_IN_A_NAME for name in names)
+
+
+def _with_slices(reading: Reading, spare: Collection[str]) -> Reading:
+    """A column with no role is not left out: it becomes a slice."""
+    slices = [column for column in reading.unused if column not in spare]
+    notes = [f"Slices to group by: {listed(slices)}."] if slices else []
+    unused = [column for column in reading.unused if column in spare]
+    return replace(reading, unused=unused, notes=[*reading.notes, *notes])
 
 
 def _spare_columns(table: Table, reading: Reading) -> set[str]:

@@ -48,6 +48,13 @@ def test_no_cell_of_a_csv_is_a_formula(results, tmp_path):
     assert "'=1+1" in texts and not any(text.startswith(("=", "+", "@")) for text in texts)
 
 
+def test_a_csv_of_another_answer_names_it_beside_the_prediction(tmp_path):
+    inputs = {"question": "When did it open?", "passage": "Work began in 1923. It opened in 1932.", "answer": "1923"}
+    path = heedmap.export(heedmap.load("qanet").explain(**inputs, method="gradient"), tmp_path / "why.csv")
+    row = next(csv.DictReader(io.StringIO(path.read_text(encoding="utf-8-sig"))))
+    assert row["prediction"] == "1932" and "“1923”" in row["explained"]
+
+
 def test_chart_labels_are_literal_and_may_repeat():
     labels = [*HOSTILE, "1", "1"]
     figure = heatmap(np.eye(len(labels)), labels, labels, signed=False)

@@ -38,7 +38,9 @@ def test_the_last_jump_lies_inside_the_chart():
 
 def test_a_record_of_one_time_gets_an_axis_of_hours():
     result = MODEL.explain(events=pd.DataFrame([{"time": "2024-03-14 08:00", "HR": 120}]))
-    assert risk_curve(Timeline(result)).figure.layout.xaxis.range == ("2024-03-14T07:00:00", "2024-03-14T09:00:00")
+    layout = risk_curve(Timeline(result)).figure.layout
+    assert layout.xaxis.range == ("2024-03-14T07:00:00", "2024-03-14T09:00:00")
+    assert not layout.shapes[0].label.text  # the window's name would cover the risk's
 
 
 def test_the_files_numbers_stand_beside_the_converted_ones():

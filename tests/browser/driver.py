@@ -17,6 +17,7 @@ from playwright.sync_api import expect, sync_playwright
 
 STORED = Path(__file__).parents[1] / "formats" / "1"
 PATIENCE = 120_000  # milliseconds
+TABLE_ROW = 33  # pixels, as is the header
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 # With no GPU, painting spinners and fades costs more than running the app.
 NO_ANIMATION = """
@@ -120,6 +121,15 @@ def upload(page, name, text, label=""):
     """To the first uploader whose label holds `label`."""
     uploader = page.get_by_test_id("stFileUploader").filter(has_text=label).first
     uploader.locator("input").set_input_files({"name": name, "mimeType": "text/plain", "buffer": text.encode()})
+
+
+def click_cell(page, table, row, x=30):
+    """`table` counts the page's tables. They are drawn on a canvas, so a cell is found by its place."""
+    grid = page.get_by_test_id("stDataFrame").nth(table)
+    place = {"x": x, "y": TABLE_ROW * (row + 1.5)}
+    grid.hover(position=place)
+    settle(page)  # a table takes no click while it scrolls, or before it is first drawn
+    grid.click(position=place, delay=50)
 
 
 def go_to(page, title):

@@ -7,9 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 import heedmap
-from tests.browser.driver import go_to, press, settle, type_in
-
-ROW, HEADER = 35, 35  # pixels, in Streamlit's tables, which are drawn on a canvas
+from tests.browser.driver import click_cell, go_to, press, settle, type_in
 
 
 @pytest.fixture(scope="module")
@@ -27,14 +25,6 @@ def runs(tmp_path_factory):
     ]
     model, folder = heedmap.load("qanet"), tmp_path_factory.mktemp("runs")
     return [heedmap.batch(model, inputs, folder / method, method=method).folder for method in ("occlusion", "gradient")]
-
-
-def click_cell(page, table, row, x=30):
-    grid = page.get_by_test_id("stDataFrame").nth(table)
-    grid.scroll_into_view_if_needed()
-    settle(page)  # a table takes no click while it scrolls, or before it is first drawn
-    grid.click(position={"x": x, "y": HEADER + ROW * (row + 0.5)})
-    settle(page)
 
 
 def listed(page):
@@ -61,7 +51,7 @@ def test_a_click_on_the_worst_slice_lists_its_inputs(app, page, runs):
     assert [(row["Id"], row["topic"]) for row in listed(page)] == [("q4", "rivers"), ("q5", "rivers")]
 
     click_cell(page, 1, 1)
-    expect(page.locator(".hm-answer")).to_have_text("1856")
+    expect(page.locator(".hm-answer")).to_have_text(["1856"])
     go_to(page, "Data set")
     page.get_by_role("button", name="Show all inputs").click()
     expect(page.get_by_text("All (6)")).to_be_visible()

@@ -10,7 +10,7 @@ import heedmap
 from heedmap.attribution.maps import AttentionMaps
 from heedmap.models.checkpoint import Checkpoint
 from heedmap.models.data.files.places import ASSETS
-from tests.browser.driver import STORED, button, choose, go_to, press, saved_by, settle, type_in, upload
+from tests.browser.driver import STORED, button, choose, click_cell, go_to, press, saved_by, settle, type_in, upload
 
 QUICK_PAGE = "seq2seq?seq2seq_view=What+if"  # a view with no checks and no charts
 
@@ -27,7 +27,7 @@ def test_a_model_trained_during_a_visit_home_is_the_one_explained_and_a_second_i
         button(page, "Stop and keep the model").click()
 
     def visit_home():
-        page.get_by_test_id("stSidebarNav").get_by_text("Home").click()
+        page.get_by_test_id("stSidebarNav").get_by_text("Home", exact=True).click()
         expect(page.locator("h1")).to_contain_text("See why")
         expect(button(page.get_by_test_id("stSidebar"), "Cancel")).to_be_visible()
         go_to(page, "Sequence generation")
@@ -50,7 +50,10 @@ def test_a_model_trained_during_a_visit_home_is_the_one_explained_and_a_second_i
 
     train_and(lambda: None)
     expect(box(page, "Model")).to_have_value("trained on pairs.csv (2)")
+    page.wait_for_url("**/*model_opened=*")
+    settle(page)
     page.reload()
+    expect(box(page, "Model")).to_have_value("trained on pairs.csv (2)")
     settle(page)
     box(page, "Model").click()
     expect(page.get_by_role("option", name="trained on")).to_have_count(2)
@@ -114,7 +117,7 @@ def test_a_row_opens_with_its_runs_method_and_back_returns_to_the_table(app, pag
     table = page.get_by_test_id("stDataFrame").last
     expect(table).to_be_visible()
     settle(page)
-    table.click(position={"x": 30, "y": 52})
+    click_cell(page, -1, 0)
     expect(page.locator("h1")).to_have_text("Sequence generation")
     expect(page.locator(".hm-answer")).to_have_text("L AE1 M")
     expect(box(page, "Method")).to_have_value("Occlusion")
@@ -123,6 +126,8 @@ def test_a_row_opens_with_its_runs_method_and_back_returns_to_the_table(app, pag
     settle(page)
     expect(box(page, "Model")).to_have_value("pronouncer")
     expect(table).to_be_visible()
+    page.reload()
+    expect(box(page, "Run")).to_have_value("words.csv on pronouncer, by occlusion")
 
 
 def test_one_graphs_accuracy_and_checkpoint_are_not_shown_under_another(app, page):

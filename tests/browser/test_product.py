@@ -11,6 +11,7 @@ import heedmap
 from heedmap.app.workbench.navigation import PLACES
 from heedmap.models.data.files.places import ASSETS
 from tests.browser.driver import (
+    add_to_report,
     choose,
     download,
     go_to,
@@ -57,21 +58,16 @@ def test_every_task_is_checked_and_can_be_experimented_on(app, page, task):
 
 
 def test_input_survives_a_page_change_and_results_are_collected_with_notes(app, page, browser, tmp_path):
-    def collect():
-        settle(page)
-        page.get_by_test_id("stPopoverButton").filter(has_text="Export").first.click()
-        page.get_by_role("button", name="Add to report").click()
-        expect(page.get_by_text("The Report page now holds").last).to_be_visible()
-        page.keyboard.press("Escape")
-
     page.goto(f"{app}/qa")
     upload(page, "$a$ <s>.txt", TEXT)
     expect(page.get_by_text("Type a question about the passage")).to_be_visible()
     type_in(page, "Question", "What is x?")
     expect(page.locator(".hm-text").last).to_have_text(TEXT)
-    collect()
+    settle(page)
+    add_to_report(page, 1)
     go_to(page, "Clinical risk")
-    collect()
+    settle(page)
+    add_to_report(page, 2)
     go_to(page, "Question answering")
     expect(page.locator(".hm-text")).to_have_text(["What is x?", TEXT])
     expect(page.get_by_text("Using $a$ <s>.txt")).to_be_visible()

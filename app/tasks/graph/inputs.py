@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 LAYERS = {"GAT": "gat", "GATv2": "gatv2"}
 MOST_FOUND = 50
+CLASS_PICKER_WIDTH = 130  # pixels, so that a laptop's screen holds the form in one row
 ABOUT = {
     "motifs": (
         "A generated graph in which the true reason is known. A member's class is the motif that hangs from it: "
@@ -121,9 +122,10 @@ def class_pickers(row: Any, model: Any, key: str, *, linked: bool = False) -> di
         return {}
     if model.outputs.returns == "values":
         return {"label": row.selectbox("Output", names, key=f"{key}_class", **kept)}
+    narrow = {"width": CLASS_PICKER_WIDTH, **kept}
     return {
-        "label": row.selectbox("Class", names, None, placeholder="Predicted", key=f"{key}_class", **kept),
-        "against": row.selectbox("Against", names, None, placeholder="All others", key=f"{key}_against", **kept),
+        "label": row.selectbox("Class", names, None, placeholder="Predicted", key=f"{key}_class", **narrow),
+        "against": row.selectbox("Against", names, None, placeholder="All others", key=f"{key}_against", **narrow),
     }
 
 

@@ -13,7 +13,7 @@ from heedmap.models.batch.judges import Judge, truths_in
 
 class OutputJudge(Judge):
     fields: ClassVar = {"output": pa.string()}
-    predicted, accuracy, nouns, subject = "output", "Exact match", "source words", "the output given"
+    predicted, accuracy, nouns, subject = "output", "Exact match", "source words or symbols", "the output given"
     has_classes = False
 
     def mark(self, result: Explanation, label: Any) -> Row:

@@ -148,7 +148,8 @@ def test_renamed_reordered_and_added_columns_give_the_same_items_or_name_a_colum
     source = FORMS[form](frame[data.draw(st.permutations(list(frame)))])
 
     chosen = read(source, name=form, columns=dict(zip(ROW, names, strict=True)))
-    assert seen(chosen) == [(ARGUMENTS, "1851")] and set(extras) <= set(chosen.reading.unused)
+    assert seen(chosen) == [(ARGUMENTS, "1851")] and not set(extras) & set(chosen.reading.unused)
+    assert all(repr(name) in chosen.reading.notes[-1] for name in extras)  # which names the slices
     try:
         assert seen(read(source, name=form)) == [(ARGUMENTS, "1851")]
     except InputError as error:
