@@ -46,6 +46,13 @@ def test_the_report_paints_sorts_and_marks_offline(result, browser, tmp_path):
     expect(report.locator(".hm-tiles .hm-kind").first).to_have_attribute("title", "same token")
 
 
+def test_a_head_too_diffuse_for_lines_says_so(result, browser, tmp_path):
+    axis = Axis("Passage", ["word"] * 60, [0] * 60)
+    maps = AttentionMaps.of("Maps", ["Layer 1"], axis, axis, [np.full((1, 60, 60), 1 / 60)])
+    report = open_offline(browser, heedmap.export(replace(result, attention=[maps]), tmp_path / "why.html"))
+    expect(report.locator(".hm-reading")).to_contain_text("No weight reaches 0.02")
+
+
 def test_a_tile_in_a_notebook_opens_its_head(result, page):
     page.set_content(result.attention._repr_html_())
     cell = page.frame_locator("iframe")

@@ -124,6 +124,7 @@ class Trial:
             only_pools=shows and not subgraph.layers,
         )
 
+    @torch.inference_mode(False)
     @torch.enable_grad()
     def _is_chain(self) -> bool:
         """Each attention layer reads the one before it, and none merely scores the nodes for a pooling."""

@@ -161,10 +161,12 @@ class Selects(nn.Module):
         return geometric.global_mean_pool(x, batch)
 
 
-@pytest.mark.parametrize("build", [Pooled, Branches, Selects])
+@pytest.mark.parametrize("build", [TakesData, Branches, Selects])
 def test_rollout_is_offered_only_through_a_chain_of_layers(build):
-    study = heedmap.wrap(lively(build()), level="graph").study(graph=DATA)
-    assert ("attention_rollout" in study.methods) == (build is Pooled)
+    network = lively(build())
+    with torch.inference_mode():
+        study = heedmap.wrap(network, level="graph").study(graph=DATA)
+    assert ("attention_rollout" in study.methods) == (build is TakesData)
     assert len(study.explain("occlusion").attention) == 2
 
 

@@ -11,6 +11,7 @@ from captum.attr import IntegratedGradients
 from torch import nn
 
 import heedmap
+from heedmap.app.figures.blocks import Heading
 from heedmap.app.views.base import view_of
 from heedmap.models.data.files.source import Upload
 from tests.cases.classify import TEXT, tiny_classifier
@@ -31,6 +32,13 @@ def linear(weights=((1.0, -2.0, 3.0),), **settings):
     layer.weight.data = torch.tensor(weights)
     network = Lambda(lambda x, layer: layer(x).sum(dim=1), layer)
     return heedmap.wrap(network, example={"x": torch.randn(1, 4, 3)}, **settings)
+
+
+def test_each_of_several_arrays_is_drawn_under_its_name():
+    example = {"input1": torch.randn(1, 2), "input2": torch.randn(1, 2)}
+    model = heedmap.wrap(nn.Bilinear(2, 2, 1), example=example)
+    blocks = view_of("module").evidence(model.explain(**example), 0)
+    assert [block.text for block in blocks if isinstance(block, Heading)] == ["input1", "input2"]
 
 
 def test_numbers_get_values_by_position_feature_or_cell(tmp_path):
