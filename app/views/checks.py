@@ -15,6 +15,7 @@ Check = Mapping[str, Any]
 
 FROM_BASELINE = ("auto", "integrated_gradients", "occlusion", "shapley")
 LONGEST_NAME = 60
+WORTH_NAMING = 0.1  # of the top value
 
 # For each of the challenge's reasons, its grade and the rest of its sentence.
 _FINDINGS = {
@@ -56,7 +57,7 @@ def verdict_sentence(result: Explanation, target: int) -> Note:
         return Note(f"{what_was_explained(result, target)}. {status}.{flag}", "warning" if flag else "plain")
     check = checks["challenge"]
     lead = f"{grade(check['reason'])}:"
-    finding = _FINDINGS[check["reason"]][1].format(**_phrases(result, check))
+    finding = _FINDINGS[check["reason"]][1].format(**_phrases(result, target, check))
     return Note(f"{lead} {finding}{flag}", check["verdict"], lead)
 
 
@@ -81,9 +82,11 @@ def whole_output_sentence(result: Explanation) -> Note | None:
     return Note(f"{lead} of the {len(verdicts)} {parts}, {counts}.", verdict, lead)
 
 
-def _phrases(result: Explanation, check: Check) -> dict[str, str]:
+def _phrases(result: Explanation, target: int, check: Check) -> dict[str, str]:
     nouns, top, size = view_of(result.task).nouns(result), check["top"], len(check["best"])
-    shown = _named(result, top) if len(top) < len(_COUNTS) else f"its top {len(top)} {nouns}, which overlap,"
+    shown = (
+        _top_named(result, target, top) if len(top) < len(_COUNTS) else f"its top {len(top)} {nouns}, which overlap,"
+    )
     share = check["share"] or 0.0
     best = f"the best {_COUNTS[min(max(size, 1), len(_COUNTS) - 1)]} that a search found"
     # Rounded down, so that a share just short of enough does not read as enough.
@@ -97,6 +100,14 @@ def _phrases(result: Explanation, check: Check) -> dict[str, str]:
         "missed": missed,
         "overstated": _named(result, check["overstated"]),
     }
+
+
+def _top_named(result: Explanation, target: int, top: Sequence[int]) -> str:
+    """Faint units were removed too, but a reader would take any that is named to matter."""
+    sizes = abs(result.targets[target].values)
+    named = [unit for unit in top if sizes[unit] >= WORTH_NAMING * sizes[top[0]]]
+    faint = ("", " with one faint runner-up", " with two faint runners-up")[len(top) - len(named)]
+    return _named(result, named) + faint
 
 
 def _named(result: Explanation, units: Sequence[int]) -> str:

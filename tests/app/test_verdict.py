@@ -50,6 +50,11 @@ def test_the_sentence_is_graded_and_names_its_units():
     )
 
 
+def test_the_sentence_does_not_name_a_unit_that_is_near_zero():
+    result = wrapped([0.02, 9, 0.03, 0.01, 0, 0]).explain(values=[1] * 6, check="quick")
+    assert verdict_sentence(result, 0).text.startswith("Confirmed: removing “x1” with two faint runners-up does as")
+
+
 def test_older_checks_cannot_set_the_tone():
     result = wrapped([1, 9, 3, 2, 0.5, 0]).explain(values=[1] * 6, check="quick")
     checks = {**result.targets[0].checks, "deletion": {"verdict": "fail"}, "agreement": {"verdict": "fail"}}
