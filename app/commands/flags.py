@@ -32,16 +32,18 @@ def input_flags() -> list[click.Parameter]:
     for name, field in fields.items():
         told = " ".join(f"({', '.join(tasks)}) {meaning}" for meaning, tasks in meanings[name].items())
         flag = "--" + (field.flag or name).replace("_", "-")
-        if field.type is bool:
+        several = [task for task, family in FAMILIES.items() if family.fields.get(name, field).type is list]
+        repeatable = f" ({', '.join(several)}) May be repeated." if several else ""
+        if field.document and several:
+            flags.append(click.Option([flag, name], multiple=True, callback=_one_or_several, help=told + repeatable))
+        elif field.type is bool:
             flags.append(click.Option([f"{flag}/--no-{flag[2:]}", name], default=None, help=told))
         elif field.type is dict:
             flags.append(click.Option([flag, name], multiple=True, metavar="NAME=VALUE", callback=_mapping, help=told))
         elif field.type is not list:  # a list is JSON, for --set
             flags.append(click.Option([flag, name], type=field.type, help=told))
         if field.document:
-            several = [task for task, family in FAMILIES.items() if family.fields.get(name, field).type is list]
-            told = f"Read {flag} from a file: text, Markdown, PDF or Word."
-            told += f" ({', '.join(several)}) May be repeated." if several else ""
+            told = f"Read {flag} from a file: text, Markdown, PDF or Word.{repeatable}"
             flags.append(click.Option([f"{flag}-file", name + DOCUMENT], type=FILE, multiple=True, help=told))
     return flags
 
@@ -88,6 +90,10 @@ def model_source(argument: str | None, option: str | None) -> str:
     if argument not in (None, name):
         raise InputError(f"Both {argument} and --model name a model. Give only one of them.")
     return source_named(source, name)
+
+
+def _one_or_several(context: click.Context, flag: click.Parameter, texts: Sequence[str]) -> str | list[str] | None:
+    return list(texts) if len(texts) > 1 else next(iter(texts), None)
 
 
 def _mapping(context: click.Context, flag: click.Parameter, pairs: Sequence[str]) -> dict[str, Any] | None:

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import torch
@@ -48,8 +49,10 @@ class Answer:
             spelling = torch.tensor(owners)[:, None] == torch.arange(len(parts))
         else:
             start, end = self._checked(span)
-            parts = [(start, end)]
-            spelling = torch.tensor([[own is not None and own[0] < end and start < own[1]] for own in self.spans])
+            inside = [own is not None and own[0] < end and start < own[1] for own in self.spans]
+            # A token is scored whole, so the part is widened to name all that is scored.
+            edges = [start, end, *(edge for own in compress(self.spans, inside) for edge in own or ())]
+            parts, spelling = [trimmed(self.text, (min(edges), max(edges)))], torch.tensor(inside)[:, None]
         spelled = spelling.any(dim=0)
         if not spelled.any():
             raise InputError("The model's tokenizer finds nothing to read in that part of the answer.")
@@ -60,4 +63,7 @@ class Answer:
             raise InputError(f"span must be [start, end], in characters of the answer, not {span!r}.")
         require_whole("The span's start", span[0], 0, len(self.text) - 1)
         require_whole("The span's end", span[1], span[0] + 1, len(self.text))
-        return int(span[0]), int(span[1])
+        start, end = trimmed(self.text, (int(span[0]), int(span[1])))  # or a space would bring in the next word
+        if start == end:
+            raise InputError("The span holds only white space. Choose some words of the answer.")
+        return start, end

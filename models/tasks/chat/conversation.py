@@ -16,6 +16,11 @@ from heedmap.models.text.spans import Span, sentence_spans, trimmed, word_spans
 Message = Mapping[str, Any]
 
 _LIST_ITEM = regex.compile(r"(?<=\n)[^\S\n]*(?:[-*•]|\d{1,3}[.)])[^\S\n]")
+_QUESTION_LABEL = regex.compile(r"(?<!\S)(?:Question|Query|QUESTION|QUERY):")
+_QUESTION_MARK = regex.compile(r"[?？؟]")
+_REQUEST = regex.compile(
+    r"(?i)(?:please|tell|give|list|name|find|say|write|explain|describe|summari[sz]e|translate|compare|extract)\b"
+)
 _LIST_MARK = regex.compile(r"\d{1,3}\.")
 
 
@@ -110,6 +115,16 @@ class Dialogue(Conversation):
     def messages(self, texts: Sequence[str]) -> list[Message]:
         return [{**message, "content": text} for message, text in zip(self.given, texts, strict=True)]
 
+    def stretches(self, level: str) -> list[Stretch]:
+        """The question is cut out of its message, so that documents beside it can still be cited."""
+        stretches = super().stretches(level)
+        if level != self.whole or self.question is None:
+            return stretches
+        at, start, end = self.question
+        text = self.texts[at]
+        around = [trimmed(text, span) for span in pairwise([0, start, end, len(text)]) if text[slice(*span)].strip()]
+        return sorted([*(one for one in stretches if one.text != at), *(Stretch(at, *span) for span in around)])
+
     def unit(self, stretch: Stretch) -> Unit:
         unit = super().unit(stretch)
         details = {**unit.details, "message": stretch.text, "role": self.given[stretch.text]["role"]}
@@ -117,13 +132,30 @@ class Dialogue(Conversation):
 
 
 def sentences_of(text: str) -> list[Span]:
-    """An item of a list starts a sentence, and its number belongs to it."""
-    starts = [0, *(match.start() for match in _LIST_ITEM.finditer(text)), len(text)]
+    """An item of a list starts a sentence, and its number belongs to it. So does a question's label."""
+    marked = (match.start() for pattern in (_LIST_ITEM, _QUESTION_LABEL) for match in pattern.finditer(text))
+    starts = [0, *sorted(marked), len(text)]
     sentences: list[Span] = []
     for start, end in (span for item in pairwise(starts) for span in sentence_spans(text, *item)):
         is_after_number = sentences and _LIST_MARK.fullmatch(text, *sentences[-1])
         sentences.append((sentences.pop()[0] if is_after_number else start, end))
     return sentences
+
+
+def question_in(text: str) -> tuple[Span, bool]:
+    """The sentence of a user's message that asks, and whether that is plain or a guess.
+
+    Documents ask questions too, so one that opens or closes the message goes before one in the middle.
+    """
+    sentences = sentences_of(text)
+
+    def signs(span: Span) -> tuple[bool, bool, bool]:
+        is_labelled, has_mark = bool(_QUESTION_LABEL.match(text, *span)), bool(_QUESTION_MARK.search(text, *span))
+        asks = is_labelled or has_mark or bool(_REQUEST.match(text, *span))
+        return asks and span in (sentences[0], sentences[-1]), is_labelled or has_mark, asks
+
+    candidates = [span for span in sentences if any(signs(span))] or sentences
+    return max(reversed(candidates), key=signs), len(candidates) == 1
 
 
 def _deleted(text: str, spans: Sequence[Span]) -> str:

@@ -1,7 +1,7 @@
 """A conversation in the model's own template, and which of its tokens belong to which unit."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate
 
@@ -36,7 +36,7 @@ class Prompt:
         special = (entry.content for entry in self.backbone.tokenizer.added_tokens_decoder.values() if entry.special)
         named = [name for name in special if any(name in text for text in self.conversation.texts)]
         warning = f"The text holds {quoted(named)}, which the model reads as part of its template and not as words."
-        return [*self.conversation.warnings, *([warning] if named else [])]
+        return [*self.conversation.warnings, *([warning] if named else []), *self._left_out()]
 
     def owners(self, stretches: Sequence[Stretch]) -> Tensor | None:
         """[token]: each one's place in `stretches`, or -1. None if the template rewrites the texts."""
@@ -62,6 +62,14 @@ class Prompt:
         """How many tokens another prompt begins with as this one does."""
         differing = (at for at, (own, other) in enumerate(zip(self.ids, ids, strict=False)) if own != other)
         return next(differing, min(len(self.ids), len(ids)))
+
+    def _left_out(self) -> Iterator[str]:
+        """A template may pass over a role that it does not know, and say nothing."""
+        messages = self.conversation.messages(self.conversation.texts)
+        for role in dict.fromkeys(message["role"] for message in messages if message["content"].strip()):
+            changed = [{**one, "content": MARKER} if one["role"] == role else one for one in messages]
+            if self.backbone.render(changed) == self.text:
+                yield f"This model's chat template leaves out “{role}” messages, so the model did not read them."
 
     @cached_property
     def _token_spans(self) -> list[Span]:

@@ -8,7 +8,7 @@ from typing import Any
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.documents import SUFFIXES, read_document
 from heedmap.models.data.files.source import Upload, name_of, parse_json
-from heedmap.models.tasks.chat.conversation import AskedOfDocuments, Conversation, Dialogue, Stretch, sentences_of
+from heedmap.models.tasks.chat.conversation import AskedOfDocuments, Conversation, Dialogue, Stretch, question_in
 from heedmap.models.text.units import require_text
 
 TEXT_KEYS = ("text", "content", "page_content")  # where retrieval libraries put a document's text
@@ -40,7 +40,7 @@ def _asked(question: object, passage: object, system: object, most: int) -> Conv
         elif isinstance(document, Mapping):
             title = str(document.get("title") or title)
             document = next((document[key] for key in TEXT_KEYS if key in document), document)
-        texts.append(_text("passage", document, most))
+        texts.append(_text("passage", "" if document is None else document, most))
         titles.append(title)
         if len(texts[-1].split()) == 1 and texts[-1].lower().endswith(SUFFIXES):
             warnings.append(f"“{texts[-1][:80]}” was read as text. To read that file, give it as a pathlib.Path.")
@@ -63,14 +63,18 @@ def _dialogue(messages: object, most: int) -> tuple[Conversation, str | None]:
     answer = None
     if given[-1]["role"] == "assistant":
         given, answer = given[:-1], texts.pop()
+        if not answer.strip():
+            raise InputError("The last message is the assistant's, and has no text to explain. Leave it out.")
     asking = [at for at, message in enumerate(given) if message["role"] == "user" and texts[at].strip()]
     if not asking:
-        raise InputError(f"No message from the user has any text. {MESSAGES}")
-    last = texts[asking[-1]]
-    sentences = sentences_of(last)
-    questions = [(start, end) for start, end in sentences if any(mark in last[start:end] for mark in "?？؟")]
+        raise InputError(f'No message has both the role "user" and some text. {MESSAGES}')
+    (start, end), is_plain = question_in(last := texts[asking[-1]])
+    guess = (
+        f"“{last[start:end][:80]}” was taken to be the question, so it is never cited. If it is a "
+        "source, give the question a message of its own, or use question and passage."
+    )
     titles = [f"Message {number} ({message['role']})" for number, message in enumerate(given, 1)]
-    return Dialogue(texts, titles, (), Stretch(asking[-1], *(questions or sentences)[-1]), given), answer
+    return Dialogue(texts, titles, () if is_plain else (guess,), Stretch(asking[-1], start, end), given), answer
 
 
 def _content(message: Mapping[str, Any]) -> object:

@@ -73,6 +73,7 @@ class ChatTask(Task[Generation]):
         if last_message is not None and output is not None:
             raise InputError("The messages end on the assistant's answer, which is explained. Leave output out.")
         prompt.conversation.stretches(units)  # refused now, and not after the answer is written
+        output = str(output) if type(output) in (int, float) else output  # as a log holds a year or a sum
         output, limit = last_message if output is None else output, self._limit(prompt, max_tokens)
         answer, cache, warnings = self._written(prompt, limit) if output is None else self._given(prompt, output)
         parts, spelling = answer.parts(span)
@@ -124,7 +125,7 @@ class ChatTask(Task[Generation]):
     def _limit(self, prompt: Prompt, max_tokens: int | None) -> int:
         room = self.backbone.limit - len(prompt.ids)
         if max_tokens is not None:
-            require_whole("max_tokens", max_tokens, 1, room)
+            require_whole("With this conversation in the model's context, max_tokens", max_tokens, 1, room)
         return min(USUAL_ANSWER, room) if max_tokens is None else int(max_tokens)
 
     def _written(self, prompt: Prompt, limit: int) -> tuple[Answer, Any, list[str]]:
@@ -134,7 +135,8 @@ class ChatTask(Task[Generation]):
         answer = Answer.written(self.tokenizer, ids[:-1] if has_ended else ids)
         if not answer.text.strip():
             raise InputError("The model wrote no answer. Ask another way, or give an answer to explain as output.")
-        return answer, cache, [] if has_ended else [f"The answer was cut off at {limit:,} tokens (max_tokens)."]
+        cause = "max_tokens" if len(prompt.ids) + limit < self.backbone.limit else "the model's context is full"
+        return answer, cache, [] if has_ended else [f"The answer was cut off at {limit:,} tokens ({cause})."]
 
     def _given(self, prompt: Prompt, output: object) -> tuple[Answer, Any, list[str]]:
         text = require_text("answer", output, self.backbone.limit * CHARACTERS_PER_TOKEN)

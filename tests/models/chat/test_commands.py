@@ -81,6 +81,9 @@ def test_the_commands_take_logs_squad_files_and_several_documents(folder, expect
     printed = run("explain", "--question", QUESTION, *flags, "--output", ANSWER, "--out", tmp_path / "why.json")
     assert heedmap.read(tmp_path / "why.json").values == pytest.approx(expected[0].values)
     assert ".txt: " in printed and "not whether the answer is true" in printed
+    typed = [part for text in DOCUMENTS for part in ("--passage", text)]
+    run("explain", "--question", QUESTION, *typed, "--output", ANSWER, "--out", tmp_path / "typed.json")
+    assert heedmap.read(tmp_path / "typed.json").values == pytest.approx(expected[0].values)
 
     (talk := tmp_path / "talk.json").write_text(json.dumps([{"role": "user", "content": f"Ada built it. {QUESTION}"}]))
     assert "Ada built it." in run("explain", "--messages-file", talk, "--output", ANSWER)

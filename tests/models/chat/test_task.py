@@ -113,6 +113,7 @@ def test_units_and_targets_name_their_own_characters():
         assert len(units) == count and {unit.kind for unit in units} == {"passage"}
     assert [unit.label for unit in model.problem(**GIVEN, units="words").units][:3] == ["It", "is", "old"]
     assert [target.label for target in model.problem(**GIVEN).targets] == ["Ada did.", "It is red."]
+    assert model.problem(**ASKED, output=1820).case.prediction["output"] == "1820"
     (span,) = model.explain(**GIVEN, span=[0, 3]).targets
     assert (span.label, span.score) == ("Ada", pytest.approx(token_scores(model, messages_for(DOCUMENTS))[:3].sum()))
 
@@ -131,6 +132,44 @@ def test_a_conversation_explains_its_last_answer_and_keeps_its_question():
     assert result.values[0].sum() == pytest.approx(fall, abs=1e-3)
     alone = model.explain(messages=messages[1:], output=ANSWER, check="quick")
     assert not any(sentence["rests_on_documents"] for sentence in alone.context["sentences"])
+
+
+@pytest.mark.parametrize(
+    ("before", "question", "after", "is_guess"),
+    [
+        ("", "Tell me the code.", " It rains. The code is 48.", False),
+        ("", "What is the code?", " Is there parking? Yes. The code is 48.", True),
+        ("Context: code 48\n", "Question: the code", "", False),
+        ("Is there parking? The code is 48. ", "What is the code?", "", True),
+        ("The code is 48. ", "What is the code?", " Be brief.", False),
+        ("The code is 48. ", "I need it.", "", True),
+    ],
+)
+def test_documents_in_the_questions_message_can_be_cited(before, question, after, is_guess):
+    messages = [{"role": "user", "content": before + question + after}]
+    for level in ("sentences", "messages"):
+        problem = wrapped().problem(messages=messages, output="48.", units=level)
+        assert [unit.label for unit in problem.units if "question" in unit.details] == [question]
+        assert " ".join(unit.label for unit in problem.units).split() == messages[0]["content"].split()
+        assert any(question in warning for warning in problem.case.warnings) == is_guess
+
+
+def test_what_the_model_did_not_read_or_had_no_room_to_write_is_told():
+    model = heedmap.wrap(
+        *tiny_chat(template=TEMPLATE.replace("in messages", "in messages if message.role != 'system'"))
+    )
+    assert "leaves out “system” messages" in model.problem(**GIVEN, system="Be brief.").case.warnings[0]
+    assert not wrapped().problem(**GIVEN, system="Be brief.").case.warnings
+    full = wrapped().problem(question=QUESTION, passage=[None, "x" * 459])
+    assert "context is full" in full.case.warnings[0] and full.units[0].details["document"] == 1
+
+
+def test_a_span_names_the_tokens_that_are_scored_and_no_word_after_its_last_space():
+    model = heedmap.wrap(*tiny_chat(words=["Ada"]))
+    for span in ([0, 3], [0, 4], [1, 2]):
+        problem = model.problem(**GIVEN, span=span)
+        assert problem.targets[0].label == "Ada"
+        assert problem.scores.item() == pytest.approx(token_scores(model, messages_for(DOCUMENTS))[0], abs=1e-3)
 
 
 @pytest.mark.parametrize("kind", ["llama", "bloom"])
@@ -213,6 +252,8 @@ def test_a_template_that_rewrites_the_text_gets_real_deletions():
         ({"messages": "not JSON"}, "JSON"),
         ({**ASKED, "units": "messages"}, "has no messages"),
         ({**GIVEN, "span": [5, 99]}, "span's end"),
+        ({**GIVEN, "span": [3, 4]}, "only white space"),
+        ({"messages": [*messages_for([]), {"role": "assistant", "tool_calls": []}]}, "no text to explain"),
         ({**GIVEN, "output": " "}, "answer is empty"),
         ({**GIVEN, "method": "integrated_gradients"}, "a deletion has no gradient"),
     ],
