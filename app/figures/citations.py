@@ -44,7 +44,9 @@ def cited_answer(result: Explanation, chosen: int, label: str) -> Html:
 
 def painted_documents(result: Explanation, target: int) -> Html:
     display, values = ChatDisplay.of(result), result.targets[target].values
-    cited, numbers = citations(result, target), source_numbers(result)
+    # Beside the result before a deletion, numbers of its own would give two sources the same one.
+    cited = [] if "switched_off" in result.experiments else citations(result, target)
+    numbers = source_numbers(result)
     sources = [at for at, unit in enumerate(result.units) if not unit.details.get("question")]
     scale = Scale.of([*values[sources], SMALLEST_SCALE * result.signed], result.signed)
     states = {"struck": result.experiments.get("switched_off", ()), "missed": missed_units(result, target)}

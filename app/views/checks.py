@@ -58,6 +58,8 @@ def verdict_sentence(result: Explanation, target: int) -> Note:
     check = checks["challenge"]
     lead = f"{grade(check['reason'])}:"
     finding = _FINDINGS[check["reason"]][1].format(**_phrases(result, target, check))
+    if check["direction"] < 0 and check["share"] is not None:  # or those named would be read as support
+        finding += " This tests what lowers the score."
     return Note(f"{lead} {finding}{flag}", check["verdict"], lead)
 
 

@@ -55,6 +55,11 @@ def test_the_sentence_does_not_name_a_unit_that_is_near_zero():
     assert verdict_sentence(result, 0).text.startswith("Confirmed: removing “x1” with two faint runners-up does as")
 
 
+def test_the_sentence_says_when_its_units_count_against_the_output():
+    result = wrapped([-1, -9, -3, -2, 0.5, 0]).explain(values=[1] * 6, check="quick")
+    assert verdict_sentence(result, 0).text.endswith("found. This tests what lowers the score.")
+
+
 def test_older_checks_cannot_set_the_tone():
     result = wrapped([1, 9, 3, 2, 0.5, 0]).explain(values=[1] * 6, check="quick")
     checks = {**result.targets[0].checks, "deletion": {"verdict": "fail"}, "agreement": {"verdict": "fail"}}

@@ -1,12 +1,14 @@
 """One set of questions, in the forms that users keep them in, through batch, evaluate, explain and the reports."""
 
 import json
+from dataclasses import replace
 
 import pandas as pd
 import pytest
 
 import heedmap
 from heedmap.app.cli import main
+from heedmap.app.figures.citations import painted_documents
 from heedmap.app.views.dataset import listing, summary_report
 from heedmap.attribution.batch.summary import Summary
 from tests.cases.chat import ANSWER, DOCUMENTS, QUESTION, saved_chat
@@ -100,3 +102,9 @@ def test_a_report_cites_every_sentence_and_keeps_markup_as_text(model, tmp_path)
     (damaged := tmp_path / "why.json").write_text(json.dumps(data))
     with pytest.raises(heedmap.InputError, match="documents"):
         heedmap.read(damaged)
+
+
+def test_only_the_documents_before_a_deletion_have_numbered_sources(expected):
+    before = expected[1]
+    after = replace(before, experiments={"switched_off": [0]})
+    assert ["hm-cite" in painted_documents(result, 0).markup for result in (before, after)] == [True, False]
