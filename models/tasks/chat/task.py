@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 from heedmap.attribution import progress
@@ -73,7 +74,7 @@ class ChatTask(Task[Generation]):
         if last_message is not None and output is not None:
             raise InputError("The messages end on the assistant's answer, which is explained. Leave output out.")
         prompt.conversation.stretches(units)  # refused now, and not after the answer is written
-        output = str(output) if type(output) in (int, float) else output  # as a log holds a year or a sum
+        output = str(output) if isinstance(output, Real) else output  # as a log holds a year or a sum
         output, limit = last_message if output is None else output, self._limit(prompt, max_tokens)
         answer, cache, warnings = self._written(prompt, limit) if output is None else self._given(prompt, output)
         parts, spelling = answer.parts(span)
