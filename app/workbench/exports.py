@@ -30,15 +30,14 @@ FORMATS[".csv"] = ("Values (CSV)", "text/csv")
 Checker = Callable[[], Explanation]  # the result with its checks, which may take time; called in another thread
 
 
-def export_menu(entry: Entry, checked: Checker) -> None:
-    """`entry` is what is on screen."""
+def export_menu(entry: Entry, checked: Checker, showing: str) -> None:
+    """`entry` is what is on screen, in the view named `showing`."""
     result = entry.result
     chosen = chosen_attention(result)  # read at the click, since picking a head reruns only the explorer
 
     def on_screen() -> Entry:
         return replace(entry, heads=tuple(chosen.heads), word=chosen.word)
 
-    showing = st.session_state.get(f"{result.task}_view")
     view = "attention" if result.attention and showing == "Attention" else "evidence"
     view = "inside" if "inside" in result.experiments and showing == "Inside" else view
 

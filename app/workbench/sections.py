@@ -39,10 +39,11 @@ def start_page(name: str) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         draw(Note(f"Showing {opened.name or 'an example'} from a data set, on {opened.result.model}.", "remark"))
         st.button("Back to my own input", on_click=navigation.close_result, args=(name,))
+    scope = f"row_{opened.id}"
     if opened.model and opened.inputs:
-        workbench(opened.model, opened.inputs, first_method=opened.result.method, scope=f"row_{opened.id}")
+        workbench(opened.model, opened.inputs, first_method=opened.result.method, scope=scope)
     else:
-        show_result(opened.result)
+        show_result(opened.result, scope)
     st.stop()
 
 
@@ -56,7 +57,8 @@ def workbench(
     """Explain `inputs` and draw everything. Returns the result, or None while it is being made or if it cannot be.
 
     An input that is not plain data (a DataFrame, a graph) must be the same object on every run.
-    With a `scope`, the method and the settings are its own, and not those last chosen on the task's page.
+    With a `scope`, the method, view and settings are its own, and not those last chosen on the task's page. Putting
+    those back in the address would also add a step to the browser's history, so that Back would not leave the page.
     """
     layout, scope = layout or Layout(), scope or model.task
     view, from_hub = view_of(model.task), hasattr(model, "tokenizer")
@@ -82,16 +84,16 @@ def workbench(
             draw(Note(f"Meanwhile, a first look that has not been checked: {what_was_explained(result, target)}."))
             draw(*view.evidence(result, target), key="first_look")
             return None
-        _body(chosen[0], layout, bench, tools)
+        _body(chosen[0], layout, bench, tools, scope)
     return chosen[0]
 
 
-def show_result(result: Explanation) -> None:
+def show_result(result: Explanation, scope: str | None = None) -> None:
     """A saved result, with every view that needs no model."""
     headline, tools = _top_row()
     with headline:
         draw_headline(result)
-    _body(result, Layout(), None, tools)
+    _body(result, Layout(), None, tools, scope or result.task)
 
 
 def verdict(result: Explanation, target: int, bench: Bench | None, *, details: bool = True) -> Explanation:
@@ -112,22 +114,24 @@ def _top_row() -> tuple[Any, Any]:
     return headline, right.container(horizontal=True, vertical_alignment="bottom", horizontal_alignment="right")
 
 
-def _body(result: Explanation, layout: Layout, bench: Bench | None, tools: Any) -> None:
+def _body(result: Explanation, layout: Layout, bench: Bench | None, tools: Any, scope: str) -> None:
     draw(*warnings(result))
     target = (layout.pick_target or _pick_target)(result)
-    sections = _sections(result, target, layout, bench)
-    name = pick("View", list(sections), f"{result.task}_view", label_visibility="collapsed", **LINKED)
+    sections = _sections(result, target, layout, bench, scope)
+    name = pick("View", list(sections), f"{scope}_view", label_visibility="collapsed", **LINKED)
     sections.get(name, sections["Evidence"])()
-    entry = Entry(result, target, level=st.session_state.get(f"{result.task}_level", "words"))
+    entry = Entry(result, target, level=st.session_state.get(f"{scope}_level", "words"))
     with tools:
         if bench:
-            export_menu(_with_experiments(entry, bench), bench.checker(result))
+            export_menu(_with_experiments(entry, bench), bench.checker(result), name)
         else:
-            export_menu(entry, lambda: result)
+            export_menu(entry, lambda: result, name)
 
 
-def _sections(result: Explanation, target: int, layout: Layout, bench: Bench | None) -> dict[str, Callable[[], None]]:
-    sections: dict[str, Callable[[], None]] = {"Evidence": lambda: _evidence(result, target, layout, bench)}
+def _sections(
+    result: Explanation, target: int, layout: Layout, bench: Bench | None, scope: str
+) -> dict[str, Callable[[], None]]:
+    sections: dict[str, Callable[[], None]] = {"Evidence": lambda: _evidence(result, target, layout, bench, scope)}
     if own := layout.attention:
         sections["Attention"] = lambda: own(result, target)
     elif result.attention:
@@ -161,11 +165,11 @@ def _pick_target(result: Explanation) -> int:
     return st.selectbox("Target", range(len(labels)), format_func=labels.__getitem__, key=key, width=320, **KEPT)
 
 
-def _evidence(result: Explanation, target: int, layout: Layout, bench: Bench | None) -> None:
+def _evidence(result: Explanation, target: int, layout: Layout, bench: Bench | None, scope: str) -> None:
     view = view_of(result.task)
     painted, level = st.container(), "words"
     if not layout.evidence and view.texts(result) and result.parts:
-        level = pick("Paint by", LEVELS, f"{result.task}_level", str.capitalize, label_visibility="collapsed", **LINKED)
+        level = pick("Paint by", LEVELS, f"{scope}_level", str.capitalize, label_visibility="collapsed", **LINKED)
     result = verdict(result, target, bench)  # first, since the evidence marks what the challenge found missing
     with painted:
         if layout.evidence:
