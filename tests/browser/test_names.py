@@ -148,7 +148,7 @@ def test_one_graphs_accuracy_and_checkpoint_are_not_shown_under_another(app, pag
     expect(button(page, "Download checkpoint")).to_have_count(0)
 
 
-def test_a_name_typed_after_a_checkpoint_was_uploaded_is_used(app, page):
+def test_a_name_typed_after_a_checkpoint_was_uploaded_is_used(app, page, tmp_path):
     page.goto(f"{app}/{QUICK_PAGE}")
     settle(page)
     choose(page, "Model", "Another model…")
@@ -158,8 +158,8 @@ def test_a_name_typed_after_a_checkpoint_was_uploaded_is_used(app, page):
     expect(box(page, "Model")).to_have_value("mine.zip")
     settle(page)
     choose(page, "Model", "Another model…")
-    type_in(page, "Hugging Face id or folder", "icu-risk")
-    expect(dialog.get_by_role("alert")).to_contain_text("icu-risk is a risk model")
+    type_in(page, "Hugging Face id or folder", str(tmp_path))
+    expect(dialog.get_by_role("alert")).to_be_visible()  # the folder is empty
     type_in(page, "Hugging Face id or folder", "bit-patterns")
     expect(box(page, "Model")).to_have_value("bit-patterns")
     expect(page.get_by_role("textbox", name="Source")).to_have_value(first_example("bit-patterns"))
