@@ -13,7 +13,7 @@ with st.container(border=True):
     row = st.container(horizontal=True)
     model, graph, is_bundled = chosen_graph("graph", row)
     box = NodeBox(graph, is_bundled, "Node", opening_node(graph))
-    node = box.show(row.container(width=110))
+    node = box.show(row.container(width=90))
     with row:
         over = pick("Explain over", ["edges", "nodes", "features"], "graph_over", str.capitalize, **LINKED)
     asked = class_pickers(row, model, graph.name, linked=is_bundled)

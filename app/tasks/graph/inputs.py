@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 LAYERS = {"GAT": "gat", "GATv2": "gatv2"}
 MOST_FOUND = 50
-CLASS_PICKER_WIDTH = 130  # pixels, so that a laptop's screen holds the form in one row
+CLASS_PICKER_WIDTH = 120  # pixels, so that a laptop's screen holds the form in one row
 ABOUT = {
     "motifs": (
         "A generated graph in which the true reason is known. A member's class is the motif that hangs from it: "
