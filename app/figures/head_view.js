@@ -124,7 +124,9 @@ async function drawHead(root, head, onKeep = () => {}) {
     const top = [...totals.keys()].sort((a, b) => totals[b] - totals[a]).slice(0, 3).filter(index => totals[index] >= 0.005);
     const shares = top.map(index => `“${attended[index].text}” ${Math.round(100 * totals[index])}%`);
     const blank = lines.isBlank ? ` No weight reaches ${FAINTEST_LINE}, so lines appear only as you point.` : "";
-    reading.textContent = !word ? `Point at a word to paint what it attends to, and click to keep it.${blank}`
+    const isCrowded = Math.max(lines.rows.length, lines.columns.length) * LINE_HEIGHT > TALLEST;
+    const crowded = isCrowded ? " Beside the lines, only some tokens have room for a label." : "";
+    reading.textContent = !word ? `Point at a word to paint what it attends to, and click to keep it.${blank}${crowded}`
       : `“${word.text}” attends ${top.length ? `most to ${shares.join(", ")}` : "to no word strongly"}`;
     lines.draw(chosen, mean);
   }
