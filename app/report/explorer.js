@@ -1,6 +1,6 @@
 // Layer and head pickers over `attention`, which explorer.py packs. Labels are only ever drawn or set as text.
 
-const LABEL_ROOM = 120, LINE = 13, LARGEST_CELL = 26;
+const LABEL_ROOM = 120, LINE = 13, LARGEST_CELL = 26, NARROWEST = 300;
 const [mapsPicker, layerPicker, headPicker, viewPicker] = document.querySelectorAll("select");
 const [caption, reading, canvas] = document.querySelectorAll("#caption, #reading, canvas");
 const [, linesSection, overviewSection] = document.querySelectorAll("section");
@@ -23,9 +23,11 @@ async function show() {
   caption.textContent = axes.caption;
   if (viewPicker.value === "lines") await drawHead(linesSection, {...axes, ...head});
   if (viewPicker.value !== "heatmap") return;
-  const width = Math.min((document.body.clientWidth - LABEL_ROOM) / columns.length, LARGEST_CELL);
+  const weights = await unpackWeights(head);
+  const room = Math.max(document.body.clientWidth, NARROWEST) - LABEL_ROOM;  // a new frame has no width yet
+  const width = Math.min(room / columns.length, LARGEST_CELL);
   const height = Math.min(TALLEST / rows.length, LARGEST_CELL);
-  shown = {largest: head.largest, rows, columns, weights: await unpackWeights(head), width, height};
+  shown = {largest: head.largest, rows, columns, weights, width, height};
   caption.textContent = `${axes.caption} The strongest colour is ${head.largest.toPrecision(3)}.`;
   reading.textContent = "Point at a cell to read it.";
   draw(shown);
