@@ -18,7 +18,9 @@ def test_examples_run(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     names = {}
     for example in examples(page):
-        for model in re.findall(r'"((?:HuggingFaceTB|distilbert|google-t5|openai-community|sentence-transformers)/[\w.-]+)"', example):
+        for model in re.findall(
+            r'"((?:HuggingFaceTB|distilbert|google-t5|openai-community|sentence-transformers)/[\w.-]+)"', example
+        ):
             request.getfixturevalue("hub_model")(model)
         exec(example, names)
     assert names["result"].values.any()

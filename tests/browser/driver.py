@@ -9,14 +9,16 @@ import sys
 import tempfile
 import time
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlparse
 
+from playwright.sync_api import TimeoutError as PlaywrightTimeoutError
 from playwright.sync_api import expect, sync_playwright
 
 STORED = Path(__file__).parents[1] / "formats" / "1"
 PATIENCE = 120_000  # milliseconds
+MOMENT = 6_000
 TABLE_ROW = 33  # pixels, as is the header
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 # With no GPU, painting spinners and fades costs more than running the app.
@@ -101,10 +103,17 @@ def settle(page):
 
 
 def choose(page, label, option):
-    """Pick an option in the select box with this label."""
+    """Pick an option in the select box with this label. A rerun can close the list, so it is opened again."""
     box = page.get_by_test_id("stSelectbox").filter(has=page.get_by_text(label, exact=True)).first
-    box.get_by_role("combobox").click()
-    page.get_by_role("option", name=option, exact=True).click()
+    field, wanted = box.get_by_role("combobox"), page.get_by_role("option", name=option, exact=True)
+    for attempt in range(PATIENCE // MOMENT):
+        field.click()
+        if attempt and field.is_editable():  # a long list draws only the options in view
+            field.fill(option)
+        with suppress(PlaywrightTimeoutError):
+            wanted.click(timeout=MOMENT)
+            return
+    raise AssertionError(f"{label} does not offer {option}")
 
 
 def press(page, name):
