@@ -116,6 +116,17 @@ def choose(page, label, option):
     raise AssertionError(f"{label} does not offer {option}")
 
 
+def pick_first(page, field, text=""):
+    """The first option that holds `text`, in a select box or a multiselect, which is opened again if it closes."""
+    wanted = page.get_by_role("option").filter(has_text=text).first
+    for _ in range(PATIENCE // MOMENT):
+        field.click()
+        with suppress(PlaywrightTimeoutError):
+            wanted.click(timeout=MOMENT)
+            return
+    raise AssertionError(f"no option holds {text!r}")
+
+
 def press(page, name):
     """Press one of a row of buttons, such as the view "Attention"."""
     page.get_by_test_id("stButtonGroup").get_by_text(name, exact=True).first.click()

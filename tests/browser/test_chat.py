@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 
 import heedmap
 from heedmap.models.tasks.chat.schema import citations
-from tests.browser.driver import choose, download, open_offline, press, settle, type_in
+from tests.browser.driver import choose, download, open_offline, pick_first, press, settle, type_in
 from tests.cases.chat import DOCUMENTS, QUESTION, saved_chat
 
 LONG = "\n\n\n\n".join(["Bees hum."] * 5)  # so that the documents scroll
@@ -44,7 +44,6 @@ def test_a_click_on_a_sentence_shows_its_source(app, page, browser, tmp_path):
     press(page, "Attention")
     expect(page.get_by_text("The mean attention of all heads")).to_be_visible()
     press(page, "What if")
-    page.get_by_test_id("stMultiSelect").locator("input").click()
-    page.get_by_role("option").filter(has_text="no. ").first.click()
+    pick_first(page, page.get_by_test_id("stMultiSelect").locator("input"), "no. ")
     expect(page.get_by_text("The model now gives")).to_be_visible()
     expect(page.locator(".hm-struck")).to_have_count(1)

@@ -5,7 +5,7 @@ import csv
 from bs4 import BeautifulSoup
 from playwright.sync_api import expect
 
-from tests.browser.driver import add_to_report, choose, download, go_to, press, saved_by, settle
+from tests.browser.driver import add_to_report, choose, download, go_to, pick_first, press, saved_by, settle
 
 
 def report_in(path):
@@ -14,8 +14,7 @@ def report_in(path):
 
 def test_a_report_has_the_experiments_the_painting_and_a_verdict_though_evidence_was_never_open(app, page, tmp_path):
     page.goto(f"{app}/seq2seq?seq2seq_method=Occlusion&seq2seq_view=What+if&seq2seq_steps=4")
-    page.get_by_test_id("stMultiSelect").get_by_role("combobox").click()
-    page.get_by_role("option", name="(no. ").first.click()
+    pick_first(page, page.get_by_test_id("stMultiSelect").get_by_role("combobox"), "(no. ")
     page.keyboard.press("Escape")
     expect(page.get_by_text("The model now gives")).to_be_visible()
     settle(page)

@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.browser.driver import download, open_offline, press, settle
+from tests.browser.driver import download, open_offline, pick_first, press, settle
 
 
 def test_a_corrupted_copy_is_patched_clicked_and_reported(app, page, browser, tmp_path):
@@ -23,8 +23,8 @@ def test_a_corrupted_copy_is_patched_clicked_and_reported(app, page, browser, tm
     cell = page.locator(".scatterlayer .point").last.bounding_box()
     page.mouse.click(cell["x"] + cell["width"] / 2, cell["y"] + cell["height"] / 2)
     expect(page.get_by_role("heading", name="Cross-attention, Layer 2, head 4")).to_be_visible()
-    page.get_by_role("combobox", name="Heads to patch together").click()
-    page.get_by_role("option").filter(has_text="head").first.click()
+    settle(page)
+    pick_first(page, page.get_by_role("combobox", name="Heads to patch together"), "head")
     page.keyboard.press("Escape")
     together = page.get_by_text("Patched together").text_content()
     press(page, "Lens")

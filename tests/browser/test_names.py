@@ -10,7 +10,19 @@ import heedmap
 from heedmap.attribution.maps import AttentionMaps
 from heedmap.models.checkpoint import Checkpoint
 from heedmap.models.data.files.places import ASSETS
-from tests.browser.driver import STORED, button, choose, click_cell, go_to, press, saved_by, settle, type_in, upload
+from tests.browser.driver import (
+    STORED,
+    button,
+    choose,
+    click_cell,
+    go_to,
+    pick_first,
+    press,
+    saved_by,
+    settle,
+    type_in,
+    upload,
+)
 
 QUICK_PAGE = "seq2seq?seq2seq_view=What+if"  # a view with no checks and no charts
 
@@ -95,8 +107,7 @@ def test_a_runner_up_is_still_explained_after_a_look_at_another_example(app, pag
     remark = page.get_by_text("not the model's own answer")
     page.goto(f"{app}/qa")
     settle(page)
-    box(page, "Explain another answer").click()
-    page.get_by_role("option").first.click()
+    pick_first(page, box(page, "Explain another answer"))
     before = remark.inner_text()
     choose(page, "Example", second)
     expect(remark).to_have_count(0)

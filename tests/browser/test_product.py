@@ -17,6 +17,7 @@ from tests.browser.driver import (
     go_to,
     new_page,
     open_offline,
+    pick_first,
     press,
     serving,
     settle,
@@ -43,8 +44,7 @@ def test_every_task_is_checked_and_can_be_experimented_on(app, page, task):
     press(page, "In brief")
     expect(page.get_by_role("heading", name="Needed (necessary set)")).to_be_visible()
     press(page, "What if")
-    page.get_by_test_id("stMultiSelect").get_by_role("combobox").click()
-    page.get_by_role("option", name="(no. ").first.click()
+    pick_first(page, page.get_by_test_id("stMultiSelect").get_by_role("combobox"), "(no. ")
     page.keyboard.press("Escape")
     expect(page.get_by_text("The model now gives")).to_be_visible()
     if task != "risk":
