@@ -1,7 +1,7 @@
 """Drawing blocks in a page. Users' text goes through here, and never into Markdown or a widget's label."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -53,6 +53,13 @@ def chart(block: Chart, key: str | None = None, **options: Any) -> Any:
         alt=block.name,
         **options,
     )
+
+
+def clicked_in(key: str) -> list[Any]:
+    """The `customdata` of the point that is selected in the chart with this key. Streamlit may send it as a dict."""
+    points = st.session_state[key].selection.points if key in st.session_state else []
+    data = points[0].get("customdata", []) if points else []
+    return list(data.values() if isinstance(data, Mapping) else data)
 
 
 def pointable(block: HeadView, key: str | None = None) -> int | None:

@@ -1,6 +1,6 @@
 """The view Inside: patching from a corrupted copy of the input, and the lens."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from heedmap.app.views.base import view_of
 from heedmap.app.views.inside import inner_blocks
 from heedmap.app.workbench.attention import chosen_attention
 from heedmap.app.workbench.bench import Bench, Layout
-from heedmap.app.workbench.blocks import chart, draw
+from heedmap.app.workbench.blocks import chart, clicked_in, draw
 from heedmap.app.workbench.inputs import KEPT, identity, pick, short_key
 from heedmap.app.workbench.what_if import edited_text, unit_picker
 from heedmap.attribution.explanation import Explanation
@@ -76,7 +76,7 @@ def _patching(
     *before, strongest = inner_blocks(patched, target)
     for block in before:
         if isinstance(block, Chart):
-            clicked = chart(block, f"{key}.heads", on_select="rerun", selection_mode="points").selection.points
+            chart(block, f"{key}.heads", on_select="rerun", selection_mode="points")
         else:
             draw(block)
     left, right = st.columns(2, gap="large")
@@ -88,7 +88,7 @@ def _patching(
                 draw(*together_note(patched, target))
         draw(strongest)
     with right:
-        _attention_of(result, patched, _unit_in(clicked))
+        _attention_of(result, patched, next(iter(clicked_in(f"{key}.heads")), None))
     return patched
 
 
@@ -114,11 +114,6 @@ def _head_picker(patched: Explanation, target: int, key: str) -> list[int]:
     order = np.argsort(-np.abs(patched.targets[target].values), kind="stable").tolist()
     name = lambda unit: patched.units[unit].label  # noqa: E731
     return st.multiselect("Heads to patch together", order, format_func=name, key=key, **KEPT)
-
-
-def _unit_in(points: list[Any]) -> int | None:
-    data = points[0].get("customdata", []) if points else []
-    return next(iter(data.values() if isinstance(data, Mapping) else data), None)
 
 
 def _attention_of(result: Explanation, patched: Explanation, unit: int | None) -> None:

@@ -103,28 +103,26 @@ def settle(page):
 
 
 def choose(page, label, option):
-    """Pick an option in the select box with this label. A rerun can close the list, so it is opened again."""
+    """Pick an option in the select box with this label."""
     box = page.get_by_test_id("stSelectbox").filter(has=page.get_by_text(label, exact=True)).first
-    field, wanted = box.get_by_role("combobox"), page.get_by_role("option", name=option, exact=True)
-    for attempt in range(PATIENCE // MOMENT):
-        field.click()
-        if attempt and field.is_editable():  # a long list draws only the options in view
-            field.fill(option)
-        with suppress(PlaywrightTimeoutError):
-            wanted.click(timeout=MOMENT)
-            return
-    raise AssertionError(f"{label} does not offer {option}")
+    _pick(box.get_by_role("combobox"), page.get_by_role("option", name=option, exact=True), typed=option)
 
 
 def pick_first(page, field, text=""):
-    """The first option that holds `text`, in a select box or a multiselect, which is opened again if it closes."""
-    wanted = page.get_by_role("option").filter(has_text=text).first
-    for _ in range(PATIENCE // MOMENT):
+    """The first option that holds `text`, in a select box or a multiselect."""
+    _pick(field, page.get_by_role("option").filter(has_text=text).first)
+
+
+def _pick(field, wanted, typed=None):
+    """A rerun can close the list, so it is opened again."""
+    for attempt in range(PATIENCE // MOMENT):
         field.click()
+        if attempt and typed and field.is_editable():  # a long list draws only the options in view
+            field.fill(typed)
         with suppress(PlaywrightTimeoutError):
             wanted.click(timeout=MOMENT)
             return
-    raise AssertionError(f"no option holds {text!r}")
+    raise AssertionError(f"the list does not offer {wanted}")
 
 
 def press(page, name):

@@ -13,7 +13,7 @@ from heedmap.app.tasks.graph.inputs import NodeBox
 from heedmap.app.tasks.graph.view import GraphView, layers_of, nodes_of, uniformity
 from heedmap.app.workbench.attention import chosen_attention
 from heedmap.app.workbench.bench import Layout
-from heedmap.app.workbench.blocks import chart, draw
+from heedmap.app.workbench.blocks import chart, clicked_in, draw
 from heedmap.app.workbench.inputs import KEPT, LINKED, identity, short_key
 from heedmap.app.workbench.jobs import background
 from heedmap.attribution.explanation import Explanation
@@ -90,9 +90,7 @@ class GraphSections:
         key = f"graph.{name}.{short_key((self.model.token, self.box.key, result.inputs, len(ids)))}"
 
         def clicked() -> list[Any]:
-            points = st.session_state[key].selection.points if key in st.session_state else []
-            data = points[0].get("customdata", []) if points else []
-            return [ids[at] for at in (data.values() if isinstance(data, Mapping) else data)]
+            return [ids[at] for at in clicked_in(key)]
 
         def move() -> None:
             if len(ends := clicked()) == 1:
