@@ -135,6 +135,12 @@ def type_in(page, label, text):
     page.keyboard.press("Enter")
 
 
+def text_of(field):
+    """The text that a field was given. Streamlit draws the field first, empty, and fills it a moment later."""
+    expect(field).not_to_have_value("")
+    return field.input_value()
+
+
 def upload(page, name, text, label=""):
     """To the first uploader whose label holds `label`."""
     uploader = page.get_by_test_id("stFileUploader").filter(has_text=label).first

@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.browser.driver import download, open_offline, pick_first, press, settle
+from tests.browser.driver import download, open_offline, pick_first, press, settle, text_of
 
 
 def test_a_corrupted_copy_is_patched_clicked_and_reported(app, page, browser, tmp_path):
@@ -10,7 +10,7 @@ def test_a_corrupted_copy_is_patched_clicked_and_reported(app, page, browser, tm
     settle(page)
     press(page, "Inside")
     copy = page.get_by_role("textbox", name="Corrupted source")
-    word = copy.input_value()
+    word = text_of(copy)
 
     copy.fill(word + "s")
     copy.blur()

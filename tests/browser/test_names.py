@@ -20,6 +20,7 @@ from tests.browser.driver import (
     press,
     saved_by,
     settle,
+    text_of,
     type_in,
     upload,
 )
@@ -56,7 +57,7 @@ def test_a_model_trained_during_a_visit_home_is_the_one_explained_and_a_second_i
     expect(box(page, "Model")).to_have_value("trained on pairs.csv")
     settle(page)
     model = heedmap.load(saved_by(page, "Download checkpoint", tmp_path))
-    source = page.get_by_role("textbox", name="Source").input_value()
+    source = text_of(page.get_by_role("textbox", name="Source"))
     assert source.isdigit()
     expect(page.locator(".hm-answer")).to_have_text(model.predict(source=source).output or "(empty)")
 

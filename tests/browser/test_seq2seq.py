@@ -1,7 +1,7 @@
 from playwright.sync_api import expect
 
 import heedmap
-from tests.browser.driver import choose, download, open_offline, press, settle, type_in, upload
+from tests.browser.driver import choose, download, open_offline, press, settle, text_of, type_in, upload
 
 
 def test_upload_pick_a_token_contrast_it_and_open_the_report(app, page, browser, tmp_path):
@@ -43,5 +43,5 @@ def test_train_on_pairs_stop_and_download_the_checkpoint(app, page, tmp_path):
     with page.expect_download() as saved:
         page.get_by_role("button", name="Download checkpoint").click()
     saved.value.save_as(tmp_path / "model.zip")
-    source = page.get_by_role("textbox", name="Source").input_value()
+    source = text_of(page.get_by_role("textbox", name="Source"))
     expect(page.locator(".hm-answer")).to_have_text(heedmap.load(tmp_path / "model.zip").predict(source=source).output)
