@@ -1,25 +1,25 @@
 """Screen cheaply, measure the candidates by real removal, and take in what a challenge finds until one passes."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from heedmap.attribution.challenge import MOST_PASSES, challenge
-from heedmap.attribution.challenge.claim import FAINT, WIDEST, claim_of
+from heedmap.attribution.challenge.claim import ENOUGH, FAINT, WIDEST, claim_of
 from heedmap.attribution.challenge.repeats import hunt_repeats
-from heedmap.attribution.methods.attention import gradient_attention
 from heedmap.attribution.methods.base import Attribution, Options
-from heedmap.attribution.methods.integrated_gradients import integrated_gradients
+from heedmap.attribution.methods.screening import Screen
 from heedmap.attribution.problem import Problem
 from heedmap.attribution.removals import TOP, Removals, Side, UnitSet, alone
 
 BUDGET, BUDGET_PER_TARGET, LARGEST_BUDGET = 300, 50, 2000  # removals
 FEW_UNITS, FEW_PER_TARGET = 40, 10  # up to here, removing every unit costs little more than screening them
-SCREENING_STEPS = 6
-FOR, AGAINST = 10, 2  # candidates that each screening names
+FOR, AGAINST = 20, 2  # candidates that the screening names
 PARTNERS = 14  # the strongest candidates, which are tried in combination
+KNOWN_PARTNERS, NEW_PARTNERS = 5, 4  # in their place, where gradients can name more once units are removed
 BEAM_FOR_FEW = 3
 MOST_CHALLENGES = 4
 NEARLY_AS_GOOD = 0.88  # of the best effect found
@@ -37,15 +37,15 @@ def auto(problem: Problem, options: Options) -> Attribution:
     budget = options.budget or min(BUDGET + BUDGET_PER_TARGET * (targets - 1), LARGEST_BUDGET)
     removals = Removals(problem, budget, "Measuring by removal")
     few = len(removals.removable) <= max(FEW_UNITS, FEW_PER_TARGET * targets)
-    screens = {} if few else _screens(problem)
+    screen = None if few else Screen(removals)
     with removals.at_most():
-        removals.measure(_candidates(removals, list(screens.values())))
+        removals.measure(_candidates(removals, screen))
     challenges, doubts = 0, None
     repeats: list[tuple[Side, UnitSet]] = []
     while True:
         sides = _sides(removals)
         with removals.at_most(max(removals.left - TOP * len(sides), removals.left // 2)):
-            _combine(removals, sides, BEAM_FOR_FEW if few else 1)
+            _combine(removals, sides, BEAM_FOR_FEW if few else 1, screen)
         values = _values(removals, sides, repeats)
         outcome = challenge(problem, values.double().numpy(), seed=options.seed)
         challenges += 1
@@ -59,7 +59,7 @@ def auto(problem: Problem, options: Options) -> Attribution:
             if check["reason"] == "in_reserve":
                 repeats += _many_repeats(removals, values, target)
     settings = {
-        "screened_by": list(screens),
+        "screened_by": screen.methods if screen else [],
         "units_measured": sum(len(units) == 1 for units in removals.falls),
         "passes": len({*removals.falls, *outcome.tried}) - 1,
         "challenges": challenges,
@@ -69,27 +69,20 @@ def auto(problem: Problem, options: Options) -> Attribution:
     return Attribution(values.to(problem.device), settings=settings)
 
 
-def _screens(problem: Problem) -> dict[str, Tensor]:
-    """Rough values [unit, target] by the quick methods that apply. They only name candidates."""
-    screens = {}
-    if problem.attention is not None and "gradient_attention" not in problem.refusals:
-        screens["gradient_attention"] = gradient_attention(problem, Options()).values
-    if "integrated_gradients" not in problem.refusals:
-        screens["integrated_gradients"] = integrated_gradients(problem, Options(steps=SCREENING_STEPS)).values
-    return screens
-
-
-def _candidates(removals: Removals, screens: Sequence[Tensor]) -> list[UnitSet]:
+def _candidates(removals: Removals, screen: Screen | None) -> list[UnitSet]:
     """What to remove first. Protected units are measured for the reader, though they do not compete."""
-    units = torch.tensor(removals.removable, dtype=torch.long)
-    if not screens:
+    if screen is None or not screen.methods:
         # Past this, the challenge's groups find the strong units in fewer passes.
-        affordable = len(units) <= max(removals.left // 2, FEW_UNITS)
+        affordable = len(removals.removable) <= max(removals.left // 2, FEW_UNITS)
         return alone([*(removals.removable if affordable else ()), *sorted(removals.fixed)])
-    ranked = torch.cat([units[values.cpu()[units].argsort(dim=0, descending=True)] for values in screens], dim=1)
+    targets = range(len(removals.scores))
     against = FOR if removals.problem.two_sided else AGAINST
-    named = torch.cat([ranked[:FOR], ranked[-against:].flip(0)]).flatten().tolist()
-    return [*alone([*named, *sorted(removals.fixed)]), *map(frozenset, ranked[:TOP].T.tolist())]
+    raising = [screen.likeliest(Side(removals, target, 1), FOR) for target in targets]
+    lowering = [screen.steepest(Side(removals, target, -1), against) for target in targets]
+    # Rank by rank, so that a small budget serves every target.
+    named = [unit for lists in (raising, lowering) for rank in zip(*lists, strict=True) for unit in rank]
+    strongest = [screen.steepest(Side(removals, target, 1), TOP) for target in targets]
+    return [*alone([*named, *sorted(removals.fixed)]), *map(frozenset, strongest)]
 
 
 def _sides(removals: Removals) -> list[Side]:
@@ -101,24 +94,25 @@ def _sides(removals: Removals) -> list[Side]:
     return sides
 
 
-def _combine(removals: Removals, sides: Sequence[Side], beam: int) -> None:
+def _combine(removals: Removals, sides: Sequence[Side], beam: int, screen: Screen | None) -> None:
     """Grow the best sets a unit at a time, then swap their members for as long as that helps."""
+    partners = KNOWN_PARTNERS if screen and screen.has_gradients else PARTNERS * beam
 
-    def extended(side: Side, bases: Sequence[UnitSet]) -> list[UnitSet]:
+    def extended(side: Side, base: UnitSet, named: Sequence[int] = ()) -> list[UnitSet]:
         strengths = side.strengths()
-        partners = sorted(strengths, key=lambda unit: -strengths[unit])[: PARTNERS * beam]
-        return [base | {unit} for base in bases for unit in partners]
+        known = sorted((unit for unit in strengths if unit not in base), key=lambda unit: -strengths[unit])
+        return [base | {unit} for unit in (*known[:partners], *named)]
 
     for size in range(1, removals.top_size):
-        for rank in range(beam):
-            for side in sides:
-                removals.measure(extended(side, [units for units in side.measured() if len(units) == size][rank:][:1]))
+        for rank, side in product(range(beam), sides):
+            for base in [units for units in side.measured() if len(units) == size][rank:][:1]:
+                removals.measure(extended(side, base, screen.steepest(side, NEW_PARTNERS, base) if screen else ()))
     passes = None
     while passes != removals.passes:
         passes = removals.passes
         for side in sides:
             best = side.measured()[0]
-            removals.measure(extended(side, [best - single for single in alone(sorted(best))]))
+            removals.measure([units for single in alone(sorted(best)) for units in extended(side, best - single)])
 
 
 def _values(removals: Removals, sides: Sequence[Side], repeats: Sequence[tuple[Side, UnitSet]]) -> Tensor:
@@ -133,7 +127,7 @@ def _values(removals: Removals, sides: Sequence[Side], repeats: Sequence[tuple[S
         for unit, fall in _falls_among(side, units).items():
             if fall > 0:
                 column[unit] = fall
-        _put_first(column, sorted(units), [unit for unit in removals.removable if unit not in units])
+        _put_first(column, side, units)
         values[:, side.target] = side.direction * column
     for side, units in repeats:
         for unit, fall in _falls_among(side, units).items():
@@ -177,14 +171,23 @@ def _falls_among(side: Side, units: UnitSet) -> dict[int, float]:
     }
 
 
-def _put_first(column: Tensor, leaders: list[int], others: list[int]) -> None:
+def _put_first(column: Tensor, side: Side, leaders: UnitSet) -> None:
     """Hold the other units just below the leaders, unless that would hide one that a reader should see."""
     if not leaders:
         return
-    ceiling = column[leaders].min().clamp(min=0).nextafter(column.new_zeros(()))
-    visible = FAINT * column[leaders].max()
-    if ceiling >= visible or column[others].max() < visible:
+    own, others = column[sorted(leaders)], [unit for unit in side.removals.removable if unit not in leaders]
+    ceiling, strongest_other = own.min().clamp(min=0).nextafter(own.new_zeros(())), column[others].max()
+    hides_one = ceiling < FAINT * own.max() <= strongest_other
+    if not hides_one or (strongest_other <= ENOUGH * own.max() and _undo_each_other(column, side, leaders)):
         column[others] = column[others].clamp(max=ceiling)
+
+
+def _undo_each_other(column: Tensor, side: Side, leaders: UnitSet) -> bool:
+    """Whether the largest values fall short together, which misleads more than to hide a middling unit."""
+    largest = sorted(side.removals.removable, key=(-column).tolist().__getitem__)[: len(leaders)]
+    with side.removals.at_most():
+        return side.effect(frozenset(largest)) < NEARLY_AS_GOOD * side.effect(leaders)
+    return False
 
 
 def _many_repeats(removals: Removals, values: Tensor, target: int) -> list[tuple[Side, UnitSet]]:

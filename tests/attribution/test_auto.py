@@ -9,6 +9,8 @@ from benchmarks.known_truth import MODELS, Truth, problem_of
 from heedmap.attribution.challenge import challenge
 from heedmap.attribution.methods import attribute
 from heedmap.attribution.methods.base import Options
+from heedmap.attribution.methods.screening import Screen
+from heedmap.attribution.removals import Removals, Side
 from tests.attribution.toys import linear, network, toy
 
 NO_GRADIENTS = dict.fromkeys(("integrated_gradients", "gradient", "gradient_x_input"), "it has no gradients")
@@ -70,3 +72,23 @@ def test_each_target_has_its_own_top_units():
     weights = torch.from_numpy(np.random.default_rng(0).normal(size=(60, 3)))
     values = auto(toy(lambda x: x @ weights, torch.ones(60), targets=3)).values
     assert torch.equal(values.topk(3, dim=0).indices, weights.topk(3, dim=0).indices)
+
+
+def test_gradients_taken_again_find_a_unit_that_counts_only_once_the_top_one_is_gone():
+    weights = torch.zeros(200).double()
+    weights[10:60] = torch.linspace(1, 0.5, 50)
+
+    def score(x):
+        return x @ weights + 10 * x[:, 0] + 9 * (x[:, 150] - 1) * (0.5 - x[:, 0]).relu() * 2
+
+    problem = toy(score, torch.ones(200))
+    removals = Removals(problem, 10, "")
+    screen, side = Screen(removals), Side(removals, 0, 1)
+    assert 150 not in screen.likeliest(side, 50) and screen.steepest(side, 1, frozenset([0])) == [150]
+    assert auto(problem).values[[0, 150, 10], 0].tolist() == pytest.approx([10 + 9, 9, 1])
+
+
+def test_a_middling_unit_that_undoes_the_top_one_is_not_shown_among_the_top_three():
+    weights = torch.tensor([10, 4, 1.5, 1.4, 0.1, 0.1, 0.1]).double()
+    problem = toy(lambda x: x @ weights + 13 * (1 - x[:, 0]) * (1 - x[:, 1]), torch.ones(7))
+    assert auto(problem).values[:, 0].topk(3).indices.tolist() == [0, 2, 3]
