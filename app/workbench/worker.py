@@ -2,12 +2,14 @@
 
 import atexit
 import os
+import sys
 import threading
 import time
 import uuid
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 from heedmap.app.workbench.server import is_shared
@@ -18,6 +20,7 @@ from heedmap.models.downloads import downloads_allowed
 ABANDONED_AFTER = 90.0  # seconds; a browser polls a hidden tab only once a minute
 QUIT_PATIENCE = 20.0  # seconds
 RESULTS_KEPT = 24
+SLOW_TO_IMPORT = [f"heedmap.models.tasks.{family}.loading" for family in ("generate", "risk", "graph")]
 
 _running: "set[Job]" = set()
 
@@ -60,6 +63,7 @@ class Job:
 
     def _run(self, work: Callable[[], Any]) -> None:
         try:
+            self._wait_for_imports()
             previewing = progress.previewing(partial(setattr, self, "written"))
             with progress.listening(self._heard), previewing, downloads_allowed(not is_shared()):
                 self.result = work()
@@ -71,11 +75,38 @@ class Job:
             self.finished.set()
             _running.discard(self)
 
+    def _wait_for_imports(self) -> None:
+        """Two threads that import one web of modules can each be handed the other's half-made ones."""
+        for job in list(_running):
+            if isinstance(job, WarmUp):
+                job.finished.wait()
+
     def _heard(self, stage: str, done: float, total: float) -> None:
         if self.cancelled:
             raise Cancelled
         self.stage = self._pace.described(stage, done, total)
         self.share = min(max(done / total, 0.0), 1.0) if total else 0.0
+
+
+class WarmUp(Job):
+    """Imports what the other pages need, while the user reads the first."""
+
+    def __init__(self) -> None:
+        import_module("pandas")  # not in the job: Plotly, in a page's thread, would use it half made
+        super().__init__(self._import_each)
+
+    @classmethod
+    def start_if_idle(cls) -> None:
+        if not _running and not all(name in sys.modules for name in SLOW_TO_IMPORT):
+            cls()
+
+    def _import_each(self) -> None:
+        for done, name in enumerate(SLOW_TO_IMPORT):
+            progress.report("Warming up", done, len(SLOW_TO_IMPORT))
+            import_module(name)
+
+    def _wait_for_imports(self) -> None:
+        """It starts only when nothing else is running."""
 
 
 class PageJob(Job):

@@ -26,6 +26,15 @@ def test_help_imports_no_torch(arguments):
     assert done.returncode == 0 and "Usage: heedmap" in done.stdout, done.stderr
 
 
+def test_the_bundled_text_models_load_without_the_slowest_imports():
+    program = (
+        "import sys, heedmap; heedmap.load('qanet'); heedmap.load('pronouncer');"
+        "assert not {'torch._dynamo', 'transformers'} & set(sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 @pytest.mark.parametrize("model", INPUTS)
 def test_explain_writes_what_the_library_gives(model, tmp_path, capsys):
     flags = [f"--{name}={value}" for name, value in INPUTS[model].items()]

@@ -1,6 +1,7 @@
 import threading
 
-from heedmap.app.workbench.worker import RESULTS_KEPT, Jobs
+from heedmap.app.workbench import worker
+from heedmap.app.workbench.worker import RESULTS_KEPT, Job, Jobs, WarmUp
 from heedmap.attribution import progress
 
 
@@ -25,3 +26,22 @@ def test_only_the_latest_results_are_kept():
     for key in range(RESULTS_KEPT + 1):
         jobs.get(key, lambda key=key: f"result {key}").finished.wait()
     assert (jobs.finished(0), jobs.finished(1)) == (None, "result 1")
+
+
+def test_work_waits_for_the_warm_up_which_never_starts_beside_other_work(monkeypatch):
+    importing, release = threading.Event(), threading.Event()
+    monkeypatch.setattr(worker, "SLOW_TO_IMPORT", ["a_slow_module"])
+    monkeypatch.setattr(worker, "_running", set())
+    monkeypatch.setattr(worker, "import_module", lambda name: name == "pandas" or (importing.set(), release.wait(30)))
+    busy = Job(endless)
+    WarmUp.start_if_idle()
+    assert worker._running == {busy}
+    busy.cancel()
+    busy._thread.join()
+
+    WarmUp.start_if_idle()
+    assert importing.wait(30)
+    job = Job(release.is_set)
+    assert not job.finished.wait(0.05)
+    release.set()
+    assert job.wait() is True

@@ -59,7 +59,8 @@ class EmbeddingTable(nn.Embedding):
     ) -> None:
         require_choice("initialiser", initialiser, INITIALISERS)
         table = torch.empty(size, width)
-        INITIALISERS[initialiser](table)
+        if not table.is_meta:  # where torch would import its compiler to draw nothing, which takes seconds
+            INITIALISERS[initialiser](table)
         if padding_index is not None:
             table[padding_index] = 0
         super().__init__(size, width, padding_idx=padding_index, _weight=table, _freeze=not trainable)
