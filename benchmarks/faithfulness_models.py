@@ -44,6 +44,10 @@ SETUPS = {
     "qanet": Setup("qanet", qa_inputs.real_inputs, {"score": "log_odds"}, swaps=False),
     "pronouncer": Setup("pronouncer", seq2seq_inputs.real_inputs, most_triples=5000, challenge_all=True),
     "gat-cora": Setup("gat-cora", graph_inputs.real_inputs, most_triples=5000, challenge_all=True),
+    "gat-motifs": Setup("gat-motifs", graph_inputs.motif_members, most_triples=5000, challenge_all=True),
+    "gat-solubility": Setup("gat-solubility", graph_inputs.real_molecules, most_triples=5000, challenge_all=True),
+    "gat-cora-links": Setup("gat-cora-links", graph_inputs.real_links, most_triples=5000, challenge_all=True),
+    "gat-miserables-links": Setup("gat-miserables-links", graph_inputs.character_links, challenge_all=True),
     "icu-risk": Setup("icu-risk", risk_inputs.real_inputs, challenge_all=True),
     "icu-risk-attention": Setup("icu-risk-attention", risk_inputs.real_inputs, challenge_all=True),
     "distilbert-qa": Setup(

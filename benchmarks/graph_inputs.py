@@ -19,11 +19,26 @@ def real_inputs(count: int) -> list[dict[str, Any]]:
     return [{"graph": "cora", "node": node} for node in nodes[:count]]
 
 
+def motif_members(count: int) -> list[dict[str, Any]]:
+    """From the generated graph's test nodes."""
+    return [{"graph": "motifs", "node": node} for node in graph_of("motifs").splits["test"][:count].tolist()]
+
+
 def real_links(count: int) -> list[dict[str, Any]]:
     """From the test links of `gat-cora-links`."""
     real_data("graph", "Planetoid", "Cora")
-    split = LinkSplit(graph_of("cora"), _training_of("gat-cora-links")["seed"])
-    return [{"graph": "cora", "link": link} for link in split.links["test"].T[:count].tolist()]
+    return _test_links("cora", count)
+
+
+def character_links(count: int) -> list[dict[str, Any]]:
+    """From the test links of `gat-miserables-links`."""
+    return _test_links("miserables", count)
+
+
+def _test_links(name: str, count: int) -> list[dict[str, Any]]:
+    graph = graph_of(name)
+    links = LinkSplit(graph, _training_of(f"gat-{name}-links")["seed"]).links["test"].T[:count].tolist()
+    return [{"graph": name, "link": link} for link in links]
 
 
 def real_molecules(count: int) -> list[dict[str, Any]]:
