@@ -24,7 +24,7 @@ def averaged(results: Iterable[Explanation]) -> Explanation:
     others = sum(map(len, by_layout.values())) - len(alike)
     values = np.stack([result.values.sum(axis=1) for result in alike])
     target = TargetResult(
-        label=f"the mean of {len(alike):,} pairs",
+        label=f"the mean of {len(alike):,} pairs" if len(alike) > 1 else "one pair",
         score_kind=alike[0].targets[0].score_kind,
         score=float(np.mean([sum(each.score for each in result.targets) for result in alike])),
         baseline_score=float(np.mean([sum(each.baseline_score or 0 for each in result.targets) for result in alike])),

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from captum.attr import ShapleyValues
 
 from heedmap import InputError, Problem, Target, Unit
 from heedmap.attribution import progress
@@ -64,6 +65,14 @@ def test_shapley_approaches_the_glove_game_within_its_standard_error():
     assert ((found.values[:, 0] - truth).abs() < 3 * found.standard_error[:, 0]).all()
     assert found.standard_error[:, 0].tolist() == pytest.approx((truth * (1 - truth) / 400).sqrt().tolist(), rel=0.2)
     assert found.values.sum().item() == pytest.approx(1)
+
+
+def test_shapley_agrees_with_captums_exact_values_within_its_standard_error():
+    problem = network(0, 5)
+    exact = ShapleyValues(problem.score).attribute(problem.inputs, problem.baselines, target=0)[0][0]
+    found = attribute(problem, "shapley", Options(samples=300))
+    assert ((found.values[:, 0] - exact).abs() < 4 * found.standard_error[:, 0]).all()
+    assert found.standard_error.max() < 0.05 * exact.abs().max()
 
 
 def test_shapley_depends_on_its_seed_and_leaves_the_global_generator_alone():

@@ -21,6 +21,8 @@ PATIENCE = 120_000  # milliseconds
 MOMENT = 6_000
 TABLE_ROW = 33  # pixels, as is the header
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+# Refused by the browser itself, since to intercept requests would send each through Python and switch the cache off.
+THIS_MACHINE_ONLY = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
 # With no GPU, painting spinners and fades costs more than running the app.
 NO_ANIMATION = """
     const sheet = new CSSStyleSheet();
@@ -65,7 +67,7 @@ def serving(*arguments, command=None, env=None, cwd=None):
 @contextmanager
 def chromium():
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium_path(), args=QUIET)
+        browser = playwright.chromium.launch(executable_path=chromium_path(), args=[*QUIET, *THIS_MACHINE_ONLY])
         try:
             yield browser
         finally:
@@ -80,10 +82,12 @@ def new_page(browser, width=1366, height=900, **settings):
     page = context.new_page()
     page.outside = []
 
-    def is_outside(url):
-        return urlparse(url).scheme in ("http", "https") and urlparse(url).hostname != "127.0.0.1"
+    def note_if_outside(request):
+        address = urlparse(request.url)
+        if address.scheme in ("http", "https") and address.hostname != "127.0.0.1":
+            page.outside.append(request.url)
 
-    context.route(is_outside, lambda route: (page.outside.append(route.request.url), route.abort()))
+    context.on("request", note_if_outside)
     return page
 
 
