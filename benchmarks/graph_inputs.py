@@ -38,7 +38,7 @@ def character_links(count: int) -> list[dict[str, Any]]:
 def _test_links(name: str, count: int) -> list[dict[str, Any]]:
     graph = graph_of(name)
     links = LinkSplit(graph, _training_of(f"gat-{name}-links")["seed"]).links["test"].T[:count].tolist()
-    return [{"graph": name, "link": link} for link in links]
+    return [{"graph": name, "link": [graph.ids[node] for node in link] if graph.ids else link} for link in links]
 
 
 def real_molecules(count: int) -> list[dict[str, Any]]:
