@@ -2,6 +2,7 @@
 
 import io
 import sys
+import warnings
 from importlib import import_module
 
 import click
@@ -52,6 +53,7 @@ def main(arguments: list[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a Windows code page lacks most characters
             stream.reconfigure(errors="backslashreplace")
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"  # with no line of our source
     try:
         cli.main(arguments, "heedmap", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:

@@ -14,7 +14,7 @@ from torch import nn
 from heedmap.attribution.errors import GpuMemoryError, InputError
 
 SUPPORTED = ("cpu", "cuda")
-NO_DOUBLE_PRECISION = "Apple's GPU has no double precision, which Heedmap's sums need"
+NO_DOUBLE_PRECISION = "Heedmap's sums need double precision, which Apple's GPU (mps) lacks"
 
 
 def resolve_device(device: str | torch.device = "auto") -> torch.device:

@@ -26,7 +26,7 @@ from heedmap.attribution.storage import existing_paths, require_safe_output, wri
 @click.option("--out", required=True, type=click.Path(path_type=Path), help="The folder to write, or to resume.")
 @click.option("--method", help=f"One of: {', '.join(CATALOGUE)}.", **METHOD_DEFAULT)
 @click.option("--check", is_flag=True, help="Test each explanation with every check, which takes many times longer.")
-@click.option("--quick-check", is_flag=True, help="Test each with the challenge alone, in at most 50 passes.")
+@click.option("--quick-check", is_flag=True, help="Test each with the challenge, in at most 48 passes.")
 @click.option("--heads", default="sample", show_default=True, help="Inputs given head importance: sample, all, none.")
 @click.option("--patching", metavar="heads|mlps|residual", help="Also patch each input from its `corrupted` one.")
 @click.option("--exact-patching", is_flag=True, help="Really patch every part, and not only the strongest.")

@@ -24,7 +24,7 @@ MOST_PRINTED = 8
 @click.option("--method", type=click.Choice(list(CATALOGUE)), **METHOD_DEFAULT)
 @click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="Any other argument of explain.")
 @click.option("--check", is_flag=True, help="Test the explanation on the model, with every check.")
-@click.option("--quick-check", is_flag=True, help="Test it with the challenge alone, in at most 50 passes.")
+@click.option("--quick-check", is_flag=True, help="Test it with the challenge, in at most 48 passes.")
 @click.option("--compare", is_flag=True, help="Run and rank every method.")
 @click.option("--brief", is_flag=True, help="Find small sets that keep and that change the prediction.")
 @click.option("--rank-heads", is_flag=True, help="Switch each attention head off in turn, and sort them in a report.")

@@ -108,7 +108,7 @@ def _top_named(result: Explanation, target: int, top: Sequence[int]) -> str:
     """Faint units were removed too, but a reader would take any that is named to matter."""
     sizes = abs(result.targets[target].values)
     named = [unit for unit in top if sizes[unit] >= WORTH_NAMING * sizes[top[0]]]
-    faint = ("", " with one faint runner-up", " with two faint runners-up")[len(top) - len(named)]
+    faint = ("", " plus a faint one", " plus two faint ones")[len(top) - len(named)]
     return _named(result, named) + faint
 
 

@@ -266,9 +266,8 @@ def _require_same(batch: Batch, wanted: Mapping[str, Any]) -> None:
         if had != wanted[name]:
             weights = name in ("task", "weights_sha256")
             what = f"other weights ({batch.manifest['model']})" if weights else f"{name} {had!r}, not {wanted[name]!r}"
-            raise InputError(
-                f"{batch.folder} holds results made with {what}. Repeat its settings, or choose another folder."
-            )
+            cure = "Choose another folder" if weights else "Repeat its settings, or choose another folder"
+            raise InputError(f"{batch.folder} holds results made with {what}. {cure}.")
 
 
 def _require_columns(schema: pa.Schema) -> None:

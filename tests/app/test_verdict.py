@@ -52,7 +52,7 @@ def test_the_sentence_is_graded_and_names_its_units():
 
 def test_the_sentence_does_not_name_a_unit_that_is_near_zero():
     result = wrapped([0.02, 9, 0.03, 0.01, 0, 0]).explain(values=[1] * 6, check="quick")
-    assert verdict_sentence(result, 0).text.startswith("Confirmed: removing “x1” with two faint runners-up does as")
+    assert verdict_sentence(result, 0).text.startswith("Confirmed: removing “x1” plus two faint ones does as")
 
 
 def test_the_sentence_says_when_its_units_count_against_the_output():
