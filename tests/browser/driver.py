@@ -151,6 +151,13 @@ def upload(page, name, text, label=""):
     uploader.locator("input").set_input_files({"name": name, "mimeType": "text/plain", "buffer": text.encode()})
 
 
+def upload_graph(page, nodes, edges):
+    """Each is a name and a text. The browser can drop a file that is given within milliseconds of another."""
+    upload(page, *nodes, "Node table")
+    expect(page.get_by_text("Add the edge table too.")).to_be_visible()
+    upload(page, *edges, "Edge table")
+
+
 def click_cell(page, table, row, x=30):
     """`table` counts the page's tables. They are drawn on a canvas, so a cell is found by its place."""
     grid = page.get_by_test_id("stDataFrame").nth(table)

@@ -1,6 +1,6 @@
 from playwright.sync_api import expect
 
-from tests.browser.driver import choose, download, open_offline, press, settle, type_in, upload
+from tests.browser.driver import choose, download, open_offline, press, settle, type_in, upload_graph
 
 NAMES = [f"<s>town {at}" for at in range(60)]
 NODES = "id;label;size\n" + "\n".join(
@@ -14,8 +14,7 @@ def test_upload_train_explain_move_by_a_click_and_open_the_report(app, page, bro
     expect(page.get_by_text("matches its label")).to_be_visible()
 
     press(page, "My own")
-    upload(page, "nodes.csv", NODES, "Node table")
-    upload(page, "edges.csv", EDGES, "Edge table")
+    upload_graph(page, ("nodes.csv", NODES), ("edges.csv", EDGES))
     expect(page.get_by_text("60 nodes (50 labelled)")).to_be_visible()
     expect(page.locator(".hm-warning").first).to_contain_text("features")  # gat-motifs does not fit it
     page.get_by_role("button", name="Train", exact=True).click()
@@ -49,8 +48,7 @@ PAYMENTS = "payee,payer\n" + "\n".join(f"a{at},a{(at + 2) % 40}" for at in range
 def test_doubts_are_asked_and_a_trained_model_remembers_the_answers(app, page):
     page.goto(f"{app}/graph")
     press(page, "My own")
-    upload(page, "accounts.csv", PAYERS, "Node table")
-    upload(page, "payments.csv", PAYMENTS, "Edge table")
+    upload_graph(page, ("accounts.csv", PAYERS), ("payments.csv", PAYMENTS))
     expect(page.get_by_text("40 nodes (0 labelled), 80 one-way edges")).to_be_visible()
     choose(page, "Edges", "Directed")
     expect(page.get_by_text("either of 'payee', 'payer' could be their source")).to_be_visible()

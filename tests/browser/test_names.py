@@ -23,6 +23,7 @@ from tests.browser.driver import (
     text_of,
     type_in,
     upload,
+    upload_graph,
 )
 
 QUICK_PAGE = "seq2seq?seq2seq_view=What+if"  # a view with no checks and no charts
@@ -148,8 +149,8 @@ def test_one_graphs_accuracy_and_checkpoint_are_not_shown_under_another(app, pag
 
     page.goto(f"{app}/graph?graph_view=What+if")
     press(page, "My own")
-    upload(page, "nodes.csv", nodes(0), "Node table")
-    upload(page, "edges.csv", "source,target\n" + "\n".join(f"{n},{(n + 2) % 40}" for n in range(40)), "Edge table")
+    edges = "source,target\n" + "\n".join(f"{n},{(n + 2) % 40}" for n in range(40))
+    upload_graph(page, ("nodes.csv", nodes(0)), ("edges.csv", edges))
     page.get_by_role("spinbutton", name="Most epochs").fill("5")
     button(page, "Train").click()
     expect(page.get_by_text("Training finished")).to_be_visible()
