@@ -15,12 +15,10 @@ EXAMPLES = json.loads((ASSETS / "examples" / "qa.json").read_bytes())
     [
         ("Harbour bridge", {}, "1932"),
         ("Penicillin", {}, "Alexander Fleming"),
-        ("Honey bees", {}, "distance to the food"),
-        ("Clinic note (invented)", {}, "dry cough"),
+        ("Honey bees", {}, "the distance to the food"),
+        ("Clinic note (invented)", {}, "a dry cough"),
         ("Clinic note (invented)", {"question": "What does she take twice a day?"}, "metformin"),
     ],
 )
 def test_it_answers_its_own_examples(example, asked, truth):
-    answer = heedmap.load("qanet").predict(**EXAMPLES[example] | asked).answer
-
-    assert answer in {lead + truth for lead in ("", "the ", "a ", "because of a ")}
+    assert heedmap.load("qanet").predict(**EXAMPLES[example] | asked).answer == truth
