@@ -172,6 +172,7 @@ class Problem:
     default_method: str = DEFAULT_METHOD
     with_neutral_baseline: Callable[[], "Problem"] | None = None  # where the default one says something of its own
     inside: Inside | None = None  # for patching and the lens
+    sourceless: Sequence[int] = ()  # targets that do not rest on the units, so that there is no source to challenge
 
     def __post_init__(self) -> None:
         shapes = [tuple(x.shape) for x in self.inputs]

@@ -19,6 +19,7 @@ Reason = Literal[
     "many_alike",
     "in_reserve",
     "nothing_moves",
+    "no_source",
     "too_few_units",
     "out_of_passes",
 ]

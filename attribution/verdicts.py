@@ -7,7 +7,7 @@ from typing import Any
 from heedmap.attribution.explanation import Explanation
 
 # The challenge's reasons that say nothing about the explanation, for or against.
-UNJUDGED = ("too_few_units", "nothing_moves", "out_of_passes")
+UNJUDGED = ("too_few_units", "nothing_moves", "out_of_passes", "no_source")
 MOST_FAILING = 1 / 3
 _POINTS = {"pass": 2, "inconclusive": 1, "fail": 0}
 

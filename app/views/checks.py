@@ -31,6 +31,7 @@ _FINDINGS = {
     "in_reserve": ("Partly confirmed", "{removing} {measure}, but {missed} does more once many others are gone."),
     "nothing_moves": ("Not judged", "none of the removals tried moves the score."),
     "too_few_units": ("Not judged", "there are not even two {nouns} that can be removed."),
+    "no_source": ("Not judged", "it does not rest on the input, so it has no source to confirm."),
     "out_of_passes": ("Not judged", "the check's passes went to other parts of the output. Explain this one alone."),
 }
 _WHOLE_GRADES = {"pass": "Confirmed", "inconclusive": "Not confirmed", "fail": "Incomplete"}

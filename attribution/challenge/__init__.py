@@ -29,6 +29,7 @@ def challenge(problem: Problem, values: Floats, *, signed: bool = True, seed: in
     generator = np.random.default_rng([seed, int(np.count_nonzero(values)), *leaders])
     shuffled = generator.permutation(removals.removable).tolist()
     claims = [claim_of(removals, target, column, shuffled, signed=signed) for target, column in enumerate(values.T)]
-    if removals.top_size:
-        search(removals, claims, generator)
+    contested = [claim for claim in claims if not claim.is_sourceless]
+    if contested and removals.top_size:
+        search(removals, contested, generator)
     return Challenge([judge(claim) | {"passes": removals.passes} for claim in claims], list(removals.falls))

@@ -34,6 +34,10 @@ class Claim:
     def shown(self) -> UnitSet:
         return frozenset(self.top)
 
+    @property
+    def is_sourceless(self) -> bool:
+        return self.side.target in self.side.removals.problem.sourceless
+
     @cached_property
     def wide(self) -> UnitSet:
         """The top units and the next few, among which their repeats would be ranked."""

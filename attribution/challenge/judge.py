@@ -76,6 +76,8 @@ def _needed(claim: Claim, best_effect: float) -> float:
 
 def _finding(claim: Claim, contest: _Contest) -> tuple[str, str, list[int]]:
     """The verdict, its reason, and the units that it is about."""
+    if claim.is_sourceless:
+        return "inconclusive", "no_source", []
     if not claim.side.removals.top_size:
         return "inconclusive", "too_few_units", []
     noise = claim.side.noise

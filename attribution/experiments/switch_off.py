@@ -38,4 +38,5 @@ def switched_off(problem: Problem, keep: Tensor) -> Problem:
         head_start=None,
         estimate=estimate,
         with_neutral_baseline=None,
+        sourceless=(),
     )

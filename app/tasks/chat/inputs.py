@@ -55,7 +55,7 @@ def _typed(boxes: ExampleBoxes) -> dict[str, Any]:
     question = st.text_input("Question", **boxes.box("question"))
     typed = st.text_area("Documents, divided by lines of `---`", height=DOCUMENTS_HEIGHT, **boxes.box("passage"))
     documents = [text.strip() for text in re.split(r"(?m)^[ \t]*-{3,}[ \t]*$", typed) if text.strip()]
-    return {"question": question, "passage": documents}
+    return {"question": question, "passage": documents or ""}  # an empty list would be answered, not refused
 
 
 def _from_files(files: list[Upload]) -> dict[str, Any] | None:

@@ -94,10 +94,19 @@ class AskedOfDocuments(Conversation):
         return given if self.system is None else given | {"system": self.system}
 
     def messages(self, texts: Sequence[str]) -> list[Message]:
-        # The question comes last, so that it can be asked again of documents that have been read once.
-        documents = "\n\n".join(text for text in texts if text.strip())
-        user = {"role": "user", "content": f"Context: {documents}\n\nQuestion: {self.asked}"}
-        return [user] if self.system is None else [{"role": "system", "content": self.system}, user]
+        return _asking(self.asked, texts, self.system)
+
+
+@dataclass(frozen=True)
+class AskedOfNothing(AskedOfDocuments):
+    """A search found no documents. The question stands in as the one text, since a result needs a unit."""
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        return super().inputs | {"passage": []}
+
+    def messages(self, texts: Sequence[str]) -> list[Message]:
+        return _asking(texts[0], [], self.system)
 
 
 @dataclass(frozen=True)
@@ -156,6 +165,13 @@ def question_in(text: str) -> tuple[Span, bool]:
 
     candidates = [span for span in sentences if any(signs(span))] or sentences
     return max(reversed(candidates), key=signs), len(candidates) == 1
+
+
+def _asking(question: str, documents: Sequence[str], system: str | None) -> list[Message]:
+    """The question comes last, so that it can be asked again of documents that have been read once."""
+    context = "\n\n".join(text for text in documents if text.strip())
+    user = {"role": "user", "content": f"Context: {context}\n\nQuestion: {question}"}
+    return [user] if system is None else [{"role": "system", "content": system}, user]
 
 
 def _deleted(text: str, spans: Sequence[Span]) -> str:

@@ -8,10 +8,18 @@ from typing import Any
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.documents import SUFFIXES, read_document
 from heedmap.models.data.files.source import Upload, name_of, parse_json
-from heedmap.models.tasks.chat.conversation import AskedOfDocuments, Conversation, Dialogue, Stretch, question_in
+from heedmap.models.tasks.chat.conversation import (
+    AskedOfDocuments,
+    AskedOfNothing,
+    Conversation,
+    Dialogue,
+    Stretch,
+    question_in,
+)
 from heedmap.models.text.units import require_text
 
 TEXT_KEYS = ("text", "content", "page_content")  # where retrieval libraries put a document's text
+NO_DOCUMENTS = "The list of documents is empty, so the model had only the question."
 MESSAGES = 'Give messages as a list such as [{"role": "user", "content": "..."}].'
 
 
@@ -44,10 +52,12 @@ def _asked(question: object, passage: object, system: object, most: int) -> Conv
         titles.append(title)
         if len(texts[-1].split()) == 1 and texts[-1].lower().endswith(SUFFIXES):
             warnings.append(f"“{texts[-1][:80]}” was read as text. To read that file, give it as a pathlib.Path.")
-    if not any(map(str.strip, texts)):
+    if texts and not any(map(str.strip, texts)):
         raise InputError("The passage is empty. Type or upload one.")
     system = None if system is None else _text("system message", system, most)
     asked = require_text("question", question, most)
+    if not texts:
+        return AskedOfNothing([asked], ["Question"], [NO_DOCUMENTS], Stretch(0, 0, len(asked)), asked, system, True)
     return AskedOfDocuments(texts, titles, warnings, None, asked, system, listed is not None)
 
 

@@ -70,8 +70,9 @@ class ChatDisplay(Display):
 
     @property
     def documents(self) -> list[str]:
-        """Or the messages that the model read."""
-        passage = self.inputs.passage or [message.content for message in self.inputs.messages]
+        """Or the messages that the model read, or the question if that was all."""
+        given = self.inputs
+        passage = given.passage or given.question or [message.content for message in given.messages]
         return [passage] if isinstance(passage, str) else passage[: len(self.context.titles)]
 
     @model_validator(mode="after")

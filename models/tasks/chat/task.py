@@ -115,6 +115,7 @@ class ChatTask(Task[Generation]):
             attention=pooled,
             maps_on_request=not attention,
             rounding=rounding,
+            sourceless=(~rests).nonzero().flatten().tolist(),
             default_method=CHAT.default_method,
         )
 

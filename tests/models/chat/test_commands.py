@@ -16,6 +16,7 @@ from tests.cases.chat import ANSWER, DOCUMENTS, QUESTION, saved_chat
 LOG = [
     {"question": QUESTION, "contexts": DOCUMENTS, "answer": ANSWER},
     {"question": "Who barks?", "contexts": DOCUMENTS[1:], "answer": None, "max_tokens": 4},
+    {"question": QUESTION, "contexts": [], "answer": "Ada did."},
 ]
 
 
@@ -53,7 +54,8 @@ def test_a_log_runs_as_it_is(model, expected, form, tmp_path):
     tile = f'rest on the documents</div><div class="hm-answer">{resting_share(expected):.1%}'
     summary = Summary.of(batch)
     assert tile in summary_report(summary)
-    assert list(listing(summary)["From the documents"] > 0) == list(summary.rows["leans_on"].notna()) == [False, True]
+    rests = [False, True, False]
+    assert list(listing(summary)["From the documents"] > 0) == list(summary.rows["leans_on"].notna()) == rests
 
 
 def test_prompts_still_go_to_sequence_generation(model, tmp_path):
@@ -68,7 +70,7 @@ def test_the_commands_take_logs_squad_files_and_several_documents(folder, expect
 
     (log := tmp_path / "log.jsonl").write_text("\n".join(json.dumps(row | {"label": "Ada"}) for row in LOG))
     scores = json.loads(run("evaluate", "--data", log))
-    assert (scores["sentences"], scores["holds_answer"]) == (3, 50)
+    assert (scores["sentences"], scores["holds_answer"]) == (4, 66.67)
     assert scores["resting_on_documents"] == pytest.approx(100 * resting_share(expected), abs=0.01)
 
     asked = {"id": "1", "question": QUESTION, "answers": [{"text": "Ada", "answer_start": 11}]}

@@ -8,7 +8,9 @@ import pytest
 import torch
 
 import heedmap
+from heedmap.app.views.checks import verdict_sentence
 from heedmap.attribution import progress
+from heedmap.attribution.verdicts import whole_verdicts
 from heedmap.models.tasks.chat.schema import citations
 from tests.cases.chat import ANSWER, DOCUMENTS, QUESTION, TEMPLATE, saved_chat, tiny_chat
 
@@ -221,6 +223,27 @@ def test_what_if_deletes_and_writes_again_and_every_check_runs(tmp_path):
     assert heedmap.read(heedmap.export(result, tmp_path / "why.json")).to_dict() == json.loads(
         json.dumps(result.to_dict())
     )
+
+
+def test_only_a_sentence_that_rests_on_the_documents_is_challenged():
+    study = wrapped().study(question=QUESTION, passage=DOCUMENTS, output="Hi. Ada.")
+    result = study.explain(check="quick")
+    assert [sentence["rests_on_documents"] for sentence in result.context["sentences"]] == [True, False]
+    sourced, unsourced = (target.checks["challenge"] for target in result.targets)
+    assert (unsourced["reason"], unsourced["share"], unsourced["missed"]) == ("no_source", None, [])
+    assert sourced["share"] is not None and whole_verdicts(result)["challenge"] == sourced["verdict"]
+    assert verdict_sentence(result, 1).text.startswith("Not judged: it does not rest on the input")
+
+
+@pytest.mark.parametrize("kind", ["llama", "mistral"])
+def test_an_answer_for_which_no_documents_were_found_rests_on_none(kind, tmp_path):
+    model = wrapped(kind)
+    result = model.explain(question=QUESTION, passage=[], output=ANSWER, check=True, samples=2)
+    assert [target.score for target in result.targets] == pytest.approx(sentence_scores(model, []), abs=1e-3)
+    assert [(one["reliance"], one["rests_on_documents"]) for one in result.context["sentences"]] == [(0, False)] * 2
+    assert result.inputs["passage"] == [] and "only the question" in result.warnings[0]
+    stored = heedmap.read(heedmap.export(result, tmp_path / "why.json"))
+    assert "Not from the documents" in heedmap.export(stored, tmp_path / "why.html").read_text(encoding="utf-8")
 
 
 def test_a_saved_model_reads_files_and_still_continues_a_source(tmp_path):
