@@ -41,6 +41,10 @@ class Field:
     link: str = ""  # in a page's address, if not the name
 
     @property
+    def lists_texts(self) -> bool:
+        return self.type is list and self.text
+
+    @property
     def meaning(self) -> str:
         return f"{self.help} Choices: {', '.join(self.choices)}." if self.choices else self.help
 

@@ -98,7 +98,6 @@ def _explained(
 
 
 def _summary(result: "Explanation") -> list[str]:
-    from heedmap.app.figures.blocks import Note
     from heedmap.app.views import experiments
     from heedmap.app.views.base import view_of
     from heedmap.app.views.checks import verdict_notes, whole_output_sentence
@@ -114,12 +113,12 @@ def _summary(result: "Explanation") -> list[str]:
         lines += ["", *(note.text if note.tone == "plain" else f"{note.tone.upper()}. {note.text}" for note in notes)]
         top = sorted(range(len(result.units)), key=lambda unit: -abs(target.values[unit]))[:shown]
         lines += [f"  {target.values[unit]:+9.3g}  {view.unit_name(result, unit)}" for unit in top]
-    if "comparison" in result.experiments:
-        best = experiments.comparison(result, 0)[0]
-        lines += ["", best.text] if isinstance(best, Note) else []
-        lines += result.experiments.get("not_compared", ())
-    for name, title in experiments.SETS.items():
-        if "brief" in result.experiments:
+        if "comparison" in result.experiments:
+            lines.append(experiments.comparison_sentence(result, at).text)
+    lines += result.experiments.get("not_compared", ())
+    if "brief" in result.experiments:
+        lines += ["", *(note.text for note in experiments.own_output_notes(result))]
+        for name, title in experiments.SETS.items():
             found = result.experiments["brief"][name]
             told = f"{' | '.join(found['labels']) or 'nothing'} -> {found['prediction']}" if found else "none found"
             lines.append(f"{title}: {told}")

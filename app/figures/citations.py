@@ -10,9 +10,9 @@ from heedmap.app.figures.markup import number
 from heedmap.app.figures.theme import Scale
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.verdicts import missed_units
-from heedmap.models.tasks.chat.schema import ChatDisplay, citations
+from heedmap.models.tasks.chat.schema import ChatDisplay, citations, source_units
 
-SMALLEST_SCALE = 1.0  # nats; without it, a sentence that has no source would have its noise painted in full colour
+SMALLEST_SCALE = 5.0  # nats; without it, a sentence that has no source would have its noise painted in full colour
 
 
 def source_numbers(result: Explanation) -> dict[int, int]:
@@ -47,7 +47,7 @@ def painted_documents(result: Explanation, target: int) -> Html:
     # Beside the result before a deletion, numbers of its own would give two sources the same one.
     cited = [] if "switched_off" in result.experiments else citations(result, target)
     numbers = source_numbers(result)
-    sources = [at for at, unit in enumerate(result.units) if not unit.details.get("question")]
+    sources = source_units(result) or list(range(len(result.units)))
     scale = Scale.of([*values[sources], SMALLEST_SCALE * result.signed], result.signed)
     states = {"struck": result.experiments.get("switched_off", ()), "missed": missed_units(result, target)}
     marks: dict[int, dict[int, Markup]] = defaultdict(dict)
@@ -63,7 +63,7 @@ def painted_documents(result: Explanation, target: int) -> Html:
             Markup('<sup class="hm-cite">{}</sup>').format(numbers[at]) if at in cited else ""
         )
     documents = Markup().join(_document(display, at, marks[at]) for at in range(len(display.documents)))
-    first = cited[0] if cited else max(sources, key=lambda unit: values[unit], default=0)
+    first = cited[0] if cited else max(sources, key=lambda unit: values[unit])
     key = Markup('<p class="hm-caption"><span class="hm-missed">Dashed box</span>: it matters more than is shown.</p>')
     box = Markup('<div class="hm-painted"><div class="hm-documents" data-shows="{}" data-first="{}">{}</div>{}{}</div>')
     return Html(box.format(target, first, documents, scale.legend("log-probability"), key if states["missed"] else ""))

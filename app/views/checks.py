@@ -31,7 +31,7 @@ _FINDINGS = {
     "in_reserve": ("Partly confirmed", "{removing} {measure}, but {missed} does more once many others are gone."),
     "nothing_moves": ("Not judged", "none of the removals tried moves the score."),
     "too_few_units": ("Not judged", "there are not even two {nouns} that can be removed."),
-    "no_source": ("Not judged", "it does not rest on the input, so it has no source to confirm."),
+    "no_source": ("Not judged", "this part has no source to confirm."),
     "out_of_passes": ("Not judged", "the check's passes went to other parts of the output. Explain this one alone."),
 }
 _WHOLE_GRADES = {"pass": "Confirmed", "inconclusive": "Not confirmed", "fail": "Incomplete"}
@@ -80,9 +80,9 @@ def whole_output_sentence(result: Explanation) -> Note | None:
     verdict: Any = whole_verdicts(result)["challenge"]
     verdicts = judged([target.checks["challenge"] for target in result.targets])
     lead = f"{_WHOLE_GRADES[verdict]} as a whole:"
-    parts = "parts of the output" if len(verdicts) == len(result.targets) else "parts that could be judged"
     counts = f"{verdicts.count('pass')} passed the challenge and {verdicts.count('fail')} failed it"
-    return Note(f"{lead} of the {len(verdicts)} {parts}, {counts}.", verdict, lead)
+    rest = f"; {unjudged} could not be judged" if (unjudged := len(result.targets) - len(verdicts)) else ""
+    return Note(f"{lead} of the {len(result.targets)} parts of the output, {counts}{rest}.", verdict, lead)
 
 
 def _phrases(result: Explanation, target: int, check: Check) -> dict[str, str]:

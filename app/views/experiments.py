@@ -8,7 +8,8 @@ from markupsafe import Markup
 
 from heedmap.app.figures.blocks import Block, Heading, Html, Note, Table
 from heedmap.app.figures.markup import number
-from heedmap.app.views.base import view_of
+from heedmap.app.figures.theme import one_line
+from heedmap.app.views.base import LONGEST_NAME, view_of
 from heedmap.app.views.checks import grade
 from heedmap.attribution.catalogue import title_of
 from heedmap.attribution.explanation import Explanation, frozen
@@ -19,8 +20,11 @@ SETS = {"sufficient": "Enough on its own (sufficient set)", "necessary": "Needed
 
 
 def comparison(result: Explanation, target: int) -> list[Block]:
-    rows = sorted(result.experiments["comparison"], key=lambda row: standing(row, [target]), reverse=True)
-    blocks = _ranked_by_challenge(rows, target) if "shares" in rows[0] else _ranked_by_deletion(rows, target)
+    rows = _ranked(result, target)
+    if "shares" in rows[0]:
+        blocks: list[Block] = [comparison_sentence(result, target), _challenge_table(rows, target)]
+    else:
+        blocks = _ranked_by_deletion(rows, target)
     blocks += [Note(reason, "remark") for reason in result.experiments.get("not_compared", ())]
     for row in rows:
         other = _with_values(result, row, row["method"], row["signed"])
@@ -28,14 +32,24 @@ def comparison(result: Explanation, target: int) -> list[Block]:
     return blocks
 
 
-def _ranked_by_challenge(rows: Sequence[Mapping[str, Any]], target: int) -> list[Block]:
+def comparison_sentence(result: Explanation, target: int) -> Note:
+    rows = _ranked(result, target)
+    subject = "this input" if len(result.targets) == 1 else f"“{one_line(result.targets[target].label, LONGEST_NAME)}”"
     first, verdict = title_of(rows[0]["method"]), rows[0]["verdicts"][target]
     passed = sum(row["verdicts"][target] == "pass" for row in rows)
-    sentence = f"{passed} of {len(rows)} methods pass the challenge on this input, and {first} ranks first."
+    sentence = f"{passed} of {len(rows)} methods pass the challenge on {subject}, and {first} ranks first."
     if not passed:
-        sentence = f"No method passes the challenge on this input. {first} comes closest."
+        sentence = f"No method passes the challenge on {subject}. {first} comes closest."
     if rows[0]["shares"][target] is None:
-        sentence = "The challenge could not judge any method on this input."
+        sentence = f"The challenge could not judge any method on {subject}."
+    return Note(sentence, verdict)
+
+
+def _ranked(result: Explanation, target: int) -> list[Mapping[str, Any]]:
+    return sorted(result.experiments["comparison"], key=lambda row: standing(row, [target]), reverse=True)
+
+
+def _challenge_table(rows: Sequence[Mapping[str, Any]], target: int) -> Table:
     table = [
         [
             title_of(row["method"]),
@@ -45,7 +59,7 @@ def _ranked_by_challenge(rows: Sequence[Mapping[str, Any]], target: int) -> list
         ]
         for row in rows
     ]
-    return [Note(sentence, verdict), Table(["Method", "Verdict", "Share of the best effect found", "Time"], table)]
+    return Table(["Method", "Verdict", "Share of the best effect found", "Time"], table)
 
 
 def _ranked_by_deletion(rows: Sequence[Mapping[str, Any]], target: int) -> list[Block]:
@@ -77,11 +91,18 @@ def brief(result: Explanation) -> list[Block]:
     keeps, changes = view.holding(result)
     enough, needed = (result.experiments["brief"][name] for name in ("sufficient", "necessary"))
     return [
+        *own_output_notes(result),
         Heading(SETS["sufficient"]),
         *_found(result, enough, f"alone {keeps}", "Even with everything removed, the model gives"),
         Heading(SETS["necessary"]),
         *_found(result, needed, f"when removed, {changes}", "There is no change to undo; as it is, the model gives"),
     ]
+
+
+def own_output_notes(result: Explanation) -> list[Note]:
+    """For an experiment that has the model write again, which would otherwise be read against the given output."""
+    text = "These sets are about what the model gives by itself, and not about the output that it was given."
+    return [Note(text, "remark")] if result.prediction.get("forced") else []
 
 
 def _found(result: Explanation, found: Mapping[str, Any] | None, effect: str, if_empty: str) -> list[Block]:

@@ -85,7 +85,7 @@ def _switch_units(result: Explanation, target: int, bench: Bench, key: str) -> B
     return _drawn(
         f"{view.switched_off}: {', '.join(_unit_name(result, unit) for unit in off)}.",
         Side("Before", rerun.before, target),
-        Side("After", after, target, rerun.outcome and _headline(rerun.outcome)),
+        Side("After", after, target, rerun.outcome and _headline(result, rerun.outcome)),
         f"Both sides show {what_was_explained(after, target)}. Each has its own colour scale.",
     )
 
@@ -107,7 +107,7 @@ def _switch_heads(result: Explanation, target: int, bench: Bench, key: str) -> B
         shown = _drawn(
             f"Switched off: {'; '.join(_head_name(result, head) for head in off)}.",
             Side("Before", result, target, painted=False),
-            Side("After", result, target, _headline(outcome), scores[target], painted=False),
+            Side("After", result, target, _headline(result, outcome), scores[target], painted=False),
             "Both scores are of the output that was first explained.",
         )
     rows = [(_head_name(result, head), importance[head][target]) for head in ranked[:10]]
@@ -150,8 +150,10 @@ def _drawn(change: str, before: Side, after: Side, caption: str) -> BeforeAndAft
     return BeforeAndAfter(change, before, after, caption)
 
 
-def _headline(outcome: "Outcome") -> Headline:
+def _headline(result: Explanation, outcome: "Outcome") -> Headline:
     verdict = "The prediction stands." if outcome.holds else "The prediction has changed."
+    if result.prediction.get("forced"):  # the output beside it is the user's, and not the one that it is compared with
+        verdict = f"That {'is also' if outcome.holds else 'is not'} what it gives by itself without this change."
     return Headline("The model now gives", outcome.text, verdict)
 
 

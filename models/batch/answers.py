@@ -28,8 +28,10 @@ def label_in(value: Any) -> Any:
 
 def texts_in(cell: str) -> Any:
     """The documents that a table's cell lists, as JSON or as pandas saves a list. Any other cell is one text."""
+    if cell in ("null", "None"):
+        return []
     parsed = _parsed(cell) if cell.startswith("[") else None
-    is_listed = isinstance(parsed, list) and all(isinstance(one, str | dict) for one in parsed)
+    is_listed = isinstance(parsed, list) and all(isinstance(one, str | dict | None) for one in parsed)
     return parsed if is_listed else cell
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 from heedmap.attribution.batch.items import Item
 from heedmap.attribution.errors import InputError
-from heedmap.models.batch.answers import label_in
+from heedmap.models.batch.answers import label_in, texts_in
 from heedmap.models.data.files.reading import listed
 from heedmap.models.data.files.tables import key_of
 from heedmap.models.family import Field
@@ -89,6 +89,8 @@ class RecordReader:
 
     def _located(self, name: str, value: Any) -> Any:
         argument = self.arguments.get(name)
+        if argument and argument.lists_texts and isinstance(value, str):
+            return texts_in(value)
         if not argument or not argument.names_file:
             return value
         if isinstance(value, str) and value.strip().lower() in argument.choices:

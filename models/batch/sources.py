@@ -16,7 +16,7 @@ import pandas as pd
 
 from heedmap.attribution.batch.items import Item
 from heedmap.attribution.errors import InputError
-from heedmap.models.batch.answers import questions_in, texts_in
+from heedmap.models.batch.answers import questions_in
 from heedmap.models.batch.input_roles import input_roles, is_spare_index, settle_inputs
 from heedmap.models.batch.lines import encoding_of, filled_lines, json_lines
 from heedmap.models.batch.parquet import parquet_records
@@ -237,7 +237,13 @@ class _Request:
 
     def _settled(self, table: Table, reader: RecordReader) -> tuple[RecordReader, Reading]:
         chosen, reading = settle_inputs(table, reader, self.options, self.shared)
-        return reader.choosing(chosen), reading
+        reader = reader.choosing(chosen)
+        # Where the source has a column of documents, a row that leaves it blank has none, as when a search found none.
+        given = set(reader.meanings(table.columns).values()).difference(self.shared)
+        blank: dict[str, Any] = {
+            name: [] for name, one in reader.arguments.items() if one.lists_texts and name in given
+        }
+        return replace(reader, defaults={**blank, **reader.defaults}), reading
 
     def _cohort_in(self, columns: Collection[str]) -> Cohort | None:
         """The cohort, unless these are the columns of a list of inputs."""
@@ -305,14 +311,12 @@ def _squad_record(example: Example) -> dict[str, Any]:
 def _cells(table: Table, column: str, field: Field) -> list[Any]:
     """A cell that is not what its column needs stays text, so that only its own row fails."""
     texts, kind = [text or None for text in table.text(column)], field.type
-    if kind is list and field.text:
-        return [text and texts_in(text) for text in texts]
     if kind is bool:
         return [text and TRUTH.get(text.casefold(), text) for text in texts]
+    if kind is str or field.lists_texts:
+        return texts
     if kind in (dict, list):
         return [text and _parsed(text) for text in texts]
-    if kind is str:
-        return texts
     numbers = table.numbers(column, strict=False).tolist()
     pairs = zip(texts, numbers, strict=True)
     return [text if pd.isna(number) else int(number) if number.is_integer() else number for text, number in pairs]

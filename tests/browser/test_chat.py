@@ -16,9 +16,12 @@ def test_a_click_on_a_sentence_shows_its_source(app, page, browser, tmp_path):
     expected = heedmap.load(folder).explain(question=QUESTION, passage=documents, output=answer)
 
     page.goto(f"{app}/qa?chat_tokens=2")
+    type_in(page, "Question", "Who asked first?")
+    expect(page.get_by_role("combobox", name="Example")).to_have_value("My own text")
     choose(page, "Model", "Another model…")
     type_in(page, "Hugging Face id or folder", str(folder))
     expect(page.get_by_text("Or read the documents from files")).to_be_visible()
+    expect(page.get_by_role("textbox", name="Question")).to_have_value("Who asked first?")
     settle(page)
     files = [
         {"name": f"{at}.txt", "mimeType": "text/plain", "buffer": text.encode()} for at, text in enumerate(documents)
@@ -46,4 +49,5 @@ def test_a_click_on_a_sentence_shows_its_source(app, page, browser, tmp_path):
     press(page, "What if")
     pick_first(page, page.get_by_test_id("stMultiSelect").locator("input"), "no. ")
     expect(page.get_by_text("The model now gives")).to_be_visible()
+    expect(page.get_by_text("what it gives by itself without this change")).to_be_visible()
     expect(page.locator(".hm-struck")).to_have_count(1)

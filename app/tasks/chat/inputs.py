@@ -35,7 +35,9 @@ def question_and_documents(texts: Any, examples: Any, more: Any) -> dict[str, An
             "Or read the documents from files", "chat.files", kinds, "Text, Markdown, PDF, Word or SQuAD JSON."
         )
     with examples:
-        boxes = ExampleBoxes.pick("Example", EXAMPLES, "chat_example", linked=True, disabled=bool(files))
+        boxes = ExampleBoxes.pick(
+            "Example", EXAMPLES, "chat_example", replaces="qa_example", linked=True, disabled=bool(files)
+        )
     with texts:
         inputs = _from_files(files) if files else _typed(boxes)
     if inputs is None:
@@ -55,7 +57,7 @@ def _typed(boxes: ExampleBoxes) -> dict[str, Any]:
     question = st.text_input("Question", **boxes.box("question"))
     typed = st.text_area("Documents, divided by lines of `---`", height=DOCUMENTS_HEIGHT, **boxes.box("passage"))
     documents = [text.strip() for text in re.split(r"(?m)^[ \t]*-{3,}[ \t]*$", typed) if text.strip()]
-    return {"question": question, "passage": documents or ""}  # an empty list would be answered, not refused
+    return {"question": question, "passage": documents}
 
 
 def _from_files(files: list[Upload]) -> dict[str, Any] | None:

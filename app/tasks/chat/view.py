@@ -9,7 +9,7 @@ from heedmap.app.figures.painted_text import Text
 from heedmap.app.figures.theme import one_line
 from heedmap.app.views.base import LONGEST_NAME, View
 from heedmap.attribution.explanation import Explanation
-from heedmap.models.tasks.chat.schema import ChatDisplay, Repeat, citations, question_of
+from heedmap.models.tasks.chat.schema import ChatDisplay, Repeat, citations, question_of, source_units
 
 RELIANCE_NOT_TRUTH = "Citations show what the model relied on, not whether the answer is true."
 LONGEST_QUOTED = 160
@@ -44,6 +44,9 @@ class ChatView(View):
         sentence = ChatDisplay.of(result).context.sentences[target]
         if "switched_off" in result.experiments:
             return []  # its reliance was measured before the deletion
+        if not source_units(result):
+            lead = "No documents:"
+            return [Note(f"{lead} the model had only the question, so there is nothing to cite.", "warning", lead)]
         if not sentence.rests_on_documents:
             lead = "Not from the documents:"
             change = f"only {number(sentence.reliance)} nats" if sentence.reliance > 0.005 else "nothing"

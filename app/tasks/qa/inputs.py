@@ -30,7 +30,9 @@ def question_and_passage(texts: Any, examples: Any, files: Any) -> dict[str, str
             "Or read the passage from a file", "qa.passage", kinds, "Text, Markdown, PDF, Word or SQuAD JSON."
         )
     with examples:
-        boxes = ExampleBoxes.pick("Example", EXAMPLES, "qa_example", linked=True, disabled=file is not None)
+        boxes = ExampleBoxes.pick(
+            "Example", EXAMPLES, "qa_example", replaces="chat_example", linked=True, disabled=file is not None
+        )
     with texts:
         if file is None:
             return _editors(boxes)

@@ -19,24 +19,26 @@ from heedmap.models.tasks.chat.conversation import (
 from heedmap.models.text.units import require_text
 
 TEXT_KEYS = ("text", "content", "page_content")  # where retrieval libraries put a document's text
-NO_DOCUMENTS = "The list of documents is empty, so the model had only the question."
 MESSAGES = 'Give messages as a list such as [{"role": "user", "content": "..."}].'
 
 
 def conversation_of(
-    question: object, passage: object, system: object, messages: object, most: int
+    question: object, passage: object, system: object, messages: object, most: int, *, is_answered: bool
 ) -> tuple[Conversation, str | None]:
-    """With the answer that the messages end on, if they do. No text may have over `most` characters."""
+    """With the answer that the messages end on, if they do. No text may have over `most` characters.
+
+    An empty passage is a mistake, unless the question `is_answered` already: a log has such rows.
+    """
     if messages is None:
         if question is None or passage is None:
             raise InputError("A chat model needs a question and a passage, or a whole conversation as messages.")
-        return _asked(question, passage, system, most), None
-    if any(given is not None for given in (question, passage, system)):
+        return _asked(question, passage, system, most, is_answered=is_answered), None
+    if question is not None or system is not None or (passage is not None and _as_list(passage) != []):
         raise InputError("messages is the whole conversation. Leave question, passage and system out.")
     return _dialogue(messages, most)
 
 
-def _asked(question: object, passage: object, system: object, most: int) -> Conversation:
+def _asked(question: object, passage: object, system: object, most: int, *, is_answered: bool) -> Conversation:
     listed = _as_list(passage)
     texts, titles, warnings = [], [], list[str]()
     for number, document in enumerate([passage] if listed is None else listed, 1):
@@ -52,12 +54,13 @@ def _asked(question: object, passage: object, system: object, most: int) -> Conv
         titles.append(title)
         if len(texts[-1].split()) == 1 and texts[-1].lower().endswith(SUFFIXES):
             warnings.append(f"“{texts[-1][:80]}” was read as text. To read that file, give it as a pathlib.Path.")
-    if texts and not any(map(str.strip, texts)):
+    is_empty = not any(map(str.strip, texts))
+    if is_empty and not is_answered:
         raise InputError("The passage is empty. Type or upload one.")
     system = None if system is None else _text("system message", system, most)
     asked = require_text("question", question, most)
-    if not texts:
-        return AskedOfNothing([asked], ["Question"], [NO_DOCUMENTS], Stretch(0, 0, len(asked)), asked, system, True)
+    if is_empty:
+        return AskedOfNothing([asked], ["Question"], warnings, Stretch(0, 0, len(asked)), asked, system, True)
     return AskedOfDocuments(texts, titles, warnings, None, asked, system, listed is not None)
 
 

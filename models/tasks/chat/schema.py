@@ -86,13 +86,17 @@ class ChatDisplay(Display):
         return self
 
 
+def source_units(result: Explanation) -> list[int]:
+    """The units that can be cited: all but the question."""
+    return [at for at, unit in enumerate(result.units) if not unit.details.get("question")]
+
+
 def citations(result: Explanation, target: int) -> list[int]:
     """The units that one sentence of the answer came from, the strongest first. It may have none."""
     if not result.signed or not ChatDisplay.of(result).context.sentences[target].rests_on_documents:
         return []
     values = result.targets[target].values
-    sources = [at for at, unit in enumerate(result.units) if not unit.details.get("question")]
-    top = sorted(sources, key=lambda unit: -values[unit])[:MOST_CITED]
+    top = sorted(source_units(result), key=lambda unit: -values[unit])[:MOST_CITED]
     return [unit for unit in top if values[unit] >= max(CITED_SHARE * values[top[0]], LEAST_CITED)]
 
 

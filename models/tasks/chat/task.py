@@ -70,7 +70,7 @@ class ChatTask(Task[Generation]):
         require_choice("units", units, UNITS)
         if not isinstance(attention, bool):
             raise InputError(f"attention must be true or false, not {attention!r}.")
-        prompt, last_message = self._prompt(question, passage, system, messages)
+        prompt, last_message = self._prompt(question, passage, system, messages, is_answered=output is not None)
         if last_message is not None and output is not None:
             raise InputError("The messages end on the assistant's answer, which is explained. Leave output out.")
         prompt.conversation.stretches(units)  # refused now, and not after the answer is written
@@ -119,9 +119,11 @@ class ChatTask(Task[Generation]):
             default_method=CHAT.default_method,
         )
 
-    def _prompt(self, question: object, passage: object, system: object, messages: object) -> tuple[Prompt, str | None]:
+    def _prompt(
+        self, question: object, passage: object, system: object, messages: object, *, is_answered: bool = False
+    ) -> tuple[Prompt, str | None]:
         most = self.backbone.limit * CHARACTERS_PER_TOKEN
-        conversation, answer = conversation_of(question, passage, system, messages, most)
+        conversation, answer = conversation_of(question, passage, system, messages, most, is_answered=is_answered)
         return Prompt(self.backbone, conversation), answer
 
     def _limit(self, prompt: Prompt, max_tokens: int | None) -> int:

@@ -58,6 +58,37 @@ def test_a_log_runs_as_it_is(model, expected, form, tmp_path):
     assert list(listing(summary)["From the documents"] > 0) == list(summary.rows["leans_on"].notna()) == rests
 
 
+@pytest.mark.parametrize("form", ["jsonl", "csv"])
+def test_every_way_to_log_that_nothing_was_found_is_counted(model, form, tmp_path):
+    blanks = [None, "", "[]", "null", [""], [" \n"], [None], [{"title": "a", "text": ""}]]
+    rows = [LOG[0], *({**LOG[0], "contexts": blank} for blank in blanks), {"question": QUESTION, "answer": ANSWER}]
+    file = tmp_path / f"log.{form}"
+    if form == "csv":
+        pd.DataFrame(rows).to_csv(file, index=False)
+    else:
+        file.write_text("\n".join(map(json.dumps, rows)))
+    batch = heedmap.batch(model, file, tmp_path / "out")
+    assert [batch.explanation(at).inputs["passage"] for at in range(len(rows))] == [DOCUMENTS] + [[]] * 9
+
+
+def test_a_blank_cell_gives_way_to_shared_documents_and_to_a_conversation(model, tmp_path):
+    blank = {**LOG[0], "contexts": None}
+    shared = heedmap.batch(model, [blank], tmp_path / "shared", passage=DOCUMENTS)
+    assert shared.explanation(0).inputs["passage"] == DOCUMENTS
+    talk = {"messages": [{"role": "user", "content": QUESTION}], "answer": ANSWER}
+    assert heedmap.batch(model, [blank, talk], tmp_path / "mixed").manifest["failed"] == 0
+
+
+def test_the_printed_experiments_say_which_answer_and_sentence_they_are_about(folder, capsys):
+    asked = ["--question", QUESTION, *(part for text in DOCUMENTS for part in ("--passage", text))]
+    experiments = ["--quick-check", "--compare", "--brief", "--set", "max_tokens=2", "--set", "samples=2"]
+    main(["explain", str(folder), *asked, "--output", "Hi. Ada.", *experiments])
+    printed = capsys.readouterr().out
+    assert "of the 2 parts of the output" in printed and "; 1 could not be judged." in printed
+    assert "the challenge on “Hi.”" in printed and "could not judge any method on “Ada.”" in printed
+    assert "not about the output that it was given" in printed
+
+
 def test_prompts_still_go_to_sequence_generation(model, tmp_path):
     batch = heedmap.batch(model, [{"source": "It is", "context": "news"}], tmp_path, method="gradient", max_tokens=1)
     assert (batch.manifest["task"], batch.manifest["failed"]) == ("seq2seq", 0)

@@ -232,7 +232,7 @@ def test_only_a_sentence_that_rests_on_the_documents_is_challenged():
     sourced, unsourced = (target.checks["challenge"] for target in result.targets)
     assert (unsourced["reason"], unsourced["share"], unsourced["missed"]) == ("no_source", None, [])
     assert sourced["share"] is not None and whole_verdicts(result)["challenge"] == sourced["verdict"]
-    assert verdict_sentence(result, 1).text.startswith("Not judged: it does not rest on the input")
+    assert verdict_sentence(result, 1).text.startswith("Not judged: this part has no source")
 
 
 @pytest.mark.parametrize("kind", ["llama", "mistral"])
@@ -241,9 +241,9 @@ def test_an_answer_for_which_no_documents_were_found_rests_on_none(kind, tmp_pat
     result = model.explain(question=QUESTION, passage=[], output=ANSWER, check=True, samples=2)
     assert [target.score for target in result.targets] == pytest.approx(sentence_scores(model, []), abs=1e-3)
     assert [(one["reliance"], one["rests_on_documents"]) for one in result.context["sentences"]] == [(0, False)] * 2
-    assert result.inputs["passage"] == [] and "only the question" in result.warnings[0]
+    assert result.inputs["passage"] == []
     stored = heedmap.read(heedmap.export(result, tmp_path / "why.json"))
-    assert "Not from the documents" in heedmap.export(stored, tmp_path / "why.html").read_text(encoding="utf-8")
+    assert "had only the question" in heedmap.export(stored, tmp_path / "why.html").read_text(encoding="utf-8")
 
 
 def test_a_saved_model_reads_files_and_still_continues_a_source(tmp_path):
@@ -268,6 +268,7 @@ def test_a_template_that_rewrites_the_text_gets_real_deletions():
     [
         ({"question": QUESTION}, "needs a question and a passage"),
         ({**ASKED, "passage": [" ", ""]}, "passage is empty"),
+        ({**ASKED, "passage": []}, "passage is empty"),
         ({**ASKED, "passage": [3]}, "must be text"),
         ({**ASKED, "passage": "Long. " * 200}, "context holds 512"),
         ({**ASKED, "messages": []}, "whole conversation"),
