@@ -133,6 +133,8 @@ def check_details(result: Explanation, target: int) -> list[Block]:
 
 
 def _challenge(check: Check, result: Explanation, target: int) -> list[Block]:
+    if check["reason"] in ("too_few_units", "no_source"):
+        return [Heading("The challenge"), Note("No search was made, since there was nothing to challenge.")]
     nouns = view_of(result.task).nouns(result)
     text = (
         f"The top {nouns} were really removed, and a search of {check['passes']} passes looked for others that do "

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import heedmap
-from heedmap.app.views.checks import verdict_sentence
+from heedmap.app.views.checks import check_details, verdict_sentence
 from heedmap.attribution import progress
 from heedmap.attribution.verdicts import whole_verdicts
 from heedmap.models.tasks.chat.schema import citations
@@ -233,6 +233,7 @@ def test_only_a_sentence_that_rests_on_the_documents_is_challenged():
     assert (unsourced["reason"], unsourced["share"], unsourced["missed"]) == ("no_source", None, [])
     assert sourced["share"] is not None and whole_verdicts(result)["challenge"] == sourced["verdict"]
     assert verdict_sentence(result, 1).text.startswith("Not judged: this part has no source")
+    assert ["really removed, and a search" in str(check_details(result, at)) for at in (0, 1)] == [True, False]
 
 
 @pytest.mark.parametrize("kind", ["llama", "mistral"])
