@@ -19,6 +19,7 @@ from heedmap.models.tasks.chat.prompt import Prompt
 PASSES_FOR_ESTIMATES = 1.5  # the estimates together read this many times the input's tokens
 FEWEST_ESTIMATES = 9
 KEYS_AT_ONCE = 16_384  # over all the rows of a masked pass
+KEYS_AT_ONCE_ON_CPU = 8_192  # larger copies of the cache get fresh pages from the system at every layer
 ROUNDING_ERRORS = 2  # a change within this many is no change
 
 NO_GRADIENTS = "units are deleted from a chat model's prompt, and a deletion has no gradient"
@@ -81,7 +82,8 @@ class EncodedChat(Encoded):
         length = len(self.prompt.ids) + len(self.answer)
         rerun = length - self.split
         affordable = max(int(PASSES_FOR_ESTIMATES * length / rerun), FEWEST_ESTIMATES)
-        chunk = max(min(TOKENS_AT_ONCE // rerun, KEYS_AT_ONCE // length), 1)
+        keys = KEYS_AT_ONCE_ON_CPU if self.network.device.type == "cpu" else KEYS_AT_ONCE
+        chunk = max(min(TOKENS_AT_ONCE // rerun, keys // length), 1)
         return Estimate(lambda keep: readout.score(self._masked(keep)), affordable, chunk)
 
     def _masked(self, keep: Tensor) -> Tensor:
