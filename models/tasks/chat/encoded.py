@@ -82,7 +82,7 @@ class EncodedChat(Encoded):
         length = len(self.prompt.ids) + len(self.answer)
         rerun = length - self.split
         affordable = max(int(PASSES_FOR_ESTIMATES * length / rerun), FEWEST_ESTIMATES)
-        keys = KEYS_AT_ONCE_ON_CPU if self.network.device.type == "cpu" else KEYS_AT_ONCE
+        keys = KEYS_AT_ONCE_ON_CPU if self.inputs[0].is_cpu else KEYS_AT_ONCE
         chunk = max(min(TOKENS_AT_ONCE // rerun, keys // length), 1)
         return Estimate(lambda keep: readout.score(self._masked(keep)), affordable, chunk)
 
