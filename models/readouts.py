@@ -1,7 +1,7 @@
 """Readouts of one row of outputs: a class among several, independent labels, or a value."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -30,6 +30,7 @@ class Classification:
     probability: float
     probabilities: Mapping[str, float]
     labels: Sequence[str] | None = None  # where labels are independent, all those that are likelier than not
+    warnings: Sequence[str] = field(default=(), kw_only=True)
 
     def to_dict(self) -> dict[str, Any]:
         likeliest = {"label": self.label, "index": self.index, "probability": self.probability}
@@ -48,6 +49,7 @@ class Regression:
     value: float
     index: int  # of that output
     values: Mapping[str, float]
+    warnings: Sequence[str] = field(default=(), kw_only=True)
 
     def to_dict(self) -> dict[str, Any]:
         return {"value": self.value, "index": self.index}
@@ -158,8 +160,8 @@ class ClassReadout(Readout):
 
     def outcomes(self, encoded: Encoded, keep: Tensor, probe: Probe | None) -> list[Outcome]:
         predictions: list[Any] = list(map(self._outputs.prediction, encoded.run_keeping(keep, probe).cpu().split(1)))
-        field = "label" if self._outputs.compete else "labels"
-        return [Outcome(str(new), getattr(new, field) == getattr(self._predicted, field)) for new in predictions]
+        name = "label" if self._outputs.compete else "labels"
+        return [Outcome(str(new), getattr(new, name) == getattr(self._predicted, name)) for new in predictions]
 
     def choices(self, encoded: Encoded, target: int, probe: Probe) -> Choices:
         return replace(self.choices_in(encoded.run(encoded.inputs, probe)), places=["Output"])

@@ -36,6 +36,8 @@ def input_flags() -> list[click.Parameter]:
         repeatable = f" ({', '.join(several)}) May be repeated." if several else ""
         if field.document and several:
             flags.append(click.Option([flag, name], multiple=True, callback=_one_or_several, help=told + repeatable))
+        elif name == "value_units":
+            flags.append(click.Option([flag], **VALUE_UNITS))
         elif field.type is bool:
             flags.append(click.Option([f"{flag}/--no-{flag[2:]}", name], default=None, help=told))
         elif field.type is dict:
@@ -102,6 +104,17 @@ def _mapping(context: click.Context, flag: click.Parameter, pairs: Sequence[str]
     return {name: listed[0] if listed and len(listed) == 1 else listed for name, listed in names.items()} or None
 
 
+def _system_or_mapping(context: click.Context, flag: click.Parameter, given: Sequence[str]) -> Any:
+    return given[0] if len(given) == 1 and "=" not in given[0] else _mapping(context, flag, given)
+
+
+VALUE_UNITS: dict[str, Any] = {
+    "multiple": True,
+    "metavar": "SI|US|VARIABLE=UNIT",
+    "callback": _system_or_mapping,
+    "help": "The units of a record's values that state none. VARIABLE=UNIT may be repeated.",
+}
+
 model_option = click.option(
     "--model",
     "named_model",
@@ -116,6 +129,7 @@ labels_option = click.option(
 date_order_option = click.option(
     "--date-order", type=click.Choice(list(DATE_ORDERS)), help="For dates such as 01/02/2024."
 )
+value_units_option = click.option("--value-units", **VALUE_UNITS)
 code_option = click.option(
     "--code",
     "codes",

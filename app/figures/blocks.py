@@ -7,7 +7,7 @@ from typing import Any, Literal
 import plotly.graph_objects as go
 from markupsafe import Markup
 
-Tone = Literal["plain", "pass", "fail", "inconclusive", "warning", "error", "remark"]
+Tone = Literal["plain", "pass", "fail", "inconclusive", "warning", "error", "remark", "question"]
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ _TAGS = {
     "warning": "Caution",
     "error": "Problem",
     "remark": "Note",
+    "question": "Question",
 }
 _NUMBER = re.compile(r"[-+−<>]?[\d.,]+(e[-+]?\d+)? ?(%|m?s|h|×)?|–|")
 

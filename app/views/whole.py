@@ -16,7 +16,7 @@ from heedmap.app.views.what_if import BeforeAndAfter
 from heedmap.attribution.catalogue import title_of
 from heedmap.attribution.explanation import Explanation, HeadChoice
 from heedmap.attribution.maps import AttentionMaps, EdgeAttention
-from heedmap.models.data.files.reading import remarks_on
+from heedmap.models.data.files.reading import REMARKS
 
 LONGEST_RECORDED = 2_000
 
@@ -57,12 +57,8 @@ def whole(
 
 
 def warnings(result: Explanation) -> list[Block]:
-    """Remarks on how the file was read share one note, so that they do not crowd out the others."""
-    reading = result.context.get("reading")
-    remarks = remarks_on(reading["unused"], reading["notes"]) if isinstance(reading, Mapping) else []
-    on_file = " ".join(f"{warning.removesuffix('.')}." for warning in result.warnings if warning in remarks)
-    others = [warning for warning in result.warnings if warning not in remarks]
-    return [Note(warning, "warning") for warning in (*others, on_file) if warning]
+    """Remarks change nothing, so they are not drawn as a caution."""
+    return [Note(warning, "plain" if warning.startswith(REMARKS) else "warning") for warning in result.warnings]
 
 
 def record(result: Explanation) -> Table:

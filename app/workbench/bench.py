@@ -10,6 +10,7 @@ import streamlit as st
 
 from heedmap.app.workbench.inputs import identity
 from heedmap.app.workbench.jobs import background, session_jobs
+from heedmap.app.workbench.questions import Answers
 from heedmap.attribution.explanation import Explanation
 
 if TYPE_CHECKING:
@@ -43,12 +44,13 @@ class Bench:
     inputs: Mapping[str, Any]
     method: str
     options: Mapping[str, Any] = field(default_factory=dict)
+    answers: Answers | None = None  # to the questions that the input raises; `inputs` holds them already
 
     def run(
         self, name: Hashable, work: "Callable[[Study], Result]", doing: str, patience: float = 1.0
     ) -> Result | None:
         study = self._study()
-        return background(self.key(name), lambda: work(study), doing, patience=patience)
+        return background(self.key(name), lambda: work(study), doing, patience=patience, answers=self.answers)
 
     def checked(self, result: Explanation) -> Explanation | None:
         """`result` with its checks, once they have run."""

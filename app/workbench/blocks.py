@@ -35,7 +35,7 @@ def draw(*blocks: Block, key: str | None = None) -> None:
             chart(block, key=own)
         elif isinstance(block, HeadView):
             pointable(block, key=own)
-        elif isinstance(block, Note) and block.tone in ("error", "warning"):
+        elif isinstance(block, Note) and block.tone in ("error", "warning", "question"):
             st.html(str(to_markup(replace(block, text=naming_controls(block.text, CONTROLS)))))
         else:
             st.html(str(to_markup(block)))

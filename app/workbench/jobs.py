@@ -12,6 +12,7 @@ from streamlit.runtime.scriptrunner import StopException
 
 from heedmap.app.figures.blocks import Html, Note
 from heedmap.app.workbench.blocks import draw
+from heedmap.app.workbench.questions import Answers, ask_or_refuse
 from heedmap.app.workbench.worker import Job, Jobs, PageJob
 from heedmap.attribution.errors import InputError
 
@@ -40,10 +41,13 @@ def page_run() -> Iterator[None]:
     jobs.drop_unwanted()
 
 
-def background(key: Hashable, work: Callable[[], Result], doing: str, *, patience: float = 1.0) -> Result | None:
+def background(
+    key: Hashable, work: Callable[[], Result], doing: str, *, patience: float = 1.0, answers: Answers | None = None
+) -> Result | None:
     """`work()`, remembered under `key`. Until it is done this draws its progress, or its error, and returns None.
 
     `work` runs in another thread, so it must not call Streamlit. Work that takes under `patience` seconds shows no bar.
+    A `Question` that it raises is asked, if there are `answers` to add to. Both `key` and `work` must then use them.
     """
     jobs = session_jobs()
     job = jobs.get(key, work)
@@ -55,7 +59,7 @@ def background(key: Hashable, work: Callable[[], Result], doing: str, *, patienc
     elif not job.finished.wait(patience) or job.cancelled:
         _watch(job, doing, place)
     elif isinstance(job.error, InputError):
-        draw(Note(str(job.error), "error"))
+        ask_or_refuse(job.error, answers)
     elif job.error:
         raise job.error
     else:

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
 import streamlit as st
@@ -14,9 +14,10 @@ from heedmap.app.workbench.blocks import draw
 from heedmap.app.workbench.controls import CONTROLS
 from heedmap.app.workbench.inputs import KEPT, short_key
 from heedmap.app.workbench.jobs import background
-from heedmap.attribution.errors import InputError
-from heedmap.models.data.files.options import NO_OPTIONS, ReadOptions
-from heedmap.models.data.files.reading import Reading, Unclear, UnclearColumn
+from heedmap.app.workbench.questions import Answers, answers_about, ask_or_refuse, show_answers
+from heedmap.attribution.errors import InputError, Question
+from heedmap.models.data.files.options import UNUSED, ReadOptions
+from heedmap.models.data.files.reading import Reading
 from heedmap.models.data.files.roles import ColumnRoles, Role, match_roles, usual_names
 from heedmap.models.data.files.source import UnclearEncoding, Upload, read_bytes, text_and_encoding
 from heedmap.models.data.files.tables import read_table
@@ -25,6 +26,7 @@ from heedmap.models.data.files.workbooks import sheet_titles
 NO_COLUMN = ""  # no column has an empty name
 SHEET_SEPARATOR = "/"  # no sheet has it in its name
 PICKERS_IN_A_ROW = 4
+OF_ONE_FILE = ("sheet", "encoding")  # answers that say nothing of another file with the same headers
 ENCODINGS = {
     "utf-8": "UTF-8",
     "utf-16": "UTF-16",
@@ -64,31 +66,46 @@ class _Attempt(Generic[Content]):
 
 @dataclass
 class _Choices:
-    """What the user has said about these files. Pickers show what was read, so only a change counts as said."""
+    """The pickers' side of a file's answers. Pickers show what was read, so only a change counts as said."""
 
-    files: Sequence[Upload]
+    answers: Answers
     most_sheets: int
-    options: ReadOptions = NO_OPTIONS
+
+    @property
+    def options(self) -> ReadOptions:
+        return ReadOptions.of(*map(self.answers.arguments.get, ("columns", "sheet", "encoding", "header")))
 
     def set_role(self, role: str, widget: str) -> None:
         picked = st.session_state[widget]
         names = [name for name in (picked if isinstance(picked, list) else [picked]) if name]
-        others = {other: taken for other, taken in self.options.columns.items() if not set(taken) & set(names)}
-        self.options = replace(self.options, chosen=ReadOptions.of(others | {role: names}).chosen)
+        options = self.options
+        others = {other: taken for other, taken in options.columns.items() if not set(taken) & set(names)}
+        unused = [name for name in options.unused if name not in names]
+        self._change(columns={**others, role: names, UNUSED: unused})
 
     def set_sheet(self, widget: str) -> None:
         picked = st.session_state[widget]
         sheet = SHEET_SEPARATOR.join(picked) if isinstance(picked, list) else picked
-        self.options = ReadOptions(sheet=sheet or None, encoding=self.options.encoding)
+        self._change(sheet=sheet or None, columns=None, header=None)
 
     def set_encoding(self, widget: str) -> None:
-        self.options = ReadOptions(sheet=self.options.sheet, encoding=st.session_state[widget])
+        self._change(encoding=st.session_state[widget], columns=None, header=None)
 
     def set_header(self, widget: str) -> None:
-        self.options = replace(self.options, chosen=(), header=st.session_state[widget])
+        self._change(header=st.session_state[widget], columns=None)
 
-    def forget(self) -> None:
-        self.options = NO_OPTIONS
+    def _change(self, **arguments: Any) -> None:
+        self.answers.arguments = self.answers.arguments | arguments
+        self.answers.withdraw(arguments)
+
+
+def file_answers(files: Upload | Sequence[Upload], key: str) -> Answers:
+    """What has been said about the files that `read_with_pickers` reads under this key.
+
+    A page takes from it the arguments that are no `ReadOptions`, such as `date_order`, and may ask further questions
+    with it. They are remembered too.
+    """
+    return answers_about(key, (files,) if isinstance(files, Upload) else tuple(files))
 
 
 def read_with_pickers(
@@ -105,19 +122,18 @@ def read_with_pickers(
     chosen, `options.sheet` has SHEET_SEPARATOR between them.
     """
     uploads = (files,) if isinstance(files, Upload) else tuple(files)
-    choices: _Choices | None = st.session_state.get(f"{key}.choices")
-    if choices is None or choices.files != uploads:
-        choices = st.session_state[f"{key}.choices"] = _Choices(uploads, most_sheets)
+    answers = file_answers(uploads, key)
+    choices = _Choices(answers, most_sheets)
     options = choices.options
     job = (key, uploads, options, depends_on)
     attempt = background(job, lambda: _attempted(uploads, roles, read, options), "Reading the file")
     if attempt is None:
         return None, options
-    if isinstance(attempt.error, Unclear):
-        draw(Note(f"{attempt.error.question} Choose below.", "warning"))
-    elif attempt.error:
-        draw(Note(str(attempt.error), "error"))
-    if attempt.readings or options != NO_OPTIONS:
+    _remember(answers, key, attempt.readings)
+    if attempt.error:
+        ask_or_refuse(attempt.error, answers)
+    show_answers(answers)
+    if attempt.readings:
         with st.expander("How it was read", expanded=True):
             # A picker starts afresh whenever the reading may have changed, so that it shows what was read.
             _pickers(attempt, roles, choices, f"{key}.{short_key((uploads, options, attempt.readings))}")
@@ -125,6 +141,21 @@ def read_with_pickers(
                 with place:
                     _preview(reading, is_settled=attempt.error is None, is_alone=len(attempt.readings) == 1)
     return attempt.content, options
+
+
+def _remember(answers: Answers, key: str, readings: Sequence[Reading]) -> None:
+    """Keep the answers for files with these headers, or give a new file those that were kept."""
+    headers = tuple(tuple(reading.written) for reading in readings if reading.header is not False)
+    if not any(headers):
+        return
+    kept: dict[Hashable, Answers] = st.session_state.setdefault("answers_by_headers", {})
+    earlier = kept.get((key, headers))
+    kept[key, headers] = answers
+    if earlier and not answers.has_been_read and earlier.arguments.keys() - OF_ONE_FILE:
+        answers.take_over(earlier, without=OF_ONE_FILE)
+        answers.has_been_read = True
+        st.rerun()
+    answers.has_been_read = True
 
 
 def encoding_picker(file: Upload, key: str) -> str | None:
@@ -155,9 +186,9 @@ def _attempted(
 ) -> _Attempt[Content]:
     try:
         content = read(options)
-    except Unclear as error:
-        return _Attempt(None, [error.reading], error)
     except InputError as error:
+        if isinstance(error, Question) and isinstance(error.preview, Reading):
+            return _Attempt(None, [error.preview], error)
         # The cause may be a wrong column, sheet or encoding, so the pickers must be there to mend it.
         return _Attempt(None, [reading for file in files if (reading := _outline(file, roles, options))], error)
     return _Attempt(content, [content.reading] if isinstance(content.reading, Reading) else content.reading or [])
@@ -179,7 +210,10 @@ def _outline(file: Upload, roles: Sequence[Role], options: ReadOptions) -> Readi
 
 def _pickers(attempt: _Attempt[Content], roles: Sequence[Role], choices: _Choices, key: str) -> None:
     readings = attempt.readings
-    asked = attempt.error.role if isinstance(attempt.error, UnclearColumn) else None
+    question = attempt.error if isinstance(attempt.error, Question) else None
+    asked = {question.argument} if question else set()
+    if question and question.argument == "columns":
+        asked = {role for choice in question.choices.values() for role in choice}
     offered = [role for role in roles if any(role.name in reading.offered for reading in readings)]
     places = (place for _ in itertools.count() for place in st.columns(PICKERS_IN_A_ROW))
     if workbook := next((reading for reading in readings if len(reading.sheets) > 1), None):
@@ -187,11 +221,10 @@ def _pickers(attempt: _Attempt[Content], roles: Sequence[Role], choices: _Choice
             _sheet_picker(list(workbook.sheets), readings, choices, f"{key}.sheet")
     if judged := next((reading for reading in readings if reading.header is not None), None):
         widget = f"{key}.header"
-        is_asked = isinstance(attempt.error, Unclear) and asked is None
         next(places).selectbox(
             "First row",
             [True, False],
-            None if is_asked else int(not judged.header),
+            None if "header" in asked else int(not judged.header),
             format_func={True: "Names the columns", False: "Is data"}.__getitem__,
             placeholder="Choose",
             key=widget,
@@ -200,15 +233,11 @@ def _pickers(attempt: _Attempt[Content], roles: Sequence[Role], choices: _Choice
         )
     for role in offered:
         with next(places):
-            _role_picker(role, readings, choices, f"{key}.role.{role.name}", is_asked=role.name == asked)
+            _role_picker(role, readings, choices, f"{key}.role.{role.name}", is_asked=role.name in asked)
     if (encoding := next((text.encoding for text in readings if text.encoding is not None), None)) is not None:
         with next(places):
             widget = f"{key}.encoding"
             _encoding_box(encoding or None, key=widget, on_change=choices.set_encoding, args=(widget,))
-    if choices.options != NO_OPTIONS:
-        st.button(
-            "Undo my choices", key=f"{key}.undo", icon=":material/undo:", type="tertiary", on_click=choices.forget
-        )
 
 
 def _sheet_picker(sheets: list[str], readings: Sequence[Reading], choices: _Choices, widget: str) -> None:

@@ -19,8 +19,9 @@ from heedmap.app.workbench.bench import Bench, Layout
 from heedmap.app.workbench.blocks import draw
 from heedmap.app.workbench.exports import export_menu
 from heedmap.app.workbench.headline import clicked_target, draw_headline
-from heedmap.app.workbench.inputs import KEPT, LINKED, pick, short_key
+from heedmap.app.workbench.inputs import KEPT, LINKED, identity, pick, short_key
 from heedmap.app.workbench.inside import inside, last_inside
+from heedmap.app.workbench.questions import Answers, answers_about, show_answers
 from heedmap.app.workbench.settings import expert_settings, method_picker
 from heedmap.app.workbench.what_if import last_what_if, what_if
 from heedmap.attribution.explanation import Explanation
@@ -53,20 +54,26 @@ def workbench(
     layout: Layout | None = None,
     first_method: str | None = None,
     scope: str | None = None,
+    answers: Answers | None = None,
 ) -> Explanation | None:
     """Explain `inputs` and draw everything. Returns the result, or None while it is being made or if it cannot be.
 
     An input that is not plain data (a DataFrame, a graph) must be the same object on every run.
     With a `scope`, the method, view and settings are its own, and not those last chosen on the task's page. Putting
     those back in the address would also add a step to the browser's history, so that Back would not leave the page.
+    A question that the input raises is asked here. A page that gives its own `answers` has put them in `inputs`.
     """
     layout, scope = layout or Layout(), scope or model.task
     view, from_hub = view_of(model.task), hasattr(model, "tokenizer")
     first_method = first_method or view.first_method
     top, body = st.container(), st.container()
     extra, options = expert_settings(model, layout, scope)
-    first = Bench(model, {**inputs, **extra}, view.quick_method if from_hub else first_method, options)
     with top:
+        if answers is None:
+            answers = answers_about(model.token, identity(inputs))
+            extra = {**extra, **answers.arguments}
+            show_answers(answers)
+        first = Bench(model, {**inputs, **extra}, view.quick_method if from_hub else first_method, options, answers)
         if (found := first.explained()) is None:
             return None
         headline, tools = _top_row()

@@ -9,7 +9,7 @@ from heedmap.models.data.files.contents import is_row_number, mostly
 from heedmap.models.data.files.headers import counts_columns, first_full_row
 from heedmap.models.data.files.json_tables import holds_json, parse_json_table
 from heedmap.models.data.files.options import ReadOptions
-from heedmap.models.data.files.reading import Reading, Unclear, listed
+from heedmap.models.data.files.reading import Reading, header_question, listed
 from heedmap.models.data.files.roles import Role, match_roles, usual_names
 from heedmap.models.data.files.sheets import SAMPLE_ROWS
 from heedmap.models.data.files.source import Source, name_of, read_bytes
@@ -76,7 +76,7 @@ def read_pair_columns(source: Source, options: ReadOptions, max_rows: int) -> tu
         return table, reading
     if could_count or _has_usual_word(first) or _has_hints(first, rest):
         question = f"{table.where(0)}, {listed(first)}, could be a header or a pair."
-        raise Unclear(question, "Pass header=True (--header) or header=False (--no-header).", reading)
+        raise header_question(question, reading)
     return table, columns.reading([f"The first row, {listed(first)}, was read as a pair and not as a header."])
 
 

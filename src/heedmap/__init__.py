@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from heedmap.attribution import notebook
 from heedmap.attribution.batch import scoring
-from heedmap.attribution.errors import InputError
+from heedmap.attribution.errors import InputError, Question
 from heedmap.attribution.version import VERSION
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ __all__ = [
     "InputError",
     "Outcome",
     "Problem",
+    "Question",
     "Study",
     "Target",
     "Unit",

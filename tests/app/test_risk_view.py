@@ -58,6 +58,6 @@ def test_an_observation_that_the_challenge_missed_is_ringed():
 
 def test_remarks_on_the_file_share_one_caution():
     events = Upload("ward.csv", b"St Elsewhere\nhours,code,value,Note\n0,Age,70,\n0,HR,80,calm\n")
-    few, on_file = warnings(heedmap.load("icu-risk").explain(events=events))
+    on_file, few = warnings(heedmap.load("icu-risk").explain(events=events))
     assert "very few observations" in few.text
-    assert on_file.text == "Not used: 'Note'. Read as a title, not as data: St Elsewhere."
+    assert on_file.text == "Remarks: Not used: 'Note'. Read as a title, not as data: St Elsewhere."

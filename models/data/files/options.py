@@ -9,6 +9,8 @@ from heedmap.models.data.files.source import require_encoding
 
 Columns: TypeAlias = Mapping[str, str | Sequence[str] | None]
 
+UNUSED = "unused"  # in `columns=`, beside the roles: the columns that do not matter
+
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -18,6 +20,7 @@ class ReadOptions:
     sheet: str | None = None
     encoding: str | None = None
     header: bool | None = None  # whether the table has one, where that cannot be told
+    unused: tuple[str, ...] = ()  # columns that do not matter, of whichever table has them
 
     @classmethod
     def of(
@@ -35,8 +38,9 @@ class ReadOptions:
             raise InputError(f"header must be True or False, not {header!r}.")
         if encoding is not None:
             require_encoding(encoding)
-        chosen = sorted((str(role), _column_names(role, names)) for role, names in (columns or {}).items())
-        return cls(tuple(chosen), sheet, encoding, header)
+        chosen = {str(role): _column_names(role, names) for role, names in (columns or {}).items()}
+        unused = chosen.pop(UNUSED, ())
+        return cls(tuple(sorted(chosen.items())), sheet, encoding, header, unused)
 
     @property
     def columns(self) -> dict[str, tuple[str, ...]]:
@@ -53,6 +57,7 @@ class ReadOptions:
     def arguments(self) -> dict[str, Any]:
         """The keyword arguments that say the same, as plain data, without those that were not given."""
         columns = {role: names[0] if len(names) == 1 else list(names) or None for role, names in self.chosen}
+        columns |= {UNUSED: list(self.unused)} if self.unused else {}
         given = {"columns": columns or None, "sheet": self.sheet, "encoding": self.encoding, "header": self.header}
         return {name: value for name, value in given.items() if value is not None}
 

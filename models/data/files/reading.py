@@ -1,16 +1,15 @@
 """How a table was read, as pages show it and results keep it, and the questions that a table can leave open."""
 
-import json
-import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from heedmap.attribution.errors import InputError
+from heedmap.attribution.errors import Question
 
 PREVIEW_ROWS = 5
 LONGEST_PREVIEW = 200
 MOST_COLUMNS_NAMED = 30
+REMARKS = "Remarks: "
 
 Cells = Mapping[str, Sequence[str]]  # a heading, and a few cells under it
 
@@ -29,7 +28,7 @@ class Reading:
     unused: Sequence[str] = ()
     parsed: Cells = field(default_factory=dict)  # a few rows, as they were understood
     written: Cells = field(default_factory=dict)  # every column's first rows, for a page to choose from
-    notes: Sequence[str] = ()
+    notes: Sequence[str] = ()  # remarks that change nothing, such as that a title was passed over
 
     @property
     def remarks(self) -> list[str]:
@@ -48,41 +47,24 @@ class Reading:
         }
 
 
-class Unclear(InputError):
-    """The file does not say how it is to be read. A page asks `question`, and shows `reading` as far as it got."""
-
-    def __init__(self, question: str, remedy: str, reading: Reading):
-        super().__init__(f"{question} {remedy}")
-        self.question, self.reading = question, reading
+def sheet_question(doubt: str, sheets: Sequence[str]) -> Question:
+    preview = Reading(file="The workbook", sheets=sheets)
+    return Question(doubt, "sheet", {sheet: sheet for sheet in sheets}, "--sheet", preview)
 
 
-class UnclearColumn(Unclear):
-    """Which column plays `role` changes the answer."""
-
-    def __init__(
-        self, question: str, role: str, candidates: Sequence[str], reading: Reading, *, optional: bool, together: bool
-    ):
-        names = list(candidates if together else candidates[:1]) or ["NAME"]
-        argument = json.dumps({role: names if len(names) > 1 else names[0]}, ensure_ascii=False)
-        flags = " ".join(f"--column {shlex.quote(f'{role}={name}')}" for name in names)
-        otherwise = f', or columns={{"{role}": None}} if there is none' if optional else ""
-        remedy = f"Pass columns={argument} ({flags}){otherwise}."
-        super().__init__(question, remedy, reading)
-        self.role, self.candidates = role, candidates
-
-
-class UnclearSheet(Unclear):
-    """A workbook in which the sheet to read must be chosen."""
-
-    def __init__(self, question: str, sheets: Sequence[str]):
-        remedy = f'Choose one of {listed(sheets)} with sheet="NAME" (--sheet NAME).'
-        super().__init__(question, remedy, Reading(file="The workbook", sheets=sheets))
-        self.sheets = sheets
+def header_question(doubt: str, preview: Reading) -> Question:
+    choices = {"The first row names the columns": True, "The first row is data": False}
+    return Question(doubt, "header", choices, "--header", preview)
 
 
 def remarks_on(unused: Sequence[str], notes: Sequence[str]) -> list[str]:
-    """What was left out or assumed."""
-    return [f"Not used: {listed(unused, MOST_COLUMNS_NAMED)}.", *notes] if unused else list(notes)
+    return in_one_line([f"Not used: {listed(unused, MOST_COLUMNS_NAMED)}.", *notes] if unused else notes)
+
+
+def in_one_line(remarks: Iterable[str]) -> list[str]:
+    """Remarks that change nothing, as one of a result's warnings, so that they do not crowd out the others."""
+    sentences = dict.fromkeys(f"{remark.removeprefix(REMARKS).removesuffix('.')}." for remark in remarks)
+    return [REMARKS + " ".join(sentences)] if sentences else []
 
 
 def listed(names: Sequence[str], most: int = 8) -> str:

@@ -2,16 +2,17 @@
 
 table = read_table(source, expect=usual_names(ROLES), options=options)
 columns = match_roles(table, ROLES, options)
-reading = columns.settle()  # raises UnclearColumn where an unused column could fill an open role
+reading = columns.settle()  # raises a Question where an unused column could fill an open role
 values = table.numbers(columns.require("value"))
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from heedmap.attribution.errors import InputError
-from heedmap.models.data.files.options import NO_OPTIONS, ReadOptions
-from heedmap.models.data.files.reading import LONGEST_PREVIEW, PREVIEW_ROWS, Reading, UnclearColumn, listed
+from heedmap.attribution.errors import InputError, Question
+from heedmap.models.data.files.options import NO_OPTIONS, UNUSED, ReadOptions
+from heedmap.models.data.files.reading import LONGEST_PREVIEW, PREVIEW_ROWS, Reading, listed
 from heedmap.models.data.files.tables import Table, key_of
 
 
@@ -38,10 +39,12 @@ class ColumnRoles:
     table: Table
     roles: Sequence[Role]
     filled: dict[str, tuple[str, ...]] = field(default_factory=dict)  # () where it is settled that there is none
+    dismissed: Sequence[str] = ()  # the user has said that these do not matter
 
     @property
     def unused(self) -> list[str]:
-        used = {column for columns in self.filled.values() for column in columns}
+        """The columns that are still to be had."""
+        used = {column for columns in (*self.filled.values(), self.dismissed) for column in columns}
         return [column for column in self.table.columns if column not in used]
 
     def get(self, role: str) -> str | None:
@@ -91,12 +94,29 @@ class ColumnRoles:
 
     def unclear(
         self, question: str, role: str, candidates: Sequence[str], *, optional: bool = True, together: bool = False
-    ) -> UnclearColumn:
-        """The error to raise for a doubt. `question` is a sentence that names the columns.
+    ) -> Question:
+        """Which of `candidates` plays `role`? `question` is a sentence that names them.
 
-        With `together`, the candidates would play the role jointly, as a date and a clock time do.
+        With `together`, they would play it jointly, as a date and a clock time do. With `optional`, none need.
         """
-        return UnclearColumn(question, role, candidates, self.reading(), optional=optional, together=together)
+        holds = next((one.holds for one in self.roles if one.name == role), "") or f"the {role}"
+        choices: dict[str, Any]
+        if together and len(candidates) > 1:
+            choices = {f"{listed(candidates)} together hold {holds}": {role: list(candidates)}}
+        else:
+            choices = {f"{name!r} holds {holds}": {role: name} for name in candidates or self.table.columns}
+        if optional:
+            choices |= self.dismissal(candidates) if candidates else {f"No column holds {holds}": {role: None}}
+        return self.question(question, choices)
+
+    def dismissal(self, names: Sequence[str]) -> dict[str, Any]:
+        """The choice that these columns do not matter."""
+        title = f"{listed(names)} {'do' if len(names) > 1 else 'does'} not matter"
+        return {title: {UNUSED: [*self.dismissed, *names]}}
+
+    def question(self, doubt: str, choices: Mapping[str, Any]) -> Question:
+        """One that `columns=` settles."""
+        return Question(doubt, "columns", choices, "--column", self.reading())
 
     def reading(self, notes: Iterable[str] = ()) -> Reading:
         """As things stand, with nothing asked."""
@@ -116,7 +136,7 @@ class ColumnRoles:
             header=table.has_header if table.may_lack_header else None,
             roles=roles,
             offered=[role.name for role in self.roles],
-            unused=self.unused,
+            unused=[*self.unused, *self.dismissed],
             parsed=parsed,
             written=written,
             notes=[*table.notes, *notes],
@@ -133,7 +153,7 @@ def usual_names(roles: Iterable[Role]) -> list[str]:
 
 def require_roles(options: ReadOptions, known: Sequence[str]) -> None:
     if unknown := [role for role in options.columns if role not in known]:
-        raise InputError(f"columns has the unknown role {unknown[0]!r}. The roles are: {', '.join(known)}.")
+        raise InputError(f"columns has the unknown role {unknown[0]!r}. The roles are: {', '.join([*known, UNUSED])}.")
 
 
 def match_roles(table: Table, roles: Sequence[Role], options: ReadOptions = NO_OPTIONS) -> ColumnRoles:
@@ -148,7 +168,8 @@ def match_roles(table: Table, roles: Sequence[Role], options: ReadOptions = NO_O
 def chosen_roles(table: Table, roles: Sequence[Role], options: ReadOptions) -> ColumnRoles:
     """Fill only the roles that the user named."""
     require_roles(options, [role.name for role in roles])
-    columns = ColumnRoles(table, roles)
+    found = (name if name in table.cells else table.find(name) for name in options.unused)
+    columns = ColumnRoles(table, roles, dismissed=list(dict.fromkeys(filter(None, found))))
     chosen = options.columns
     for role in roles:
         if role.name in chosen:

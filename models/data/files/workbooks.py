@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from zipfile import ZipFile
 
 from heedmap.attribution.errors import InputError
-from heedmap.models.data.files.reading import UnclearSheet, listed
+from heedmap.models.data.files.reading import listed, sheet_question
 from heedmap.models.data.files.sheets import SAMPLE_ROWS, Row, cell_text
 from heedmap.models.data.files.signatures import refuse_known_binary
 from heedmap.models.data.files.source import open_zip
@@ -46,7 +46,7 @@ def open_sheet(content: bytes, name: str, title: str | None, matches: Callable[[
             fitting = [other for other in book.sheetnames if other.strip().casefold() == title.strip().casefold()]
         if len(fitting) != 1:
             problem = "several sheets with content" if title is None else f"no sheet {title[:40]!r}"
-            raise UnclearSheet(f"{name} has {problem}.", list(tops))
+            raise sheet_question(f"{name} has {problem}.", list(tops))
         [chosen] = fitting
         markup, styles = _markup(content, name, chosen)
         notes = _unseen(markup)

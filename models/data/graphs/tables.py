@@ -10,7 +10,7 @@ import numpy as np
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.numbers import readings
-from heedmap.models.data.files.reading import UnclearSheet, listed
+from heedmap.models.data.files.reading import listed, sheet_question
 from heedmap.models.data.files.roles import ColumnRoles
 from heedmap.models.data.files.source import Source
 from heedmap.models.data.files.tables import Header, Table, key_of
@@ -80,12 +80,12 @@ def _chosen_sheets(files: Sequence[TableFile], options: GraphOptions) -> list[Ca
     if missing := [title for title in options.sheets if key_of(title) not in map(key_of, sheets)]:
         if not sheets:
             raise InputError(f"{files[0].name} is not an Excel workbook, so it has no sheet {missing[0][:40]!r}.")
-        raise UnclearSheet(f"There is no sheet {missing[0][:40]!r}.", sheets)
+        raise sheet_question(f"There is no sheet {missing[0][:40]!r}.", sheets)
     certain = [file for file in files if file.sheet is None or key_of(file.sheet) in wanted]
     others = [file for file in files if file not in certain]
     titled = [file for file in others if _says_nodes(str(file.sheet)) or _says_edges(str(file.sheet))]
     if len(certain) > 2:
-        raise UnclearSheet("A graph is read from two tables at most.", sheets)
+        raise sheet_question("A graph is read from two tables at most.", sheets)
     chosen, room = [Candidate.of(file, options) for file in certain], 2 - len(certain)
     fitting = [Candidate.of(file, options) for file in (titled if len(titled) == room else others) if room]
     if len(files) > 1:  # a sheet of notes has one column
@@ -97,7 +97,7 @@ def _chosen_sheets(files: Sequence[TableFile], options: GraphOptions) -> list[Ca
         fitting = [sheet for sheet in fitting if (sheet.has_ends() or sheet.has("id", ID))]
         fitting = [sheet for sheet in fitting if sheet.has_ends() not in kinds]
         if len(fitting) != room or sum(sheet.has_ends() for sheet in fitting) > 1:
-            raise UnclearSheet("It is not clear which sheets list the nodes and the edges.", sheets)
+            raise sheet_question("It is not clear which sheets list the nodes and the edges.", sheets)
     if not chosen and not fitting:
         raise InputError(f"{files[0].name} has no sheet with a table in it. Choose another file.")
     return [*chosen, *fitting]

@@ -57,7 +57,8 @@ class Account:
         return replace(self.record.reading or Reading(file=self.record.name), parsed=parsed)
 
     def warnings(self) -> list[str]:
-        stay, warnings = self.stay, list(dict.fromkeys([*self.reading().remarks, *self.record.notes]))
+        reading = self.reading()
+        stay, warnings = self.stay, [*reading.remarks, *(one for one in self.record.notes if one not in reading.notes)]
         if len(stay) < FEW_OBSERVATIONS:
             warnings.append(f"This risk rests on very few observations ({len(stay)}).")
         if lost := [

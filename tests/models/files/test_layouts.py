@@ -10,9 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from heedmap import InputError
+from heedmap import InputError, Question
 from heedmap.models.data.files.options import ReadOptions
-from heedmap.models.data.files.reading import UnclearSheet
 from heedmap.models.data.files.source import Upload, read_text
 from heedmap.models.data.files.tables import read_table
 from heedmap.models.data.vectors import read_vectors
@@ -47,10 +46,10 @@ def test_a_sheet_of_notes_is_passed_over_with_a_mention_and_of_two_tables_the_us
     assert "not 'Notes'" in table.notes[0]
 
     two = workbook(May=LABS, June=LABS[:2])
-    with pytest.raises(UnclearSheet, match="'May', 'June' with sheet="):
+    with pytest.raises(Question, match=r'sheet="May" \(--sheet May\); or sheet="June"'):
         read(two)
     assert rows(read(two, sheet="june")) == LABS[:2]
-    with pytest.raises(UnclearSheet, match="no sheet 'July'"):
+    with pytest.raises(Question, match="no sheet 'July'"):
         read(two, sheet="July")
     with pytest.raises(InputError, match="not an Excel workbook"):
         read("a,b\n1,2", sheet="May")

@@ -2,11 +2,10 @@ import json
 
 import pytest
 
-from heedmap import InputError
+from heedmap import InputError, Question
 from heedmap.app.commands.terminal import columns_from
 from heedmap.models.data.files.contents import holds_numbers, holds_words, is_row_number
 from heedmap.models.data.files.options import ReadOptions
-from heedmap.models.data.files.reading import UnclearColumn
 from heedmap.models.data.files.roles import Role, match_roles, usual_names
 from heedmap.models.data.files.source import Upload
 from heedmap.models.data.files.tables import read_table
@@ -41,12 +40,13 @@ def test_every_column_has_a_role_or_is_listed_and_unused_cells_are_not_kept():
 
 def test_a_column_that_could_fill_an_open_role_is_asked_about_until_the_user_says():
     text = "value,Einheit\n5,g/L"
-    with pytest.raises(UnclearColumn, match=r'columns=\{"unit": "Einheit"\}') as caught:
+    with pytest.raises(Question, match=r'columns=\{"unit": "Einheit"\}') as caught:
         reading(text)
-    assert (caught.value.role, caught.value.candidates) == ("unit", ["Einheit"])
-    assert caught.value.reading.written == {"value": ["5"], "Einheit": ["g/L"]}
+    assert list(caught.value.choices.values()) == [{"unit": "Einheit"}, {"unused": ["Einheit"]}]
+    assert caught.value.preview.written == {"value": ["5"], "Einheit": ["g/L"]}
     assert reading(text, {"unit": "einheit"}).roles["unit"] == ("Einheit",)
     assert reading(text, {"unit": None}).unused == ["Einheit"]
+    assert reading(text, {"unused": ["einheit"]}).unused == ["Einheit"]
 
 
 def test_named_columns_find_the_header_under_a_title_and_outrank_usual_names():
@@ -59,7 +59,7 @@ def test_named_columns_find_the_header_under_a_title_and_outrank_usual_names():
 
 def test_of_two_usual_names_the_contents_decide_or_else_the_user():
     assert reading("value,Unit,Units\n5,ICU,g/L").roles["unit"] == ("Units",)
-    with pytest.raises(UnclearColumn, match="'result', 'value'"):
+    with pytest.raises(Question, match="'result', 'value'"):
         reading("value,result\n5,6")
 
 

@@ -191,7 +191,7 @@ def test_cora_as_linqs_publishes_it(tmp_path):
 def test_sheets_are_asked_for_where_several_could_be_the_edges():
     book = sheets(People=NODES, May=EDGES, June="source,target\nalone,NA\n")
 
-    with pytest.raises(InputError, match=r"'People', 'May', 'June' with sheet="):
+    with pytest.raises(InputError, match=r'sheet="People".*sheet="May".*sheet="June"'):
         read_graph(book)
     for sheet in ("june", ["June", "People"]):
         graph = read_graph(book, sheet=sheet, directed=True)

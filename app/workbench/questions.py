@@ -1,0 +1,93 @@
+"""A `Question` as a control, and the answers that a visitor has given."""
+
+import uuid
+from collections.abc import Collection, Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import streamlit as st
+
+from heedmap.app.figures.blocks import Note
+from heedmap.app.workbench.blocks import draw
+from heedmap.app.workbench.inputs import short_key
+from heedmap.attribution.errors import InputError, Question
+
+SUBJECTS_KEPT = 12  # a subject may hold an upload
+
+
+@dataclass
+class Answers:
+    """What a visitor has said about one input, as keyword arguments for whatever reads or explains it."""
+
+    key: str = field(default_factory=lambda: uuid.uuid4().hex)  # of its widgets
+    arguments: dict[str, Any] = field(default_factory=dict)
+    said: dict[str, str] = field(default_factory=dict)  # each answer in words, and the argument that it set
+    are_remembered: bool = False  # some were given for an earlier file
+    has_been_read: bool = False
+
+    def give(self, question: Question, choice: str) -> None:
+        self.arguments = question.answered(self.arguments, choice)
+        self.said[choice] = question.argument
+
+    def withdraw(self, arguments: Collection[str]) -> None:
+        """These have since been changed by other controls, so the words may no longer be true."""
+        self.said = {choice: argument for choice, argument in self.said.items() if argument not in arguments}
+
+    def take_over(self, earlier: "Answers", without: Collection[str]) -> None:
+        self.arguments = {
+            name: value for name, value in earlier.arguments.items() if name not in without
+        } | self.arguments
+        self.said = {choice: name for choice, name in earlier.said.items() if name not in without} | self.said
+        self.are_remembered = True
+
+    def forget(self) -> None:
+        self.arguments, self.said, self.are_remembered = {}, {}, False
+
+
+def answers_about(*subject: Hashable) -> Answers:
+    """The same object on every run. `subject` tells this input from others."""
+    known: dict[Hashable, Answers] = st.session_state.setdefault("answers", {})
+    answers = known[subject] = known.pop(subject, Answers())
+    for oldest in list(known)[:-SUBJECTS_KEPT]:
+        del known[oldest]
+    return answers
+
+
+def ask_or_refuse(error: InputError, answers: Answers | None) -> None:
+    """Draw a question as a control whose choice joins `answers`, and any other error as its message."""
+    if not (isinstance(error, Question) and error.choices and answers):
+        draw(Note(str(error), "error"))
+        return
+    widget = f"{answers.key}.{short_key((error.doubt, answers.said))}"
+    with st.container(border=True, key=f"question-{short_key(widget)}"):
+        draw(Note(error.doubt, "question"))
+        st.selectbox(  # whose options are plain text, where those of a radio button are Markdown
+            "Your answer",
+            list(error.choices),
+            None,
+            placeholder="Choose",
+            key=widget,
+            on_change=lambda: answers.give(error, st.session_state[widget]),
+            width=520,
+        )
+
+
+@contextmanager
+def questions_asked(answers: Answers) -> Iterator[None]:
+    """Around quick work in a page. A question or an error from the block is drawn, and stops the page."""
+    try:
+        yield
+    except InputError as error:
+        ask_or_refuse(error, answers)
+        st.stop()
+
+
+def show_answers(answers: Answers) -> None:
+    """What was said stays in sight, since it decides the result."""
+    if answers.arguments:
+        with st.container(horizontal=True, vertical_alignment="center"):
+            lead = "As you chose for an earlier file with these headers" if answers.are_remembered else "Your choices"
+            draw(Note(f"{lead}: {'; '.join(answers.said) or 'see how it was read'}."))
+            undo = f"{answers.key}.undo"
+            st.button("Undo my choices", key=undo, icon=":material/undo:", type="tertiary", on_click=answers.forget)
