@@ -1,6 +1,6 @@
 """Readouts of one row of outputs: a class among several, independent labels, or a value."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from heedmap.attribution.errors import InputError, require_choice
+from heedmap.attribution.errors import InputError, Question, require_choice
 from heedmap.attribution.inside.network import Choices
 from heedmap.attribution.probe import Probe
 from heedmap.attribution.problem import Outcome
@@ -21,6 +21,8 @@ RETURNS = ("logits", "log_probabilities", "probabilities", "label_logits", "labe
 SCORES = ("log_odds", "logit", "log_probability", "probability")
 MOST_OF_CHANGE = 0.5
 ROUNDING = 1e-5  # as a share of a value, which may be on any scale
+HALF_ROUNDING = 2e-2  # of a sum of probabilities in half precision
+WEIGHT_FACTORS = (-1.0, 4.0, -4.0)  # under which logits leave any range that they lay in by chance
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,90 @@ class Outputs:
         elif hasattr(choice, "__index__") and f"{choice}" in numbers:
             return numbers.index(f"{choice}")
         raise InputError(f"The model has no label {choice!r}. Choose one of: {', '.join(self.names[:20])}.")
+
+
+def known_outputs(
+    name: str,
+    output: Tensor,
+    rescaled: Callable[[float], Tensor],
+    *,
+    returns: str | None = None,
+    class_names: Sequence[str] | None = None,
+    vocabulary_sizes: Collection[int] = (),
+) -> Outputs:
+    """What a network's outputs are, as stated or as they prove, or else a `Question` on `returns`.
+
+    Args:
+        name: The network's.
+        output: [row, column], on any input. A row is a position, a node or a whole input.
+        rescaled: The same with every weight multiplied by a factor. Logits may happen to look like probabilities, but
+            only real ones do so whatever the weights are. It is called only to tell the two apart.
+        returns: What the user or the config states.
+        class_names: They state that the outputs are about classes. Without them, columns go by their numbers.
+        vocabulary_sizes: Outputs as wide as one of these score tokens.
+    """
+    columns = output.shape[1]
+    if class_names is not None and (isinstance(class_names, str) or not hasattr(class_names, "__len__")):
+        raise InputError("class_names must list a name for each output.")
+    if returns is None:
+        are_classes = len(class_names) > 1 if class_names is not None else columns > 1 and columns in vocabulary_sizes
+        returns = _proven_kind(output, rescaled, are_classes=are_classes)
+    if returns is None:
+        raise _what_it_returns(name, output)
+    count = 2 if columns == 1 and Outputs((), returns).compete else columns
+    names = [str(one) for one in (range(count) if class_names is None else class_names)]
+    if not len(set(names)) == len(names) == count:
+        raise InputError(f"The network has {count} outputs, so class_names must list {count} different names.")
+    return Outputs(names, returns)
+
+
+def _proven_kind(output: Tensor, rescaled: Callable[[float], Tensor], *, are_classes: bool) -> str | None:
+    def always(holds: Callable[[Tensor], bool]) -> bool:
+        others = (rescaled(factor) for factor in WEIGHT_FACTORS)
+        return holds(output) and all(holds(other[~other.isnan().any(dim=1)]) for other in others)
+
+    is_single = output.shape[1] == 1
+    if not is_single and always(_sum_to_one):
+        return "probabilities"
+    if not is_single and always(lambda rows: _sum_to_one(rows.exp())):
+        return "log_probabilities"
+    if not are_classes:
+        return None
+    if always(_are_shares):
+        return "probabilities" if is_single else "label_probabilities"
+    # One number that is never positive may be a logit, such as a negative distance, or a log-probability.
+    return None if is_single and always(lambda rows: _are_shares(rows.exp())) else "logits"
+
+
+def _are_shares(rows: Tensor) -> bool:
+    return bool(((rows >= 0) & (rows <= 1 + ROUNDING)).all())
+
+
+def _sum_to_one(rows: Tensor) -> bool:
+    return _are_shares(rows) and bool(((rows.sum(dim=1) - 1).abs() < HALF_ROUNDING).all())
+
+
+def _what_it_returns(name: str, output: Tensor) -> Question:
+    """Only the kinds that these numbers could be are offered."""
+    is_single = output.shape[1] == 1
+    choices = {
+        "A value, such as a forecast" if is_single else "Values, such as forecasts": "values",
+        "The logit of the second of two classes" if is_single else "Logits of classes that compete": "logits",
+    }
+    if not is_single:
+        choices["Logits of independent labels"] = "label_logits"
+    if _are_shares(output) and is_single:
+        choices["The probability of the second of two classes"] = "probabilities"
+    elif _are_shares(output):
+        choices["Probabilities of independent labels"] = "label_probabilities"
+    elif is_single and _are_shares(output.exp()):
+        choices["The log-probability of the second of two classes"] = "log_probabilities"
+    shown = ", ".join(f"{number:.4g}" for number in output[-1, :5].tolist()) + (", …" if output.shape[1] > 5 else "")
+    return Question(
+        f"{name} gives numbers such as [{shown}], and wrap cannot tell what they are.",
+        "returns",
+        choices,
+    )
 
 
 class ClassReadout(Readout):
