@@ -11,6 +11,7 @@ from heedmap.models.data.files.tables import folded, key_of
 from heedmap.models.data.patients.units import SAME, Conversion, unit_key, vocabulary_rows
 
 Codes: TypeAlias = Mapping[Any, str | None]  # a file's name for a variable -> the model's, or None to leave it out
+ValueUnits: TypeAlias = str | Mapping[str, str | None]  # "SI", "US", or a variable -> its unit
 
 PRESSURES = ("systolic", "diastolic", "mean")  # `120/80 (93)` under the name BP is "BP systolic" and so on
 # Kept in variables.csv alone, so that checkpoints need no new format when the vocabulary learns more.

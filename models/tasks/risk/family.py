@@ -25,6 +25,7 @@ RISK = Family(
         Field("date_order", "How to read a date such as 03/04/2024.", choices=DATE_ORDERS),
         *READING,
         Field("codes", "The model's variable for a code of the record, as CODE=VARIABLE.", dict, flag="code"),
+        Field("value_units", 'The units of values that state none: "SI", "US", or a unit for each variable.', dict),
     ),
     bundled=("icu-risk", "icu-risk-attention"),
     trainable=True,

@@ -13,7 +13,7 @@ from heedmap.models.data.files.options import Columns, ReadOptions
 from heedmap.models.data.patients import Events, read_records
 from heedmap.models.data.patients.record import HOUR
 from heedmap.models.data.patients.stay import Moment, stay_of
-from heedmap.models.data.patients.variables import Codes, Variables
+from heedmap.models.data.patients.variables import Codes, ValueUnits, Variables
 from heedmap.models.encoded import FirstPass
 from heedmap.models.networks.observation_rnn import ObservationRNN
 from heedmap.models.task import Task
@@ -72,6 +72,7 @@ class RiskTask(Task[RiskPrediction]):
         sheet: str | None = None,
         encoding: str | None = None,
         codes: Codes | None = None,
+        value_units: ValueUnits | None = None,
     ) -> Request:
         require_choice("score", score, SCORES)
         require_choice("baseline", baseline, BASELINES)
