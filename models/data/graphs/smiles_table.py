@@ -1,5 +1,6 @@
 """A table with a molecule on each row: its SMILES string, and a class, labels or values."""
 
+import re
 from dataclasses import replace
 from functools import partial
 
@@ -7,15 +8,19 @@ import numpy as np
 
 from heedmap.attribution import progress
 from heedmap.attribution.errors import InputError
-from heedmap.models.data.files.contents import holds_numbers, is_row_number, mostly
+from heedmap.models.data.files.contents import holds_numbers, holds_words, is_row_number, mostly
+from heedmap.models.data.files.headers import counts_columns, first_full_row, named_row
+from heedmap.models.data.files.numbers import readings
 from heedmap.models.data.files.options import NO_OPTIONS, Columns, ReadOptions
-from heedmap.models.data.files.roles import Role, match_roles, usual_names
-from heedmap.models.data.files.source import Source
-from heedmap.models.data.files.tables import Table, read_table
+from heedmap.models.data.files.roles import ColumnRoles, Role, match_roles, usual_names
+from heedmap.models.data.files.source import Source, decode, name_of, read_bytes, suffix_of
+from heedmap.models.data.files.tables import Table, key_of, parse_table, require_no_sheet, table_of
 from heedmap.models.data.graphs.features import NO_VALUE
 from heedmap.models.data.graphs.graph_set import MAX_GRAPHS, MOST_NUMBERED_CLASSES, GraphSet, Targets
+from heedmap.models.data.graphs.molecule_files import SD_FILES, SMILES_FILES, sd_records, tab_separated
 from heedmap.models.data.graphs.molecules import molecule_graph, parse_smiles, require_rdkit, scaffold_of
 
+MOLECULE_FILES = (*SMILES_FILES, *SD_FILES)
 SMILES_NAMES = ("smiles", "canonical_smiles", "isomeric_smiles", "smi", "mol", "molecule", "structure")
 UNKNOWN = NO_VALUE - {"-"}  # which may be the class opposite "+"
 PARTS = {"train": "train", "training": "train", "test": "test"} | dict.fromkeys(
@@ -40,9 +45,50 @@ def _could_be_labels(table: Table, column: str) -> bool:
 ROLES = (
     Role("smiles", SMILES_NAMES, "the molecules", partial(mostly, test=_is_smiles), required=True, ranked=True),
     Role("split", ("set", "subset"), "the split", partial(mostly, test=lambda text: text.lower() in PARTS)),
-    Role("name", ("compound", "compound id", "title", "mol_id", "id"), "the molecules' names", ranked=True),
+    Role("name", ("name", "compound", "compound id", "title", "mol_id", "id"), "the molecules' names", ranked=True),
     Role("label", ("class", "target", "value", "y", "activity"), "what to predict", _could_be_labels, several=True),
 )
+
+
+def molecule_table(source: Source, options: ReadOptions = NO_OPTIONS) -> Table:
+    """A SMILES file, an SD file or any table of SMILES strings. A first row that holds a molecule is no header.
+
+    The first two give the columns `smiles` and `name`, followed by whatever else they hold.
+    """
+    content, name, suffix = read_bytes(source), name_of(source), suffix_of(source)
+    if suffix in SD_FILES:
+        require_no_sheet(name, options)
+        records = sd_records(decode(content, name, options.encoding), name)
+        return replace(table_of(records, name, MAX_GRAPHS), counts="record")
+    names = [*usual_names(ROLES), *(column for column in options.column_names if not column.isdecimal())]
+    is_smiles_file = suffix in (*SMILES_FILES, ".txt")
+    if is_smiles_file:
+        text = decode(content, name, options.encoding)
+        text = tab_separated(text, lambda row: options.header or key_of(row[0]) in map(key_of, SMILES_NAMES))
+        content, options = text.encode(), replace(options, encoding=None)
+    header = partial(_header_row, keys={*map(key_of, names)})
+    table = parse_table(content, name, expect=names, header=header, max_rows=MAX_GRAPHS, options=options)
+    if suffix in SMILES_FILES and not table.has_header and mostly(table, table.columns[0], _is_smiles):
+        named = zip(["smiles", "name", *table.columns[2:]], table.cells.values(), strict=False)
+        return replace(table, cells=dict(named), has_header=True, may_lack_header=False)
+    return table
+
+
+def _header_row(top: list[list[str]], keys: set[str]) -> int | None:
+    """Above the first molecule. A row that only has a bad SMILES string is told from a header by its numbers."""
+    columns = [[row[at] if at < len(row) else "" for row in top] for at in range(max(map(len, top)))]
+    molecules = max((set(filter(_is_smiles, column)) for column in columns), key=len)
+    place = next(at for at, column in enumerate(columns) if molecules <= set(column))
+    start = next((row for row, cell in enumerate(columns[place]) if cell in molecules), len(top))
+    if start and (named := named_row(top[:start], lambda cells: len(keys & {*map(key_of, cells)}))) is not None:
+        return named
+    first = first_full_row(top, has_header=True)
+    has_numbers = any(map(readings, top[first])) and not counts_columns(top[first])
+    return (
+        None
+        if first >= start or (has_numbers and re.search(r"[()=#\[\]]|[A-Za-z]\d", columns[place][first]))
+        else first
+    )
 
 
 def read_smiles_table(
@@ -53,15 +99,18 @@ def read_smiles_table(
     `kind` is as in `Targets.of_numbers`. The `remembered` columns of a model's training count where the table has them.
     """
     require_rdkit()
-    table = read_table(source, expect=usual_names(ROLES), max_rows=MAX_GRAPHS, options=options)
+    table = molecule_table(source, options)
+    spoken_for = {table.find(name) for name in (*options.column_names, *options.unused)}
     usable = {
         role: names
         for role, names in ReadOptions.of(remembered).chosen
-        if all(table.find(name) and name not in options.column_names for name in names)
+        if all(table.find(name) not in (None, *spoken_for) for name in names)
     }
     columns = match_roles(table, ROLES, replace(options, chosen=ReadOptions.of(usable | options.columns).chosen))
     columns.fill_in_order("smiles")
     columns.fill_in_order("label")
+    if not table.has_header and columns.is_open("name"):
+        columns.fill("name", *_names_in(columns)[:1])
     reading = columns.settle()
     molecules, faults = {}, []
     for row, text in enumerate(table.text(columns.require("smiles"))):
@@ -75,7 +124,8 @@ def read_smiles_table(
     notes = [f"Left out {len(faults):,} of {len(table):,} rows, such as {faults[0]}"] if faults else []
     table = table.rows(np.array(list(molecules)))
     smiles = table.text(columns.require("smiles")).tolist()
-    names = table.text(name) if (name := columns.get("name")) else smiles
+    titles = table.text(name) if (name := columns.get("name")) else smiles
+    names = [title or text for title, text in zip(titles, smiles, strict=True)]
     targets = _targets(table, columns.all("label"), kind)
     if targets.names and (unknown := int(np.isnan(targets.rows).all(axis=1).sum())):
         notes.append(f"{unknown:,} of {len(table):,} molecules have no label, and are not trained or scored on.")
@@ -89,6 +139,14 @@ def read_smiles_table(
         notes=notes,
         reading=reading,
     )
+
+
+def _names_in(columns: ColumnRoles) -> list[str]:
+    table = columns.table
+    words = [
+        column for column in columns.unused if holds_words(table, column) and not mostly(table, column, _is_smiles)
+    ]
+    return [column for column in words if len(table.distinct(column)[1]) == len(table)]
 
 
 def _targets(table: Table, columns: tuple[str, ...], kind: str | None) -> Targets:
