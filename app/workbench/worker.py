@@ -42,6 +42,7 @@ class Job:
         self.cancelled = False
         self.finished = threading.Event()
         self._pace = Pace()
+        self._may_download = not is_shared()  # asked now, since only the page's thread knows its visitor
         # A daemon, since Python would wait for any other thread before it runs `end_jobs`.
         self._thread = threading.Thread(target=self._run, args=(work,), daemon=True, name="heedmap-job")
         _running.add(self)
@@ -65,7 +66,7 @@ class Job:
         try:
             self._wait_for_imports()
             previewing = progress.previewing(partial(setattr, self, "written"))
-            with progress.listening(self._heard), previewing, downloads_allowed(not is_shared()):
+            with progress.listening(self._heard), previewing, downloads_allowed(self._may_download):
                 self.result = work()
         except Cancelled:
             self.cancelled = True

@@ -22,6 +22,7 @@ from tests.browser.driver import (
     upload,
     wait_until,
 )
+from tests.browser.proxy import forwarding
 
 WORDS = "source\n" + "\n".join(f"{first}{last}at" for first in "bcdfghlmpst" for last in "aeilory" * 4)
 
@@ -120,3 +121,16 @@ def test_a_shared_server_warns_first_and_keeps_nothing_past_the_visit(page, home
         page.close()
         wait_until(other, lambda: not any(tmp_path.glob("heedmap-*")))
     assert not home.exists()
+
+
+def test_a_visitor_through_a_proxy_cannot_reach_the_operators_workspace(app, page, browser):
+    page.goto(f"{app}/saved")
+    open_stored(page, "qa")
+    add_to_report(page, 1)
+    with forwarding(app) as proxy:
+        visitor = new_page(browser)
+        visitor.goto(f"{proxy}/workspace")
+        expect(visitor.get_by_text("Nothing is kept yet")).to_be_visible()
+        visitor.close()
+    go_to(page, "Report")
+    expect(page.get_by_role("textbox", name="Name")).to_have_value("When?")
