@@ -1,9 +1,11 @@
 """The `heedmap` command."""
 
+import copy
 import io
 import sys
 import warnings
 from importlib import import_module
+from typing import Any
 
 import click
 
@@ -33,6 +35,27 @@ class LazyGroup(click.Group):
         return command
 
 
+class TrainGroup(LazyGroup):
+    """Gives every training command `--overwrite`, without which it replaces no finished model."""
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if (command := super().get_command(ctx, cmd_name)) is None or (train := command.callback) is None:
+            return None
+
+        def guarded(*, overwrite: bool, **flags: Any) -> None:
+            from heedmap.models.training.resuming import require_no_finished_model
+
+            if not overwrite:
+                inputs = [value for name, value in flags.items() if name != "out"]
+                require_no_finished_model(flags["out"], cmd_name, inputs)
+            train(**flags)
+
+        flag = click.Option(["--overwrite"], is_flag=True, help="Replace the finished model that --out holds.")
+        command = copy.copy(command)
+        command.params, command.callback = [*command.params, flag], guarded
+        return command
+
+
 cli = LazyGroup(
     "heedmap",
     {name: (name, name) for name in ("app", "explain", "batch", "compare", "evaluate")},
@@ -40,7 +63,7 @@ cli = LazyGroup(
 )
 click.version_option(VERSION, prog_name="heedmap")(cli)
 cli.add_command(
-    LazyGroup(
+    TrainGroup(
         "train",
         {task: (task, "train") for task in (*TRAINABLE, "embeddings")},
         "Train a model and save it as a checkpoint folder.",

@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -31,8 +30,7 @@ def write_together(contents: Mapping[Path, bytes]) -> None:
             with _failure_reported(path):
                 target = _replaceable(path)
                 target.parent.mkdir(parents=True, exist_ok=True)
-                # The leading dot hides an unfinished file from readers of a Parquet folder.
-                partials[target] = target.parent / f".{uuid.uuid4().hex}.partial"
+                partials[target] = _partial_in(target.parent)
                 with partials[target].open("wb") as file:
                     if target.exists():  # before the content, which a private file must never show to others
                         shutil.copymode(target, partials[target])
@@ -52,7 +50,10 @@ def require_writable(path: Path) -> None:
     """Refuse now what `write_atomically` would refuse after the work. Nothing is left on the disk."""
     with _failure_reported(path):
         nearest = next(folder for folder in _replaceable(path).parents if folder.exists())
-        tempfile.TemporaryFile(dir=nearest).close()
+        # Not `tempfile`, which on Windows takes a refusal for a clash of names and tries again without end.
+        trial = _partial_in(nearest)
+        trial.touch(exist_ok=False)
+        trial.unlink()
 
 
 def require_safe_output(path: Path, inputs: Iterable[Path] = ()) -> None:
@@ -93,6 +94,11 @@ def _batch_holding(file: Path) -> Path | None:
     folder = file.parent.parent if file.match("part-*.parquet") else file.parent
     is_its_own = file.name == "batch.json" or folder != file.parent
     return folder if is_its_own and (folder / "results").is_dir() and (folder / "batch.json").is_file() else None
+
+
+def _partial_in(folder: Path) -> Path:
+    """The leading dot hides an unfinished file from readers of a Parquet folder."""
+    return folder / f".{uuid.uuid4().hex}.partial"
 
 
 def _replaceable(path: Path) -> Path:

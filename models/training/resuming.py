@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -13,8 +14,8 @@ import safetensors.torch
 from torch import Tensor, nn
 
 from heedmap.attribution.errors import InputError
-from heedmap.attribution.storage import write_atomically
-from heedmap.models.checkpoint import Checkpoint, require_training_folder
+from heedmap.attribution.storage import existing_paths, require_safe_output, write_atomically
+from heedmap.models.checkpoint import MANIFEST, Checkpoint, require_training_folder
 from heedmap.models.settings import by_name
 from heedmap.models.training.recipe import Progress, Recipe, Report
 
@@ -99,6 +100,20 @@ def require_run_folder(folder: Path, task: str, settings: Any) -> dict[str, Any]
         if others := [f"{name}={value}" for name, value in saved["settings"].items() if value != asked[name]]:
             raise _refusal(folder, f"with other settings ({', '.join(others)})")
     return saved
+
+
+def require_no_finished_model(out: Path, task: str, inputs: Iterable[object]) -> None:
+    """A checkpoint beside an unfinished run is that run's best so far. Word vectors are one file.
+
+    What may not be replaced on any flag is refused first, so that the message does not offer `--overwrite` in vain.
+    """
+    if task != "embeddings":
+        require_training_folder(out, task)
+        is_finished = (out / MANIFEST).exists() and not (out / UNFINISHED).exists()
+    elif is_finished := os.path.isfile(out):  # noqa: PTH113 - Path.is_file raises for a name that is too long
+        require_safe_output(out, existing_paths(inputs))
+    if is_finished:
+        raise InputError(f"Training would replace what is in {out}. Choose another --out, or pass --overwrite.")
 
 
 @contextmanager

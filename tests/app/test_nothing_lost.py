@@ -1,12 +1,15 @@
 """No command or export destroys an input or a model, and a batch's rerun follows its files."""
 
 import json
+import os
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
 import heedmap
 from heedmap.app.cli import main
+from heedmap.attribution.storage import require_writable
 from heedmap.models.data.files.places import ASSETS
 
 RECORD = "hours,code,value\n0,HR,80\n5,Lactate,{}\n"
@@ -42,6 +45,9 @@ def contents(folder):
         ("train risk --data pt.csv --out model", "holds a seq2seq model"),
         ("train qa --data in.jsonl --out model", "holds a seq2seq model"),
         ("train seq2seq --preset bit-patterns --out pt.csv/model", "Cannot write"),
+        ("train seq2seq --preset bit-patterns --out model", "pass --overwrite"),
+        ("train graph --data motifs --out model --overwrite", "holds a seq2seq model"),
+        ("train embeddings --data pt.csv --out in.jsonl", "pass --overwrite"),
         ("train embeddings --data pt.csv --out pt.csv", "the input pt.csv"),
         ("train embeddings --data pt.csv --out model/weights.safetensors", "the model"),
     ],
@@ -55,6 +61,30 @@ def test_an_output_that_would_lose_something_is_refused_before_the_work(command,
     printed = capsys.readouterr()
     assert cause in printed.err and not printed.out
     assert contents(folder) == before
+
+
+def test_training_replaces_a_finished_model_when_told_to(folder):
+    (folder / "pairs.tsv").write_text("source\toutput\nab\tba\ncd\tdc\n")
+    before = contents(folder / "model")
+
+    main(["train", "seq2seq", "--data", "pairs.tsv", "--epochs", "1", "--out", "model", "--overwrite"])
+
+    assert contents(folder / "model") != before
+
+
+def test_an_unwritable_folder_is_tried_once(folder, monkeypatch):
+    """Windows calls a folder writable and then refuses, on which `tempfile` would try two billion names."""
+    tries = []
+
+    def refuse(path, *_, **__):
+        tries.append(path)
+        raise PermissionError(13, "Access is denied")
+
+    with monkeypatch.context() as patch, pytest.raises(heedmap.InputError, match="Access is denied"):
+        patch.setattr("os.open", refuse)
+        patch.setattr("tempfile._os", SimpleNamespace(**{**vars(os), "name": "nt"}))
+        require_writable(folder / "why.html")
+    assert len(tries) == 1
 
 
 def test_export_spares_the_file_that_was_explained(folder, monkeypatch):
