@@ -169,7 +169,21 @@ def test_text_in_another_code_page_is_read_when_that_is_named():
     file = Upload("a.txt", "Мост открыт".encode("cp1251"))
 
     assert read_document(file, "cp1251") == Document("Мост открыт")
-    assert "encoding=" in read_document(file).notes[0]
+    with pytest.raises(InputError, match='encoding="cp1251"'):
+        read_document(file)
+
+
+@pytest.mark.parametrize("name", ["page.html", "saved.txt"])
+def test_a_web_page_is_read_as_the_text_that_it_shows(name):
+    page = """<!DOCTYPE html><html><head><meta charset="windows-1251"><title>Tab</title><style>p {color: red}</style>
+    </head><body><script>track("x")</script><!-- draft --><h1>Мост</h1>
+    <p>It  opened\nin <b>19</b>32 &amp; cost 10<sup>6</sup>.<br>Next line.</p><p hidden>Never.</p>
+    <table><tr><th>Year</th><th>Event</th></tr><tr><td>1923</td> <td>Begun</td></tr></table></body></html>"""
+
+    document = read_document(Upload(name, page.encode("cp1251")))
+
+    assert document.text == "Мост\n\nIt opened in 1932 & cost 10⁶.\nNext line.\n\nYear\tEvent\n1923\tBegun"
+    assert document.notes == (f"The hidden text of {name} is left out.",)
 
 
 def test_a_page_with_no_text_is_reported():

@@ -1,15 +1,21 @@
-"""The text of a user's document: .txt, .md, .pdf or .docx."""
+"""The text of a user's document: .txt, .md, .html, .pdf or .docx."""
 
 import regex
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.documents.characters import UNKNOWN
 from heedmap.models.data.documents.document import MAX_CHARACTERS, Document, too_long
+from heedmap.models.data.files.limits import MEGABYTE
 from heedmap.models.data.files.source import Source, encoding_notes, name_of, read_bytes, suffix_of, text_and_encoding
 
 __all__ = ["SUFFIXES", "Document", "read_document"]
 
-SUFFIXES = (".txt", ".md", ".pdf", ".docx")
+SUFFIXES = (".txt", ".md", ".html", ".htm", ".pdf", ".docx")
+MAX_HTML_BYTES = 10 * MEGABYTE
+
+_WEB_PAGE = regex.compile(
+    rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*|<!--[^>]*-->\s*)*<(!doctype html|html)\b", regex.IGNORECASE
+)
 
 
 def read_document(source: Source, encoding: str | None = None) -> Document:
@@ -29,6 +35,15 @@ def read_document(source: Source, encoding: str | None = None) -> Document:
         raise InputError(f"{name} is an old or password-protected Word file. Save it as a plain .docx or .txt file.")
     elif suffix_of(source) in (".pdf", ".docx"):
         raise InputError(f"{name} is damaged, or is not the kind of file that its name says.")
+    elif suffix_of(source) in (".html", ".htm", ".xhtml") or _WEB_PAGE.match(content[:2_000]):
+        from bs4.dammit import EncodingDetector
+
+        from heedmap.models.data.documents.html import read_html
+
+        if len(content) > MAX_HTML_BYTES:
+            raise InputError(f"{name} is over the limit of {MAX_HTML_BYTES // MEGABYTE} MB for a web page. Split it.")
+        stated = encoding or EncodingDetector.find_declared_encoding(content, is_html=True)
+        document = read_html(text_and_encoding(content, name, stated)[0], name)
     elif len(content) > 4 * MAX_CHARACTERS + 4:
         raise too_long(name)
     else:

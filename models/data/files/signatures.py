@@ -1,5 +1,6 @@
 """Naming a file that cannot be read for what it is, from its first bytes."""
 
+import codecs
 import re
 
 from heedmap.attribution.errors import InputError
@@ -38,11 +39,30 @@ _SIGNATURES = [
     (rb"\$FL[23]@\(#\)|<stata_dta>|\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}", "an SPSS, Stata or SAS file", _EXPORT),
     (rb"(RD[XA][23]\n)?X\n\0\0\0", "an R data file", _EXPORT),
 ]
+_COMMENTS = rb"(?:\s*[%#][^\n]*\n)*+\s*"
+_TAGGED_WORD = rb"(?:\S+[ \t])+(?:O|[BIES]-[A-Za-z]{3,})[ \t]*\r?\n\s*"
+_PARSED_WORD = rb"1(?:\t[^\t\n]+){2}\t[A-Z]+(?:\t[^\t\n]+){2}\t\d+\t[a-z:]+\t"
+_CONLL = (
+    rb"-DOCSTART-|# (?:sent_id|newdoc)\b",
+    _COMMENTS + _PARSED_WORD,
+    _COMMENTS + rb"(?=.{0,999}[ \t]B-[A-Za-z]{3})(?:" + _TAGGED_WORD + rb"){3}",
+)
+_SERIES = "Give one series as a table, with a row for each time and a column for each feature"
+# Formats of text that would otherwise pass for a table, with the wrong columns.
+_TEXT_FORMATS = [
+    (_COMMENTS + rb"(?i:@relation)\s", "a Weka ARFF file", "Save its data as CSV, with a header"),
+    (_COMMENTS + rb"(?i:@problemname)\s", "a UCR/UEA time series file (.ts)", _SERIES),
+    (b"|".join(_CONLL), "a CoNLL file, with a line for each word", "Give a table with a row for each text"),
+]
+_UCR_NAME = re.compile(r"_(TRAIN|TEST)(\.(tsv|txt))?(\.[gx]z)?$")
+_UCR_ROW = re.compile(rb"\s*(?:(?:[-+.\deE]++|NaN)[ \t,]++){8}")
 _END_BYTES = 50_000  # a zip file lists its members at its end
 
 
 def refuse_known_binary(content: bytes, name: str) -> None:
-    ends = content[:_END_BYTES] + content[-_END_BYTES:]
-    for pattern, kind, remedy in _SIGNATURES:
-        if re.match(pattern, ends, re.DOTALL):
+    ends = content[:_END_BYTES] + content[-_END_BYTES:] * (len(content) > _END_BYTES)
+    for pattern, kind, remedy in (*_SIGNATURES, *_TEXT_FORMATS):
+        if re.match(pattern, ends.removeprefix(codecs.BOM_UTF8), re.DOTALL):
             raise InputError(f"{name} is {kind}, which cannot be read here. {remedy}.")
+    if _UCR_NAME.search(name) and _UCR_ROW.match(ends):
+        raise InputError(f"{name} is a UCR archive file, with a label and a whole series on each line. {_SERIES}.")

@@ -1,5 +1,6 @@
 """A user's file, from a path or an upload, as bytes, text or JSON."""
 
+import codecs
 import gzip
 import io
 import json
@@ -8,18 +9,43 @@ import os
 import re
 import zipfile
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import IO, Any
 
-from heedmap.attribution.errors import InputError
+from heedmap.attribution.errors import InputError, Question
 from heedmap.models.data.files.limits import MAX_FILE_BYTES, MAX_JSON_DEPTH, MAX_UNPACKED_BYTES, MEGABYTE
 from heedmap.models.data.files.signatures import refuse_known_binary
 
 # Tried in order, after any byte-order mark. A statistical detector misreads short files, even valid UTF-8.
 ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
+ENCODING_TITLES = {
+    "utf-8": "UTF-8",
+    "utf-16": "UTF-16",
+    "windows-1252": "Western (Windows-1252)",
+    "cp1250": "Central European (Windows-1250)",
+    "cp1251": "Cyrillic (Windows-1251)",
+    "koi8-r": "Cyrillic (KOI8-R)",
+    "cp1253": "Greek (Windows-1253)",
+    "cp1254": "Turkish (Windows-1254)",
+    "cp1255": "Hebrew (Windows-1255)",
+    "cp1256": "Arabic (Windows-1256)",
+    "cp1257": "Baltic (Windows-1257)",
+    "cp874": "Thai (Windows-874)",
+    "cp932": "Japanese (Shift JIS)",
+    "gb18030": "Chinese, simplified (GB)",
+    "cp950": "Chinese, traditional (Big5)",
+    "cp949": "Korean (EUC-KR)",
+    "mac-roman": "Western (Mac Roman)",
+    "cp850": "Western (DOS)",
+}
 CONTROL_CODES = re.compile("[\0\x81\x8d\x8f\x90\x9d]")  # what a binary file, or another encoding, leaves
-NAME_ENCODING = "name its code page with encoding="
+# Any bytes pass for Windows-1252. Another script then shows as a run of accented letters and signs, and the other
+# Latin alphabets as signs inside words, or as letters that Western languages hardly use.
+_FOREIGN = r"[^\0-\x7f\xa0‘’“”„«»‹›–—…•·°±×µ€£§©®™]"
+NOT_WESTERN = re.compile(rf"{_FOREIGN}{{3}}|\b{_FOREIGN}{{2}}\b|[šžŠŽŸýÝþÞðÐ]|[a-z][³¹¿¾¥¯ºª][a-z]")
+SAMPLE_BYTES = 200_000
 PACKED_SUFFIXES = (".gz", ".xz")
 
 
@@ -29,10 +55,6 @@ class Upload:
 
     name: str
     content: bytes = field(repr=False)
-
-
-class UnclearEncoding(InputError):
-    """A file that may be text, in an encoding that its user must name."""
 
 
 Source = str | os.PathLike[str] | Upload
@@ -86,32 +108,31 @@ def text_and_encoding(content: bytes, name: str, encoding: str | None = None) ->
         try:
             return content.decode(encoding).removeprefix("\ufeff"), encoding
         except UnicodeError as error:
-            raise UnclearEncoding(f"{name} is not text in {encoding} ({error}). Give another encoding.") from error
+            raise _encoding_question(f"{name} is not text in {encoding} ({error}).", content) from error
     if not content:
         return "", ENCODINGS[0]
     guess = UnicodeDammit(content, user_encodings=ENCODINGS)
     if 0 < (guess.unicode_markup or "").count("\0") < len(content) // 50:  # too few for UTF-16 or a binary file
         line = str(guess.unicode_markup).partition("\0")[0].count("\n") + 1
         raise InputError(f"{name}, line {line}, has a NUL character, so it is damaged or is not text. Save it again.")
-    if guess.unicode_markup is None or CONTROL_CODES.search(guess.unicode_markup):
-        raise UnclearEncoding(
-            f"{name} is not text in UTF-8, UTF-16 or Windows-1252. If it is text, {NAME_ENCODING}, or save it as UTF-8."
+    text, used = guess.unicode_markup, str(guess.original_encoding)
+    if text is None or CONTROL_CODES.search(text) or (not used.startswith("utf") and NOT_WESTERN.search(text)):
+        raise _encoding_question(
+            f"{name} is not text in UTF-8 or UTF-16, and does not say which code page it is in.", content
         )
-    return guess.unicode_markup, str(guess.original_encoding)
+    return text, used
 
 
 def require_encoding(encoding: str) -> None:
     try:
         "a".encode(encoding)
     except (LookupError, TypeError, ValueError):
-        raise UnclearEncoding(f"Unknown encoding {encoding!r}. Give one such as cp1251 or shift_jis.") from None
+        raise _encoding_question(f"Unknown encoding {encoding!r}.", b"") from None
 
 
 def encoding_notes(name: str, used: str, given: str | None) -> list[str]:
-    """Any bytes pass for Windows-1252, so only the user can tell whether they were."""
-    if given is not None or used.startswith("utf"):
-        return []
-    return [f"{name} is not UTF-8, and was read as Windows-1252. If its letters look wrong, {NAME_ENCODING}."]
+    is_known = given is not None or used.startswith("utf")
+    return [] if is_known else [f"{name} is not UTF-8, and was read as Western text (encoding=windows-1252)."]
 
 
 def read_text(source: Source, encoding: str | None = None) -> str:
@@ -148,6 +169,17 @@ def open_zip(content: bytes, name: str = "The file") -> zipfile.ZipFile:
     if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
         raise _too_large_unpacked(name)
     return archive
+
+
+def _encoding_question(doubt: str, content: bytes) -> Question:
+    """Each choice that fits the file's start shows the first of its words that is not ASCII, to judge by."""
+    choices = {}
+    for encoding, title in ENCODING_TITLES.items():
+        with suppress(UnicodeError):
+            start = codecs.getincrementaldecoder(encoding)().decode(content[:SAMPLE_BYTES])
+            word = re.search(r"\w{0,12}[^\0-\x7f]\w{0,12}", start)
+            choices[f"{title}: {word[0]}" if word and word[0].isprintable() else title] = encoding
+    return Question(doubt, "encoding", choices, "--encoding")
 
 
 def _unpacking(content: bytes) -> gzip.GzipFile | IO[bytes]:

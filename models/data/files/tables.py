@@ -23,7 +23,7 @@ from heedmap.models.data.files.reading import listed
 from heedmap.models.data.files.sheets import SAMPLE_ROWS, Row, cell_text, text_rows
 from heedmap.models.data.files.source import Source, encoding_notes, name_of, read_bytes, text_and_encoding
 from heedmap.models.data.files.times import UnclearTime, parse_times
-from heedmap.models.data.files.totals import total_rows
+from heedmap.models.data.files.totals import footer_rows, total_rows
 from heedmap.models.data.files.workbooks import open_sheet
 
 MAX_ROWS = 2_000_000
@@ -285,8 +285,11 @@ def _gathered(name: str, header: list[str] | None, body: Iterator[Row], above: l
             raise too_many_rows(name, max_rows)
     grid = np.full((len(lines), width), "", dtype=object)
     grid[np.arange(width) < np.array(widths)[:, None]] = np.array(every_cell, dtype=object)
-    totals = total_rows(grid)
     notes = [f"{TITLE_NOTE}{' '.join(filter(None, cells))[:80]}" for cells in above]
+    if footers := footer_rows(grid):
+        notes.append(f"Read as a footer, not as data: {listed([''.join(row) for row in grid[footers]], most=3)}")
+        grid, lines = grid[: footers[0]], lines[: footers[0]]
+    totals = total_rows(grid)
     if totals:
         left_out = listed([" ".join(filter(None, row)) for row in grid[totals]], most=3)
         notes.append(f"Read as a total, not as data: {left_out}")

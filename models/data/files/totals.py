@@ -1,4 +1,4 @@
-"""The rows that a spreadsheet adds to its data: Total, Average, Count."""
+"""The rows that a spreadsheet adds to its data: Total, Average, Count, and a footer."""
 
 import math
 import re
@@ -26,6 +26,21 @@ _CAPTION = re.compile(
     r"( (rows|records|results|count))?[\s\d:=().,]*((rows|records|results)\)?)?",
     re.IGNORECASE,
 )
+_FOOTER = re.compile(
+    r"\W*(end of (the )?(report|file|data|list|export|results|table)|page \d+( of |/)\d+|\d+ (rows?|records?)( \w+)?"
+    r"|(printed|generated|exported)( on| by| at|:) .*)\W*",
+    re.IGNORECASE,
+)
+
+
+def footer_rows(grid: NDArray[Any]) -> list[int]:
+    """The closing lines of a printed report. In a table of one column, such a line may as well be data."""
+
+    def is_footer(row: int) -> bool:
+        first, *others = filter(None, grid[row])
+        return not others and bool(_FOOTER.fullmatch(first[:200]))
+
+    return list(takewhile(is_footer, range(len(grid))[:0:-1]))[::-1] if grid.shape[1] > 1 else []
 
 
 def total_rows(grid: NDArray[Any]) -> list[int]:

@@ -123,9 +123,11 @@ def test_a_cell_may_be_as_long_as_a_passage():
     assert len(read(f'code,value\n"{"word, " * 80_000}.",1').text("code")[0]) == 480_001
 
 
-def test_another_code_page_is_read_when_named_and_flagged_when_not():
+def test_another_code_page_is_read_when_named_and_asked_about_when_not():
     content = "code,value\nНатрий,140".encode("cp1251")
-    assert "encoding=" in read(content).notes[0]
+    with pytest.raises(Question, match="encoding=") as caught:
+        read(content)
+    assert caught.value.choices["Cyrillic (Windows-1251): Натрий"] == "cp1251"
     named = read(content, encoding="cp1251")
     assert (named.text("code").tolist(), named.notes) == (["Натрий"], [])
     assert read_vectors(Upload("v", "да 0.5 1.5".encode("koi8-r")), "koi8-r").tokens == ["да"]

@@ -1,0 +1,54 @@
+"""The text of a web page, as a browser shows it."""
+
+import re
+from collections.abc import Iterator
+
+from bs4 import BeautifulSoup, NavigableString, PageElement, Tag
+
+from heedmap.attribution.errors import InputError
+from heedmap.models.data.documents.characters import subscript, superscript
+from heedmap.models.data.documents.document import Document, within_limit
+
+_UNSEEN = {"head", "title", "script", "style", "template", "noscript", "svg", "iframe", "object", "select", "rt", "rp"}
+_PARAGRAPHS = {"p", "div", "section", "article", "header", "footer", "main", "nav", "aside", "blockquote", "pre", "hr"}
+_PARAGRAPHS |= {"h1", "h2", "h3", "h4", "h5", "h6", "ul", "ol", "dl", "table", "figure", "form", "address", "details"}
+_LINES = {"br", "li", "tr", "dt", "dd", "caption", "figcaption", "summary"}
+_SCRIPTS = {"sup": superscript, "sub": subscript}
+_HIDING = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECASE)
+# Stand-ins for the breaks that tags make, so that those of neighbouring tags can be merged into one.
+_PARAGRAPH, _LINE, _CELL = "\ue000", "\ue001", "\ue002"
+
+
+def read_html(markup: str, name: str) -> Document:
+    """Nothing that the page links to is fetched, and no script is run."""
+    omitted: set[str] = set()
+    try:
+        text = "".join(within_limit(_pieces(BeautifulSoup(markup, "html.parser"), omitted, as_typed=False), name))
+    except RecursionError:
+        raise InputError(f"{name} is nested too deeply to read. Save it from a browser as plain text.") from None
+    for mark, shown in ((_PARAGRAPH, "\n\n"), (_LINE, "\n"), (_CELL, "\t")):
+        lesser = "".join(other for other in (_PARAGRAPH, _LINE, _CELL) if other >= mark)
+        text = re.sub(f"[ {lesser}]+", lambda run: shown if mark in run[0] else run[0], text)  # noqa: B023
+    return Document(re.sub(" +", " ", text), tuple(f"The {what} of {name} is left out." for what in sorted(omitted)))
+
+
+def _pieces(element: PageElement, omitted: set[str], *, as_typed: bool) -> Iterator[str]:
+    if type(element) is NavigableString:  # its subclasses are comments, doctypes and the like
+        yield str(element) if as_typed else re.sub(r"[ \t\r\n\f]+", " ", element)
+    if not isinstance(element, Tag) or element.name in _UNSEEN:
+        return
+    if element.has_attr("hidden") or _HIDING.search(str(element.get("style", ""))):
+        omitted.update(["hidden text"] if element.get_text(strip=True) else [])
+        return
+    inner = (
+        piece
+        for child in element.children
+        for piece in _pieces(child, omitted, as_typed=as_typed or element.name == "pre")
+    )
+    if element.name in _SCRIPTS:
+        yield _SCRIPTS[element.name]("".join(inner))
+        return
+    edge = _PARAGRAPH if element.name in _PARAGRAPHS else _LINE if element.name in _LINES else ""
+    yield _CELL if element.name in ("td", "th") else edge
+    yield from inner
+    yield edge
