@@ -130,7 +130,8 @@ class Explanation:
 
     def __repr__(self) -> str:
         shape = f"{len(self.units)} units x {len(self.targets)} targets"
-        return f"<Explanation of {self.model} by {self.method}: {shape}, prediction {dict(self.prediction)}>"
+        warnings = f", warnings {list(self.warnings)}" if self.warnings else ""
+        return f"<Explanation of {self.model} by {self.method}: {shape}, prediction {dict(self.prediction)}{warnings}>"
 
     def _repr_html_(self) -> str | None:
         return notebook.display(self)

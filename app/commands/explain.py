@@ -1,5 +1,6 @@
 """`heedmap explain`"""
 
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from heedmap.app.report import FIGURE_VIEWS
 from heedmap.attribution.catalogue import CATALOGUE, Checking
 from heedmap.attribution.cost import TooSlowError
 from heedmap.attribution.storage import existing_paths, require_safe_output
+from heedmap.models.data.files.reading import REMARKS
 
 if TYPE_CHECKING:
     from heedmap.attribution.explanation import Explanation
@@ -65,7 +67,7 @@ def explain(
     from heedmap.app.report.files import export, suffix_for
 
     source = model_source(model, named_model)
-    arguments = arguments_from(given, settings_from(settings))
+    arguments, notes = arguments_from(given, settings_from(settings))
     inputs = existing_paths([*given.values(), *arguments.values()])
     for out in outs:  # refused now, and not after the work
         suffix_for(out)
@@ -79,6 +81,7 @@ def explain(
             result = study.rank_heads(result) if rank_heads else result
     except TooSlowError as error:
         raise TooSlowError(str(error).replace("max_hours=", "--set max_hours=")) from error
+    result = replace(result, warnings=(*notes, *result.warnings))
     click.echo("\n".join(_summary(result)))
     for out in outs:
         click.echo(f"Wrote {export(result, out, view=view, target=target, heads=heads)}")
@@ -87,8 +90,6 @@ def explain(
 def _explained(
     name: str, device: str, method: str, arguments: dict[str, Any], check: Checking
 ) -> "tuple[Study, Explanation]":
-    from dataclasses import asdict
-
     from heedmap.models.loading import load
     from heedmap.models.task import split_arguments
 
@@ -122,4 +123,4 @@ def _summary(result: "Explanation") -> list[str]:
             found = result.experiments["brief"][name]
             told = f"{' | '.join(found['labels']) or 'nothing'} -> {found['prediction']}" if found else "none found"
             lines.append(f"{title}: {told}")
-    return lines + [f"Caution: {warning}" for warning in result.warnings]
+    return lines + [warning if warning.startswith(REMARKS) else f"Caution: {warning}" for warning in result.warnings]

@@ -45,17 +45,18 @@ def input_flags() -> list[click.Parameter]:
         elif field.type is not list:  # a list is JSON, for --set
             flags.append(click.Option([flag, name], type=field.type, help=told))
         if field.document:
-            told = f"Read {flag} from a file: text, Markdown, PDF or Word.{repeatable}"
+            told = f"Read {flag} from a file: text, Markdown, HTML, PDF or Word.{repeatable}"
             flags.append(click.Option([f"{flag}-file", name + DOCUMENT], type=FILE, multiple=True, help=told))
     return flags
 
 
-def arguments_from(given: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The flags that were given and the values of `--set`, with any documents read."""
+def arguments_from(given: Mapping[str, Any], settings: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """The flags that were given and the values of `--set`, with any documents read; and what those left out."""
     documents = {
         name.removesuffix(DOCUMENT): paths for name, paths in given.items() if paths and isinstance(paths, tuple)
     }
     arguments = {name: value for name, value in given.items() if not isinstance(value, tuple | None)} | dict(settings)
+    notes: list[str] = []
     for name, paths in documents.items():
         from heedmap.models.data.documents import read_document
 
@@ -65,9 +66,8 @@ def arguments_from(given: Mapping[str, Any], settings: Mapping[str, Any]) -> dic
         read = [read_document(path, encoding) for path in paths]
         titled = [{"title": path.name, "text": document.text} for path, document in zip(paths, read, strict=True)]
         arguments[name] = titled if len(read) > 1 else read[0].text
-        for note in (note for document in read for note in document.notes):
-            click.echo(f"Caution: {note}", err=True)
-    return arguments
+        notes += [note for document in read for note in document.notes]
+    return arguments, notes
 
 
 def _method(context: click.Context, flag: click.Parameter, method: str) -> str:

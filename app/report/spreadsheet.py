@@ -25,14 +25,20 @@ def values_csv(results: Sequence[Explanation]) -> bytes:
     details = list(dict.fromkeys(name for result in results for unit in result.units for name in unit.details))
     several = ["result"] * (len(results) > 1)
     columns = [*several, "target_index", "target_label", "unit", "kind", "label", *details, "score", "standard_error"]
-    columns += ["model", "method", "prediction", "explained"]
+    columns += ["model", "method", "prediction", "explained", "warnings"]
 
     def rows() -> Iterator[list[Any]]:
         for number, result in enumerate(results):
             view = view_of(result.task)
             prediction = view.headline(result).text
             for index, target in enumerate(result.targets):
-                origin = [result.model, result.method, prediction, view.explained(result, index)]
+                origin = [
+                    result.model,
+                    result.method,
+                    prediction,
+                    view.explained(result, index),
+                    " ".join(result.warnings),
+                ]
                 for at, unit in enumerate(result.units):
                     error = None if target.standard_error is None else float(target.standard_error[at])
                     about = [index, target.label, at, unit.kind, unit.label, *map(unit.details.get, details)]

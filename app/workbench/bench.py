@@ -1,14 +1,14 @@
 """What a page hands to the workbench, and what the workbench's sections work on."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import streamlit as st
 
-from heedmap.app.workbench.inputs import identity
+from heedmap.app.workbench.inputs import INPUT_NOTES, identity
 from heedmap.app.workbench.jobs import background, session_jobs
 from heedmap.app.workbench.questions import Answers
 from heedmap.attribution.explanation import Explanation
@@ -45,6 +45,7 @@ class Bench:
     method: str
     options: Mapping[str, Any] = field(default_factory=dict)
     answers: Answers | None = None  # to the questions that the input raises; `inputs` holds them already
+    notes: Sequence[str] = field(default_factory=lambda: tuple(st.session_state.get(INPUT_NOTES, ())))
 
     def run(
         self, name: Hashable, work: "Callable[[Study], Result]", doing: str, patience: float = 1.0
@@ -70,12 +71,13 @@ class Bench:
 
         def work(study: "Study") -> tuple[Explanation, list[str]]:
             method = self.method if self.method in study.methods else study.methods[0]
-            return study.explain(method, **self.options), study.methods
+            result = study.explain(method, **self.options)
+            return replace(result, warnings=(*self.notes, *result.warnings)), study.methods
 
         return self.run("result", work, "Explaining")
 
     def key(self, name: Hashable) -> Hashable:
-        return name, self._subject(), self.method, identity(self.options)
+        return name, self._subject(), self.method, identity(self.options), self.notes
 
     def _subject(self) -> Hashable:
         return self.model.token, identity(self.inputs)

@@ -9,10 +9,11 @@ from streamlit.delta_generator import DeltaGenerator
 from heedmap.app.figures.blocks import Note, Table
 from heedmap.app.workbench.blocks import draw
 from heedmap.app.workbench.form import control, controls
-from heedmap.app.workbench.inputs import short_key, upload
+from heedmap.app.workbench.inputs import note_on_input, short_key, upload
 from heedmap.app.workbench.jobs import background
 from heedmap.app.workbench.models import model_picker, picker_key
 from heedmap.app.workbench.navigation import place_of
+from heedmap.app.workbench.reading import encoding_picker
 from heedmap.app.workbench.sections import start_page, workbench
 from heedmap.models.data.documents import SUFFIXES, read_document
 from heedmap.models.data.files.source import PACKED_SUFFIXES, Upload
@@ -71,15 +72,16 @@ def _form(family: Family, model: "Task[Any] | None", left: DeltaGenerator, right
 
 def _uploader(field: Field, task: str) -> Upload | None:
     label = f"Or read the {field.label.lower()} from a file"
-    return upload(label, f"{task}.{field.name}", [*SUFFIXES, *PACKED_SUFFIXES], "Text, Markdown, PDF or Word.")
+    return upload(label, f"{task}.{field.name}", [*SUFFIXES, *PACKED_SUFFIXES], "Text, Markdown, HTML, PDF or Word.")
 
 
 def _from_file(field: Field, task: str, file: Upload) -> dict[str, Any]:
     """The file's text goes in a box of its own, so what was typed is still there when the file is removed."""
-    document = background(("document", file), lambda: read_document(file), "Reading the file")
+    encoding = encoding_picker(file, f"{task}.{field.name}")
+    document = background(("document", file, encoding), lambda: read_document(file, encoding), "Reading the file")
     if document is None:
         return {}
-    draw(*(Note(note, "warning") for note in document.notes))
+    note_on_input(document.notes)
     if len(document.text) > LONGEST_EDITED:
         draw(Note(f"The file has {len(document.text):,} characters, and begins: {document.text[:500]}…"))
         return {field.name: document.text}

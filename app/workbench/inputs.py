@@ -15,6 +15,7 @@ Choice = TypeVar("Choice")
 # For a setting or a bundled example, never for a user's own data: it goes in the page's address, so a link reopens it.
 LINKED: Mapping[str, Any] = {"bind": "query-params", "persist_state": "session"}
 KEPT: Mapping[str, Any] = {"persist_state": "session"}
+INPUT_NOTES = "input_notes"  # in the session, for one run of a page
 
 
 def upload(label: str, key: str, types: Sequence[str] | None = None, help: str | None = None) -> Upload | None:
@@ -50,6 +51,11 @@ def _say_kept(names: str, key: str, kept: str) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         draw(Note(f"Using {names}"))
         st.button("Remove", key=f"{key}.remove", type="tertiary", on_click=lambda: st.session_state.pop(kept))
+
+
+def note_on_input(notes: Sequence[str]) -> None:
+    """What a reader left out of this run's input. It joins the result's warnings, and so reaches its exports too."""
+    st.session_state.setdefault(INPUT_NOTES, []).extend(notes)
 
 
 def pick(

@@ -12,6 +12,7 @@ from streamlit.runtime.scriptrunner import StopException
 
 from heedmap.app.figures.blocks import Html, Note
 from heedmap.app.workbench.blocks import draw
+from heedmap.app.workbench.inputs import INPUT_NOTES
 from heedmap.app.workbench.questions import Answers, ask_or_refuse
 from heedmap.app.workbench.worker import Job, Jobs, PageJob
 from heedmap.attribution.errors import InputError
@@ -33,6 +34,7 @@ def page_run() -> Iterator[None]:
     jobs = session_jobs()
     jobs.begin_run()
     st.session_state["charts_drawn"] = itertools.count()
+    st.session_state[INPUT_NOTES] = []
     try:
         yield
     except StopException:

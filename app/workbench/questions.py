@@ -1,5 +1,6 @@
 """A `Question` as a control, and the answers that a visitor has given."""
 
+import json
 import uuid
 from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ import streamlit as st
 
 from heedmap.app.figures.blocks import Note
 from heedmap.app.workbench.blocks import draw
+from heedmap.app.workbench.controls import CONTROLS
 from heedmap.app.workbench.inputs import short_key
 from heedmap.attribution.errors import InputError, Question
 
@@ -24,7 +26,7 @@ class Answers:
     arguments: dict[str, Any] = field(default_factory=dict)
     said: dict[str, str] = field(default_factory=dict)  # each answer in words, and the argument that it set
     are_remembered: bool = False  # some were given for an earlier file
-    has_been_read: bool = False
+    kept: str | None = None  # what the workspace holds for such files, once it has been asked
 
     def give(self, question: Question, choice: str) -> None:
         self.arguments = question.answered(self.arguments, choice)
@@ -34,12 +36,16 @@ class Answers:
         """These have since been changed by other controls, so the words may no longer be true."""
         self.said = {choice: argument for choice, argument in self.said.items() if argument not in arguments}
 
-    def take_over(self, earlier: "Answers", without: Collection[str]) -> None:
-        self.arguments = {
-            name: value for name, value in earlier.arguments.items() if name not in without
-        } | self.arguments
-        self.said = {choice: name for choice, name in earlier.said.items() if name not in without} | self.said
-        self.are_remembered = True
+    def to_json(self, without: Collection[str] = ()) -> str:
+        arguments = {name: value for name, value in self.arguments.items() if name not in without and value is not None}
+        return json.dumps([arguments, {choice: name for choice, name in self.said.items() if name in arguments}])
+
+    def take_over(self, kept: str) -> bool:
+        """Add an earlier file's answers, from `to_json`, and return whether there were any."""
+        arguments, said = json.loads(kept)
+        self.arguments = arguments | {name: value for name, value in self.arguments.items() if value is not None}
+        self.said, self.are_remembered = said | self.said, bool(arguments)
+        return self.are_remembered
 
     def forget(self) -> None:
         self.arguments, self.said, self.are_remembered = {}, {}, False
@@ -56,6 +62,9 @@ def answers_about(*subject: Hashable) -> Answers:
 
 def ask_or_refuse(error: InputError, answers: Answers | None) -> None:
     """Draw a question as a control whose choice joins `answers`, and any other error as its message."""
+    if isinstance(error, Question) and error.argument in CONTROLS and not (answers and error.choices):
+        draw(Note(f"{error.doubt} Fill in “{CONTROLS[error.argument]}”.", "question"))
+        return
     if not (isinstance(error, Question) and error.choices and answers):
         draw(Note(str(error), "error"))
         return

@@ -14,12 +14,13 @@ from heedmap.app.workbench.blocks import draw
 from heedmap.app.workbench.controls import CONTROLS
 from heedmap.app.workbench.inputs import KEPT, short_key
 from heedmap.app.workbench.jobs import background
+from heedmap.app.workbench.keeping import workspace
 from heedmap.app.workbench.questions import Answers, answers_about, ask_or_refuse, show_answers
 from heedmap.attribution.errors import InputError, Question
 from heedmap.models.data.files.options import UNUSED, ReadOptions
 from heedmap.models.data.files.reading import Reading
 from heedmap.models.data.files.roles import ColumnRoles, Role, match_roles, usual_names
-from heedmap.models.data.files.source import UnclearEncoding, Upload, read_bytes, text_and_encoding
+from heedmap.models.data.files.source import ENCODING_TITLES, Upload, read_bytes, text_and_encoding
 from heedmap.models.data.files.tables import read_table
 from heedmap.models.data.files.workbooks import sheet_titles
 
@@ -27,26 +28,6 @@ NO_COLUMN = ""  # no column has an empty name
 SHEET_SEPARATOR = "/"  # no sheet has it in its name
 PICKERS_IN_A_ROW = 4
 OF_ONE_FILE = ("sheet", "encoding")  # answers that say nothing of another file with the same headers
-ENCODINGS = {
-    "utf-8": "UTF-8",
-    "utf-16": "UTF-16",
-    "windows-1252": "Western (Windows-1252)",
-    "cp1250": "Central European (Windows-1250)",
-    "cp1251": "Cyrillic (Windows-1251)",
-    "koi8-r": "Cyrillic (KOI8-R)",
-    "cp1253": "Greek (Windows-1253)",
-    "cp1254": "Turkish (Windows-1254)",
-    "cp1255": "Hebrew (Windows-1255)",
-    "cp1256": "Arabic (Windows-1256)",
-    "cp1257": "Baltic (Windows-1257)",
-    "cp874": "Thai (Windows-874)",
-    "cp932": "Japanese (Shift JIS)",
-    "gb18030": "Chinese, simplified (GB)",
-    "cp950": "Chinese, traditional (Big5)",
-    "cp949": "Korean (EUC-KR)",
-    "mac-roman": "Western (Mac Roman)",
-    "cp850": "Western (DOS)",
-}
 
 
 class HasReading(Protocol):
@@ -145,17 +126,18 @@ def read_with_pickers(
 
 def _remember(answers: Answers, key: str, readings: Sequence[Reading]) -> None:
     """Keep the answers for files with these headers, or give a new file those that were kept."""
-    headers = tuple(tuple(reading.written) for reading in readings if reading.header is not False)
+    headers = [list(reading.written) for reading in readings if reading.header is not False]
     if not any(headers):
         return
-    kept: dict[Hashable, Answers] = st.session_state.setdefault("answers_by_headers", {})
-    earlier = kept.get((key, headers))
-    kept[key, headers] = answers
-    if earlier and not answers.has_been_read and earlier.arguments.keys() - OF_ONE_FILE:
-        answers.take_over(earlier, without=OF_ONE_FILE)
-        answers.has_been_read = True
-        st.rerun()
-    answers.has_been_read = True
+    setting, is_new = f"answers.{short_key((key, headers))}", answers.kept is None
+    with suppress(InputError):  # the sidebar reports a workspace that cannot be used
+        if is_new:
+            answers.kept = workspace().setting(setting, Answers().to_json())
+            if answers.take_over(answers.kept):
+                st.rerun()
+        if (given := answers.to_json(without=OF_ONE_FILE)) != answers.kept:
+            workspace().set(setting, given)
+            answers.kept = given
 
 
 def encoding_picker(file: Upload, key: str) -> str | None:
@@ -178,7 +160,11 @@ def _needs_encoding(file: Upload) -> bool:
     try:
         return not text_and_encoding(read_bytes(file), file.name)[1].startswith("utf")
     except InputError as error:
-        return isinstance(error, UnclearEncoding)
+        return _is_about_encoding(error)
+
+
+def _is_about_encoding(error: InputError) -> bool:
+    return isinstance(error, Question) and error.argument == "encoding"
 
 
 def _attempted(
@@ -201,7 +187,7 @@ def _outline(file: Upload, roles: Sequence[Role], options: ReadOptions) -> Readi
     except InputError as error:
         with suppress(InputError):
             return Reading(file=file.name, sheet=options.sheet, sheets=sheet_titles(read_bytes(file), file.name))
-        in_doubt = isinstance(error, UnclearEncoding) or _needs_encoding(file)
+        in_doubt = _is_about_encoding(error) or _needs_encoding(file)
         return Reading(file=file.name, encoding=options.encoding or "") if in_doubt else None
     with suppress(InputError):
         return match_roles(table, roles, options).reading()
@@ -273,12 +259,12 @@ def _role_picker(role: Role, readings: Sequence[Reading], choices: _Choices, wid
 
 
 def _encoding_box(current: str | None, **settings: Any) -> str | None:
-    names = list(dict.fromkeys([*ENCODINGS, *filter(None, [current])]))
+    names = list(dict.fromkeys([*ENCODING_TITLES, *filter(None, [current])]))
     return st.selectbox(
         CONTROLS["encoding"],
         names,
         names.index(current) if current else None,
-        format_func=lambda name: ENCODINGS.get(name, name),
+        format_func=lambda name: ENCODING_TITLES.get(name, name),
         placeholder="Choose or type one",
         accept_new_options=True,
         **settings,

@@ -1,6 +1,7 @@
 import io
 
 import pandas as pd
+import pytest
 from streamlit.testing.v1 import AppTest
 
 from heedmap.app.report.document import blocks_markup
@@ -8,6 +9,11 @@ from heedmap.app.views.reading import reading_section
 from heedmap.models.data.files.reading import Reading
 from heedmap.models.data.files.source import Upload
 from tests.models.graph.test_readers import sheets
+
+
+@pytest.fixture(autouse=True)
+def nothing_remembered(tmp_path, monkeypatch):
+    monkeypatch.setenv("HEEDMAP_HOME", str(tmp_path))
 
 
 def page():
@@ -62,13 +68,27 @@ def test_the_page_asks_for_the_sheet_and_then_for_each_doubtful_column():
     assert choose(app, "Time column", ["Day"]).reading.unused == ["Ward"]
 
 
+def test_an_answer_holds_for_a_later_visit_with_the_same_headers_until_it_is_undone():
+    first = opened("may.csv", b"value,Ward\n5,ICU")
+    assert first.session_state["read"] is None
+    assert choose(first, "Your answer", "'Ward' does not matter").values == [5]
+
+    assert opened("other.csv", b"value,Bay\n6,ICU").session_state["read"] is None
+    later = opened("june.csv", b"value,Ward\n7,HDU")
+    assert later.session_state["read"].values == [7]
+
+    next(button for button in later.button if button.label == "Undo my choices").click()
+    assert settled(later).session_state["read"] is None
+    assert opened("july.csv", b"value,Ward\n8,HDU").session_state["read"] is None
+
+
 def test_a_wrong_choice_that_the_reader_refuses_can_be_mended():
     app = opened("labs.csv", b"value,unit,other\nhigh,g,7")
     assert app.session_state["read"] is None
     assert choose(app, "Value column", "other").values == [7]
 
 
-def test_the_encoding_can_be_chosen_whether_the_file_was_garbled_or_refused():
+def test_the_encoding_can_be_chosen():
     for unit, encoding in (("моль", "cp1251"), ("単位、", "cp932")):
         app = opened("labs.csv", f"value,unit\n5,{unit}".encode(encoding))
         assert choose(app, "Encoding", encoding).reading.parsed["unit"] == [unit]
