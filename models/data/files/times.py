@@ -7,7 +7,7 @@ from datetime import date, datetime, timedelta
 
 from dateutil import parser
 
-from heedmap.attribution.errors import require_choice
+from heedmap.attribution.errors import Question, require_choice
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 LONGEST = 64
@@ -16,6 +16,7 @@ CENTURY_PIVOT = 69  # as in POSIX: a two-digit year from 69 up is in the 1900s
 ZONES = {"UTC": 0, "GMT": 0, "Z": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
 ZONES |= {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "AEST": 10, "AEDT": 11}
 
+_ORDER_TITLES = {"dmy": "Day first", "mdy": "Month first", "ymd": "Year first"}
 _NUMERIC_DATE = re.compile(r"(?<![\d:])(\d{1,4})([./-]) ?(\d{1,2})\2 ?(\d{1,4})(?![\d:])", re.ASCII)
 _MONTH_NAME = re.compile(r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
 _END_OF_DAY = re.compile(r"(?<=\d[ T])24:?00(?::00)?(?![\d:./])")
@@ -30,7 +31,7 @@ _RESPELT = (
 
 
 class UnclearTime(ValueError):
-    """A time that could be read in more than one way. The message completes “The time …”."""
+    """A time whose meaning no argument can settle. The message completes “The time …”."""
 
     def __init__(self, text: str, problem: str) -> None:
         super().__init__(problem)
@@ -38,7 +39,7 @@ class UnclearTime(ValueError):
 
 
 def parse_times(texts: Sequence[str], date_order: str | None = None) -> list[datetime | None]:
-    """None for what is no date. One date that shows the order of day and month settles it for all."""
+    """None for what is no date. One date that shows the order of day and month settles it; else it is a Question."""
     if date_order is not None:
         require_choice("date_order", date_order, DATE_ORDERS)
     found = [_readings(text) for text in texts]
@@ -48,8 +49,12 @@ def parse_times(texts: Sequence[str], date_order: str | None = None) -> list[dat
             raise UnclearTime(text, "orders day, month and year unlike the others, or unlike date_order. Use one order")
     for text, options in zip(texts, found, strict=True):
         if options and len({options[order] for order in orders}) > 1:
-            choices = " or ".join(sorted(orders))
-            raise UnclearTime(text, f"is ambiguous. Write dates as 2024-01-31, or set date_order to {choices}")
+            choices = {
+                f"{_ORDER_TITLES[order]}: {options[order].day} {options[order]:%B %Y}": order
+                for order in sorted(orders)
+            }
+            doubt = f"The date {text!r} is ambiguous, and no other shows the order of day, month and year."
+            raise Question(doubt, "date_order", choices, "--date-order")
     order = min(orders)
     times = [options.get(order) for options in found]
     zoned = {time.tzinfo is not None: text for text, time in zip(texts, times, strict=True) if time}

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 from zipfile import ZipFile
 
-from heedmap.attribution.errors import InputError
+from heedmap.attribution.errors import InputError, Question
 from heedmap.models.data.files.reading import listed, sheet_question
 from heedmap.models.data.files.sheets import SAMPLE_ROWS, Row, cell_text
 from heedmap.models.data.files.signatures import refuse_known_binary
@@ -17,7 +17,9 @@ from heedmap.models.data.files.source import open_zip
 
 _MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]{1,3})(\d+):[A-Z]{1,3}(\d+)""")
 _HIDDEN_ROW = re.compile(rb'<row r="(\d+)"[^>]* hidden="(?:1|true)"[^>/]*><c ')
-_UNCALCULATED = re.compile(rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
+_FORMULA = re.compile(rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f(?:[^>]*/>|[^>]*>[^<]*</f>)(?:<v ?/>|<v>(0?)</v>)?</c>')
+# After a sheet's name, which cannot hold brackets, these say how to read it: `Labs[visible rows]`.
+_ALL_ROWS, _VISIBLE_ROWS, _NO_FORMULAS = "[all rows]", "[visible rows]", "[no formulas]"
 _FORMAT_WITH_UNIT = re.compile(r"(?:General|[#0.,]*[#0]) ?([^\W\d_]+/\w+|°[CF]|kPa|lbs?)")  # 0.0" mmol/L"
 
 
@@ -37,6 +39,7 @@ def sheet_titles(content: bytes, name: str) -> list[str]:
 @contextmanager
 def open_sheet(content: bytes, name: str, title: str | None, matches: Callable[[list[str]], int]) -> Iterator[Sheet]:
     """The sheet called `title`, or else the only one that could be a table. `matches` counts a row's expected names."""
+    title, ways = (None, "") if title is None else re.findall(r"(?s)([^\[]*)(.*)", title)[0]
     with _opened(content, name) as book:
         if not (tops := _tops(book)):
             raise InputError(f"{name} is empty. Choose a file with a table in it.")
@@ -48,12 +51,15 @@ def open_sheet(content: bytes, name: str, title: str | None, matches: Callable[[
             problem = "several sheets with content" if title is None else f"no sheet {title[:40]!r}"
             raise sheet_question(f"{name} has {problem}.", list(tops))
         [chosen] = fitting
-        markup, styles = _markup(content, name, chosen)
-        notes = _unseen(markup)
+        markup, styles, is_calculated = _markup(content, name, chosen)
+        hidden = _hidden_rows(markup, name, chosen, ways)
+        blank = _uncalculated(markup, name, chosen, ways, is_calculated=is_calculated)
+        notes: list[str] = []
         # Looking at each cell's style is slow, so it is done only where some style could matter.
         is_styled = re.search(rb'strike ?/>|strike val="[1t]|formatCode="[#0G][^"]*(&quot;|\\\\)', styles)
-        rows = _rows_as_shown(book[chosen], notes) if is_styled else _rows(book[chosen])
-        yield Sheet(chosen, list(tops), _filled_down(rows, _merged_down(markup)), notes)
+        rows = _rows_as_shown(book[chosen], blank, notes) if is_styled or blank else _rows(book[chosen])
+        rows = (row for row in _filled_down(rows, _merged_down(markup)) if row[0] not in hidden)
+        yield Sheet(chosen, list(tops), rows, notes)
 
 
 @contextmanager
@@ -72,8 +78,8 @@ def _opened(content: bytes, name: str) -> Iterator[Any]:
         raise InputError(f"{name} is damaged, or is not an Excel workbook. Save it again as .xlsx or CSV.") from error
 
 
-def _markup(content: bytes, name: str, title: str) -> tuple[bytes, bytes]:
-    """The XML of a sheet and of the workbook's styles.
+def _markup(content: bytes, name: str, title: str) -> tuple[bytes, bytes, bool]:
+    """The XML of a sheet and of the workbook's styles, and whether the program that saved it works out formulas.
 
     openpyxl lists merged cells and hidden rows only when it holds a whole sheet in memory, at many times the cost of
     streaming it.
@@ -84,17 +90,28 @@ def _markup(content: bytes, name: str, title: str) -> tuple[bytes, bytes]:
         parser = WorkbookParser(archive, _workbook_part(archive), keep_links=False)
         parser.parse()
         markup = archive.read(next(link.target for sheet, link in parser.find_sheets() if sheet.name == title))
-        return markup, archive.read("xl/styles.xml") if "xl/styles.xml" in archive.namelist() else b""
+        styles = archive.read("xl/styles.xml") if "xl/styles.xml" in archive.namelist() else b""
+        return markup, styles, b'fullCalcOnLoad="1"' not in archive.read(parser.workbook_part_name)
 
 
-def _unseen(markup: bytes) -> list[str]:
-    """Notes on where the file differs from what Excel shows of it."""
-    notes = []
-    if hidden := [line.decode() for line in _HIDDEN_ROW.findall(markup)]:
-        notes.append(f"Rows that are hidden or filtered out in Excel are read too: {listed(hidden)}.")
-    if b"</f>" in markup and (cells := [cell.decode() for cell in _UNCALCULATED.findall(markup)]):
-        notes.append(f"Formulas with no saved result are read as empty: {listed(cells)}. Save the file in Excel.")
-    return notes
+def _hidden_rows(markup: bytes, name: str, title: str, ways: str) -> set[int]:
+    """The lines to leave out. A filter may have been meant to choose rows, or only have been left on."""
+    lines = [line.decode() for line in _HIDDEN_ROW.findall(markup)]
+    if lines and _ALL_ROWS not in ways and _VISIBLE_ROWS not in ways:
+        choices = {"Read the hidden rows too": _ALL_ROWS, "Read only the rows that Excel shows": _VISIBLE_ROWS}
+        doubt = f"{name} has rows that are hidden or filtered out in Excel: {listed(lines)}."
+        raise Question(doubt, "sheet", {choice: title + ways + way for choice, way in choices.items()}, "--sheet")
+    return set(map(int, lines)) if _VISIBLE_ROWS in ways else set()
+
+
+def _uncalculated(markup: bytes, name: str, title: str, ways: str, *, is_calculated: bool) -> set[str]:
+    """The cells whose formulas have no saved result. Some programs that work none out save a 0 for each."""
+    found = _FORMULA.findall(markup) if b"<f" in markup else []
+    cells = [cell.decode() for cell, zero in found if not (zero and is_calculated)]
+    if cells and _NO_FORMULAS not in ways:
+        doubt = f"{name} has formulas with no saved result: {listed(cells)}. To use them, save the file in Excel."
+        raise Question(doubt, "sheet", {"Read those cells as empty": title + ways + _NO_FORMULAS}, "--sheet")
+    return set(cells)
 
 
 def _merged_down(markup: bytes) -> dict[int, dict[int, int]]:
@@ -141,12 +158,12 @@ def _rows(sheet: Any) -> Iterator[Row]:
             yield line, cells
 
 
-def _rows_as_shown(sheet: Any, notes: list[str]) -> Iterator[Row]:
-    """Without struck-out cells, which `notes` then names, and with any unit that a number's format shows."""
+def _rows_as_shown(sheet: Any, blank: set[str], notes: list[str]) -> Iterator[Row]:
+    """Without `blank` cells and struck-out ones, which `notes` names, and with any unit that a format shows."""
     struck = []
 
     def shown(cell: Any) -> str:
-        if cell.value is None:
+        if cell.value is None or (blank and cell.coordinate in blank):
             return ""
         if cell.font.strike:
             struck.append(cell.coordinate)

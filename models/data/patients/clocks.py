@@ -1,9 +1,11 @@
-"""Times of day and lengths of time, as the cells of a table write them."""
+"""Times of day, days and lengths of time, as the cells of a table write them."""
 
 import re
 
 import numpy as np
 
+from heedmap.models.data.files.numbers import readings
+from heedmap.models.data.files.tables import Table
 from heedmap.models.data.files.times import possible_time
 from heedmap.models.data.patients.record import DAY, HOUR, Floats, seconds_and_offsets
 
@@ -12,8 +14,8 @@ LAST_EXCEL_DAY_ZERO = 1904  # Excel gives a time of day the date on which its ca
 _ELAPSED = re.compile(r"(-?)(\d{1,5}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?", re.ASCII)
 _DAYS = re.compile(r"(-?\d{1,3}) days?,? \+?(\d.*)", re.ASCII)  # as pandas and Python write a length of time
 _CLOCK = re.compile(r"\d{1,2}(:\d\d.*|(\.\d\d)? ?[ap]\.?m\.?|h\d\d|\.\d\d ?(h|uhr))", re.ASCII | re.IGNORECASE)
-_DIGITS = re.compile(r"(\d{1,4})(?: ?(?:h|hrs?))?", re.ASCII | re.IGNORECASE)
-_DOTTED = re.compile(r"\d{1,2}\.[0-5]\d", re.ASCII)
+_DIGITS = re.compile(r"(\d{1,6})(?: ?(?:h|hrs?))?", re.ASCII | re.IGNORECASE)
+_DECIMAL = re.compile(r"(\d+)[.,](\d+)", re.ASCII)
 
 
 def elapsed_seconds(text: str) -> float:
@@ -25,11 +27,35 @@ def elapsed_seconds(text: str) -> float:
     return np.nan
 
 
-def day_starts(texts: list[str]) -> Floats:
-    """Seconds to the start of each numbered day, as in `2` or `Day 2`. Day 1 is the first, unless there is a day 0."""
+def is_length(text: str) -> bool:
+    return bool(readings(text)) or not np.isnan(elapsed_seconds(text))
+
+
+def lengths_in(table: Table, column: str, scale: int) -> Floats:
+    """In seconds. `scale` is the seconds in one of its bare numbers."""
+    seconds = table.numbers(column, strict=False) * scale
+    if not np.isnan(seconds).any():
+        return seconds
+    index, texts = table.distinct(column)
+    return np.where(np.isnan(seconds), np.array([elapsed_seconds(text) for text in texts])[index], seconds)
+
+
+def midnights_in(table: Table, column: str, date_order: str | None) -> tuple[Floats, Floats | None]:
+    """The start of each row's date, and any offsets from UTC. Or that of its day, as in `2` or `Day 2`."""
+    index, texts = table.distinct(column)
+    if any(map(is_date, texts)):
+        dates = [time and time.replace(hour=0, minute=0, second=0) for time in table.times(column, date_order)[1]]
+        seconds, offsets = seconds_and_offsets(dates)
+        return seconds[index], None if offsets is None else offsets[index]
     matches = [re.fullmatch(r"\D*?(-?\d{1,3})", text, re.ASCII) for text in texts]
     days = np.array([int(match[1]) if match else np.nan for match in matches], dtype=np.float64)
-    return (days - float(np.nanmin(days, initial=1))) * DAY
+    return (days[index] - float(np.nanmin(days, initial=1))) * DAY, None  # day 1 is the first, unless there is a day 0
+
+
+def is_date(text: str) -> bool:
+    time = possible_time(text)
+    # An id of eight digits passes for a date in some far year.
+    return time is not None and not is_clock(text) and (not text.isdecimal() or 1900 < time.year < 2300)
 
 
 def is_clock(text: str) -> bool:
@@ -41,30 +67,47 @@ def is_clock(text: str) -> bool:
 
 
 def is_military(texts: list[str]) -> bool:
-    """Whether the column's whole numbers are hours and minutes run together, as `800` and `2330` are."""
+    """Whether the column's whole numbers could be hours and minutes run together, as `800` and `2330` are."""
     digits = [match[1] for text in texts if (match := _DIGITS.fullmatch(text))]
     return any(len(text) > 2 for text in digits) and all(int(t) <= 2400 and int(t) % 100 < 60 for t in digits)
 
 
-def times_of_day(texts: list[str]) -> tuple[Floats, Floats | None]:
+def decimals_in(texts: list[str]) -> dict[str, tuple[int, str]]:
+    """The whole part and the decimals of each text that has both."""
+    return {text: (int(match[1]), match[2]) for text in texts if (match := _DECIMAL.fullmatch(text[:40]))}
+
+
+def is_dotted(texts: list[str]) -> bool:
+    """Whether the column's decimals could be minutes. As a number, 8.30 has become 8.3."""
+    parts = decimals_in(texts).values()
+    return bool(parts) and all(hour < 24 + (not int(rest)) and len(rest) <= 2 and rest < "6" for hour, rest in parts)
+
+
+def is_share_of_day(texts: list[str]) -> bool:
+    """Whether the column's numbers could be Excel's own for times of day, such as 0.354167 for 08:30."""
+    numbers = [number for text in texts for number in readings(text).values()]
+    return any(numbers) and all(0 <= number < 1 for number in numbers)
+
+
+def times_of_day(texts: list[str], *, hours_are_decimal: bool = False) -> tuple[Floats, Floats | None]:
     """Seconds since midnight UTC and any offsets from it. NaN for a text that is no time of day."""
-    military, dotted = is_military(texts), all(_DOTTED.fullmatch(text) for text in texts if text)
+    decimals, military = decimals_in(texts), is_military(texts)
+    has_seconds = any(len(text) > 4 and text.isdecimal() for text in texts)
 
     def spelled(text: str) -> str:
-        if len(text) == len("HHMMSS") and text.isdecimal():
-            return f"{text[:2]}:{text[2:4]}:{text[4:]}"
         if digits := _DIGITS.fullmatch(text):
-            return "{:02}:{:02}".format(*divmod(int(digits[1]), 100)) if military else f"{digits[1]:0>2}:00"
-        if not (is_clock(text) or dotted):
-            return ""
+            number = digits[1].zfill(6) if has_seconds else digits[1].zfill(4) if military else f"{digits[1]:0>2}00"
+            return ":".join(re.findall("..?", number)) if len(number) % 2 == 0 else ""
         clock = text[len("1900-01-01 ") :] if text[4:5] == "-" else text
-        return re.sub(r"(?i)^(\d\d?)[.h](\d\d)( ?(h|uhr)$)?", r"\1:\2", clock)
+        return re.sub(r"(?i)^(\d\d?)[.h](\d\d)( ?(h|uhr)$)?", r"\1:\2", clock) if is_clock(text) else ""
 
     times = [possible_time(f"1970-01-01 {clock}") if (clock := spelled(text)) else None for text in texts]
     seconds, offsets = seconds_and_offsets(times)
-    fractions = np.array([float(text) if re.fullmatch(r"\d\d?\.\d+|0", text) else np.nan for text in texts])
-    if not dotted and (fractions <= 24).any():
-        # Excel's own number for a time is a share of the day. Any other fraction is one of an hour.
-        is_share = not (seconds > 0).any() and np.nanmax(fractions) < 1
-        seconds = np.where(fractions <= 24, fractions * (DAY if is_share else HOUR), seconds)
+    is_share = is_share_of_day(texts) and not hours_are_decimal
+    has_minutes = is_dotted(texts) and not hours_are_decimal and not is_share
+    for place, text in enumerate(texts):
+        if text in decimals and decimals[text][0] <= 24:
+            hour, rest = decimals[text]
+            share = int(rest.ljust(2, "0")) / 60 if has_minutes else float(f"0.{rest}")
+            seconds[place] = round((hour + share) * (DAY if is_share else HOUR))
     return seconds, offsets

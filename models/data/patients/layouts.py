@@ -12,10 +12,9 @@ from heedmap.models.data.files.reading import listed
 from heedmap.models.data.files.roles import ColumnRoles
 from heedmap.models.data.files.tables import Table, key_of
 from heedmap.models.data.patients.cells import Cell, Values, kind_of, values_in
-from heedmap.models.data.patients.identities import is_remark
 from heedmap.models.data.patients.record import Floats, Indices, Kind, Reason
-from heedmap.models.data.patients.roles import holds_results, holds_times, holds_units, variable_named
-from heedmap.models.data.patients.sections import specimens_above
+from heedmap.models.data.patients.roles import holds_results, holds_times, holds_units, is_remark, variable_named
+from heedmap.models.data.patients.sections import HEADING, specimens_above
 from heedmap.models.data.patients.units import split_unit
 
 # OMOP's ids for common units. Any other makes an unknown unit, so that its rows are left out and shown.
@@ -172,6 +171,6 @@ def _is_variable(table: Table, column: str) -> bool:
     """Any column may be a variable of the user's own, but for those that are plainly something else."""
     if variable_named(column):
         return True
-    if is_saved_index(table, column) or holds_times(table, column):
+    if column == HEADING or is_saved_index(table, column) or holds_times(table, column):
         return False
     return holds_results(table, column) or not is_remark(table, column)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import pandas as pd
 
 from heedmap.attribution.errors import InputError
@@ -11,7 +12,7 @@ from heedmap.models.data.files.roles import ColumnRoles, match_roles, usual_name
 from heedmap.models.data.files.source import Source
 from heedmap.models.data.files.tables import read_table
 from heedmap.models.data.patients.cells import BLANKS
-from heedmap.models.data.patients.identities import identities_in
+from heedmap.models.data.patients.identities import identities_in, require_ids
 from heedmap.models.data.patients.record import Identity, Record
 from heedmap.models.data.patients.roles import LABEL, OUTCOMES, PATIENT, STAY, holds_outcomes
 
@@ -66,6 +67,7 @@ def labels_in(columns: ColumnRoles) -> dict[Identity, int]:
     column = columns.require("label")
     stays, identities = identities_in(columns)
     index, texts = table.distinct(column)
+    require_ids(columns, np.flatnonzero(np.array([text.casefold() not in UNKNOWN for text in texts], bool)[index]))
     labels: dict[Identity, int] = {}
     for row, stay, place in pd.DataFrame({"stay": stays, "text": index}).drop_duplicates().itertuples():
         text = texts[place].casefold()

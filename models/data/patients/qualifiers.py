@@ -1,18 +1,24 @@
 """What a table's other columns and rows say about its observations: specimen, status, description, age and sex."""
 
 import re
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from heedmap.attribution.errors import InputError
+from heedmap.models.data.files.options import ReadOptions
+from heedmap.models.data.files.reading import listed
 from heedmap.models.data.files.roles import ColumnRoles
 from heedmap.models.data.files.tables import Table, key_of
 from heedmap.models.data.files.times import date_orders
-from heedmap.models.data.patients.cells import is_result
+from heedmap.models.data.patients.cells import BLANKS, is_result
+from heedmap.models.data.patients.doubts import results_in
 from heedmap.models.data.patients.layouts import Observations, column_observations, joined
 from heedmap.models.data.patients.record import BIRTH, DAY, Indices, Kind, Reason, seconds_and_offsets
-from heedmap.models.data.patients.roles import holds, holds_dates, holds_specimens, variable_named
-from heedmap.models.data.patients.specimens import SPECIMEN_CODE, specimen_named
+from heedmap.models.data.patients.roles import BIRTH_COLUMN, holds, holds_dates, is_remark, variable_named, words_of
+from heedmap.models.data.patients.specimens import SPECIMEN_CODE, SPECIMENS, specimen_mentioned, specimen_named
 from heedmap.models.data.patients.timing import Timing
 from heedmap.models.data.patients.units import split_unit
 
@@ -25,20 +31,45 @@ _MARKS = {
 }
 # Of the results for one test at one time, those of a later stage replace the others.
 _STAGES = {"preliminary": 1, "prelim": 1, "partial": 1, "final": 2, "corrected": 3, "amended": 3, "edited": 3}
-_BIRTH_COLUMN = re.compile(r"birth(date|day|datetime)|dateofbirth|^(patient)?dob$|^born$")
+_OF_A_SPECIMEN = {"specimen", "spec", "sample", "fluid", "material", "tube"}
+# What a user may say that a cell of the specimen's column means, as in "Harn=other".
+_MEANINGS = {
+    "blood": "blood, and arterial for a gas",
+    "venous": "venous or capillary blood",
+    "other": "urine or another fluid",
+}
+
+
+def specimen_words(options: ReadOptions, table: Table) -> tuple[ReadOptions, dict[str, str]]:
+    """The options without the entries such as "Harn=other" that follow the specimen's columns, and those entries."""
+    given = options.columns.get("specimen", ())
+    names = tuple(name for name in given if "=" not in name or name in table.cells)
+    words = {word.strip(): said.strip() for word, _, said in (one.rpartition("=") for one in given if one not in names)}
+    if unknown := [said for said in words.values() if said not in _MEANINGS]:
+        raise InputError(f"A specimen is one of {listed(list(_MEANINGS))}, not {unknown[0][:40]!r}.")
+    chosen = [(role, names if role == "specimen" else taken) for role, taken in options.chosen]
+    return replace(options, chosen=tuple(one for one in chosen if one != ("specimen", ()) or not words)), words
 
 
 def fill_qualifiers(columns: ColumnRoles) -> None:
     """A specimen needs a header that says so, since its contents alone only raise a question."""
     table = columns.table
-    named = [column for column in columns.unused if re.search("specimen|sample|fluid", key_of(column))]
-    if columns.is_open("specimen") and (fitting := [column for column in named if holds_specimens(table, column)]):
-        columns.fill("specimen", fitting[0])
+    if columns.is_open("specimen") and (named := [name for name in columns.unused if _holds_specimens(table, name)]):
+        columns.fill("specimen", *named)
     # MIMIC-III marks results that were entered in error with a 1.
     if (errors := table.find("error") or "") in columns.unused and {*table.distinct(errors)[1]} <= {"0", "1", ""}:
         columns.fill("error", errors)
     for role, (pattern, _) in _MARKS.items():
         columns.fill(role, *(column for column in columns.unused if _is_marking(table, column, pattern)))
+
+
+def _holds_specimens(table: Table, column: str) -> bool:
+    words = words_of(column)
+    if not words & _OF_A_SPECIMEN or variable_named(column) or is_remark(table, column):
+        return False
+    is_plain = words <= {*_OF_A_SPECIMEN, "type", "source", "kind"}
+    is_wordy = holds(table, column, lambda text: not re.search(r"\d", text))  # and so no tube's number
+    return holds(table, column, specimen_named, 0.01) or (is_plain and is_wordy)
 
 
 def qualified(observations: Observations, columns: ColumnRoles, stays: Indices, timing: Timing) -> Observations:
@@ -51,11 +82,43 @@ def qualified(observations: Observations, columns: ColumnRoles, stays: Indices, 
     if errors := columns.get("error"):
         is_error = (table.text(errors) == "1")[observations.rows]
         observations = observations.amended(is_error.astype(np.int64), [{}, {"problem": Reason.STATUS}])
-    observations = _with_latest_stages(observations, columns, stays, timing)
-    if specimens := columns.get("specimen"):
-        index, texts = table.distinct(specimens)
-        return observations.amended(index[observations.rows], [{"specimen": specimen_named(text)} for text in texts])
-    return _with_specimen_rows(observations, columns, stays, timing)
+    return _with_latest_stages(observations, columns, stays, timing)
+
+
+def with_specimens(
+    observations: Observations, columns: ColumnRoles, stays: Indices, timing: Timing, words: Mapping[str, str]
+) -> Observations:
+    """As columns and rows name them. `words` says what the cells mean that we do not know; any other is a question."""
+    table = columns.table
+    ranks = _specimens_by_rows(observations, columns, stays, timing)
+    for column in columns.all("specimen"):
+        index, texts = table.distinct(column)
+        named = [SPECIMENS.index(words.get(text) or specimen_mentioned(text)) for text in texts]
+        ranks = np.maximum(ranks, np.array(named)[index])
+    own = np.array([SPECIMENS.index(kind.specimen) for kind in observations.kinds], dtype=np.int64)
+    if ranks.any():
+        ranks = np.maximum(ranks[observations.rows], own[observations.kind])
+        observations = observations.amended(ranks, [{"specimen": specimen} for specimen in SPECIMENS])
+    for column in columns.all("specimen"):
+        _require_known_words(columns, column, results_in(observations, stays, timing), words)
+    return observations
+
+
+def _require_known_words(columns: ColumnRoles, column: str, results: pd.DataFrame, words: Mapping[str, str]) -> None:
+    """They matter beside a blood test, and beside an unknown code that is listed under several."""
+    results = results.assign(cell=columns.table.text(column)[results["row"]])
+    is_split = results.groupby("code", observed=True)["cell"].transform("nunique") > 1
+    matters = (results["needs"] != "") & (results["needs"].notna() | is_split) & ~results["has_specimen"]
+    if unknown := [text for text in pd.unique(results["cell"][matters]) if text.casefold() not in BLANKS]:
+        given = [*columns.all("specimen"), *(f"{word}={meaning}" for word, meaning in words.items())]
+
+        def choice(texts: list[str], meaning: str) -> tuple[str, dict[str, list[str]]]:
+            title = f"{listed(texts)} {'are' if texts[1:] else 'is'} {_MEANINGS[meaning]}"
+            return title, {"specimen": [*given, *(f"{text}={meaning}" for text in texts)]}
+
+        others = (choice([text], meaning) for text in unknown[:FEW_TEXTS] for meaning in ("other", "venous"))
+        doubt = f"In {columns.table.name}, {column!r} names specimens that Heedmap does not know: {listed(unknown)}."
+        raise columns.question(doubt, dict([choice(unknown, "blood"), *others]))
 
 
 def described(observations: Observations, columns: ColumnRoles) -> Observations:
@@ -90,7 +153,7 @@ def constants(columns: ColumnRoles, stays: Indices, timing: Timing, date_order: 
         if variable and variable.fixed:
             columns.fill("variables", *columns.all("variables"), column)
             parts.append(column_observations(table, column, column))
-        elif timing.clock and _BIRTH_COLUMN.search(key_of(column)) and holds_dates(table, column):
+        elif timing.clock and BIRTH_COLUMN.search(key_of(column)) and holds_dates(table, column):
             columns.fill("birth", *columns.all("birth"), column)
             index, dates = table.times(column, date_order or _order_shown(columns))
             born = seconds_and_offsets(dates)[0][index]
@@ -138,21 +201,16 @@ def _with_latest_stages(
     return observations
 
 
-def _with_specimen_rows(
-    observations: Observations, columns: ColumnRoles, stays: Indices, timing: Timing
-) -> Observations:
+def _specimens_by_rows(observations: Observations, columns: ColumnRoles, stays: Indices, timing: Timing) -> Indices:
     """MIMIC and blood-gas analysers name the specimen in a row of its own, which shares its results' id or time."""
-    table = columns.table
+    table, ranks = columns.table, np.zeros(len(stays), dtype=np.int64)
     is_naming = [any(SPECIMEN_CODE.fullmatch(name) for name, _ in kind.names) for kind in observations.kinds]
     rows = observations.rows[np.array(is_naming, dtype=bool)[observations.kind]]
     if not len(rows) or not (column := columns.get("value as written") or columns.get("value")):
-        return observations
-    venous = rows[[specimen_named(text) == "venous" for text in table.rows(rows).text(column)]]
+        return ranks
+    ranks[rows] = [SPECIMENS.index(specimen_named(text)) for text in table.rows(rows).text(column)]
+    groups = [stays, timing.seconds]
     if (specimen := table.find("specimen id")) and (table.text(specimen)[rows] != "").all():
         columns.fill("specimen id", specimen)
-        groups = table.distinct(specimen)[0]
-    else:
-        moments = pd.DataFrame({"stay": stays, "time": timing.seconds})
-        groups = moments.groupby(["stay", "time"], dropna=False).ngroup().to_numpy()
-    is_venous = np.isin(groups, groups[venous])[observations.rows]
-    return observations.amended(is_venous.astype(np.int64), [{}, {"specimen": "venous"}])
+        groups = [table.distinct(specimen)[0]]
+    return np.asarray(pd.Series(ranks).groupby(groups, dropna=False).transform("max"), dtype=np.int64)

@@ -13,14 +13,15 @@ from heedmap.models.data.files.sheets import cell_text
 from heedmap.models.data.files.tables import TITLE_NOTE, Table, key_of
 from heedmap.models.data.files.times import possible_time
 from heedmap.models.data.patients.cells import BLANKS, is_result
-from heedmap.models.data.patients.clocks import is_clock
+from heedmap.models.data.patients.clocks import is_clock, is_date
 from heedmap.models.data.patients.record import DAY
-from heedmap.models.data.patients.roles import holds
+from heedmap.models.data.patients.roles import BIRTH_COLUMN, holds, holds_dates
+from heedmap.models.data.patients.time_columns import ABOUT_TIME, scale_of
 from heedmap.models.data.patients.units import is_unit, without_range
 
 EXCEL_DAY_ZERO = datetime(1899, 12, 30)
 
-_SERIAL = re.compile(r"[34]\d{4}([.,]\d+)?")  # 1982 to 2036
+_SERIAL = re.compile(r"([1-9]\d{4}|1[01]\d{4})([.,]\d+)?")  # 1927 to 2228, since MIMIC moves its dates on
 _HOUR_HEADER = re.compile(r"(?i)(\d{1,3}) ?(?:h|hrs?|hours?)|hour (\d{1,3})")
 _HALVES = ("am", "pm", "a.m.", "p.m.")
 _TWELVE_HOUR = re.compile(r"(0?\d|1[0-2])(:\d\d){0,2}")
@@ -58,15 +59,31 @@ def _are_units(texts: Collection[str]) -> bool:
     return any(len(unit) > 1 or unit == "%" for unit in units) or 0 < len(units) == len(texts)
 
 
-def with_serial_dates(table: Table) -> Table:
-    """A date that has lost its format in Excel is a count of days, such as 45364."""
+def with_serial_dates(table: Table, chosen: Collection[str]) -> Table:
+    """A date that has lost its format in Excel is a count of days, such as 45364.25. The user has `chosen` times."""
+    keys = {key_of(name) for name in chosen}
     for column in table.columns:
-        if re.search("date|collected", key_of(column)) and holds(table, column, _SERIAL.fullmatch, 1):
-            index, texts = table.distinct(column)
-            dates = np.array([_serial_date(text) if _SERIAL.fullmatch(text) else text for text in texts], dtype=object)
-            note = f"The numbers in {column!r} are read as Excel's dates."
-            table = replace(table, cells={**table.cells, column: dates[index]}, notes=[*table.notes, note])
+        key = key_of(column)
+        says_date = bool(re.search("date|collected", key) or BIRTH_COLUMN.search(key))
+        if not (says_date or key in keys or ABOUT_TIME.search(key)) or scale_of(column):
+            continue
+        if not holds(table, column, _SERIAL.fullmatch, 0.01) or not holds(table, column, _is_day):
+            continue
+        index, texts = table.distinct(column)
+        # Whole numbers may be seconds under a bare `time`, and 93000 is 09:30:00 beside a date.
+        is_whole = not any(re.search(r"[.,]", text) for text in filter(_SERIAL.fullmatch, texts))
+        others = [other for other in table.columns if other != column and not BIRTH_COLUMN.search(key_of(other))]
+        if is_whole and not says_date and (key in ("time", "t") or any(holds_dates(table, one) for one in others)):
+            continue
+        dates = np.array([_serial_date(text) if _SERIAL.fullmatch(text) else text for text in texts], dtype=object)
+        note = f"The numbers in {column!r} are read as Excel's dates."
+        table = replace(table, cells={**table.cells, column: dates[index]}, notes=[*table.notes, note])
     return table
+
+
+def _is_day(text: str) -> bool:
+    """Or words, such as a footer's."""
+    return bool(_SERIAL.fullmatch(text)) or is_date(text) or text[0].isalpha()
 
 
 def _serial_date(text: str) -> str:

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from heedmap.models.data.files.contents import MOST, is_row_number, sample
 from heedmap.models.data.files.numbers import readings
 from heedmap.models.data.files.roles import Role, usual_names
-from heedmap.models.data.files.tables import Table, folded
+from heedmap.models.data.files.tables import Table, folded, key_of
 from heedmap.models.data.files.times import possible_time
 from heedmap.models.data.patients.cells import BLANKS, is_result, names_of
-from heedmap.models.data.patients.clocks import is_clock
-from heedmap.models.data.patients.specimens import specimen_named
+from heedmap.models.data.patients.clocks import is_clock, is_date
+from heedmap.models.data.patients.record import Kind
 from heedmap.models.data.patients.units import is_unit, without_range
 from heedmap.models.data.patients.variables import Variable, icu_variables
 
@@ -19,6 +19,17 @@ OUTCOMES = {
     **dict.fromkeys(["1", "1.0", "true", "t", "yes", "y", "died", "dead", "death", "deceased", "expired"], 1),
     **dict.fromkeys(["0", "0.0", "false", "f", "no", "n", "survived", "survivor", "alive", "lived", "discharged"], 0),
 }
+
+BIRTH_COLUMN = re.compile(r"birth(date|day|datetime)|dateofbirth|^(patient)?dob$|^born$")
+# Words of the headers of columns that say nothing of whose a result is, or of what it was measured in.
+_OF_A_REMARK = {
+    *("note", "notes", "comment", "comments", "remark", "remarks", "quality", "status", "state", "priority"),
+    *("flag", "flags", "abnormal", "abn", "critical", "warning", "alert", "interpretation", "valid", "verified"),
+    *("range", "reference", "normal", "low", "high", "lower", "upper", "row", "index", "accession", "order", "concept"),
+    *("ward", "unit", "department", "dept", "location", "shift", "analyser", "analyzer", "instrument", "device"),
+    *("by", "nurse", "doctor", "clinician", "physician", "consultant", "caregiver", "provider", "user", "operator"),
+}
+_PUBLISHED_REMARK = re.compile(r"nursingchart|lab(result|measure|type)|(ordercategory|status)description|.*offset$")
 
 
 def words_of(header: str) -> set[str]:
@@ -37,19 +48,29 @@ def holds(table: Table, column: str, test: Callable[[str], object], share: float
     return bool(texts) and sum(bool(test(text)) for text in texts) >= share * len(texts)
 
 
-def variable_named(name: str) -> Variable | None:
+def is_remark(table: Table, column: str) -> bool:
+    """A note, a flag, a range or other bookkeeping, by its header, or a column of sentences."""
+    is_headed_so = words_of(column) & _OF_A_REMARK or _PUBLISHED_REMARK.match(key_of(column))
+    return bool(is_headed_so) or holds(table, column, lambda text: text.count(" ") > 2, 0.5)
+
+
+def variable_of(kind: Kind) -> Variable | None:
     """Among the ICU variables, which are all that a reader knows before a model is chosen."""
-    match = icu_variables().match(names_of(name))
+    match = icu_variables().match(kind.names)
     return None if match is None or match.variable is None else icu_variables().all[match.variable]
 
 
-def holds_dates(table: Table, column: str) -> bool:
-    def is_date(text: str) -> bool:
-        time = possible_time(text)
-        # An id of eight digits passes for a date in some far year.
-        return time is not None and not is_clock(text) and (not text.isdecimal() or 1900 < time.year < 2300)
+def variable_named(name: str) -> Variable | None:
+    return variable_of(Kind(tuple(names_of(name)), name))
 
+
+def holds_dates(table: Table, column: str) -> bool:
     return holds(table, column, is_date, 0.5)
+
+
+def has_time_of_day(table: Table, column: str) -> bool:
+    """Excel and pandas give a date the time 00:00."""
+    return any(time and (time.hour or time.minute) for time in map(possible_time, typical_texts(table, column)))
 
 
 def holds_clocks(table: Table, column: str) -> bool:
@@ -75,16 +96,6 @@ def holds_units(table: Table, column: str) -> bool:
     known = [unit for unit in units if is_unit(unit) and not readings(unit)]
     is_certain = any(unit.casefold().endswith(("/l", "/dl")) for unit in known)
     return is_certain or (2 * len(known) >= len(units) and any(len(unit) > 1 or unit == "%" for unit in known))
-
-
-def holds_specimens(table: Table, column: str) -> bool:
-    return holds(table, column, specimen_named, 0.5)
-
-
-def _holds_other_specimens(table: Table, column: str) -> bool:
-    """Only a specimen that would leave a result out is worth a question."""
-    named = {specimen_named(text) for text in typical_texts(table, column)}
-    return bool(named & {"venous", "other"}) and holds_specimens(table, column)
 
 
 def holds_outcomes(table: Table, column: str) -> bool:
@@ -119,6 +130,7 @@ ROLES = (
     PATIENT,
     STAY,
     Role("time", (), "times", holds_times, several=True),
+    Role("clock", (), "times of day", label="Time of day column"),
     Role("hours", (), "hours since admission"),
     Role("minutes", (), "minutes since admission"),
     Role(
@@ -148,7 +160,7 @@ ROLES = (
         ranked=True,
     ),
     Role("unit", ("unit", "units", "valueuom", "uom", "labmeasurenamesystem"), "units", holds_units),
-    Role("specimen", (), "the kind of specimen, such as venous blood", _holds_other_specimens),
+    Role("specimen", (), "the kind of specimen, such as venous blood", several=True),
     LABEL,
 )
 COLUMN_NAMES = (*usual_names(ROLES), "name", "date", "datetime", "timestamp", "charttime", "hour", "day")

@@ -2,20 +2,36 @@
 
 import re
 
+# From the least to the most that each rules out. Of two that are named for one result, the later counts.
+SPECIMENS = ("", "blood", "arterial", "venous", "other")
 # Codes of the rows that name the specimen of the results beside them: MIMIC's, LOINC's, and in words.
 SPECIMEN_CODE = re.compile(r"52033|50800|31208-2|66746-9|(specimen|sample)([ _]?(type|source))?", re.IGNORECASE)
+LONGEST_NAME = 4  # words
 
 _WORDS = {
-    "other": r"urine|csf|cerebrospinal|pleural|periton\w+|ascit\w+|synovial|dialysate|stool|fluid",
-    "venous": r"ven|venous|vein|vbg|mix|mixed|cap|capillary",
-    "arterial": r"art|arterial|artery|abg",
-    "blood": r"blood|serum|plasma",
+    "other": r"urin(?!(e|ary) (out|cath))\w*|harn|orina|[mc]su|csf|cerebrospinal|liquor|pleural|periton[ei]al|ascit\w+"
+    r"|synovial|pericardial|amniotic|dialysate|effluent|stool|fa?ec[ae][ls]|sweat|saliva|sputum|marrow|fluid$|^drain$",
+    "venous": r"venous|ven(ös|oes|eux|oso|osa)\w*|vein|[vc]bg|capillar\w*|kapill[aä]r\w*|(ven|mix|mixed|^cap)\.?$",
+    "arterial": r"art|arteri\w+|artery|abg",
+    # Blood is also named by its tube, and by the panels that are run on nothing else.
+    "blood": r"bloods?|serum|plasma|blut|sang|sangre|ser|plas|bld|sst|pst|(k[23])?edta|(li-?)?hep(arin\w*)?|citrated?"
+    r"|fluoride|oxalate|clotted|(gold|green|lavender|purple|gr[ae]y|blue|pink|mint)[ -](top|tube)|^(gold|lavender)$"
+    r"|u ?& ?es?|uec|euc|[fc]bc|fbe|[lt]fts?|[bc]mp|chem ?-?\d+|metabolic|ha?ematology|coag\w*|liver|hepatic|lipids?"
+    r"|cardiac|(renal|bone) (profile|panel|function)|^(bio)?chemistry$",
 }
-_PATTERNS = {specimen: re.compile(rf"\b({words})\b", re.IGNORECASE) for specimen, words in _WORDS.items()}
+_PATTERNS = {name: re.compile(rf"(?<![^\W_])({words})(?![^\W_])", re.IGNORECASE) for name, words in _WORDS.items()}
+
+
+def specimen_mentioned(text: str) -> str:
+    """One of SPECIMENS."""
+    return next((specimen for specimen, pattern in _PATTERNS.items() if pattern.search(text[:200])), "")
 
 
 def specimen_named(text: str) -> str:
-    """One of `Kind.specimen`'s values, or "" where the text names none. A sentence that mentions one names none."""
-    if len(text.split()) > 4:
-        return ""
-    return next((specimen for specimen, pattern in _PATTERNS.items() if pattern.search(text)), "")
+    """The same, but a sentence that mentions one names none."""
+    return specimen_mentioned(text) if len(text.split()) <= LONGEST_NAME else ""
+
+
+def rules_out(specimen: str, needed: str) -> bool:
+    """`needed` is a variable's specimen."""
+    return (specimen == "other" and bool(needed)) or (specimen, needed) == ("venous", "arterial")

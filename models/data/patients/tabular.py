@@ -8,14 +8,22 @@ import pandas as pd
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.options import NO_OPTIONS, ReadOptions
-from heedmap.models.data.files.reading import PREVIEW_ROWS, Cells, Reading
+from heedmap.models.data.files.reading import PREVIEW_ROWS, Cells, Reading, listed
 from heedmap.models.data.files.roles import ColumnRoles, match_roles
 from heedmap.models.data.files.tables import Table, key_of
 from heedmap.models.data.patients import physionet
-from heedmap.models.data.patients.identities import identities_in, require_no_other_ids
+from heedmap.models.data.patients.doubts import facts_in, require_no_groups, require_one_birth
+from heedmap.models.data.patients.identities import has_ids, identities_in, require_ids
 from heedmap.models.data.patients.layouts import Observations, joined, long_observations, wide_observations
 from heedmap.models.data.patients.outcomes import labels_in
-from heedmap.models.data.patients.qualifiers import constants, described, fill_qualifiers, qualified
+from heedmap.models.data.patients.qualifiers import (
+    constants,
+    described,
+    fill_qualifiers,
+    qualified,
+    specimen_words,
+    with_specimens,
+)
 from heedmap.models.data.patients.record import (
     BIRTH,
     Identity,
@@ -37,7 +45,6 @@ from heedmap.models.data.patients.roles import (
     holds,
     holds_codes,
     holds_outcomes,
-    holds_specimens,
     holds_units,
     typical_texts,
     variable_named,
@@ -45,7 +52,8 @@ from heedmap.models.data.patients.roles import (
 )
 from heedmap.models.data.patients.sections import with_headings_as_columns
 from heedmap.models.data.patients.time_columns import TIME_ROLES, fill_time, require_one_time
-from heedmap.models.data.patients.timing import Timing, require_one_day, timing_of
+from heedmap.models.data.patients.timing import TimeReader, Timing
+from heedmap.models.data.patients.variables import icu_variables
 
 MEDS_BIRTH = "MEDS_BIRTH"
 
@@ -56,11 +64,13 @@ def records_from_table(table: Table, date_order: str | None = None, options: Rea
     table, stated_units = without_unit_rows(with_times_as_rows(with_headings_as_columns(table)))
     if not len(table):
         raise InputError(f"{table.name} has no rows under its header. Add some observations.")
-    table = with_times_joined(with_serial_dates(table))
+    table = with_times_joined(with_serial_dates(table, options.columns.get("time", ())))
+    options, words = specimen_words(options, table)
     columns = _named_columns(table, options)
     stays, identities = _identities(columns)
     fill_time(columns, stays, date_order)
-    timing = timing_of(columns, stays, date_order)
+    time_reader = TimeReader(columns, stays, date_order, options)
+    timing = time_reader.timing()
     if is_long := _fill_code_and_value(columns):
         _fill_unit(columns, options)
     fill_qualifiers(columns)
@@ -68,25 +78,44 @@ def records_from_table(table: Table, date_order: str | None = None, options: Rea
     if is_long:
         observations = described(long_observations(columns, stated_units), columns)
         columns.settle()
-    require_no_other_ids(columns, timing, stays)
-    if not is_long:
+    else:
         observations = wide_observations(columns, stated_units)
         if options.columns.keys().isdisjoint(TIME_ROLES):
             require_one_time(columns)
-    observations = qualified(observations, columns, stays, timing)
-    labels, label_notes = _labels(columns, options)
-    reading = columns.settle([*timing.notes, *label_notes])
-    has_record_ids = any(identities[0]) and not (columns.get("patient") or columns.get("stay"))
-    if "hours" not in options.columns and not has_record_ids:  # PhysioNet's times count from admission
-        require_one_day(columns, timing, stays)
+    observations, left_out = _without_remarks(table, observations, stays, timing)
+    require_ids(columns, observations.rows)
+    observations = with_specimens(qualified(observations, columns, stays, timing), columns, stays, timing, words)
     if _is_physionet(columns):
         observations = _without_physionet_marks(observations)
     if not len(observations.rows):
         raise InputError(f"{table.name} has no values in it. Add some observations.")
-    reading = replace(reading, parsed=_parsed(reading, timing))
+    fixed = [part.where(np.isin(stays[part.rows], stays[observations.rows])) for part in fixed]
     whole, rows = _record(table, observations, fixed, timing)
+    facts = facts_in(Observations(rows, whole.kind, list(whole.kinds), whole.values), stays)
+    require_no_groups(columns, observations, facts, stays, timing)
+    require_one_birth(columns, facts)
+    if has_ids(columns) or not any(identities[0]):  # PhysioNet's times, under a RecordID row, count from admission
+        time_reader.require_one_day(timing)
+    labels, label_notes = _labels(columns, options)
+    reading = columns.settle([*left_out, *timing.notes, *label_notes])
+    reading = replace(reading, parsed=_parsed(reading, timing))
     records = Records.grouped(replace(whole, notes=reading.notes, reading=reading), stays[rows], identities)
     return replace(records, labels={name: labels[who] for name, who in records.identities.items() if who in labels})
+
+
+def _without_remarks(
+    table: Table, observations: Observations, stays: Indices, timing: Timing
+) -> tuple[Observations, list[str]]:
+    """A row with no value is no observation, unless it has a code and a time, and its patient has other values."""
+    rows, kind, kinds, values = observations
+    words = {word for variable in icu_variables().all for word in variable.words}
+    has_value = ~np.isnan(values) | np.array([one.word in words for one in kinds], dtype=bool)[kind]
+    has_code = np.array([bool(one.label) for one in kinds], dtype=bool)[kind]
+    is_kept = has_value | (has_code & ~np.isnan(timing.seconds[rows]) & np.isin(stays[rows], stays[rows[has_value]]))
+    if not is_kept.any() or not len(remarks := np.setdiff1d(rows[~is_kept], rows[is_kept])):
+        return observations, []
+    note = f"These {table.counts}s hold no observation: {listed([str(line) for line in table.lines[remarks]])}."
+    return observations.where(~np.isin(rows, remarks)), [note]
 
 
 def _named_columns(table: Table, options: ReadOptions) -> ColumnRoles:
@@ -110,17 +139,17 @@ def _is_in_doubt(columns: ColumnRoles, role: str) -> bool:
             return bool(columns.get("patient")) and "" in table.distinct(column)[1]
         case "label":  # MIMIC's word for a test's name
             return is_long and key_of(column) == "label" and not holds_outcomes(table, column)
-        case "specimen":
-            return not holds_specimens(table, column)
+        case "patient":
+            return not typical_texts(table, column)
         case "unit":  # beside a column for each variable, it is the ward's or only one variable's
             return not is_long and not columns.get("code")
-    return role in TIME_ROLES  # a time may need a second column
+    return role in (*TIME_ROLES, "specimen")  # these may need a second column
 
 
 def _identities(columns: ColumnRoles) -> tuple[Indices, list[Identity]]:
     """In PhysioNet's layout, a RecordID row names the patient of the rows that follow."""
     table, code, value = columns.table, columns.get("code"), columns.get("value")
-    if code and value and _is_physionet(columns) and not (columns.get("patient") or columns.get("stay")):
+    if code and value and _is_physionet(columns) and not has_ids(columns):
         index, codes = table.distinct(code)
         is_id = np.array([key_of(text) == key_of(physionet.ID_CODE) for text in codes])[index]
         if is_id.any():
@@ -200,7 +229,7 @@ def _parsed(reading: Reading, timing: Timing) -> Cells:
 
 def _labels(columns: ColumnRoles, options: ReadOptions) -> tuple[dict[Identity, int], list[str]]:
     """Explaining needs no outcomes, so a column that only has their name does not stop it."""
-    if not columns.get("label") or not (columns.get("patient") or columns.get("stay")):
+    if not columns.get("label") or not has_ids(columns):
         return {}, []
     try:
         return labels_in(columns), []
