@@ -21,12 +21,15 @@ _NUMERIC_DATE = re.compile(r"(?<![\d:])(\d{1,4})([./-]) ?(\d{1,2})\2 ?(\d{1,4})(
 _MONTH_NAME = re.compile(r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
 _END_OF_DAY = re.compile(r"(?<=\d[ T])24:?00(?::00)?(?![\d:./])")
 _SHORT_CLOCK = re.compile(r"(?<=\d )(?=\d{3}$)")  # 800 for 08:00
+_DECIMAL_HOUR = re.compile(r"\d \d\d?[.,]\d+$")
 _NAMED_OFFSET = re.compile(r"\b(?:UTC|GMT) ?(?=[+-]\d)")  # dateutil reads UTC+1 as one hour *behind*
 # Databases' own spellings, and how to put each in a usual one.
 _RESPELT = (
     (re.compile(r"^((?:19|2[012])\d{6})(\d{4}(?:\d\d)?(?:[+-]\d{4})?)$"), r"\1T\2"),  # HL7: 202403132000
     (re.compile(r"^(\d\d[A-Za-z]{3}\d{2,4}):"), r"\1 "),  # SAS: 13MAR2024:20:00:00
     (re.compile(r" (\d\d?)\.(\d\d)\.(\d\d(?:\.\d+)? [AP]M)$"), r" \1:\2:\3"),  # Oracle: 13-MAR-24 08.00.00 PM
+    (re.compile(r"(?<=\d[ T])(\d\d?)\.(\d\d)\.(\d\d)$"), r"\1:\2:\3"),
+    (re.compile(r"(?<=\d[ T])(\d\d?)\.([0-5]\d)(?![\d.])"), r"\1:\2"),  # 13.03.2024 8.30
 )
 
 
@@ -72,7 +75,7 @@ def possible_time(text: str) -> datetime | None:
     """The time under any order of day and month, for telling dates from other text."""
     try:
         return next(iter(_readings(text).values()), None)
-    except UnclearTime:  # only its zone is
+    except UnclearTime:  # only its last word is
         return possible_time(text.rpartition(" ")[0])
 
 
@@ -80,12 +83,14 @@ def _readings(text: str) -> dict[str, datetime]:
     """The time under each order of day, month and year that it fits."""
     if not 6 <= len(text) <= LONGEST:
         return {}
+    for pattern, usual in _RESPELT:  # first, since fromisoformat takes 08.30 for 08:00:00.3
+        if pattern.search(text):
+            return _readings(pattern.sub(usual, text))
+    if _DECIMAL_HOUR.search(text) and _readings(text.rpartition(" ")[0]):
+        raise UnclearTime(text, "has a decimal for its time of day. Write that as 08:30")
     with suppress(ValueError):
         if not (len(text) > 8 and text[:9].isdecimal()):  # fromisoformat would take a ninth digit for a separator
             return dict.fromkeys(DATE_ORDERS, datetime.fromisoformat(text))
-    for pattern, usual in _RESPELT:
-        if pattern.search(text):
-            return _readings(pattern.sub(usual, text))
     if (midnight := _END_OF_DAY.search(text)) and midnight.start() >= len("1/1/24 "):
         starts = _readings(f"{text[: midnight.start()]}00:00{text[midnight.end() :]}")
         return {order: start + timedelta(days=1) for order, start in starts.items() if start.date() < date.max}

@@ -86,7 +86,8 @@ def is_dotted(texts: list[str]) -> bool:
 def is_share_of_day(texts: list[str]) -> bool:
     """Whether the column's numbers could be Excel's own for times of day, such as 0.354167 for 08:30."""
     numbers = [number for text in texts for number in readings(text).values()]
-    return any(numbers) and all(0 <= number < 1 for number in numbers)
+    is_exact = not is_dotted(texts) or not any(number % 0.25 for number in numbers)  # 0.3 is more likely 00:30
+    return any(numbers) and all(0 <= number < 1 for number in numbers) and is_exact
 
 
 def times_of_day(texts: list[str], *, hours_are_decimal: bool = False) -> tuple[Floats, Floats | None]:

@@ -34,7 +34,7 @@ from heedmap.models.data.patients.roles import (
     words_of,
 )
 from heedmap.models.data.patients.sections import HEADING
-from heedmap.models.data.patients.specimens import rules_out, specimen_mentioned, specimen_named
+from heedmap.models.data.patients.specimens import SPECIMENS, rules_out, specimen_mentioned, specimen_named
 from heedmap.models.data.patients.time_columns import TIME_ROLES
 from heedmap.models.data.patients.timing import Timing
 from heedmap.models.data.patients.units import split_unit
@@ -89,7 +89,7 @@ def results_in(observations: Observations, stays: Indices, timing: Timing) -> pd
             "seconds": timing.seconds[rows],
             "code": pd.Categorical([one.label for one in kinds]).take(kind),
             "needs": pd.Categorical(needs, categories=["", "blood", "arterial"]).take(kind),
-            "has_specimen": np.array([bool(one.specimen) for one in kinds], bool)[kind],
+            "specimen": pd.Categorical([one.specimen for one in kinds], categories=SPECIMENS).take(kind),
         }
     )
 
@@ -179,15 +179,19 @@ class _Column:
         is_alone, is_wide = not has_ids(self.columns), not self.columns.get("code")
         if self._is_headed_as_a_person and (is_alone or not self._marks_moments):
             return bool((self._rows.groupby("stay")["cell"].nunique() > 1).any())
-        if not self._split_rows.any() or self._settles_clashes:
-            return bool(self._split_rows.any())
+        if not self._split_rows.any():  # in a small table, two patients may have no variable in common
+            is_coarser = 1 < len(self._spans) < self._rows["code"].nunique() and not self._marks_moments
+            return is_alone and is_coarser and self._has_digits and self._is_in_blocks
+        if self._settles_clashes:
+            return True
         # Whole numbers in a wide table are more likely results, and so are 0 and 1 anywhere.
         is_binary = {*self._texts} == {"0", "1"}
         is_set_apart = self._stands_before_the_time or all(len(text.removesuffix(".0")) > 3 for text in self._texts)
         if self._is_numeric and (is_binary or (is_wide and not is_set_apart)) and not self._is_in_blocks:
             return False
-        if self._marks_moments:  # as a row's or a tube's number does; but a wide table's row may be a whole patient
-            return is_alone and is_wide and not self._counts_the_rows
+        if self._marks_moments:  # as a row's or a tube's number does, but so does a patient who was seen once
+            could_be_patients = is_wide or (self._stands_before_the_time and not words_of(self.name) & _OF_AN_ID)
+            return is_alone and could_be_patients and not self._counts_the_rows
         return is_alone or self._overlaps  # a second stay shows itself by starting the clock again
 
     def _could_be_specimens(self) -> bool:
@@ -198,7 +202,7 @@ class _Column:
             return False
         if self._is_numeric and (not self.columns.get("code") or self._counts_the_rows or "0" in self._texts):
             return False
-        split = self._rows[self._split_rows & ~self._rows["has_specimen"]]
+        split = self._rows[self._split_rows & (self._rows["specimen"] == "")]
         # What splits the heart rate too is no specimen.
         return bool((split["needs"] != "").any() and (known or not (split["needs"] == "").any()))
 
@@ -258,6 +262,10 @@ class _Column:
     @property
     def _counts_the_rows(self) -> bool:
         return self._is_numeric and bool((np.diff(self.columns.table.numbers(self.name, strict=False)) == 1).all())
+
+    @property
+    def _has_digits(self) -> bool:
+        return all(re.search(r"\d", text) for text in self._texts)
 
     @property
     def _is_numeric(self) -> bool:

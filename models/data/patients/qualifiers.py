@@ -34,7 +34,7 @@ _STAGES = {"preliminary": 1, "prelim": 1, "partial": 1, "final": 2, "corrected":
 _OF_A_SPECIMEN = {"specimen", "spec", "sample", "fluid", "material", "tube"}
 # What a user may say that a cell of the specimen's column means, as in "Harn=other".
 _MEANINGS = {
-    "blood": "blood, and arterial for a gas",
+    "blood": "blood (arterial, for a gas)",
     "venous": "venous or capillary blood",
     "other": "urine or another fluid",
 }
@@ -105,11 +105,13 @@ def with_specimens(
 
 
 def _require_known_words(columns: ColumnRoles, column: str, results: pd.DataFrame, words: Mapping[str, str]) -> None:
-    """They matter beside a blood test, and beside an unknown code that is listed under several."""
+    """They matter beside a blood test, and beside a gas or an unknown code that is listed under several."""
     results = results.assign(cell=columns.table.text(column)[results["row"]])
     is_split = results.groupby("code", observed=True)["cell"].transform("nunique") > 1
-    matters = (results["needs"] != "") & (results["needs"].notna() | is_split) & ~results["has_specimen"]
-    if unknown := [text for text in pd.unique(results["cell"][matters]) if text.casefold() not in BLANKS]:
+    is_unknown = (results["specimen"] == "") & (results["needs"] != "") & (results["needs"].notna() | is_split)
+    is_vague = (results["specimen"] == "blood") & (results["needs"] == "arterial") & is_split
+    texts = pd.unique(results["cell"][is_unknown | is_vague])
+    if unknown := [text for text in texts if text.casefold() not in BLANKS and text not in words]:
         given = [*columns.all("specimen"), *(f"{word}={meaning}" for word, meaning in words.items())]
 
         def choice(texts: list[str], meaning: str) -> tuple[str, dict[str, list[str]]]:
@@ -117,7 +119,7 @@ def _require_known_words(columns: ColumnRoles, column: str, results: pd.DataFram
             return title, {"specimen": [*given, *(f"{text}={meaning}" for text in texts)]}
 
         others = (choice([text], meaning) for text in unknown[:FEW_TEXTS] for meaning in ("other", "venous"))
-        doubt = f"In {columns.table.name}, {column!r} names specimens that Heedmap does not know: {listed(unknown)}."
+        doubt = f"In {columns.table.name}, it is unclear what specimen {column!r} means by {listed(unknown)}."
         raise columns.question(doubt, dict([choice(unknown, "blood"), *others]))
 
 

@@ -112,6 +112,8 @@ def with_times_as_rows(table: Table) -> Table:
     times = [
         column for column in table.columns if is_clock(column) or (possible_time(column) and not column.isdecimal())
     ]
+    numbered = [column for column in table.columns if re.fullmatch(r"\d+([.,]\d+)?", column)]
+    times = times or (numbered if not all(map(str.isdecimal, numbered)) else [])  # 8.30, or Excel's 45364.25
     hours = {column: match[1] or match[2] for column in table.columns if (match := _HOUR_HEADER.fullmatch(column))}
     name, written = ("time", times) if times else ("hours", list(hours.values()))
     times = times or list(hours)

@@ -26,7 +26,7 @@ _OF_A_REMARK = {
     *("note", "notes", "comment", "comments", "remark", "remarks", "quality", "status", "state", "priority"),
     *("flag", "flags", "abnormal", "abn", "critical", "warning", "alert", "interpretation", "valid", "verified"),
     *("range", "reference", "normal", "low", "high", "lower", "upper", "row", "index", "accession", "order", "concept"),
-    *("ward", "unit", "department", "dept", "location", "shift", "analyser", "analyzer", "instrument", "device"),
+    *("ward", "unit", "department", "dept", "location", "shift", "day", "analyser", "analyzer", "device"),
     *("by", "nurse", "doctor", "clinician", "physician", "consultant", "caregiver", "provider", "user", "operator"),
 }
 _PUBLISHED_REMARK = re.compile(r"nursingchart|lab(result|measure|type)|(ordercategory|status)description|.*offset$")

@@ -9,9 +9,10 @@ SPECIMEN_CODE = re.compile(r"52033|50800|31208-2|66746-9|(specimen|sample)([ _]?
 LONGEST_NAME = 4  # words
 
 _WORDS = {
-    "other": r"urin(?!(e|ary) (out|cath))\w*|harn|orina|[mc]su|csf|cerebrospinal|liquor|pleural|periton[ei]al|ascit\w+"
-    r"|synovial|pericardial|amniotic|dialysate|effluent|stool|fa?ec[ae][ls]|sweat|saliva|sputum|marrow|fluid$|^drain$",
-    "venous": r"venous|ven(ös|oes|eux|oso|osa)\w*|vein|[vc]bg|capillar\w*|kapill[aä]r\w*|(ven|mix|mixed|^cap)\.?$",
+    "other": r"urin(?!(e|ary) (out|cath))\w*|ur|harn|orina|[mc]su|csf|cerebrospinal|liquor|pleural|periton[ei]al"
+    r"|ascit\w+|synovial|pericardial|amniotic|dialysate|effluent|stool|fa?ec[ae][ls]|sweat|saliva|sputum|marrow"
+    r"|fluid$|^drain$",
+    "venous": r"ven|ven(ous|ös|oes|eux|os[oa])\w*|vein|[vc]bg|[ck]apill[aä]r\w*|^(mix|mixed)\.?$|^cap\b(?! ref)",
     "arterial": r"art|arteri\w+|artery|abg",
     # Blood is also named by its tube, and by the panels that are run on nothing else.
     "blood": r"bloods?|serum|plasma|blut|sang|sangre|ser|plas|bld|sst|pst|(k[23])?edta|(li-?)?hep(arin\w*)?|citrated?"
@@ -24,7 +25,8 @@ _PATTERNS = {name: re.compile(rf"(?<![^\W_])({words})(?![^\W_])", re.IGNORECASE)
 
 def specimen_mentioned(text: str) -> str:
     """One of SPECIMENS."""
-    return next((specimen for specimen, pattern in _PATTERNS.items() if pattern.search(text[:200])), "")
+    text = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", text[:200])  # BloodGasVenous
+    return next((specimen for specimen, pattern in _PATTERNS.items() if pattern.search(text)), "")
 
 
 def specimen_named(text: str) -> str:

@@ -136,6 +136,8 @@ def _dates_and_clocks(columns: ColumnRoles, stays: Indices) -> list[str]:
             return [date]
         paired = [clock for clock in clocks if _stem(clock) == _stem(date) and ABOUT_TIME.search(key_of(clock))]
         clock = _likeliest(columns, paired or clocks, date)
+        if not (paired or holds_times(table, clock) or _is_named_as_ours(clock)):  # such as `Prothrombin time`
+            raise _which(columns, [clock], date)
         if clock in dates and not paired and key_of(date) != "date":
             raise _which(columns, [date, clock])
         return [clock] if clock in dates else [date, clock]
@@ -188,8 +190,10 @@ def _could_be_clock(columns: ColumnRoles, column: str, date: str, stays: Indices
     table, code = columns.table, columns.get("code")
     if holds_dates(table, column):
         return has_time_of_day(table, column)
-    if holds_clocks(table, column) or ABOUT_TIME.search(key_of(column)):
+    if holds_clocks(table, column) or _is_named_as_ours(column):
         return holds(table, column, lambda text: text[0].isdigit(), 0.5)
+    if ABOUT_TIME.search(key_of(column)):
+        return _could_be_times_of_day(table, column)
     if is_remark(table, column) or is_row_number(table, column) or not _could_be_times_of_day(table, column):
         return False
     # Under any other header, numbers are suspect if they tell apart the rows of one day, and not just their codes.
@@ -201,10 +205,16 @@ def _could_be_clock(columns: ColumnRoles, column: str, date: str, stays: Indices
 
 def _could_be_times_of_day(table: Table, column: str) -> bool:
     """Every one of its numbers could, and so could most of its cells."""
-    texts = typical_texts(table, column)
+    if not holds(table, column, lambda text: text[0].isdigit(), 0.5) or len(texts := table.distinct(column)[1]) > DAY:
+        return False
     is_clock = ~np.isnan(times_of_day(texts, hours_are_decimal=True)[0])
     is_other_number = ~is_clock & np.array(list(map(is_length, texts)), dtype=bool)
-    return 2 * int(is_clock.sum()) >= max(len(texts), 1) and not is_other_number.any()
+    return bool(is_clock.any()) and not is_other_number.any()
+
+
+def _is_named_as_ours(column: str) -> bool:
+    """The header says that it is a time, and either no more or that it is the time of measurement."""
+    return bool(ABOUT_TIME.search(key := key_of(column)) and (key in _USUAL or _WHEN_MEASURED.search(key)))
 
 
 def _current(columns: ColumnRoles) -> list[str]:

@@ -31,7 +31,7 @@ MOST_HOURS = 20_000  # larger numbers are spreadsheet dates or Unix times, not h
 MOST_UNSTATED_HOURS = 240
 
 _QUARTERS = ("", "25", "5", "75")
-_MEANINGS = {"clock": "times of day", "hours": "hours since admission", "minutes": "minutes since admission"}
+_MEANINGS = {"clock": "times of one day", "hours": "hours since admission", "minutes": "minutes since admission"}
 
 
 class Timing(NamedTuple):
@@ -62,19 +62,25 @@ class TimeReader:
 
     def require_one_day(self, timing: Timing) -> None:
         """Ask about times of day with no dates, if they may pass midnight."""
-        table, names = self.columns.table, [*self.columns.all("time"), *self.columns.all("hours")]
-        if len(names) != 1 or timing.clock or self.columns.get("clock") or self.options.columns.get("hours"):
+        table, names = self.columns.table, [name for role in TIME_ROLES for name in self.columns.all(role)]
+        if len(names) != 1 or timing.clock or self.options.columns.get("hours") or self.columns.get("minutes"):
             return
         [column] = names
         if (scale_of(column) and key_of(column) != "hour") or ((timing.seconds < 0) | (timing.seconds > DAY)).any():
             return
         rows = pd.DataFrame({"stay": self.stays, "seconds": timing.seconds}).dropna()
+        steps = rows.groupby("stay")["seconds"].diff()
         # The times lie closer together across midnight than within one day. Sorting the sheet does not hide that.
         by_stay = rows.sort_values("seconds").groupby("stay")["seconds"]
         is_doubtful = by_stay.diff() > DAY - (by_stay.transform("max") - by_stay.transform("min"))
-        if holds_clocks(table, column) or is_military(table.distinct(column)[1]):
+        meanings = {role: _MEANINGS[role] for role in ("clock", "hours")}
+        if (steps < -DAY / 2).any():  # this is no one day, whatever has been said
+            is_doubtful, meanings = steps < -DAY / 2, {"hours": _MEANINGS["hours"]}
+        elif self.columns.get("clock"):
+            return
+        elif holds_clocks(table, column) or is_military(table.distinct(column)[1]):
             is_doubtful |= self._steps(timing.seconds) < 0
-        elif not (rows.groupby("stay")["seconds"].diff() < 0).any():  # rising numbers are hours since admission
+        elif not (steps < 0).any():  # rising numbers are hours since admission
             return
         if is_doubtful.any():
             row = int(is_doubtful.idxmax())
@@ -82,7 +88,7 @@ class TimeReader:
                 f"{table.where(row)}: {column!r} jumps to {table.text(column)[row]!r}, and with no dates the day is "
                 "unknown. If the times pass midnight, add a date column."
             )
-            raise self._question(doubt, column, {"clock": "times of one day", "hours": _MEANINGS["hours"]})
+            raise self._question(doubt, column, meanings)
 
     def _timing(self) -> Timing:
         columns, table = self.columns, self.columns.table
@@ -91,6 +97,10 @@ class TimeReader:
         scales = {"hours": HOUR, "minutes": 60}
         lengths = [self._elapsed(column, scale) for role, scale in scales.items() for column in columns.all(role)]
         day, clocks = next(iter(times), None), [*times[1:], *columns.all("clock")]
+        hour = columns.get("hours") or ""  # in the singular, it may be the time of day
+        is_open = key_of(hour) in ("hour", "hr") and "hours" not in self.options.columns
+        if is_open and self._has_unclear_decimals(hour, is_beside_day=False):
+            raise self._question_on_decimals(hour)
         if day and not clocks and not lengths:
             return self._dated(day) if holds_dates(table, day) else self._undated(day)
         if day and lengths and (clocks or has_time_of_day(table, day) or np.nanmax(sum(lengths)) > DAY):
@@ -162,13 +172,15 @@ class TimeReader:
             "{:02}:{:02}".format(*divmod(round(seconds[texts.index(text)] / 60), 60))
             for seconds, _ in (times_of_day(texts), times_of_day(texts, hours_are_decimal=True))
         )
-        meanings = {"clock": f"times of day: {text} is {on_clock}", "hours": f"decimal hours: {text} is {in_hours}"}
+        clock = "times of day" if day else "times of one day"
+        meanings = {"clock": f"{clock}: {text} is {on_clock}", "hours": f"decimal hours: {text} is {in_hours}"}
         doubt = f"In {table.name}, {text} in {column!r} could be the time {on_clock}, or a number of hours."
         return self._question(doubt, column, meanings, day)
 
     def _question(self, doubt: str, column: str, meanings: dict[str, str], day: str | None = None) -> Question:
         """Which role `column` has, out of `meanings`."""
         time: dict[str, Any] = {"time": day} if day or self.options.columns.get("time") else {}
+        time |= {"clock": None} if self.options.columns.get("clock") else {}
         choices = {f"{column!r} holds {meaning}": {**time, role: column} for role, meaning in meanings.items()}
         return self.columns.question(doubt, choices)
 

@@ -47,7 +47,8 @@ PANELS = ("U&E", "FBC", "Venous blood gas", "Urine chemistry", "LFT")
 
 @pytest.mark.parametrize("header", ["Specimen", "Sample Type", "Tube", "spec_type", "Material"])
 @pytest.mark.parametrize(
-    "cells", [("SST", "EDTA", "Venous", "Urine", "SST"), ("Gold top", "K2EDTA", "VBG", "24h urine", "Li-Hep"), PANELS]
+    "cells",
+    [("SST", "EDTA", "Venous", "Urine", "SST"), ("Gold top", "K2EDTA", "Blood (Ven)", "UrineChem", "Li-Hep"), PANELS],
 )
 def test_a_specimen_column_rules_rows_out(header, cells):
     assert read(labs(header, *cells)) == IN_BLOOD
@@ -67,6 +68,11 @@ def test_a_panel_counts_beside_a_specimen_and_in_a_wide_table():
     assert read(text, **answering(text, "kind of specimen")) == "0 PaO2 90"
     text = "hours,Panel,Creatinine,Na / 0,U&E,1,140 / 1,Urine chemistry,12,120"
     assert read(text, **answering(text, "kind of specimen")) == "0 Na 140, 0 Creatinine 1"
+
+
+def test_a_gas_under_two_names_for_blood_is_asked_about():
+    text = "hours,code,value,Specimen / 0,pO2,90,Blood gas A / 1,pO2,34,Blood gas V"
+    assert read(text, **answering(text, "'Blood gas V' is venous")) == "0 PaO2 90"
 
 
 def test_specimens_in_unknown_words_are_asked_about_until_they_are_known():
@@ -108,6 +114,8 @@ def test_the_bundled_model_gives_the_risk_of_the_blood_results_alone():
         "hours,HR,Fall / 0,130,17 / 1,125,17 / 2,70,42 / 3,72,42",
         "Fall,hours,HR / 17,0,130 / 42,1,70 / 17,2,125",
         "Fall,hours,HR / 17,0,130 / 42,1,70",
+        "Fall,hours,code,value / 17,0,HR,130 / 42,1,HR,70",
+        "Fall,hours,code,value / 17,0,HR,80 / 17,1,K,4 / 42,0,Na,140 / 42,1,GCS,3",
         "Fall,hours,code,value / 17,0,HR,130 / 42,1,HR,70 / 17,2,HR,125",
     ],
 )
@@ -140,7 +148,7 @@ HARMLESS = {
     "Ref range": ["3.5-5", "7.35-7.45"] * 3,
     "Entered by": ["AB", "AB", "CD", "CD", "AB", "AB"],
     "Panel": ["U&E", "Blood gas", "U&E", "Blood gas", "Renal profile", "ABG"],
-    "Specimen": ["SST", "Arterial", "Plasma", "Arterial", "Venous", "Whole blood"],
+    "Specimen": ["SST", "Arterial", "Plasma", "Arterial", "Venous", "Arterial"],
     "Resulted": [f"2024-03-13 1{hour}:00" for hour in range(6)],
 }
 
@@ -218,6 +226,10 @@ def test_times_as_decimal_numbers_are_asked_about(form, day):
         ("Date,Time,HR / 2024-03-13,8.5,80 / 2024-03-13,14.75,90", 6.25),
         ("Date,Time,HR / 2024-03-13,0.354167,80 / 2024-03-13,0.614583,90", 6.25),
         ("Date,Time,HR / 45364,83000,80 / 45364,114500,90", 3.25),
+        ("time,HR / 2024-03-13 8.30,80 / 2024-03-13 14.45,90", 6.25),
+        ("time,HR / 13.03.2024 08.30,80 / 13.03.2024 14.45,90", 6.25),
+        ("Test,46095.25,46095.5 / HR,80,90", 6),
+        ("Date,HR,Prothrombin time / 2024-03-13,80,32 / 2024-03-14,90,44", 24),
         ("hours,HR / 8.3,80 / 14.45,90", 6.15),
         ("time,HR / 0,80 / 1.5,90", 1.5),
         ("time,HR / 0030,80 / 0200,90", 1.5),
@@ -228,6 +240,21 @@ def test_times_as_decimal_numbers_are_asked_about(form, day):
 )
 def test_numbers_that_fit_one_reading_are_read(text, hours):
     assert read(text) == f"0 HR 80, {hours} HR 90"
+
+
+@pytest.mark.parametrize("text", ["Hour,HR / 8.3,80 / 14.45,90", "Test,8.3,14.45 / HR,80,90"])
+def test_decimal_times_are_asked_about_in_any_layout(text):
+    assert read(text, **answering(text, "is 08:30")) == "0 HR 80, 6.25 HR 90"
+
+
+def test_no_answer_puts_a_night_into_one_day():
+    text = "Time,HR / 22.3,80 / 2.15,90"
+    assert "pass midnight" in asked(text, **answering(text, "is 22:30")).doubt
+
+
+def test_a_test_that_is_called_a_time_is_not_taken_for_the_clock():
+    text = "Date,HR,Prothrombin time / 2024-03-13,80,12 / 2024-03-14,90,14"
+    assert read(text, **answering(text, "does not matter")) == "0 HR 80, 24 HR 90"
 
 
 def test_excels_day_numbers_are_the_dates_that_excel_shows():
@@ -242,9 +269,9 @@ def test_excels_day_numbers_are_the_dates_that_excel_shows():
     ("times", "choice", "hours"),
     [
         (("0", "120"), "minutes", 2),
-        (("120", "240"), "times of day", 1.33333),
+        (("120", "240"), "one day", 1.33333),
         (("7", "487"), "minutes", 8),
-        (("0.354167", "0.614583"), "times of day", 6.25),
+        (("0.354167", "0.614583"), "one day", 6.25),
         (("03:00", "22:00"), "one day", 19),  # a night, as it looks once it has been sorted
         (("14:00", "07:00"), "hours since", 7),
     ],
