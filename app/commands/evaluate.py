@@ -8,7 +8,8 @@ from typing import Any
 
 import click
 
-from heedmap.app.commands.flags import code_option, date_order_option, labels_option
+from heedmap.app.commands.flags import code_option, date_order_option, labels_option, value_units_option
+from heedmap.app.commands.risk import partial_bundle_option
 from heedmap.app.commands.terminal import device_option, header_option, progress_bar, read_options_in, reading_options
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.options import ReadOptions
@@ -23,6 +24,8 @@ from heedmap.models.families import family_named
 @header_option
 @labels_option
 @code_option
+@value_units_option
+@partial_bundle_option
 @date_order_option
 @device_option
 def evaluate(model: str, data: Path | None, limit: int | None, device: str, **flags: Any) -> None:
@@ -38,7 +41,8 @@ def evaluate(model: str, data: Path | None, limit: int | None, device: str, **fl
             raise InputError(f"To score a {task.task} model, run heedmap batch on labelled inputs.")
         of_cohort = {name: value for name, value in flags.items() if value is not None}
         if of_cohort and not family_named(task.task).cohorts:
-            raise InputError(f"--labels, --code and --date-order are for patients' records, not a {task.task} model.")
+            flag = next(one.opts[0] for one in evaluate.params if one.name in of_cohort)
+            raise InputError(f"{flag} is for patients' records, not a {task.task} model.")
         scores = import_module(f"heedmap.app.commands.{task.task}").evaluate(task, data, limit, options, **of_cohort)
     click.echo(json.dumps(scores, indent=2))
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from heedmap.app.commands.flags import code_option, date_order_option, labels_option
+from heedmap.app.commands.flags import code_option, date_order_option, labels_option, value_units_option
 from heedmap.app.commands.terminal import (
     device_option,
     named_values,
@@ -19,15 +19,20 @@ from heedmap.app.commands.terminal import (
 )
 from heedmap.models.data.files.options import ReadOptions
 from heedmap.models.settings import changed
+from heedmap.models.tasks.risk.family import RISK
 from heedmap.models.training.risk.settings import PRESETS
 
 if TYPE_CHECKING:
     from heedmap.models.data.patients.record import Record
-    from heedmap.models.data.patients.variables import Codes
+    from heedmap.models.data.patients.variables import Codes, ValueUnits
     from heedmap.models.tasks.risk.task import RiskTask
 
 PHYSIONET = ("icu", "physionet2012")
 _PATH = click.Path(path_type=Path)
+
+partial_bundle_option = click.option(
+    "--partial-bundle", is_flag=True, default=None, help=RISK.fields["partial_bundle"].help
+)
 
 
 @click.command()
@@ -41,6 +46,8 @@ _PATH = click.Path(path_type=Path)
 @click.option("--set", "changes", multiple=True, metavar="NAME=VALUE", help="Change an option of the recipe.")
 @click.option("--epochs", type=int)
 @code_option
+@value_units_option
+@partial_bundle_option
 @reading_options
 @date_order_option
 @click.option("--seed", type=int)
@@ -52,6 +59,8 @@ def train(
     recipe: str,
     vocabulary: str | None,
     codes: "Codes | None",
+    value_units: "ValueUnits | None",
+    partial_bundle: bool | None,
     changes: tuple[str, ...],
     date_order: str | None,
     device: str,
@@ -75,8 +84,8 @@ def train(
     place = require_data(data, *PHYSIONET)
     is_icu = vocabulary == "icu" if vocabulary else any(place.glob("Outcomes-?.txt"))
     with progress_bar():
-        records = _told(iter_patients(place, labels, date_order, options))
-        cohort = cohort_of(records, icu_variables() if is_icu else None, settings.horizon_hours, codes)
+        records = _told(iter_patients(place, labels, date_order, options, bool(partial_bundle)))
+        cohort = cohort_of(records, icu_variables() if is_icu else None, settings.horizon_hours, codes, value_units)
     click.echo(f"{len(cohort.examples):,} stays, {len(cohort.variables)} variables.", err=True)
     checkpoint = train_aloud(RiskRecipe(cohort, settings, device), out)
     summary = {name: checkpoint.config[name] for name in ("stays", "validation")}
@@ -91,6 +100,8 @@ def evaluate(
     labels: Path | None = None,
     date_order: str | None = None,
     codes: "Codes | None" = None,
+    value_units: "ValueUnits | None" = None,
+    partial_bundle: bool = False,
 ) -> dict[str, Any]:
     from heedmap.models.data.files.places import require_data
     from heedmap.models.data.patients.cohort import iter_patients
@@ -98,8 +109,9 @@ def evaluate(
     from heedmap.models.training.risk.data import cohort_of
 
     place = require_data(data, *PHYSIONET)
-    records = _told(iter_patients(place, labels, date_order, options))
-    return evaluation.evaluate(model, cohort_of(records, model.variables, model.horizon_hours, codes), place, limit)
+    records = _told(iter_patients(place, labels, date_order, options, partial_bundle))
+    cohort = cohort_of(records, model.variables, model.horizon_hours, codes, value_units)
+    return evaluation.evaluate(model, cohort, place, limit)
 
 
 def _told(records: "Iterable[Record]") -> "Iterator[Record]":

@@ -22,6 +22,7 @@ SHADE = "rgba(135, 140, 150, 0.13)"
 HEADROOM = 1.15  # above the highest risk, for its label
 MOST_COLUMNS = 24
 MOST_ROWS = 20
+BOUND_SYMBOLS = dict.fromkeys("<≤", "triangle-down") | dict.fromkeys(">≥", "triangle-up")
 
 
 def risk_curve(timeline: Timeline) -> Chart:
@@ -118,7 +119,12 @@ def variable_traces(timeline: Timeline, target: int, codes: Sequence[str]) -> Ch
                 yaxis=axis,
                 mode="lines+markers",
                 line={"color": theme.MUTED, "width": 1},
-                marker={"color": colours, "size": np.where(inside, 11, 4), "line": {"color": theme.MUTED, "width": 1}},
+                marker={
+                    "color": colours,
+                    "size": np.where(inside, 11, 4),
+                    "symbol": [BOUND_SYMBOLS.get(timeline.bound(step), "circle") for step in steps.tolist()],
+                    "line": {"color": theme.MUTED, "width": 1},
+                },
                 text=[label(timeline.measured(step), 60) for step in steps.tolist()],
                 hovertemplate="%{text}<extra></extra>",
             )

@@ -38,6 +38,11 @@ class Timeline:
         return self.display.context.steps_before
 
     @property
+    def risk_before(self) -> float | None:
+        """None with nothing before the window, which a stored result may give as 0."""
+        return self.display.prediction.risk_before if self.first else None
+
+    @property
     def at(self) -> float:
         return self.display.inputs.at
 
@@ -82,11 +87,16 @@ class Timeline:
             return curve.value[step], self.unit(curve.code[step])
         return curve.file_value[step], curve.file_unit[step]
 
+    def bound(self, step: int) -> str:
+        """`>` where the value is only a lower limit, and so on."""
+        bounds = self.display.context.curve.bound
+        return bounds[step] if bounds else ""
+
     def measured(self, *steps: int) -> str:
         """`12 mmol/L (216.2 mg/dL)`, or for two steps `5.5 to 12 mmol/L (99.09 to 216.2 mg/dL)`."""
         unit = self.unit(self.curve["code"][steps[0]])
-        written = _amounts([self.written(step) for step in steps])
-        converted = _amounts([(self.curve["value"][step], unit) for step in steps])
+        written = _amounts([(self.bound(step), *self.written(step)) for step in steps])
+        converted = _amounts([(self.bound(step), self.curve["value"][step], unit) for step in steps])
         return written if written == converted else f"{written} ({converted})"
 
     def change(self, index: int) -> str:
@@ -94,9 +104,9 @@ class Timeline:
         observation, step = self.display.units[index], self.first + index
         if not observation.baseline_measured:
             unit = "" if self.written(step)[0] == observation.value else self.unit(observation.code)
-            typical = _amounts([(float(f"{observation.baseline_value:.3g}"), unit)])
+            typical = _amounts([("", float(f"{observation.baseline_value:.3g}"), unit)])
             change = f"{self.measured(step)} (typical: {typical})".replace(") (typical", "; typical")
-        elif amount(observation.value) == amount(observation.baseline_value):
+        elif self.measured(step) == self.measured(self._latest_before[observation.code]):
             change = f"still {self.measured(step)}"
         else:
             change = self.measured(self._latest_before[observation.code], step)
@@ -131,8 +141,8 @@ def ago(hours: float) -> str:
     return "just now" if minutes == 0 else f"{minutes} min ago" if minutes < 60 else f"{round(hours, 1):g} h ago"
 
 
-def _amounts(values: Sequence[tuple[float, str]]) -> str:
-    """A unit that they share is written once."""
-    if len({unit for _, unit in values}) == 1:
-        return f"{' to '.join(amount(value) for value, _ in values)} {values[0][1]}".strip()
-    return " to ".join(f"{amount(value)} {unit}".strip() for value, unit in values)
+def _amounts(values: Sequence[tuple[str, float, str]]) -> str:
+    """Each is a bound's sign, a number and a unit. A unit that they share is written once."""
+    if len({unit for *_, unit in values}) == 1:
+        return f"{' to '.join(bound + amount(value) for bound, value, _ in values)} {values[0][2]}".strip()
+    return " to ".join(f"{bound}{amount(value)} {unit}".strip() for bound, value, unit in values)

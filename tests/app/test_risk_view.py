@@ -10,7 +10,6 @@ import heedmap
 from heedmap.app.figures.risk_charts import risk_curve
 from heedmap.app.figures.risk_timeline import Timeline
 from heedmap.app.tasks.risk.view import VIEW
-from heedmap.app.views.whole import warnings
 from heedmap.models.data.files.source import Upload
 from tests.cases.risk import synthetic_events, tiny_model
 
@@ -58,6 +57,23 @@ def test_an_observation_that_the_challenge_missed_is_ringed():
 
 def test_remarks_on_the_file_share_one_caution():
     events = Upload("ward.csv", b"St Elsewhere\nhours,code,value,Note\n0,Age,70,\n0,HR,80,calm\n")
-    on_file, few = warnings(heedmap.load("icu-risk").explain(events=events))
-    assert "very few observations" in few.text
-    assert on_file.text == "Remarks: Not used: 'Note'. Read as a title, not as data: St Elsewhere."
+    few, on_file = heedmap.load("icu-risk").explain(events=events).warnings
+    assert "very few observations" in few
+    assert on_file == "Remarks: Not used: 'Note'. Read as a title, not as data: St Elsewhere."
+
+
+def test_a_bound_is_shown_as_one_in_the_report_and_the_csv(tmp_path):
+    result = MODEL.explain(events=pd.DataFrame({"hours": [0, 20], "Bilirubin (umol/L)": ["500", "<5"]}))
+    assert VIEW.unit_name(result, 0) == "Bilirubin 500 to <5 umol/L (29.23 to <0.2923 mg/dL), just now"
+    for name in ("a.html", "a.csv"):
+        heedmap.export(result, tmp_path / name)
+    assert "500 to &lt;5 umol/L" in (tmp_path / "a.html").read_text(encoding="utf-8")
+    assert pd.read_csv(tmp_path / "a.csv").loc[0, ["bound", "file_value"]].tolist() == ["<", 5]
+
+
+def test_a_result_with_nothing_before_its_window_is_stored_and_reported(tmp_path):
+    heedmap.export(MODEL.explain(events=synthetic_events(), window_hours=48), tmp_path / "a.json")
+    result = heedmap.read(tmp_path / "a.json")
+    heedmap.export(result, tmp_path / "a.html")
+    assert result.prediction["risk_before"] is None
+    assert "Nothing was observed before the window" in (tmp_path / "a.html").read_text(encoding="utf-8")

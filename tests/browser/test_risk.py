@@ -119,3 +119,32 @@ def test_a_hospitals_workbook_goes_from_upload_to_report_with_the_right_risk(app
     clean.loc[7, "value"] = 0.5
     expect(page.get_by_text(headline_of(model.predict(events=clean)))).to_be_visible()
     assert headline_of(model.predict(events=clean)) != headline
+
+
+def test_a_file_is_asked_about_its_dates_and_units_and_takes_an_age(app, page):
+    def ward(*patients):
+        rows = ("01/02/2024 08:00,Glucose,14", "01/02/2024 09:00,Lactate,1.2", "02/02/2024 08:00,Lactate,>20")
+        return "patient,time,code,value\n" + "".join(f"{who},{row}\n" for who in patients for row in rows)
+
+    def headline(**given):
+        rows = {"hours": [0, 1, 24], "code": ["Glucose", "Lactate", "Lactate"], "value": [252.224, 1.2, 20]}
+        return headline_of(heedmap.load("icu-risk").predict(events=pd.DataFrame(rows), **given))
+
+    page.goto(f"{app}/risk")
+    settle(page)
+    upload(page, "ward.csv", ward("A", "B"))
+    choose(page, "Your answer", "Day first: 1 February 2024")
+    choose(page, "Patient", "A")
+    expect(page.get_by_text("Glucose 14 has no unit")).to_be_visible()
+    expect(page.locator(".hm-answer")).to_have_count(0)
+    choose(page, "Your answer", "SI units throughout: Glucose in mmol/L")
+    expect(page.locator(".hm-answer")).to_have_text(headline())
+    expect(page.get_by_text("1.2 to >20 mmol/L").first).to_be_visible()
+
+    settle(page)
+    page.get_by_role("spinbutton", name="Age").fill("88")
+    page.keyboard.press("Enter")
+    expect(page.locator(".hm-answer")).to_have_text(headline(age=88))
+    assert headline(age=88) != headline()
+    choose(page, "Patient", "B")
+    expect(page.locator(".hm-answer")).to_have_text(headline())

@@ -12,14 +12,14 @@ from heedmap.app.figures.risk_timeline import Timeline, moment
 from heedmap.app.workbench.blocks import draw
 from heedmap.app.workbench.inputs import KEPT, literal, short_key
 from heedmap.attribution.explanation import Explanation
-from heedmap.models.data.patients.changes import changed_record
+from heedmap.models.data.patients.changes import changed_record, with_age
 from heedmap.models.data.patients.record import Record
 from heedmap.models.data.patients.stay import stay_of
 from heedmap.models.data.patients.variables import Variables
 
 
 def edit_observations(
-    result: Explanation, record: Record, variables: Variables, horizon_hours: float
+    result: Explanation, record: Record, variables: Variables, age: float | None, horizon_hours: float
 ) -> Mapping[str, Any] | None:
     """The edits are made to the record itself, so that the result is that of the edited file."""
     timeline = Timeline(result)
@@ -27,13 +27,14 @@ def edit_observations(
         draw(Note("Type a new value and press Enter, or tick Remove."))
         return None
     # A job is known by its record's identity, so the same edits must give the same object on every run.
-    edits = (record, variables, timeline.at, changes)
+    edits = (record, variables, age, timeline.at, changes)
     if st.session_state.get("risk.edited", (None, None))[0] != edits:
+        record = with_age(record, variables, age)
         stay = stay_of(record, variables, horizon_hours, timeline.at)
         st.session_state["risk.edited"] = edits, changed_record(record, stay, variables, changes)
     # With clock times, hours count from the first observation, which may be the one that is removed.
     at = timeline.origin + timedelta(hours=timeline.at) if timeline.origin else timeline.at
-    return {"events": st.session_state["risk.edited"][1], "at": at}
+    return {"events": st.session_state["risk.edited"][1], "at": at, "age": None}
 
 
 def _changes(timeline: Timeline) -> dict[int, float | None]:

@@ -1,5 +1,6 @@
 """Choosing a patient, a time of prediction and a window."""
 
+from collections.abc import Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -12,14 +13,14 @@ from heedmap.app.workbench.blocks import draw
 from heedmap.app.workbench.controls import CONTROLS
 from heedmap.app.workbench.inputs import KEPT, LINKED, short_key, upload
 from heedmap.app.workbench.jobs import background
-from heedmap.app.workbench.reading import read_with_pickers
+from heedmap.app.workbench.questions import Answers, ask_or_refuse
+from heedmap.app.workbench.reading import file_answers, read_with_pickers
+from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.places import ASSETS
 from heedmap.models.data.patients import read_records
 from heedmap.models.data.patients.record import HOUR, Record, Records, clock_time, seconds_of, time_in_words
 from heedmap.models.data.patients.roles import LABEL, ROLES
-from heedmap.models.data.patients.stay import Stay, stay_of
-from heedmap.models.data.patients.variables import Codes
-from heedmap.models.tasks.risk.family import DATE_ORDERS
+from heedmap.models.data.patients.stay import Stay
 
 if TYPE_CHECKING:
     from heedmap.models.tasks.risk.task import RiskTask
@@ -37,33 +38,27 @@ MOST_PATIENTS_LISTED = 20_000
 MOST_STOPS = 1_000
 
 
-def records_picker(examples: Any, uploads: Any) -> tuple[Records | None, bool]:
-    """The chosen file's patients, the same object on every run, and whether it is a bundled example."""
+def records_picker(examples: Any, uploads: Any) -> tuple[Records | None, Answers | None]:
+    """The chosen file's patients, the same object on every run, and the answers about it. An example has none."""
     with uploads:
         file = upload("Or your own record", "risk.record", help=FORMATS)
-    with examples:
-        example = st.selectbox(
-            "Example patient",
-            list(EXAMPLES),
-            format_func=EXAMPLES.__getitem__,
-            key="risk_example",
-            disabled=bool(file),
-            **LINKED,
-        )
-        if file is None:
-            return _example(example), True
-        order = st.selectbox(
-            CONTROLS["date_order"],
-            [None, *DATE_ORDERS],
-            format_func=lambda order: DATE_ORDERS[order] if order else "Tell from the file",
-            key="risk.dates",
-            **KEPT,
-        )
+    example = examples.selectbox(
+        "Example patient",
+        list(EXAMPLES),
+        format_func=EXAMPLES.__getitem__,
+        key="risk_example",
+        disabled=bool(file),
+        **LINKED,
+    )
+    if file is None:
+        return _example(example), None
+    answers = file_answers(file, "risk.record")
+    order, is_partial = answers.arguments.get("date_order"), bool(answers.arguments.get("partial_bundle"))
     roles = [role for role in ROLES if role is not LABEL]
     records, _ = read_with_pickers(
-        file, roles, lambda options: read_records(file, order, options), "risk.record", order
+        file, roles, lambda options: read_records(file, order, options, is_partial), "risk.record", (order, is_partial)
     )
-    return records, False
+    return records, answers
 
 
 def patient_picker(records: Records) -> Record | None:
@@ -81,9 +76,9 @@ def patient_picker(records: Records) -> Record | None:
     return background(("patient", records, patient), lambda: records.choose(patient), "Reading the record")
 
 
-def time_picker(model: "RiskTask", record: Record, codes: Codes, *, linked: bool) -> dict[str, Any]:
+def time_picker(model: "RiskTask", inputs: Mapping[str, Any], stay: Stay, answers: Answers | None) -> dict[str, Any]:
     """`at` and `window_hours`. The slider stops at the record's own times, however far apart they are."""
-    stay = stay_of(record, model.variables.with_codes(codes), model.horizon_hours)
+    record: Record = inputs["events"]
     times = np.unique(stay.all_seconds) / HOUR
     stops = times[:: -(len(times) // MOST_STOPS + 1)]  # from the end, so that the last time is always there
     # Keyed by their names, which must differ: of several times in one minute, the latest stands.
@@ -94,7 +89,11 @@ def time_picker(model: "RiskTask", record: Record, codes: Codes, *, linked: bool
     window = middle.slider(CONTROLS["window_hours"], 1, longest, min(12, longest), key="risk_window", **LINKED)
 
     def jump() -> None:
-        steepest = model.steepest_rise(events=record, window_hours=window, codes=codes)
+        try:
+            steepest = model.steepest_rise(window_hours=window, **inputs)
+        except InputError as error:  # about hours that nothing had read until now
+            st.session_state["risk.jump_error"] = error
+            return
         if steepest is None:
             st.toast("The risk does not rise over any window of this length.")
         else:
@@ -103,7 +102,9 @@ def time_picker(model: "RiskTask", record: Record, codes: Codes, *, linked: bool
     right.button("Jump to the steepest rise", on_click=jump, icon=":material/trending_up:", width="stretch")
     chosen = list(named)[-1]
     if len(named) > 1:
-        chosen = left.select_slider(CONTROLS["at"], list(named), chosen, key=key, **(LINKED if linked else KEPT))
+        chosen = left.select_slider(CONTROLS["at"], list(named), chosen, key=key, **(KEPT if answers else LINKED))
+    if error := st.session_state.pop("risk.jump_error", None):
+        ask_or_refuse(error, answers)
     return {"at": named[chosen], "window_hours": float(window)}
 
 

@@ -24,6 +24,7 @@ from heedmap.attribution.wording import percent
 
 ALERT_THRESHOLD = 1e-4
 MOST_LISTED, MOST_OPPOSING, MOST_TRACES = 6, 3, 4
+BOUNDS = "A triangle marks a bound, such as >20. The model reads the limit as the value."
 DISCLAIMER = "This is a research tool, not a medical device. It shows what moved a model, not what harmed a patient."
 
 _SCORES = {
@@ -42,11 +43,11 @@ class RiskView(View):
     def headline(self, result: Explanation) -> Headline:
         timeline = Timeline(result)
         prediction, when = timeline.display.prediction, moment(timeline.at, timeline.origin)
-        before, risk = percent(prediction.risk_before, rough=True), percent(prediction.risk, rough=True)
-        if not timeline.first:
+        risk = percent(prediction.risk, rough=True)
+        if timeline.risk_before is None:
             return Headline("Predicted risk", risk, f"At {when}. Nothing was observed before the window.")
         detail = f"Over the {timeline.display.inputs.window_hours:g} hours to {when}"
-        return Headline("Predicted risk", f"{before} → {risk}", detail)
+        return Headline("Predicted risk", f"{percent(timeline.risk_before, rough=True)} → {risk}", detail)
 
     def input_name(self, result: Explanation) -> str:
         timeline, patient, file = Timeline(result), result.inputs.get("patient"), result.inputs.get("events")
@@ -90,6 +91,7 @@ class RiskView(View):
             Heading("The leading variables"),
             variable_traces(timeline, target, list(dict.fromkeys([*codes[:MOST_TRACES], *missed]))),
             *([Note("A red ring marks an observation that matters more than is shown.")] if missed else []),
+            *([Note(BOUNDS)] if any(timeline.display.context.curve.bound) else []),
             *_conversions(timeline),
             *_left_out(timeline),
             Note(DISCLAIMER, "remark"),
@@ -125,12 +127,11 @@ def _split(timeline: Timeline) -> Note:
     risk, unchanged = display.prediction.risk, display.context.risks_with_values_unchanged[-1]
     covers = "both parts" if result.method == "prediction_difference" else "the first part only"
     covered = f" The scores below cover {covers}." if result.signed and result.method != "gradient" else ""
-    if not timeline.first:
+    if (before := timeline.risk_before) is None:
         return Note(
             f"The values account for {_points(risk - unchanged)}. The same tests at the same times, with typical "
             f"values, give {percent(unchanged, rough=True)}.{covered}"
         )
-    before = display.prediction.risk_before
     return Note(
         f"Of the change of {_points(risk - before)}, changed values account for {_points(risk - unchanged)}, and time "
         f"passing and which tests were ordered for {_points(unchanged - before)}: the dotted line has the same tests "
@@ -166,8 +167,9 @@ def _conversions(timeline: Timeline) -> list[Block]:
     }
     rows = [
         [
-            f"{code} {amount(curve.file_value[step])} {unit or '(no unit)'}",
-            f"{timeline.title(curve.code[step])} {amount(curve.value[step])} {timeline.unit(curve.code[step])}",
+            f"{code} {timeline.bound(step)}{amount(curve.file_value[step])} {unit or '(no unit)'}",
+            f"{timeline.title(curve.code[step])} {timeline.bound(step)}{amount(curve.value[step])} "
+            f"{timeline.unit(curve.code[step])}",
         ]
         for (code, unit), step in latest.items()
     ]

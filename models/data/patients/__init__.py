@@ -24,7 +24,9 @@ Events: TypeAlias = Source | pd.DataFrame | Record | list[dict[str, object]]
 _JSON_START = re.compile(rb'[\s\0\xef\xbb\xbf\xfe\xff]*(\[[\s\0]*)?\{[\s\0]*["}]')
 
 
-def read_records(events: Events, date_order: str | None = None, options: ReadOptions = NO_OPTIONS) -> Records:
+def read_records(
+    events: Events, date_order: str | None = None, options: ReadOptions = NO_OPTIONS, partial_bundle: bool = False
+) -> Records:
     """Every patient of a file, a data frame or a list of rows. The content tells the format, not the name."""
     require_roles(options, [role.name for role in ROLES])
     if isinstance(events, Record):
@@ -40,7 +42,7 @@ def read_records(events: Events, date_order: str | None = None, options: ReadOpt
         text, encoding = text_and_encoding(content, name, options.encoding)
         if '"resourceType"' not in text and holds_json(content):
             return records_from_table(parse_json_table(content, name, MAX_ROWS, options), date_order, options)
-        records = records_from_fhir(text.removeprefix("\ufeff"), name)
+        records = records_from_fhir(text.removeprefix("\ufeff"), name, partial_bundle=partial_bundle)
         return replace(records, whole=replace(records.whole, reading=replace(records.reading, encoding=encoding)))
     if options == NO_OPTIONS and (record := parse_physionet(content, name)):
         return Records.of_one(record)

@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from heedmap.models.data.files.reading import PREVIEW_ROWS, Reading
-from heedmap.models.data.patients.measures import unit_in_file
+from heedmap.models.data.files.reading import PREVIEW_ROWS, Reading, in_one_line, listed
+from heedmap.models.data.patients.measures import is_derived
 from heedmap.models.data.patients.record import Reason, Record, time_in_words
 from heedmap.models.data.patients.stay import Stay
 from heedmap.models.data.patients.variables import Variables
 
 FEW_OBSERVATIONS = 10
-MOST_GLUCOSE_IN_MMOL = 30  # in mg/dL, hardly anyone stays below it
-_EXPECTED = (Reason.LATER, Reason.REPEATED, Reason.SUMMED, Reason.EXCLUDED)
+# Results that the model might have read, had the file been whole. Whatever else is left out was never its input.
+_UNREADABLE = (Reason.NOT_A_NUMBER, Reason.OUT_OF_RANGE, Reason.NO_TIME, Reason.INCOMPLETE, Reason.UNKNOWN_CODE)
+_UNREMARKABLE = (Reason.LATER, Reason.REPEATED, Reason.SUMMED, Reason.EXCLUDED)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,20 +28,24 @@ class Account:
 
     @cached_property
     def written(self) -> dict[str, list[Any]]:
-        """`file_code`, `file_value` and `file_unit` for every step. The unit is empty where the file has none."""
-        kinds = self.record.kind[self.stay.rows]
-        units = [unit_in_file(kind, self.variables) for kind in self.record.kinds]
-        is_derived = np.array([unit is None for unit in units])[kinds]
+        """`file_code`, `file_value`, `file_unit` and `bound` for every step.
+
+        The unit is empty where the file has none and the number is in the model's.
+        """
+        kinds = [self.record.kinds[kind] for kind in self.record.kind[self.stay.rows].tolist()]
+        derived = {kind for kind in self.record.kinds if is_derived(kind, self.variables)}
+        is_own = [kind not in derived for kind in kinds] if derived else True
         return {
-            "file_code": np.array([kind.label for kind in self.record.kinds], dtype=object)[kinds].tolist(),
-            "file_value": np.where(is_derived, self.stay.values, self.record.values[self.stay.rows]).tolist(),
-            "file_unit": np.array([unit or "" for unit in units], dtype=object)[kinds].tolist(),
+            "file_code": [kind.label for kind in kinds],
+            "file_value": np.where(is_own, self.record.values[self.stay.rows], self.stay.values).tolist(),
+            "file_unit": np.where(is_own, self.stay.units, "").tolist(),
+            "bound": [kind.bound for kind in kinds],
         }
 
     def reading(self) -> Reading:
         """With this patient's latest observations as its parsed rows, so that nobody else's are in a result."""
         stay, steps = self.stay, range(len(self.stay))[-PREVIEW_ROWS:]
-        codes, values, units = self.written.values()
+        codes, values, units, bounds = self.written.values()
         variables = [self.variables.all[stay.codes[step]] for step in steps]
 
         def when(seconds: float) -> str:
@@ -48,55 +53,37 @@ class Account:
 
         parsed = {
             "Time": [when(stay.seconds[step]) for step in steps],
-            "In the file": [f"{codes[step]} {values[step]:g} {units[step]}".strip() for step in steps],
+            "In the file": [f"{codes[step]} {bounds[step]}{values[step]:g} {units[step]}".strip() for step in steps],
             "Read as": [
-                f"{variable.title} {stay.values[step]:.4g} {variable.unit}".strip()
+                f"{variable.title} {bounds[step]}{stay.values[step]:.4g} {variable.unit}".strip()
                 for step, variable in zip(steps, variables, strict=True)
             ],
         }
         return replace(self.record.reading or Reading(file=self.record.name), parsed=parsed)
 
     def warnings(self) -> list[str]:
-        reading = self.reading()
-        stay, warnings = self.stay, [*reading.remarks, *(one for one in self.record.notes if one not in reading.notes)]
+        """What the risk lacks, and then in one line whatever was rightly passed over."""
+        stay, reading, warnings = self.stay, self.record.reading or Reading(file=self.record.name), []
+        remarks = [*reading.remarks, *(note for note in self.record.notes if note not in reading.notes)]
+        if self.record.is_partial:
+            warnings.append("This risk rests on only some pages of a FHIR Bundle, as you chose.")
         if len(stay) < FEW_OBSERVATIONS:
             warnings.append(f"This risk rests on very few observations ({len(stay)}).")
-        if lost := [
-            f"{cause['reason']}: {cause['count']:,}" for cause in stay.left_out if cause["reason"] not in _EXPECTED
+        if (age := self.variables.index_of("Age")) is not None and age not in stay.codes:
+            fix = "Give it with age=" if self.variables.all[age].fixed else "Add it if you can"
+            warnings.append(f"The record gives no age, which the model relies on. {fix}.")
+        causes = [cause for cause in stay.left_out if cause["reason"] not in _UNREMARKABLE]
+        if lost := [_in_words(cause) for cause in causes if cause["reason"] in _UNREADABLE]:
+            warnings.append(f"Some measurements were left out: {'; '.join(lost)}.")
+        if passed := [
+            f"{cause['reason']} ({cause['count']:,})" for cause in causes if cause["reason"] not in _UNREADABLE
         ]:
-            warnings.append(f"Some measurements were left out ({'; '.join(lost)}).")
-        if (age := self.variables.index_of("Age")) is not None:
-            ages = stay.values[stay.codes == age]
-            if not len(ages):
-                warnings.append(
-                    "The record gives no age, which the model relies on. Add an Age observation if you can."
-                )
-            elif np.ptp(ages) > 1:
-                warnings.append(f"The record gives ages from {ages.min():g} to {ages.max():g}. Is it one patient's?")
-        return warnings + self._doubts_about_units()
+            remarks.append(f"Left out: {'; '.join(passed)}.")
+        return warnings + in_one_line(remarks)
 
-    def _doubts_about_units(self) -> list[str]:
-        """A value with no unit is taken to be in the model's. Those that are impossible in it call that into doubt."""
-        impossible = [cause["examples"] for cause in self.stay.left_out if cause["reason"] == Reason.OUT_OF_RANGE]
-        read = set(self.written["file_code"])
-        for kind in self.record.kinds if impossible else ():
-            if kind.label in impossible[0] and kind.label not in read and unit_in_file(kind, self.variables) == "":
-                match = self.variables.match(kind.names)
-                variable = self.variables.all[match.variable or 0] if match else None
-                if variable and variable.specimen and variable.unit:
-                    return [
-                        f"{kind.label[:40]!r} has no unit, and none of its values is possible in {variable.unit}. If "
-                        "the file uses other units, add them: every value without one is read in the model's unit."
-                    ]
-        if (glucose := self.variables.index_of("Glucose")) is None:
-            return []
-        unstated = self.stay.values[(self.stay.codes == glucose) & (np.array(self.written["file_unit"]) == "")]
-        if len(unstated) and unstated.max() < MOST_GLUCOSE_IN_MMOL and self.variables.all[glucose].unit == "mg/dL":
-            return [
-                "Glucose has no unit and is read as mg/dL, though its values look like mmol/L. If the file uses SI "
-                "units, add them: every value without one is read in the model's unit."
-            ]
-        return []
+
+def _in_words(cause: dict[str, Any]) -> str:
+    return f"{cause['reason']} ({cause['count']:,}, such as {listed(list(cause['examples'])[:3])})"
 
 
 def unknown_codes(record: Record, variables: Variables) -> list[dict[str, Any]]:

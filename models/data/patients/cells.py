@@ -14,7 +14,15 @@ from heedmap.models.data.patients.variables import PRESSURES
 BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "–", "—", ".", "?", "___"}
 FLAG = r"(?:(?i:high|low|normal|abnormal|crit(?:ical)?)|HH|LL|Hi|Lo|[HLN]|[*!↑↓]+)"
 
-_BOUND = re.compile(r"[<>≤≥]=? ?[+-]?[\d.,]")
+# Each sign and its spellings. The numbers are OMOP's concepts.
+_BOUNDS = {
+    "≤": ("≤", "≦", "⩽", "<=", "=<", "</=", "&lt;=", "4171754"),
+    "≥": ("≥", "≧", "⩾", ">=", "=>", ">/=", "&gt;=", "4171755"),
+    "<": ("<", "＜", "&lt;", "less than", "below", "under", "4171756"),
+    ">": (">", "＞", "&gt;", "greater than", "more than", "above", "over", "4172704"),
+}
+_SIGNS = {spelling: sign for sign, spellings in _BOUNDS.items() for spelling in spellings}
+_BOUNDED = re.compile(r"(\D{1,13}?) ?([+-]?[.,]?\d.*)")
 _WITH_UNIT = re.compile(r"([+-]?\d[\d.,]*) ?([^\W\d_].*|[%°/].*| 10[*^].*)")
 _FLAGGED = re.compile(rf"(.*?\d|.*?\S(?= ))(?: ?[(\[]?{FLAG}[)\]]?){{1,2}}|(?:{FLAG} |[*!↑↓]+)(\d.*)")
 _PRESSURE = re.compile(r"([3-9]\d|[12]\d\d) ?/ ?(\d{2,3})(?: ?[(/] ?(\d{2,3})\)?)?(?: ?(mm ?hg))?", re.IGNORECASE)
@@ -28,6 +36,7 @@ class Cell(NamedTuple):
     word: str = ""
     unit: str = ""
     pressure: str = ""  # which of PRESSURES, where the cell holds several
+    bound: str = ""
 
 
 class Values(NamedTuple):
@@ -63,9 +72,10 @@ def parse_cell(text: str) -> list[tuple[str, Cell]]:
         return [(text, Cell())]
     if text.casefold() in BLANKS:
         return [("", Cell(Reason.MISSING))]
-    if _BOUND.match(text):
-        return [("", Cell(Reason.BOUND))]
     text = text[:80]
+    if (bounded := _BOUNDED.fullmatch(text)) and (sign := bound_named(bounded[1])):
+        number, cell = parse_cell(bounded[2])[0]
+        return [(number, cell._replace(bound=sign))]
     measured = _WITH_UNIT.fullmatch(text)
     # A lone L may be litres, which only the variable can tell.
     if (flagged := _FLAGGED.fullmatch(text)) and not (measured and measured[2] == "L"):
@@ -78,9 +88,14 @@ def parse_cell(text: str) -> list[tuple[str, Cell]]:
     return [("", Cell(Reason.NOT_A_NUMBER, text.casefold() if len(text) < 10 else ""))]
 
 
+def bound_named(text: str) -> str:
+    """`Kind.bound` for a comparator, and "" for any other text."""
+    return _SIGNS.get(text.strip().casefold(), "")
+
+
 def is_result(text: str) -> bool:
     """A number, perhaps with a unit, a flag or a comparator."""
-    return parse_cell(text)[0][1].problem in (None, Reason.BOUND)
+    return parse_cell(text)[0][1].problem is None
 
 
 def kind_of(code: str, unit: str, cell: Cell) -> Kind:
@@ -92,7 +107,7 @@ def kind_of(code: str, unit: str, cell: Cell) -> Kind:
         names = names_of(code, "")
     if cell.pressure:
         names, code = [(f"{name} {cell.pressure}", unit) for name, unit in names], f"{code} {cell.pressure}"
-    return Kind(tuple(names), code, cell.problem, cell.word)
+    return Kind(tuple(names), code, cell.problem, cell.word, bound=cell.bound)
 
 
 def names_of(code: str, unit: str = "") -> list[tuple[str, str]]:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
-from heedmap.attribution.errors import InputError
+from heedmap.attribution.errors import InputError, Question
 from heedmap.models.data.files.limits import MAX_FILE_BYTES, MEGABYTE
 from heedmap.models.data.files.options import NO_OPTIONS, ReadOptions
 from heedmap.models.data.files.source import Source, Upload, name_of, suffix_of
@@ -30,31 +30,39 @@ class Unreadable:
 
 
 def iter_patients(
-    source: Source, labels: Source | None = None, date_order: str | None = None, options: ReadOptions = NO_OPTIONS
+    source: Source,
+    labels: Source | None = None,
+    date_order: str | None = None,
+    options: ReadOptions = NO_OPTIONS,
+    partial_bundle: bool = False,
 ) -> Iterator[Record]:
     """Each has `id`, `label` (0, 1 or None) and `events`. One file is in memory at a time.
 
     Without `labels`, they come from files named Outcomes* or labels* in the folder, or beside the archive.
     """
-    for patient in iter_patients_or_errors(source, labels, date_order, options):
+    for patient in iter_patients_or_errors(source, labels, date_order, options, partial_bundle):
         if isinstance(patient, Unreadable):
             raise InputError(patient.error)
         yield patient
 
 
 def iter_patients_or_errors(
-    source: Source, labels: Source | None = None, date_order: str | None = None, options: ReadOptions = NO_OPTIONS
+    source: Source,
+    labels: Source | None = None,
+    date_order: str | None = None,
+    options: ReadOptions = NO_OPTIONS,
+    partial_bundle: bool = False,
 ) -> Iterator[Record | Unreadable]:
-    """The same, but one bad file in a folder or an archive does not stop the rest."""
+    """The same, but one bad file in a folder or an archive does not stop the rest. A question does."""
     outcomes = _outcomes_near(source) if labels is None else read_outcomes(labels, options)
     options = options if labels is None else for_records(options)
     is_one_file = not (_is_folder(source) or _is_archive(source))
     for file in _files(source):
         stem = name_of(file).partition(".")[0]
         try:
-            records = read_records(file, date_order, options)
+            records = read_records(file, date_order, options, partial_bundle)
         except InputError as error:
-            if is_one_file:
+            if is_one_file or isinstance(error, Question):
                 raise
             yield Unreadable(stem, str(error))
             continue

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from heedmap.attribution.errors import InputError
+from heedmap.attribution.errors import InputError, Question
 from heedmap.models.data.files.reading import Reading
 from heedmap.models.data.files.source import parse_json
 from heedmap.models.data.files.tables import MAX_ROWS
+from heedmap.models.data.patients.cells import bound_named
 from heedmap.models.data.patients.record import (
     BIRTH,
     Identity,
@@ -29,8 +30,9 @@ from heedmap.models.data.patients.specimens import specimen_named
 LOINC = ("http://loinc.org", "https://loinc.org", "urn:oid:2.16.840.1.113883.6.1")
 UCUM = "http://unitsofmeasure.org"
 WITHOUT_RESULT = ("entered-in-error", "cancelled", "registered")
-# The vital signs profile has an oximeter's reading carry the code of arterial saturation beside its own.
+# The vital signs profile has an oximeter's reading carry the code of arterial saturation, with or without its own.
 SATURATION, OXIMETRY = "2708-6", "59408-5"
+OXIMETER = re.compile(r"(?i)vital.?signs?|pulse.?ox|sp ?o2")
 
 Json = dict[str, Any]
 Entry = tuple[str, Json]  # a resource and its address in a Bundle
@@ -44,10 +46,10 @@ class _Row(NamedTuple):
     day_only: bool = False
 
 
-def records_from_fhir(text: str, name: str) -> Records:
+def records_from_fhir(text: str, name: str, *, partial_bundle: bool = False) -> Records:
     try:
         entries = [entry for document in _documents(text, name) for entry in _resources(document)]
-        rows, notes = _all_rows(entries, name), _notes(entries)
+        rows, is_partial = _all_rows(entries, name), _lacks_a_page(entries)
         subjects = {
             _subject_id(address): _subject_id(f"{resource['resourceType']}/{resource['id']}")
             for address, resource in entries
@@ -55,6 +57,11 @@ def records_from_fhir(text: str, name: str) -> Records:
         }
     except (AttributeError, TypeError, OverflowError) as error:
         raise InputError(f"{name} is not valid FHIR R4: an element has the wrong type. Export it again.") from error
+    if is_partial and not partial_bundle:
+        doubt = (
+            f"{name} lacks some pages of its Bundle, and with them results. Add the other pages to the file, or go on."
+        )
+        raise Question(doubt, "partial_bundle", {"Use only the pages that are here": True}, "--partial-bundle")
     rows = [row._replace(subject=subjects.get(row.subject, row.subject)) for row in rows]
     observed = {row.subject for row in rows if row.kind is not BIRTH and not row.kind.word}
     if not (rows := [row for row in rows if row.subject in observed]):
@@ -68,9 +75,17 @@ def records_from_fhir(text: str, name: str) -> Records:
     )
     kinds: dict[Kind, int] = {}
     kind = np.array([kinds.setdefault(row.kind, len(kinds)) for row in rows])
-    values, reading = np.array([row.value for row in rows]), Reading(file=name, notes=notes)
+    values, reading = np.array([row.value for row in rows]), Reading(file=name)
     whole = Record(
-        name, seconds, kind, values, list(kinds), clock=True, utc_offsets=offsets, notes=notes, reading=reading
+        name,
+        seconds,
+        kind,
+        values,
+        list(kinds),
+        clock=True,
+        utc_offsets=offsets,
+        reading=reading,
+        is_partial=is_partial,
     )
     return Records.grouped(whole, np.arange(len(rows)), [Identity(row.subject) for row in rows])
 
@@ -105,29 +120,29 @@ def _version(resource: Json) -> tuple[float, float]:
     return float(number) if number.isdecimal() else 0, updated
 
 
-def _notes(entries: Sequence[Entry]) -> list[str]:
-    notes = []
-    pages = [
-        {link.get("relation"): link.get("url") for link in resource.get("link") or ()}
-        for _, resource in entries
-        if resource.get("resourceType") == "Bundle"
-    ]
-    followed, last = sum("next" in links for links in pages), sum("next" not in links for links in pages)
-    addresses = {links.get("self") for links in pages} - {None}
-    if followed and (not last or (addresses and any(links.get("next") not in {*addresses, None} for links in pages))):
-        notes.append("This Bundle links to a next page that is not in the file, so observations may be missing.")
-    if any(_may_be_oximetry(resource) for _, resource in entries if resource.get("resourceType") == "Observation"):
-        notes.append(
-            f"Vital signs coded {SATURATION} are read as blood-gas saturation, though they may come from an oximeter. "
-            "If so, leave that code out with codes=."
-        )
-    return notes
+def _lacks_a_page(entries: Sequence[Entry]) -> bool:
+    """Pages form a chain from a first to a last. A server need not spell a page's address the same way twice."""
+    bundles = [resource for _, resource in entries if resource.get("resourceType") == "Bundle"]
+    pages = [{link.get("relation"): link.get("url") for link in bundle.get("link") or ()} for bundle in bundles]
+    earlier = [links.get("previous") or links.get("prev") for links in pages]
+    addresses = {links.get("self") for links in pages}
+    following = {links["next"] for links in pages if "next" in links}
+    if all("next" in links for links in pages) or all(earlier):
+        return bool(pages)
+    if following - addresses and (following & addresses or following & {*earlier}):
+        return True
+    # A search's pages each give the number of matches on them all.
+    searches = [bundle for bundle in bundles if bundle.get("type") == "searchset"]
+    found = sum(len(bundle.get("entry") or ()) for bundle in searches)
+    return any(found < (bundle.get("total") or 0) for bundle in searches)
 
 
-def _may_be_oximetry(observation: Json) -> bool:
-    if SATURATION not in _codes(observation.get("code") or {})[0]:
-        return False
-    return "vital-signs" in str(observation.get("category"))
+def _is_oximetry(codes: Sequence[str], observation: Json, part: Json) -> bool:
+    if OXIMETRY in codes or SATURATION not in codes:
+        return OXIMETRY in codes
+    return bool(
+        OXIMETER.search(str([part.get("code"), *map(observation.get, ("category", "meta", "method", "device"))]))
+    )
 
 
 def _documents(text: str, name: str) -> Iterator[Any]:
@@ -187,9 +202,12 @@ def _observation_rows(observation: Json, *, is_superseded: bool) -> Iterator[_Ro
         elif any(_subject(focus, observation) != subject for focus in observation.get("focus") or ()):
             problem = Reason.FOCUS
         codes, display = _codes(part.get("code") or {})
+        if _is_oximetry(codes, observation, part):
+            codes = [OXIMETRY]
         label = " ".join(dict.fromkeys(filter(None, [*codes[:1], display])))
         kind = Kind(tuple((code, unit) for code in codes), label, problem, specimen=specimen, description=display)
-        yield _Row(subject, kind, value, time, day_only)
+        bound = bound_named((part.get("valueQuantity") or {}).get("comparator") or "")
+        yield _Row(subject, kind._replace(bound=bound), value, time, day_only)
 
 
 def _subject(reference: Json, observation: Json) -> str:
@@ -230,7 +248,7 @@ def _value(part: Json) -> tuple[float, str, Reason | None]:
     # `code` is for computers only where its system is UCUM; elsewhere the displayed unit is the better guide.
     first, second = ("code", "unit") if quantity.get("system", UCUM) == UCUM else ("unit", "code")
     unit = str(quantity.get(first) or quantity.get(second) or "")
-    return float(value), unit, Reason.BOUND if quantity.get("comparator") else None
+    return float(value), unit, None
 
 
 def _codes(concept: Json) -> tuple[list[str], str]:
@@ -238,8 +256,6 @@ def _codes(concept: Json) -> tuple[list[str], str]:
     codings = concept.get("coding") or []
     displays = [str(text) for text in (concept.get("text"), *(coding.get("display") for coding in codings)) if text]
     known = [str(c.get("code")) for c in codings if c.get("system") in LOINC or "mimic" in c.get("system", "")]
-    if OXIMETRY in known:
-        known = [code for code in known if code != SATURATION]
     # Names count only where no code does: urine creatinine has its own LOINC code, but may be called "Creatinine".
     # Other systems' numbers are not looked up, since they could pass for MIMIC item ids.
     local = [code for coding in codings if (code := str(coding.get("code", ""))) and not code.isdigit()]

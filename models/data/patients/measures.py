@@ -6,16 +6,18 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from heedmap.models.data.patients.physionet import is_in_us_units
 from heedmap.models.data.patients.record import Floats, Indices, Kind, Mask, Reason, Record
-from heedmap.models.data.patients.units import SAME
-from heedmap.models.data.patients.variables import Match, Variable, Variables
+from heedmap.models.data.patients.units import SAME, converted, unit_key
+from heedmap.models.data.patients.unstated import Unstated
+from heedmap.models.data.patients.variables import Variable, Variables
 
 MISSING_MARK, MISSING_WITHIN = 9_999_999, 0.2
 REASONS = [None, *Reason]
 REASON_NUMBERS = {reason: number for number, reason in enumerate(REASONS)}
 
-_LARGEST = float(np.finfo(np.float32).max)
 _UNFIT = {
     ("arterial", "venous"): Reason.VENOUS,
     ("arterial", "other"): Reason.NOT_BLOOD,
@@ -32,101 +34,116 @@ class Measures:
     reasons: Indices  # into REASONS; 0 for a row that can be used
     is_fixed: Mask
     is_birth: Mask  # its value stays a date until the time of prediction is known
+    units: NDArray[np.object_]  # that the row's number was read in; empty for the model's own, where none is stated
+    is_unclear: Mask  # it is plausible in several units, so it must be asked about before it is read
 
     @property
     def usable(self) -> Mask:
         return np.equal(self.reasons, 0)
+
+    def left_out_for(self, reason: Reason) -> Mask:
+        return np.equal(self.reasons, REASON_NUMBERS[reason])
 
     def leave_out(self, rows: Mask, reason: Reason) -> None:
         """A row keeps the first reason that it is given."""
         self.reasons[rows & self.usable] = REASON_NUMBERS[reason]
 
 
-class _Plan(NamedTuple):
-    """How to read the rows of one kind. All are numbers, so that the plans make one array."""
+class _Numbers(NamedTuple):
+    """What is done to every row of a kind, as numbers, so that all kinds make one array."""
 
     code: int
     reason: int
     word: float = math.nan  # the value that a word stands for
     factor: float = 1.0
     offset: float = 0.0
-    other_factor: float = math.nan  # a second unit that a value with no unit may be in
-    other_offset: float = 0.0
-    low: float = -_LARGEST
-    high: float = _LARGEST
+    low: float = -math.inf
+    high: float = math.inf
     is_fixed: bool = False
     is_birth: bool = False
-    has_unit: bool = True
     part: int = 0
+    lacks_unit: bool = False
+    is_mimic: bool = False
+
+
+class Plan(NamedTuple):
+    """How to read the rows of one kind."""
+
+    numbers: _Numbers
+    variable: Variable | None = None  # as the file reports it
+    unit: str = ""  # that the row, its code or the user states
 
 
 def measures_of(record: Record, variables: Variables) -> Measures:
-    plans = np.array(_with_neighbours_units([_plan(kind, variables) for kind in record.kinds]))[record.kind].T
-    codes, reasons, word, factor, offset, other_factor, other_offset, low, high, is_fixed, is_birth, _, part = plans
+    plans = [plan_of(kind, variables) for kind in record.kinds]
+    numbers = np.array([plan.numbers for plan in plans], dtype=np.float64)[record.kind].T
+    codes, reasons, word, factor, offset, low, high, is_fixed, is_birth, part, lacks_unit, is_mimic = numbers
     given = np.where(np.isnan(word), record.values, word)
-    values, others = _converted(given, factor, offset), _converted(given, other_factor, other_offset)
-    fits, other_fits = (values >= low) & (values <= high), (others >= low) & (others <= high)
-    values = np.where(fits, values, others)
-    measures = Measures(codes.astype(np.int64), values, reasons.astype(np.int64), is_fixed > 0, is_birth > 0)
+    values, units = converted(given, factor, offset), np.array([plan.unit for plan in plans], dtype=object)[record.kind]
+    is_unclear = np.zeros(len(given), dtype=bool)
+    measures = Measures(
+        codes.astype(np.int64), values, reasons.astype(np.int64), is_fixed > 0, is_birth > 0, units, is_unclear
+    )
     measures.leave_out(np.isnan(given) | (np.abs(given - MISSING_MARK) < MISSING_WITHIN), Reason.MISSING)
-    measures.leave_out(~fits & ~other_fits, Reason.OUT_OF_RANGE)
-    measures.leave_out(fits & other_fits & (values != others), Reason.UNCLEAR_UNIT)
+    is_us = (is_mimic > 0) | is_in_us_units(record)
+    is_settled = (lacks_unit == 0) | (is_us & (values >= low) & (values <= high) & (variables.system != "SI"))
+    if (measures.usable & ~is_settled).any():
+        _settle_units(measures, record, plans, variables.system, is_us)
+    measures.leave_out(~((values >= low) & (values <= high) | is_unclear), Reason.OUT_OF_RANGE)
     if part.any():
         _add_up_parts(measures, part.astype(np.int64), record.seconds.round(), variables)
     return measures
 
 
-@lru_cache(maxsize=8192)
-def unit_in_file(kind: Kind, variables: Variables) -> str | None:
-    """The unit that the row or its code states, if any. None where the model's value is not the row's own number."""
-    match = variables.match(kind.names)
-    if match is None or match.variable is None or match.part or kind.word or kind.is_birth:
-        return None
-    return _stated_unit(match, variables.all[match.variable])
+def is_derived(kind: Kind, variables: Variables) -> bool:
+    """Whether the model's value is something other than the row's own number, such as a total or an age."""
+    return bool(plan_of(kind, variables).numbers.part or kind.word or kind.is_birth)
 
 
 @lru_cache(maxsize=8192)
-def _plan(kind: Kind, variables: Variables) -> _Plan:
+def plan_of(kind: Kind, variables: Variables) -> Plan:
     match = variables.match(kind.names)
-    if match is None or match.variable is None:
-        return _Plan(-1, REASON_NUMBERS[Reason.EXCLUDED if match else Reason.UNKNOWN_CODE])
-    variable = variables.all[match.variable]
+    variable = variables.form_of(match)
+    if match is None or match.variable is None or variable is None:
+        return Plan(_Numbers(-1, REASON_NUMBERS[Reason.EXCLUDED if match else Reason.UNKNOWN_CODE]))
     if kind.is_birth:
-        return _Plan(match.variable, 0, is_fixed=True, is_birth=True)
-    unit = _stated_unit(match, variable)
-    word, conversion = variable.words.get(kind.word, math.nan), variable.conversion_from(unit)
+        return Plan(_Numbers(match.variable, 0, is_fixed=True, is_birth=True), variable)
+    # After a number, L is the laboratory's flag for "low", unless the variable can be in litres.
+    written = "" if match.unit == "L" and variable.conversion_from("L") is None else match.unit
+    unit = variables.units.get((variable.code, unit_key(written)), written)
+    word, conversion = variable.words.get(kind.word, math.nan), variable.conversion_from(unit or "")
     reason = kind.problem if math.isnan(word) else None
+    reason = None if reason is Reason.BOUND else reason or (Reason.EXCLUDED if unit is None else None)
     reason = reason or _UNFIT.get((variable.specimen, kind.specimen)) or (None if conversion else Reason.UNKNOWN_UNIT)
-    plan = _Plan(match.variable, REASON_NUMBERS[reason], word, *(conversion or SAME), is_fixed=variable.fixed)
-    if match.part:
-        return plan._replace(low=1, part=match.part)
-    if variable.low is not None and variable.high is not None:
-        plan = plan._replace(low=variable.low, high=variable.high)
-    if not unit and variable.if_unstated:
-        return plan._replace(other_factor=variable.if_unstated[0], other_offset=variable.if_unstated[1])
-    return plan._replace(has_unit=bool(unit))
+    low, high = (1, math.inf) if match.part else variable.valid
+    numbers = _Numbers(match.variable, REASON_NUMBERS[reason], word, *(conversion or SAME), low, high, variable.fixed)
+    lacks_unit = not unit_key(unit or "") and not match.part and math.isnan(word)
+    return Plan(numbers._replace(part=match.part, lacks_unit=lacks_unit, is_mimic=match.is_mimic), variable, unit or "")
 
 
-def _stated_unit(match: Match, variable: Variable) -> str:
-    """After a number, L is the laboratory's flag for "low", unless the variable can be in litres."""
-    return "" if match.unit == "L" and variable.conversion_from("L") is None else match.unit
+def stated_units(variable: Variable, plans: list[Plan]) -> set[str]:
+    return {plan.unit for plan in plans if plan.variable is variable and plan.unit and not plan.numbers.reason}
 
 
-def _with_neighbours_units(plans: list[_Plan]) -> list[_Plan]:
-    """Where some of a variable's rows state another unit than the model's, those that state none may be in it too."""
-    stated = {plan.code: plan for plan in plans if not plan.reason and (plan.factor, plan.offset) != SAME}
-    return [
-        plan._replace(other_factor=stated[plan.code].factor, other_offset=stated[plan.code].offset)
-        if not plan.has_unit and plan.code in stated
-        else plan
-        for plan in plans
-    ]
-
-
-def _converted(values: Floats, factor: Floats, offset: Floats) -> Floats:
-    with np.errstate(over="ignore", invalid="ignore"):
-        # Rounded, so that 98.6 °F and 37 °C are the same observation.
-        return np.where(factor == 1, values + offset, ((values + offset) * factor).round(9))
+def _settle_units(measures: Measures, record: Record, plans: list[Plan], system: str, is_us: Mask) -> None:
+    """Convert the values that state no unit. `system` is the user's word on them, and `is_us` the format's."""
+    kinds: dict[tuple[Variable, str], list[int]] = {}
+    for at, (kind, plan) in enumerate(zip(record.kinds, plans, strict=True)):
+        if plan.variable and plan.numbers.lacks_unit:
+            kinds.setdefault((plan.variable, kind.code), []).append(at)
+    groups = []
+    for (variable, _), own in kinds.items():
+        stated = stated_units(variable, plans)
+        if (variable.plausible or stated) and len(rows := np.flatnonzero(np.isin(record.kind, own) & measures.usable)):
+            groups.append((variable, rows, Unstated(variable, record.values[rows], stated)))
+    # A hospital's own results may have been put in a published data set's layout.
+    is_borrowed = any("SI" in other.systems for *_, unstated in groups for other in unstated.contradict("US"))
+    for variable, rows, unstated in groups:
+        is_published = bool(is_us[rows[0]]) and not is_borrowed and system != "SI"
+        units, index, measures.is_unclear[rows] = unstated.within("US") if is_published else unstated.choose(system)
+        factor, offset = np.array([variable.conversion_from(unit) for unit in units])[index].T
+        measures.values[rows] = converted(record.values[rows], factor, offset)
+        measures.units[rows] = np.where((factor == 1) & (offset == 0), "", np.array(units, dtype=object)[index])
 
 
 def _add_up_parts(measures: Measures, part: Indices, seconds: Floats, variables: Variables) -> None:

@@ -6,13 +6,14 @@ from functools import lru_cache
 import numpy as np
 
 from heedmap.models.data.files.reading import Reading
-from heedmap.models.data.files.tables import MAX_ROWS
-from heedmap.models.data.patients.record import HOUR, Kind, Reason, Record
+from heedmap.models.data.files.tables import MAX_ROWS, key_of
+from heedmap.models.data.patients.record import HOUR, Identity, Kind, Reason, Record
 
 HEADER = b"Time,Parameter,Value\n"
 ID_CODE = "RecordID"
 UNKNOWN = -1
 
+_OWN_HEADERS = ("iculos", "patientunitstayid")  # of the 2019 challenge and of eICU
 _ROLES = {"time": ["Time"], "code": ["Parameter"], "value": ["Value"]}
 _ROW = re.compile(r"^(\d\d):([0-5]\d),(\w+),(-?\d{1,9}(?:\.\d+)?(?:e[+-]\d\d)?)$", re.MULTILINE | re.ASCII)
 
@@ -32,7 +33,16 @@ def parse_physionet(content: bytes, name: str) -> Record | None:
     kind = [kinds.setdefault(key, len(kinds)) for key in zip(codes, (values == UNKNOWN).tolist(), strict=True)]
     seconds = np.array(hours, dtype=np.float64) * HOUR + np.array(minutes, dtype=np.float64) * 60
     reading = Reading(file=name, encoding="utf-8", roles=_ROLES)
-    return Record(name, seconds, np.array(kind), values, [_kind(*key) for key in kinds], id=ids[0], reading=reading)
+    named = [_kind(*key) for key in kinds]
+    return Record(name, seconds, np.array(kind), values, named, id=ids[0], reading=reading, identity=Identity(ids[0]))
+
+
+def is_in_us_units(record: Record) -> bool:
+    """Whether it is laid out as one of PhysioNet's data sets, whose units are in their documentation."""
+    roles = record.reading.roles if record.reading else {}
+    headers = {key_of(column) for columns in roles.values() for column in columns}
+    has_id_row = bool(record.identity.patient) and "patient" not in roles and "parameter" in headers
+    return has_id_row or not headers.isdisjoint(_OWN_HEADERS)
 
 
 @lru_cache(maxsize=256)

@@ -27,10 +27,9 @@ class Reason(StrEnum):
     UNKNOWN_CODE = "unknown code"
     EXCLUDED = "left out on request"
     UNKNOWN_UNIT = "unknown unit"
-    UNCLEAR_UNIT = "no unit, and it could be either of two"
     MISSING = "missing value"
     NOT_A_NUMBER = "value is not a number"
-    BOUND = "only a bound, such as <0.05"
+    BOUND = "a bound with no number"
     STATUS = "cancelled, entered in error or not yet resulted"
     MODIFIED = "has a modifier extension"
     SUPERSEDED = "replaced by a later version"
@@ -56,6 +55,7 @@ class Kind(NamedTuple):
     specimen: str = ""  # "arterial", "venous", "blood" or "other", where the file says
     description: str = ""  # of the code, in the file's words
     is_birth: bool = False  # the value is a date of birth, in seconds since 1970
+    bound: str = ""  # "<", "≤", ">" or "≥", where the value is the limit of what could be measured
 
     @property
     def code(self) -> str:
@@ -90,6 +90,7 @@ class Record:
     notes: Sequence[str] = ()
     reading: Reading | None = None
     identity: Identity = NOBODY
+    is_partial: bool = False  # its file says that there is more, and the user chose to go on
 
     @property
     def events(self) -> "Record":

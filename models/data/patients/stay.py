@@ -8,22 +8,25 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from heedmap.attribution.errors import InputError
+from heedmap.attribution.errors import InputError, Question
 from heedmap.models.data.files.numbers import parse_number
 from heedmap.models.data.files.times import UnclearTime, parse_times
 from heedmap.models.data.patients.measures import REASON_NUMBERS, REASONS, Measures, measures_of
-from heedmap.models.data.patients.record import HOUR, Floats, Indices, Mask, Reason, Record, clock_time, seconds_of
+from heedmap.models.data.patients.record import DAY, HOUR, Floats, Indices, Mask, Reason, Record, clock_time, seconds_of
+from heedmap.models.data.patients.value_questions import require_no_doubt
 from heedmap.models.data.patients.variables import Variables
 
 MAX_OBSERVATIONS = 10_000
 EXAMPLES = 8
+YEAR = 365.25 * DAY
 
 Moment = float | str | datetime | None
 
 _FIXES: dict[str, str] = {
     Reason.UNKNOWN_CODE: "Say which variables its codes stand for, with codes=",
-    Reason.UNKNOWN_UNIT: "Check its units, and which column holds them",
+    Reason.OUT_OF_RANGE: "Check its units, and which column holds them",
 }
 
 
@@ -35,6 +38,7 @@ class Stay:
     codes: Indices
     values: Floats
     rows: Indices  # of the record
+    units: NDArray[np.object_]  # as `Measures` has them
     at: float  # seconds
     all_seconds: Floats  # the times of the whole record's usable observations, in no order
     origin: datetime | None  # the clock time of second 0, in the zone that held at the time of prediction
@@ -60,12 +64,16 @@ def stay_of(record: Record, variables: Variables, horizon_hours: float, at: Mome
     measures.leave_out(np.isnan(seconds) & ~is_fixed, Reason.NO_TIME)
     timed = seconds[measures.usable & ~np.isnan(seconds)]
     if not len(timed):
+        require_no_doubt(record, variables, measures, ~np.isnan(seconds))
         measures.leave_out(np.isnan(seconds), Reason.NO_TIME)
         raise _nothing_usable(record, measures, "")
     zero = float(timed.min()) if record.clock else 0.0
     now = float(timed.max()) if at is None else _seconds_at(at, record, zero)
     measures.leave_out(seconds > now, Reason.LATER)
     is_recent = seconds >= now - horizon_hours * HOUR
+    is_in_reach = is_recent | is_fixed
+    require_no_doubt(record, variables, measures, is_in_reach if at is None else is_in_reach & ~(seconds > now))
+    _require_one_person(record, measures, variables, np.ptp(timed))
     if not (is_recent & measures.usable).any():
         measures.leave_out(~is_recent, Reason.EARLIER)
         extent = f"{(timed.min() - zero) / HOUR:g} to {(timed.max() - zero) / HOUR:g}"
@@ -76,6 +84,8 @@ def stay_of(record: Record, variables: Variables, horizon_hours: float, at: Mome
     for code in np.unique(codes[is_fixed & ~is_recent & measures.usable]):
         rows = np.flatnonzero((codes == code) & ~is_recent & measures.usable)
         row = rows[np.lexsort((values[rows], np.nan_to_num(seconds[rows], nan=-np.inf)))[-1]]
+        if code == variables.index_of("Age") and seconds[row] < now and not measures.is_birth[row]:
+            values[row] += (now - seconds[row]) // YEAR
         seconds[row], is_recent[row] = seconds[is_recent & measures.usable].min(), True
     measures.leave_out(~is_recent, Reason.EARLIER)
 
@@ -93,7 +103,26 @@ def stay_of(record: Record, variables: Variables, horizon_hours: float, at: Mome
         )
     origin = clock_time(zero, record.utc_offset_near(now)) if record.clock else None
     left_out = _tally(record, measures.reasons)
-    return Stay(seconds[rows] - zero, codes[rows], values[rows], rows, now - zero, timed - zero, origin, left_out)
+    steps = seconds[rows] - zero, codes[rows], values[rows], rows, measures.units[rows]
+    return Stay(*steps, now - zero, timed - zero, origin, left_out)
+
+
+def _require_one_person(record: Record, measures: Measures, variables: Variables, span: float) -> None:
+    """Two ages or two sexes are the last sign of patients whose ids were not found."""
+
+    def stated(code: str) -> Floats:
+        index = variables.index_of(code)
+        is_stated = (measures.codes == index) & measures.usable & measures.is_fixed & ~measures.is_birth
+        return np.unique(measures.values[is_stated])
+
+    whose = f"{record.name}, for patient {record.id[:40]!r}," if record.id else record.name
+    several = "If its rows are several patients', choose the column that tells them apart."
+    ages = stated("Age").tolist()
+    if ages and ages[-1] - ages[0] > 1 + span / YEAR:
+        choices = {f"It is one patient, aged {age:g}": age for age in ages}
+        raise Question(f"{whose} gives ages from {ages[0]:g} to {ages[-1]:g}. {several}", "age", choices, "--age")
+    if len(stated("Gender")) > 1:
+        raise InputError(f"{whose} gives both sexes. {several} If not, correct the one that is wrong.")
 
 
 def _births_to_ages(measures: Measures, variables: Variables, today: datetime | None, is_recent: Mask) -> None:

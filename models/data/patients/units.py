@@ -6,6 +6,9 @@ import unicodedata
 from functools import cache, lru_cache
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
 from heedmap.models.data.files.tables import key_of
 
 Conversion = tuple[float, float]  # factor, offset: the model's value is (value + offset) * factor
@@ -17,8 +20,29 @@ _RATIO = re.compile(
 _IN_BRACKETS = re.compile(r"(.+?) ?(?:\(([^()]+)\)|\[(.+)\])")
 _WORD_BREAK = re.compile(r"[ _,.]+")  # R turns `Glucose (mmol/L)` into `Glucose..mmol.L.`
 # Units that may end a name with no brackets. Others are too like words: the K of "Serum K" is not kelvin.
-_ENDINGS = ("mmHg", "kPa", "bpm", "kg", "cm", "lb", "lbs", "°C", "°F", "degC", "degF", "mL")
+_ENDINGS = ("mmHg", "kPa", "bpm", "kg", "cm", "lb", "lbs", "°C", "°F", "oC", "degC", "degF", "mL")
 _RANGE = re.compile(r"[<>≤≥]? ?\d[\d.,]*( ?[-–] ?\d[\d.,]*)? (?=\S)")
+# Each spelling and the one that stands for it, in the order in which they are applied.
+_RESPELT = tuple(
+    (re.compile(spelling), usual)
+    for spelling, usual in (
+        (r"\bper\b", "/"),
+        (r"\{[^}]*\}|[\s\[\]^*]|\.$", ""),
+        (r"^(°|o|\u030a|deg(rees?)?\.?)(?=[cf]$|celsius|centigrade|fahrenheit)", ""),
+        (r"^(b|br|beats?|breaths?|insp|resps?)(?=/m)|cells(?=/)", ""),  # what is counted
+        (r"μ|micro|mc(?=g|l|mol)", "u"),
+        (r"milli", "m"),
+        (r"moles?", "mol"),
+        (r"lit(re|er)s?", "l"),
+        (r"^gm(?=[/%])", "g"),
+        (r"(?<=g)%$|/100ml$", "/dl"),
+        (r"/(mm3|cumm|cmm)$", "/ul"),
+        (r"/(minute|mins|mn)$", "/min"),
+        (r"/(hour|hr)$", "/h"),
+        (r"^(thou(sand)?|x?1000)(?=/)", "k"),
+        (r"^[x×]?10e?(?=\d/)", "10"),
+    )
+)
 
 
 def vocabulary_rows(name: str) -> list[dict[str, str]]:
@@ -27,10 +51,18 @@ def vocabulary_rows(name: str) -> list[dict[str, str]]:
 
 @lru_cache(maxsize=1024)
 def unit_key(unit: str) -> str:
-    """One spelling for `µmol/l` and `umol/L`, `mm[Hg]` and `mm Hg`, `x10⁹/L` and `10*9/L`."""
-    plain = unicodedata.normalize("NFKC", unit.replace("º", "°")).casefold().replace("μ", "u")
-    plain = re.sub(r"\{[^}]*\}|[\s\[\]^*]", "", plain)
-    return re.sub(r"^[x×]?10e?(?=\d/)", "10", plain)
+    """One spelling for `µmol/l` and `umol/L`, `b/min` and `per minute`, `oC` and `°C`, `x10⁹/L` and `10*9/L`."""
+    key = unicodedata.normalize("NFKC", unit).casefold()
+    for spelling, usual in _RESPELT:
+        key = spelling.sub(usual, key)
+    return key
+
+
+def converted(values: NDArray[np.float64], factor: ArrayLike, offset: ArrayLike) -> NDArray[np.float64]:
+    with np.errstate(over="ignore", invalid="ignore"):
+        shifted = np.add(values, offset)
+        # Rounded, so that 98.6 °F and 37 °C are the same observation.
+        return np.where(np.equal(factor, 1), shifted, np.multiply(shifted, factor).round(9))
 
 
 def is_unit(text: str) -> bool:
@@ -59,6 +91,9 @@ def split_unit(name: str) -> tuple[str, str]:
         stem, ending = name[: gap.start()], name[gap.end() :]
         if unit := ending if "/" in ending and is_unit(ending) else _endings().get(key_of(ending)):
             return stem, unit
+        ratio = _WORD_BREAK.sub("/", ending.replace("_per_", "_"))
+        if re.match(r"[^\W\d].*/", ratio) and unit_key(ratio) in _spellings():
+            return stem, ratio
     return name, ""
 
 

@@ -20,7 +20,7 @@ class Request:
     """What was asked, checked and read, before the network has run."""
 
     record: Record
-    variables: Variables  # with the user's own codes
+    variables: Variables  # with the user's own codes and units
     window: Window
     score: str = "last"
     baseline: str = "previous"
@@ -33,14 +33,18 @@ class Request:
 @dataclass(frozen=True)
 class RiskPrediction:
     risk: float
-    risk_before: float  # at the window's start; 0 if nothing was observed before it
+    risk_before: float | None  # at the window's start; None if nothing was observed before it
     at: float  # hours
     left_out: Sequence[dict[str, Any]]
+    warnings: tuple[str, ...] = ()
 
 
-def prediction_of(window: Window, run: WindowPass) -> RiskPrediction:
-    before = float(run.risks[window.first - 1]) if window.first else 0.0
-    return RiskPrediction(float(run.risks[-1]), before, window.stay.at / HOUR, window.stay.left_out)
+def prediction_of(request: Request, run: WindowPass) -> RiskPrediction:
+    first, stay = request.window.first, request.window.stay
+    before = float(run.risks[first - 1]) if first else None
+    return RiskPrediction(
+        float(run.risks[-1]), before, stay.at / HOUR, stay.left_out, tuple(request.account.warnings())
+    )
 
 
 def units_of(request: Request, typical: np.ndarray) -> list[Unit]:
@@ -49,10 +53,11 @@ def units_of(request: Request, typical: np.ndarray) -> list[Unit]:
     measured = (window.previous >= 0) & (request.baseline == "previous")
     starts = np.where(measured, stay.values[window.previous], typical[codes])
     columns = (stay.hours[window.first :], codes, stay.values[window.first :], starts, measured)
+    written = request.account.written
     return [
         Unit(
             "observation",
-            f"{variables.all[code].title} {value:.4g} at {hours:.1f} h",
+            f"{variables.all[code].title} {written['bound'][step]}{value:.4g} at {hours:.1f} h",
             {
                 "hours": hours,
                 "code": variables.all[code].code,
@@ -60,7 +65,7 @@ def units_of(request: Request, typical: np.ndarray) -> list[Unit]:
                 "value_unit": variables.all[code].unit,
                 "baseline_value": start,
                 "baseline_measured": known,
-                **{name: column[step] for name, column in request.account.written.items()},
+                **{name: column[step] for name, column in written.items()},
             },
         )
         for step, (hours, code, value, start, known) in enumerate(
@@ -71,7 +76,7 @@ def units_of(request: Request, typical: np.ndarray) -> list[Unit]:
 
 def case_of(request: Request, run: WindowPass) -> Case:
     record, window, stay, variables = request.record, request.window, request.window.stay, request.variables
-    prediction = prediction_of(window, run)
+    prediction = prediction_of(request, run)
     codes = stay.codes.tolist()
     used = [variables.all[code] for code in sorted(set(codes))]
     return Case(
@@ -94,5 +99,5 @@ def case_of(request: Request, run: WindowPass) -> Case:
             "reading": request.account.reading().to_dict(),
         },
         settings={"score": request.score, "baseline": request.baseline},
-        warnings=tuple(request.account.warnings()),
+        warnings=prediction.warnings,
     )

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from heedmap.attribution.batch.items import Item
+from heedmap.attribution.errors import InputError
 from heedmap.models.batch.lines import filled_lines
 from heedmap.models.data.files.options import NO_OPTIONS, ReadOptions
 from heedmap.models.data.files.reading import Reading
@@ -23,6 +24,7 @@ class Cohort:
     labels: Source | None = None  # a table of each patient's outcome
     date_order: str | None = None
     options: ReadOptions = NO_OPTIONS
+    partial_bundle: bool = False
 
     argument = "events"
     roles = ROLES
@@ -31,14 +33,18 @@ class Cohort:
     def of(cls, labels: Source | None, arguments: Mapping[str, Any]) -> "Cohort | None":
         """None where the `arguments` that all inputs share already give the record."""
         options = ReadOptions.of(*map(arguments.get, ("columns", "sheet", "encoding")))
-        return None if cls.argument in arguments else cls(labels, arguments.get("date_order"), options)
+        if cls.argument in arguments:
+            return None
+        if arguments.get("age") is not None:
+            raise InputError("age= is one patient's. For many, give each an age of their own, in a column.")
+        return cls(labels, arguments.get("date_order"), options, bool(arguments.get("partial_bundle")))
 
     @property
     def headings(self) -> list[str]:
         return [*COLUMN_NAMES, *self.options.column_names]
 
     def streamed(self, source: Source) -> Iterator[Item]:
-        for found in iter_patients_or_errors(source, self.labels, self.date_order, self.options):
+        for found in iter_patients_or_errors(source, self.labels, self.date_order, self.options, self.partial_bundle):
             if isinstance(found, Unreadable):
                 yield Item(found.id, error=found.error)
             else:

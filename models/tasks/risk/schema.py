@@ -29,6 +29,7 @@ class Curve(Record):
     file_code: Sequence[str] = ()
     file_value: Sequence[float] = ()
     file_unit: Sequence[str] = ()
+    bound: Sequence[str] = ()  # "<", "≤", ">" or "≥" where the value is a limit, and else ""
 
 
 class Variable(Record):
@@ -66,7 +67,7 @@ class Inputs(Record):
 
 class Risk(Record):
     risk: float
-    risk_before: float
+    risk_before: float | None
 
 
 class Score(Record):
@@ -88,6 +89,9 @@ class RiskDisplay(Display):
         )
         if any(written := (curve.file_code, curve.file_value, curve.file_unit)):
             require_length("steps", len(curve.hours), *written)
+        if curve.bound:
+            require_length("steps", len(curve.hours), curve.bound)
+        require(not context.steps_before or self.prediction.risk_before is not None, "the earlier risk is missing")
         require_length("the window's risks", len(self.units), context.risks_with_values_unchanged)
         require({*curve.code, *(unit.code for unit in self.units)} <= context.variables.keys(), "a variable is unnamed")
         if context.origin:

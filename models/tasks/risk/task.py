@@ -11,6 +11,7 @@ from heedmap.attribution.problem import Problem
 from heedmap.models.build import build_problem
 from heedmap.models.data.files.options import Columns, ReadOptions
 from heedmap.models.data.patients import Events, read_records
+from heedmap.models.data.patients.changes import with_age
 from heedmap.models.data.patients.record import HOUR
 from heedmap.models.data.patients.stay import Moment, stay_of
 from heedmap.models.data.patients.variables import Codes, ValueUnits, Variables
@@ -73,6 +74,8 @@ class RiskTask(Task[RiskPrediction]):
         encoding: str | None = None,
         codes: Codes | None = None,
         value_units: ValueUnits | None = None,
+        age: float | None = None,
+        partial_bundle: bool = False,
     ) -> Request:
         require_choice("score", score, SCORES)
         require_choice("baseline", baseline, BASELINES)
@@ -80,14 +83,15 @@ class RiskTask(Task[RiskPrediction]):
             raise InputError(f"score={score} does not apply: {NO_STEPS}. Use score=last.")
         if isinstance(window_hours, bool) or not isinstance(window_hours, Real) or not 0 < window_hours < 1e6:
             raise InputError(f"window_hours must be a positive number of hours, not {window_hours!r}.")
-        variables = self.variables.with_codes(codes)
-        record = read_records(events, date_order, ReadOptions.of(columns, sheet, encoding)).choose(patient)
+        variables = self.variables.with_codes(codes).with_units(value_units)
+        records = read_records(events, date_order, ReadOptions.of(columns, sheet, encoding), partial_bundle)
+        record = with_age(records.choose(patient), variables, age)
         stay = stay_of(record, variables, self.horizon_hours, at)
         return Request(record, variables, Window(stay, float(window_hours)), score, baseline)
 
     def _predict(self, **inputs: Any) -> RiskPrediction:
-        window = self._call(self._request, inputs).window
-        return prediction_of(window, WindowPass(self.network, window))
+        request = self._call(self._request, inputs)
+        return prediction_of(request, WindowPass(self.network, request.window))
 
     def _problem(self, **inputs: Any) -> Problem:
         request = _with_units(self._call(self._request, inputs))

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from heedmap.attribution import progress
-from heedmap.attribution.errors import InputError
+from heedmap.attribution.errors import InputError, Question
 from heedmap.models.data.patients.record import Record
 from heedmap.models.data.patients.stay import Stay, stay_of
-from heedmap.models.data.patients.variables import Codes, Variable, Variables
+from heedmap.models.data.patients.variables import Codes, ValueUnits, Variable, Variables
 
 # Each part's share of the patients, in hundredths.
 PARTS = {"train": range(75), "validation": range(75, 85), "test": range(85, 100)}
@@ -43,13 +43,17 @@ def part_of(patient: str) -> str:
 
 
 def cohort_of(
-    records: Iterable[Record], variables: Variables | None, horizon_hours: float, codes: Codes | None = None
+    records: Iterable[Record],
+    variables: Variables | None,
+    horizon_hours: float,
+    codes: Codes | None = None,
+    value_units: ValueUnits | None = None,
 ) -> Cohort:
     """With no `variables`, they are the training patients' own codes."""
     if variables is None:
         records = list(records)
         variables = own_variables((record for record in records if part_of(record.person) == "train"), codes or {})
-    variables = variables.with_codes(codes)
+    variables = variables.with_codes(codes).with_units(value_units)
     examples = []
     left_out: Counter[str] = Counter()
     seen = set()
@@ -63,8 +67,10 @@ def cohort_of(
             continue
         try:
             stay = stay_of(record, variables, horizon_hours)
+        except Question:
+            raise
         except InputError:
-            left_out["patients with no usable observation, or too many"] += 1
+            left_out["patients whose record cannot be used"] += 1
             continue
         examples.append(Example(record.id, stay, record.label, record.person))
         left_out.update({one["reason"]: one["count"] for one in stay.left_out})

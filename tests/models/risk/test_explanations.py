@@ -78,9 +78,16 @@ def test_occlusion_resets_one_value_to_its_baseline():
 
 def test_prediction_differences_sum_to_the_change_in_risk():
     assert values_of(method="prediction_difference") == pytest.approx(np.diff(sigmoid(LOGITS)))
-    for window in (6, 100):
-        result = tiny_model().explain(events=synthetic_events(), method="prediction_difference", window_hours=window)
-        assert result.values.sum() == pytest.approx(result.prediction["risk"] - result.prediction["risk_before"])
+    result = tiny_model().explain(events=synthetic_events(), method="prediction_difference", window_hours=6)
+    assert result.values.sum() == pytest.approx(result.prediction["risk"] - result.prediction["risk_before"])
+
+
+def test_with_nothing_before_the_window_there_is_no_earlier_risk():
+    model = summing_model()
+    result = model.explain(events=EVENTS, method="prediction_difference", window_hours=100)
+    assert result.prediction == {"risk": pytest.approx(sigmoid(LOGITS[3])), "risk_before": None}
+    assert model.predict(events=EVENTS, window_hours=100).risk_before is None
+    assert result.values.sum() == pytest.approx(sigmoid(LOGITS[3]))
 
 
 def test_attention_is_a_softmax_of_each_output_times_the_last():

@@ -5,11 +5,12 @@ from datetime import timedelta
 
 import pytest
 
+from heedmap import Question
 from heedmap.models.data.files.source import Upload
 from heedmap.models.data.patients import read_records
 from heedmap.models.data.patients.record import Reason
 from heedmap.models.data.patients.stay import stay_of
-from tests.models.risk.test_records import observation
+from tests.models.risk.test_records import MODEL, observation
 from tests.models.risk.test_sheets import VARIABLES, left_out, read, stay_in
 
 
@@ -18,12 +19,58 @@ def bundle(*resources, **more):
     return Upload("bundle.json", json.dumps(content).encode())
 
 
-def test_a_missing_page_is_noted():
-    links = [{"relation": "self", "url": "page1"}, {"relation": "next", "url": "page2"}]
-    first = json.loads(bundle(observation(), link=links).content)
-    last = json.loads(bundle(observation(value=90), link=[{"relation": "self", "url": "page2"}]).content)
-    assert "next page" in read_records(bundle(observation(), link=links)).whole.notes[0]
-    assert not read_records(Upload("pages.json", json.dumps([first, last]).encode())).whole.notes
+def page(value, total=None, **links):
+    links = [{"relation": relation, "url": url} for relation, url in links.items()]
+    return json.loads(bundle(observation(value=value), type="searchset", total=total, link=links).content)
+
+
+@pytest.mark.parametrize(
+    "pages",
+    [
+        [page(80, self="1", next="2")],
+        [page(80, next="2")],
+        [page(80, self="2", previous="1")],
+        [page(80, self="1", next="2"), page(90, self="2", next="3"), page(99, self="4")],
+        [page(80, self="1", next="2"), page(99, self="3", previous="2")],
+        [page(80, total=2)],
+    ],
+)
+def test_a_missing_page_is_a_question(pages):
+    events = Upload("pages.json", json.dumps(pages).encode())
+    with pytest.raises(Question, match="partial_bundle=True"):
+        MODEL.predict(events=events)
+    assert "only some pages" in MODEL.predict(events=events, partial_bundle=True).warnings[0]
+
+
+@pytest.mark.parametrize("second", ["2", "the same page, as the server spells it later"])
+def test_all_pages_in_one_file_are_one_record(second):
+    pages = [page(80, 2, self="1", next="2"), page(90, 2, self=second)]
+    assert read(Upload("pages.ndjson", "\n".join(map(json.dumps, pages)).encode())) == "0 HR 80, 0 HR 90"
+
+
+def category(code):
+    system = "http://terminology.hl7.org/CodeSystem/observation-category"
+    return {"category": [{"coding": [{"system": system, "code": code}]}]}
+
+
+@pytest.mark.parametrize(
+    "marks",
+    [
+        category("vital-signs"),
+        {"meta": {"profile": ["http://hl7.org/fhir/StructureDefinition/vitalsigns"]}},
+        {"method": {"text": "Pulse oximetry"}},
+        {"code": {"coding": [{"system": "http://loinc.org", "code": "2708-6"}], "text": "SpO2"}},
+    ],
+)
+def test_a_vital_sign_with_the_code_of_arterial_saturation_is_oximetry(marks):
+    gas = observation("2708-6", 95, "%") | category("laboratory")
+    assert read(bundle(observation("2708-6", 91, "%") | marks, gas)) == "0 SaO2 95"
+
+
+def test_a_comparator_makes_a_bound():
+    lactate = observation("2524-7", valueQuantity={"value": 20, "comparator": ">=", "unit": "mmol/L"})
+    (unit,) = MODEL.explain(events=bundle(lactate)).units
+    assert (unit.value, unit.bound, unit.label) == (20, "≥", "Lactate ≥20 at 0.0 h")
 
 
 @pytest.mark.parametrize("codes", [("59408-5", "2708-6"), ("2708-6", "59408-5")])

@@ -110,15 +110,13 @@ def test_everything_left_out_is_counted_with_its_reason():
         60,HR,80,
         60,HR,80,
         60,Shoe size,44,
-        60,Lactate,2,furlongs
         60,Lactate,,
         60,Lactate,9999999,
         60,pH,735,
-        60,Glucose,<10,
         60,Glucose,high,
         ,Glucose,100,"""
-    once = [Reason.EARLIER, Reason.REPEATED, Reason.UNKNOWN_CODE, Reason.UNKNOWN_UNIT, Reason.OUT_OF_RANGE]
-    once += [Reason.BOUND, Reason.NOT_A_NUMBER, Reason.NO_TIME]
+    once = [Reason.EARLIER, Reason.REPEATED, Reason.UNKNOWN_CODE, Reason.OUT_OF_RANGE]
+    once += [Reason.NOT_A_NUMBER, Reason.NO_TIME]
     assert left_out(upload("a.csv", text)) == dict.fromkeys(once, 1) | {Reason.MISSING: 2}
 
 
@@ -127,7 +125,6 @@ def test_everything_left_out_is_counted_with_its_reason():
     [
         ({"status": "entered-in-error"}, Reason.STATUS),
         ({"status": "cancelled"}, Reason.STATUS),
-        ({"valueQuantity": {"value": 60, "comparator": ">"}}, Reason.BOUND),
         ({"valueQuantity": None, "dataAbsentReason": {"text": "refused"}}, Reason.MISSING),
         ({"modifierExtension": [{"url": "x"}]}, Reason.MODIFIED),
         ({"effectiveDateTime": None}, Reason.NO_TIME),

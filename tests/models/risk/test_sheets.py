@@ -14,7 +14,7 @@ from heedmap.models.data.files.options import ReadOptions
 from heedmap.models.data.files.source import Upload
 from heedmap.models.data.files.times import parse_times
 from heedmap.models.data.patients import read_records
-from heedmap.models.data.patients.account import Account, unknown_codes
+from heedmap.models.data.patients.account import unknown_codes
 from heedmap.models.data.patients.cohort import iter_patients
 from heedmap.models.data.patients.record import Reason
 from heedmap.models.data.patients.stay import stay_of
@@ -267,7 +267,8 @@ def test_units_under_an_unknown_header_are_asked_about(cells):
     with pytest.raises(InputError, match="'Einheit' could hold units"):
         read(text)
     assert read(text, columns={"unit": "Einheit"}) == SI
-    assert "Glucose 12" in read(text, columns={"unit": None})
+    with pytest.raises(InputError, match="value_units"):
+        read(text, columns={"unit": None})
 
 
 @pytest.mark.parametrize(
@@ -307,12 +308,10 @@ def test_values_are_read_as_clinicians_write_them(text, steps):
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        ("hours,code,value,unit / 0,Glucose,7,mmol/L / 1,Glucose,12,", Reason.UNCLEAR_UNIT),
         ("hours,code,value,Specimen / 0,pO2,90,Arterial / 1,pO2,34,Venous", Reason.VENOUS),
         ("hours,code,value,Sample type / 0,Sodium,140,Serum / 1,Sodium,120,Urine", Reason.NOT_BLOOD),
         ("hours,Sample,pO2 / 0,ABG,90 / 1,VBG,34", Reason.VENOUS),
         ("hours,code,value,State / 0,K,4,Final / 1,K,7,Cancelled", Reason.STATUS),
-        ("hours,code,op,value / 0,K,=,4 / 1,K,>,7", Reason.BOUND),
     ],
 )
 def test_what_a_neighbouring_cell_rules_out_is_left_out_and_counted(text, reason):
@@ -335,16 +334,16 @@ def test_the_mimic_demos_venous_specimens_are_all_found(shared_data):
 
 def test_own_codes_are_listed_with_their_labels_and_can_be_mapped():
     text = (
-        "hours,code,Description,value / 0,Na+ (serum),Sodium,140 / 1,Zucker mmol/L,Sugar,12 / 2,TA,Tension,120/80 / "
+        "hours,code,Description,value / 0,Natrium i.S.,Sodium,140 / 1,Zucker mmol/L,Sugar,12 / 2,TA,Tension,120/80 / "
         "3,Zucker mmol/L,Sugar,10 / 3,HR,Pulse,80"
     )
     listed = unknown_codes(read_records(sheet(text)).choose(), VARIABLES)
     assert listed[0] == {"code": "Zucker mmol/L", "label": "Sugar", "unit": "mmol/L", "count": 2}
     assert len(listed) == 4
-    codes = {"Na+ (serum)": "Na", "Zucker mmol/L": "Glucose", "TA": "BP", "HR": None}
+    codes = {"Natrium i.S.": "Na", "Zucker mmol/L": "Glucose", "TA": "BP", "HR": None}
     assert read(text, codes=codes) == "0 Na 140, 1 Glucose 216.2, 2 NISysABP 120, 2 NIDiasABP 80, 3 Glucose 180.2"
     with pytest.raises(InputError, match="'Natrium', which the model lacks"):
-        read(text, codes={"Na+ (serum)": "Natrium"})
+        read(text, codes={"Natrium i.S.": "Natrium"})
 
 
 def test_a_workbook_with_notes_merged_dates_and_a_total():
@@ -513,10 +512,3 @@ def test_patients_in_blocks_under_headings_are_kept_apart(text):
 
 def test_the_header_of_the_values_may_give_their_unit():
     assert read("hours,code,Result (mmol/L) / 0,Glucose,12", columns={"value": "Result (mmol/L)"}) == "0 Glucose 216.2"
-
-
-@pytest.mark.parametrize(("cell", "is_doubted"), [("12", True), ("12 mg/dL", False), ("120", False)])
-def test_glucose_that_has_no_unit_and_looks_molar_gets_a_warning(cell, is_doubted):
-    record = read_records(sheet(f"hours,Glucose / 0,{cell}")).choose()
-    warnings = Account(record, stay_of(record, VARIABLES, 48), VARIABLES).warnings()
-    assert any("look like mmol/L" in warning for warning in warnings) == is_doubted

@@ -101,6 +101,7 @@ def test_the_commands_take_a_hospitals_own_columns_and_codes(tmp_path, capsys):
     )
     data, model = f"{tmp_path}/events.csv", f"{tmp_path}/model"
     told = [f"--labels={tmp_path}/labels.csv", "--column=patient=Fall", "--column=label=Tod", "--code=Laktat=Lactate"]
+    told.append("--value-units=Lactate=mmol/L")
     main(["train", "risk", f"--data={data}", *told, "--codes=icu", f"--out={model}", "--epochs=1", "--set=width=8"])
     assert json.loads(capsys.readouterr().out)["left_out"] == {"unknown code": 600}
     main(["evaluate", model, f"--data={data}", *told])
