@@ -97,11 +97,22 @@ class Outputs:
         if self.returns == "values":
             values, index = output[0].tolist(), 0 if label is None else self.index_of(label)
             return Regression(values[index], index, dict(zip(self.names, values, strict=True)))
+        self._require_own_kind(output)
         probabilities = self.probabilities(output)[0].tolist()
         index = int(self.logits(output).argmax())
         named = dict(zip(self.names, probabilities, strict=True))
         labels = None if self.compete else [name for name, probability in named.items() if probability > 0.5]
         return Classification(None if labels == [] else self.names[index], index, probabilities[index], named, labels)
+
+    def _require_own_kind(self, output: Tensor) -> None:
+        """Numbers that are not what `returns` says would be bent into probabilities that the model never gave."""
+        if self.returns.endswith("probabilities"):
+            shares = output.exp() if self.returns == "log_probabilities" else output
+            must_sum = self.compete and output.shape[1] > 1
+            if not (_sum_to_one(shares) if must_sum else _are_shares(shares)):
+                raise InputError(
+                    f"The model gives {_shown(output)}, which are not {self.returns}. Wrap it with another returns=."
+                )
 
     def readout(self, output: Tensor, label: object = None, against: object = None, score: str = "log_odds") -> Readout:
         """Explains `label`, or else what the model predicts from `output`."""
@@ -176,10 +187,10 @@ def _proven_kind(output: Tensor, rescaled: Callable[[float], Tensor], *, are_cla
         return "log_probabilities"
     if not are_classes:
         return None
-    if always(_are_shares):
+    if output.any() and always(_are_shares):
         return "probabilities" if is_single else "label_probabilities"
     # One number that is never positive may be a logit, such as a negative distance, or a log-probability.
-    return None if is_single and always(lambda rows: _are_shares(rows.exp())) else "logits"
+    return None if is_single and output.any() and always(lambda rows: _are_shares(rows.exp())) else "logits"
 
 
 def _are_shares(rows: Tensor) -> bool:
@@ -205,12 +216,16 @@ def _what_it_returns(name: str, output: Tensor) -> Question:
         choices["Probabilities of independent labels"] = "label_probabilities"
     elif is_single and _are_shares(output.exp()):
         choices["The log-probability of the second of two classes"] = "log_probabilities"
-    shown = ", ".join(f"{number:.4g}" for number in output[-1, :5].tolist()) + (", …" if output.shape[1] > 5 else "")
     return Question(
-        f"{name} gives numbers such as [{shown}], and wrap cannot tell what they are.",
+        f"{name} gives numbers such as {_shown(output)}, and wrap cannot tell what they are.",
         "returns",
         choices,
     )
+
+
+def _shown(output: Tensor) -> str:
+    numbers = [f"{number:.4g}" for number in output[-1, :5].tolist()]
+    return f"[{', '.join(numbers)}{', …' if output.shape[1] > 5 else ''}]"
 
 
 class ClassReadout(Readout):

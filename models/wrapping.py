@@ -37,12 +37,14 @@ def wrap(
     feature_names: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
     output: str | int | None = None,
     attribute: Sequence[str] | None = None,
+    channels_first: bool | Mapping[str, bool] | None = None,
+    padding_value: float | str | Mapping[str, float | str] | None = None,
     level: str | None = None,
     featuriser: Callable[[str], Any] | None = None,
 ) -> Task[Any]:
     """Make a model that is in memory explainable. It is left as it was found.
 
-        model = heedmap.wrap(network, example={"tokens": ids}, vocabulary=words)
+        model = heedmap.wrap(network, example={"tokens": ids}, vocabulary=words, class_names=["bad", "good"])
         result = model.explain(tokens=ids)
 
     Args:
@@ -50,13 +52,15 @@ def wrap(
         tokenizer: A Hugging Face model's tokenizer, or its image processor.
         example: One input, by the names of `forward`'s arguments, or of `explain`'s for the other kinds of model.
             With it the self-test runs now and `methods` lists what applies; otherwise that waits for the first input.
-        class_names: A name for each output.
-        returns: What the outputs are, where Heedmap would mistake them: logits, log_probabilities, probabilities,
-            label_logits, label_probabilities (independent labels) or values.
+        class_names: A name for each output. Without `returns`, they state that the outputs are about classes.
+        returns: What the outputs are: logits, log_probabilities, probabilities, label_logits, label_probabilities
+            (independent labels) or values. Where nothing states or proves that, a `Question` asks for it.
         vocabulary: The tokens in the order of their ids, a dict of the two, or a tokenizer; or one for each argument.
         feature_names: For a sequence of numbers; or a list for each such argument.
         output: The key or index of the scores, where `forward` returns several things.
         attribute: The arguments that get values. By default, all tensors but masks, lengths and positions.
+        channels_first: Whether numbers go in as [batch, feature, time], where the network does not show that.
+        padding_value: The token id or the number that pads a sequence, or "none"; or one for each argument.
         level: What a PyG network predicts about: a node (the default), a link or a graph.
         featuriser: For `smiles=`, a function from a SMILES string to a PyG `Data`. By default, PyG's `from_smiles`.
         problem: For inputs of other kinds, a function `(network, **inputs)` that builds a `Problem`.
@@ -72,6 +76,7 @@ def wrap(
     if (level or featuriser) and (problem or not _passes_messages(model)):
         raise InputError(f"level and featuriser are for a PyG network, and {name} is not wrapped as one.")
     of_module = {"vocabulary": vocabulary, "feature_names": feature_names, "output": output, "attribute": attribute}
+    of_module |= {"channels_first": channels_first, "padding_value": padding_value}
     if problem is None and _is_plain_module(model, tokenizer, example):
         of_module["vocabulary"] = tokenizer if vocabulary is None else vocabulary
         task = from_module(model, name, example, class_names=class_names, returns=returns, **of_module)

@@ -36,7 +36,7 @@ def sensors():
     network, inputs = SensorClassifier(8), {"readings": torch.randn(1, 6, 4)}
     for layer in network.encoder.layers:
         layer.activation, layer.activation_relu_or_gelu = nn.functional.gelu, 2  # smooth, for finite differences
-    return heedmap.wrap(network, example=inputs), inputs
+    return heedmap.wrap(network, example=inputs, returns="logits"), inputs
 
 
 CASES = {"transformer": transformer, "sensors": sensors}

@@ -238,7 +238,7 @@ def test_a_fused_optimisers_steps_give_a_new_hash():
 @pytest.mark.parametrize("edit", [torch.neg, lambda weights: weights * 2, lambda weights: weights.flip(0)])
 def test_weights_that_were_negated_doubled_or_reordered_give_a_new_hash(edit):
     network = nn.Linear(256, 2)
-    model = heedmap.wrap(network, example={"input": torch.ones(1, 256)})
+    model = heedmap.wrap(network, example={"input": torch.ones(1, 256)}, returns="logits")
     before = model.origin
     network.weight.data = edit(network.weight.data)
     assert model.origin != before

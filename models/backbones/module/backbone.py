@@ -10,10 +10,9 @@ from torch import Tensor, nn
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.backbones.module.capture import Capture
+from heedmap.models.backbones.module.fast_path import padding_zeroed
 from heedmap.models.backbones.module.lookups import Lookups, Table
 from heedmap.models.device import device_of, precise
-
-OUTPUT_NAMES = ("logits", "logit", "output", "out", "prediction", "predictions", "pred", "scores")
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class ModuleBackbone:
     network: nn.Module
     name: str
     by_order: Sequence[str] = ()  # the arguments that are passed without their names
-    output: str | int | None = None  # a key, an attribute or an index
+    output: str | int | None = None  # which of `tensors_returned` holds the scores; None where there is only one
     classes_first: bool = False  # an output for each position comes as [class, position]
 
     @property
@@ -59,17 +58,26 @@ class ModuleBackbone:
         dtype = self.dtype if value.is_floating_point() else value.dtype
         return value.detach().to(device_of(self.network), dtype, copy=True)
 
-    def call(self, arguments: Mapping[str, Any]) -> Tensor:
+    def call(self, arguments: Mapping[str, Any], weights: dict[str, Tensor] | None = None) -> Tensor:
+        """The scores. `weights` stand in for the network's own."""
+        found = tensors_returned(self.returned(arguments, weights))
+        if self.output not in found:
+            raise InputError(f"{self.name} returns no tensor of scores here. Wrap the module that gives them.")
+        return precise(found[self.output])
+
+    def returned(self, arguments: Mapping[str, Any], weights: dict[str, Tensor] | None = None) -> Any:
+        ordered = tuple(arguments[name] for name in self.by_order)
         named = {name: value for name, value in arguments.items() if name not in self.by_order}
         try:
-            returned = self.network(*(arguments[name] for name in self.by_order), **named)
+            if weights:
+                return torch.func.functional_call(self.network, weights, ordered, named)
+            return self.network(*ordered, **named)
         except (InputError, torch.OutOfMemoryError, torch.AcceleratorError):
             raise
         except Exception as error:  # other people's networks raise every kind
             shapes = [f"{name} {list(value.shape)}" for name, value in arguments.items() if isinstance(value, Tensor)]
             cause = f"{type(error).__name__}: {' '.join(str(error).split())[:200].rstrip('.')}"
             raise InputError(f"{self.name} cannot run on {', '.join(shapes)} ({cause}).") from error
-        return precise(self._scores_in(returned))
 
     def table(self, output: Tensor, rows: int = 1) -> Tensor:
         """One input's output, or `rows` of them one after another, as [row, position, class]."""
@@ -77,24 +85,6 @@ class ModuleBackbone:
         if self.classes_first:
             return output.reshape(rows, shape[-2], shape[-1]).transpose(1, 2)
         return output.reshape(rows, -1, shape[-1] if shape else 1)
-
-    def _scores_in(self, returned: Any) -> Tensor:
-        if isinstance(returned, Tensor) and returned.is_floating_point():
-            return returned
-        parts = _parts_of(returned)
-        # A loss is a single number, and is never what is explained.
-        found = {key: part for key, part in parts.items() if isinstance(part, Tensor) and part.is_floating_point()}
-        usable = [key for key, part in found.items() if part.dim() or len(found) == 1]
-        if self.output is not None:
-            chosen = [list(parts)[self.output]] if self.output in range(-len(parts), len(parts)) else [self.output]  # type: ignore[index]
-        else:
-            is_plain = len(usable) == 1 or isinstance(returned, tuple | list)
-            chosen = [key for key in OUTPUT_NAMES if key in usable] or (usable if is_plain else [])
-        if chosen and chosen[0] in found:
-            return found[chosen[0]]
-        if not found:
-            raise InputError(f"{self.name} returns no tensor of scores. Wrap the module that gives them.")
-        raise InputError(f"Say which of {self.name}'s outputs to explain, with output= one of {list(found)}.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +96,7 @@ class BoundModule:
     arguments: Mapping[str, Any]  # as the network takes them
     position: int = -1  # where an output for each position is read
     batched: tuple[int, torch.Size] | None = None  # the output's batch axis, and one row's shape; else rows run singly
+    zeroes_padding: bool = False  # as PyTorch's fast path does in the network's own output
 
     def own_output(self) -> Tensor:
         """From the call that the network's owner would make."""
@@ -120,7 +111,8 @@ class BoundModule:
 
     def whole_output(self, inputs: Sequence[Tensor], capture: Capture | None = None) -> Tensor:
         arguments, lookups = self._prepared(len(inputs[0]), inputs)
-        with lookups, capture or nullcontext():
+        zeroed = padding_zeroed(self.backbone.network) if self.zeroes_padding else nullcontext()
+        with zeroed, lookups, capture or nullcontext():
             return self.backbone.call(arguments)
 
     def run(self, inputs: Sequence[Tensor], capture_for: Callable[[int], Capture] | None = None) -> Tensor:
@@ -136,7 +128,7 @@ class BoundModule:
         return self.backbone.table(output, rows)[:, self.position]
 
     def _prepared(self, count: int, inputs: Sequence[Tensor] | None) -> tuple[dict[str, Any], Lookups]:
-        arguments = {name: _repeated(value, count) for name, value in self.arguments.items()}
+        arguments = {name: repeated(value, count) for name, value in self.arguments.items()}
         ids: dict[str, tuple[Tensor, Tensor]] = {}
         vectors: dict[str, Tensor] = {}
         for index, slot in enumerate(self.slots):
@@ -151,16 +143,28 @@ class BoundModule:
         return arguments, Lookups(ids, vectors if inputs else None)
 
 
-def _repeated(value: Any, count: int) -> Any:
+def repeated(value: Any, count: int) -> Any:
     """A first or second axis of one is taken for the batch, so a [time, time] mask stays. The self-test checks this."""
     if not isinstance(value, Tensor):
         return value
     return torch.cat([value] * count, dim=value.shape.index(1)) if 1 in value.shape[:2] else value.clone()
 
 
-def _parts_of(returned: Any) -> dict[Any, Any]:
+def tensors_returned(returned: Any, depth: int = 3) -> dict[Any, Tensor]:
+    """Each tensor of floats by its key, attribute or index. One further in goes by its path, such as "1.0"."""
+    if isinstance(returned, Tensor):
+        return {None: returned} if returned.is_floating_point() else {}
+    return {
+        key if inner is None else f"{key}.{inner}": tensor
+        for key, part in (parts_of(returned).items() if depth else ())
+        for inner, tensor in tensors_returned(part, depth - 1).items()
+    }
+
+
+def parts_of(returned: Any) -> dict[Any, Any]:
     if isinstance(returned, Mapping):
         return dict(returned)
     if isinstance(returned, tuple | list):
         return dict(zip(getattr(returned, "_fields", range(len(returned))), returned, strict=True))
-    return dict(getattr(returned, "__dict__", {}))
+    names = getattr(returned, "__dict__", None) or getattr(returned, "__slots__", ())
+    return {name: getattr(returned, name, None) for name in names}

@@ -9,15 +9,10 @@ from torch import Tensor
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.backbones.module.backbone import BoundModule
-from heedmap.models.backbones.module.lookups import Lookups
 
 RANDOM = (
     "it gives another output each time, even in eval mode. Look for a dropout that ignores self.training, for "
     "sampling, or for a state that is kept between calls"
-)
-FAST_PATH = (
-    "This network reads its padded positions. PyTorch's fast path sets those to zero, so under torch.no_grad() it "
-    "gives other outputs than in training. What is explained is its output in training, without dropout."
 )
 READS_IDS = (
     "The network reads more of “{}” than its vectors. That part is held as it is, so the values do not account for it."
@@ -26,19 +21,20 @@ READS_IDS = (
 
 @torch.no_grad()
 def tested(bound: BoundModule, inputs: Sequence[Tensor], others: Sequence[Tensor]) -> tuple[BoundModule, list[str]]:
-    """`bound` with its batches settled, and any cautions. `others` are unlike `inputs`, such as their baselines."""
+    """`bound` as it gives the very output that `predict` reads, with its batches settled, and any cautions.
+
+    `others` are unlike `inputs`, such as their baselines.
+    """
     own = bound.own_output()
     alone = bound.whole_output(inputs)
-    cautions = []
     if not _close(bound, bound.read(alone), bound.read(own)):
         if not _close(bound, own, bound.own_output()):
             raise _failure(bound, RANDOM)
-        with Lookups({}):  # any mode keeps PyTorch's transformer layers off their fast path
-            own = bound.own_output()
+        bound = replace(bound, zeroes_padding=True)
+        alone = bound.whole_output(inputs)
         if not _close(bound, bound.read(alone), bound.read(own)):
-            raise _failure(bound, "its output differs from its own when its tokens' vectors are put back in")
-        cautions.append(FAST_PATH)
-    cautions += [READS_IDS.format(name) for name in _read_as_ids(bound, inputs)]
+            raise _failure(bound, "its output differs from its own when it is run as explanations run it")
+    cautions = [READS_IDS.format(name) for name in _read_as_ids(bound, inputs)]
     return replace(bound, batched=_batch_axis(bound, inputs, others, alone)), cautions
 
 

@@ -40,7 +40,7 @@ class EncodedModule(Encoded):
         bound: BoundModule,
         sequences: Sequence[Given],
         tables: Mapping[str, Sequence[Table]],
-        padding: Mapping[str, int | None],
+        padding: Mapping[str, float | None],
         *,
         over: str,
         baseline: str,
@@ -110,7 +110,7 @@ def _vectors(tables: Sequence[Table]) -> Tensor:
 
 
 def _with_baseline(
-    bound: BoundModule, given: Given, tables: Mapping[str, Sequence[Table]], padding: int | None, baseline: str
+    bound: BoundModule, given: Given, tables: Mapping[str, Sequence[Table]], padding: float | None, baseline: str
 ) -> tuple[Tensor, Tensor]:
     """Both are [1, time, width]."""
     name = given.slot.name
@@ -125,7 +125,10 @@ def _with_baseline(
     if baseline == "zero":
         return vectors, torch.zeros_like(vectors)
     weights = [torch.eye(table.vectors.shape[1]) if table.weight is None else table.weight for table in tables[name]]
-    stand_ins = [weight.mean(dim=0) if baseline == "mean" else weight[padding] for weight in weights]
+    token = int(padding or 0) if baseline == "pad" else None
+    if token is not None and token >= min(map(len, weights)):
+        raise InputError(f"{bound.backbone.name} has no vector for the padding token {token}. Check padding_value.")
+    stand_ins = [weight.mean(dim=0) if token is None else weight[token] for weight in weights]
     return vectors, torch.cat([vector.detach().to(vectors) for vector in stand_ins]).repeat(1, vectors.shape[1], 1)
 
 

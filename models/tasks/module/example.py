@@ -1,4 +1,4 @@
-"""What one example shows of a network: how it is called, which arguments get values, and how they are laid out."""
+"""What one example shows of a network: how it is called, where its scores are, and which arguments get values."""
 
 import inspect
 import re
@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from heedmap.attribution.errors import InputError
-from heedmap.models.backbones.module.backbone import BoundModule, ModuleBackbone, Slot
+from heedmap.attribution.errors import InputError, Question
+from heedmap.models.backbones.module.backbone import BoundModule, ModuleBackbone, parts_of, repeated, tensors_returned
+from heedmap.models.backbones.module.lookups import Lookups
 from heedmap.models.tasks.module.sequences import tensor_of
 
 PASSED_THROUGH = re.compile(
@@ -51,16 +52,50 @@ def _as_tensor(name: str, value: Any) -> Any:
     return tensor_of(name, value).clone() if is_listed or isinstance(value, np.ndarray | Tensor) else value
 
 
+def with_output(backbone: ModuleBackbone, example: Mapping[str, Any], chosen: str | int | None) -> ModuleBackbone:
+    """Of several tensors, the scores are the one that the user names, or the one that the network calls its logits."""
+    arguments = {name: backbone.placed(value) for name, value in example.items()}
+    with Lookups({}):  # which refuses an id that its table lacks
+        returned = backbone.returned(arguments)
+    if not (found := tensors_returned(returned)):
+        raise InputError(f"{backbone.name} returns no tensor of scores. Wrap the module that gives them.")
+    if None in found:
+        return backbone
+    if chosen is not None:
+        keys = list(parts_of(returned))
+        key = keys[chosen] if isinstance(chosen, int) and -len(keys) <= chosen < len(keys) else chosen
+        if key not in found:
+            raise InputError(f"{backbone.name} has no output {chosen!r}. Give output= one of {list(found)}.")
+        return replace(backbone, output=key)
+    keys = [key for key in ("logits", "logit") if key in found][:1] or _without_losses(backbone, arguments, found)
+    if len(keys) > 1:
+        doubt = f"{backbone.name} returns several tensors, and wrap cannot tell which to explain."
+        raise Question(doubt, "output", {f"Output {key}, shaped {list(found[key].shape)}": key for key in keys})
+    return replace(backbone, output=keys[0])
+
+
+def _without_losses(backbone: ModuleBackbone, arguments: Mapping[str, Any], found: Mapping[Any, Tensor]) -> list[Any]:
+    """A loss is one number for a whole batch. A prediction that was squeezed is one number only for a batch of one."""
+    if len(found) > 1 and not all(tensor.dim() for tensor in found.values()):
+        with suppress(InputError):
+            pair = tensors_returned(backbone.returned({name: repeated(value, 2) for name, value in arguments.items()}))
+            if any(pair[key].shape != tensor.shape for key, tensor in found.items() if key in pair):
+                return [key for key in found if key in pair and pair[key].dim()]
+    return [key for key in found if "loss" not in str(key)] or list(found)
+
+
 def single_example(backbone: ModuleBackbone, example: Mapping[str, Any], lead: str) -> dict[str, Any]:
     """Of a batch, its last row. The batch axis is the one along which that row gives its own output by itself."""
     tensor = example[lead]
-    if tensor.dim() < 2 + tensor.is_floating_point() or 1 in tensor.shape[:2]:
+    # [8, 1, 100] is eight steps with time first, or else a batch of signals for a convolution over one channel.
+    convolves = tensor.dim() == 3 and any(isinstance(module, nn.Conv1d) for module in backbone.network.modules())
+    if tensor.dim() < 2 + tensor.is_floating_point() or 1 in tensor.shape[: 1 if convolves else 2]:
         return dict(example)
-    whole = _output(backbone, example)
+    whole = output_on(backbone, example)
     for axis in (0, 1):
         row = {name: _last_row(value, axis, tensor.shape) for name, value in example.items()}
         with suppress(InputError):
-            alone = _output(backbone, row).flatten()
+            alone = output_on(backbone, row).flatten()
             parts = [whole.movedim(place, 0).reshape(tensor.shape[axis], -1)[-1] for place in range(whole.dim())
                      if whole.shape[place] % tensor.shape[axis] == 0]  # fmt: skip
             if any(part.shape == alone.shape and torch.allclose(part, alone, rtol=1e-3, atol=1e-4) for part in parts):
@@ -96,64 +131,7 @@ def _is_mask(tensor: Tensor, lead: Tensor) -> bool:
     return bool(is_binary) and tensor.is_floating_point() and set(tensor.shape) <= {1, *lead.shape[:2]}
 
 
-def slots_of(
-    backbone: ModuleBackbone, example: Mapping[str, Any], names: Sequence[str], features: Mapping[str, Sequence[str]]
-) -> list[Slot]:
-    """Whole numbers count only if they reach an embedding."""
-    slots = [_slot(backbone, example, name, len(features.get(name, ()))) for name in names]
-    tables = BoundModule(backbone, slots, {key: backbone.placed(value) for key, value in example.items()}).tables()
-    slots = [slot for slot in slots if not slot.is_tokens or tables[slot.name]]
-    if not slots:
-        raise InputError(
-            f"{names[0]} holds whole numbers, and {backbone.name} looks them up in no nn.Embedding. "
-            "Give floats, or see problem= for building the explanation's input yourself."
-        )
-    return slots
-
-
-def _slot(backbone: ModuleBackbone, example: Mapping[str, Any], name: str, named: int) -> Slot:
-    shape, is_tokens = example[name].shape, not example[name].is_floating_point()
-    if len(shape) > 3 - is_tokens or (len(shape) == 3 - is_tokens and 1 not in shape[:2]):
-        raise InputError(
-            f"{name} is shaped {list(shape)}, which is not one sequence of tokens, or of numbers by time and feature. "
-            "Name the arguments to explain with attribute=, or see problem= for inputs of other kinds."
-        )
-    if len(shape) < 3:
-        axes = "t" if len(shape) == 1 else "bt" if shape[0] == 1 else "tb" if shape[1] == 1 else "tf"
-    elif shape[0] != 1:
-        axes = "tbf"
-    else:
-        by_names = named and shape[1] != shape[2] and named in shape[1:]
-        is_channels_first = named == shape[1] if by_names else _has_channels_first(backbone, example, name)
-        axes = "bft" if is_channels_first else "btf"
-    return Slot(name, axes, is_tokens, shape[axes.index("f")] if "f" in axes else 1)
-
-
-def _has_channels_first(backbone: ModuleBackbone, example: Mapping[str, Any], name: str) -> bool:
-    """As for a convolution. Time is the axis that may be shorter; failing that, a first layer's width tells."""
-    tensor = example[name]
-
-    def may_shorten(axis: int) -> bool:
-        with suppress(InputError):
-            _output(backbone, {**example, name: tensor.narrow(axis, 0, tensor.shape[axis] - 1)})
-            return True
-        return False
-
-    if min(tensor.shape[1:]) > 1 and (ways := (may_shorten(1), may_shorten(2)))[0] != ways[1]:
-        return ways[1]
-    weights = (weight for weight in backbone.network.parameters() if weight.dim() > 1)
-    first = next(weights, torch.empty(0, 0))
-    return first.dim() == 3 and first.shape[1] == tensor.shape[1] != tensor.shape[2]
-
-
-def with_output_layout(backbone: ModuleBackbone, output: Tensor, lengths: Sequence[int], named: int) -> ModuleBackbone:
-    """Classes are the last axis, unless their names or the input's length say that positions are."""
-    if output.dim() != 3 or len(output) != 1 or output.shape[1] in (1, output.shape[2]):
-        return backbone
-    by_length = output.shape[2] in lengths and output.shape[1] not in lengths
-    return replace(backbone, classes_first=named == output.shape[1] if named else by_length)
-
-
 @torch.no_grad()
-def _output(backbone: ModuleBackbone, arguments: Mapping[str, Any]) -> Tensor:
-    return BoundModule(backbone, (), arguments).own_output()
+def output_on(backbone: ModuleBackbone, arguments: Mapping[str, Any]) -> Tensor:
+    with Lookups({}):
+        return BoundModule(backbone, (), arguments).own_output()

@@ -1,6 +1,6 @@
 """The entry in the registry for a user's own module. Its other inputs are its own `forward`'s arguments."""
 
-from heedmap.models.family import AGAINST, BASELINE, LABEL, Family, Field, titled
+from heedmap.models.family import AGAINST, BASELINE, LABEL, READING, Family, Field, titled
 
 MODULE = Family(
     name="module",
@@ -20,5 +20,12 @@ MODULE = Family(
         AGAINST,
         Field("over", "What gets a value.", choices=titled("positions", "features", "cells"), label="Values for"),
         BASELINE,
+        Field("padding_value", 'The token id or the number that pads a sequence, or "none".'),
+        Field("time_axis", "Along which the steps of a table or a 2-D array run.", choices=titled("rows", "columns")),
+        Field("time_column", "The column that a table's rows are sorted by."),
+        Field("row_order", "How the steps are listed.", choices=titled("oldest_first", "newest_first")),
+        Field("date_order", "How to read a date such as 03/04/2024.", choices=titled("dmy", "mdy", "ymd")),
+        Field("header", "Whether the table's first row names its columns.", bool),
+        *(field for field in READING if field.name in ("sheet", "encoding")),
     ),
 )

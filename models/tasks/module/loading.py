@@ -1,7 +1,8 @@
 """A task from any PyTorch module and one example of its arguments."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,12 +10,18 @@ from torch import Tensor, nn
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.backbones.module.backbone import BoundModule, ModuleBackbone, Slot
-from heedmap.models.readouts import Outputs
+from heedmap.models.backbones.module.lookups import Table
+from heedmap.models.readouts import Outputs, known_outputs
 from heedmap.models.task import frozen
-from heedmap.models.tasks.module.example import candidates, named_example, single_example, slots_of, with_output_layout
-from heedmap.models.tasks.module.sequences import Reader
-from heedmap.models.tasks.module.task import ModuleTask
+from heedmap.models.tasks.classify.problem import outputs_of
+from heedmap.models.tasks.module.axes import Trials, slots_of, with_output_layout
+from heedmap.models.tasks.module.example import candidates, named_example, single_example, with_output
+from heedmap.models.tasks.module.masks import padding_shown
+from heedmap.models.tasks.module.sequences import Given, Reader
+from heedmap.models.tasks.module.task import ModuleTask, padding_of
 from heedmap.models.tasks.module.vocabulary import Vocabulary
+
+Tables = Mapping[str, Sequence[Table]]
 
 
 @torch.inference_mode(False)
@@ -29,42 +36,43 @@ def from_module(
     returns: str | None,
     output: str | int | None,
     attribute: Sequence[str] | None,
+    channels_first: Any,
+    padding_value: Any,
 ) -> ModuleTask:
     """The arguments are those of `heedmap.wrap`."""
     if any(isinstance(module, torch.jit.ScriptModule) for module in network.modules()):
         raise InputError(f"{name} is TorchScript, whose insides cannot be followed. Wrap the module that it came from.")
     network = dict(network.named_children()).get("_orig_mod", network)  # the module inside torch.compile
     example, by_order = named_example(network, example, name)
-    backbone = ModuleBackbone(network, name, by_order, output)
     names = candidates(example, attribute, name)
     floats = [key for key in names if example[key].is_floating_point()]
     features = _for_each(feature_names, floats[:1], floats, "feature_names", "numbers")
+    channels_first = _for_each(channels_first, floats, floats, "channels_first", "numbers")
+    if not all(isinstance(value, bool) for value in channels_first.values()):
+        raise InputError("channels_first must be True or False, or a dict of those by argument.")
     with frozen(network), torch.no_grad():
+        backbone = with_output(ModuleBackbone(network, name, by_order), example, output)
         example = single_example(backbone, example, names[0])
-        slots = slots_of(backbone, example, names, features)
+        slots = slots_of(backbone, example, names, features, channels_first)
         if attribute is not None and (lost := set(names) - {slot.name for slot in slots}):
             raise InputError(f"{min(lost)} holds whole numbers that reach no nn.Embedding. Leave it out of attribute.")
         bound = BoundModule(backbone, slots, {key: backbone.placed(value) for key, value in example.items()})
         tables, returned = bound.tables(), bound.own_output()
-    vocabularies = {
-        key: Vocabulary(source) for key, source in _for_each(vocabulary, tables, tables, "vocabulary", "tokens").items()
-    }
-    readers = [
-        Reader(slot, example[slot.name], vocabularies.get(slot.name, Vocabulary()), _features(slot, example, features))
-        for slot in slots
-    ]
-    padding = {
-        reader.slot.name: _first_known(
-            *(table.padding for table in tables[reader.slot.name]), reader.vocabulary.padding
-        )
-        for reader in readers
-        if reader.slot.is_tokens
-    }
-    lengths = [slot.rows(example[slot.name]).shape[1] for slot in slots]
-    backbone = with_output_layout(backbone, returned, lengths, 0 if class_names is None else len(class_names))
-    scores = backbone.table(returned)[0]
-    outputs = _outputs(scores, class_names, returns or _returns(scores), list(vocabularies.values()))
-    return ModuleTask(backbone, example, readers, padding, outputs, per_position=len(scores) > 1 or returned.dim() > 2)
+        vocabularies = _for_each(vocabulary, tables, tables, "vocabulary", "tokens")
+        paddings = _for_each(padding_value, names, names, "padding_value", "sequences")
+        sequences = {slot.name: Given(slot, slot.rows(example[slot.name])) for slot in slots}
+        others = {key: value for key, value in example.items() if key not in sequences}
+        readers = []
+        for slot in slots:
+            words = Vocabulary(vocabularies.get(slot.name))
+            known = [padding_of(paddings.get(slot.name)), padding_shown(slot.name, sequences, others)]
+            known += [*(table.padding for table in tables.get(slot.name, ())), words.padding]
+            padding = next((one for one in known if one is not None), None)
+            readers.append(Reader(slot, example[slot.name], words, _features(slot, example, features), padding))
+        backbone = with_output_layout(Trials(backbone, example, slots), returned, _count(class_names))
+        scores = backbone.table(returned)[0]
+        outputs = _outputs(replace(bound, backbone=backbone), scores, readers, tables, class_names, returns)
+    return ModuleTask(backbone, example, readers, outputs, per_position=len(scores) > 1 or returned.dim() > 2)
 
 
 def _for_each(given: Any, usual: Any, allowed: Any, option: str, kind: str) -> dict[str, Any]:
@@ -77,8 +85,8 @@ def _for_each(given: Any, usual: Any, allowed: Any, option: str, kind: str) -> d
     return dict(given) if is_by_argument else dict.fromkeys(usual, given)
 
 
-def _first_known(*tokens: int | None) -> int | None:
-    return next((token for token in tokens if token is not None), None)
+def _count(names: object) -> int:
+    return len(names) if isinstance(names, Sized) else 0
 
 
 def _features(slot: Slot, example: Mapping[str, Any], features: Mapping[str, Sequence[str]]) -> list[str]:
@@ -93,26 +101,42 @@ def _features(slot: Slot, example: Mapping[str, Any], features: Mapping[str, Seq
     return names
 
 
-def _returns(scores: Tensor) -> str:
-    """Logits, unless the example's outputs [position, class] show otherwise."""
-    if scores.shape[1] == 1:
-        return "values"
-    if (scores >= 0).all() and (scores.sum(dim=1) - 1).abs().max() < 1e-3:
-        return "probabilities"
-    return "log_probabilities" if scores.logsumexp(dim=1).abs().max() < 1e-4 else "logits"
+def _outputs(
+    bound: BoundModule,
+    scores: Tensor,  # [position, class]
+    readers: Sequence[Reader],
+    tables: Tables,
+    names: Sequence[str] | None,
+    returns: str | None,
+) -> Outputs:
+    backbone, count = bound.backbone, scores.shape[1]
 
+    def rescaled(factor: float) -> Tensor:
+        weights = {key: weight * factor for key, weight in backbone.network.named_parameters()}
+        arguments = {key: backbone.placed(value) for key, value in bound.arguments.items()}
+        return backbone.table(backbone.call(arguments, weights))[0]
 
-def _outputs(scores: Tensor, names: Sequence[str] | None, returns: str, vocabularies: Sequence[Vocabulary]) -> Outputs:
-    count = 2 if scores.shape[1] == 1 and Outputs((), returns).compete else scores.shape[1]
+    if _is_hub_classifier(backbone, count):
+        stated = outputs_of(backbone.network.config, backbone.name)
+        returns = returns or stated.returns
+        names = stated.names if names is None and count > 1 else names
+    elif count == 1 and returns is None and _count(names) < 2:
+        returns = "values"  # a lone number is shown as it is, which is true whatever it stands for
+    sizes = [reader.vocabulary.size or 0 for reader in readers]
+    if all(reader.slot.is_tokens for reader in readers):  # beside numbers, a table is as likely one of shops or months
+        sizes += [len(table.weight) for used in tables.values() for table in used if table.weight is not None]
+    outputs = known_outputs(backbone.name, scores, rescaled, returns=returns, class_names=names, vocabulary_sizes=sizes)
     if names is not None:
-        if isinstance(names, str) or not len({*map(str, names)}) == len(names) == count:
-            hint = ' For one logit of two classes, add returns="logits".' if count == 1 else ""
-            raise InputError(
-                f"The network has {count} outputs, so class_names must list {count} different names.{hint}"
-            )
-        return Outputs(list(map(str, names)), returns)
+        return outputs
     # A network that scores every token is predicting one.
-    vocabulary = next((one for one in reversed(vocabularies) if one.size == count), Vocabulary())
-    tokens = [vocabulary.name(index) for index in range(count)]
+    vocabulary = next((one.vocabulary for one in reversed(readers) if one.vocabulary.size == count), Vocabulary())
+    tokens = [vocabulary.name(index) for index in range(len(outputs.names))]
     totals = Counter(tokens)
-    return Outputs([f"{token} ({at})" if totals[token] > 1 else token for at, token in enumerate(tokens)], returns)
+    return replace(outputs, names=[f"{one} ({at})" if totals[one] > 1 else one for at, one in enumerate(tokens)])
+
+
+def _is_hub_classifier(backbone: ModuleBackbone, count: int) -> bool:
+    """Other Hugging Face models have a config that names two labels too, and means nothing by it."""
+    has_head = any(kind.__name__.endswith("Classification") for kind in type(backbone.network).__mro__)
+    labels = getattr(getattr(backbone.network, "config", None), "num_labels", None)
+    return has_head and backbone.output == "logits" and labels == count

@@ -1,5 +1,6 @@
 """Arguments that are passed through. One that an input leaves out is made for it as the example's was made."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,9 +8,12 @@ import torch
 from torch import Tensor
 
 from heedmap.attribution.errors import InputError
-from heedmap.models.tasks.module.sequences import tensor_of
+from heedmap.models.tasks.module.sequences import Given, tensor_of
 
-Rows = Mapping[str, Tensor]  # each sequence, as [1, time, feature]
+Sequences = Mapping[str, Given]  # by argument: `then` in the example, and `now` in the input
+
+_CAUSAL = re.compile(r"causal|ahead|subsequent|future")
+_OF_TARGET = re.compile(r"tgt|trg|target|dec")
 
 
 def passed(name: str, value: Any, example: Any) -> Any:
@@ -22,68 +26,122 @@ def passed(name: str, value: Any, example: Any) -> Any:
     return tensor
 
 
-def remade(name: str, example: Any, then: Rows, now: Rows, padding: Mapping[str, int | None]) -> Any:
+def padding_shown(key: str, sequences: Sequences, others: Mapping[str, Any]) -> float | None:
+    """What pads one of the sequences, where a mask or a length among the `others` sets some positions apart."""
+    sequence = sequences[key]
+    ends = sorted({float(sequence.rows[0, end, 0]) for end in (0, -1)}, key=abs)
+    for name, value in others.items():
+        if not isinstance(value, Tensor):
+            continue
+        alike = [one for one in sequences if _is_length(name, value) or sequences[one].length == value.numel()]
+        if _named_for(name, alike) != [key]:
+            continue
+        if _is_length(name, value):
+            apart = [torch.arange(sequence.length) >= int(value)]
+        elif value.dtype == torch.bool or re.search("mask|pad", name):
+            apart = [(value.flatten() == one).cpu() for one in value.unique()]
+        else:
+            continue
+        for end in ends:
+            if not (is_end := sequence.holds(end)).all() and any(map(is_end.equal, apart)):
+                return end
+    return None
+
+
+def remade(name: str, example: Any, then: Sequences, now: Sequences) -> Any:
     """The example's own mask is never lent to another input, whose padding lies elsewhere."""
-    if not isinstance(example, Tensor) or not example.dim() or all(_same(then[key], now[key]) for key in then):
+    if not isinstance(example, Tensor) or all(_same(then[key], now[key]) for key in then):
         return example
-    if example.numel() == 1 and not example.is_floating_point() and "len" in name:
-        unpadded = {key: rows[:, : _unpadded_length(rows, padding.get(key))] for key, rows in then.items()}
-        if owner := _owner(name, int(example), then, now) or _owner(name, int(example), unpadded, now):
-            return torch.full_like(example, _unpadded_length(now[owner], padding.get(owner)))
-    size = example.shape[-1]
-    owner = _owner(name, size, then, now)
-    if owner is not None and size > 1 and example.dim() > 1 and example.shape[-2] == size and _is_causal(example):
-        is_later = torch.ones(now[owner].shape[1], now[owner].shape[1], dtype=torch.bool).triu(1)
-        return torch.where(is_later, example.flatten()[1], example.flatten()[0]).repeat(*example.shape[:-2], 1, 1)
-    owners = [_owner(name, size, then, now) if size > 1 else None for size in example.shape]
-    shape = [now[key].shape[1] if key else size for key, size in zip(owners, example.shape, strict=True)]
-    owner = next(filter(None, owners), None)
-    if owner is not None and example.numel() == then[owner].shape[1]:
-        if (by_position := _by_position(example.flatten(), then[owner], now[owner], padding.get(owner))) is not None:
-            return by_position.reshape(shape)
-    elif (example == example.flatten()[0]).all() and (example.numel() > 1 or "len" not in name):
-        return example.flatten()[0].repeat(shape)
-    raise InputError(f"Give {name} too. The example's belongs to the example, and cannot be worked out for this input.")
-
-
-def _by_position(example: Tensor, then: Tensor, now: Tensor, padding: int | None) -> Tensor | None:
-    """A padding mask, or the positions' numbers."""
-    if not example.is_floating_point() and len(example) > 2 and example.long().equal(torch.arange(len(example))):
-        return torch.arange(now.shape[1]).to(example)
-    if then.is_floating_point():
-        is_padding, will_be = ((rows[0] == 0).all(dim=1) for rows in (then, now))
-        will_be = will_be & is_padding.any()  # only where the example shows that zeros are padding
+    if _is_length(name, example):
+        lengths = {key: one.real_length() for key, one in then.items()}
+        owner = _owner(name, int(example), then, now) or _owner(name, int(example), then, now, lengths)
+        made = torch.full_like(example, now[owner].real_length()) if owner else None
+    elif example.numel() > 1:
+        made = _mask(name, example, then, now)
+    elif example.dim() and re.search("mask|pad|pos", name) and (owner := _owner(name, 1, then, now)):
+        made = _from_one_position(name, example, then[owner], now[owner])
     else:
-        token = padding if padding is not None or example[0] == example[-1] else int(then.flatten()[-1])
-        is_padding, will_be = (rows.flatten() == (-1 if token is None else token) for rows in (then, now))
-    real, padded = example[~is_padding].unique(), example[is_padding].unique()
+        made = None if "len" in name else example
+    if made is None:
+        raise InputError(
+            f"Give {name} too. The example's belongs to the example, and cannot be worked out for this input."
+        )
+    return made
+
+
+def _mask(name: str, example: Tensor, then: Sequences, now: Sequences) -> Tensor | None:
+    keys = [_owner(name, size, then, now) if size > 1 else None for size in example.shape]
+    shape = [now[key].length if key else size for key, size in zip(keys, example.shape, strict=True)]
+    owner, first = next(filter(None, reversed(keys)), None), example.flatten()[0]
+    if owner and example.dim() > 1 and keys[-2:] == [owner, owner] and _is_causal(example):
+        return _causal(now[owner].length, first, example.flatten()[1]).repeat(*shape[:-2], 1, 1)
+    if owner and example.numel() == then[owner].length:
+        made = _by_position(name, example.flatten(), then[owner], now[owner])
+        return None if made is None else made.reshape(shape)
+    # With a batch axis, a mask that hid nothing may have been made from the padding, of which the example had none.
+    is_of_padding = owner and example.dim() > 2 and "mask" in name and now[owner].is_padding().any()
+    return first.repeat(shape) if (example == first).all() and not is_of_padding else None
+
+
+def _by_position(name: str, example: Tensor, then: Given, now: Given) -> Tensor | None:
+    """A padding mask, or the positions' numbers."""
+    may_count = not example.is_floating_point() and (len(example) > 2 or "pos" in name)
+    if may_count and example.long().equal(torch.arange(len(example))):
+        return torch.arange(now.length).to(example)
+    real, padded = example[~then.is_padding()].unique(), example[then.is_padding()].unique()
     if len(real) != 1 or len(padded) > 1:
         return None
-    if not will_be.any():
-        return real.repeat(len(will_be))
+    if not (is_padding := now.is_padding()).any():
+        return real.repeat(now.length)
     if len(padded):
-        return torch.where(will_be, padded, real)
-    return will_be != real if real.dtype == torch.bool else (~will_be).to(real) if real == 1 else None
+        return torch.where(is_padding, padded, real)
+    return is_padding != real if real.dtype == torch.bool else (~is_padding).to(real) if real == 1 else None
 
 
-def _owner(name: str, length: int, then: Rows, now: Rows) -> str | None:
+def _from_one_position(name: str, example: Tensor, then: Given, now: Given) -> Tensor | None:
+    """A mask for one position hides nothing, so only its name tells what it would hide in a longer sequence."""
+    seen = example.flatten()[0]
+    if now.length == 1:
+        return example
+    if re.search("pad|pos|attention_mask", name):
+        made = _by_position(name, example.flatten(), then, now)
+        return None if made is None else made.reshape(*example.shape[:-1], -1)
+    # A target's mask that marks what is kept, and has no axis to spare for the queries, may be one of padding.
+    if not _CAUSAL.search(name) and (not _OF_TARGET.search(name) or (seen and example.dim() < 3)):
+        return None
+    hidden = -torch.inf if seen.is_floating_point() and not seen else not seen
+    return _causal(now.length, seen, torch.full_like(seen, hidden)).repeat(*example.shape[:-2], 1, 1)
+
+
+def _owner(
+    name: str, length: int, then: Sequences, now: Sequences, lengths: Mapping[str, int] | None = None
+) -> str | None:
     """The sequence that had this length in the example. Of several, the one that the argument is named for."""
-    alike = [key for key in then if then[key].shape[1] == length]
-    named = [key for key in alike if key[:3] in name] or (alike[:1] if "memory" in name else alike)
+    alike = [key for key in then if (lengths[key] if lengths else then[key].length) == length]
+    named = _named_for(name, alike)
     if len(named) > 1 and not all(_same(now[key], now[named[0]]) for key in named):
         raise InputError(f"Give {name} too. The example does not show whether it goes with {' or '.join(named)}.")
     return next(iter(named), None)
 
 
-def _unpadded_length(rows: Tensor, padding: int | None) -> int:
-    return rows.shape[1] if padding is None else int((rows != padding).sum())
+def _named_for(name: str, keys: list[str]) -> list[str]:
+    return [key for key in keys if key[:3] in name] or (keys[:1] if "memory" in name else keys)
+
+
+def _is_length(name: str, value: Tensor) -> bool:
+    return value.numel() == 1 and not value.is_floating_point() and "len" in name
+
+
+def _causal(length: int, seen: Tensor, hidden: Tensor) -> Tensor:
+    return torch.where(torch.ones(length, length, dtype=torch.bool).triu(1), hidden, seen)
 
 
 def _is_causal(mask: Tensor) -> bool:
     seen, hidden = mask.flatten()[:2]
-    is_later = torch.ones(mask.shape[-2:], dtype=torch.bool).triu(1)
-    return bool(seen != hidden and (mask == torch.where(is_later, hidden, seen)).all())
+    return bool(seen != hidden and (mask == _causal(mask.shape[-1], seen, hidden)).all())
 
 
-def _same(first: Tensor, second: Tensor) -> bool:
-    return first.shape == second.shape and torch.allclose(first.double(), second.double(), rtol=1e-6, atol=0)
+def _same(first: Given, second: Given) -> bool:
+    ours, theirs = first.rows.double(), second.rows.double()
+    is_padded_alike = first.holds(first.padding).equal(second.holds(second.padding))
+    return ours.shape == theirs.shape and torch.allclose(ours, theirs, rtol=1e-6, atol=0) and is_padded_alike

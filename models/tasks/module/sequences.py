@@ -1,5 +1,6 @@
 """The arguments that get values, read from whatever a user gives: a tensor, a list, typed text, a table or an array."""
 
+import math
 import os
 import re
 from collections.abc import Sequence
@@ -11,19 +12,34 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from heedmap.attribution.errors import InputError
+from heedmap.attribution.errors import InputError, Question
 from heedmap.models.backbones.module.backbone import Slot
 from heedmap.models.data.files.arrays import read_array
 from heedmap.models.data.files.contents import holds_numbers, is_saved_index
 from heedmap.models.data.files.numbers import readings
-from heedmap.models.data.files.reading import listed
+from heedmap.models.data.files.options import NO_OPTIONS, ReadOptions
+from heedmap.models.data.files.reading import Reading, header_question, listed
 from heedmap.models.data.files.source import Source, Upload, name_of, parse_json, read_json, read_text, suffix_of
 from heedmap.models.data.files.tables import Table, key_of, read_table, table_of
+from heedmap.models.tasks.module.order import ONLY_TIME, Ordering, holds_times, in_time_order, time_name
 from heedmap.models.tasks.module.vocabulary import Vocabulary
 
 MOST_POSITIONS = 10_000
 MOST_CELLS = 200_000
-TIME_COLUMNS = ("time", "timestamp", "datetime", "date", "step", "hour", "t")
+NO_PADDING = math.nan  # which no position holds
+
+
+@dataclass(frozen=True)
+class Stated:
+    """What the user says about an input that does not show it."""
+
+    padding: float | None = None
+    time_axis: str | None = None
+    ordering: Ordering = field(default_factory=Ordering)
+    file: ReadOptions = NO_OPTIONS
+
+
+NOTHING_STATED = Stated()
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +48,34 @@ class Given:
 
     slot: Slot
     rows: Tensor  # [1, time, feature]; ids have one feature
-    labels: Sequence[str]  # of each position
+    labels: Sequence[str] = ()  # of each position
     features: Sequence[str] = ()
     separator: str = " "  # between tokens
-    notes: Sequence[str] = ()
+    notes: Sequence[str] = ()  # remarks that change nothing
+    padding: float | None = None  # the id or the number that pads it, where that is known
+    may_pad: Sequence[float] = ()  # and otherwise those in it that look as if they did
+
+    @property
+    def length(self) -> int:
+        return self.rows.shape[1]
+
+    def holds(self, value: float | None) -> Tensor:
+        """[time]: whether a position holds nothing else."""
+        return (self.rows[0].double() == (NO_PADDING if value is None else value)).all(dim=1)
+
+    def is_padding(self) -> Tensor:
+        """[time]. Call it only where the answer matters, since it may have to ask."""
+        if self.may_pad:
+            values = [int(value) if value.is_integer() else value for value in self.may_pad]
+            doubt = f"{self.slot.name} holds {' and '.join(map(str, values))}, which may be padding."
+            choices = {f"{value} is padding": value for value in values} | {"Nothing is padding": "none"}
+            raise Question(f"{doubt} The model's example shows none.", "padding_value", choices, "--padding-value")
+        return self.holds(self.padding)
+
+    def real_length(self) -> int:
+        """Up to the last position that is not padding."""
+        real = (~self.is_padding()).nonzero()
+        return int(real[-1]) + 1 if len(real) else self.length
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,24 +86,42 @@ class Reader:
     example: Tensor  # in the network's own layout
     vocabulary: Vocabulary = field(default_factory=Vocabulary)
     names: Sequence[str] = ()  # of the features, or of the positions of a single row of features
+    padding: float | None = None  # where it is known
 
-    def read(self, value: Any) -> Given:
+    @property
+    def given_example(self) -> Given:
+        return Given(self.slot, self.slot.rows(self.example), padding=self.padding)
+
+    def read(self, value: Any, stated: Stated = NOTHING_STATED) -> Given:
         """Text is always what was typed, and never a file's name."""
         name = self.slot.name
         if isinstance(value, os.PathLike | Upload):
-            value = self._in_file(value)
+            value = self._in_file(value, stated.file)
         if self.slot.is_tokens:
             given = self._tokens(value)
         else:
-            value = _typed_numbers(name, value) if isinstance(value, str) else value
-            value = table_of(value, name) if isinstance(value, pd.DataFrame) else value
-            given = self._from_table(value) if isinstance(value, Table) else self._numbers(tensor_of(name, value))
-        if not given.rows.isfinite().all():
-            step = int((~given.rows.isfinite()).any(dim=2).int().argmax())
-            raise InputError(f"{name} has a missing or infinite number in its row {step + 1}. Fill it in.")
-        return given
+            value = _typed_numbers(name, value, stated.file) if isinstance(value, str) else value
+            value = table_of(self._as_frame(value), name) if isinstance(value, pd.DataFrame | pd.Series) else value
+            is_table = isinstance(value, Table)
+            given = self._from_table(value, stated) if is_table else self._from_array(tensor_of(name, value), stated)
+        padding = self.padding if stated.padding is None else stated.padding
+        return replace(given, padding=padding, may_pad=self._may_pad(given) if padding is None else ())
 
-    def _in_file(self, source: Source) -> Any:
+    def _may_pad(self, given: Given) -> list[float]:
+        """Zero, or a value that repeats at either end, or the id 1 at the last. The example's own values are real."""
+        steps = given.rows[0].double()
+        ends = [float(steps[end, 0]) for end in (-1, 0)]
+        repeated = [end for end, pair in zip(ends, (steps[-2:], steps[:2]), strict=True) if (pair == end).all()]
+        found = repeated if given.length > 1 else []
+        if self.slot.is_tokens:
+            found = [*found, 0.0, *([1.0] if ends[0] == 1 else [])]
+            found = [one for one in found if not self.vocabulary.is_word(int(one)) or one == ends[0] == 0]
+        elif given.holds(0)[[0, -1]].any():
+            found.append(0.0)
+        shown = self.given_example
+        return [one for one in dict.fromkeys(found) if given.holds(one).any() and not shown.holds(one).any()]
+
+    def _in_file(self, source: Source, options: ReadOptions) -> Any:
         suffix = suffix_of(source)
         if suffix in (".npy", ".npz"):
             return read_array(source, self.slot.name)
@@ -72,8 +130,16 @@ class Reader:
         if suffix == ".json":
             return _framed(read_json(source), self.slot.name)
         if self.slot.is_tokens:
-            return read_text(source).strip()
-        return read_table(source, header=_header_row)
+            return read_text(source, options.encoding).strip()
+        return _table_in(source, options)
+
+    def _as_frame(self, value: pd.DataFrame | pd.Series) -> pd.DataFrame:
+        """With an index of periods or of text as a column. A series is one row if the features' names index it."""
+        if isinstance(value, pd.Series):
+            is_row = value.index.inferred_type == "string" and (self._names_positions or self.slot.features > 1)
+            value = value.to_frame().T.reset_index(drop=True) if is_row else value.to_frame((*self.names, "0")[0])
+        is_unnamed_text = value.index.dtype.kind == "O" and value.index.names == [None]
+        return value.set_axis(value.index.astype(str).rename("index")) if is_unnamed_text else value
 
     def _tokens(self, value: Any) -> Given:
         name = self.slot.name
@@ -84,23 +150,38 @@ class Reader:
         ids = tensor_of(name, value)
         if sum(size > 1 for size in ids.shape) > 1:
             raise InputError(f"{name} is shaped {list(ids.shape)}. Give one sequence at a time, such as {name}[:1].")
-        if ids.dtype == torch.bool or (ids.is_floating_point() and (ids != ids.round()).any()):
+        if ids.dtype == torch.bool or (ids.is_floating_point() and (ids % 1 != 0).any()):
             raise InputError(f"{name} must hold token ids, which are whole numbers.")
         rows = self._limited(ids.reshape(1, -1, 1).to(self.example.dtype))
         labels = list(map(self.vocabulary.name, rows.flatten().tolist()))
         return Given(self.slot, rows, labels, separator=self.vocabulary.separator)
 
-    def _numbers(self, values: Tensor) -> Given:
-        """In the example's layout, with or without its batch axis."""
-        slot, axes = self.slot, self.slot.axes
-        if "f" not in axes or (slot.features == 1 and values.dim() == 1):
-            axes, flat = "t", values.squeeze().reshape(-1) if sum(size > 1 for size in values.shape) < 2 else values
+    def _from_array(self, values: Tensor, stated: Stated) -> Given:
+        """In the example's layout, or without its batch axis, or by time and feature."""
+        slot = self.slot
+        if "f" not in slot.axes or (slot.features == 1 and values.dim() < 3):
+            axes = "t"
+        elif values.dim() == 2:
+            axes = "ft" if self._has_steps_in_columns(values.shape, stated, slot.name) else "tf"
         else:
-            axes, flat = axes if values.dim() == len(axes) else axes.replace("b", ""), values
-            if axes == "ft" and flat.dim() == 2 and flat.shape[0] != slot.features:
-                axes = "tf"
-            elif "b" not in axes and flat.dim() == 3:
-                axes = f"b{axes}"
+            axes = slot.axes if "b" in slot.axes else f"b{slot.axes}"
+        given = self._numbers(values, axes)
+        is_reversed = stated.ordering.row_order == "newest_first" and not self._names_positions
+        return replace(given, rows=given.rows.flip(1)) if is_reversed else given
+
+    def _has_steps_in_columns(self, shape: Sequence[int], stated: Stated, name: str) -> bool:
+        """A network that takes features first may be given its own layout, or a row for each step."""
+        if stated.time_axis is not None or "ft" not in self.slot.axes or shape[0] != self.slot.features:
+            return stated.time_axis == "columns"
+        if shape[0] == shape[1] > 1:
+            doubt = f"{name} is {shape[0]} × {shape[1]}, so its steps could be its rows or its columns."
+            choices = {"Each row is a step": "rows", "Each column is a step": "columns"}
+            raise Question(doubt, "time_axis", choices, "--time-axis")
+        return True
+
+    def _numbers(self, values: Tensor, axes: str) -> Given:
+        slot = self.slot
+        flat = values.reshape(-1) if axes == "t" and sum(size > 1 for size in values.shape) < 2 else values
         rows = replace(slot, axes=axes).rows(flat) if flat.dim() == len(axes) else None
         if rows is None or (len(rows), rows.shape[2]) != (1, slot.features):
             shape = [{"b": "1", "t": "time", "f": str(slot.features)}[axis] for axis in slot.axes]
@@ -108,6 +189,9 @@ class Reader:
                 f"{slot.name} is shaped {list(values.shape)}. Give one input, shaped [{', '.join(shape)}]."
             )
         count = self._limited(rows).shape[1]
+        if not rows.isfinite().all():
+            step = int((~rows.isfinite()).any(dim=2).int().argmax())
+            raise InputError(f"{slot.name} has a missing or infinite number in its row {step + 1}. Fill it in.")
         if self._names_positions:
             if count != len(self.names):
                 raise InputError(f"{slot.name} has {count:,} numbers, and the model takes {len(self.names):,}.")
@@ -119,32 +203,54 @@ class Reader:
     def _names_positions(self) -> bool:
         return len(self.names) > self.slot.features
 
-    def _from_table(self, table: Table) -> Given:
-        """A row for each step. Columns are found by the features' names, and without names are taken in order."""
-        keys = set(map(key_of, self.names))
-        time = table.find(*(name for name in TIME_COLUMNS if name not in keys))
-        index = [column for column in table.columns if not column.isdecimal() and is_saved_index(table, column)]
-        others = [column for column in table.columns if column not in (time, *index)]
-        is_named = not all(column.isdecimal() for column in others)
-        if is_named and self.names:
-            columns = [table.require(name) for name in self.names]
+    def _from_table(self, table: Table, stated: Stated) -> Given:
+        """A row for each step, in the order of time."""
+        columns = self._feature_columns(table, stated.ordering.time_column)
+        numbers = tensor_of(table.name, np.array([table.numbers(column) for column in columns]).T)
+        is_named = not all(column.isdecimal() for column in columns)
+        times: list[str] = []
+        if self._names_positions or (self.slot.features == 1 and len(columns) > 1):
+            given = self._numbers(numbers, "t")
         else:
-            columns = [column for column in others if not is_named or holds_numbers(table, column)]
-        numbers = np.array([table.numbers(column) for column in columns]).T.reshape(len(table), len(columns))
-        if self.slot.features > 1 and len(columns) != self.slot.features:
-            found = f"{len(columns)} columns of numbers ({listed(columns)})"
-            raise InputError(f"{table.name} has {found}, and the model takes {self.slot.features}. Keep only those.")
-        is_upright = self.slot.features > 1 or len(columns) == 1
-        upright = replace(self, slot=replace(self.slot, axes="tf" if is_upright else "t"))
-        given = replace(upright._numbers(tensor_of(table.name, numbers)), slot=self.slot)
-        has_times = time is not None and is_upright and not self._names_positions
-        unused = [column for column in others if column not in columns]
-        return replace(
-            given,
-            labels=list(table.text(time)) if time and has_times else given.labels,
-            features=columns if is_named and is_upright and not self.names else given.features,
-            notes=[*table.notes, *([f"The model does not read {listed(unused)} in {table.name}."] if unused else [])],
-        )
+            rows, times = in_time_order(table, columns, stated.ordering)
+            is_upright = bool(times or (is_named and self.names) or len(table) == 1)
+            if not is_upright and self._has_steps_in_columns(numbers.shape, stated, table.name):
+                given = self._from_array(numbers, replace(stated, time_axis="columns"))
+            elif len(columns) != self.slot.features:
+                found = f"{len(columns)} columns of numbers ({listed(columns)})"
+                raise InputError(
+                    f"{table.name} has {found}, and the model takes {self.slot.features}. Keep only those."
+                )
+            else:
+                given = self._numbers(numbers, "tf")
+                labels = [" ".join(cells) for cells in zip(*map(table.text, times), strict=True)] or given.labels
+                given = replace(
+                    given,
+                    rows=given.rows[:, rows.tolist()],
+                    labels=[labels[row] for row in rows] if times else labels,
+                    features=columns if is_named and not self.names else given.features,
+                )
+        unused = [column for column in table.columns if column not in (*columns, *times)]
+        unused = [column for column in unused if not is_saved_index(table, column)]
+        return replace(given, notes=Reading(file=table.name, unused=unused, notes=table.notes).remarks)
+
+    def _feature_columns(self, table: Table, time_column: str | None) -> list[str]:
+        """They are found by the features' names, and without names are taken in order."""
+        keys, time = set(map(key_of, self.names)), time_column and table.require(time_column)
+        columns = [
+            column
+            for column in table.columns
+            if key_of(column) in keys
+            or not (column == time or key_of(column) in ONLY_TIME or holds_times(table, column))
+            if column.isdecimal() or not is_saved_index(table, column)
+        ]
+        if all(column.isdecimal() for column in columns):
+            return columns
+        if self.names:
+            return [table.require(name) for name in self.names]
+        columns = [column for column in columns if holds_numbers(table, column)]
+        is_exact = len(columns) == self.slot.features or len(table) == 1
+        return columns if is_exact else [column for column in columns if not time_name(column)]
 
     def _limited(self, rows: Tensor) -> Tensor:
         if rows.shape[1] > MOST_POSITIONS or rows.numel() > MOST_CELLS:
@@ -165,13 +271,13 @@ def tensor_of(name: str, value: Any) -> Tensor:
     return tensor
 
 
-def _typed_numbers(name: str, text: str) -> Any:
+def _typed_numbers(name: str, text: str, options: ReadOptions) -> Any:
     if text.lstrip().startswith(("[", "{")):
         return _framed(parse_json(text, name), name)
     rows = [re.split(r",\s+|\s+", line.strip()) for line in text.splitlines() if line.strip()]
     if all(re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", cell, re.IGNORECASE) for row in rows for cell in row):
         return [list(map(float, row)) for row in rows]
-    return read_table(Upload(name, text.encode(errors="replace")), header=_header_row)
+    return _table_in(Upload(name, text.encode(errors="replace")), replace(options, sheet=None, encoding=None))
 
 
 def _framed(data: Any, name: str) -> Any:
@@ -185,11 +291,19 @@ def _framed(data: Any, name: str) -> Any:
         raise InputError(f"{name} must be a list of rows, or columns that are equally long.") from None
 
 
-def _header_row(top: list[list[str]]) -> int | None:
-    """The last of the opening rows that hold no number, or pandas' 0, 1, 2 beside its index or above fractions."""
-    numbering = [str(index) for index in range(len(top[0]))]
-    has_fractions = len(top) > 1 and all("." in cell for cell in top[1])
-    if top[0] == ["", *numbering[:-1]] or (top[0] == numbering and len(numbering) > 2 and has_fractions):
-        return 0
-    first = next((index for index, cells in enumerate(top) if any(map(readings, cells))), 1)
-    return first - 1 if first else None
+def _table_in(source: Source, options: ReadOptions) -> Table:
+    def header_row(top: list[list[str]]) -> int | None:
+        """The last of the opening rows that hold no number. pandas calls unnamed columns 0, 1, 2."""
+        numbering = [str(index) for index in range(len(top[0]))]
+        has_fractions = len(top) > 1 and all("." in cell for row in top[1:] for cell in row)
+        if top[0] == ["", *numbering[:-1]] or (top[0] == numbering and len(numbering) > 2 and has_fractions):
+            return 0
+        if top[0] == numbering and (len(numbering) > 1 or has_fractions):
+            doubt = f"The first row of {name_of(source)}, {', '.join(numbering[:6])}, could be a step or a header."
+            if options.header is None:
+                raise header_question(doubt, Reading(file=name_of(source)))
+            return 0
+        first = next((index for index, cells in enumerate(top) if any(map(readings, cells))), 1)
+        return first - 1 if first else None
+
+    return read_table(source, header=header_row, options=options)

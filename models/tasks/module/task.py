@@ -2,9 +2,11 @@
 
 import hashlib
 import inspect
+import math
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,8 @@ from heedmap.attribution.errors import InputError, require_choice, require_whole
 from heedmap.attribution.problem import Case, Problem
 from heedmap.models.backbones.module.backbone import BoundModule, ModuleBackbone
 from heedmap.models.build import build_problem
+from heedmap.models.data.files.options import ReadOptions
+from heedmap.models.data.files.reading import in_one_line
 from heedmap.models.encoded import FirstPass
 from heedmap.models.family import OPTIONS, Field
 from heedmap.models.readouts import Classification, Outputs, Regression
@@ -23,11 +27,13 @@ from heedmap.models.task import Task
 from heedmap.models.tasks.module.encoded import BASELINES, EncodedModule, baseline_meaning, text_of
 from heedmap.models.tasks.module.example import parameters_of
 from heedmap.models.tasks.module.family import MODULE
-from heedmap.models.tasks.module.masks import passed, remade
-from heedmap.models.tasks.module.sequences import Given, Reader
+from heedmap.models.tasks.module.masks import padding_shown, passed, remade
+from heedmap.models.tasks.module.order import Ordering
+from heedmap.models.tasks.module.sequences import NO_PADDING, Given, Reader, Stated
 
 MOST_KEPT, LIKELIEST = 1_000, 20  # of more classes than the first, a result keeps only the second
 RESERVED = {*MODULE.fields, *OPTIONS}  # arguments of `forward` with these names go in `inputs=`
+STATEMENTS = ("padding_value", "time_axis", "time_column", "row_order", "date_order", "header", "sheet", "encoding")
 
 
 class ModuleTask(Task[Classification | Regression]):
@@ -39,7 +45,6 @@ class ModuleTask(Task[Classification | Regression]):
         backbone: ModuleBackbone,
         example: Mapping[str, Any],
         readers: Sequence[Reader],
-        padding: Mapping[str, int | None],
         outputs: Outputs,
         *,
         per_position: bool,
@@ -48,9 +53,9 @@ class ModuleTask(Task[Classification | Regression]):
         self.backbone, self.example, self.outputs, self.per_position = backbone, example, outputs, per_position
         self.readers = {reader.slot.name: reader for reader in readers}
         self.labels = list(outputs.names)
-        self._padding = padding  # each sequence of tokens' padding id, where it is known
         slots = [reader.slot for reader in readers]
-        names = [name for name in BASELINES if name != "pad" or (padding and None not in padding.values())]
+        pads = [reader.padding for reader in readers if reader.slot.is_tokens]
+        names = [name for name in BASELINES if name != "pad" or (pads and all(map(_is_id, pads)))]
         self.baselines = {name: baseline_meaning(name, slots) for name in names}
 
     @property
@@ -59,8 +64,9 @@ class ModuleTask(Task[Classification | Regression]):
         return super().arguments | own
 
     def _predict(self, *, position: int | None = None, **given: Any) -> Classification | Regression:
-        bound = self._bound(given, position)[0]
-        return self._outputs_of(output := bound.read(bound.own_output())).prediction(output)
+        bound, sequences = self._bound(given, position)
+        output = bound.read(bound.own_output())
+        return replace(self._outputs_of(output).prediction(output), warnings=_remarks(sequences))
 
     def _problem(
         self,
@@ -74,14 +80,15 @@ class ModuleTask(Task[Classification | Regression]):
     ) -> Problem:
         require_choice("baseline", baseline, self.baselines)
         bound, sequences = self._bound(given, position)
-        encoded = EncodedModule(bound, sequences, bound.tables(), self._padding, over=over, baseline=baseline)
+        padding = {name: reader.padding for name, reader in self.readers.items()}
+        encoded = EncodedModule(bound, sequences, bound.tables(), padding, over=over, baseline=baseline)
         first = FirstPass(encoded)
         outputs = self._outputs_of(first.output)
         predicted, readout = outputs.prediction(first.output, label), outputs.readout(first.output, label, against)
         values = {one.slot.name: one.rows[0, :, 0] if one.slot.is_tokens else one.rows[0] for one in sequences}
         context = {
             "classes": len(outputs.names),
-            "position": bound.position if self.per_position else None,
+            "position": bound.position if self.per_position or bound.position else None,
             "texts": {one.slot.name: text_of(one) for one in sequences if one.slot.is_tokens},
             "grids": {
                 one.slot.name: {"times": list(one.labels), "features": list(one.features)}
@@ -101,24 +108,30 @@ class ModuleTask(Task[Classification | Regression]):
                 "over": over,
                 "baseline": baseline,
                 "returns": outputs.returns,
+                **{name: given[name] for name in STATEMENTS if given.get(name) is not None},
             },
-            warnings=[*(note for one in sequences for note in one.notes), *encoded.warnings],
+            warnings=[*encoded.warnings, *_remarks(sequences)],
         )
         return build_problem(first, readout, case)
 
     def _bound(self, given: Mapping[str, Any], position: int | None) -> tuple[BoundModule, list[Given]]:
-        given = self._own_arguments(given)
-        sequences = [reader.read(given[name]) for name, reader in self.readers.items()]
-        then = {name: reader.slot.rows(reader.example) for name, reader in self.readers.items()}
-        now = {one.slot.name: one.rows for one in sequences}
+        stated = _stated(given)
+        given = self._own_arguments({name: value for name, value in given.items() if name not in STATEMENTS})
+        now = {name: reader.read(given[name], stated) for name, reader in self.readers.items()}
+        others = {name: passed(name, given[name], self.example.get(name)) for name in given if name not in now}
+        for name, one in now.items():
+            if one.padding is None and (shown := padding_shown(name, now, others)) is not None:
+                now[name] = replace(one, padding=shown, may_pad=())
+        then = {name: reader.given_example for name, reader in self.readers.items()}
+        sequences = list(now.values())
         arguments = {}
         for name in dict.fromkeys([*self.example, *given]):
             if name in now:
-                value = self.readers[name].slot.arranged(now[name])
+                value = self.readers[name].slot.arranged(now[name].rows)
             elif name in given:
-                value = passed(name, given[name], self.example.get(name))
+                value = others[name]
             else:
-                value = remade(name, self.example[name], then, now, self._padding)
+                value = remade(name, self.example[name], then, now)
             # Lengths for packing a sequence must stay on the CPU, where their owner keeps them.
             is_lengths = isinstance(value, Tensor) and "len" in name and name not in now
             arguments[name] = value if is_lengths else self.backbone.placed(value)
@@ -141,7 +154,7 @@ class ModuleTask(Task[Classification | Regression]):
             raise InputError(f"{self.name} takes {', '.join(self.example)}. {cause}{where}.")
         return arguments
 
-    def _position(self, bound: BoundModule, now: Mapping[str, Tensor], position: int | None) -> int:
+    def _position(self, bound: BoundModule, now: Mapping[str, Given], position: int | None) -> int:
         """By default the last that is not padding."""
         bound.tables()  # first, since it refuses ids that the network lacks
         with torch.no_grad():
@@ -149,10 +162,12 @@ class ModuleTask(Task[Classification | Regression]):
         if position is not None:
             require_whole("position", position, -count, count - 1)
             return int(position) % count
-        name = next((name for name in reversed(list(now)) if now[name].shape[1] == count), "")
-        if (padding := self._padding.get(name)) is not None and len(real := (now[name].flatten() != padding).nonzero()):
-            return int(real[-1])
-        return count - 1
+        sequence = next((one for one in reversed(now.values()) if one.length == count > 1), None)
+        if sequence is None:
+            return count - 1
+        # A network that predicts the next token is often given a repeated one, so here only zeros raise the doubt.
+        is_in_doubt = sequence.holds(0)[-2:].all() and 0 in sequence.may_pad
+        return (sequence if is_in_doubt else replace(sequence, may_pad=())).real_length() - 1
 
     def _outputs_of(self, output: Tensor) -> Outputs:
         """A network that scores each position, as a pointer does, has as many outputs as its input is long."""
@@ -178,7 +193,41 @@ class ModuleTask(Task[Classification | Regression]):
             for name in self.example
             if name not in RESERVED and name.isidentifier()
         }
-        return own | {name: parameter for name, parameter in super()._parameters().items() if name != "given"}
+        shared = {name: parameter for name, parameter in super()._parameters().items() if name != "given"}
+        stated = {name: inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in STATEMENTS}
+        return own | shared | stated
+
+
+def padding_of(value: object) -> float | None:
+    """From `padding_value=`, which a command gives as text."""
+    if value is None or (isinstance(value, str) and value == "none"):
+        return None if value is None else NO_PADDING
+    with suppress(TypeError, ValueError):
+        if not isinstance(value, bool) and math.isfinite(number := float(value)):  # type: ignore[arg-type]
+            return number
+    raise InputError(f'padding_value must be a token id, a number or "none", not {value!r}.')
+
+
+def _is_id(padding: float | None) -> bool:
+    return padding is not None and padding >= 0
+
+
+def _stated(given: Mapping[str, Any]) -> Stated:
+    for name in STATEMENTS:
+        if given.get(name) is not None and (choices := MODULE.fields[name].choices):
+            require_choice(name, given[name], choices)
+    if not isinstance(time_column := given.get("time_column"), str | None):
+        raise InputError(f"time_column must be a column's name, not {time_column!r}.")
+    return Stated(
+        padding_of(given.get("padding_value")),
+        given.get("time_axis"),
+        Ordering(time_column, given.get("row_order"), given.get("date_order")),
+        ReadOptions.of(sheet=given.get("sheet"), encoding=given.get("encoding"), header=given.get("header")),
+    )
+
+
+def _remarks(sequences: Sequence[Given]) -> list[str]:
+    return in_one_line(note for one in sequences for note in one.notes)
 
 
 def _is_path(text: str) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 from heedmap.attribution.errors import InputError
 from heedmap.models.text.tokens import quoted
 
-PADDING_NAMES = ("<pad>", "[pad]", "<blank>")
+PADDING_NAMES = re.compile(r"(?i:[<\[_|]+(pad|padding|blank)[>\]_|]*)|PAD")
 
 
 class Vocabulary:
@@ -34,7 +34,7 @@ class Vocabulary:
 
     @property
     def padding(self) -> int | None:
-        named = (token for name, token in self._ids.items() if name.lower() in PADDING_NAMES)
+        named = (token for name, token in self._ids.items() if PADDING_NAMES.fullmatch(name))
         return getattr(self._tokenizer, "pad_token_id", None) if self._tokenizer else next(named, None)
 
     def name(self, token: int) -> str:
@@ -46,6 +46,10 @@ class Vocabulary:
                     return str(getattr(self._tokenizer, method)(token) or token)
             return str(self._tokenizer.decode([token])) or str(token)
         return str(token)
+
+    def is_word(self, token: int) -> bool:
+        """As against a special token, or one with no name."""
+        return (name := self.name(token)).isalpha() and name.lower() != "pad"
 
     def typed(self, ids: Sequence[int]) -> str:
         """Text that `ids` reads back as these very ids."""

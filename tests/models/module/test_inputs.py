@@ -158,7 +158,8 @@ class Tagger(nn.Module):
 )
 def test_tokens_agree_with_captum_at_the_embedding_however_the_output_comes(give, settings):
     network, ids, lengths = Tagger(give), torch.tensor([[5, 2, 8, 0, 0]]), torch.tensor([3])
-    model = heedmap.wrap(network, example={"tokens": IDS, "lengths": torch.tensor([6])}, vocabulary=WORDS, **settings)
+    example = {"tokens": IDS, "lengths": torch.tensor([6])}
+    model = heedmap.wrap(network, example=example, vocabulary=WORDS, class_names=list("xyz"), **settings)
     result = model.explain(tokens="f c i a a", label=2, against=0, steps=16)
 
     network.give = lambda logits: logits[:, 2, 2] - logits[:, 2, 0]
@@ -195,7 +196,8 @@ def test_the_length_of_a_packed_sequence_leaves_out_its_padding():
             return self.gru(nn.utils.rnn.pack_padded_sequence(self.embedding(text), lengths, batch_first=True))[1][0]
 
     network = Packed()
-    model = heedmap.wrap(network, example={"text": torch.tensor([[3, 4, 5, 0]]), "lengths": torch.tensor([3])})
+    example = {"text": torch.tensor([[3, 4, 5, 0]]), "lengths": torch.tensor([3])}
+    model = heedmap.wrap(network, example=example, returns="logits")
     own = network(torch.tensor([[1, 2]]), torch.tensor([2])).softmax(dim=1).max().item()
     assert model.explain(text=[1, 2, 0, 0, 0]).prediction["probability"] == pytest.approx(own)
 
@@ -225,7 +227,7 @@ def test_a_batch_as_the_example_and_a_name_that_is_also_an_option():
             return super().forward(steps, lengths)
 
     network, ids = Clashing(), torch.randint(1, 12, (3, 5))
-    model = heedmap.wrap(network, example={"steps": ids, "lengths": torch.tensor([5, 4, 5])})
+    model = heedmap.wrap(network, example={"steps": ids, "lengths": torch.tensor([5, 4, 5])}, returns="logits")
     result = model.explain(inputs={"steps": ids[0]}, steps=4)
     assert result.prediction["index"] == network(ids[:1], [5])[0, -1].argmax()
 
@@ -248,7 +250,6 @@ def embedded(finish):
     [
         (embedded(lambda x, _: nn.functional.dropout(x + 1, 0.5) + torch.rand(3)), IDS, "another output each time"),
         (embedded(lambda x, _: x.detach()), IDS, "no gradient"),
-        (embedded(lambda x, _: {"a": x, "b": x}), IDS, r"output= one of \['a', 'b'\]"),
         (embedded(lambda x, _: x.argmax(1)), IDS, "no tensor of scores"),
         (embedded(lambda x, _: x), IDS + 10, "numbered 13, and its table holds 0 to 11"),
         (embedded(lambda x, _: x), {"ids": IDS, "mask": IDS}, "forward, which takes x"),
@@ -258,19 +259,16 @@ def embedded(finish):
 )
 def test_what_cannot_be_explained_is_refused_with_its_cause(network, example, cause):
     with pytest.raises(heedmap.InputError, match=cause):
-        heedmap.wrap(network, example=example)
+        heedmap.wrap(network, example=example, returns="logits")
 
 
-@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
 def test_what_the_values_leave_out_is_said():
-    reads_ids = embedded(lambda x, ids: x * ids.float().mean(dim=1, keepdim=True))
-    assert "reads more of “x”" in heedmap.wrap(reads_ids, example=IDS).explain(x=IDS).warnings[0]
+    network = embedded(lambda x, ids: x * ids.float().mean(dim=1, keepdim=True))
+    result = heedmap.wrap(network, example=IDS, returns="values").explain(x=IDS, method="occlusion")
 
-    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), 1)
-    network = Lambda(lambda x, table, stack: stack(table(x), None, x == 0).mean(1), nn.Embedding(12, 8), encoder)
-    model = heedmap.wrap(network, example=IDS)
-    assert not model.explain(x=IDS, method="gradient").warnings
-    assert "fast path" in model.explain(x=[3, 4, 0], method="gradient").warnings[0]
+    assert "reads more of “x”" in result.warnings[0]
+    of_vectors = network.parts[0](IDS)[0, :, 0] * IDS.float().mean()
+    np.testing.assert_allclose(result.values[:, 0], of_vectors.detach(), atol=1e-4)
 
 
 def test_a_batch_takes_lists_and_files_and_marks_them(tmp_path):
