@@ -20,7 +20,7 @@ import heedmap
 
 def build():
     network = ...  # any torch.nn.Module, with its weights loaded
-    return heedmap.wrap(network, example={"tokens": ids}, vocabulary=words)"""
+    return heedmap.wrap(network, example={"tokens": ids}, vocabulary=words, class_names=["bad", "good"])"""
 
 
 def module_inputs(model: Any, key: str, left: Any, right: Any) -> tuple[dict[str, Any], Layout]:

@@ -4,7 +4,7 @@ import pytest
 from PIL import ExifTags, Image
 from playwright.sync_api import expect
 
-from tests.browser.driver import download, go_to, open_offline, press, settle, type_in, upload
+from tests.browser.driver import choose, download, go_to, open_offline, press, settle, type_in, upload
 from tests.cases.heads import noise, tiny_vit
 
 
@@ -21,6 +21,19 @@ def test_a_module_opens_on_its_example_and_takes_an_uploaded_table(app, page):
     press(page, "Attention")
     expect(page.get_by_text("encoder.layers.1.self_attn").first).to_be_visible()
     settle(page)
+
+
+def test_a_module_asks_about_rows_that_may_be_listed_newest_first(app, page):
+    page.goto(app)
+    page.get_by_role("button", name="Open sensors").click()
+    expect(page.locator(".hm-answer")).to_have_text("worn bearing")
+
+    rows = [f"{cycle},0,0,0,{2 if 5 <= cycle <= 7 else 0}" for cycle in reversed(range(24))]
+    upload(page, "machine.csv", "\n".join(["Zyklus,Current,Pressure,Vibration,Temperature", *rows]))
+    expect(page.get_by_text("its column 'Zyklus' counts down")).to_be_visible()
+    choose(page, "Your answer", "The first row is the newest")
+    expect(page.locator(".hm-answer")).to_have_text("overheating")
+    expect(page.get_by_text("Your choices: The first row is the newest.")).to_be_visible()
 
 
 def test_a_visitor_cannot_name_code(app, page, tmp_path):

@@ -122,19 +122,21 @@ def _has_time_first(trials: Trials, slot: Slot) -> bool:
 
 
 def _has_channels_first(trials: Trials, usual: Slot, turned: Slot, named: int) -> bool:
-    """Time is the axis whose length may change. Failing that, the features' names or the first layer tell."""
+    """The features' names tell, or a first layer that runs along time, or else which axis may change its length."""
     first, last = turned.features, usual.features
     if first != last and named in (first, last):
         return named == first
+    if last == 1:
+        return False
+    layer, axis = _first_layer(trials, usual.name)
+    if axis is not None and layer != "linear":
+        return axis == -2
     ways = [trials.at_another_length(slot) is not None for slot in (usual, turned)]
     if ways[0] != ways[1]:
         return ways[1]
-    layer, axis = _first_layer(trials, usual.name)
-    # A linear layer that reads the other axis may be mixing features, or steps as forecasters' do.
-    if axis == -1 or (axis == -2 and layer != "linear"):
-        return axis == -2
-    if first > last or first == 1:
-        return first == 1 < last
+    # A linear layer that reads the other axis proves nothing: it may mix features, or steps as forecasters' do.
+    if axis == -1 or first > last or first == 1:
+        return axis is None and first == 1
     doubt = f"{usual.name} is {first} × {last}, and wrap cannot tell which of the two is time."
     choices = {f"{first} steps of {last} features": False, f"{first} features over {last} steps": True}
     raise Question(doubt, "channels_first", choices)

@@ -108,7 +108,7 @@ class ModuleTask(Task[Classification | Regression]):
                 "over": over,
                 "baseline": baseline,
                 "returns": outputs.returns,
-                **{name: given[name] for name in STATEMENTS if given.get(name) is not None},
+                **{name: str(given[name]) for name in STATEMENTS if given.get(name) is not None},
             },
             warnings=[*encoded.warnings, *_remarks(sequences)],
         )
