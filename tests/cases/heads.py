@@ -39,7 +39,10 @@ CASES = {
     "masked": lambda: (heedmap.wrap(*tiny_bert("BertForMaskedLM")), {"text": GAPPED, "against": "slow"}),
     "unmasked": lambda: (heedmap.wrap(*tiny_bert("BertForMaskedLM")), {"text": OTHER}),
     "tag": lambda: (heedmap.wrap(*tiny_bert("BertForTokenClassification")), {"text": TEXT, "word": "clever"}),
-    "similarity": lambda: (heedmap.wrap(*tiny_bert("BertModel")), {"text": "the film was", "text_pair": OTHER}),
+    "similarity": lambda: (
+        heedmap.wrap(*tiny_bert("BertModel")),
+        {"text": "the film was", "text_pair": OTHER, "pooling": "mean"},
+    ),
     "zero-shot": lambda: (
         heedmap.wrap(*tiny_classifier(**ENTAILMENT)),
         {"text": OTHER, "candidate_labels": ["warm", "clever"], "hypothesis_template": "was {}"},

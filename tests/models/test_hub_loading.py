@@ -22,6 +22,7 @@ import heedmap
 from heedmap.models.backbones.hugging_face import download
 from heedmap.models.backbones.hugging_face.loading import load_from_hub
 from tests.cases.classify import TEXT, tiny_classifier
+from tests.cases.heads import noise, tiny_vit
 
 IDS = torch.tensor([[5, 7, 6, 2]])
 SIZES = {"vocab_size": 20, "d_model": 8, "eos_token_id": 2, "pad_token_id": 0, "decoder_start_token_id": 0}
@@ -206,12 +207,12 @@ def test_marian_loads_with_its_sentencepiece_tokenizer(tmp_path):
     assert_same_logits(loaded, network, decoder_input_ids=IDS)
 
 
-def adapted(network, folder, **settings):
+def adapted(network, folder, embeddings="auto", **settings):
     model = peft.get_peft_model(network, peft.LoraConfig(r=2, **settings))
     for weight in model.parameters():
         if weight.requires_grad:
             torch.nn.init.normal_(weight, std=0.3)
-    model.save_pretrained(folder)
+    model.save_pretrained(folder, save_embedding_layers=embeddings)
     return model
 
 
@@ -225,6 +226,96 @@ def test_a_lora_classifier_brings_its_own_head(tmp_path, base_class):
     family, loaded, _ = load_from_hub(str(tmp_path / "lora"))
     assert (family, type(loaded), len(loaded.config.id2label)) == ("classify", type(network), 5)
     assert_same_logits(loaded, model)
+
+
+@pytest.mark.parametrize(
+    ("base_class", "trained_class", "task", "family"),
+    [
+        ("BertForMaskedLM", "BertForTokenClassification", "TOKEN_CLS", "tag"),
+        ("BertForSequenceClassification", "BertForTokenClassification", "TOKEN_CLS", "tag"),
+        ("BertModel", "BertForQuestionAnswering", "QUESTION_ANS", "qa"),
+        ("BertForMaskedLM", "BertModel", "FEATURE_EXTRACTION", "similarity"),
+        ("BertForMaskedLM", "BertModel", None, "similarity"),
+        ("BertForMaskedLM", "BertForMaskedLM", None, "masked"),
+        ("T5ForConditionalGeneration", "T5ForConditionalGeneration", "SEQ_2_SEQ_LM", "seq2seq"),
+        ("T5ForConditionalGeneration", "T5ForConditionalGeneration", None, "seq2seq"),
+        ("T5ForConditionalGeneration", "T5EncoderModel", "FEATURE_EXTRACTION", "similarity"),
+    ],
+)
+def test_an_adapter_of_every_task_equals_pefts(tmp_path, base_class, trained_class, task, family):
+    config = tiny_classifier(2, id2label={0: "bad", 1: "good"})[0].config
+    if base_class.startswith("T5"):
+        config = transformers.T5Config(**SIZES, d_ff=8, d_kv=4, num_layers=1, num_heads=1)
+    base = saved(tmp_path / "base", getattr(transformers, base_class)(config))
+    model = adapted(getattr(transformers, trained_class).from_pretrained(base), tmp_path / "lora", task_type=task)
+
+    ours = heedmap.load(tmp_path / "lora")
+
+    inputs = {"input_ids": IDS, "decoder_input_ids": IDS} if family == "seq2seq" else {"input_ids": IDS}
+    with torch.no_grad():
+        torch.testing.assert_close(ours.network(**inputs)[0], model.eval()(**inputs)[0], rtol=0, atol=1e-4)
+    assert ours.task == family
+    assert family != "tag" or ours.network.config.id2label == {0: "LABEL_0", 1: "LABEL_1"}  # and not the base's
+
+
+def test_a_lora_classifier_on_a_sentence_model_is_a_classifier(tmp_path):
+    base = saved(tmp_path / "base", tiny_classifier()[0].bert)
+    (tmp_path / "base" / "modules.json").write_text("[]")
+    network = transformers.BertForSequenceClassification.from_pretrained(base)
+    model = adapted(network, tmp_path / "lora", task_type="SEQ_CLS")
+    assert_same_logits(heedmap.load(tmp_path / "lora").network, model)
+
+
+def test_a_lora_image_classifier_brings_its_own_head(tmp_path):
+    network, processor = tiny_vit()
+    base = saved(tmp_path / "base", network.vit, processor)
+    network = transformers.ViTForImageClassification.from_pretrained(base, num_labels=5)
+    model = adapted(network, tmp_path / "lora", target_modules="all-linear", modules_to_save=["classifier"]).eval()
+    own = model(**processor(noise(), return_tensors="pt")).logits.softmax(1)[0].tolist()
+    ours = heedmap.load(tmp_path / "lora").predict(image=noise()).probabilities
+    assert list(ours.values()) == pytest.approx(own, abs=1e-5)
+
+
+def with_added_tokens(tmp_path, *, tied, rows=None):
+    """A language model with two tokens added. Their tokenizer is saved where the adapter will be."""
+    tokenizer = tiny_classifier()[1]
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=len(tokenizer), tie_word_embeddings=tied, **sizes)
+    base = saved(tmp_path / "base", transformers.LlamaForCausalLM(config))
+    network = transformers.LlamaForCausalLM.from_pretrained(base)
+    tokenizer.add_tokens(["<think>", "<done>"])
+    tokenizer.save_pretrained(tmp_path / "lora")
+    network.resize_token_embeddings(rows or len(tokenizer), mean_resizing=False)
+    return network, torch.tensor([[5, *tokenizer.convert_tokens_to_ids(["<think>", "<done>"]), 6]])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("tied", [True, False])
+@pytest.mark.parametrize(
+    ("settings", "rows"),
+    [
+        ({}, None),
+        ({}, 32),
+        ({"modules_to_save": ["embed_tokens", "lm_head"]}, None),
+        ({"modules_to_save": ["embed_tokens"]}, None),
+        ({"target_modules": ["embed_tokens", "lm_head", "q_proj"]}, None),
+        ({"trainable_token_indices": [17, 18]}, None),
+    ],
+)
+def test_an_adapter_that_adds_tokens_equals_pefts(tmp_path, tied, settings, rows):
+    network, ids = with_added_tokens(tmp_path, tied=tied, rows=rows)
+    model = adapted(network, tmp_path / "lora", task_type="CAUSAL_LM", **settings).eval()
+    if rows:
+        network.config.save_pretrained(tmp_path / "lora")
+    with torch.no_grad():
+        ours = load_from_hub(str(tmp_path / "lora"))[1](ids).logits
+        torch.testing.assert_close(ours, model(ids).logits, rtol=0, atol=1e-5)
+
+
+def test_added_tokens_whose_vectors_were_not_saved_are_refused(tmp_path):
+    adapted(with_added_tokens(tmp_path, tied=True)[0], tmp_path / "lora", embeddings=False, task_type="CAUSAL_LM")
+    with pytest.raises(heedmap.InputError, match="lacks their trained vectors"):
+        heedmap.load(tmp_path / "lora")
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -30,9 +30,9 @@ FILES = [
     "*processor_config.json",
     # A sentence-transformers model lists its steps, and keeps each in a numbered folder.
     "modules.json",
-    "sentence_bert_config.json",
+    "sentence_*_config.json",
     "config_sentence_transformers.json",
-    "[0-9]_*/config.json",
+    "[0-9]_*/*config.json",
     "[0-9]_*/model.safetensors",
 ]
 

@@ -87,6 +87,11 @@ class HubEncoder(HubBackbone, Encoder):
         most = max(CPU_POSITIONS // length, 1) if self.device.type == "cpu" else 64
         return rows_per_pass(self.floats_per_row(length), self.device, most)
 
+    def _tables(self) -> list[Any]:
+        """T5's encoder alone names a table that it shares its weights with, and never calls."""
+        is_half = type(self.network).__name__.endswith("EncoderModel") and hasattr(self.network, "encoder")
+        return [self.network.encoder.get_input_embeddings()] if is_half else super()._tables()
+
     def _arguments(self, texts: Sequence[Tokenised]) -> dict[str, Tensor]:
         codes = pad_sequence([text.codes for text in texts], batch_first=True)
         keep = torch.arange(codes.shape[1]) < torch.tensor([len(text) for text in texts])[:, None]

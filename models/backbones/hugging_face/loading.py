@@ -2,15 +2,19 @@
 
 import os
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from huggingface_hub import try_to_load_from_cache
+from huggingface_hub.errors import HFValidationError
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.backbones.hugging_face.download import downloaded
 from heedmap.models.backbones.hugging_face.model import quietly
+from heedmap.models.data.files.source import read_json
 from heedmap.models.families import hub_family
 from heedmap.models.family import BARE_ENCODER
 
@@ -42,6 +46,31 @@ def is_chat_model(config: Any, tokenizer: Any) -> bool:
     return bool(getattr(tokenizer, "chat_template", None)) and not config.is_encoder_decoder
 
 
+def folder_of(network: Any, *, completed: bool = False) -> Path | None:
+    """Where a network came from. `completed` fetches other libraries' files, which transformers leaves out."""
+    source = network.name_or_path
+    if os.path.isdir(source):  # noqa: PTH112  # Path's raises
+        return Path(source)
+    with suppress(InputError, HFValidationError):
+        if isinstance(config := try_to_load_from_cache(source, "config.json"), str):  # and not a folder that is gone
+            return downloaded(source) if completed else Path(config).parent
+    return None
+
+
+def sentence_settings(folder: Path | None) -> dict[str, Any]:
+    """What sentence-transformers saved about a model's use, such as its kind and its prompts."""
+    if folder is None or not (file := folder / "config_sentence_transformers.json").is_file():
+        return {}
+    if not isinstance(settings := read_json(file), dict):
+        raise InputError(f"{file.name} holds no settings. Save the model again.")
+    return settings
+
+
+def encoder_class(config: Any) -> Any:
+    """For T5 and its kin, the class that is their encoder alone. None for other models."""
+    return getattr(transformers, type(config).__name__.removesuffix("Config") + "EncoderModel", None)
+
+
 def _loaded(model: str, for_gpu: bool) -> tuple[str, Any, Any]:
     folder = base = _folder(model)
     adapter = None
@@ -55,11 +84,11 @@ def _loaded(model: str, for_gpu: bool) -> tuple[str, Any, Any]:
             raise InputError(f"{model} is a LoRA adapter, and needs its base model. {error}") from error
     _require_weights(base, adapter.base if adapter else model)
 
-    # What was saved beside an adapter, such as the names of its labels, overrules its base's.
-    config = transformers.AutoConfig.from_pretrained(folder if (folder / "config.json").is_file() else base, **SAFELY)
-    if adapter:
-        adapter.describe_head(config)
-    family, auto_class = _family(config, base, model)
+    config = transformers.AutoConfig.from_pretrained(base, **SAFELY)
+    config = adapter.config_from(config) if adapter else config
+    # Of the files that say how the model is used. An adapter with a head of its own has no use for its base's.
+    home = folder if (adapter and adapter.head) or (folder / "modules.json").is_file() else base
+    family, auto_class = _family(config, home, model)
     tokenizer_folder = folder if (folder / "tokenizer_config.json").is_file() else base
     is_narrow = auto_class == "AutoModelForCausalLM" and _stays_narrow(config, base, tokenizer_folder, for_gpu)
     transformers.logging.disable_progress_bar()
@@ -80,8 +109,11 @@ def _loaded(model: str, for_gpu: bool) -> tuple[str, Any, Any]:
     if _reads_text(network):
         reader = transformers.AutoTokenizer.from_pretrained(tokenizer_folder, **SAFELY)
     else:
-        reader = transformers.AutoImageProcessor.from_pretrained(base, backend="pil", **SAFELY)
-    return family, adapter.merged_into(network) if adapter else network, reader
+        processor_folder = folder if any(folder.glob("*processor_config.json")) else base
+        reader = transformers.AutoImageProcessor.from_pretrained(processor_folder, backend="pil", **SAFELY)
+    network = adapter.merged_into(network, reader) if adapter else network
+    network.name_or_path = str(home)
+    return family, network, reader
 
 
 def _stays_narrow(config: Any, weights: Path, tokenizer_folder: Path, for_gpu: bool) -> bool:
@@ -101,6 +133,8 @@ def _folder(model: str) -> Path:
 
 
 def _require_weights(folder: Path, model: str) -> None:
+    if not (folder / "config.json").is_file() and (folder / "modules.json").is_file():
+        raise InputError(f"{model} is a sentence-transformers model that does not begin with one transformer encoder.")
     if not (folder / "config.json").is_file():
         raise InputError(f"{model} holds no model: it has neither heedmap.json nor config.json.")
     if not any(folder.glob("*.safetensors")):
@@ -112,7 +146,8 @@ def _family(config: Any, folder: Path, model: str) -> tuple[str, str]:
     match = hub_family(architecture, is_encoder_decoder=config.is_encoder_decoder)
     is_bare = match is None and architecture.endswith("Model") and hasattr(config, "vocab_size")
     # A sentence-transformers model may still state the architecture that it was pretrained in.
-    if is_bare or any(folder.glob("*_Pooling/config.json")):
+    is_encoder = architecture.endswith("EncoderModel") or _pools(folder)
+    if is_bare or is_encoder:
         match = hub_family(BARE_ENCODER, is_encoder_decoder=False)
     if match is None:
         raise InputError(
@@ -120,4 +155,11 @@ def _family(config: Any, folder: Path, model: str) -> tuple[str, str]:
             "similarity, and the classes of texts, words and images; use heedmap.wrap for others."
         )
     family, auto_class = match
-    return family.name, auto_class
+    encoder = encoder_class(config) if is_encoder else None
+    return family.name, encoder.__name__ if encoder else auto_class
+
+
+def _pools(folder: Path) -> bool:
+    """Whether sentence-transformers would take vectors from this network, and not a head's scores."""
+    kind = sentence_settings(folder).get("model_type", "SentenceTransformer")
+    return (folder / "modules.json").is_file() and kind == "SentenceTransformer"

@@ -1,4 +1,4 @@
-"""Two texts that one encoder reads apart, as the cosine of their vectors."""
+"""Two texts that one encoder reads apart, as the similarity of their vectors."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from heedmap.attribution.maps import AttentionRecord
 from heedmap.attribution.probe import Probe, Site
@@ -16,7 +15,6 @@ from heedmap.models.encoded import Encoded, Maps, Wiring
 from heedmap.models.networks.layers.attention import SELF
 from heedmap.models.readouts import Regression, ValueReadout, keeps_most
 from heedmap.models.tasks.similarity.pooling import Pooling
-from heedmap.models.tasks.similarity.schema import COSINE
 from heedmap.models.text.encoded import EncodedText
 from heedmap.models.text.units import text_units
 
@@ -27,14 +25,14 @@ SCORE, BOTH_CHANGED, EACH_CHANGED = 0, 1, slice(2, 4)  # the output's columns
 
 
 class EncodedPair(Encoded):
-    """Each text is compared with the other as it was written, and the score adds up the two changes in the cosine.
+    """Each text is compared with the other as it was written, and the score adds up the two changes in similarity.
 
-    The cosine of two changed texts would mislead: with every word masked they are the same text, so each word would
-    seem to make them less alike. At the real input, and wherever only one text is changed, the score is the cosine.
+    The similarity of two changed texts would mislead: with every word masked they are the same text, so each word
+    would seem to make them less alike. Wherever at most one text is changed, the score is the model's own.
     """
 
-    def __init__(self, sides: Sequence[EncodedText], pooling: Pooling) -> None:
-        self.sides, self.pooling = sides, pooling
+    def __init__(self, sides: Sequence[EncodedText], poolings: Sequence[Pooling]) -> None:
+        self.sides, self.poolings = sides, poolings
         first, second = sides
         self.network, self.refusals, self.baseline_name = first.network, first.refusals, first.baseline_name
         self.inputs, self.baselines = first.inputs + second.inputs, first.baselines + second.baselines
@@ -44,36 +42,37 @@ class EncodedPair(Encoded):
         owners = self.layout.owners.split([len(side.text) for side in sides])
         wirings = [side.backbone.wiring(side.text, units.tolist()) for side, units in zip(sides, owners, strict=True)]
         if wirings[0] and wirings[1]:
-            self.wiring = _PairWiring((wirings[0], wirings[1]), [pooling.places(len(side.text)) for side in sides])
+            pooled = [pooling.places(len(side.text)) for side, pooling in zip(sides, poolings, strict=True)]
+            self.wiring = _PairWiring((wirings[0], wirings[1]), pooled)
         with torch.no_grad():
             self._written = self._vectors(self.inputs, None)
-        self._cosine = functional.cosine_similarity(self._written[0], self._written[1])
-        self.cosine = self._cosine.item()
+        self.similarity = poolings[0].compare(*self._written)
 
     def run(self, inputs: Sequence[Tensor], probe: Probe | None = None) -> Tensor:
-        """[batch, 4]: the score, the cosine of the two as given, and that of each with the other as written."""
+        """[batch, 4]: the score, the similarity of the two as given, and that of each with the other as written."""
         first, second = self._vectors(inputs, probe)
-        cosine, written = functional.cosine_similarity, self._written
-        each = [cosine(first, written[1]), cosine(written[0], second)]
-        return torch.stack([each[0] + each[1] - self._cosine, cosine(first, second), *each], dim=1)
+        compare, written = self.poolings[0].compare, self._written
+        each = [compare(first, written[1]), compare(written[0], second)]
+        return torch.stack([each[0] + each[1] - self.similarity, compare(first, second), *each], dim=1)
 
     def on(self, network: nn.Module) -> Self:
-        return type(self)([side.on(network) for side in self.sides], self.pooling)
+        return type(self)([side.on(network) for side in self.sides], self.poolings)
 
     def path(self, maps: Maps) -> PathPlan:
         return self.sides[0].path(maps)
 
     def _vectors(self, inputs: Sequence[Tensor], probe: Probe | None) -> list[Tensor]:
         return [
-            self.pooling(side.run([vectors], _Renamed(probe, stack) if probe else None))
-            for side, vectors, stack in zip(self.sides, inputs, STACKS, strict=True)
+            pooling(side.run([vectors], _Renamed(probe, stack) if probe else None))
+            for side, pooling, vectors, stack in zip(self.sides, self.poolings, inputs, STACKS, strict=True)
         ]
 
 
-class CosineReadout(ValueReadout):
-    def __init__(self, cosine: float) -> None:
-        self.predicted = Regression(cosine, SCORE, {COSINE: cosine})
-        super().__init__(COSINE, self.predicted)
+class SimilarityReadout(ValueReadout):
+    def __init__(self, pair: EncodedPair) -> None:
+        name, value = pair.poolings[0].similarity, pair.similarity.item()
+        self.predicted = Regression(value, SCORE, {name: value})
+        super().__init__(name, self.predicted)
 
     def outcomes(self, encoded: Encoded, keep: Tensor, probe: Probe | None) -> list[Outcome]:
         """The likeness stands while each text keeps most of its likeness to the other as written."""

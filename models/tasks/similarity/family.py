@@ -33,6 +33,13 @@ SIMILARITY = Family(
             label="Pooling",
             expert=True,
         ),
+        Field(
+            "prompts",
+            "Which of the model's prompts goes before the texts: one name, two with a comma between, or none.",
+            label="Prompts",
+            placeholder="The model's own",
+            expert=True,
+        ),
         UNITS,
         BASELINE,
     ),

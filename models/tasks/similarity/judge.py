@@ -1,4 +1,4 @@
-"""Pairs of texts in a batch. A label is the cosine that was expected."""
+"""Pairs of texts in a batch. A label is the similarity that was expected."""
 
 from heedmap.models.tasks.classify.judge import TextJudge
 

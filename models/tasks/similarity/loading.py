@@ -1,33 +1,40 @@
 """A text encoder with no head, from a Hugging Face model."""
 
-import os.path
-from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
-
-from huggingface_hub import try_to_load_from_cache
-from huggingface_hub.errors import HFValidationError
+from typing import TYPE_CHECKING, Any
 
 from heedmap.attribution.errors import InputError
-from heedmap.models.backbones.hugging_face.download import downloaded
+from heedmap.models.backbones.hugging_face.loading import encoder_class, folder_of
 from heedmap.models.backbones.hugging_face.whole_text import whole_text_encoder
-from heedmap.models.tasks.similarity.pooling import Pooling, read_pooling
 from heedmap.models.tasks.similarity.task import SimilarityTask
+
+if TYPE_CHECKING:
+    from heedmap.models.tasks.similarity.sentence_model import SentenceModel
 
 
 def from_hub(network: Any, tokenizer: Any, name: str) -> SimilarityTask:
-    folder = _folder(network.name_or_path)
-    pooling = read_pooling(folder, name) if folder else Pooling()
-    backbone = whole_text_encoder(network, tokenizer, name)
-    backbone.limit = min(backbone.limit, pooling.limit or backbone.limit)
-    return SimilarityTask(name, backbone, pooling)
+    folder = folder_of(network, completed=True)
+    if folder is None or not (folder / "modules.json").is_file():
+        return SimilarityTask(name, whole_text_encoder(network, tokenizer, name), None)
+    if (encoder := encoder_class(network.config)) and not isinstance(network, encoder):
+        raise InputError(f"{name} is a sentence model, which has no decoder. Load it as a {encoder.__name__}.")
+    stated = _sentence_model(folder, tokenizer, name)
+    return SimilarityTask(name, whole_text_encoder(network, stated.tokenizer, name), stated)
 
 
-def _folder(source: str) -> Path | None:
-    """Where the network came from. transformers itself fetches none of the files that describe its pooling."""
-    if os.path.isdir(source):  # noqa: PTH112  # Path's raises
-        return Path(source)
-    with suppress(InputError, HFValidationError):
-        if isinstance(try_to_load_from_cache(source, "config.json"), str):  # and not a folder that is gone
-            return downloaded(source)
-    return None
+def _sentence_model(folder: Path, tokenizer: Any, name: str) -> "SentenceModel":
+    if find_spec("sentence_transformers") is None:
+        raise InputError(
+            f"{name} is a sentence-transformers model, and needs that library for its score. "
+            "Install it with: pip install sentence-transformers"
+        )
+    from heedmap.models.tasks.similarity.sentence_model import SentenceModel
+
+    try:
+        return SentenceModel(folder, tokenizer, name)
+    except InputError:
+        raise
+    except Exception as error:  # the library's modules raise many kinds
+        cause = " ".join(str(error).split())[:200]
+        raise InputError(f"{name} has sentence-transformers files that cannot be read ({cause}).") from error

@@ -1,42 +1,55 @@
 """Which words make two texts alike."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from heedmap.attribution.errors import require_choice
+from heedmap.attribution.errors import InputError, Question, require_choice
 from heedmap.attribution.problem import Case, Problem
 from heedmap.models.backbones.hugging_face.encoder import HubEncoder
-from heedmap.models.backbones.hugging_face.whole_text import checked_texts, read_whole
+from heedmap.models.backbones.hugging_face.whole_text import TITLES, checked_texts, read_whole
 from heedmap.models.build import build_problem
 from heedmap.models.encoded import FirstPass
 from heedmap.models.readouts import Regression
-from heedmap.models.tasks.similarity.encoded import CosineReadout, EncodedPair
+from heedmap.models.tasks.similarity.encoded import EncodedPair, SimilarityReadout
 from heedmap.models.tasks.similarity.pooling import MODES, Pooling
 from heedmap.models.tasks.similarity.vector import VectorReadout, vector_problem
 from heedmap.models.text.encoded import EncodedText
 from heedmap.models.text.task import TextTask
+from heedmap.models.text.tokens import Tokenised
+
+if TYPE_CHECKING:
+    from heedmap.models.tasks.similarity.sentence_model import SentenceModel
 
 # To a model that was tuned on sentences, a mask is a strange word that moves the whole vector. Padding is near to none.
 BASELINE = "pad"
-ASSUMED = (
-    "No sentence-transformers settings were found for this model, so its tokens' vectors were averaged. If it was "
-    "trained with another pooling, choose that one."
-)
+POOLINGS = {
+    "The mean of its tokens": "mean",
+    "Its first token": "cls",
+    "The maximum over its tokens": "max",
+    "Its last token": "lasttoken",
+}
 
 
 class SimilarityTask(TextTask[Regression]):
     task = "similarity"
     backbone: HubEncoder
 
-    def __init__(self, name: str, backbone: HubEncoder, pooling: Pooling) -> None:
+    def __init__(self, name: str, backbone: HubEncoder, stated: "SentenceModel | None") -> None:
         super().__init__(name, backbone)
-        self.pooling = pooling
+        self.stated = stated
         self.baselines = {BASELINE: backbone.baselines[BASELINE], **backbone.baselines}
 
-    def _predict(self, *, text: str, text_pair: str | None = None, pooling: str = "own") -> Regression:
-        chosen, sides = self._pooling(pooling), self._sides(text, text_pair, "words", BASELINE)
+    def _predict(
+        self, *, text: str, text_pair: str | None = None, pooling: str = "own", prompts: str | None = None
+    ) -> Regression:
+        poolings = self._poolings(pooling, prompts, is_pair=text_pair is not None)
+        sides = self._sides(text, text_pair, poolings, "words", BASELINE)
         if text_pair is None:
-            return VectorReadout(chosen, sides[0].run(sides[0].inputs)).predicted
-        return CosineReadout(EncodedPair(sides, chosen).cosine).predicted
+            predicted = VectorReadout(poolings[0], sides[0].run(sides[0].inputs)).predicted
+        else:
+            predicted = SimilarityReadout(EncodedPair(sides, poolings)).predicted
+        return replace(predicted, warnings=_warnings(sides))
 
     def _problem(
         self,
@@ -44,33 +57,64 @@ class SimilarityTask(TextTask[Regression]):
         text: str,
         text_pair: str | None = None,
         pooling: str = "own",
+        prompts: str | None = None,
         units: str = "words",
         baseline: str = BASELINE,
     ) -> Problem:
-        chosen, sides = self._pooling(pooling), self._sides(text, text_pair, units, baseline)
+        poolings = self._poolings(pooling, prompts, is_pair=text_pair is not None)
+        sides = self._sides(text, text_pair, poolings, units, baseline)
         if text_pair is None:
-            return vector_problem(sides[0], chosen)
-        encoded = EncodedPair(sides, chosen)
-        readout = CosineReadout(encoded.cosine)
-        warnings = list(dict.fromkeys([*sides[0].warnings, *sides[1].warnings]))
+            return vector_problem(sides[0], poolings[0])
+        encoded = EncodedPair(sides, poolings)
+        readout = SimilarityReadout(encoded)
         case = Case(
             inputs=encoded.texts,
             prediction=readout.predicted.to_dict(),
-            settings={"pooling": " and ".join(chosen.modes), "units": units, "baseline": baseline},
-            warnings=warnings if chosen.is_stated else [*warnings, ASSUMED],
+            context={"prompts": [one.prompt for one in poolings]},
+            settings={"pooling": " and ".join(poolings[0].modes), "units": units, "baseline": baseline},
+            warnings=_warnings(sides),
         )
         return build_problem(FirstPass(encoded), readout, case)
 
-    def _pooling(self, name: str) -> Pooling:
-        require_choice("pooling", name, ["own", *MODES])
-        return (
-            self.pooling
-            if name == "own"
-            else replace(self.pooling, modes=[name] * len(self.pooling.modes), is_stated=True)
-        )
+    def _poolings(self, mode: str, prompts: str | None, *, is_pair: bool) -> Sequence[Pooling]:
+        """For the first text and the second. One text gives no score to get wrong, so its tokens are just averaged."""
+        require_choice("pooling", mode, ["own", *MODES])
+        if self.stated is None and prompts is not None:
+            raise InputError(f"{self.name} lists no prompts. Leave prompts out, and type any before the text.")
+        if self.stated is None and is_pair and mode == "own":
+            doubt = f"{self.name} does not say which vector stands for a text. Its training decides that."
+            raise Question(doubt, "pooling", POOLINGS, "--pooling")
+        poolings = self.stated.poolings(prompts) if self.stated else [Pooling(), Pooling()]
+        return poolings if mode == "own" else [pooling.by(mode) for pooling in poolings]
 
-    def _sides(self, text: str, text_pair: str | None, units: str, baseline: str) -> list[EncodedText]:
+    def _sides(
+        self, text: str, text_pair: str | None, poolings: Sequence[Pooling], units: str, baseline: str
+    ) -> list[EncodedText]:
+        limits = self.stated.limits if self.stated else [None, None]
         return [
-            EncodedText(self.backbone, read_whole(self.backbone, {kind: self.pooling.prepared(given)}), units, baseline)
-            for kind, given in checked_texts(text, text_pair).items()
+            EncodedText(self.backbone, self._read(kind, given, pooling.prompt, limit), units, baseline)
+            for (kind, given), pooling, limit in zip(
+                checked_texts(text, text_pair).items(), poolings, limits, strict=False
+            )
         ]
+
+    def _read(self, kind: str, text: str, prompt: str, limit: int | None) -> Tokenised:
+        """The prompt is the model's own, so its tokens belong to no unit, and are never removed."""
+        read, lead = read_whole(self.backbone, {kind: prompt + text}), len(prompt)
+        if limit and len(read) > limit:
+            raise InputError(
+                f"The {TITLES[kind]} has {len(read):,} tokens, and {self.name} reads at most {limit:,}. Shorten it."
+            )
+        tokens = [
+            replace(token, start=max(token.start - lead, 0), end=token.end - lead)
+            if token and token.end > lead
+            else None
+            for token in read.tokens
+        ]
+        if not any(tokens):
+            raise InputError(f"The {TITLES[kind]} has no characters that {self.name} can read. Type some words.")
+        return replace(read, texts={kind: text}, tokens=tokens)
+
+
+def _warnings(sides: Sequence[EncodedText]) -> list[str]:
+    return list(dict.fromkeys(warning for side in sides for warning in side.warnings))

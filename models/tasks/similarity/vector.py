@@ -17,10 +17,12 @@ from heedmap.models.text.encoded import EncodedText
 class VectorReadout(ValueReadout):
     """How far the pooled vector reaches in the direction that it has on the real text. There, that is its length.
 
-    A cosine with the real vector would not do: it peaks at the real text, so every gradient there would be zero.
+    A cosine with the real vector would not do: it peaks at the real text, so every gradient there would be zero. For
+    the same reason, the vector is read before any last step that scales it to the length 1.
     """
 
     def __init__(self, pooling: Pooling, states: Tensor) -> None:
+        pooling = pooling.unscaled()
         vector = pooling(states).detach()
         self._pooling, self._direction = pooling, functional.normalize(vector)
         self._places = pooling.places(states.shape[1])
@@ -40,6 +42,7 @@ def vector_problem(encoded: EncodedText, pooling: Pooling) -> Problem:
     case = Case(
         inputs=encoded.text.texts,
         prediction=readout.predicted.to_dict(),
+        context={"prompts": [pooling.prompt]} if pooling.prompt else {},
         settings={"pooling": " and ".join(pooling.modes), "units": encoded.level, "baseline": encoded.baseline},
         warnings=encoded.warnings,
     )

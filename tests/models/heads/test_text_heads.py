@@ -1,13 +1,9 @@
-"""Masked words, tags, zero-shot labels and similarity, against transformers' own pipelines and calls."""
-
-import json
+"""Masked words, tags and zero-shot labels, against transformers' own pipelines and calls."""
 
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
 import transformers
-from torch.nn import functional
 
 import heedmap
 from tests.cases.classify import TEXT, tiny_classifier
@@ -106,92 +102,6 @@ def test_zero_shot_labels_equal_the_pipelines_with_and_without_a_word():
     assert result.targets[0].score - result.values[0, 0] == pytest.approx(without, abs=1e-4)
 
 
-def sentence_model(folder, pooling, *later, **reading):
-    """A folder as sentence-transformers writes it, around a network that was saved with its pretraining head."""
-    network, tokenizer = tiny_bert("BertForMaskedLM")
-    for part in (network, tokenizer):
-        part.save_pretrained(folder)
-    steps = [("Transformer", None), ("Pooling", pooling), *later]
-    paths = ["", *(f"{number}_{kind}" for number, (kind, _) in enumerate(steps) if number)]
-    files = {f"{path}/config.json": config for path, (_, config) in zip(paths, steps, strict=True) if config}
-    files["sentence_bert_config.json"] = reading
-    files["modules.json"] = [
-        {"path": path, "type": f"sentence_transformers.models.{kind}"}
-        for path, (kind, _) in zip(paths, steps, strict=True)
-    ]
-    for name, content in files.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_text(json.dumps(content))
-    return lambda text: network.bert(**tokenizer(text, return_tensors="pt")).last_hidden_state[0].detach()
-
-
-@pytest.mark.parametrize(
-    ("config", "pooled"),
-    [
-        ({"pooling_mode_cls_token": True}, lambda states: states[0]),
-        ({"pooling_mode_mean_tokens": True, "pooling_mode_cls_token": False}, lambda states: states.mean(dim=0)),
-        ({"pooling_mode": "lasttoken"}, lambda states: states[-1]),
-        ({"pooling_mode": ["max", "cls"]}, lambda states: torch.cat([states.amax(dim=0), states[0]])),
-    ],
-)
-def test_the_cosine_uses_the_pooling_in_the_models_files(tmp_path, config, pooled):
-    states = sentence_model(tmp_path, config, ("Normalize", None))
-
-    def cosine(second):
-        return functional.cosine_similarity(pooled(states(TEXT)), pooled(states(second)), dim=0).item()
-
-    result = heedmap.load(tmp_path).explain(text=TEXT, text_pair=OTHER, method="occlusion")
-
-    assert result.prediction["value"] == pytest.approx(cosine(OTHER), abs=1e-5)
-    assert result.values[-1, 0] == pytest.approx(cosine(OTHER) - cosine(OTHER.replace("start", "[PAD]")), abs=1e-5)
-    assert not result.warnings
-
-
-def test_each_texts_values_add_up_to_its_own_share_of_the_cosine_and_what_if_gives_the_true_one(tmp_path):
-    states = sentence_model(tmp_path, {"pooling_mode": "mean"})
-
-    def cosine(*texts):
-        return functional.cosine_similarity(*(states(text).mean(dim=0) for text in texts), dim=0).item()
-
-    study = heedmap.load(tmp_path).study(text="the film", text_pair="was slow")
-    values = study.explain("integrated_gradients", steps=100).values[:, 0]
-
-    real, blank = cosine("the film", "was slow"), "[PAD] [PAD]"
-    assert values[:2].sum() == pytest.approx(real - cosine(blank, "was slow"), abs=1e-4)
-    assert values[2:].sum() == pytest.approx(real - cosine("the film", blank), abs=1e-4)
-    with_gaps, nothing = study.problem.outcomes_keeping(torch.tensor([[True, False, True, False], [False] * 4]))
-    assert float(with_gaps.text) == pytest.approx(cosine("the [PAD]", "was [PAD]"), abs=1e-3)
-    assert (nothing.text, nothing.holds) == ("1.000", False)
-
-
-def test_a_dense_layer_and_a_length_limit_are_the_models_own_too(tmp_path):
-    dense = ("Dense", {"activation_function": "torch.nn.modules.activation.Tanh"})
-    states = sentence_model(tmp_path, {"pooling_mode_cls_token": True}, dense, max_seq_length=8)
-    layer = torch.nn.ModuleDict({"linear": torch.nn.Linear(16, 5)})
-    safetensors.torch.save_file(layer.state_dict(), tmp_path / "2_Dense" / "model.safetensors")
-    model = heedmap.wrap(transformers.AutoModel.from_pretrained(tmp_path), tiny_classifier()[1])
-
-    vectors = [layer["linear"](states(text)[0]).tanh() for text in ("the film", OTHER)]
-    cosine = functional.cosine_similarity(*vectors, dim=0).item()
-    assert model.predict(text="the film", text_pair=OTHER).value == pytest.approx(cosine, abs=1e-5)
-    with pytest.raises(heedmap.InputError, match=r"second text has 15 tokens.*at most 8"):
-        model.explain(text=OTHER, text_pair=TEXT)
-
-
-def test_a_pooling_that_is_unknown_is_refused_and_one_that_is_assumed_is_told(tmp_path):
-    sentence_model(tmp_path, {"pooling_mode_cls_token": True}, ("LSTM", None))
-    with pytest.raises(heedmap.InputError, match="LSTM module"):
-        heedmap.load(tmp_path)
-    network, tokenizer = tiny_bert("BertModel")
-    model = heedmap.wrap(network, tokenizer)
-    result = model.explain(text=TEXT, text_pair=OTHER, method="attention")
-    assert "averaged" in result.warnings[0]
-    assert not model.explain(text=TEXT, text_pair=OTHER, pooling="cls", method="attention").warnings
-    for maps, text in zip(result.attention, (TEXT, OTHER), strict=True):
-        np.testing.assert_allclose(maps.heads[1, 1], stock_maps(network, tokenizer, text)[1][0, 1], atol=1e-6)
-    assert result.units[result.attention[1].key.units[1]].label == "slow"
-
-
 @pytest.mark.parametrize(
     ("kind", "inputs", "cause"),
     [
@@ -213,17 +123,3 @@ def test_a_pooling_that_is_unknown_is_refused_and_one_that_is_assumed_is_told(tm
 def test_bad_input_gets_a_message(kind, inputs, cause):
     with pytest.raises(heedmap.InputError, match=cause):
         heedmap.wrap(*tiny_bert(kind)).explain(**inputs)
-
-
-def test_minilm_gives_the_cosine_that_sentence_transformers_does(hub_model):
-    model = hub_model("sentence-transformers/all-MiniLM-L6-v2")
-    texts = {"text": "A man is playing a guitar.", "text_pair": "Someone strums a guitar in the street."}
-    result = model.explain(**texts, method="occlusion")
-    assert result.prediction["value"] == pytest.approx(0.590205, abs=1e-5)  # from sentence-transformers 6.3's encode
-    assert result.units[result.values.argmax()].label == "guitar"
-    deleted = result.prediction["value"] - model.predict(**texts | {"text": "A man playing a guitar."}).value
-    masked = model.explain(**texts, method="occlusion", baseline="mask")
-    assert abs(result.values[2, 0] - deleted) < abs(masked.values[2, 0] - deleted) / 2  # why padding is the default
-    assert not result.warnings
-    with pytest.raises(heedmap.InputError, match="at most 256"):
-        model.predict(text="word " * 300, text_pair="word")
