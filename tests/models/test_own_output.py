@@ -44,7 +44,7 @@ def test_a_special_tokens_name_in_a_passage_stays_text_with_a_note():
     assert any("plain text" in warning and "[SEP]" in warning for warning in result.warnings)
 
 
-def test_a_reranker_scores_a_pair_and_a_typed_separator_points_to_it(hub_model):
+def test_a_reranker_scores_a_pair_and_asks_for_a_missing_second_text(hub_model):
     model = hub_model("cross-encoder/ms-marco-MiniLM-L6-v2")
     texts = "How long is the bridge?", "The bridge is 400 metres long."
 
@@ -54,7 +54,9 @@ def test_a_reranker_scores_a_pair_and_a_typed_separator_points_to_it(hub_model):
     assert result.prediction["value"] == result.targets[0].score == pytest.approx(stock, abs=1e-4)
     assert stock == pytest.approx(8.78, abs=0.01)
     assert [unit.label for unit in result.units if unit.kind == "text_pair"][:2] == ["The", "bridge"]
-    assert "text_pair" in model.explain(text=" [SEP] ".join(texts), method="gradient").warnings[-1]
+    for alone in (texts[0], " [SEP] ".join(texts)):
+        with pytest.raises(heedmap.Question, match="text_pair"):
+            model.explain(text=alone)
 
 
 def classifier_giving(biases, **config):

@@ -2,11 +2,25 @@
 
 from typing import Any
 
+from heedmap.attribution.errors import InputError
+from heedmap.models.backbones.hugging_face.loading import folder_of, sentence_settings
 from heedmap.models.backbones.hugging_face.whole_text import whole_text_encoder
+from heedmap.models.tasks.classify.pairs import pairing_of
 from heedmap.models.tasks.classify.problem import outputs_of
 from heedmap.models.tasks.classify.task import ClassifyTask
 
 
 def from_hub(network: Any, tokenizer: Any, name: str, returns: str | None = None) -> ClassifyTask:
-    outputs = outputs_of(network.config, name, returns)
-    return ClassifyTask(name, whole_text_encoder(network, tokenizer, name), outputs)
+    config, usage = network.config, sentence_settings(folder_of(network))
+    if (usage.get("prompts") or {}).get(usage.get("default_prompt_name")):
+        raise InputError(f"{name} is a cross-encoder with a prompt of its own, so Heedmap cannot give its score.")
+    if returns is None and _activation(config, usage).endswith(".Sigmoid"):
+        returns = "label_logits"
+    backbone = whole_text_encoder(network, tokenizer, name)
+    return ClassifyTask(name, backbone, outputs_of(config, name, returns), pairing_of(config, usage, name))
+
+
+def _activation(config: Any, usage: dict[str, Any]) -> str:
+    """What a cross-encoder applies to its logits, from each place where sentence-transformers has kept that."""
+    older = (getattr(config, "sentence_transformers", None) or {}).get("activation_fn")
+    return str(usage.get("activation_fn") or older or getattr(config, "sbert_ce_default_activation_function", ""))

@@ -14,7 +14,8 @@ from heedmap.models.readouts import Outputs, Regression
 
 def outputs_of(config: Any, name: str, returns: str | None = None) -> Outputs:
     """Unless `returns` says otherwise, the outputs are what transformers trains them to be."""
-    names = distinct([str(config.id2label[index]) for index in range(config.num_labels)])
+    labels = config.id2label or {}  # PVT's config may have none
+    names = distinct([str(labels.get(index, f"LABEL_{index}")) for index in range(config.num_labels)])
     if returns is None and config.problem_type == "multi_label_classification":
         returns = "label_logits"
     elif returns is None:

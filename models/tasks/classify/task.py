@@ -11,22 +11,21 @@ from heedmap.models.backbones.hugging_face.encoder import HubEncoder
 from heedmap.models.backbones.hugging_face.whole_text import checked_texts, read_whole
 from heedmap.models.readouts import Classification, Outputs, Regression
 from heedmap.models.tasks.classify.family import TEMPLATE
+from heedmap.models.tasks.classify.pairs import ALONE, Pairing
 from heedmap.models.tasks.classify.problem import class_problem
 from heedmap.models.tasks.classify.zero_shot import EncodedCandidates, entailment_among, hypotheses
 from heedmap.models.text.encoded import EncodedText
 from heedmap.models.text.task import TextTask
 from heedmap.models.text.tokens import Tokenised
 
-USE_PAIR = "A typed separator does not make a pair of texts. Give the second one as text_pair."
-
 
 class ClassifyTask(TextTask[Classification | Regression]):
     task = "classify"
     backbone: HubEncoder
 
-    def __init__(self, name: str, backbone: HubEncoder, outputs: Outputs) -> None:
+    def __init__(self, name: str, backbone: HubEncoder, outputs: Outputs, pairing: Pairing) -> None:
         super().__init__(name, backbone)
-        self.outputs = outputs
+        self.outputs, self.pairing = outputs, pairing
         self.labels = list(outputs.names)
 
     def _predict(
@@ -39,9 +38,12 @@ class ClassifyTask(TextTask[Classification | Regression]):
     ) -> Classification | Regression:
         if candidate_labels is not None:
             outputs, pairs = self._candidates(text, text_pair, candidate_labels, hypothesis_template)
-            return self._likeliest(outputs, pairs)
-        read = self._read(text, text_pair)
-        return self.outputs.prediction(self.backbone.run([read], self.backbone.embed(read)))
+            predicted = self._likeliest(outputs, pairs)
+            read = pairs[predicted.index]
+        else:
+            read = self._read(text, text_pair)
+            predicted = self.outputs.prediction(self.backbone.run([read], self.backbone.embed(read)))
+        return replace(predicted, warnings=EncodedText(self.backbone, read, "words", "mask").warnings)
 
     def _problem(
         self,
@@ -58,7 +60,7 @@ class ClassifyTask(TextTask[Classification | Regression]):
         context: dict[str, Any] = {}
         if candidate_labels is None:
             outputs, encoded = self.outputs, EncodedText(self.backbone, self._read(text, text_pair), units, baseline)
-            inputs: dict[str, Any] = dict(encoded.text.texts)
+            inputs: dict[str, Any] = dict(encoded.text.texts) | ({"text_pair": ALONE} if text_pair == ALONE else {})
         else:
             outputs, pairs = self._candidates(text, text_pair, candidate_labels, hypothesis_template)
             chosen = self._likeliest(outputs, pairs).index if label is None else outputs.index_of(label)
@@ -85,9 +87,11 @@ class ClassifyTask(TextTask[Classification | Regression]):
         return outputs.prediction(torch.stack(logits, dim=1))
 
     def _read(self, text: str, text_pair: str | None) -> Tokenised:
-        texts = checked_texts(text, text_pair)
-        # A separator that is typed lacks the token types of a real pair, so it would be a third thing, and neither.
+        said_alone = isinstance(text_pair, str) and text_pair == ALONE
+        texts = checked_texts(text, None if said_alone else text_pair)
         separators = {self.tokenizer.sep_token or "[SEP]", "[SEP]"}
+        if "text_pair" not in texts:
+            self.pairing.require_pair(text, separators, said_alone=said_alone)
+        # A separator that a text merely mentions would cut it in two, with the token types of neither half.
         has_separator = any(separator in whole for separator in separators for whole in texts.values())
-        read = read_whole(self.backbone, texts, literal=has_separator)
-        return replace(read, warnings=[*read.warnings, USE_PAIR]) if has_separator and text_pair is None else read
+        return read_whole(self.backbone, texts, literal=has_separator and not said_alone)
