@@ -2,18 +2,29 @@
 
 import io
 import os
+import sys
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
-from heedmap.attribution.errors import InputError
+from heedmap.attribution.errors import InputError, Question, require_choice, require_whole
 from heedmap.models.data.files.source import Upload, name_of, read_bytes
 
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")  # Pillow hands some others to outside programs
 MOST_PIXELS = 50_000_000
 MOST_ELONGATED = 20  # a processor that scales the short side would make a sliver enormous
+DEPTHS = (8, 10, 12, 14, 16)  # the bits that sensors give
+NEARLY_BLACK = 1 / 16  # as a share of white
+HARMLESS_TRANSPARENCY = 0.01  # as a share of the pixels, such as a screenshot's rounded corners
+BACKDROPS = {
+    "White": "white",
+    "Black": "black",
+    "The colours stored under them, as transformers reads it": "stored",
+}
+
+Levels = np.ndarray[Any, Any]  # [height, width], or [height, width, 3]
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,10 +34,18 @@ class Picture:
     notes: list[str]  # what was changed that the user may not expect
 
 
-def read_image(source: object) -> Picture:
+def read_image(
+    source: object, pixel_range: object = None, frame: int | None = None, backdrop: str | None = None
+) -> Picture:
     """From a path, an upload, a Pillow image, or an array of bytes shaped [height, width] or [height, width, 3 or 4].
 
-    An address is never fetched.
+    An address is never fetched. Each further argument answers a question that some images raise.
+
+    Args:
+        pixel_range: For more than 8 bits, the levels that are black and white, as a pair or as in "0,4095". With "own",
+            they are the image's darkest and brightest.
+        frame: Of several frames or pages, counted from 0.
+        backdrop: Behind transparent parts: "white", "black", or "stored" for the colours that they hide.
     """
     if isinstance(source, np.ndarray):
         source = _from_array(source)
@@ -36,12 +55,17 @@ def read_image(source: object) -> Picture:
         raise InputError("Heedmap fetches no images. Save the image, and give its path.")
     name = "image" if isinstance(source, Image.Image) else name_of(source)
     try:
-        opened = source if isinstance(source, Image.Image) else _opened(read_bytes(source))
+        if isinstance(source, Image.Image) and frame is not None:
+            raise InputError("frame is for a file. Call seek on a Pillow image.")
+        content = b"" if isinstance(source, Image.Image) else read_bytes(source)
+        opened = source if isinstance(source, Image.Image) else _at_frame(_opened(content), frame, name)
         _require_size(opened, name)  # known from the header, before anything is decoded
-        # A phone's JPEG may count its own thumbnail or depth map as further frames.
-        frames = 1 if opened.format == "MPO" else getattr(opened, "n_frames", 1)
-        notes = [f"{name} has {frames:,} frames, and only frame {opened.tell() + 1} was read."] if frames > 1 else []
-        return Picture(name, _opaque(_eight_bit(ImageOps.exif_transpose(opened), notes), notes), notes)
+        notes: list[str] = []
+        levels = _deep_levels(opened, content)
+        image = ImageOps.exif_transpose(opened)
+        if levels is not None:
+            image = _eight_bit(levels, image, getattr(opened, "tag_v2", {}), pixel_range, name, notes)
+        return Picture(name, _opaque(image, backdrop, name, notes), notes)
     except InputError:
         raise
     except Image.DecompressionBombError as error:
@@ -74,25 +98,114 @@ def _require_size(image: Image.Image, name: str) -> None:
         raise InputError(f"{size}, and one side may be at most {MOST_ELONGATED} times the other. Crop it.")
 
 
-def _eight_bit(image: Image.Image, notes: list[str]) -> Image.Image:
-    """Pillow would clip deeper greys at 255, which turns most of a scan white."""
-    if image.mode[0] not in "IF":
+def _at_frame(image: Image.Image, frame: int | None, name: str) -> Image.Image:
+    """A phone's depth map, a thumbnail and the smaller copies in a pyramid are no pictures of their own."""
+    count, size = 1 if image.format == "MPO" else getattr(image, "n_frames", 1), image.size
+    if count == 1:
         return image
-    levels = np.asarray(image, dtype=np.float32)
+    if frame is not None:
+        require_whole("frame", frame, 0, count - 1)
+    else:
+        image.seek(1)
+        if image.width >= size[0] or image.height >= size[1]:
+            choices = {f"Frame {number}": number for number in range(count)}
+            raise Question(f"{name} has {count:,} frames, and the model reads one.", "frame", choices, "--frame")
+    image.seek(frame or 0)
+    return image
+
+
+def _deep_levels(image: Image.Image, content: bytes) -> Levels | None:
+    """Upright pixels with more than 8 bits, which Pillow would clip at 255 or cut to their high byte."""
+    if image.mode[0] in "IF":
+        return np.asarray(ImageOps.exif_transpose(image), dtype=np.float32)
+    if not content or image.mode not in ("RGB", "RGBA"):
+        return None
+    twin: Any = _opened(content)
+    twin.seek(image.tell())
+    settings = [tile.args if isinstance(tile.args, tuple) else (tile.args,) for tile in twin.tile]
+    colours, _, depth = str(settings[0][0] if settings else "").partition(";")
+    if depth not in ("16B", "16L", "16N") or colours not in ("RGB", "RGBA", "RGBX", "LA"):
+        return None
+    # Pillow has no mode for 16-bit colour. Decoding with the other byte order gives the low bytes in place of the high.
+    is_little = depth == "16L" or (depth == "16N" and sys.byteorder == "little")
+    swapped = "RGBA" if colours == "LA" else f"{colours};16{'B' if is_little else 'L'}"
+    twin.tile = [tile._replace(args=(swapped, *own[1:])) for tile, own in zip(twin.tile, settings, strict=True)]
+    high, low = (np.asarray(ImageOps.exif_transpose(one), dtype=np.float32) for one in (image, twin))
+    return 256 * high[..., :3] + (low[..., 1:2] if colours == "LA" else low[..., :3])
+
+
+def _eight_bit(
+    levels: Levels, image: Image.Image, tags: Any, pixel_range: object, name: str, notes: list[str]
+) -> Image.Image:
     if not np.isfinite(levels).all():
         raise ValueError("some pixels are not numbers")
-    black, white = (0, 2**16 - 1) if image.mode.startswith("I;16") else (levels.min(), levels.max())
+    black, white = _known_range(levels, tags, name) if pixel_range is None else _given_range(pixel_range, levels)
+    shares = ((levels - black) / (white - black or 1)).clip(0, 1)
+    if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:  # as on X-ray film; Pillow inverts only 8-bit files
+        shares, black, white = 1 - shares, white, black
     notes.append(
-        f"The image has more than 8 bits a pixel. It was scaled so that {black:g} is black and {white:g} white."
+        f"The image has more than 8 bits a pixel, and was read with {black:g} as black and {white:g} as white."
     )
-    return Image.fromarray(np.rint((levels - black) * 255 / (white - black or 1)).astype(np.uint8))
+    scaled = Image.fromarray(np.rint(255 * shares).astype(np.uint8))
+    if image.mode == "RGBA":
+        scaled.putalpha(image.getchannel("A"))
+    return scaled
 
 
-def _opaque(image: Image.Image, notes: list[str]) -> Image.Image:
-    """Merely dropping transparency would show the model colours that nobody sees."""
+def _known_range(levels: Levels, tags: Any, name: str) -> tuple[float, float]:
+    """A scan seldom fills its file's 16 bits. Its depth is the one that holds it and does not leave it nearly black."""
+    darkest, brightest = float(levels.min()), float(levels.max())
+    if tags.get(ExifTags.Base.BitsPerSample) == (12,):
+        return 0, 2**12 - 1
+    stated = np.ravel(tags.get(ExifTags.Base.MaxSampleValue, ())).tolist()
+    if darkest >= 0 and stated and brightest <= max(stated) < 2**16 - 1:  # the last is merely the tag's default
+        return 0, max(stated)
+    is_whole = not (levels % 1).any()
+    if darkest >= 0 and brightest < 2**16 and not (levels % 257).any():  # 8-bit levels, each byte written twice
+        return 0, 2**16 - 1
+    whites = [1, *(2**bits - 1 for bits in DEPTHS)]
+    holding = [white for white in whites if brightest <= white]
+    # A few saturated pixels, such as a label that was burned in, would hide the depth of all the rest.
+    usual = float(np.quantile(abs(levels[levels != 0]), 0.95))
+    if darkest >= 0 and holding and (is_whole or holding[0] <= 255) and usual >= NEARLY_BLACK * holding[0]:
+        return 0, holding[0]
+    choices = {"Its darkest pixel is black, and its brightest white": "own"}
+    if darkest >= -1 and brightest <= 1 and darkest < 0:
+        choices["−1 is black, and 1 white"] = "-1,1"
+    elif darkest >= 0:
+        choices |= {f"0 is black, and {white:,} white": f"0,{white}" for white in whites if usual <= white}
+    doubt = (
+        f"The pixels of {name} run from {darkest:g} to {brightest:g}, and it does not say which are black and white."
+    )
+    raise Question(doubt, "pixel_range", choices, "--pixel-range")
+
+
+def _given_range(given: Any, levels: Levels) -> tuple[float, float]:
+    if isinstance(given, str) and given == "own":
+        return float(levels.min()), float(levels.max())
+    try:
+        black, white = map(float, given.split(",") if isinstance(given, str) else given)
+    except (TypeError, ValueError):
+        black = white = 0
+    if not -np.inf < black < white < np.inf:
+        raise InputError(f'pixel_range takes a lower and a higher level, as in "0,4095", or "own", not {given!r}.')
+    return black, white
+
+
+def _opaque(image: Image.Image, backdrop: str | None, name: str, notes: list[str]) -> Image.Image:
+    """A viewer shows transparent parts on its page, and transformers shows the model the colours that they hide."""
+    if backdrop is not None:
+        require_choice("backdrop", backdrop, list(BACKDROPS.values()))
     if not image.has_transparency_data:
         return image.convert("RGB")
     clear = image.convert("RGBA")
-    if np.asarray(clear.getchannel("A")).min() < 255:
-        notes.append("The image has transparent parts, and the model saw it on white.")
-    return Image.alpha_composite(Image.new("RGBA", clear.size, "white"), clear).convert("RGB")
+    stored = clear.convert("RGB")
+    if backdrop == "stored":
+        return stored
+    laid = Image.alpha_composite(Image.new("RGBA", clear.size, backdrop or "white"), clear).convert("RGB")
+    changed = (np.asarray(laid) != np.asarray(stored)).any(axis=2).mean()
+    if backdrop is None and changed > HARMLESS_TRANSPARENCY:
+        raise Question(f"{name} has transparent parts. What lies behind them?", "backdrop", BACKDROPS, "--backdrop")
+    if changed:
+        notes.append(f"The image has transparent parts, and the model saw it on {backdrop or 'white'}.")
+    return laid

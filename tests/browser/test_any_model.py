@@ -68,3 +68,18 @@ def test_a_named_image_model_gets_its_form_and_paints_the_upright_photo(app, pag
     go_to(page, "Workspace")
     go_to(page, "More models")
     expect(page.get_by_text("photo.jpg").first).to_be_visible()
+
+
+def test_a_scan_whose_range_is_unknown_is_asked_and_then_painted(app, page, tmp_path):
+    for part in tiny_vit():
+        part.save_pretrained(tmp_path / "vit")
+    noise(300, 200).convert("L").convert("I").point(lambda level: 8 * level - 1000).save(tmp_path / "ct.tif")
+
+    page.goto(app)
+    type_in(page, "Open any model", str(tmp_path / "vit"))
+    expect(page.get_by_text("Upload a file as “Image”.")).to_be_visible()
+    page.get_by_test_id("stFileUploader").locator("input").set_input_files(tmp_path / "ct.tif")
+    expect(page.get_by_text("it does not say which are black and white")).to_be_visible()
+    choose(page, "Your answer", "Its darkest pixel is black, and its brightest white")
+
+    expect(page.locator(".hm-image span[title]")).to_have_count(9)

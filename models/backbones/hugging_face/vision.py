@@ -24,6 +24,7 @@ from heedmap.models.task import frozen
 MOST_LEADING = 8  # tokens before the patches: for the class, for distillation, and registers
 CELLS_A_SIDE = 14  # for a model with no attention over patches, such as a convolutional one
 SAMPLE_SIZE = (224, 224)
+FLOATS_A_PIXEL = 1_500  # kept in one pass of a large network that works in stages, such as Swin-L
 
 Box = tuple[float, float, float, float]  # left, top, right and bottom, as shares of the image's width and height
 
@@ -103,6 +104,13 @@ class HubVision(HubModel):
         height, width = pixels.shape[2:]
         side = self.network.config.patch_size if self.sites else ceil(max(height, width) / CELLS_A_SIDE)
         return Grid(height, width, side)
+
+    def floats_for(self, grid: Grid) -> int:
+        """Roughly how many activations one pass keeps. A network that works in stages has no one width to count by."""
+        is_uniform = self.sites and isinstance(getattr(self.network.config, "num_attention_heads", None), int)
+        return (
+            self.floats_per_row(self.leading + len(grid)) if is_uniform else FLOATS_A_PIXEL * grid.height * grid.width
+        )
 
     def places(self, grid: Grid) -> list[int]:
         """The tokens that the head reads: a class token, or the patches that it pools, or both."""

@@ -41,7 +41,7 @@ class EncodedImage(Encoded):
         self.baselines = (self._positions(backbone.pixels(_baseline(baseline, image))),)
         self.baseline_name = BASELINES[baseline]
         most = 2 if pixels.device.type == "cpu" else 64  # two keep a CPU busy
-        self.chunk = rows_per_pass(backbone.floats_per_row(len(owners)), pixels.device, most)
+        self.chunk = rows_per_pass(backbone.floats_for(self.grid), pixels.device, most)
         self.places = backbone.places(self.grid)
         if backbone.sites:
             leading = ["<class>", *(f"<extra {number}>" for number in range(1, backbone.leading))][: backbone.leading]

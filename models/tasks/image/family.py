@@ -19,8 +19,20 @@ IMAGE = Family(
         ),
         LABEL,
         AGAINST,
+        Field(
+            "pixel_range",
+            "For an image with more than 8 bits: the levels that are black and white, as in 0,4095. With own, they are "
+            "its darkest and its brightest.",
+            label="Black and white levels",
+            placeholder="From its bit depth",
+            expert=True,
+        ),
+        Field("frame", "For a file with several frames or pages: the one to read, counted from 0.", int),
+        Field("backdrop", "What lies behind transparent parts: white, black, or stored for the colours under them."),
         BASELINE,
     ),
     suggested=("google/vit-base-patch16-224",),
-    architectures={"ForImageClassification": "AutoModelForImageClassification"},
+    architectures=dict.fromkeys(
+        ["ForImageClassification", "ForImageClassificationWithTeacher"], "AutoModelForImageClassification"
+    ),
 )

@@ -2,13 +2,16 @@
 
 import base64
 import io
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 
 from PIL import Image
 
 from heedmap.attribution.problem import Case, Problem
 from heedmap.models.backbones.hugging_face.vision import HubVision
-from heedmap.models.data.images import read_image
+from heedmap.models.data.files.reading import in_one_line
+from heedmap.models.data.images import Picture, read_image
 from heedmap.models.readouts import Classification, Outputs, Regression
 from heedmap.models.task import Task
 from heedmap.models.tasks.classify.problem import class_problem
@@ -26,22 +29,44 @@ class ImageTask(Task[Classification | Regression]):
         self.backbone, self.outputs = backbone, outputs
         self.labels = list(outputs.names)
 
-    def _predict(self, *, image: object) -> Classification | Regression:
-        return self.outputs.prediction(self.backbone.run(self.backbone.pixels(read_image(image).image)))
+    def _predict(
+        self,
+        *,
+        image: object,
+        pixel_range: str | Sequence[float] | None = None,
+        frame: int | None = None,
+        backdrop: str | None = None,
+    ) -> Classification | Regression:
+        picture = read_image(image, pixel_range, frame, backdrop)
+        predicted = self.outputs.prediction(self.backbone.run(self.backbone.pixels(picture.image)))
+        return replace(predicted, warnings=self._warnings(picture))
 
     def _problem(
-        self, *, image: object, label: str | None = None, against: str | None = None, baseline: str = "grey"
+        self,
+        *,
+        image: object,
+        label: str | None = None,
+        against: str | None = None,
+        pixel_range: str | Sequence[float] | None = None,
+        frame: int | None = None,
+        backdrop: str | None = None,
+        baseline: str = "grey",
     ) -> Problem:
-        picture = read_image(image)
+        picture = read_image(image, pixel_range, frame, backdrop)
+        reading = {"pixel_range": pixel_range, "frame": frame, "backdrop": backdrop}
         encoded = EncodedImage(self.backbone, picture.image, baseline)
         shown = {"width": picture.image.width, "height": picture.image.height, "preview": _preview(picture.image)}
         case = Case(
             inputs={"image": picture.name},
             context={"image": shown, "read_at": encoded.places},
-            settings={"baseline": baseline},
-            warnings=[*self.backbone.warnings, *picture.notes],
+            settings={"baseline": baseline}
+            | {name: str(value) for name, value in reading.items() if value is not None},
+            warnings=self._warnings(picture),
         )
         return class_problem(encoded, self.outputs, in_full(label, self.labels), in_full(against, self.labels), case)
+
+    def _warnings(self, picture: Picture) -> list[str]:
+        return [*self.backbone.warnings, *in_one_line(picture.notes)]
 
     def _prepared(self) -> AbstractContextManager[object]:
         return self.backbone.prepared()

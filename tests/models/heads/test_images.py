@@ -2,6 +2,8 @@
 
 import io
 import json
+import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -14,7 +16,7 @@ import heedmap
 from heedmap.app.cli import cli
 from heedmap.models.data.files.source import Upload
 from heedmap.models.data.images import read_image
-from tests.cases.heads import noise, tiny_vit
+from tests.cases.heads import SIZES, noise, tiny_vit
 
 
 def encoded(image, kind="PNG", **settings):
@@ -66,6 +68,39 @@ def test_a_convolutional_model_gets_cells_and_no_attention():
     assert (len(result.units), result.attention, result.units[-1].right) == (7 * 11, (), 30)
 
 
+SWIN = {"image_size": 32, "patch_size": 2, "embed_dim": 8, "depths": [2, 2], "num_heads": [2, 2], "window_size": 4}
+STAGES = {"image_size": 32, "hidden_sizes": [8, 8, 16, 16], "depths": [1] * 4, "num_attention_heads": [1, 1, 2, 2]}
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "has_maps"),
+    [
+        ("SwinForImageClassification", SWIN, False),
+        ("Swinv2ForImageClassification", SWIN, False),
+        ("SegformerForImageClassification", STAGES, False),
+        ("PvtForImageClassification", STAGES, False),
+        ("DeiTForImageClassificationWithTeacher", SIZES | {"image_size": 32, "patch_size": 8}, True),
+    ],
+)
+def test_models_in_stages_and_distilled_ones_are_explained(tmp_path, kind, settings, has_maps):
+    torch.manual_seed(0)
+    model_class = getattr(transformers, kind)
+    network = model_class(model_class.config_class(num_labels=3, initializer_range=0.3, **settings)).eval()
+    processor, image = transformers.ViTImageProcessorPil(size={"height": 32, "width": 32}), noise(32, 32)
+    for part in (network, processor):
+        part.save_pretrained(tmp_path)
+
+    result = heedmap.load(tmp_path).explain(image=image, label=0, against=1, method="occlusion")
+
+    own = stock(network, processor, image).logits[0]
+    assert list(result.context["probabilities"].values()) == pytest.approx(own.softmax(0).tolist(), abs=1e-5)
+    patch = result.units[5]
+    image.paste("grey", tuple(map(int, (patch.left, patch.top, patch.right, patch.bottom))))
+    without = stock(network, processor, image).logits[0]
+    assert result.values[5, 0] == pytest.approx(((own - without)[0] - (own - without)[1]).item(), abs=1e-4)
+    assert bool(result.attention) == has_maps
+
+
 @pytest.mark.parametrize(
     ("processor", "size", "seen"),
     [
@@ -100,27 +135,122 @@ def test_a_photo_is_turned_upright_and_its_metadata_is_not_kept():
     assert sideways.context["image"] == upright.context["image"]
 
 
+def pages(second):
+    return encoded(Image.new("RGB", (30, 20)), "TIFF", save_all=True, append_images=[Image.new("RGB", second, "red")])
+
+
+def with_a_clear_corner():
+    image = Image.new("RGBA", (20, 20), (9, 8, 7, 255))
+    image.putpixel((0, 0), (0, 0, 0, 0))
+    return image
+
+
 @pytest.mark.parametrize(
-    ("file", "colour", "note"),
+    ("file", "colour"),
     [
-        (lambda: encoded(Image.new("RGBA", (4, 4), (255, 0, 0, 0))), (255, 255, 255), "transparent"),
-        (lambda: encoded(Image.new("LA", (4, 4), (0, 51))), (204, 204, 204), "transparent"),
-        (lambda: encoded(Image.new("P", (4, 4)), "GIF", transparency=0), (255, 255, 255), "transparent"),
-        (lambda: encoded(Image.new("RGBA", (4, 4), (9, 8, 7, 255))), (9, 8, 7), ""),
-        (lambda: encoded(Image.new("I;16", (4, 4), 257 * 100)), (100, 100, 100), "more than 8 bits"),
-        (lambda: encoded(Image.new("CMYK", (4, 4), (255, 0, 0, 0)), "TIFF"), (0, 255, 255), ""),
-        (
-            lambda: encoded(Image.new("RGB", (30, 20)), "TIFF", save_all=True, append_images=[noise()]),
-            (0, 0, 0),
-            "2 fr",
-        ),
-        (lambda: np.full((4, 4), 7, np.uint8), (7, 7, 7), ""),
+        (lambda: encoded(Image.new("RGBA", (4, 4), (255, 255, 255, 0))), (255, 255, 255)),
+        (with_a_clear_corner, (255, 255, 255)),
+        (lambda: encoded(Image.new("RGBA", (4, 4), (9, 8, 7, 255))), (9, 8, 7)),
+        (lambda: encoded(Image.new("I;16", (4, 4), 257 * 10)), (10, 10, 10)),
+        (lambda: encoded(Image.new("CMYK", (4, 4), (255, 0, 0, 0)), "TIFF"), (0, 255, 255)),
+        (lambda: pages((15, 10)), (0, 0, 0)),
+        (lambda: np.full((4, 4), 7, np.uint8), (7, 7, 7)),
     ],
 )
-def test_an_image_is_read_as_its_owner_sees_it(file, colour, note):
-    picture = read_image(file())
-    assert picture.image.getpixel((0, 0)) == colour
-    assert [note in told for told in picture.notes] == ([True] if note else [])
+def test_an_image_that_can_be_seen_in_one_way_needs_no_question(file, colour):
+    assert read_image(file()).image.getpixel((0, 0)) == colour
+
+
+def tiff(levels, **settings):
+    return encoded(Image.fromarray(np.asarray(levels)), "TIFF", **settings)
+
+
+RAMP = np.linspace(0, 1, 256).reshape(16, 16)
+HOUNSFIELD = np.array([[200, -1000], [1000, 3000]], np.int32)
+SIGNED = {"tiffinfo": {ExifTags.Base.SampleFormat: 2}}
+
+
+@pytest.mark.parametrize(
+    ("file", "argument", "greens"),
+    [
+        (lambda: encoded(Image.new("LA", (4, 4), (100, 51))), "backdrop", {"white": 224, "black": 20, "stored": 100}),
+        (lambda: encoded(Image.new("P", (4, 4)), "GIF", transparency=0), "backdrop", {"white": 255, "stored": 0}),
+        (
+            lambda: encoded(
+                Image.new("L", (4, 4), 9), "GIF", save_all=True, append_images=[Image.new("L", (4, 4), 70)]
+            ),
+            "frame",
+            {0: 9, 1: 70},
+        ),
+        (lambda: pages((30, 20)), "frame", {0: 0}),
+        (lambda: tiff(HOUNSFIELD), "pixel_range", {"own": 76, "-160,240": 230, (0, 1000): 51}),
+        (lambda: tiff(np.float32([[0.5, -0.6], [0, 1]])), "pixel_range", {"-1,1": 191}),
+        (lambda: tiff(np.float32([[1.5, 0], [0, 3.75]])), "pixel_range", {"own": 102}),
+        (lambda: tiff(np.uint16([4095] + [3000] * 98 + [65535]).reshape(10, 10)), "pixel_range", {"0,4095": 255}),
+    ],
+)
+def test_an_image_that_can_be_seen_in_several_ways_is_asked(file, argument, greens):
+    with pytest.raises(heedmap.Question) as asked:
+        read_image(file())
+    assert asked.value.argument == argument and next(iter(greens)) in asked.value.choices.values()
+    assert {answer: read_image(file(), **{argument: answer}).image.getpixel((0, 0))[1] for answer in greens} == greens
+
+
+def deep_png(levels, colour_type):
+    """Pillow cannot write 16-bit colour."""
+
+    def chunk(name, body):
+        return struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
+
+    header = struct.pack(">IIBBBBB", *levels.shape[1::-1], 16, colour_type, 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in levels))
+    return Upload(
+        "scan.png", b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
+    )
+
+
+def colour_tiff(levels, *, deflated):
+    pixels = zlib.compress(levels.astype("<u2").tobytes()) if deflated else levels.astype("<u2").tobytes()
+    tags = {256: 16, 257: 16, 258: 16, 259: 8 if deflated else 1, 262: 2, 273: 8, 277: 3, 278: 16, 279: len(pixels)}
+    entries = b"".join(struct.pack("<HHIHH", tag, 3, 1, value, 0) for tag, value in tags.items())
+    start = b"II*\0" + struct.pack("<I", 8 + len(pixels))
+    return Upload("scan.tif", start + pixels + struct.pack("<H", len(tags)) + entries + bytes(4))
+
+
+def scan(bits):
+    return np.rint(RAMP * (2**bits - 1)).astype(np.uint16)
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        *(lambda bits=bits: encoded(Image.fromarray(scan(bits))) for bits in (8, 10, 12, 14, 16)),
+        lambda: tiff(scan(12)),
+        lambda: tiff(scan(12), **SIGNED),
+        lambda: tiff(scan(12).astype(np.float32)),
+        lambda: tiff(RAMP.astype(np.float32)),
+        lambda: tiff(scan(11), tiffinfo={ExifTags.Base.MaxSampleValue: 2047}),
+        lambda: tiff(4095 - scan(12), tiffinfo={ExifTags.Base.PhotometricInterpretation: 0}),
+        lambda: deep_png(np.dstack([scan(12)] * 3), 2),
+        lambda: deep_png(np.dstack([scan(12), np.full((16, 16), 65535)]), 4),
+        lambda: deep_png(np.dstack([*[scan(14)] * 3, np.full((16, 16), 65535)]), 6),
+        lambda: colour_tiff(np.dstack([scan(12)] * 3), deflated=False),
+        lambda: colour_tiff(np.dstack([scan(10)] * 3), deflated=True),
+    ],
+)
+def test_a_deep_scan_gets_its_real_range(file):
+    np.testing.assert_array_equal(np.asarray(read_image(file()).image)[..., 1], np.arange(256).reshape(16, 16))
+
+
+def test_a_12_bit_scan_is_predicted_as_its_8_bit_copy_and_is_not_stretched():
+    network, processor = tiny_vit()
+    model, dim = heedmap.wrap(network, processor), np.arange(50, 194).reshape(12, 12)
+    file = encoded(Image.fromarray(np.rint(dim * 4095 / 255).astype(np.uint16)))
+    predicted = model.predict(image=file)
+    own = stock(network, processor, Image.fromarray(dim.astype(np.uint8)).convert("RGB")).logits.softmax(1)[0]
+    assert list(predicted.probabilities.values()) == pytest.approx(own.tolist(), abs=1e-5)
+    assert "4095 as white" in predicted.warnings[0]
+    assert list(predicted.warnings) == list(model.explain(image=file, method="gradient").warnings)
 
 
 @pytest.mark.parametrize(
