@@ -1,9 +1,12 @@
 """Whether a result is about the input and the model at hand."""
 
 import json
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.explain import Origin
@@ -12,6 +15,7 @@ from heedmap.attribution.inside.network import TASK as INSIDE
 from heedmap.attribution.problem import Problem
 
 SAME_SCORE = 1e-3  # another device or library version rounds differently
+SAME_VALUES = 0.02  # as a share of the largest; integrated gradients may then refine its path elsewhere
 
 
 def require_same_case(result: Explanation, problem: Problem, origin: Origin) -> None:
@@ -30,6 +34,33 @@ def require_same_case(result: Explanation, problem: Problem, origin: Origin) -> 
         raise InputError(f"Each target needs one value for each of the {len(problem.units):,} units.")
     if not np.isfinite(result.values).all():
         raise InputError("Some of this result's values are not finite numbers.")
+
+
+def change_in(result: Explanation, problem: Problem, values: Tensor | None = None) -> str | None:
+    """How a model now differs from the one that gave a stored result. `values` are its own, [unit, target]."""
+    context = {name: value for name, value in problem.case.context.items() if name != "reading"}
+    if not _agree(result.prediction, json.loads(_saved(dict(problem.case.prediction)))):
+        return "its prediction differs"
+    if not _agree(result.context, json.loads(_saved(context))):
+        return "its outputs or their names differ"
+    if difference := _difference(result, problem):
+        return difference
+    allowed = SAME_VALUES * np.abs(result.values).max(initial=0)
+    if values is not None and not np.allclose(result.values, values.detach().cpu().numpy(), atol=allowed + 1e-6):
+        return "its explanation differs"
+    return None
+
+
+def _agree(first: Any, second: Any) -> bool:
+    """Within rounding. One may have entries that the other lacks, as a later release's results do."""
+    if isinstance(first, Mapping) and isinstance(second, Mapping):
+        shared = first.keys() & second.keys()
+        return len(shared) == min(len(first), len(second)) and all(_agree(first[key], second[key]) for key in shared)
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        return len(first) == len(second) and all(map(_agree, first, second))
+    if isinstance(first, float) and isinstance(second, float):
+        return math.isclose(first, second, rel_tol=SAME_SCORE, abs_tol=SAME_SCORE) or repr(first) == repr(second)
+    return bool(first == second)
 
 
 def _difference(result: Explanation, problem: Problem) -> str | None:

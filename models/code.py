@@ -5,7 +5,7 @@ import importlib.util
 import re
 import sys
 import traceback
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,8 +23,16 @@ class Code(str):
     Only this type makes `load` run code. Plain text never does, so nothing that a visitor types or uploads can.
     """
 
-    @cache  # noqa: B019  # a command runs the function once, however many times it asks for the model
+    @property
+    def file(self) -> Path:
+        return Path(_CODE.fullmatch(self)["file"])  # type: ignore[index]
+
     def built(self) -> "Task[Any]":
+        """The function is run once, however many times the model is asked for, until its file is edited."""
+        return self._built(self.file.stat().st_mtime_ns if self.file.is_file() else None)
+
+    @lru_cache(maxsize=8)  # noqa: B019
+    def _built(self, edited_at: int | None) -> "Task[Any]":
         from heedmap.models.task import Task
 
         name, file, function = _CODE.fullmatch(self).groups()  # type: ignore[union-attr]

@@ -30,6 +30,7 @@ from heedmap.models.device import device_of, full_precision, memory_reported, re
 from heedmap.models.encoded import FirstPass
 from heedmap.models.families import family_named
 from heedmap.models.family import OPTIONS, Field, titled
+from heedmap.models.fingerprint import setup_hash
 from heedmap.models.inside.network import EncodedInside
 from heedmap.models.turns import Turns
 
@@ -159,6 +160,11 @@ class Task(ABC, Generic[Prediction]):
         if self._hashed is None or self._hashed[0] != checksums:
             self._hashed = checksums, _weights_hash(self.network)
         return Origin(self.task, self.name, {"weights_sha256": self._hashed[1]})
+
+    def setup_sha256(self) -> str:
+        """A hash of all else that makes this model what it is. It is too slow to take for every result."""
+        with self.running():
+            return setup_hash(self, self.network)
 
     @abstractmethod
     def _predict(self, *args: Any, **inputs: Any) -> Prediction: ...

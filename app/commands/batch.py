@@ -13,6 +13,7 @@ from heedmap.app.commands.flags import (
     labels_option,
     model_option,
     model_source,
+    value_units_option,
 )
 from heedmap.app.commands.terminal import device_option, header_option, reading_options, settings_from
 from heedmap.attribution.catalogue import CATALOGUE
@@ -32,9 +33,12 @@ from heedmap.attribution.storage import existing_paths, require_safe_output, wri
 @click.option("--exact-patching", is_flag=True, help="Really patch every part, and not only the strongest.")
 @click.option("--set", "shared", multiple=True, metavar="NAME=VALUE", help="An argument of explain for every input.")
 @labels_option
+@click.option("--label-numbers", metavar="from_0|from_1|in_names", help="How numeric labels stand for classes.")
 @code_option
+@value_units_option
 @date_order_option
 @click.option("--limit", type=int, help="Stop after this many inputs.")
+@click.option("--sample", type=int, help="Run this many inputs, drawn at random from all of them.")
 @click.option("--workers", type=int, help="Processes to explain in. By default a long run uses every core.")
 @click.option("--scheduler", metavar="ADDRESS", help="Join the Dask cluster at this address.")
 @reading_options
@@ -50,15 +54,17 @@ def batch(
     **settings: Any,
 ) -> None:
     """Explain every input of a JSON Lines file, a table, a SQuAD file or a cohort."""
+    from heedmap.app.views.dataset import summary_report, warning_lines
     from heedmap.attribution import progress
     from heedmap.attribution.batch.engine import STAGE
     from heedmap.attribution.batch.folder import MANIFEST
+    from heedmap.attribution.batch.summary import Summary
     from heedmap.models.batch.run import run_batch
 
     if len(named) > 2 or (len(named) == 1 and named_model is None):
         raise click.UsageError("Give MODEL and INPUTS, or --model and INPUTS.")
     model, inputs = model_source(named[0] if len(named) == 2 else None, named_model), Path(named[-1])
-    of_cohort = {name: value for name in ("codes", "date_order") if (value := settings.pop(name))}
+    of_cohort = {name: value for name in ("codes", "date_order", "value_units") if (value := settings.pop(name))}
     arguments = of_cohort | settings_from(shared)
     if settings.pop("quick_check") and not settings["check"]:
         settings["check"] = "quick"
@@ -87,6 +93,8 @@ def batch(
         click.echo(f"{done.reused:,} were already there and unchanged, and {count - done.reused:,} were run.")
     for note in done.manifest["notes"]:
         click.echo(note)
+    for line in warning_lines(done.warnings):
+        click.echo(f"Caution: {line}", err=True)
     if failed:
         first = done.first_failure()
         message = f"{failed:,} failed; see the `error` column. The first, {first['id']!r}: {first['error']}"
@@ -94,9 +102,6 @@ def batch(
             raise InputError(message)
         click.echo(message)
     if report:
-        from heedmap.app.views.dataset import summary_report
-        from heedmap.attribution.batch.summary import Summary
-
         write_atomically(report, summary_report(Summary.of(done)).encode())
 
 

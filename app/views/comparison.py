@@ -47,7 +47,7 @@ def overview(comparison: Comparison) -> list[Block]:
 
 def rankings(comparison: Comparison) -> list[Block]:
     if (correlations := comparison.rows["rank_correlation"].dropna()).empty:
-        return [Note("No input has two units with different values, so there is no ranking to compare.")]
+        return [Note("No input has the same units ranked in both runs, so there is no ranking to compare.")]
     ranked = (
         "values" if all(summary.signed for summary in comparison.summaries) else "sizes, since a method has no signs"
     )
@@ -60,6 +60,8 @@ def rankings(comparison: Comparison) -> list[Block]:
 def units(comparison: Comparison) -> list[Block]:
     changed = comparison.units[comparison.units["change"] != 0]
     nouns = comparison.summaries[0].scoring.nouns
+    if comparison.units.empty:
+        return [Note("The runs have no units in common.")]
     if changed.empty:
         return [Note(f"The two runs give all {nouns} the same share.")]
     top = changed.head(MOST_FEATURES)

@@ -17,9 +17,11 @@ from heedmap.attribution.batch.slices import LEVEL, MOST_SLICES
 from heedmap.attribution.batch.summary import CONFIDENT, FEWEST_INPUTS, OUTCOME, Summary
 from heedmap.attribution.catalogue import title_of
 from heedmap.attribution.wording import percent
+from heedmap.models.data.files.reading import REMARKS
 
 MOST_FEATURES = 12
 MOST_LISTED = 15
+MOST_WARNINGS, MOST_CALLED_OUT = 20, 3
 MOST_REPORTED_SLICES = 4
 MOST_MEASURED = 100  # values of a slice that get every metric, which takes a pass over the inputs for each
 MOST_CLASSES = 40  # in a confusion matrix
@@ -49,6 +51,14 @@ def overview(summary: Summary) -> list[Block]:
         Note(sentence + " ".join(manifest.get("notes", ()))),
         *_cautions(summary),
     ]
+
+
+def warning_lines(warnings: Mapping[str, int]) -> list[str]:
+    """Remarks, which change nothing, come last."""
+    ranked = sorted(warnings.items(), key=lambda pair: REMARKS in pair[0])
+    lines = [f"{count:,} input{'s' * (count > 1)}: {text}" for text, count in ranked[:MOST_WARNINGS]]
+    rest = len(ranked) - len(lines)
+    return lines + [f"{rest:,} rarer warnings are in the table, beside their inputs."] * (rest > 0)
 
 
 def tiles(figures: Mapping[str, str]) -> Html:
@@ -157,10 +167,12 @@ def listing(summary: Summary) -> pd.DataFrame:
     checks[failed.index] = [f"failed {', '.join(names)}" for names in failed]
     checks[rows["converged"].eq(False) & rows["verdict"].isna()] = "did not add up"
     shown = rows.assign(result=rows["correct"].map({True: "right", False: "wrong"}), checks=checks)
+    shown["warnings"] = rows["warnings"].map(" ".join, na_action="ignore").replace("", None)
     titles = {"id": "Id", "input": "Input"} if summary.scoring.lists_input else {"id": "Id"}
     titles |= {"prediction": "Prediction", **summary.scoring.probabilities, "label": "Label", "result": "Result"}
     titles |= summary.scoring.listed
-    titles |= {"absolute_error": "Absolute error", "leans_on": "Leans most on", "checks": "Checks", "error": "Error"}
+    titles |= {"absolute_error": "Absolute error", "leans_on": "Leans most on", "checks": "Checks"}
+    titles |= {"warnings": "Warnings", "error": "Error"}
     kept = [name for name in titles if name in shown and shown[name].notna().any()]
     frame = shown[kept or ["id"]].rename(columns=titles)
     given = summary.given.rename(columns=lambda name: f"{name} (given)" if name in titles.values() else name)
@@ -222,6 +234,9 @@ def _cautions(summary: Summary) -> list[Block]:
         notes.append(
             Note(f"{errors:,} of {len(summary):,} inputs could not be explained, and are not counted.", "warning")
         )
+    lines = warning_lines(summary.warnings)
+    for place, line in enumerate(lines):  # a wall of call-outs would push the results out of sight
+        notes.append(Note(line, "warning" if place < MOST_CALLED_OUT and REMARKS not in line else "plain"))
     if summary.has_more_fields:
         notes.append(Note(f"Only the inputs' first {MOST_SLICES} further fields are slices here.", "remark"))
     verdicts, flawed = summary.explained["verdict"].value_counts(), summary.count("Failed its checks")

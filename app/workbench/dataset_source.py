@@ -15,17 +15,19 @@ from heedmap.app.workbench.blocks import draw, errors_shown
 from heedmap.app.workbench.choices import choose
 from heedmap.app.workbench.inputs import KEPT, identity, pick, upload
 from heedmap.app.workbench.jobs import background, session_jobs
-from heedmap.app.workbench.models import model_picker, model_with
-from heedmap.app.workbench.reading import read_with_pickers
+from heedmap.app.workbench.models import model_of, model_picker, setup_of
+from heedmap.app.workbench.questions import answers_about, ask_or_refuse, show_answers
+from heedmap.app.workbench.reading import file_answers, read_with_pickers
 from heedmap.app.workbench.server import is_shared
 from heedmap.app.workbench.worker import Cancelled
 from heedmap.app.workbench.workspace_jobs import Monitor, Order
 from heedmap.app.workspace.store import Draft, Item
 from heedmap.attribution import progress
 from heedmap.attribution.batch.folder import Batch
-from heedmap.attribution.batch.items import fingerprint
+from heedmap.attribution.batch.items import LABEL_NUMBERS, fingerprint
 from heedmap.attribution.batch.summary import Summary
 from heedmap.attribution.catalogue import CATALOGUE, title_of
+from heedmap.attribution.errors import Question
 from heedmap.models.data.files.options import ReadOptions
 from heedmap.models.data.files.places import ASSETS
 from heedmap.models.data.files.source import Upload
@@ -42,8 +44,10 @@ STORY = (
 )
 FORMATS = (
     "JSON Lines or a table of the model's inputs, with `label` for the right answer; a SQuAD or MRQA file; or "
-    f"patients' records. The first {MOST_UPLOADED} inputs are run here. For more, use `heedmap batch`."
+    f"patients' records. Of more than {MOST_UPLOADED} inputs, a random {MOST_UPLOADED} are run. For all, use "
+    "`heedmap batch`."
 )
+READ_OPTIONS = ("columns", "sheet", "encoding", "header")
 SOURCE, RUN = "dataset.source", "dataset.run"
 
 
@@ -63,8 +67,8 @@ class Results:
         """The model and the inputs, where its page would make the very same explanation from them."""
         manifest, inputs = self.batch.manifest, self.batch.arguments(position)
         plain = {text.name for text in family_named(manifest["task"]).texts}  # its page can be told nothing else
-        if inputs and set(inputs) <= plain and (model := model_with(manifest["model"], manifest["weights_sha256"])):
-            return model.tasks[manifest["task"]], inputs
+        if inputs and set(inputs) <= plain and (model := model_of(manifest)):
+            return model, inputs
         return None, None
 
 
@@ -129,11 +133,30 @@ def _uploaded() -> Results | None:
         return None
     if len(model.tasks) > 1 and (model := _task_for(model, file)) is None:
         return None
-    if (options := _reading_options(model, file, labels)) is None:
+    key = f"dataset.inputs.{model.task}"  # each task has roles of its own, and so choices of its own
+    answers = file_answers(file, key)
+    told = {name: value for name, value in answers.arguments.items() if name not in READ_OPTIONS}
+    if (options := _reading_options(model, file, labels, told, key)) is None:
         return None
-    settings = {"method": method, "check": check, "labels": labels, **options.arguments()}
+    if (setup := background(("setup", model.token), lambda: setup_of(model), "Reading the model")) is None:
+        return None
+    # How labels are numbered is not remembered, since the same headers say nothing about it.
+    numbering = answers_about(LABEL_NUMBERS, model.token, file)
+    show_answers(numbering)
+    settings = {
+        "method": method,
+        "check": check,
+        "labels": labels,
+        **told,
+        **numbering.arguments,
+        **options.arguments(),
+    }
     name = f"{file.name} on {model.name}, by {title_of(method).lower()}"
-    made_from = fingerprint([model.origin, file, settings])
+    made_from = fingerprint([model.origin, setup, file, settings])
+    errors = (job.error for job in keeping.workspace_jobs().failed() if job.fingerprint == made_from)
+    if isinstance(question := next(errors, None), Question) and question.argument in (*model.arguments, LABEL_NUMBERS):
+        ask_or_refuse(question, numbering if question.argument == LABEL_NUMBERS else answers)
+        return None
     order = Order("run", model.task, name, made_from, partial(_run, model, file, settings), can_stop=True)
     item = keeping.run_button("Run", order)
     return open_folder(item.folder) if item else None
@@ -147,14 +170,15 @@ def _task_for(model: "Task[Any]", file: Upload) -> "Task[Any] | None":
     return model.tasks[signature.task] if signature else None
 
 
-def _reading_options(model: "Task[Any]", file: Upload, labels: Upload | None) -> ReadOptions | None:
+def _reading_options(
+    model: "Task[Any]", file: Upload, labels: Upload | None, told: Mapping[str, Any], key: str
+) -> ReadOptions | None:
     """Shows how the inputs are read. None while a question about that is open."""
     from heedmap.models.batch.run import Signature, data_set_for, roles_for  # imports torch
 
     signature = Signature.of(model)
-    read = partial(data_set_for, signature, file, labels=labels, arguments={})
-    # Each task has roles of its own, and so choices of its own.
-    data, options = read_with_pickers(file, roles_for(signature), read, f"dataset.inputs.{model.task}", (model, labels))
+    read = partial(data_set_for, signature, file, labels=labels, arguments=told)
+    data, options = read_with_pickers(file, roles_for(signature), read, key, (model, labels, identity(told)))
     return options if data else None
 
 
@@ -168,7 +192,7 @@ def _run(model: "Task[Any]", file: Upload, settings: Mapping[str, Any], draft: D
     workers = 1 if is_shared() else None  # one visitor does not get every core
     try:
         with progress.listening(stop_if_asked):
-            batch = run_batch(model, file, draft.folder, limit=MOST_UPLOADED, workers=workers, **settings)
+            batch = run_batch(model, file, draft.folder, sample=MOST_UPLOADED, workers=workers, **settings)
     except _Stopped:
         if not (draft.folder / "results").exists():
             raise  # there is nothing to keep

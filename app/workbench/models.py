@@ -1,12 +1,16 @@
 """Choosing and loading a model."""
 
+import json
 import threading
 from collections import OrderedDict
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import streamlit as st
 
@@ -19,6 +23,7 @@ from heedmap.app.workbench.navigation import page, place_of
 from heedmap.app.workbench.server import is_shared
 from heedmap.app.workbench.workspace_jobs import WorkspaceJob
 from heedmap.app.workspace.store import unused_name
+from heedmap.attribution.batch.folder import SETUP
 from heedmap.attribution.errors import InputError
 from heedmap.models.code import Code
 from heedmap.models.data.files.source import Upload, name_of
@@ -28,11 +33,13 @@ if TYPE_CHECKING:
     from heedmap.models.task import Task
 
 MODELS_KEPT = 8
+MOST_FILES = 1_000  # that are watched for edits; a folder that is no model's may hold millions
 OTHER = "Another model…"
 ASKING = "model_dialog"  # in the session: the key of the picker whose dialog is open, and the source given in it
 
-_loaded: "OrderedDict[Hashable, Task[Any]]" = OrderedDict()
+_loaded: "OrderedDict[tuple[Hashable, Hashable], Task[Any]]" = OrderedDict()
 _loading = threading.Lock()
+_setups: "WeakKeyDictionary[Task[Any], str]" = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -125,24 +132,38 @@ def shared_model(source: str | Upload, name: str | None = None) -> "Task[Any]":
 
     if model := _in_memory(source, name):
         return model
+    version = _version(source, name)  # taken first, so that an edit during the loading is noticed
     model = load(source)
     model.name = name or model.name
     with _loading:
-        model = _loaded.setdefault(_version(source, name), model)
+        for outdated in [other for other in _loaded if other[0] == version[0] and other != version]:
+            del _loaded[outdated]
+        model = _loaded.setdefault(version, model)
         while len(_loaded) > MODELS_KEPT:
             _loaded.popitem(last=False)
     return model
 
 
-def model_with(name: str, weights_sha256: str) -> "Task[Any] | None":
-    """The model that the pickers offer under this name, if it has these very weights and needs no download."""
+def setup_of(model: "Task[Any]") -> str:
+    """`model.setup_sha256()`, which is taken once: in the app, a model changes only by being loaded again."""
+    if model not in _setups:
+        _setups[model] = model.setup_sha256()
+    return _setups[model]
+
+
+def model_of(manifest: Mapping[str, Any]) -> "Task[Any] | None":
+    """The very model that made a batch, if the pickers offer it and it needs no download."""
+    name = manifest["model"]
     offer = next((offer for offer in _offers().values() if offer.name == name), None)
     if offer is None:
         return None
     model = _in_memory(offer.source, name)
-    if model is None and (name in BUNDLED or isinstance(offer.source, Code) or _changed_at(offer.source)):
+    if model is None and (name in BUNDLED or _stamps(offer.source)):
         model = shared_model(offer.source, name)
-    return model if model and model.origin.versions["weights_sha256"] == weights_sha256 else None
+    if not (task := model and model.tasks.get(manifest["task"])):
+        return None
+    is_same = task.origin.versions["weights_sha256"] == manifest["weights_sha256"]
+    return task if is_same and setup_of(task) == manifest.get(SETUP) else None
 
 
 def _offers() -> dict[str, Offer]:
@@ -216,7 +237,7 @@ def _opened(source: str | Upload, tasks: Collection[str]) -> tuple[str, str] | N
     offers = _offers()
     option = next((option for option, offer in offers.items() if offer.source == source), None)
     taken = [offer.name for offer in offers.values()]
-    own_name = name_of(source) if isinstance(source, Upload) or _changed_at(source) else source
+    own_name = name_of(source) if isinstance(source, Upload) or _stamps(source) else source
     name = offers[option].name if option else unused_name(own_name or "model", taken)
     if not (model := _ready(source, name, tasks)):
         return None
@@ -249,7 +270,7 @@ def _ready(source: str | Upload, name: str, tasks: Collection[str]) -> "Task[Any
 
     if (loaded := _in_memory(source, name)) and (model := as_wanted(loaded)):
         return model
-    key = ("model", source, name, *tasks)
+    key = ("model", _version(source, name), *tasks)
     if model := background(key, load, "Loading the model"):
         session_jobs().forget(key)  # the shared cache alone decides how long it stays in memory
     return model
@@ -263,14 +284,33 @@ def _in_memory(source: str | Upload, name: str | None) -> "Task[Any] | None":
         return _loaded.get(version)
 
 
-def _version(source: str | Upload, name: str | None) -> Hashable:
-    """A folder that has been trained into again holds another model."""
-    return source, name or source, _changed_at(source)
+def _version(source: str | Upload, name: str | None) -> tuple[Hashable, Hashable]:
+    """With any of its files edited, it is another model."""
+    return (source, name or source), _stamps(source)
 
 
-def _changed_at(source: str | Upload) -> float | None:
-    """None for whatever is not a path on this machine."""
+def _stamps(source: str | Upload) -> Hashable:
+    """The size and time of each of a model's files. None for whatever is not a path on this machine."""
+    if isinstance(source, Upload) or source in BUNDLED:
+        return None
+    place = source.file if isinstance(source, Code) else Path(source)
     try:
-        return None if isinstance(source, Upload) or source in BUNDLED else Path(source).stat().st_mtime
+        files = [file for folder in (place, *_base_of(place)) for file in _files_in(folder)]
+        return frozenset((file, (facts := file.stat()).st_size, facts.st_mtime_ns) for file in files)
     except (OSError, ValueError):
         return None
+
+
+def _files_in(place: Path) -> list[Path]:
+    if not place.is_dir():
+        return [place]
+    near = chain.from_iterable(place.glob("/".join(["[!.]*"] * depth)) for depth in (1, 2, 3))
+    return list(filter(Path.is_file, islice(near, MOST_FILES)))
+
+
+def _base_of(adapter: Path) -> list[Path]:
+    """The folder that a LoRA adapter builds on, if it is on this machine."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        base = json.loads((adapter / "adapter_config.json").read_bytes())["base_model_name_or_path"]
+        return [Path(base)] if base and Path(base).is_dir() else []
+    return []

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -77,14 +77,27 @@ def compare(a: Batch | str | os.PathLike[str], b: Batch | str | os.PathLike[str]
         raise InputError("No input was explained in both of these runs. Run both over the same inputs.")
     first, second = (summary.keeping(pd.Index(pairs[side])) for summary, side in zip(whole, SIDES, strict=True))
     sides = [first.rows.loc[pairs["a"]].reset_index(), second.rows.loc[pairs["b"]].reset_index()]
+    levels = [
+        pd.Series(batch.levels(), dtype=object)[pairs[side]].tolist()
+        for batch, side in zip(batches, SIDES, strict=True)
+    ]
+    unlike = {row: both for row, both in enumerate(zip(*levels, strict=True)) if both[0] != both[1]}
     rows = sides[0][["id", "input", "label"]].assign(
         flipped=sides[0]["prediction"] != sides[1]["prediction"],
-        rank_correlation=_rank_correlations(batches, pairs),
+        rank_correlation=_rank_correlations(batches, pairs, unlike),
         **{f"{name}_{side}": frame[name] for name in SIDED_COLUMNS for side, frame in zip(SIDES, sides, strict=True)},
     )
     rows = rows.sort_values(["flipped", "rank_correlation"], ascending=[False, True], kind="stable", ignore_index=True)
-    units = _changes(first.features()["overall"], second.features()["overall"]).rename_axis("feature")
+    alike = pairs.drop(index=list(unlike))
+    shares = (run.keeping(pd.Index(alike[side])).features()["overall"] for run, side in zip(whole, SIDES, strict=True))
+    units = _changes(*shares).rename_axis("feature")
     notes = _notes(whole, len(pairs), sides)
+    if unlike:
+        in_a, in_b = next(iter(unlike.values()))
+        notes.append(
+            f"Run A gives values to {in_a} and run B to {in_b}, so only the predictions of {len(unlike):,} inputs are "
+            "compared. To compare their rankings, run both with the same units."
+        )
     return Comparison(batches, (first, second), rows, units, _head_changes(first, second, pairs), notes)
 
 
@@ -121,19 +134,25 @@ def _content(arguments: Mapping[str, Any], names: Sequence[str]) -> str:
     return json.dumps([str(arguments.get(name)) for name in names])
 
 
-def _rank_correlations(batches: Sequence[Batch], pairs: pd.DataFrame) -> list[float]:
-    """Spearman's, of each pair's values; of their sizes where either method has no signs."""
+def _rank_correlations(batches: Sequence[Batch], pairs: pd.DataFrame, unlike: Collection[int]) -> list[float]:
+    """Spearman's, of each pair's values; of their sizes where either method has no signs. `unlike` pairs have none."""
     columns = ["position", "signed", "units", "features", "values"]
     tables = [batch.table().select(columns).to_pandas().set_index("position") for batch in batches]
     sides = [table.loc[pairs[side]].to_dict("records") for table, side in zip(tables, SIDES, strict=True)]
     correlations: list[float] = []
     for first, second in zip(*sides, strict=True):
         progress.report("Comparing rankings", len(correlations), len(pairs))
-        if np.array_equal(first["units"], second["units"]):
+        if len(correlations) in unlike:
+            values = np.empty((2, 0))
+        elif np.array_equal(first["units"], second["units"]):
             values = np.array([first["values"], second["values"]])
         else:  # another window, output or tokenizer: only what units have in common can be ranked
             pooled = [pd.Series(row["values"]).groupby(row["features"]).sum() for row in (first, second)]
-            values = pd.concat(pooled, axis=1).fillna(0).to_numpy().T
+            both = pd.concat(pooled, axis=1)
+            # With few in common, the ranking would only say which run a unit is from.
+            values = (
+                both.fillna(0).to_numpy().T if 2 * len(both.dropna()) >= max(map(len, pooled)) else np.empty((2, 0))
+            )
         ranks = rankdata(values if first["signed"] and second["signed"] else np.abs(values), axis=1)
         is_ranked = ranks.size and np.ptp(ranks, axis=1).all()
         correlations.append(float(np.corrcoef(ranks)[0, 1]) if is_ranked else np.nan)
@@ -167,6 +186,8 @@ def _notes(summaries: Sequence[Summary], paired: int, sides: Sequence[pd.DataFra
             notes.append(
                 f"{left_out:,} of run {side}'s {len(summary):,} inputs were not explained in both, and are left out."
             )
+        if warned := summary.count("With warnings"):
+            notes.append(f"Run {side} has warnings on {warned:,} inputs, most often: {next(iter(summary.warnings))}")
     first, second = (summary.manifest["arguments"] for summary in summaries)
     for name in sorted({*first, *second}):
         if first.get(name) != second.get(name):

@@ -5,9 +5,12 @@ A part is named after its first input's position. Its file in `results/` is writ
 
 import hashlib
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +28,9 @@ FORMAT = 1
 MANIFEST = "batch.json"
 # Results made with a difference in any of these must not share a folder.
 IDENTITY = ("format", "task", "weights_sha256", "method", "check", "heads", "arguments")
+SETUP = "setup_sha256"  # a hash of the model besides its weights
+# `question` is the argument that the last run stopped to ask for, and `answered` lists the earlier ones.
+OPTIONAL = (SETUP, "question", "answered")
 
 COLUMNS = {
     "position": pa.int64(),
@@ -52,8 +58,11 @@ COLUMNS = {
 }
 EXPLANATIONS = pa.schema({"position": pa.int64(), **dict.fromkeys(("id", "arguments", "explanation"), pa.string())})
 
+SUCH_AS = "For example: "
+
 Row = dict[str, Any]
 
+_NUMBER = re.compile(r"(?<!\w)\d+([.,:]\d+)*")
 _PART_FILES = f"part-{'[0-9]' * 10}.parquet"
 _DAMAGE = (OSError, LookupError, TypeError, ValueError, RecursionError, pa.ArrowException)
 
@@ -128,18 +137,31 @@ class Batch:
 
     def every_arguments(self) -> dict[int, dict[str, Any] | None]:
         """`arguments` of every explained input, by position."""
+        return dict(self._every("arguments"))
+
+    def levels(self) -> dict[int, str | None]:
+        """By position, what was given values, where the task offers a choice: "words", "sentences", "edges"."""
+        said = ((at, saved["inputs"] | saved["settings"] if saved else {}) for at, saved in self._every("explanation"))
+        return {position: given.get("units") or given.get("over") for position, given in said}
+
+    @property
+    def warnings(self) -> dict[str, int]:
+        """The inputs' warnings, commonest first, each with the number of inputs that have it."""
         with _damage_reported(self.folder):
-            files = (self.folder / "explanations" / file.name for file in self.files())
-            rows = (row for file in files for row in _read(file, columns=["position", "arguments"]).to_pylist())
-            return {row["position"]: json.loads(row["arguments"] or "null") for row in rows}
+            parts = (_read(file, columns=["warnings"])["warnings"].to_pylist() for file in self.files())
+            return counted_warnings(chain.from_iterable(parts))
 
     def patching(self) -> Explanation:
         """The mean over the pairs of inputs of a run with `patching=`."""
         with _damage_reported(self.folder):
-            files = (self.folder / "explanations" / file.name for file in self.files())
-            saved = (text for file in files for text in _read(file, columns=["explanation"])["explanation"].to_pylist())
-            patched = (inner for text in saved for inner in json.loads(text)["experiments"].get("inside", ()))
-            return averaged(map(Explanation.from_dict, patched))
+            experiments = (saved["experiments"] for _, saved in self._every("explanation"))
+            return averaged(Explanation.from_dict(inner) for some in experiments for inner in some.get("inside", ()))
+
+    def _every(self, column: str) -> Iterator[tuple[int, Any]]:
+        with _damage_reported(self.folder):
+            for file in self.files():
+                rows = _read(self.folder / "explanations" / file.name, columns=["position", column]).to_pylist()
+                yield from ((row["position"], json.loads(row[column] or "null")) for row in rows)
 
     def _stored(self, position: int, column: str) -> Any:
         with _damage_reported(self.folder):
@@ -225,9 +247,24 @@ class Batch:
                 file.unlink()
 
     def updated(self, **changes: Any) -> "Batch":
-        manifest = {**self.manifest, **changes}
+        manifest = {
+            name: value for name, value in {**self.manifest, **changes}.items() if value or name not in OPTIONAL
+        }
         write_atomically(self.folder / MANIFEST, json.dumps(manifest, indent=2).encode() + b"\n")
         return replace(self, manifest=manifest)
+
+
+def counted_warnings(by_input: Iterable[Iterable[str] | None]) -> dict[str, int]:
+    """Commonest first. Those that differ only in their numbers count as one, which the first of them stands for."""
+    counts: Counter[str] = Counter()
+    titles: dict[str, str] = {}
+    for warnings in by_input:
+        kinds = {_NUMBER.sub("0", text): text for text in (() if warnings is None else warnings)}
+        counts.update(kinds.keys())
+        for kind, text in kinds.items():
+            if (title := titles.setdefault(kind, text)) != text and not title.startswith(SUCH_AS):
+                titles[kind] = SUCH_AS + title
+    return {titles[kind]: count for kind, count in counts.most_common()}
 
 
 @contextmanager
@@ -262,12 +299,18 @@ def claimed(folder: Path, manifest: Mapping[str, Any]) -> Iterator[Batch]:
 
 def _require_same(batch: Batch, wanted: Mapping[str, Any]) -> None:
     for name in IDENTITY:
-        had = batch.manifest[name]
+        had, asked = batch.manifest[name], batch.manifest.get("question")
+        if name == "arguments":  # the answer to the question that stopped the run is welcome
+            had, wanted = _without(had, asked), {**wanted, name: _without(wanted[name], asked)}
         if had != wanted[name]:
             weights = name in ("task", "weights_sha256")
             what = f"other weights ({batch.manifest['model']})" if weights else f"{name} {had!r}, not {wanted[name]!r}"
             cure = "Choose another folder" if weights else "Repeat its settings, or choose another folder"
             raise InputError(f"{batch.folder} holds results made with {what}. {cure}.")
+
+
+def _without(arguments: Mapping[str, Any], name: str | None) -> dict[str, Any]:
+    return {other: value for other, value in arguments.items() if other != name}
 
 
 def _require_columns(schema: pa.Schema) -> None:

@@ -18,6 +18,7 @@ HEAD_CHOICES = ("sample", "all", "none")
 HEAD_SAMPLE = 20  # the sample is the first 20 inputs and every 20th after them
 # With the first among a batch's arguments, each input is patched from the one that it holds under the second.
 PATCHING, CORRUPTED = "patching", "corrupted"
+LABEL_NUMBERS = "label_numbers"  # among a batch's arguments, it is for marking and not for `explain`
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,9 @@ class Settings:
     heads: str = "sample"  # which inputs get head importance, which costs a pass of its own
     arguments: Mapping[str, Any] = field(default_factory=dict)  # of `explain`, for every input that gives none
 
+    def given_to(self, item: Item) -> dict[str, Any]:
+        return {name: value for name, value in {**self.arguments, **item.arguments}.items() if name != LABEL_NUMBERS}
+
     def wants_heads(self, position: int) -> bool:
         sampled = position < HEAD_SAMPLE or position % HEAD_SAMPLE == 0
         return self.heads == "all" or (self.heads == "sample" and sampled)
@@ -47,10 +51,12 @@ class Fingerprints:
 
     settings: Settings
     file_arguments: Collection[str]  # the arguments whose text is a path
+    answered: Collection[str] = ()  # the arguments that questions asked for, and that earlier results may lack
     _digests: dict[Path, list[tuple[str, str]]] = field(default_factory=dict)
 
     def of(self, item: Item) -> str:
-        return fingerprint([item, *map(self._digest, self.files_of(item))])[:16]
+        answers = [(name, value) for name, value in self.settings.arguments.items() if name in self.answered]
+        return fingerprint([item, *map(self._digest, self.files_of(item)), *answers])[:16]
 
     def files_of(self, item: Item) -> list[Path]:
         given = {**self.settings.arguments, **item.arguments}

@@ -17,7 +17,7 @@ import torch
 from loky import BrokenProcessPool, ProcessPoolExecutor
 
 from heedmap.attribution import progress
-from heedmap.attribution.batch.engine import InProcess, Runner, origin_of
+from heedmap.attribution.batch.engine import InProcess, Runner, origin_of, setup_of
 from heedmap.attribution.batch.folder import Row
 from heedmap.attribution.batch.work import PART_STAGE, Job, Model
 from heedmap.attribution.batch.workers import OnWorkers, WorkerDiedError, WorkerModel
@@ -123,8 +123,8 @@ class SpreadWhenLong:
         self._opened.close()
 
     def _spread(self) -> None:
-        """The run stays here if the model's files are gone, or no longer hold the weights that are in memory."""
+        """The run stays here if the model's files are gone, or no longer hold the model that is in memory."""
         with ExitStack() as opened, suppress(InputError):
             workers = opened.enter_context(self._workers())
-            if workers.ask(origin_of) == self.ask(origin_of):
+            if all(workers.ask(fact) == self.ask(fact) for fact in (origin_of, setup_of)):
                 self._runner, self._opened = workers, opened.pop_all()

@@ -23,6 +23,9 @@ class Judge(Protocol):
     def describe(self, result: Explanation) -> Row:
         """`input`, `prediction`, `confidence`, and `features`: each unit's name across inputs, or None."""
 
+    def is_missing(self, result: Explanation, label: Any) -> bool:
+        """Whether this label, such as "n/a", says that there is none."""
+
     def mark(self, result: Explanation, label: Any) -> Row:
         """`correct` and any other measure, or nothing for no label. Raises InputError for one that it cannot use."""
 
@@ -34,6 +37,7 @@ def failed_row(position: int, item: Item, error: str) -> Row:
 def explained_row(position: int, item: Item, result: Explanation, judge: Judge) -> Row:
     """Where there are several targets, such as output tokens, scores and values are summed over them."""
     targets = result.targets
+    item = replace(item, label=None) if judge.is_missing(result, item.label) else item
     verdicts = whole_verdicts(result)
     complete = targets[0].baseline_score is not None
     return {

@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heedmap.attribution.batch.folder import Batch
+from heedmap.attribution.batch.folder import Batch, counted_warnings
 from heedmap.attribution.batch.items import PATCHING
 from heedmap.attribution.batch.scoring import Scoring, scoring_for
 from heedmap.attribution.batch.slices import NO_VALUE, divides, given_slices, scores_by
@@ -37,6 +37,7 @@ FILTERS = {
         | rows["converged"].eq(False)
         | rows["failed_checks"].map(len, na_action="ignore").gt(0)
     ),
+    "With warnings": lambda rows: rows["warnings"].map(len, na_action="ignore").gt(0),
     "Not explained": lambda rows: rows["error"].notna(),
 }
 RANKINGS = ("overall", "where_present")
@@ -61,7 +62,7 @@ class Summary:
             raise InputError(
                 f"This batch has {count:,} results, and a summary takes up to {MOST_RESULTS:,}. Read it with pandas."
             )
-        table = batch.table(without=("units", "warnings"))
+        table = batch.table(without=("units",))
         rows = table.drop_columns(list(LISTS)).to_pandas().set_index("position")
         shares = _shares(_unnested(table, features="feature", values="value"))
         sizes = shares["share"].abs()
@@ -93,6 +94,11 @@ class Summary:
     @property
     def signed(self) -> bool:
         return bool(self.explained["signed"].all())
+
+    @cached_property
+    def warnings(self) -> dict[str, int]:
+        """As `Batch.warnings`."""
+        return counted_warnings(self.explained["warnings"])
 
     def count(self, name: str) -> int:
         return int(FILTERS[name](self.rows).sum())

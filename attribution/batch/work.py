@@ -1,7 +1,8 @@
 """Explaining one part of a batch, wherever that happens."""
 
+import json
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, fields, replace
 from typing import Any, Protocol, cast
 
@@ -13,18 +14,24 @@ from heedmap.attribution.batch.items import CORRUPTED, PATCHING, Item, Settings,
 from heedmap.attribution.batch.rows import Judge, explained_row, failed_row
 from heedmap.attribution.catalogue import Checking, require_checking
 from heedmap.attribution.checks import with_checks
-from heedmap.attribution.errors import GpuMemoryError, InputError, require_choice
+from heedmap.attribution.errors import GpuMemoryError, InputError, Question, require_choice
 from heedmap.attribution.experiments.heads import head_importance
 from heedmap.attribution.explain import Origin, explanation_of
+from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.methods import METHODS, attribute
 from heedmap.attribution.methods.base import Options
 from heedmap.attribution.problem import Problem
+from heedmap.attribution.provenance import change_in
 from heedmap.attribution.study import Study
 
 PART_STAGE = "Explaining a part"
 METHOD_SETTINGS = ("method", "check", *(option.name for option in fields(Options)))
 # What one bad input can cause. Anything else, such as a cancellation, stops the run.
 INPUT_FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, OSError, RuntimeError)
+
+
+class ChangedModel(InputError):
+    """The weights are the same, but something else of the model is not."""
 
 
 class Model(Protocol):
@@ -45,7 +52,7 @@ class Job:
     task: str | None = None  # of a model that has several
 
     def given(self, at: int) -> dict[str, Any]:
-        return {**self.settings.arguments, **self.items[at].arguments}
+        return self.settings.given_to(self.items[at])
 
     def inputs(self, at: int) -> dict[str, Any]:
         """The task's own arguments for one item."""
@@ -84,6 +91,32 @@ def explain_part(model: Model, job: Job) -> list[Row]:
     return rows
 
 
+def outdated_rows(model: Model, job: Job, stored: Sequence[Row]) -> list[int]:
+    """The positions to explain again, of `stored` rows that this model may not have made.
+
+    Each costs one pass, and the first is explained whole. Raises ChangedModel if the model now gives another result.
+    """
+    model, outdated, is_first = serving(model, job.task), [], True
+    with model.running():
+        for at, row in enumerate(stored):
+            progress.report(PART_STAGE, 0, 0)  # where a run is cancelled
+            if row["error"] is not None:
+                outdated.append(row["position"])
+                continue
+            result, item = Explanation.from_dict(json.loads(row["explanation"])), job.items[at]
+            problem, choice = model.problem(**job.inputs(at)), MethodChoice.of(job.settings, item.arguments)
+            values = attribute(problem, choice.method, choice.options).values if is_first else None
+            if change := change_in(result, problem, values):
+                raise ChangedModel(f"for input {item.id[:40]!r}, {change}")
+            is_first = False
+            with suppress(InputError):
+                marked = explained_row(row["position"], item, result, job.judge)
+                if all(marked.get(name) == row.get(name) for name in ("label", "correct")):
+                    continue
+            outdated.append(row["position"])
+    return outdated
+
+
 def _row(model: Model, job: Job, at: int) -> Row:
     position, item = job.positions[at], job.items[at]
     if item.error:
@@ -100,10 +133,22 @@ def _row(model: Model, job: Job, at: int) -> Row:
         return row | _heads(problem) if job.settings.wants_heads(position) else row
     except (GpuMemoryError, torch.OutOfMemoryError, torch.AcceleratorError):
         raise  # a GPU in this state fails later inputs too, and a stopped run can go on where it was
+    except Question as question:
+        # Rows that are left out for a doubt would bias the rest, so the run stops until it is settled. Only what
+        # has no answer for all inputs, such as a missing text, is that input's own fault.
+        asked = question_about(item.id, question)
+        if question.choices:
+            raise asked from None
+        return failed_row(position, item, str(question)) | {"question": asked}
     except InputError as error:
         return failed_row(position, item, str(error))
     except INPUT_FAULTS as error:
         return failed_row(position, item, f"{type(error).__name__}: {error}")
+
+
+def question_about(item_id: str, question: Question) -> Question:
+    doubt = f"Input {item_id[:40]!r}: {question.doubt}"
+    return Question(doubt, question.argument, question.choices, question.flag)
 
 
 def _heads(problem: Problem) -> Row:

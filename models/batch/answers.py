@@ -8,6 +8,7 @@ from typing import Any
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.source import parse_json
+from heedmap.models.data.squad import parse_squad
 
 LONGEST_WRITTEN = 100_000
 
@@ -33,6 +34,15 @@ def texts_in(cell: str) -> Any:
     parsed = _parsed(cell) if cell.startswith("[") else None
     is_listed = isinstance(parsed, list) and all(isinstance(one, str | dict | None) for one in parsed)
     return parsed if is_listed else cell
+
+
+def squad_records(data: Any, name: str) -> list[dict[str, Any]]:
+    records = []
+    for example in parse_squad(data, name):
+        answers = list(dict.fromkeys(answer.text for answer in example.answers))
+        record = {"question": example.question, "context": example.passage, "id": example.id, "title": example.title}
+        records.append(record | {"label": answers if answers or example.impossible else None})
+    return records
 
 
 def questions_in(record: Any) -> Iterator[Any]:

@@ -2,23 +2,36 @@
 
 import math
 import re
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from copy import copy
+from functools import lru_cache
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import pyarrow as pa
 
 from heedmap.attribution.batch.folder import Row
+from heedmap.attribution.batch.items import LABEL_NUMBERS
 from heedmap.attribution.batch.scoring import Scoring
-from heedmap.attribution.errors import InputError
+from heedmap.attribution.errors import InputError, Question
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.units import Unit
+from heedmap.models.data.files.numbers import marks_shown, parse_number
+from heedmap.models.data.files.reading import listed
+from heedmap.models.data.files.sheets import cell_text
 from heedmap.models.display import NO_LABEL, ClassPrediction
 from heedmap.models.families import family_named
 from heedmap.models.family import OPTIONS
 
 LONGEST_INPUT = 200
+NO_TEXT = {"n/a", "N/A", "#N/A", "NA", "NaN", "NULL"}  # as programs write a gap; "?" and "null" may be real answers
+NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "?", "-"}
+FROM_0, FROM_1, IN_NAMES = "from_0", "from_1", "in_names"
+NUMBERINGS = {
+    FROM_0: "The labels count from 0",
+    FROM_1: "The labels count from 1",
+    IN_NAMES: "The labels are the numbers in the classes' names",
+}
 
 
 class Judge(Scoring):
@@ -49,6 +62,15 @@ class Judge(Scoring):
             "features": [self.feature(result, unit) for unit in result.units],
         }
 
+    def among(self, labels: Iterable[Any], numbering: str | None) -> Self:
+        """The judge of a data set that has these labels, and numbers its classes in this way, if that was said."""
+        if numbering is not None:
+            raise InputError(f"{LABEL_NUMBERS} is for a model with a list of classes. Leave it out.")
+        return self
+
+    def is_missing(self, result: Explanation, label: Any) -> bool:
+        return isinstance(label, str) and label in NO_TEXT
+
     def mark(self, result: Explanation, label: Any) -> Row:
         if label is None or self.predicted not in result.prediction:
             return {}
@@ -77,6 +99,10 @@ class ClassJudge(Judge):
     fields: ClassVar = {"index": pa.int64(), "probability": pa.float64(), "value": pa.float64()}
     measures: ClassVar = {"absolute_error": pa.float64()}
     subject = "the prediction"
+    # What the data set's labels say together, from `among`.
+    numbering: str | None = None
+    numbers: Collection[int] = ()
+    decimal_marks: Collection[str] = ()
 
     def classes(self, result: Explanation) -> list[str]:
         return list(result.context.get("probabilities", ()))
@@ -88,22 +114,83 @@ class ClassJudge(Judge):
         """Independent labels have no one probability."""
         return None if "labels" in result.prediction else super().confidence(result)
 
+    def among(self, labels: Iterable[Any], numbering: str | None) -> Self:
+        judge, texts = copy(self), {cell_text(one) for label in labels for one in _listed(label)}
+        judge.numbering, judge.decimal_marks = numbering, marks_shown(texts)
+        parts = (part for text in texts for part in ([text] if re.fullmatch(r"\d+,0", text) else _split(text)))
+        judge.numbers = {number for part in parts if (number := _whole(part)) is not None}
+        return judge
+
+    def is_missing(self, result: Explanation, label: Any) -> bool:
+        is_blank = isinstance(label, str) and label.casefold() in NO_VALUE
+        return is_blank and plain(label) not in map(plain, self.classes(result))
+
     def mark(self, result: Explanation, label: Any) -> Row:
         if label is None:
             return {}
         prediction, classes = ClassPrediction.model_validate(result.prediction), self.classes(result)
         if prediction.value is not None:
-            return {"absolute_error": abs(prediction.value - _number(label))}
+            return {"absolute_error": abs(prediction.value - self._number(label))}
         if prediction.labels is None:
-            truths = _classes_named(truths_in(label), classes)
+            truths = [self._class_named(name, classes) for name in truths_in(label)]
             return {"label": " | ".join(truths), "correct": prediction.label in truths}
         names = truths_in(label)
         if len(names) == 1 and plain(names[0]) not in map(plain, classes):  # a table's cell holds them all
-            names = [] if plain(names[0]) in ("", "none", plain(NO_LABEL)) else re.split(r"\s*[|;,]\s*", names[0])
+            names = [] if plain(names[0]) in ("", "none", plain(NO_LABEL)) else _split(names[0])
         if _is_multi_hot(names, classes):
             names = [name for name, mark in zip(classes, names, strict=True) if plain(mark) == "1"]
-        truths = sorted(set(_classes_named(names, classes)))
+        truths = sorted({self._class_named(name, classes) for name in names})
         return {"label": " | ".join(truths) or NO_LABEL, "correct": truths == sorted(prediction.labels)}
+
+    def _class_named(self, label: str, classes: Sequence[str]) -> str:
+        """A label that is none of the classes is refused, since counting it as wrong would slander the model."""
+        name = label if label in classes else next((one for one in classes if plain(one) == plain(label)), None)
+        # A number that is one of several names, as among "0", "1" and "many", is no index.
+        if (number := _whole(label)) is not None and (not name or self.numbering or IN_NAMES in _numberings(*classes)):
+            name = self._numbered(number, classes).get(number)
+        if name is None:
+            raise InputError(
+                f"The label {label[:40]!r} is none of the model's classes. "
+                f"Use one of {', '.join(classes[:20])}, or its index."
+            )
+        return name
+
+    def _numbered(self, number: int, classes: Sequence[str]) -> Mapping[int, str]:
+        """The class that each whole number stands for in this data set, which has `number` among its labels."""
+        ways = _numberings(*classes)
+        if self.numbering:
+            if self.numbering not in ways:
+                raise InputError(f"The classes, such as {classes[0]!r}, are not each named by a number of their own.")
+            return ways[self.numbering]
+        used = {number, *self.numbers} & {one for way in ways.values() for one in way}  # the rest fail their rows
+        fitting = [name for name, way in ways.items() if used <= way.keys()]
+        are_numbers = all(_whole(name) is not None for name in classes)
+        if IN_NAMES in fitting and (are_numbers or FROM_0 not in fitting or ways[IN_NAMES] == ways[FROM_0]):
+            return ways[IN_NAMES]
+        # An index is the usual thing, unless every class but the first is used, as labels from 1 might be.
+        lacks_only_0 = len(classes) > 2 and len(used) == len(classes) - 1 and 0 not in used
+        names_another = any(str(one) in classes and ways[FROM_0].get(one) != str(one) for one in used)
+        if FROM_0 in fitting and not (IN_NAMES in fitting or names_another or lacks_only_0):
+            return ways[FROM_0]
+        choices: dict[str, str] = {}
+        for name in fitting if len(fitting) > 1 else ways:
+            if not any(ways[name] == ways[other] for other in choices.values()):
+                first = next(iter(ways[name].items()))
+                choices[f"{NUMBERINGS[name]}: {first[0]} is {first[1]!r}"] = name
+        doubt = (
+            f"The labels run from {min(used)} to {max(used)}, which does not say which is which of {listed(classes)}."
+        )
+        raise Question(doubt, LABEL_NUMBERS, choices, "--label-numbers")
+
+    def _number(self, label: Any) -> float:
+        number = parse_number(cell_text(label), self.decimal_marks)
+        if number is None:
+            raise InputError(f"The label {label!r} could be a fraction or thousands. Write it with a decimal point.")
+        if math.isnan(number):
+            raise InputError(
+                f"This model gives a value, and the label {str(label)[:40]!r} is not a number such as 3.5."
+            )
+        return number
 
 
 def judge_for(task: str) -> Judge:
@@ -116,32 +203,37 @@ def _is_multi_hot(marks: Sequence[str], classes: Sequence[str]) -> bool:
     return len(marks) == len(classes) and set(map(plain, marks)) <= {"0", "1"} and sorted(marks) != ["0", "1"]
 
 
-def _classes_named(names: Sequence[str], classes: Sequence[str]) -> list[str]:
-    """A label that is none of the classes is refused, since counting it as wrong would slander the model."""
-    by_index = {str(index): name for index, name in enumerate(classes)}
-    known = by_index | {plain(name): name for name in classes} | {name: name for name in classes}
-    if unknown := [name for name in names if name not in known and plain(name) not in known]:
-        raise InputError(
-            f"The label {unknown[0][:40]!r} is none of the model's classes. "
-            f"Use one of {', '.join(classes[:20])}, or its index."
-        )
-    return [known.get(name) or known[plain(name)] for name in names]
+@lru_cache(maxsize=16)
+def _numberings(*classes: str) -> dict[str, dict[int, str]]:
+    """Each way in which numbers could stand for these classes."""
+    found = [re.findall(r"(?:(?<!\w)[-−])?\d+(?:\.\d+)?", name) for name in classes]
+    named = {_whole(own[0]): name for own, name in zip(found, classes, strict=True) if len(own) == 1}
+    in_names = {number: name for number, name in named.items() if number is not None}
+    ways = {IN_NAMES: in_names} if len(in_names) == len(classes) else {}
+    return ways | {FROM_0: dict(enumerate(classes)), FROM_1: dict(enumerate(classes, 1))}
 
 
-def _number(label: Any) -> float:
-    with suppress(TypeError, ValueError):
-        if math.isfinite(number := float(label)):
-            return number
-    raise InputError(f"This model gives a value, and the label {str(label)[:40]!r} is not a number such as 3.5.")
+def _whole(text: str) -> int | None:
+    """Of `3`, `3.0`, `3,0`, `-1` or `true`."""
+    number = parse_number(plain(text)) if len(text) < 20 else None
+    return int(number) if number is not None and number.is_integer() else None
+
+
+def _split(cell: str) -> list[str]:
+    return re.split(r"\s*[|;,]\s*", cell.strip("[]"))
+
+
+def _listed(label: Any) -> Sequence[Any]:
+    return label if isinstance(label, list | tuple) else [label]
 
 
 def truths_in(label: Any) -> list[str]:
-    truths = label if isinstance(label, list | tuple) else [label]
+    truths = _listed(label)
     if any(truth is None or isinstance(truth, Mapping | list | tuple) for truth in truths):
         raise InputError("A label must be text, a number, or a list of these.")
     return [str(truth) for truth in truths]
 
 
 def plain(text: str) -> str:
-    name = " ".join(text.casefold().replace("_", " ").split()).removesuffix(".0")
+    name = re.sub(r"(?<=\d)[.,]0$", "", " ".join(text.casefold().replace("_", " ").split()))
     return {"true": "1", "false": "0"}.get(name, name)

@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from heedmap.attribution.errors import InputError
+from heedmap.attribution.errors import InputError, Question
 from heedmap.models.data.files.json_tables import REMARKS
 from heedmap.models.data.files.limits import MEGABYTE
 from heedmap.models.data.files.signatures import refuse_known_binary
@@ -32,6 +32,8 @@ def json_lines(source: Source, encoding: str | None = None) -> Iterator[tuple[st
             if len(line) > MAX_LINE:
                 raise InputError(f"{place} is over the limit of {MAX_LINE // MEGABYTE} MB. Split it.")
             yield place, parse_json(_mended(line, place, encoding).rstrip().removesuffix(","), place)
+        except Question:
+            raise  # which is about the whole file
         except InputError as error:
             yield place, error
 

@@ -1,25 +1,73 @@
-"""From one input's named values, however its file held them, to an item."""
+"""Which of a data set's columns are which arguments of `explain`, and from one row's values to an item.
+
+The same rules serve every format. A stream's first records stand in for its table.
+"""
 
 import json
 import os
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+import reprlib
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from heedmap.attribution.batch.items import Item
 from heedmap.attribution.errors import InputError
 from heedmap.models.batch.answers import label_in, texts_in
-from heedmap.models.data.files.reading import listed
-from heedmap.models.data.files.tables import key_of
+from heedmap.models.data.files.contents import holds_numbers, holds_words, is_row_number, is_saved_index, sample
+from heedmap.models.data.files.numbers import marks_shown, parse_number
+from heedmap.models.data.files.options import ReadOptions
+from heedmap.models.data.files.reading import Reading, listed
+from heedmap.models.data.files.roles import ColumnRoles, Role, match_roles
+from heedmap.models.data.files.sheets import cell_text
+from heedmap.models.data.files.source import parse_json
+from heedmap.models.data.files.tables import Table, key_of
 from heedmap.models.family import Field
 
-LABEL_ALIASES = ("labels", "answers", "target", "reference", "truth", "outcome")
+LABEL_NAMES = ("label", "labels", "answers", "answer", "target", "reference", "truth", "ground truth", "outcome")
 GENERATED = ("output", "target", "reference")  # such a label is kept as it is written, since it may itself be JSON
+OUTPUT = "output"  # the argument that is explained in place of what the model would write
+OUTPUT_SETTINGS = ("token", "contrast", "span", "max_tokens")  # rows that give these are calls of `explain`
+TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 LONGEST_SLICE = 200
+
+
+def input_roles(arguments: Mapping[str, Field]) -> list[Role]:
+    """In the order in which they take columns: a link's `target` is one of its ends, and an `answer` is a label."""
+    roles = {
+        name: Role(
+            name,
+            (name, *argument.aliases),
+            fits=_fits(argument),
+            label=f"Forced {name} column" if _is_forced(argument) else "",
+        )
+        for name, argument in arguments.items()
+        if name not in ("id", "label")
+    }
+    last = [roles.pop(name) for name in list(roles) if arguments[name].holds_truth]
+    label = Role("label", LABEL_NAMES, "the right answers", label="Right answer column")
+    return [*roles.values(), label, *last, Role("id")]
+
+
+def main_roles(arguments: Mapping[str, Field]) -> list[Role]:
+    """Those that a page offers pickers for. The rest are settings, which columns of their own names fill."""
+    texts = (name for name, argument in arguments.items() if argument.text or argument.holds_truth)
+    main = {*list(arguments)[:1], *texts, "id", "label"}
+    return [role for role in input_roles(arguments) if role.name in main]
+
+
+def _is_forced(argument: Field) -> bool:
+    return argument.holds_truth or argument.name == OUTPUT
+
+
+def _fits(argument: Field) -> Callable[[Table, str], bool]:
+    is_text = argument.text or argument.names_file
+    return holds_words if is_text else lambda table, column: not is_row_number(table, column)
 
 
 @dataclass(frozen=True)
@@ -29,70 +77,157 @@ class RecordReader:
     arguments: Mapping[str, Field]  # what `explain` takes
     open_ended: bool = False  # the model takes arguments of any name
     base: Path | None = None  # where relative paths start; None for an upload, which may name no path
-    chosen: Mapping[str, str | None] = field(default_factory=dict)  # the user's own name for a role, or none
     defaults: Mapping[str, Any] = field(default_factory=dict)  # arguments for every item that does not give them
-    is_sheet: bool = False  # there, `output` is a data set's column; in a record, it is the argument of that name
+    options: ReadOptions = field(default_factory=ReadOptions)
+    shared: Collection[str] = ()  # the arguments that every item gets from elsewhere
+    # These follow from the table, in `settled`.
+    roles: Mapping[str, str] = field(default_factory=dict)  # by column
+    slices: Collection[str] = ()
+    unused: Collection[str] = ()
+    decimal_marks: Collection[str] = ()
 
-    def choosing(self, chosen: Mapping[str, str | None]) -> "RecordReader":
-        return replace(self, chosen=chosen)
-
-    @property
-    def aliases(self) -> dict[str, Sequence[str]]:
-        """Other names for the same thing. One counts only where the proper name is absent and is no argument."""
-        return {name: argument.aliases for name, argument in self.arguments.items()} | {"label": LABEL_ALIASES}
-
-    def meanings(self, names: Collection[str]) -> dict[str, str]:
-        """Those of `names` that mean `id`, `label` or an argument, by the user's choice or in any letter case."""
-        chosen = {name: role for role, name in self.chosen.items() if name is not None and name in names}
-        names = [name for name in names if name not in chosen]
-        proper = {key_of(role): role for role in (*self.arguments, "id", "label") if role not in self.chosen}
-        roles = {name: proper[key_of(name)] for name in names if key_of(name) in proper}
-        for role, aliases in self.aliases.items():
-            others = [name for name in names if key_of(name) in map(key_of, aliases) and name not in roles]
-            if others and role not in (*self.chosen, *roles.values()):
-                roles[others[0]] = role
-        if "label" not in (*self.chosen, *roles.values()):  # in a data set, an answer is the right one
-            truths = [name for name, argument in self.arguments.items() if argument.holds_truth]
-            truths = [name for name in truths if self.is_sheet or name not in GENERATED]
-            roles = {name: "label" if role in truths else role for name, role in roles.items()}
-        for role, count in Counter(roles.values()).items():
-            if count > 1:
-                twice = listed([name for name in roles if roles[name] == role])
-                raise InputError(f"{role!r} is given twice, by {twice}. Keep one, or choose one with columns=.")
-        return chosen | roles
+    def settled(self, table: Table) -> tuple["RecordReader", Reading]:
+        """The reader for this table's rows, and how they will be read. Raises a Question where that is in doubt."""
+        columns = self._matched(table)
+        self._require_arguments(columns)
+        roles = {column: role for role, named in columns.filled.items() for column in named}
+        indexes = [column for column in columns.unused if not column.isidentifier() and is_saved_index(table, column)]
+        others = [column for column in columns.unused if column not in indexes]
+        slices = [] if self.open_ended else others
+        columns.fill("arguments", *(others if self.open_ended else ()))
+        notes = [f"Slices to group by: {listed(slices)}."] if slices else []
+        for column, role in roles.items():
+            if role in self.arguments and _is_forced(self.arguments[role]):
+                notes.insert(
+                    0, f"The column {column!r} is explained as it is given, in place of the model's own {role}."
+                )
+        reading = replace(columns.reading(notes), unused=[*indexes, *columns.dismissed])
+        # Where the source has a column of documents, a row that leaves it blank has none, as when a search found none.
+        given = {name: self.arguments[name] for name in roles.values() if name in self.arguments}
+        blank: dict[str, Any] = {name: [] for name, one in given.items() if one.lists_texts and name not in self.shared}
+        numeric = [column for column, role in roles.items() if role in given and given[role].type in (int, float)]
+        reader = replace(
+            self,
+            defaults={**blank, **self.defaults},
+            roles=roles,
+            slices=slices,
+            unused={*reading.unused, *self.options.unused},
+            decimal_marks=marks_shown(text for column in numeric for text in sample(table, column)),
+        )
+        return reader, reading
 
     def item(self, position: int, record: Any, place: str) -> Item:
-        """`record` may be the error that reading it gave."""
-        own_id = record.get(self.chosen.get("id", "id")) if isinstance(record, Mapping) else None
+        """`record` may be the error that reading it gave. A bad one gives an item with an error."""
+        if isinstance(record, InputError):
+            return Item(str(position), error=str(record))
+        if not isinstance(record, Mapping) or not all(isinstance(name, str) for name in record):
+            error = f'{place} is not an object of named arguments. Write it as {{"name": value}}.'
+            return Item(str(position), error=error)
+        roles = self._roles_in(record)
+        record = {name: value for name, value in record.items() if name not in self.unused and not _is_blank(value)}
+        known = {roles[name]: value for name, value in record.items() if name in roles}
+        others = {name: value for name, value in record.items() if name not in roles}
+        item_id, label = cell_text(known.pop("id", position)), known.pop("label", None)
         try:
-            if isinstance(record, InputError):
-                raise record
-            if not isinstance(record, Mapping) or not all(isinstance(name, str) for name in record):
-                raise InputError(f'{place} is not an object of named arguments. Write it as {{"name": value}}.')
-            return self._item(position, {name: value for name, value in record.items() if value is not None})
+            if twice := [name for name in others if key_of(name) in map(key_of, roles)]:
+                raise InputError(f"{place} gives {twice[0]!r} twice, in two spellings. Keep one.")
+            is_generated = any(role == "label" and key_of(name) in GENERATED for name, role in roles.items())
+            label = label if is_generated and isinstance(label, str) else label_in(label)
+            if self.open_ended:
+                known, others = known | others, {}
+            arguments = {name: self._value(name, value) for name, value in known.items()}
         except InputError as error:
-            return Item(str(position if own_id is None else own_id), error=str(error))
+            return Item(item_id, error=str(error))
+        slices = {name: _slice(value) for name, value in others.items()}
+        return Item(item_id, {**self.defaults, **arguments}, label, slices)
 
-    def _item(self, position: int, record: Mapping[str, Any]) -> Item:
-        meanings = self.meanings(record)
-        known = {meanings[name]: value for name, value in record.items() if name in meanings}
-        others = {name: value for name, value in record.items() if name not in meanings}
-        item_id, label = str(known.pop("id", position)), known.pop("label", None)
-        is_generated = any(role == "label" and key_of(name) in GENERATED for name, role in meanings.items())
-        label = label if is_generated and isinstance(label, str) else label_in(label)
-        if self.open_ended:
-            known, others = known | others, {}
-        arguments = {name: self._located(name, value) for name, value in known.items()}
-        return Item(
-            item_id, {**self.defaults, **arguments}, label, {name: _slice(value) for name, value in others.items()}
-        )
+    def _matched(self, table: Table) -> ColumnRoles:
+        options = self.options
+        # A role's own name outranks its other names. Between two of those, the user is asked.
+        roles = [replace(role, ranked=bool(table.find(role.name))) for role in input_roles(self.arguments)]
+        columns = match_roles(table, roles, options)
+        for name, argument in self.arguments.items():
+            takes_words = argument.choices and not (argument.choices_from or argument.names_file)
+            if (
+                takes_words
+                and name not in options.columns
+                and (column := columns.get(name))
+                and holds_numbers(table, column)
+            ):
+                columns.fill(name)  # a review's `score` is not the setting of that name, whose choices are words
+        column = columns.get(OUTPUT)
+        if column and columns.is_open("label") and OUTPUT not in options.columns:
+            is_call = key_of(column) == OUTPUT and any(map(columns.get, OUTPUT_SETTINGS))
+            if key_of(column) in (OUTPUT, *LABEL_NAMES) and not is_call:
+                raise columns.question(
+                    f"In {table.name}, {column!r} could hold the right answers, or outputs to explain.",
+                    {
+                        f"{column!r} holds the right answers, to mark the model's own by": {"label": column},
+                        f"{column!r} holds outputs to explain in place of the model's own": {OUTPUT: column},
+                    },
+                )
+        return columns
 
-    def _located(self, name: str, value: Any) -> Any:
-        argument = self.arguments.get(name)
-        if argument and argument.lists_texts and isinstance(value, str):
-            return texts_in(value)
-        if not argument or not argument.names_file:
+    def _require_arguments(self, columns: ColumnRoles) -> None:
+        table, first = columns.table, next(iter(self.arguments), None)
+        given = {name for name in self.arguments if columns.get(name) and name != "label"}
+        if first and not given and not self.open_ended and first not in self.shared:
+            doubt = (
+                f"{table.name} has no column that this model takes, such as {first}. It has {listed(table.columns)}."
+            )
+            raise columns.unclear(doubt, first, columns.candidates(first), optional=False)
+        for name, argument in self.arguments.items():
+            if argument.required and name not in (*given, *self.shared) and columns.candidates(name):
+                columns.require(name)
+
+    def _roles_in(self, record: Mapping[str, Any]) -> Mapping[str, str]:
+        """The table's, unless this record has other names than the table, as records may: it is then matched too."""
+        names = tuple(record)
+        if names not in self._roles_by_names:
+            if len(self._roles_by_names) > 1000:  # a stream may have new names on every line
+                self._roles_by_names.clear()
+            roles = {name: role for name, role in self.roles.items() if name in record}
+            is_new = not all(name in self.roles or name in self.slices or name in self.unused for name in names)
+            if is_new or len(roles) < len(self.roles):
+                roles |= self._further_roles(record, roles)
+            self._roles_by_names[names] = roles
+        return self._roles_by_names[names]
+
+    def _further_roles(self, record: Mapping[str, Any], roles: Mapping[str, str]) -> dict[str, str]:
+        cells = {name: np.array([cell_shown(value)], dtype=object) for name, value in record.items()}
+        said = {role: [name for name in names if name in record] for role, names in self.options.chosen}
+        said |= {role: [name] for name, role in roles.items()}
+        options = replace(ReadOptions.of(said), unused=tuple(self.unused))
+        columns = replace(self, options=options)._matched(Table("a later input", cells, np.zeros(1)))
+        return {column: role for role, named in columns.filled.items() for column in named}
+
+    @cached_property
+    def _roles_by_names(self) -> dict[Sequence[str], Mapping[str, str]]:
+        return {}
+
+    def _value(self, name: str, value: Any) -> Any:
+        """Text becomes what its argument takes. If it cannot, it stays text, and `explain` says what is wrong."""
+        if (argument := self.arguments.get(name)) is None:
             return value
+        if isinstance(value, str):
+            if argument.lists_texts:
+                return texts_in(value)
+            value = self._typed(value, argument.type)
+        elif argument.text and isinstance(value, int | float):
+            return cell_text(value)  # a review that is just "1984"
+        return self._located(name, value, argument) if argument.names_file else value
+
+    def _typed(self, text: str, kind: type) -> Any:
+        if kind is bool:
+            return TRUTH.get(text.casefold(), text)
+        if kind in (int, float) and pd.notna(number := parse_number(text, self.decimal_marks)) and number is not None:
+            return int(number) if number.is_integer() else number
+        if kind in (dict, list):
+            with suppress(InputError):
+                return parse_json(text)
+        return text
+
+    def _located(self, name: str, value: Any, argument: Field) -> Any:
         if isinstance(value, str) and value.strip().lower() in argument.choices:
             return value
         if isinstance(value, list) and value and all(isinstance(file, str | os.PathLike) for file in value):
@@ -112,6 +247,18 @@ class RecordReader:
         if self.base is None:
             raise InputError(f"An upload cannot name a file as its `{name}`. Use `heedmap batch` for that.")
         return str(self.base / value) if os.path.exists(self.base / value) else value  # noqa: PTH110
+
+
+def cell_shown(value: Any) -> str:
+    """A value of any kind as a table's cell. A tensor or a table of events is only named."""
+    if value is None or isinstance(value, str | int | float):
+        return cell_text(value)[:LONGEST_SLICE]
+    return reprlib.repr(value) if isinstance(value, list | dict) else type(value).__name__
+
+
+def _is_blank(value: Any) -> bool:
+    """An empty cell, as each format has it."""
+    return value is None or value is pd.NA or (isinstance(value, str | float) and (value == "" or value != value))
 
 
 def _slice(value: Any) -> str:

@@ -1,6 +1,9 @@
 """`heedmap.batch`: a model, a data set and the batch engine, joined."""
 
+import heapq
+import itertools
 import os
+import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -9,13 +12,13 @@ from typing import Any
 
 from heedmap.attribution.batch import engine
 from heedmap.attribution.batch.folder import Batch
-from heedmap.attribution.batch.items import CORRUPTED, HEAD_CHOICES, PATCHING, Item, Settings
+from heedmap.attribution.batch.items import CORRUPTED, HEAD_CHOICES, LABEL_NUMBERS, PATCHING, Item, Settings
 from heedmap.attribution.batch.work import MethodChoice
 from heedmap.attribution.catalogue import DEFAULT_METHOD, Checking, chosen_or
-from heedmap.attribution.errors import InputError, require_choice, require_whole
+from heedmap.attribution.errors import InputError, Question, require_choice, require_whole
 from heedmap.attribution.inside.network import OVER
-from heedmap.models.batch.input_roles import main_roles
-from heedmap.models.batch.judges import judge_for
+from heedmap.models.batch.judges import NUMBERINGS, judge_for
+from heedmap.models.batch.records import main_roles
 from heedmap.models.batch.runners import ModelName, runner_for
 from heedmap.models.batch.sources import SAMPLE_RECORDS, Cohort, DataSet, Inputs, read_inputs
 from heedmap.models.data.files.options import Columns, ReadOptions
@@ -25,6 +28,8 @@ from heedmap.models.families import family_named
 from heedmap.models.family import Field
 from heedmap.models.task import Task
 
+LABELS_READ_AHEAD = 100_000  # which show how a data set writes its labels
+RECORDS_HELD = 1_000  # the same, of a stream that can be read only once
 PATCHING_FIELDS = {PATCHING: Field(PATCHING), CORRUPTED: Field(CORRUPTED, type=dict, required=True)}
 
 
@@ -55,7 +60,9 @@ def run_batch(
     check: Checking = False,
     heads: str = "sample",
     labels: Source | None = None,
+    label_numbers: str | None = None,
     limit: int | None = None,
+    sample: int | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     device: str = "auto",
@@ -70,30 +77,38 @@ def run_batch(
     """Explain every input into the folder `out`, or go on with the run that stopped there.
 
     `arguments` go to `explain` for every input that does not give its own. `labels` is a table of a cohort's outcomes.
-    `limit` stops after that many inputs. `workers` sets the number of processes, which is otherwise chosen for the
-    model and the machine, and `scheduler` joins a Dask cluster.
+    `label_numbers` says how numbers stand for classes, where the labels do not: "from_0", "from_1" or "in_names".
+    `limit` stops after that many inputs, and `sample` takes that many at random, the same each time.
+    `workers` sets the number of processes, which is otherwise chosen for the model and the machine, and `scheduler`
+    joins a Dask cluster.
     `columns`, `sheet`, `encoding` and `header` say how `inputs` is read: `columns={"passage": "Body"}`.
     `patching` is "heads", "mlps" or "residual": each input is also patched from the one in its field `corrupted`, and
     the batch's `patching()` gives the mean.
+
+    A `Question` about any input stops the run. Call again with the argument that it names.
     """
     require_choice("heads", heads, HEAD_CHOICES)
-    if limit is not None:
-        require_whole("limit", limit, 1, 10**10)
+    for name, count in (("limit", limit), ("sample", sample)):
+        if count is not None:
+            require_whole(name, count, 1, 10**10)
+    if label_numbers is not None:
+        require_choice(LABEL_NUMBERS, label_numbers, NUMBERINGS)
     if not isinstance(out, str | os.PathLike):
         raise InputError(f"out must be a folder's path, not {type(out).__name__}.")
     options = ReadOptions.of(columns, sheet, encoding, header)
     if patching is not None:
         require_choice("patching", patching, OVER)
         arguments[PATCHING] = {"over": patching, "exact": bool(exact_patching)}
-    settings = Settings(method, check, heads, dict(sorted(arguments.items())))
+    marking = {LABEL_NUMBERS: label_numbers} if label_numbers else {}
+    settings = Settings(method, check, heads, dict(sorted((arguments | marking).items())))
     MethodChoice.of(settings, {})  # a bad setting would otherwise fail every input
     with runner_for(model, workers, scheduler, device) as runner:
         signatures: list[Signature] = runner.ask(Signature.all_of)
-        sample = inputs
-        if isinstance(inputs, Iterator) and len(signatures) > 1:  # a stream can be read only once
-            sample = list(islice(inputs, SAMPLE_RECORDS))
-            inputs = chain(sample, inputs)
-        signature = signature_for(signatures, sample, options, arguments)
+        start = inputs
+        if isinstance(inputs, Iterator):  # a stream can be read only once
+            start = list(islice(inputs, RECORDS_HELD))
+            inputs = chain(start, inputs)
+        signature = signature_for(signatures, start, options, arguments)
         settings = replace(settings, method=chosen_or(method, family_named(signature.task).default_method))
         if patching:
             signature = replace(signature, fields={**signature.fields, **PATCHING_FIELDS})
@@ -105,10 +120,12 @@ def run_batch(
         if labels is not None and not data.is_cohort:
             raise InputError("labels is for a cohort's outcomes. Give each input its own `label` instead.")
         notes = list(data.reading.notes) if data.reading else []
-        items = _noted(_limited(data.items, limit, notes), notes, labelled=labels is not None)
-        total = min(data.total, limit) if data.total and limit else data.total or limit or 0
+        items = data.items if sample is None else _sampled(data.items, sample, notes)
+        items = _noted(_limited(items, limit, notes), notes, labelled=labels is not None)
+        total = min(filter(None, (data.total, limit, sample)), default=0)
         paths = [name for name, field in signature.fields.items() if field.names_file]
-        judge, task = judge_for(signature.task), signature.task if len(signatures) > 1 else None
+        judge = judge_for(signature.task).among(_labels_in(signature, start, options, arguments), label_numbers)
+        task = signature.task if len(signatures) > 1 else None
         batch = engine.run(
             runner, items, Path(out), settings, judge, name=data.name, total=total, file_arguments=paths, task=task
         )
@@ -124,8 +141,9 @@ def signature_for(
         try:
             items = islice(data_set_for(signature, inputs, options, None, arguments).items, SAMPLE_RECORDS)
             return {*arguments, *(name for item in items for name in item.arguments)}
-        except InputError:  # which is raised again when the inputs are read to be run
-            return {*arguments, *options.columns}
+        except InputError as error:  # which is raised again when the inputs are read to be run
+            so_far = error.preview.roles if isinstance(error, Question) and error.preview else ()
+            return {*arguments, *options.columns, *so_far}
 
     own, *others = signatures
     for other in others:
@@ -165,6 +183,26 @@ def roles_for(signature: Signature) -> list[Role]:
 def _cohort(signature: Signature, labels: Source | None, arguments: Mapping[str, Any]) -> Cohort | None:
     family = family_named(signature.task)
     return family.part("cohort", "Cohort").of(labels, arguments) if family.cohorts else None
+
+
+def _labels_in(
+    signature: Signature, inputs: Inputs, options: ReadOptions, arguments: Mapping[str, Any]
+) -> Iterator[Any]:
+    """The inputs are read for this only if a judge asks."""
+    for item in islice(data_set_for(signature, inputs, options, None, arguments).items, LABELS_READ_AHEAD):
+        if item.label is not None:
+            yield item.label
+
+
+def _sampled(items: Iterable[Item], count: int, notes: list[str]) -> Iterator[Item]:
+    """From all along the inputs, which are often sorted. In random order, so that a stopped run is a sample too."""
+    draw, places = random.Random(0).random, itertools.count()
+    drawn = heapq.nsmallest(count, ((draw(), next(places), item) for item in items))
+    if (total := next(places)) > count:
+        notes.append(f"These are {count:,} of the {total:,} inputs, drawn at random.")
+    else:
+        drawn.sort(key=lambda entry: entry[1])
+    yield from (item for *_, item in drawn)
 
 
 def _limited(items: Iterable[Item], limit: int | None, notes: list[str]) -> Iterator[Item]:

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 import heedmap
-from tests.browser.driver import click_cell, go_to, press, settle, type_in
+from tests.browser.driver import choose, click_cell, go_to, pick_first, press, settle, type_in, upload
 
 
 @pytest.fixture(scope="module")
@@ -84,3 +84,17 @@ def test_a_compared_row_opens_both_explanations(app, page, runs):
     expect(page.locator(".hm-painted")).to_have_count(2)
     for method in ("Occlusion for", "Gradient for"):
         expect(page.get_by_text(method)).to_be_visible()
+
+
+def test_a_doubt_about_the_labels_is_a_control_and_the_answer_marks_the_run(app, page):
+    page.goto(f"{app}/dataset")
+    press(page, "Run an upload")
+    choose(page, "Model", "gat-motifs")
+    upload(page, "nodes.csv", "node,label\n0,1\n1,4")
+    page.get_by_role("button", name="Run", exact=True).click()
+    expect(page.get_by_text("The labels run from 1 to 4")).to_be_visible(timeout=60_000)
+
+    pick_first(page, page.get_by_label("Your answer"), "from 1")
+    page.get_by_role("button", name="Run", exact=True).click()
+
+    expect(page.get_by_text("2 inputs have a label")).to_be_visible(timeout=60_000)

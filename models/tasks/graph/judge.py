@@ -19,7 +19,7 @@ class NodeJudge(GraphJudge):
         known = result.context["nodes"]["label"][0]
         is_single_class = not {"value", "labels"} & result.prediction.keys()
         if label is None and is_single_class and known in self.classes(result):
-            label = known
+            return {"label": known, "correct": known == result.prediction["label"]}
         return super().mark(result, label)
 
     def input(self, result: Explanation) -> str:

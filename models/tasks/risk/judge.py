@@ -9,7 +9,7 @@ from heedmap.attribution.batch.folder import Row
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.units import Unit
-from heedmap.models.batch.judges import Judge, plain
+from heedmap.models.batch.judges import NO_VALUE, Judge, plain
 
 THRESHOLD = 0.5
 OUTCOMES = {"1": True, "yes": True, "0": False, "no": False}
@@ -22,6 +22,9 @@ class RiskJudge(Judge):
     remark = f"A risk of {THRESHOLD:.0%} or more counts as predicting 1."
     probabilities: ClassVar = {"risk": "Risk"}
     lists_input = False
+
+    def is_missing(self, result: Explanation, label: Any) -> bool:
+        return isinstance(label, str) and label.casefold() in NO_VALUE
 
     def mark(self, result: Explanation, label: Any) -> Row:
         if label is None:

@@ -10,7 +10,7 @@ import torch
 
 from heedmap.attribution.batch import engine
 from heedmap.attribution.batch.items import Item, Settings
-from heedmap.attribution.errors import InputError
+from heedmap.attribution.errors import InputError, Question
 from heedmap.attribution.explain import Origin
 from heedmap.attribution.problem import Case, PathPlan, Problem
 from heedmap.attribution.units import Target, Unit
@@ -50,6 +50,19 @@ class Toy:
             chunk=50,
             case=Case(inputs={"text": str(numbers)}, prediction={"label": "up" if sum(numbers) > 0 else "down"}),
         )
+
+
+class Asking(Toy):
+    def problem(self, *, numbers=None, scale=None):
+        if numbers is None:
+            raise Question("There are no numbers.", "numbers", {})
+        if scale is None and max(numbers) > 100:
+            raise Question(f"{max(numbers):g} has no unit.", "scale", {"Metres": 1, "Millimetres": 0.001})
+        return super().problem(numbers=[number * (scale or 1) for number in numbers])
+
+
+def load_asking(device):
+    return Asking()
 
 
 def load_toy(log, device):

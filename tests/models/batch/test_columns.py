@@ -1,6 +1,8 @@
 """Inputs under their users' own column names and in other data sets' layouts."""
 
+import io
 import json
+from itertools import islice
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,12 +12,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import heedmap
-from heedmap import InputError
+from heedmap import InputError, Question
 from heedmap.models.batch.judges import judge_for
 from heedmap.models.batch.sources import read_inputs
 from heedmap.models.data.files.options import ReadOptions
 from heedmap.models.data.files.source import Upload
 from heedmap.models.families import FAMILIES
+from heedmap.models.family import OPTIONS
 
 ROW = {"question": "When?", "passage": 'He said "in 1851".', "label": "1851"}
 ARGUMENTS = {"question": ROW["question"], "passage": ROW["passage"]}
@@ -71,20 +74,6 @@ def test_json_lines_may_have_remarks_or_be_a_list(text):
     assert seen(read(text, name="in.jsonl")) == [(ARGUMENTS, "1851")]
 
 
-def test_an_output_in_a_record_is_forced_and_a_note_says_so():
-    found = read([{"source": "cat", "output": "K AE T"}], "seq2seq")
-
-    assert seen(found) == [({"source": "cat", "output": "K AE T"}, None)]
-    assert "was forced on the model" in found.reading.notes[0]
-
-
-def test_an_output_column_is_the_right_answer_unless_it_is_forced_and_a_note_says_which():
-    labelled = read("source,output\ncat,K AE T", "seq2seq")
-    forced = read("source,output\ncat,K AE T", "seq2seq", columns={"output": "output"})
-    assert seen(labelled) == [({"source": "cat"}, "K AE T")] and "right answers" in labelled.reading.notes[0]
-    assert seen(forced) == [({"source": "cat", "output": "K AE T"}, None)] and "forced" in forced.reading.notes[0]
-
-
 def test_a_corpus_with_no_header_is_read_by_places_and_keeps_its_quotation_marks():
     text = '"Hello" said John.\t1\nso dull\t0'
     with pytest.raises(InputError, match=r'columns=\{"text": "1"\}'):
@@ -99,11 +88,12 @@ def test_a_shared_argument_is_not_asked_for_and_a_role_can_be_closed():
 
 
 @pytest.mark.parametrize("name", ["in.csv", "in.jsonl", "in.json"])
-def test_an_encoding_is_honoured_and_its_absence_mentioned(name):
+def test_an_encoding_is_honoured_or_asked_for(name):
     text = "text\nпривет" if name == "in.csv" else '{"text": "привет"}'
     file = Upload(name, text.encode("cp1251"))
     assert seen(read(file, "classify", encoding="cp1251")) == [({"text": "привет"}, None)]
-    assert "encoding=" in read(file, "classify").reading.notes[0]
+    with pytest.raises(Question, match='encoding="cp1251"'):
+        read(file, "classify")
 
 
 def test_roles_that_the_inputs_do_not_have_go_to_the_files_that_they_name():
@@ -132,8 +122,106 @@ FORMS = {
     "in.tsv": lambda frame: frame.to_csv(sep="\t", index=False),
     "in.jsonl": lambda frame: frame.to_json(orient="records", lines=True),
     "in.parquet": lambda frame: Upload("in.parquet", frame.to_parquet()),
+    "in.json": lambda frame: frame.to_json(orient="records"),
+    "by-column.json": lambda frame: frame.to_json(),
+    "in.xlsx": lambda frame: workbook(frame),
     "frame": lambda frame: frame,
+    "list": lambda frame: frame.to_dict("records"),
 }
+every_form = pytest.mark.parametrize("form", FORMS)
+
+
+def workbook(frame):
+    frame.to_excel(content := io.BytesIO(), index=False)
+    return Upload("in.xlsx", content.getvalue())
+
+
+def read_as(form, rows, task, **options):
+    return read(FORMS[form](pd.DataFrame(rows)), task, form, **options)
+
+
+@every_form
+@pytest.mark.parametrize(
+    ("task", "given", "column"),
+    [
+        ("seq2seq", {"source": "cat"}, "output"),
+        ("chat", {"question": "Who?"}, "answer"),
+        ("chat", {"question": "Who?"}, "output"),
+    ],
+)
+def test_a_column_that_could_be_right_answers_or_outputs_to_explain_is_asked_about(form, task, given, column):
+    rows = [given | {column: "K AE T"}]
+    with pytest.raises(Question) as asked:
+        read_as(form, rows, task)
+
+    labelled, forced = (seen(read_as(form, rows, task, columns=choice)) for choice in asked.value.choices.values())
+
+    assert labelled == [(given, "K AE T")]
+    assert forced == [(given | {"output": "K AE T"}, None)]
+
+
+@every_form
+def test_nothing_is_asked_where_the_other_columns_say_what_an_output_is(form):
+    log = read_as(form, [{"question": "Who?", "answer": "Bo", "ground_truth": "Ada"}], "chat")
+    assert seen(log) == [({"question": "Who?", "output": "Bo"}, "Ada")] and "as it is given" in log.reading.notes[0]
+    assert seen(read_as(form, [{"question": "Who?", "response": "Bo"}], "chat"))[0][0]["output"] == "Bo"
+    call = {"source": "cat", "output": "K AE T", "token": "AE"}
+    assert seen(read_as(form, [call], "seq2seq")) == [(call, None)]
+
+
+@every_form
+def test_two_columns_that_could_be_the_label_are_asked_about(form):
+    with pytest.raises(Question, match="'target', 'truth' could hold the right answers"):
+        read_as(form, [{"text": "dull", "target": "film", "truth": "bad"}], "classify")
+
+
+@every_form
+def test_unused_columns_are_no_arguments_and_no_slices(form):
+    rows = [{"text": 1984, "budget": 7, "score": 5, "note": "seen", "steps": "8", "against": None}]
+    fields = FAMILIES["classify"].fields | OPTIONS | {"score": FAMILIES["graph"].fields["score"]}
+    source = FORMS[form](pd.DataFrame(rows))
+    source = Upload(form, source.encode()) if isinstance(source, str) else source
+
+    data = read_inputs(source, "classify", fields, options=ReadOptions.of({"unused": ["Budget", "note"]}))
+
+    assert [(item.arguments, item.slices) for item in data.items] == [({"text": "1984", "steps": 8}, {"score": "5"})]
+    assert {"budget", "note"} <= set(data.reading.unused)
+
+
+def test_a_stream_is_not_read_ahead_and_its_later_names_mean_what_they_would_at_the_start():
+    def stream():
+        yield from [{"source": "a"}] * 500
+        yield {"Source": "b", "Target": "B", "site": "x"}
+        yield {"source": "c", "output": "C"}
+        raise AssertionError("read too far")
+
+    items = iter(read(stream(), "seq2seq").items)
+    *_, late = islice(items, 501)
+    assert (late.arguments, late.label, late.slices) == ({"source": "b"}, "B", {"site": "x"})
+    with pytest.raises(Question, match="'output' could hold"):
+        next(items)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("m.csv", "CCO,M1,6.9\nCCN,M2,6.15"),
+        ("m.smi", "CCO ethanol\nCCN ethylamine"),
+        ("m.csv", "Nr,Struktur\n4,CCO\n9,CCN"),
+    ],
+)
+def test_molecules_need_no_header(name, text):
+    pytest.importorskip("rdkit")
+    assert [item.arguments for item in read(text, "whole_graph", name).items] == [{"smiles": "CCO"}, {"smiles": "CCN"}]
+
+
+def test_an_sd_file_gives_its_molecules_with_their_properties(tmp_path):
+    chem = pytest.importorskip("rdkit.Chem")
+    molecule = chem.MolFromSmiles("CCO")
+    molecule.SetProp("logS", "1.1")
+    with chem.SDWriter(str(tmp_path / "m.sdf")) as writer:
+        writer.write(molecule)
+    assert seen(read(tmp_path / "m.sdf", "whole_graph", columns={"label": "logS"})) == [({"smiles": "CCO"}, "1.1")]
 
 
 @settings(derandomize=True, deadline=None, max_examples=100)

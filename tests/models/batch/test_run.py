@@ -9,7 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import heedmap
 from heedmap.app.cli import main
+from heedmap.app.views.comparison import comparison_report, comparison_text
 from heedmap.app.views.dataset import listing_csv, summary_report
 from heedmap.attribution.batch import summary
 from heedmap.attribution.batch.summary import Summary
@@ -118,3 +120,29 @@ def test_any_json_values_give_a_row_each(case, tmp_path_factory):
         assert len(Summary.of(batch)) == len(records)
 
     run()
+
+
+def test_the_command_tells_the_inputs_warnings(tmp_path, capsys):
+    record = {"question": "When?", "passage": "The mill opened in 1851.", "steps": 2, "tolerance": 1e-9}
+    (tmp_path / "in.jsonl").write_text(f"{json.dumps(record)}\n" * 2)
+    [warning, *_] = heedmap.load("qanet").explain(**record, method="integrated_gradients").warnings
+
+    main(["batch", "qanet", f"{tmp_path}/in.jsonl", f"--out={tmp_path}/out", "--method=integrated_gradients"])
+
+    assert f"2 inputs: {warning}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("units", ["sentences", "tokens"])
+def test_runs_by_different_units_have_their_predictions_compared_and_no_rankings(units, tmp_path):
+    model, inputs = qa.qanet(), [qa.INPUTS, {"question": "When?", "passage": "It opened. Trains cross. Daily"}]
+    default, same, other = (
+        run_batch(model, inputs, tmp_path / str(at), method="gradient", **settings)
+        for at, settings in enumerate([{}, {"units": "words"}, {"units": units}])
+    )
+
+    comparison = heedmap.compare(default, other)
+
+    assert len(comparison.rows) == 2 and comparison.rows["rank_correlation"].isna().all() and comparison.units.empty
+    assert f"values to words and run B to {units}" in comparison_report(comparison)
+    assert "correlation" not in " ".join(comparison_text(comparison))
+    assert list(heedmap.compare(default, same).rows["rank_correlation"]) == pytest.approx([1, 1])

@@ -18,6 +18,7 @@ LOG = [
     {"question": "Who barks?", "contexts": DOCUMENTS[1:], "answer": None, "max_tokens": 4},
     {"question": QUESTION, "contexts": [], "answer": "Ada did."},
 ]
+LOGGED = {"columns": {"output": "answer"}}
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +48,7 @@ def test_a_log_runs_as_it_is(model, expected, form, tmp_path):
     file, frame = tmp_path / f"log.{form}", pd.DataFrame(LOG).convert_dtypes()
     writers = {"jsonl": lambda to: frame.to_json(to, orient="records", lines=True), "stream": lambda to: None}
     (writers.get(form) or getattr(frame, f"to_{form}"))(file)
-    batch = heedmap.batch(model, iter(LOG) if form == "stream" else file, tmp_path / "out")
+    batch = heedmap.batch(model, iter(LOG) if form == "stream" else file, tmp_path / "out", **LOGGED)
     assert (batch.manifest["task"], batch.manifest["method"], batch.manifest["failed"]) == ("chat", "auto", 0)
     for at, result in enumerate(expected):
         assert batch.explanation(at).values == pytest.approx(result.values)
@@ -67,16 +68,16 @@ def test_every_way_to_log_that_nothing_was_found_is_counted(model, form, tmp_pat
         pd.DataFrame(rows).to_csv(file, index=False)
     else:
         file.write_text("\n".join(map(json.dumps, rows)))
-    batch = heedmap.batch(model, file, tmp_path / "out")
+    batch = heedmap.batch(model, file, tmp_path / "out", **LOGGED)
     assert [batch.explanation(at).inputs["passage"] for at in range(len(rows))] == [DOCUMENTS] + [[]] * 9
 
 
 def test_a_blank_cell_gives_way_to_shared_documents_and_to_a_conversation(model, tmp_path):
     blank = {**LOG[0], "contexts": None}
-    shared = heedmap.batch(model, [blank], tmp_path / "shared", passage=DOCUMENTS)
+    shared = heedmap.batch(model, [blank], tmp_path / "shared", passage=DOCUMENTS, **LOGGED)
     assert shared.explanation(0).inputs["passage"] == DOCUMENTS
     talk = {"messages": [{"role": "user", "content": QUESTION}], "answer": ANSWER}
-    assert heedmap.batch(model, [blank, talk], tmp_path / "mixed").manifest["failed"] == 0
+    assert heedmap.batch(model, [blank, talk], tmp_path / "mixed", **LOGGED).manifest["failed"] == 0
 
 
 def test_the_printed_experiments_say_which_answer_and_sentence_they_are_about(folder, capsys):

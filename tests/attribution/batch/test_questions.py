@@ -1,0 +1,75 @@
+"""A doubt about one input stops a run, and its warnings are counted."""
+
+import csv
+import io
+from dataclasses import replace
+
+import pytest
+
+from heedmap.app.views.dataset import listing_csv, summary_report
+from heedmap.attribution.batch.folder import Batch
+from heedmap.attribution.batch.items import Item
+from heedmap.attribution.batch.processes import in_processes
+from heedmap.attribution.batch.summary import Summary
+from heedmap.attribution.batch.workers import WorkerModel
+from heedmap.attribution.errors import InputError, Question
+from tests.attribution.batch.toy import Asking, Toy, load_asking, run
+
+LATE_DOUBT = [Item(f"n{at}", {"numbers": [1.0 if at < 18 else 500.0]}) for at in range(20)]
+
+
+def test_a_question_stops_the_run_and_its_answer_holds_for_earlier_inputs_too(tmp_path):
+    with pytest.raises(Question, match=r"Input 'n18': 500 has no unit\. Pass scale=1"):
+        run(Asking(), LATE_DOUBT, tmp_path, method="gradient")
+    assert Batch.open(tmp_path).count() == 16
+    with pytest.raises(InputError, match="Repeat its settings"):
+        run(Asking(), LATE_DOUBT, tmp_path, method="gradient", arguments={"scale": 0.001, "steps": 4})
+
+    batch = run(Asking(), LATE_DOUBT, tmp_path, method="gradient", arguments={"scale": 0.001})
+
+    assert list(batch.results()["input"]) == ["[0.001]"] * 18 + ["[0.5]"] * 2
+    assert run(Asking(), LATE_DOUBT, tmp_path, method="gradient", arguments={"scale": 0.001}).reused == 20
+    with pytest.raises(InputError, match="Repeat its settings"):
+        run(Asking(), LATE_DOUBT, tmp_path, method="gradient", arguments={"scale": 1})
+
+
+def test_an_input_that_answers_for_itself_lets_the_run_go_on(tmp_path):
+    with pytest.raises(Question):
+        run(Asking(), LATE_DOUBT, tmp_path, method="gradient")
+    mended = [*LATE_DOUBT[:18], replace(LATE_DOUBT[18], arguments={"numbers": [500.0], "scale": 1})]
+    assert run(Asking(), mended, tmp_path, method="gradient").reused == 16
+
+
+def test_a_question_comes_back_from_a_worker_as_one(tmp_path):
+    with in_processes(WorkerModel(load_asking, "cpu"), 1) as workers, pytest.raises(Question) as asked:
+        run(workers, LATE_DOUBT, tmp_path, method="gradient")
+    assert (asked.value.argument, list(asked.value.choices.values())) == ("scale", [1, 0.001])
+
+
+def test_what_one_input_lacks_fails_that_input_and_what_all_lack_is_asked(tmp_path):
+    lacking = Item("lacking")
+    batch = run(Asking(), [LATE_DOUBT[0], lacking], tmp_path / "one", method="gradient")
+    assert batch.first_failure() == {"id": "lacking", "error": "There are no numbers. Pass numbers=."}
+    with pytest.raises(Question, match="Pass numbers="):
+        run(Asking(), [lacking] * 2, tmp_path / "all", method="gradient")
+
+
+class Cautious(Toy):
+    def problem(self, *, numbers):
+        problem = super().problem(numbers=numbers)
+        warnings = [f"{len(numbers)} numbers are many."] * (len(numbers) > 1) + ["pO2 is low."] * (numbers[0] < 0)
+        return replace(problem, case=replace(problem.case, warnings=warnings))
+
+
+def test_warnings_are_counted_by_kind_in_the_batch_its_report_and_its_table(tmp_path):
+    rows = [[1.0], [-1.0, 1.0], [1.0, 1.0, 1.0], [-1.0], [1.0, 1.0]]
+
+    batch = run(
+        Cautious(), [Item(str(at), {"numbers": row}) for at, row in enumerate(rows)], tmp_path, method="gradient"
+    )
+
+    assert Batch.open(tmp_path).warnings == {"For example: 2 numbers are many.": 3, "pO2 is low.": 2}
+    summary = Summary.of(batch)
+    assert "2 inputs: pO2 is low." in summary_report(summary) and summary.count("With warnings") == 4
+    table = csv.DictReader(io.StringIO(listing_csv(summary).decode("utf-8-sig")))
+    assert [row["Warnings"] for row in table][:2] == ["", "2 numbers are many. pO2 is low."]

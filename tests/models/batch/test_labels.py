@@ -1,0 +1,116 @@
+"""Labels are read for what they mean, or asked about."""
+
+import pandas as pd
+import pytest
+import torch
+
+import heedmap
+from heedmap import Question
+from heedmap.app.cli import main
+from heedmap.attribution.batch.summary import Summary
+from heedmap.models.data.files.source import Upload
+from tests.cases import classify, qa, risk
+
+STARS = ["1 star", "2 stars", "3 stars", "4 stars", "5 stars"]
+NEWS = ["World", "Sports", "Business", "Science"]
+QUICK = {"method": "gradient", "heads": "none"}
+
+
+def classifier(names):
+    return classify.tiny_classifier(len(names), id2label=dict(enumerate(names)))
+
+
+def run(names, labels, folder, **settings):
+    inputs = [{"text": "the film", "label": label} for label in labels]
+    return heedmap.batch(heedmap.wrap(*classifier(names)), inputs, folder, **QUICK, **settings)
+
+
+@pytest.mark.parametrize(
+    ("names", "labels", "meant"),
+    [
+        (STARS, [3, 1, 5], ["3 stars", "1 star", "5 stars"]),
+        (STARS[::-1], ["3", "1.0", "5,0"], ["3 stars", "1 star", "5 stars"]),
+        (STARS, [0, 4], ["1 star", "5 stars"]),
+        (["1", "2", "3"], [1, 2], ["1", "2"]),
+        (["-1", "1"], ["−1", 1], ["-1", "1"]),
+        (["0", "1", "many"], [1, "Many"], ["1", "many"]),
+        (["LABEL_0", "LABEL_1", "LABEL_2"], [1, 2], ["LABEL_1", "LABEL_2"]),
+        (["bad", "good"], [1, True], ["good", "good"]),
+        (NEWS, [0, 3, "sports"], ["World", "Science", "Sports"]),
+        (["EU", "NA"], ["NA"], ["NA"]),
+    ],
+)
+def test_labels_that_have_one_reading_are_read_so(names, labels, meant, tmp_path):
+    assert list(run(names, labels, tmp_path).results()["label"]) == meant
+
+
+@pytest.mark.parametrize(
+    ("names", "labels", "answer", "meant"),
+    [
+        (STARS, [3], "in_names", ["3 stars"]),
+        (STARS, [2, 3], "from_0", ["3 stars", "4 stars"]),
+        (NEWS, [1, 4], "from_1", ["World", "Science"]),
+        (NEWS, [1, 2, 3], "from_1", NEWS[:3]),
+        (["bad", "good"], [1, 2], "from_1", ["bad", "good"]),
+        (["LABEL_0", "LABEL_1"], [1, 2], "from_1", ["LABEL_0", "LABEL_1"]),
+        (["1", "2", "3"], [0, 1], "from_0", ["1", "2"]),
+    ],
+)
+def test_numbers_that_could_be_read_two_ways_are_asked_about(names, labels, answer, meant, tmp_path):
+    with pytest.raises(Question, match=f'label_numbers="{answer}"'):
+        run(names, labels, tmp_path)
+
+    assert list(run(names, labels, tmp_path, label_numbers=answer).results()["label"]) == meant
+
+
+def test_labels_past_the_limit_show_the_numbering_too(tmp_path):
+    with pytest.raises(Question, match="from 1 to 4"):
+        run(NEWS, [1] * 200 + [4], tmp_path, limit=2)
+
+
+def test_the_command_asks_and_takes_the_answer(tmp_path, capsys):
+    for part in classifier(STARS):
+        part.save_pretrained(tmp_path / "model")
+    (tmp_path / "in.csv").write_text("text,label\nthe film,3")
+    command = ["batch", f"{tmp_path}/model", f"{tmp_path}/in.csv", f"--out={tmp_path}/out", "--method=gradient"]
+    with pytest.raises(SystemExit):
+        main(command)
+    assert "--label-numbers in_names" in capsys.readouterr().err
+
+    main([*command, "--label-numbers", "in_names"])
+
+    assert list(pd.read_parquet(tmp_path / "out" / "results")["label"]) == ["3 stars"]
+
+
+def test_values_are_read_as_people_write_them_and_a_missing_one_is_no_label(tmp_path):
+    network, tokenizer = classify.tiny_classifier(1, problem_type="regression")
+    network.classifier.weight.data, network.classifier.bias.data = torch.zeros(1, 16), torch.zeros(1)
+    table = Upload("in.csv", "text;label\nthe film;1,1\nthe film;−2.21\nthe film;n/a\nthe film;".encode())
+
+    batch = heedmap.batch(heedmap.wrap(network, tokenizer), table, tmp_path, **QUICK)
+
+    rows = batch.results()
+    assert list(rows["absolute_error"][:2]) == pytest.approx([1.1, 2.21])
+    assert rows["error"].isna().all() and rows["label"][2:].isna().all()
+    assert Summary.of(batch).metrics()["Mean absolute error"] == pytest.approx(1.655)
+
+
+@pytest.mark.parametrize(
+    "case", [classify.CASES["bert"], qa.CASES["qanet"], risk.CASES["last"]], ids=["class", "qa", "risk"]
+)
+def test_a_missing_label_is_neither_wrong_nor_an_error(case, tmp_path):
+    model, inputs = case()
+    rows = heedmap.batch(model, [inputs | {"label": gap} for gap in ("n/a", "NA", float("nan"), "")], tmp_path, **QUICK)
+    assert rows.results()[["error", "label", "correct"]].isna().all(axis=None)
+
+
+def test_a_sample_comes_from_all_along_a_sorted_file_and_is_the_same_each_time(tmp_path):
+    labels = ["bad"] * 500 + ["good"] * 500
+
+    batch = run(["bad", "good"], labels, tmp_path, sample=20)
+
+    rows = batch.results()
+    assert 5 <= (rows["label"] == "good").sum() <= 15 and [labels[int(at)] for at in rows["id"]] == list(rows["label"])
+    assert "These are 20 of the 1,000 inputs, drawn at random." in batch.manifest["notes"]
+    assert run(["bad", "good"], labels, tmp_path, sample=20).reused == 20
+    assert list(run(["bad", "good"], labels[:5], tmp_path / "few", sample=20).results()["id"]) == list("01234")
