@@ -45,6 +45,7 @@ HOLDING = {"patient": "patients' ids", "stay": "stays' ids", "specimen": "the ki
 _OF_A_PERSON = {"patient", "pat", "pt", "person", "subject", "mrn", "case", "nhs", "participant", "surname"}
 _OF_A_STAY = {"stay", "icustay", "encounter", "visit", "admission", "episode", "hadm", "csn"}
 _OF_AN_ID = {"id", "no", "nr", "num", "number", "identifier"}
+_OF_A_NAME = {"name", "first", "last", "code", "key", "ref", "reference"}
 # Whole numbers that a wide table often has, and that no model of ours reads.
 _OF_A_RESULT = re.compile(r"spo2|sat(s|uration)?$|peep|news|mews|rass|sofa|score|pain|label$")
 _FLAG = re.compile(rf"{FLAG}|[AY]|(?i:yes|no|true|false)")
@@ -164,11 +165,9 @@ class _Column:
 
     def _is_harmless(self) -> bool:
         table, name = self.columns.table, self.name
-        if (
-            holds(table, name, _is_measurement, 0.3)
-            or is_saved_index(table, name)
-            or all(map(specimen_named, self._texts))
-        ):
+        if holds(table, name, _is_measurement, 0.3) or is_saved_index(table, name):
+            return True
+        if all(map(specimen_named, filter(None, table.distinct(name)[1]))):  # and none of them is unfit
             return True
         if self._is_headed_as_a_person or name == HEADING:
             return False
@@ -186,8 +185,8 @@ class _Column:
             return True
         # Whole numbers in a wide table are more likely results, and so are 0 and 1 anywhere.
         is_binary = {*self._texts} == {"0", "1"}
-        is_set_apart = self._stands_before_the_time or all(len(text.removesuffix(".0")) > 3 for text in self._texts)
-        if self._is_numeric and (is_binary or (is_wide and not is_set_apart)) and not self._is_in_blocks:
+        is_result = is_wide and self._is_numeric and not (self._stands_before_the_time or self._are_arbitrary_numbers)
+        if (is_binary or is_result) and not self._is_in_blocks:
             return False
         if self._marks_moments:  # as a row's or a tube's number does, but so does a patient who was seen once
             could_be_patients = is_wide or (self._stands_before_the_time and not words_of(self.name) & _OF_AN_ID)
@@ -264,6 +263,13 @@ class _Column:
         return self._is_numeric and bool((np.diff(self.columns.table.numbers(self.name, strict=False)) == 1).all())
 
     @property
+    def _are_arbitrary_numbers(self) -> bool:
+        """They recur, and are large or far apart. Results that recur are a scale's steps, which lie close together."""
+        numbers = [float(text) for text in self._texts]
+        is_apart = min(numbers) >= 1000 or np.ptp(numbers) > 3 * len(numbers)
+        return bool(is_apart and 2 * len(self._spans) <= self._rows.dropna(subset="cell")["row"].nunique())
+
+    @property
     def _has_digits(self) -> bool:
         return all(re.search(r"\d", text) for text in self._texts)
 
@@ -273,11 +279,9 @@ class _Column:
 
     @property
     def _is_headed_as_a_person(self) -> bool:
-        """`Pt`, `Case no` and `Name` are, and `Patient position` is not."""
+        """`Pt` and `Case no` are, and `Patient position` is not."""
         words = words_of(self.name)
-        others = (
-            words - _OF_A_PERSON - _OF_A_STAY - _OF_AN_ID - {"name", "code", "key", "ref", "reference", "first", "last"}
-        )
+        others = words - _OF_A_PERSON - _OF_A_STAY - _OF_AN_ID - _OF_A_NAME
         return not others and bool(words & (_OF_A_PERSON | _OF_A_STAY))
 
     @cached_property

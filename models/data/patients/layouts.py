@@ -11,7 +11,7 @@ from heedmap.models.data.files.contents import is_saved_index
 from heedmap.models.data.files.reading import listed
 from heedmap.models.data.files.roles import ColumnRoles
 from heedmap.models.data.files.tables import Table, key_of
-from heedmap.models.data.patients.cells import Cell, Values, kind_of, values_in
+from heedmap.models.data.patients.cells import Values, kind_of, parse_cell, values_in
 from heedmap.models.data.patients.record import Floats, Indices, Kind, Reason
 from heedmap.models.data.patients.roles import holds_results, holds_times, holds_units, is_remark, variable_named
 from heedmap.models.data.patients.sections import HEADING, specimens_above
@@ -123,7 +123,7 @@ def _units(table: Table, column: str | None) -> tuple[Indices, list[str]]:
 def _with_written(table: Table, column: str, values: Values) -> Values:
     """The text counts where it is a bound, of which the number is only the limit, and where there is no number."""
     index, texts = table.distinct(column)
-    is_bound = np.array([text.startswith(("<", ">", "≤", "≥")) for text in texts])[index]
+    is_bound = np.array([not text[:1].isdigit() and bool(parse_cell(text)[0][1].bound) for text in texts])[index]
     is_missing = np.zeros(len(table), dtype=bool)
     is_missing[values.rows] = np.array([cell.problem is Reason.MISSING for cell in values.cells])[values.cell_index]
     if not len(rows := np.flatnonzero(is_bound | is_missing)):
@@ -131,13 +131,10 @@ def _with_written(table: Table, column: str, values: Values) -> Values:
     try:
         written = values_in(table.rows(rows), column)
     except ValueError:  # free text may hold a number with an unclear comma, and the file has no number for it
-        written = Values(
-            np.arange(len(rows)),
-            np.full(len(rows), np.nan),
-            is_bound[rows] * 1,
-            [Cell(Reason.MISSING), Cell(Reason.BOUND)],
-        )
-    kept = ~(is_bound | is_missing)[values.rows]
+        if not len(rows := np.flatnonzero(is_bound)):
+            return values
+        written = values_in(table.rows(rows), column)
+    kept = ~np.isin(values.rows, rows)
     rows = np.concatenate([values.rows[kept], rows[written.rows]])
     order = rows.argsort(kind="stable")
     return Values(

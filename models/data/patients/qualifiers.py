@@ -1,7 +1,7 @@
 """What a table's other columns and rows say about its observations: specimen, status, description, age and sex."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +13,7 @@ from heedmap.models.data.files.reading import listed
 from heedmap.models.data.files.roles import ColumnRoles
 from heedmap.models.data.files.tables import Table, key_of
 from heedmap.models.data.files.times import date_orders
-from heedmap.models.data.patients.cells import BLANKS, is_result
+from heedmap.models.data.patients.cells import BLANKS, bound_named, is_result
 from heedmap.models.data.patients.doubts import results_in
 from heedmap.models.data.patients.layouts import Observations, column_observations, joined
 from heedmap.models.data.patients.record import BIRTH, DAY, Indices, Kind, Reason, seconds_and_offsets
@@ -25,9 +25,11 @@ from heedmap.models.data.patients.units import split_unit
 FEW_TEXTS = 20  # distinct ones, in a column of statuses or comparators
 CENTURY = 36_525 * DAY
 
-_MARKS = {
-    "status": (re.compile(r"(?i)cancell?ed|(entered.)?in.error|void(ed)?|deleted|rejected|retracted"), Reason.STATUS),
-    "comparator": (re.compile(r"[<>]=?|[≤≥]|417175[456]|4172704"), Reason.BOUND),  # the numbers are OMOP's for them
+_WITHDRAWN = re.compile(r"(?i)cancell?ed|(entered.)?in.error|void(ed)?|deleted|rejected|retracted")
+# For each role, how a cell of its column changes the observation beside it.
+_MARKS: dict[str, Callable[[str], dict[str, object]]] = {
+    "status": lambda text: {"problem": Reason.STATUS} if _WITHDRAWN.fullmatch(text) else {},
+    "comparator": lambda text: {"bound": sign} if not text[:1].isalpha() and (sign := bound_named(text)) else {},
 }
 # Of the results for one test at one time, those of a later stage replace the others.
 _STAGES = {"preliminary": 1, "prelim": 1, "partial": 1, "final": 2, "corrected": 3, "amended": 3, "edited": 3}
@@ -59,8 +61,8 @@ def fill_qualifiers(columns: ColumnRoles) -> None:
     # MIMIC-III marks results that were entered in error with a 1.
     if (errors := table.find("error") or "") in columns.unused and {*table.distinct(errors)[1]} <= {"0", "1", ""}:
         columns.fill("error", errors)
-    for role, (pattern, _) in _MARKS.items():
-        columns.fill(role, *(column for column in columns.unused if _is_marking(table, column, pattern)))
+    for role, mark in _MARKS.items():
+        columns.fill(role, *(column for column in columns.unused if _is_marking(table, column, mark)))
 
 
 def _holds_specimens(table: Table, column: str) -> bool:
@@ -74,11 +76,10 @@ def _holds_specimens(table: Table, column: str) -> bool:
 
 def qualified(observations: Observations, columns: ColumnRoles, stays: Indices, timing: Timing) -> Observations:
     table = columns.table
-    for role, (pattern, reason) in _MARKS.items():
+    for role, mark in _MARKS.items():
         for column in columns.all(role):
             index, texts = table.distinct(column)
-            changes = [{"problem": reason} if pattern.fullmatch(text) else {} for text in texts]
-            observations = observations.amended(index[observations.rows], changes)
+            observations = observations.amended(index[observations.rows], list(map(mark, texts)))
     if errors := columns.get("error"):
         is_error = (table.text(errors) == "1")[observations.rows]
         observations = observations.amended(is_error.astype(np.int64), [{}, {"problem": Reason.STATUS}])
@@ -176,12 +177,12 @@ def _order_shown(columns: ColumnRoles) -> str | None:
     return min(orders) if len(orders) == 1 else None
 
 
-def _is_marking(table: Table, column: str, pattern: re.Pattern[str]) -> bool:
+def _is_marking(table: Table, column: str, mark: Callable[[str], object]) -> bool:
     """Judged on every row, since one cancelled result in thousands is what the column is there for."""
     if len(pd.unique(table.cells[column][: 10 * FEW_TEXTS])) > FEW_TEXTS or variable_named(column):
         return False
     texts = table.distinct(column)[1]
-    return any(map(pattern.fullmatch, texts)) and not any(is_result(text) and len(text) < 6 for text in texts)
+    return any(map(mark, texts)) and not any(is_result(text) and len(text) < 6 for text in texts)
 
 
 def _with_latest_stages(

@@ -37,7 +37,7 @@ def patients(text, **options):
 
 
 def labs(header, *cells):
-    results = ("0,Creatinine,1", "1,WBC,9", "2,pO2,34", "3,Creatinine,12", "4,ALT,30")
+    results = ("0,Creatinine,1", "1,WBC,9", "2,pO2,34 mmHg", "3,Creatinine,12", "4,ALT,30")
     return " / ".join([f"patient,hours,code,value,{header}", *map("P,{},{}".format, results, cells)])
 
 
@@ -114,6 +114,7 @@ def test_the_bundled_model_gives_the_risk_of_the_blood_results_alone():
         "hours,HR,Fall / 0,130,17 / 1,125,17 / 2,70,42 / 3,72,42",
         "Fall,hours,HR / 17,0,130 / 42,1,70 / 17,2,125",
         "Fall,hours,HR / 17,0,130 / 42,1,70",
+        "hours,HR,Fall / 0,130,17 / 1,70,42 / 2,125,17 / 3,72,42",
         "Fall,hours,code,value / 17,0,HR,130 / 42,1,HR,70",
         "Fall,hours,code,value / 17,0,HR,80 / 17,1,K,4 / 42,0,Na,140 / 42,1,GCS,3",
         "Fall,hours,code,value / 17,0,HR,130 / 42,1,HR,70 / 17,2,HR,125",
@@ -186,6 +187,23 @@ def test_harmless_columns_ask_nothing(header, ids):
 )
 def test_published_tables_ask_nothing(text):
     assert read(text) == "0 HR 80, 1 HR 90"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "hours,code,op,value / 0,Lactate,=,4 / 1,Lactate,>,20",
+        "hours,code,operator_concept_id,value_as_number / 0,Lactate,4172703,4 / 1,Lactate,4172704,20",
+        "hours,code,value,valuenum / 0,Lactate,4,4 / 1,Lactate,GREATER THAN 20,",
+        'hours,code,value,valuenum / 0,Lactate,4,4 / 1,Lactate,>20,20 / 1,Note,"1,234",',
+    ],
+)
+def test_a_comparator_or_a_written_value_gives_the_bound(text):
+    record = read_records(sheet(text)).whole
+    assert [(record.kinds[kind].bound, value) for kind, value in zip(record.kind[:2], record.values, strict=False)] == [
+        ("", 4),
+        (">", 20),
+    ]
 
 
 def as_workbook(frame, edit=lambda cells: None):
