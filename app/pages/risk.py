@@ -32,10 +32,10 @@ with st.container(border=True):
     records, answers = records_picker(examples, uploads)
     with models:
         model = cast("RiskTask | None", model_picker("risk"))
-    codes = code_pickers(records, model.variables) if model and records and answers else {}
+    said = answers.arguments if answers else {}
+    codes = code_pickers(records, model.variables, said.get("codes", ())) if model and records and answers else {}
     record = patient_picker(records) if records else None
     if model and record:
-        said = answers.arguments if answers else {}
         codes, value_units = said.get("codes", {}) | codes, said.get("value_units")
         with questions_asked(answers or Answers()):
             variables = model.variables.with_codes(codes).with_units(value_units)
@@ -44,8 +44,8 @@ with st.container(border=True):
                 if answers:
                     system_picker(record, variables, answers)
             inputs = {"events": record, "codes": codes, "value_units": value_units, "age": age}
-            inputs |= time_picker(model, inputs, stay, answers)
+            times = time_picker(model, inputs, stay, answers)
 
 if model and record:
     edit = partial(edit_observations, record=record, variables=variables, age=age, horizon_hours=model.horizon_hours)
-    workbench(model, inputs, Layout(settings=partial(score_setting, model), edit=edit), answers=answers)
+    workbench(model, inputs | times, Layout(settings=partial(score_setting, model), edit=edit), answers=answers)

@@ -1,5 +1,7 @@
 """Saying which of the model's variables a file's own codes stand for."""
 
+from collections.abc import Collection
+
 import streamlit as st
 
 from heedmap.app.tasks.risk.view import unknown_codes_table
@@ -16,9 +18,12 @@ PICKERS_IN_A_ROW = 4
 ROWS_IN_SIGHT, TABLE_HEIGHT = 6, 260
 
 
-def code_pickers(records: Records, variables: Variables) -> dict[str, str | None]:
-    """`codes`. They are chosen for the whole file, and so hold for each of its patients."""
-    unknown = unknown_codes(records.whole, variables)
+def code_pickers(records: Records, variables: Variables, answered: Collection[str]) -> dict[str, str | None]:
+    """`codes`. They are chosen for the whole file, and so hold for each of its patients.
+
+    Those that a question has settled are `answered`.
+    """
+    unknown = [code for code in unknown_codes(records.whole, variables) if code["code"] not in answered]
     every = sorted({kind.code for kind in records.whole.kinds} - {""})
     unknown_first = list(dict.fromkeys([*(code["code"] for code in unknown), *every]))
     key = f"risk.codes.{short_key((every, [variable.code for variable in variables.all]))}"

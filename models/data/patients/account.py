@@ -70,7 +70,7 @@ class Account:
         if len(stay) < FEW_OBSERVATIONS:
             warnings.append(f"This risk rests on very few observations ({len(stay)}).")
         if (age := self.variables.index_of("Age")) is not None and age not in stay.codes:
-            fix = "Give it with age=" if self.variables.all[age].fixed else "Add it if you can"
+            fix = "Give it as age=" if self.variables.all[age].fixed else "Add it if you can"
             warnings.append(f"The record gives no age, which the model relies on. {fix}.")
         causes = [cause for cause in stay.left_out if cause["reason"] not in _UNREMARKABLE]
         if lost := [_in_words(cause) for cause in causes if cause["reason"] in _UNREADABLE]:

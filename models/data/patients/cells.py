@@ -120,6 +120,6 @@ def names_of(code: str, unit: str = "") -> list[tuple[str, str]]:
         return names + [(part.removeprefix("LOINC/"), unit or stated) for part in parts[:1]]
     stem, stated = split_unit(code)
     if stated:
-        # Two different units make one that no variable has, so that the row is left out and shown.
+        # Two different units make one that no variable has, so that the row is asked about.
         names.append((stem, stated if unit_key(unit) in ("", unit_key(stated)) else f"{stated} {unit}"))
     return names

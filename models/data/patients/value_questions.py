@@ -96,4 +96,5 @@ def _unit_in(variable: Variable, system: str) -> str:
 
 def _joined(texts: list[str]) -> str:
     more = len(texts) - MOST_NAMED
-    return ", ".join(texts[:MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+    *first, last = [*texts[:MOST_NAMED], f"{more} more"] if more > 0 else texts
+    return f"{', '.join(first)} and {last}" if first else last
