@@ -23,6 +23,12 @@ from heedmap.models.data.squad import Example, read_squad
 @click.option(
     "--start-from", type=Path, help="A QANet checkpoint of the same sizes, whose weights are trained further."
 )
+@click.option(
+    "--trained-on",
+    multiple=True,
+    metavar="PATH",
+    help="Where that checkpoint has no record of it: each SQuAD file or folder that it has read, or none.",
+)
 @click.option("--minutes", type=click.FloatRange(0, min_open=True), help="Shorten the schedule to fit this time.")
 @device_option
 @click.option("--seed", type=click.IntRange(0, 2**32), default=0, show_default=True)
@@ -33,6 +39,7 @@ def train(
     changes: tuple[str, ...],
     cache: Path | None,
     start_from: Path | None,
+    trained_on: tuple[str, ...],
     minutes: float | None,
     device: str,
     **flags: Any,
@@ -41,7 +48,8 @@ def train(
     from heedmap.models.checkpoint import Checkpoint
     from heedmap.models.device import resolve_device
     from heedmap.models.settings import changed
-    from heedmap.models.training.qa.recipe import QANetRecipe
+    from heedmap.models.training.qa.data import split_by_article
+    from heedmap.models.training.qa.recipe import QANetRecipe, read_by
     from heedmap.models.training.qa.settings import PRESETS
     from heedmap.models.training.qa.teacher import soft_labels
     from heedmap.models.training.qa.vectors import word_vectors
@@ -54,12 +62,19 @@ def train(
     questions = _read(data, "train")
     examples = [example for example in questions if example.answers and example.question.strip()]
     click.echo(f"{len(examples):,} questions; {len(questions) - len(examples):,} more have no answer to learn from.")
+    if trained_on and not start_from:
+        raise InputError("--trained-on says what the checkpoint in --start-from has read. Give that too.")
+    earlier = (
+        [one for path in trained_on if path != "none" for one in _read(Path(path), "train")] if trained_on else None
+    )
+    if start := start_from and Checkpoint.load(start_from):
+        split_by_article(examples, settings.validation, read_by(start, earlier))  # refuses before the slow steps
     vocabulary, table = word_vectors(settings.vectors, settings.network.word_width, cache / "vectors")
     with progress_bar():
         labels = soft_labels(examples, settings, cache / "teacher.json", chosen) if settings.distillation else None
     recipe = QANetRecipe(settings, examples, vocabulary, table, labels, chosen, minutes)
-    if start_from:
-        recipe.start_from(Checkpoint.load(start_from))
+    if start:
+        recipe.start_from(start, earlier)
     best = max(epoch["validation_f1"] for epoch in train_aloud(recipe, out).config["training"]["history"])
     click.echo(f"Saved to {out}: F1 {best:.1f} on {len(recipe.validation):,} held-out questions.")
 

@@ -1,10 +1,13 @@
 """Examples as tensors that stay on the device, and the batches drawn from them."""
 
+import hashlib
 import random
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from urllib.parse import unquote
 
 import numpy as np
 import torch
@@ -18,6 +21,7 @@ from heedmap.models.training.qa.teacher import SoftLabel
 
 UNLIKELY = -1e4  # a logit that stands for no probability, and stays finite in a loss
 LENGTH_STEP = 16  # batches are cut to multiples of this, since a GPU tunes its kernels for each new shape
+UNTITLED = re.compile(r"(article)?\d*")  # a title that is only a place in its file
 HEAVILY_HIDDEN = 0.06  # the share of examples that lose anything up to all their words
 
 
@@ -43,16 +47,43 @@ def cropped(batch: QuestionBatch, length: int) -> QuestionBatch:
     return replace(batch, passage=passage, teacher=teacher, span=(batch.span - start[:, None]).clamp(max=length - 1))
 
 
-def split_by_article(examples: Sequence[Example], share: float) -> tuple[list[int], list[int]]:
-    """Indices for training and validation. The split takes no seed, so that all runs are judged on the same one."""
-    articles = [example.title for example in examples]
-    groups = articles if len(set(articles)) > 1 else [example.passage for example in examples]
-    sizes = Counter(groups)
-    if len(sizes) < 2:
+def fingerprints(examples: Sequence[Example], *, with_titles: bool = True) -> set[str]:
+    """Short hashes of the titles and passages, by which a checkpoint records what it has read.
+
+    Either may be all that two files share, since articles are renamed and their passages revised.
+    """
+    titles = {example.title for example in examples if with_titles}
+    passages = {example.passage for example in examples}
+    named = (title for title in map(_letters, map(unquote, titles)) if not UNTITLED.fullmatch(title))
+    return {hashlib.sha256(text.encode()).hexdigest()[:10] for text in (*named, *map(_letters, passages))}
+
+
+def split_by_article(
+    examples: Sequence[Example], share: float, read: Collection[str] = ()
+) -> tuple[list[int], list[int]]:
+    """Indices for training and validation. The split takes no seed, so that all runs are judged on the same one.
+
+    No article is held out that has any of the fingerprints in `read`.
+    """
+    if len({example.title for example in examples}) > 1:
+        groups = [example.title for example in examples]
+    else:  # then each passage counts as an article
+        groups = [example.passage for example in examples]
+    members = defaultdict(list)
+    for group, example in zip(groups, examples, strict=True):
+        members[group].append(example)
+    if len(members) < 2:
         raise InputError("Training needs questions on at least two passages, so that one can be held out.")
-    held = {min(sizes, key=sizes.__getitem__)}
-    for group in random.Random(0).sample(sorted(sizes), len(sizes)):
-        if sum(sizes[one] for one in held | {group}) <= share * len(examples) and len(held) + 1 < len(sizes):
+    known = set(read)
+    unread = {group: len(own) for group, own in members.items() if not known or known.isdisjoint(fingerprints(own))}
+    if not unread:
+        raise InputError(
+            "The model to start from has read every article here, so none is left to validate on. Add questions on "
+            "an article that it has not read."
+        )
+    held = {min(unread, key=unread.__getitem__)}
+    for group in random.Random(0).sample(sorted(unread), len(unread)):
+        if sum(unread[one] for one in held | {group}) <= share * len(examples) and len(held) + 1 < len(members):
             held.add(group)
     return [at for at, one in enumerate(groups) if one not in held], [at for at, g in enumerate(groups) if g in held]
 
@@ -133,6 +164,11 @@ class Dataset:
             self.teacher[passages, :length],
             questions == passages,
         )
+
+
+def _letters(text: str) -> str:
+    """Without case, spaces or punctuation, which differ between a text and its tokenised copy."""
+    return re.sub(r"[\W_]", "", text.casefold())
 
 
 def _cut(example: Example, pieces: Pieces, window: int) -> tuple[Pieces, tuple[int, int]]:

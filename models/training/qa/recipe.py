@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from heedmap.attribution.errors import InputError
+from heedmap.attribution.errors import InputError, Question
 from heedmap.models.checkpoint import Checkpoint
 from heedmap.models.data.squad import Example
 from heedmap.models.device import mixed_precision
@@ -18,7 +18,7 @@ from heedmap.models.networks.qanet.pieces import PieceSplitter
 from heedmap.models.tasks.qa.metrics import f1
 from heedmap.models.tasks.qa.spans import best_spans, whole_words
 from heedmap.models.training.muon import optimisers_for
-from heedmap.models.training.qa.data import UNLIKELY, Dataset, QuestionBatch, cropped, split_by_article
+from heedmap.models.training.qa.data import UNLIKELY, Dataset, QuestionBatch, cropped, fingerprints, split_by_article
 from heedmap.models.training.qa.settings import QANetSettings
 from heedmap.models.training.qa.teacher import SoftLabel
 from heedmap.models.training.recipe import Progress, Recipe, drawing_from
@@ -47,6 +47,8 @@ class QANetRecipe(Recipe[Tensor]):
         self.settings, self.epochs, self.minutes = settings, settings.epochs, minutes
         self.vocabulary, self.data_identity = vocabulary, (examples, vocabulary)
         self.training, self.validation = split_by_article(examples, settings.validation)
+        self.read: set[str] = set()  # the fingerprints of what the starting weights were trained on
+        self._is_read_whole = True  # and not only known to leave out this run's articles
         self.data = Dataset(examples, labels, PieceSplitter(vocabulary), settings.network.window, device)
         self.generator = torch.Generator(device)
         with drawing_from(torch.Generator().manual_seed(settings.seed)):
@@ -59,8 +61,8 @@ class QANetRecipe(Recipe[Tensor]):
             self.network, matrices, settings.learning_rate, settings.weight_decay, betas=betas, eps=1e-7
         )
 
-    def start_from(self, checkpoint: Checkpoint) -> None:
-        """Take a trained network's weights, its word vectors among them, in place of random ones."""
+    def start_from(self, checkpoint: Checkpoint, trained_on: Sequence[Example] | None = None) -> None:
+        """Take a trained network's weights, its word vectors among them, and validate only on what it has not read."""
         shapes = {name: weight.shape for name, weight in self.network.state_dict().items()}
         same_shapes = {name: weight.shape for name, weight in checkpoint.weights.items()} == shapes
         if not same_shapes or checkpoint.config["vocabulary"] != list(self.vocabulary):
@@ -68,6 +70,10 @@ class QANetRecipe(Recipe[Tensor]):
                 "The checkpoint to start from is not a QANet of these sizes and words. Give the --config, --set and "
                 "--vectors that it was trained with."
             )
+        self.read = read_by(checkpoint, trained_on)
+        self._is_read_whole = "read" in checkpoint.config or bool(trained_on)
+        self.training, self.validation = split_by_article(self.data.examples, self.settings.validation, self.read)
+        self.data_identity = (self.data.examples, self.vocabulary, self.validation)
         self.network.load_state_dict(checkpoint.weights)
 
     def batches(self, epoch: int) -> list[Tensor]:
@@ -117,6 +123,11 @@ class QANetRecipe(Recipe[Tensor]):
             "history": [{"loss": round(report.loss, 4), **report.scores} for report in progress.history],
         }
         config = {"network": training.pop("network"), "training": training, "vocabulary": self.vocabulary}
+        if self._is_read_whole:
+            examples = self.data.examples
+            has_articles = len({example.title for example in examples}) > 1  # one title for all names the file
+            own = fingerprints([examples[at] for at in self.training], with_titles=has_articles)
+            config["read"] = sorted(self.read | own)
         return Checkpoint(self.task, config, {name: weight.half() for name, weight in network.state_dict().items()})
 
     def _logits(self, network: QANet, question: Tensor, passage: Tensor) -> Tensor:
@@ -124,6 +135,21 @@ class QANetRecipe(Recipe[Tensor]):
         with sdpa_kernel(KERNELS), mixed_precision(passage.device, on_cpu=self.settings.bfloat16):
             logits = network(network.embed(question), network.embed(passage), question[..., 0] != 0, keep)
         return logits.float().masked_fill(~keep[..., None], UNLIKELY)
+
+
+def read_by(checkpoint: Checkpoint, trained_on: Sequence[Example] | None) -> set[str]:
+    """The fingerprints of all that a model has read. `trained_on` is what the user says that it was trained on."""
+    if checkpoint.task != QANetRecipe.task:
+        raise InputError(f"The checkpoint to start from is a {checkpoint.task} model, and not a QANet.")
+    if "read" not in checkpoint.config and trained_on is None:
+        raise Question(
+            "The checkpoint to start from does not record which articles it has read, and validating on those would "
+            "flatter the score.",
+            "trained_on",
+            {"It was trained on these files": "PATH", "It has read none of these articles": "none"},
+            "--trained-on",
+        )
+    return {*checkpoint.config.get("read", ()), *fingerprints(trained_on or ())}
 
 
 def span_loss(logits: Tensor, batch: QuestionBatch, settings: QANetSettings) -> Tensor:

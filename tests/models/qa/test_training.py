@@ -2,6 +2,7 @@
 
 import json
 import random
+from dataclasses import replace
 
 import pytest
 import torch
@@ -12,7 +13,8 @@ from heedmap.app.commands.qa import evaluate, train
 from heedmap.attribution import progress
 from heedmap.models.checkpoint import Checkpoint
 from heedmap.models.data.files.options import ReadOptions
-from heedmap.models.data.squad import parse_squad
+from heedmap.models.data.files.places import ASSETS
+from heedmap.models.data.squad import parse_squad, read_squad
 from heedmap.models.networks.qanet.pieces import HIDDEN_PIECE, RESERVED, PieceSplitter
 from heedmap.models.settings import changed
 from heedmap.models.training.loop import Run
@@ -74,6 +76,56 @@ def test_a_run_starts_from_a_checkpoint_of_the_same_sizes_only():
     torch.testing.assert_close(Run(further).train().weights, trained.weights)
     with pytest.raises(heedmap.InputError, match="not a QANet of these sizes"):
         recipe(highway_layers="3").start_from(trained)
+
+
+def one_epoch(examples, **changes):
+    settings = changed(PRESETS["small"], TINY, {"epochs": "1"} | changes)
+    return QANetRecipe(settings, examples, VOCABULARY, torch.eye(len(VOCABULARY), 8), None, CPU)
+
+
+def articles(names, revision=""):
+    """With a passage of their own each."""
+    example = parse_squad(lookups(1))[0]
+    return [replace(example, title=name, passage=f"{example.passage} {name}{revision}") for name in names]
+
+
+def test_a_further_run_validates_only_on_what_no_earlier_stage_has_read():
+    first = one_epoch(articles(["Old_Mill", "Tin", "Tea", "Rye"]))
+    first_read = {first.data.examples[at].title for at in first.training}
+    second = one_epoch(articles(["Oak", "Elm"]))
+    second.start_from(Run(first).train())
+    renamed = [replace(one, title=f"New {one.title}") for one in articles(first_read)]
+    revised = articles([title.replace("_", " ") for title in first_read], " revised")
+    third = one_epoch([*renamed, *revised, *articles(["Ash"])], validation="0.9")
+
+    third.start_from(trained := Run(second).train())
+
+    assert [third.data.examples[at].title for at in third.validation] == ["Ash"]
+    with pytest.raises(heedmap.InputError, match="has read every article"):
+        one_epoch(renamed).start_from(trained)
+
+
+def test_a_checkpoint_with_no_record_of_its_reading_is_asked_about():
+    trained = Run(one_epoch(articles(["Tin", "Tea"]))).train()
+    old = replace(trained, config={name: value for name, value in trained.config.items() if name != "read"})
+    further, unrelated = one_epoch(articles(["Tin", "Tea", "Ash"]), validation="0.9"), one_epoch(articles("XY"))
+
+    with pytest.raises(heedmap.Question, match="--trained-on"):
+        further.start_from(old)
+    further.start_from(old, articles(["Tin", "Tea"]))
+    unrelated.start_from(old, [])
+
+    assert further.validation == [2]
+    assert "read" in Run(further).train().config and "read" not in Run(unrelated).train().config
+
+
+def test_the_bundled_model_records_its_reading(shared_data):
+    read = Checkpoint.load(ASSETS / "qanet").config["read"]
+    trained_on, dev = (read_squad(shared_data / "qa" / f"squad-{n}.json.xz") for n in ("train-v1.1-subset", "dev-v1.1"))
+    examples = [*trained_on, *dev]
+    validation = split_by_article(examples, 0.99, read)[1]
+    assert set(range(len(trained_on), len(examples))) <= set(validation)
+    assert len(validation) - len(dev) <= 763  # as many as its first stage held out of this file and one more
 
 
 def test_a_stopped_run_has_a_usable_model_and_carries_on_to_the_same_weights(tmp_path):
