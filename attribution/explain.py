@@ -45,9 +45,8 @@ def explanation_of(
         columns(part_values),
         strict=True,
     )
-    explained = problem.for_removal if method == "auto" else problem
-    case = explained.case
-    settings = {"baseline_name": explained.baseline_name, "signed": attribution.signed, "device": problem.device.type}
+    case = problem.case
+    settings = {"baseline_name": problem.baseline_name, "signed": attribution.signed, "device": problem.device.type}
     return Explanation(
         task=origin.task,
         model=origin.model,

@@ -170,7 +170,6 @@ class Problem:
     estimate: Estimate | None = None
     rounding: Tensor | None = None  # [target]: in half precision, a smaller change in score is not evidence
     default_method: str = DEFAULT_METHOD
-    with_neutral_baseline: Callable[[], "Problem"] | None = None  # where the default one says something of its own
     inside: Inside | None = None  # for patching and the lens
     sourceless: Sequence[int] = ()  # targets that do not rest on the units, so that there is no source to challenge
 
@@ -216,13 +215,7 @@ class Problem:
 
     @property
     def for_removal(self) -> "Problem":
-        """What auto and the challenge remove units from."""
-        return self if self._neutral is None else self._neutral
-
-    @cached_property
-    def _neutral(self) -> "Problem | None":
-        with torch.inference_mode(False), torch.enable_grad():
-            return self.with_neutral_baseline() if self.with_neutral_baseline else None
+        return self
 
     def pool(self, values: Tensor) -> Tensor:
         """[position, target] -> [unit, target], by summing."""

@@ -14,14 +14,20 @@ from heedmap.attribution.checks.similarity import rank_correlation
 from heedmap.attribution.errors import InputError, require_choice, require_whole
 from heedmap.attribution.experiments.brief import brief_evidence
 from heedmap.attribution.experiments.compare import compare_methods
-from heedmap.attribution.experiments.heads import head_importance, require_heads, with_importance, without_heads
+from heedmap.attribution.experiments.heads import (
+    head_importance,
+    require_heads,
+    with_importance,
+    without_heads,
+    zero_ablation,
+)
 from heedmap.attribution.experiments.switch_off import keeping_all_but, switched_off
 from heedmap.attribution.explain import Origin, explanation_of
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.inside.gates import Activations
 from heedmap.attribution.inside.lens import lens
 from heedmap.attribution.inside.network import Inside, on_offer
-from heedmap.attribution.inside.patching import ABLATIONS, Part, Patching, ablated_heads
+from heedmap.attribution.inside.patching import ABLATIONS, Part, Patching, reference_ablation
 from heedmap.attribution.methods import METHODS, attribute, methods_for
 from heedmap.attribution.methods.base import Options
 from heedmap.attribution.problem import Head, Outcome, Problem
@@ -112,7 +118,6 @@ class Study:
             require_whole("target", target, 0, len(result.targets) - 1)
         values = torch.from_numpy(result.values.sum(axis=1) if target is None else result.values[:, target])
         with self._extending(result) as problem:
-            problem = problem.for_removal if result.method == "auto" else problem
             if result.signed and not problem.explains_prediction:
                 values = -values  # the prediction rests on what counts against its rival
             if problem.two_sided and result.signed:
@@ -148,7 +153,7 @@ class Study:
         """Switch units off, by their index. A method that reads attention gives way to one that does not."""
         require_choice("method", method, METHODS)
         with self._running():
-            problem = self.problem.for_removal if method == "auto" else self.problem
+            problem = self.problem
             keep = keeping_all_but(problem, units)
             changed = switched_off(problem, keep)
             choices = (chosen_or(name, problem.default_method) for name in (method, DEFAULT_METHOD, "auto"))
@@ -156,21 +161,26 @@ class Study:
             before, after = (self._explained(one, method, Options(**options)) for one in (problem, changed))
             return WhatIf(before, after, problem.outcomes_keeping(keep)[0] if problem.predict_without else None)
 
-    def head_importance(self, ablation: str = "zero", references: Sequence[Changes] = ()) -> dict[Head, list[float]]:
+    def head_importance(self, ablation: str = "mean", references: Sequence[Changes] = ()) -> dict[Head, list[float]]:
         """For each head, how far each target's score falls when its output alone is replaced.
 
-        "zero" switches it off. "mean" gives it its mean output over the `references`, or with none over this input's
-        own positions. "resample" gives it each reference's output in turn, and averages the falls.
+        "mean" gives it its mean output over the `references`, or with none over this input's own positions; a head
+        that has no such mean is switched off. "resample" gives it each reference's output in turn, and averages the
+        falls. "zero" switches it off.
         """
         require_choice("ablation", ablation, ABLATIONS)
         if isinstance(references, str | Mapping) or (ablation == "zero" and references):
             raise InputError('references is a list of other inputs, for ablation="mean" or "resample".')
+        if ablation == "resample" and not references:
+            raise InputError("Resample ablation takes heads' outputs from other inputs. Give them as references.")
         with self._running():
-            if ablation == "zero":
-                falls = head_importance(self.problem).tolist()
-                return dict(zip(require_heads(self.problem).names, falls, strict=True))
-            clean = Activations(self.problem, "heads")
-            return ablated_heads(clean, ablation, [self._counterpart(clean, other) for other in references])
+            problem = self.problem
+            if references:
+                clean = Activations(problem, "heads")
+                return reference_ablation(clean, ablation, [self._counterpart(clean, other) for other in references])
+            names = require_heads(problem).names
+            falls = head_importance(problem) if ablation == "mean" else zero_ablation(problem, range(len(names)))
+            return dict(zip(names, falls.tolist(), strict=True))
 
     @property
     def inside(self) -> list[str]:

@@ -201,7 +201,7 @@ def run(name: str, arguments: argparse.Namespace) -> list[Trial]:
         model, inputs = heedmap.load(setup.model, arguments.device), setup.inputs(first + arguments.inputs)[first:]
         for index in (index for index in unfinished if index < len(inputs)):  # some models have only a few
             with model.running():
-                shared = SharedRemovals(model.problem(**inputs[index], **setup.arguments).for_removal)
+                shared = SharedRemovals(model.problem(**inputs[index], **setup.arguments))
                 extend(trials[index], shared, setup, methods, first + index)
             file.write_text(json.dumps(trials))
     return [trial for trial in trials if trial["methods"]]

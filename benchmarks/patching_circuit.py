@@ -56,10 +56,9 @@ def main() -> None:
         if over == "heads":
             show_strongest("Exact", np.mean(exact, axis=0))
             show_strongest("Quick", np.mean([study.patch(other).values[:, 0] for study, other in pairs], axis=0))
-    show_strongest(
-        "Zeroing, the first five prompts",
-        np.mean([list(study.head_importance().values()) for study, _ in pairs[:5]], axis=0)[:, 0],
-    )
+    for ablation in ("mean", "zero"):
+        falls = [list(study.head_importance(ablation).values()) for study, _ in pairs[:5]]
+        show_strongest(f"Ablation by {ablation}, the first five prompts", np.mean(falls, axis=0)[:, 0])
 
 
 if __name__ == "__main__":

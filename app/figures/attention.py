@@ -17,7 +17,7 @@ from heedmap.attribution.maps import AttentionMaps
 At = tuple[int, int]  # layer, head
 
 CAPTION = "Each tile is one head, coarsened and on its own scale: rows attend to columns."
-SORTED_CAPTION = "When they are sorted, the number is how far the score falls with that head switched off."
+SORTED_CAPTION = "When they are sorted, the number is how far the score falls when that head gives only its average."
 MARKS = {"previous token": "prev", "same token": "same", "first token": "1st", "separator": "sep", "induction": "ind"}
 
 

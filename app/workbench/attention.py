@@ -58,7 +58,7 @@ def attention_explorer(result: Explanation, target: int, bench: Bench | None = N
     ranked = bench and st.toggle(
         "Sort heads by importance",
         key=_sorting_key(result),
-        help="Each head is switched off in turn. Its number is how far the score then falls.",
+        help="Each head in turn gives only its average output. Its number is how far the score then falls.",
         **KEPT,
     )
     if bench and ranked and head_importance(bench):

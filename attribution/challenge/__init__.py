@@ -23,7 +23,7 @@ class Challenge:
 
 def challenge(problem: Problem, values: Floats, *, signed: bool = True, seed: int = 0) -> Challenge:
     """Judge `values` [unit, target] by real removal. The same values always meet the same search."""
-    removals = Removals(problem.for_removal, MOST_PASSES, "Challenging the explanation")
+    removals = Removals(problem, MOST_PASSES, "Challenging the explanation")
     # Values that were mended after one search must not meet that search again.
     leaders = np.argsort(-values, axis=0, kind="stable")[:TOP].flatten().tolist()
     generator = np.random.default_rng([seed, int(np.count_nonzero(values)), *leaders])

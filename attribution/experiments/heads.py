@@ -11,19 +11,38 @@ from torch import Tensor
 from heedmap.attribution.chunks import in_chunks
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.explanation import Explanation
+from heedmap.attribution.inside.gates import Activations
+from heedmap.attribution.inside.network import recorded
+from heedmap.attribution.inside.patching import mean_ablation
 from heedmap.attribution.maps import AttentionMaps, AttentionRecord
 from heedmap.attribution.methods.derivatives import map_gradients
+from heedmap.attribution.probe import HEAD_OUTPUT
 from heedmap.attribution.problem import Head, Heads, Outcome, Problem
 
 
 def head_importance(problem: Problem, *, exact: bool = True) -> Tensor:
-    """[head, target]: how far each score falls when that head alone is switched off.
+    """[head, target]: how far each score falls when that head alone gives its mean output over the input's positions.
+
+    That keeps later layers near the states that they know, which zeroing does not. A head that has no such mean,
+    because its output cannot be reached or has one position, is switched off instead.
+    With `exact=False` the falls are first-order estimates.
+    """
+    names, falls = require_heads(problem).names, {}
+    if problem.inside is not None and recorded(problem.inside, HEAD_OUTPUT)[0].values:
+        falls = mean_ablation(Activations(problem, "heads"), exact=exact)
+    if others := [at for at, head in enumerate(names) if head not in falls]:
+        falls.update(zip((names[at] for at in others), zero_ablation(problem, others, exact=exact), strict=True))
+    return torch.stack([falls[head] for head in names])
+
+
+def zero_ablation(problem: Problem, chosen: Sequence[int], *, exact: bool = True) -> Tensor:
+    """[chosen head, target]: how far each score falls when that head alone is switched off.
 
     With `exact=False` it is the first-order estimate (Michel et al. 2019), which needs no further forward pass.
     """
     heads = require_heads(problem)
     if exact or problem.attention is None:
-        keep = ~torch.eye(len(heads.names), dtype=torch.bool, device=problem.device)
+        keep = ~torch.eye(len(heads.names), dtype=torch.bool, device=problem.device)[list(chosen)]
         with torch.no_grad():
             return problem.scores - in_chunks(heads.score, keep, problem.chunk, "Switching heads off")
     axis = problem.attention.head_axis
@@ -31,7 +50,7 @@ def head_importance(problem: Problem, *, exact: bool = True) -> Tensor:
     for target in range(len(problem.targets)):
         pairs = zip(problem.trace.maps, map_gradients(problem, target), strict=True)
         columns.append(torch.cat([(maps.detach() * slope).movedim(axis, 0).flatten(1).sum(1) for maps, slope in pairs]))
-    return torch.stack(columns, dim=1)
+    return torch.stack(columns, dim=1)[list(chosen)]
 
 
 def with_importance(result: Explanation, falls: Mapping[Head, Sequence[float]]) -> Explanation:

@@ -37,6 +37,5 @@ def switched_off(problem: Problem, keep: Tensor) -> Problem:
         running_prediction=None,
         head_start=None,
         estimate=estimate,
-        with_neutral_baseline=None,
         sourceless=(),
     )

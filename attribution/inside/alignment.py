@@ -14,22 +14,25 @@ def lines_up(clean: Inside, corrupted: Inside) -> bool:
     return all(len(own) == len(corrupted.positions.get(stack, ())) for stack, own in clean.positions.items())
 
 
-def require_aligned(clean: Inside, corrupted: Inside) -> list[str]:
-    """Refuse inputs of different lengths. Returns a warning for those of one length in which a stretch has shifted."""
-    warnings = []
+def require_aligned(clean: Inside, corrupted: Inside) -> None:
+    """Refuse inputs of different lengths, and those of one length in which a stretch has shifted."""
     for stack, own in clean.positions.items():
         other = corrupted.positions.get(stack, ())
         if len(own) != len(other):
-            raise InputError(
-                f"The tokens do not line up: the input has {len(own):,} and the corrupted input {len(other):,}. "
-                f"{_first_shift(own, other)} Use words of as many tokens as those that they replace."
-            )
-        if _has_shifted(own, other):
-            warnings.append(f"The inputs are equally long, but their tokens do not line up. {_first_shift(own, other)}")
-    return warnings[:1]
+            cause = f"the input has {len(own):,} and the corrupted input {len(other):,}"
+        elif _has_shifted(own, other):
+            cause = "the inputs are equally long, but a stretch has shifted"
+        else:
+            continue
+        raise InputError(
+            f"The tokens do not line up: {cause}. {_first_shift(own, other)} "
+            "Use words of as many tokens as those that they replace."
+        )
 
 
 def _has_shifted(own: Sequence[str], other: Sequence[str]) -> bool:
+    if sorted(own) == sorted(other):
+        return False  # the order is itself the corruption
     blocks = SequenceMatcher(None, own, other, autojunk=False).get_matching_blocks()
     in_place = sum(token == counterpart for token, counterpart in zip(own, other, strict=True))
     is_moved = any(block.a != block.b and block.size >= LEAST_SHIFTED for block in blocks)

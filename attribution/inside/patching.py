@@ -35,7 +35,7 @@ class Patching:
 
     def __init__(self, clean: Activations, corrupted: Inside) -> None:
         self._clean = clean
-        self._warnings = require_aligned(clean.inside, corrupted)
+        require_aligned(clean.inside, corrupted)
         references, self._corrupted_scores = clean.of(corrupted)
         self.gates = Gates(clean, references)
 
@@ -55,7 +55,7 @@ class Patching:
                 prediction=case.prediction,
                 context={"task": origin.task},
                 settings={"over": over, "exact": exact},
-                warnings=[*case.warnings, *self._warnings, *([] if gates.differs.any() else [SAME])],
+                warnings=[*case.warnings, *([] if gates.differs.any() else [SAME])],
             ),
         )
         attribution = Attribution(values, baseline_scores=self._corrupted_scores)
@@ -103,28 +103,41 @@ class Patching:
             values[pending], is_measured[pending] = self.gates.measured(pending), True
 
 
-def ablated_heads(clean: Activations, ablation: str, references: Sequence[Inside]) -> dict[Head, list[float]]:
+def mean_ablation(clean: Activations, *, exact: bool) -> dict[Head, Tensor]:
+    """The falls [target] with each head's output replaced by its mean over the input's own positions.
+
+    A head with one position is left out, since that mean is its own output and would always show no fall.
+    """
+    gates = Gates(clean, {site: value.mean(2, keepdim=True) for site, value in clean.values.items()})
+    every = torch.arange(len(clean.places), device=clean.problem.device)
+    falls = gates.measured(every) if exact else gates.estimated(SHARES["heads"])
+    found = zip(_heads(clean), clean.places, falls, strict=True)
+    return {head: fall for head, (site, _), fall in found if clean.values[site].shape[2] > 1}
+
+
+def reference_ablation(clean: Activations, ablation: str, references: Sequence[Inside]) -> dict[Head, list[float]]:
     """Each head's fall with its output replaced: by its mean over the references, or by each one's in turn."""
     if ablation == "mean":
-        sources = [Gates(clean, _mean_outputs(clean, references or [clean.inside], by_position=bool(references)))]
+        replacements = [_mean_outputs(clean, references)]
     elif misfits := [at for at, reference in enumerate(references) if not lines_up(clean.inside, reference)]:
         raise InputError(
             f"Reference {misfits[0]}, counted from 0, is not as long as the input. Resample ablation swaps outputs "
             'position by position; ablation="mean" takes references of any length.'
         )
-    elif references:
-        sources = [Patching(clean, reference).gates for reference in references]
     else:
-        raise InputError("Resample ablation takes heads' outputs from other inputs. Give them as references.")
+        replacements = [clean.of(reference)[0] for reference in references]
     every = torch.arange(len(clean.places), device=clean.problem.device)
-    falls = torch.stack([gates.measured(every) for gates in sources]).mean(dim=0)
-    heads = [Head(site.stack, clean.inside.map_number(site), head) for site, head in clean.places]
-    return dict(zip(heads, falls.tolist(), strict=True))
+    falls = torch.stack([Gates(clean, outputs).measured(every) for outputs in replacements]).mean(dim=0)
+    return dict(zip(_heads(clean), falls.tolist(), strict=True))
 
 
-def _mean_outputs(clean: Activations, references: Sequence[Inside], *, by_position: bool) -> dict[Site, Tensor]:
+def _heads(clean: Activations) -> list[Head]:
+    return [Head(site.stack, clean.inside.map_number(site), head) for site, head in clean.places]
+
+
+def _mean_outputs(clean: Activations, references: Sequence[Inside]) -> Mapping[Site, Tensor]:
     """At each position where the references all line up with the input, and otherwise over all their positions."""
-    if by_position and all(lines_up(clean.inside, reference) for reference in references):
+    if all(lines_up(clean.inside, reference) for reference in references):
         outputs = [clean.of(reference)[0] for reference in references]
         return {site: torch.stack([values[site] for values in outputs]).mean(dim=0) for site in clean.values}
     outputs = [recorded(reference, clean.kind)[0].values for reference in references]

@@ -20,7 +20,7 @@ from heedmap.attribution.problem import Problem
 
 
 def _auto(problem: Problem, options: Options) -> Attribution:
-    return (auto if problem.estimate is None else confirmed)(problem.for_removal, options)
+    return (auto if problem.estimate is None else confirmed)(problem, options)
 
 
 METHODS = {

@@ -48,10 +48,10 @@ class SymbolGenerator(Generator):
             )
         return replace(source, warnings=warnings)
 
-    def read_output(self, text: str, source: Tokenised) -> Tokenised:
+    def read_output(self, text: str, source: Tokenised, space: bool | None = None) -> Tokenised:
         return _read("output", "prefix", text, self.model.output).ended(self.model.output.end)
 
-    def read_contrast(self, text: str, instead_of: int) -> Sequence[int]:
+    def read_contrast(self, text: str, source: Tokenised, output: Tokenised, step: int) -> Sequence[int]:
         symbols = self.model.output
         return [symbols.end] if text.strip() == END else _read("contrast", "prefix", text, symbols).ids
 

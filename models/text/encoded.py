@@ -43,6 +43,13 @@ class Encoder(Backbone):
     def chunk(self, length: int) -> int:
         """How many rows of this length fit in one pass."""
 
+    def warnings_on(self, *texts: Tokenised) -> list[str]:
+        """For a prediction and for its explanation."""
+        unknown = [piece for text in texts for piece in text.unknown]
+        lacking = f"The model's vocabulary lacks {quoted(unknown)}, so it cannot read what is written there."
+        own = dict.fromkeys(warning for text in texts for warning in text.warnings)
+        return [*self.warnings, *own, *([lacking] if unknown else [])]
+
 
 class EncodedText(Encoded):
     def __init__(self, backbone: Encoder, text: Tokenised, level: str, baseline: str) -> None:
@@ -58,8 +65,7 @@ class EncodedText(Encoded):
 
     @property
     def warnings(self) -> list[str]:
-        lacking = f"The model's vocabulary lacks {quoted(self.text.unknown)}, so it cannot read what is written there."
-        return [*self.backbone.warnings, *self.text.warnings, *([lacking] if self.text.unknown else [])]
+        return self.backbone.warnings_on(self.text)
 
     def run(self, inputs: Sequence[Tensor], probe: Probe | None = None) -> Tensor:
         return self.backbone.run([self.text], inputs[0], probe)

@@ -13,6 +13,7 @@ from heedmap.attribution.probe import Probe, Site
 from heedmap.models.networks.layers.attention import DECODER
 from heedmap.models.text.tokens import Backbone, Tokenised
 
+ALTERNATIVES = 5  # listed for each step
 LAST_STATES = Site("last_states", DECODER, -1)  # what enters the vocabulary layer, at the steps asked for
 
 
@@ -26,12 +27,12 @@ class Generator(Backbone):
     def read_source(self, text: str) -> Tokenised: ...
 
     @abstractmethod
-    def read_output(self, text: str, source: Tokenised) -> Tokenised:
-        """A forced output, with its end token where outputs have one."""
+    def read_output(self, text: str, source: Tokenised, space: bool | None = None) -> Tokenised:
+        """A forced output, with its end token where outputs have one. `space` is whether one is put before it."""
 
     @abstractmethod
-    def read_contrast(self, text: str, instead_of: int) -> Sequence[int]:
-        """The tokens that would write `text` in place of another token."""
+    def read_contrast(self, text: str, source: Tokenised, output: Tokenised, step: int) -> Sequence[int]:
+        """The tokens that would write `text` in place of the output's token at that step."""
 
     @abstractmethod
     def spelled(self, ids: Sequence[int]) -> Tokenised:
@@ -68,16 +69,25 @@ class Generator(Backbone):
 
     @abstractmethod
     def generate(self, ids: Tensor, vectors: Tensor, limit: int, probe: Probe | None = None) -> list[list[int]]:
-        """Each row's greedy output from a source's ids and vectors, with its end token if it reached one."""
+        """Each row's output from a source's ids and vectors, with its end token if it reached one."""
 
     @abstractmethod
     def floats_per_row(self, positions: int) -> int:
         """Roughly how many activations one forward pass keeps."""
+
+    @property
+    def searches(self) -> bool:
+        """Whether it chooses among whole outputs, as beam search does, and not one token at a time."""
+        return False
+
+    def is_cut_short(self, ids: Sequence[int], limit: int) -> bool:
+        """Whether the limit stopped this output of its own."""
+        return len(ids) == limit and not self.is_end(ids[-1])
 
     def choices(self, source: Tokenised, output: Tokenised, logits: Tensor, steps: Sequence[int], limit: int) -> Tensor:
         """[batch, step]: the token that writing would choose at each step, after the output's earlier ones."""
         return logits.argmax(dim=-1)
 
     def write(self, source: Tokenised, limit: int) -> Tokenised:
-        """The model's own greedy output."""
+        """The model's own output, with no sampling."""
         return self.spelled(self.generate(source.codes[None, :, 0], self.embed(source), limit)[0])

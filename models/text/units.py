@@ -4,7 +4,7 @@ Words come from the text and not from the tokenizer, so WordPiece, byte BPE and 
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import regex
@@ -44,7 +44,12 @@ def require_text(name: str, text: object, most: int) -> str:
     return text
 
 
-def text_units(texts: Mapping[str, str], tokens: Sequence[Token | None], level: str = "words") -> Layout:
+def text_units(
+    texts: Mapping[str, str],
+    tokens: Sequence[Token | None],
+    level: str = "words",
+    words: Callable[[str, int, int], list[Span]] = word_spans,
+) -> Layout:
     """Units and their parts for one model input. `texts` maps each kind of token to its string, in reading order."""
     require_choice("units", level, LEVELS)
     owners: dict[str, list[int]] = {name: [-1] * len(tokens) for name in ("units", "parts")}
@@ -59,7 +64,7 @@ def text_units(texts: Mapping[str, str], tokens: Sequence[Token | None], level: 
         characters = character_spans(text, first, min(last + 32, len(text)))
         parts = _widened(spans, characters)
         last = max(end for _, end in parts)
-        wider = word_spans if level == "words" else sentence_spans
+        wider = words if level == "words" else sentence_spans
         units = parts if level == "tokens" else _widened(parts, wider(text, first, last))
         for name, stretches in (("units", units), ("parts", parts)):
             merged = _merged(stretches)

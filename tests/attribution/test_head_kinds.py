@@ -49,12 +49,9 @@ def test_gpt2s_published_heads_are_recognised(hub_model):
     assert (maps.kinds[4][11], maps.kinds[5][5], maps.kinds[6][9]) == ("previous token", "induction", "induction")
 
 
-def test_ranked_heads_carry_the_fall_without_each_and_survive_saving():
+def test_ranked_heads_carry_each_ones_fall_and_survive_saving():
     model, inputs = all_cases()["classify-bert"]()
     study = model.study(**inputs)
     result = study.explain("gradient")
     (maps,) = Explanation.from_dict(study.rank_heads(result).to_dict()).attention
-    head = list(study.head_importance())[-2]
-    assert maps.importance[-1, -2, 0] == pytest.approx(
-        result.targets[0].score - study.without_heads([head])[1][0], abs=1e-5
-    )
+    assert maps.importance[-1, -2, 0] == pytest.approx(list(study.head_importance("mean").values())[-2][0], abs=1e-5)

@@ -11,6 +11,10 @@ from torch_geometric.data import Data
 from torch_geometric.nn import GAT
 
 import heedmap
+from benchmarks.patching_circuit import ROLES
+from benchmarks.patching_inputs import prompts
+from benchmarks.patching_speed import study_of
+from heedmap.attribution.experiments.heads import head_importance
 from tests.cases import all_cases, classify, qa, seq2seq
 
 CLEAN, CORRUPTED, THIRD = "The old bridge opened today.", "The alte bridge opened sie.", "The die Bahn opened er."
@@ -169,6 +173,7 @@ def test_heads_patched_together_and_ablated_equal_plain_hooks():
         found = study.head_importance(ablation, others[:count])
         assert list(found) == list(study.head_importance())
         assert [falls[0] for falls in found.values()] == pytest.approx(list(map(fall, units)), abs=1e-5)
+    assert study.head_importance() == study.head_importance("mean") != study.head_importance("zero")
     with pytest.raises(heedmap.InputError, match="Reference 1, counted from 0, is not as long"):
         study.head_importance("resample", [CORRUPTED, "The bridge."])
     with pytest.raises(heedmap.InputError, match=r"no part at \(9, 0\)"):
@@ -299,3 +304,31 @@ def test_a_batch_averages_over_its_pairs(tmp_path):
     assert "do not line up" in heads.first_failure()["error"]
     assert heads.patching().values == pytest.approx(mean("heads", 3), abs=1e-5)
     assert states.values == pytest.approx(mean("residual", 2), abs=1e-5) and "left out: 1" in states.warnings[0]
+
+
+def test_the_default_ablation_and_a_batchs_estimate_of_it_find_the_circuit(hub_model):
+    prompt = prompts()[0]
+    study = study_of(hub_model("openai-community/gpt2"), prompt)
+    with study.model.running():
+        estimates = head_importance(study.problem, exact=False).numpy()
+
+    def in_circuit(falls):
+        return sum(f"{head // 12}.{head % 12}" in ROLES for head in np.argsort(-np.abs(falls)[:, 0])[:10])
+
+    default, zero = (np.array(list(study.head_importance(*named).values())) for named in ((), ("zero",)))
+    assert in_circuit(default) >= 8 > in_circuit(zero)
+    assert np.corrcoef(estimates.T, default.T)[0, 1] > max(0.8, np.corrcoef(estimates.T, zero.T)[0, 1])
+
+
+def test_a_head_with_one_position_has_no_mean_and_is_switched_off():
+    study = seq2seq.t5().study(source=seq2seq.SOURCE, token=0)
+    default, zero = study.head_importance(), study.head_importance("zero")
+    for head, falls in default.items():
+        assert (falls == pytest.approx(zero[head], abs=1e-6)) != head.maps.startswith("Encoder")
+
+
+def test_a_shifted_stretch_is_refused_and_a_change_of_order_is_not():
+    study = seq2seq.gpt2().study(source="The old bridge open today die", output=" sie")
+    with pytest.raises(heedmap.InputError, match="a stretch has shifted"):
+        study.patch("The er old bridge open today")
+    assert study.patch("The die old bridge open today").values.any()

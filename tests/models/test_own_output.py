@@ -270,5 +270,4 @@ def test_a_word_is_not_removed_by_ending_the_text_in_its_place(hub_model):
     assert result.units[result.values.argmax()].label == "France"
     assert result.targets[0].checks["challenge"]["verdict"] != "fail"
     assert result.settings["baseline"] == "zero" and "zero vector" in result.settings["baseline_name"]
-    assert study.explain("attention").settings["baseline"] == "pad"
-    assert model.problem(**inputs, baseline="pad").with_neutral_baseline is None
+    assert study.explain("attention").settings["baseline"] == "zero"

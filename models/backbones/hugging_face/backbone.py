@@ -23,6 +23,7 @@ from heedmap.models.text.tokens import Backbone, Tokenised
 LONGEST_INPUT = 512  # where neither the model nor its tokenizer states a limit
 NO_LIMIT = 10**9  # a tokenizer with no limit states a far larger one
 T5_MASK = "<extra_id_0>"
+BLANK = "_"
 
 Replacement = tuple[int, Tensor]  # the first position, and vectors [batch, position, width]
 
@@ -35,6 +36,8 @@ class HubBackbone(HubModel, Backbone):
         self.tokenizer = tokenizer
         self.limit = token_limit(network, tokenizer)
         self.from_vectors = True
+        # In place of a word, one of these says that the text is over, or that another begins.
+        self.boundaries = {tokenizer.eos_token_id, tokenizer.bos_token_id} - {None}
 
     @abstractmethod
     def trial(self, text: Tokenised, vectors: Tensor, probe: Probe | Observer | None) -> Tensor:
@@ -52,12 +55,14 @@ class HubBackbone(HubModel, Backbone):
         return self._looked_up(text.codes[:, 0], text)[None]
 
     def baseline_token(self, baseline: str) -> int | None:
-        """A tokenizer that lacks the token named gives its unknown token instead."""
+        """A tokenizer that lacks the token named gives its unknown token instead, or else the zero vector does."""
         if baseline not in ("mask", "pad"):
             return None
-        last_resort = None if self.from_vectors else self.tokenizer.eos_token_id or 0
-        choices = (self.named_token(baseline), self.tokenizer.unk_token_id, last_resort)
-        return next((token for token in choices if token is not None), None)
+        if (named := self.named_token(baseline)) is not None:
+            return named
+        if self.tokenizer.unk_token_id not in (None, *self.boundaries):
+            return int(self.tokenizer.unk_token_id)
+        return None if self.from_vectors else self.tokenizer.encode(BLANK, add_special_tokens=False)[-1]
 
     def baseline_vector(self, baseline: str, text: Tokenised) -> Tensor:
         if baseline == "mean":
@@ -67,19 +72,20 @@ class HubBackbone(HubModel, Backbone):
         return torch.zeros_like(vector) if token is None else vector
 
     def baselines_among(self, *names: str) -> dict[str, str]:
-        """Those that this model can run, each with what really stands in."""
+        """Those that this model can run, each with what really stands in. An end token goes last, so is no default."""
 
         def stand_in(name: str) -> str:
             if name in ("zero", "mean"):
                 return "the zero vector" if name == "zero" else "the average vector"
             wanted, token = "mask" if name == "mask" else "padding", self.baseline_token(name)
             if self.named_token(name) is not None:
-                return f"the {wanted} token"
+                return f"the {wanted} token" + (", which is also the end token," if token in self.boundaries else "")
             instead = "the zero vector" if token is None else f"“{self.tokenizer.convert_ids_to_tokens(token)}”"
             return f"{instead} (there is no {wanted} token)"
 
-        usable = [name for name in names if self.from_vectors or name in ("mask", "pad")] or ["mask"]
-        return {name: f"{stand_in(name)} in place of every word" for name in usable}
+        usable = [name for name in names if self.from_vectors or name in ("mask", "pad")]
+        neutral = [name for name in usable if self.baseline_token(name) not in self.boundaries] or ["mask"]
+        return {name: f"{stand_in(name)} in place of every word" for name in (*neutral, *usable)}
 
     def ids_for(self, ids: Tensor, vectors: Tensor) -> Tensor:
         """[batch, position]: the ids to run these vectors with."""
@@ -96,6 +102,7 @@ class HubBackbone(HubModel, Backbone):
             first, vectors = next(pending, (0, None))
             if vectors is None or (end := first + vectors.shape[1]) > rows.shape[1]:
                 return None  # a later step of writing, which reads only its newest token
+            vectors = vectors.repeat_interleave(len(rows) // len(vectors), dim=0)  # a row for each beam
             rows = torch.cat([rows[:, :first], vectors.to(rows.dtype), rows[:, end:]], dim=1)
             return rows.transpose(0, 1) if is_time_major else rows
 

@@ -62,14 +62,9 @@ class ChatBackbone:
             progress.report("Writing the answer", len(written), 0)  # it usually ends long before the limit
             return rows.new_zeros(len(rows), dtype=torch.bool)
 
-        ids, settings = self._tensor(prompt), self.generator.greedy_settings(limit)
-        kept = {}
-        if cache is not None:
-            settings.use_cache, settings.cache_implementation, kept = True, None, {self._cache_name: cache}
+        kept = {} if cache is None else {"use_cache": True, "cache_implementation": None, self._cache_name: cache}
         progress.report("Reading the documents", 0, 1)
-        rows = self.network.generate(
-            ids, attention_mask=torch.ones_like(ids), generation_config=settings, stopping_criteria=[report], **kept
-        )
+        rows = self.generator.stock_generate(self._tensor(prompt), limit, stopping_criteria=[report], **kept)
         written: list[int] = rows[0, len(prompt) :].tolist()
         return written
 

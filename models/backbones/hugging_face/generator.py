@@ -1,6 +1,7 @@
 """A Hugging Face encoder-decoder or language model."""
 
 import copy
+import os.path
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -21,12 +22,19 @@ from heedmap.models.backbones.hugging_face.backbone import HubBackbone, in_this_
 from heedmap.models.backbones.hugging_face.self_test import SelfTest
 from heedmap.models.device import precise
 from heedmap.models.networks.layers.attention import DECODER
-from heedmap.models.text.generator import LAST_STATES, Generator
+from heedmap.models.text.generator import ALTERNATIVES, LAST_STATES, Generator
+from heedmap.models.text.spans import word_follows_word, word_spans
 from heedmap.models.text.tokens import Tokenised
 
 MOST_OUTPUT_TOKENS = 512
 # A language model seldom stops by itself, and every token that it writes is one more to explain.
 USUAL_OUTPUT_TOKENS, USUAL_CONTINUATION = 128, 10
+SEARCHED_CONTINUATION = 20  # as in `generate`, since the best output of a beam search depends on its length
+DECODINGS = (
+    "greedy_search",
+    "beam_search",
+    "assisted_generation",
+)  # transformers fetches the code for the others from the Hub
 TRIAL_STEPS = 3
 
 
@@ -45,6 +53,7 @@ class HubGenerator(HubBackbone, Generator):
         self.ends = [] if ends is None else [ends] if isinstance(ends, int) else list(ends)
         self.vocabulary_size = network.config.get_text_config(decoder=True).vocab_size
         any_two = [self.vocabulary_size // 2, self.vocabulary_size // 3]
+        self.boundaries |= set(self.ends)
         self._trial_output = Tokenised.of("prefix", "", any_two, [None, None])
         self._self_test = SelfTest(self, self.read_source("The old bridge"), DECODER)
         named = [name for name in ("mask", "pad") if self.named_token(name) is not None]
@@ -79,14 +88,32 @@ class HubGenerator(HubBackbone, Generator):
             raise InputError("The model's tokenizer finds nothing to read in the source. Type some words.")
         return source
 
-    def read_output(self, text: str, source: Tokenised) -> Tokenised:
+    def read_output(self, text: str, source: Tokenised, space: bool | None = None) -> Tokenised:
         if not self.has_encoder:
-            return tokens.continuation(self.tokenizer, text, source)
+            space = self._lacks_space(source, text) if space is None else space and not text[0].isspace()
+            return tokens.continuation(self.tokenizer, f" {text}" if space else text, source.text)
         output = tokens.tokenised(self.tokenizer, {"prefix": text}, target=True)
+        first = self.network.generation_config.forced_bos_token_id  # such as the language to translate into
+        if first is not None and len(output) and output.ids[0] != first:
+            rest = output.taking(range(output.tokens[0] is None, len(output)))
+            output = replace(rest, tokens=[None, *rest.tokens], codes=torch.tensor([first, *rest.ids])[:, None])
         return output if not self.ends or (len(output) and self.is_end(output.ids[-1])) else output.ended(self.ends[0])
 
-    def read_contrast(self, text: str, instead_of: int) -> Sequence[int]:
-        return tokens.contrast(self.tokenizer, text, instead_of)
+    def read_contrast(self, text: str, source: Tokenised, output: Tokenised, step: int) -> Sequence[int]:
+        """A word in place of a word, or a number in place of a number, has a space before it if that one has."""
+        if text.strip() in self.tokenizer.all_special_tokens:
+            return [self.tokenizer.convert_tokens_to_ids(text.strip())]
+        lead = [] if self.has_encoder else source.ids
+        before, after = (
+            self.tokenizer.decode(lead + output.ids[:end], skip_special_tokens=True, clean_up_tokenization_spaces=False)
+            for end in (step, step + 1)
+        )
+        own = after[len(os.path.commonprefix([before, after])) :]
+        is_alike = text.strip() != own.strip() and any(
+            kind(own.lstrip()[:1]) and kind(text[0]) for kind in (str.isalpha, str.isdigit)
+        )
+        space = own[0].isspace() if is_alike else word_follows_word(before, text)
+        return tokens.continuation(self.tokenizer, f" {text}" if space else text, before, target=self.has_encoder).ids
 
     def spelled(self, ids: Sequence[int]) -> Tokenised:
         return tokens.spelled(self.tokenizer, ids)
@@ -102,7 +129,29 @@ class HubGenerator(HubBackbone, Generator):
 
     def output_limits(self, source: Tokenised) -> tuple[int, int]:
         most = min(MOST_OUTPUT_TOKENS, self.limit - (1 if self.has_encoder else len(source)))
-        return min(USUAL_OUTPUT_TOKENS if self.has_encoder else USUAL_CONTINUATION, most), most
+        stated = self.stated_limit(1 if self.has_encoder else len(source))
+        if self.has_encoder:
+            usual = stated or USUAL_OUTPUT_TOKENS
+        elif self.searches:
+            usual = stated or SEARCHED_CONTINUATION
+        else:  # a large limit is only a ceiling, and stopping sooner changes none of the tokens before
+            usual = stated if stated and stated <= USUAL_OUTPUT_TOKENS else USUAL_CONTINUATION
+        return min(usual, most), most
+
+    def stated_limit(self, lead: int) -> int | None:
+        """How many tokens the model's generation settings allow after so many others, if they say."""
+        settings = self.network.generation_config
+        stated: int = settings.max_new_tokens or (settings.max_length or 0) - lead
+        return stated if stated > 0 else None
+
+    @property
+    def searches(self) -> bool:
+        return bool((self.network.generation_config.num_beams or 1) > 1)
+
+    def is_cut_short(self, ids: Sequence[int], limit: int) -> bool:
+        """BART and its kin are made to write their end token when the limit comes."""
+        is_made_to_end = self.network.generation_config.forced_eos_token_id is not None
+        return len(ids) == limit and (is_made_to_end or not self.is_end(ids[-1]))
 
     def encode(self, source: Tokenised, vectors: Tensor, probe: Probe | Observer | None) -> Tensor:
         if not self.has_encoder:
@@ -144,6 +193,9 @@ class HubGenerator(HubBackbone, Generator):
         return precise(logits if narrowed else at_places(logits))
 
     def generate(self, ids: Tensor, vectors: Tensor, limit: int, probe: Probe | None = None) -> list[list[int]]:
+        if len(ids) > 1 and probe is None and self.network.generation_config.stop_strings:
+            # In a batch, a row that has stopped is padded, and no end token shows where.
+            return [self.generate(*row, limit)[0] for row in zip(ids.split(1), vectors.split(1), strict=True)]
         written = 0
 
         def report(rows: Tensor, *_: Any, **__: Any) -> Tensor:
@@ -155,7 +207,7 @@ class HubGenerator(HubBackbone, Generator):
         # A language model with no cache reads its prompt again at every step.
         is_reread = not self.has_encoder and vectors.shape[1] > 1
         with self.replacing(repeat((0, vectors), limit if is_reread else 1), probe):
-            rows = self._greedy(self.ids_for(ids, vectors), limit, stopping_criteria=[report])
+            rows = self.stock_generate(self.ids_for(ids, vectors), limit, stopping_criteria=[report])
         return [self._up_to_end(row) for row in rows[:, 1 if self.has_encoder else ids.shape[1] :].tolist()]
 
     def choices(self, source: Tokenised, output: Tokenised, logits: Tensor, steps: Sequence[int], limit: int) -> Tensor:
@@ -165,23 +217,41 @@ class HubGenerator(HubBackbone, Generator):
             return lead, logits_processor
 
         prompt = source.codes[:, 0].to(self.device).expand(len(logits), -1)
-        lead, adjusted = self._greedy(prompt, limit, custom_generate=settings)
+        lead, adjusted = self.stock_generate(prompt, limit, num_beams=1, stop_strings=None, custom_generate=settings)
         ids = torch.cat([lead, output.codes[:, 0].to(lead).expand(len(lead), -1)], dim=1)
         scores = [adjusted(ids[:, : lead.shape[1] + step], logits[:, at].clone()) for at, step in enumerate(steps)]
         return torch.stack(scores, dim=1).argmax(dim=-1)
 
-    def greedy_settings(self, limit: int) -> Any:
-        """The model's own generation settings, for one output of up to `limit` tokens with no sampling."""
+    def stock_generate(self, ids: Tensor, limit: int, **arguments: Any) -> Any:
+        """`generate` with the model's own settings, for one output of up to `limit` tokens with no sampling."""
         settings = copy.deepcopy(self.network.generation_config)
-        settings.do_sample, settings.num_beams, settings.num_return_sequences = False, 1, 1
-        settings.max_new_tokens, settings.max_length, settings.return_dict_in_generate = limit, None, False
+        settings.do_sample, settings.num_return_sequences, settings.return_dict_in_generate = False, 1, False
+        settings.max_new_tokens, settings.max_length = limit, None
         if settings.pad_token_id is None and self.ends:
             settings.pad_token_id = self.ends[0]
-        return settings
+        if (mode := settings.get_generation_mode().value) not in DECODINGS:
+            raise InputError(
+                f"{self.name}'s generation config asks for {mode.replace('_', ' ')}, which Heedmap does not run. "
+                "Remove that setting, or give the text that it wrote as output."
+            )
+        if settings.stop_strings:
+            arguments["tokenizer"] = self.tokenizer
+        mask = torch.ones_like(ids)
+        return self.network.generate(ids, attention_mask=mask, generation_config=settings, **arguments)
 
-    def _greedy(self, ids: Tensor, limit: int, **arguments: Any) -> Any:
-        settings = self.greedy_settings(limit)
-        return self.network.generate(ids, attention_mask=torch.ones_like(ids), generation_config=settings, **arguments)
+    @torch.no_grad()
+    def _lacks_space(self, source: Tokenised, text: str) -> bool:
+        """Where a word follows a word. An ending that the model itself expects, as in "unbeliev|able", is no word."""
+        if not word_follows_word(source.text, text):
+            return False
+        word = text[: word_spans(text)[0][1]]
+        joined, spaced = (tokens.continuation(self.tokenizer, one, source.text).ids for one in (word, f" {word}"))
+        if len(joined) != 1:
+            return True
+        vectors = self.embed(source)
+        logits = self.decode(source, source, vectors, vectors[:, :0], None, [0])[0, 0]
+        is_expected = (logits > logits[joined[0]]).sum() < ALTERNATIVES and logits[joined[0]] > logits[spaced[0]]
+        return not is_expected
 
     def _up_to_end(self, ids: list[int]) -> list[int]:
         return ids[: next((at + 1 for at, token in enumerate(ids) if self.is_end(token)), None)]

@@ -2,18 +2,18 @@
 
 import os.path
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
 
 from heedmap.attribution.errors import InputError
-from heedmap.models.text.pieces import readable
+from heedmap.models.data.files.reading import in_one_line
+from heedmap.models.text.pieces import SPACE_MARKS, readable
 from heedmap.models.text.spans import Span
 from heedmap.models.text.tokens import Tokenised, quoted
 from heedmap.models.text.units import Token
 
-WORD_STARTS = ("▁", "Ġ")  # how SentencePiece and byte BPE write the space before a word
+JOINS = ("|", "\n")  # few tokens run on from these into what follows
 
 
 def tokenised(
@@ -49,21 +49,27 @@ def tokenised(
     ]
     codes = [ids, *([encoded["token_type_ids"]] if "token_type_ids" in encoded else [])]
     named = [name for name in special.values() if literal and any(name in whole for whole in texts.values())]
-    warnings = [f"Read as plain text, and not as the model's special token: {quoted(named)}."] if named else []
-    return Tokenised(texts, tokens, torch.tensor(codes, dtype=torch.long).T, warnings)
+    remarks = [f"Read as plain text, and not as the model's special token: {quoted(named)}."] if named else []
+    return Tokenised(texts, tokens, torch.tensor(codes, dtype=torch.long).T, in_one_line(remarks))
 
 
-def continuation(tokenizer: Any, text: str, source: Tokenised) -> Tokenised:
-    """Text that follows a prompt. One that opens with a word is taken to start a new word."""
-    lead = f"{source.text} " if text[0].isalnum() and not source.text[-1].isspace() else source.text
-    whole, first = tokenised(tokenizer, {"prefix": lead + text}), len(source)
-    if whole.ids[:first] != source.ids or len(whole) == first:  # a token straddles the join
-        return tokenised(tokenizer, {"prefix": text}, framed=False)
+def continuation(tokenizer: Any, text: str, before: str, *, target: bool = False) -> Tokenised:
+    """The tokens that write exactly `text` after `before`, whose own tokens stay as they are.
+
+    Alone, the text might be given a leading space, as SentencePiece does. So where a token would straddle the join,
+    it is read after some other character.
+    """
+    for lead in (before, *JOINS, ""):
+        head, whole = (
+            tokenised(tokenizer, {"prefix": one}, target=target, framed=False) for one in (lead, lead + text)
+        )
+        if whole.ids[: len(head)] == head.ids and len(whole) > len(head):
+            break
     tokens = [
         token and Token("prefix", *_covering(text, token.start - len(lead), token.end - len(lead)), token.unknown)
-        for token in whole.tokens[first:]
+        for token in whole.tokens[len(head) :]
     ]
-    return replace(whole, texts={"prefix": text}, tokens=tokens, codes=whole.codes[first:])
+    return Tokenised({"prefix": text}, tokens, whole.codes[len(head) :])
 
 
 def spelled(tokenizer: Any, ids: Sequence[int]) -> Tokenised:
@@ -79,21 +85,6 @@ def spelled(tokenizer: Any, ids: Sequence[int]) -> Tokenised:
         spans.append(None if is_silent or not text else _covering(text, start, end))
         start = end
     return Tokenised.of("prefix", text, ids, spans)
-
-
-def contrast(tokenizer: Any, text: str, instead_of: int) -> list[int]:
-    """`text` starts a word if the token that it replaces does, and otherwise carries one on if it can."""
-    piece, text = _piece(tokenizer, instead_of), text.strip()
-    starts_word = piece.startswith(WORD_STARTS)
-    if text in tokenizer.all_special_tokens:
-        return [tokenizer.convert_tokens_to_ids(text)]
-    if not starts_word and instead_of not in tokenizer.all_special_ids:
-        joined = tokenizer.get_vocab().get(f"##{text}" if piece.startswith("##") else text)
-        if joined is not None:
-            return [joined]
-    return tokenised(
-        tokenizer, {"prefix": f" {text}" if piece.startswith("Ġ") else text}, target=True, framed=False
-    ).ids
 
 
 def label(tokenizer: Any, token: int) -> str:
@@ -119,7 +110,7 @@ def _searched(tokenizer: Any, text: str, ids: Sequence[int], added: Sequence[int
     spans: list[Span] = []
     waiting = at = 0
     for token, is_added in zip(ids, added, strict=True):
-        piece = _piece(tokenizer, token).lstrip("".join(WORD_STARTS))
+        piece = _piece(tokenizer, token).lstrip("".join(SPACE_MARKS))
         start = text.find(piece, at) if piece and not is_added else -1
         if start < 0 or (not waiting and text[at:start].strip()):
             waiting += 1

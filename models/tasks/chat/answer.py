@@ -27,17 +27,9 @@ class Answer:
         return cls(spelled.text, ids, [(token.start, token.end) if token else None for token in spelled.tokens])
 
     @classmethod
-    def given(cls, tokenizer: Any, text: str, prompt: str, prompt_ids: Sequence[int]) -> "Answer":
-        """In the tokens that it has after the prompt, unless one would straddle the join."""
-        whole, first, offset = (
-            tokens.tokenised(tokenizer, {"answer": prompt + text}, framed=False),
-            len(prompt_ids),
-            len(prompt),
-        )
-        if whole.ids[:first] != list(prompt_ids):
-            whole, first, offset = tokens.tokenised(tokenizer, {"answer": text}, framed=False), 0, 0
-        spans = [(max(one.start - offset, 0), one.end - offset) if one else None for one in whole.tokens[first:]]
-        return cls(text, whole.ids[first:], spans)
+    def given(cls, tokenizer: Any, text: str, prompt: str) -> "Answer":
+        read = tokens.continuation(tokenizer, text, prompt)
+        return cls(text, read.ids, [(token.start, token.end) if token else None for token in read.tokens])
 
     def parts(self, span: Any) -> tuple[list[Span], Tensor]:
         """Its sentences, or the one span, and [token, part] booleans that say which tokens spell each."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from heedmap.attribution.errors import InputError
-from heedmap.models.data.documents import SUFFIXES, read_document
+from heedmap.models.data.documents import read_document
 from heedmap.models.data.files.source import Upload, name_of, parse_json
 from heedmap.models.tasks.chat.conversation import (
     AskedOfDocuments,
@@ -16,6 +16,7 @@ from heedmap.models.tasks.chat.conversation import (
     Stretch,
     question_in,
 )
+from heedmap.models.text.file_names import is_file_name
 from heedmap.models.text.units import require_text
 
 TEXT_KEYS = ("text", "content", "page_content")  # where retrieval libraries put a document's text
@@ -50,10 +51,13 @@ def _asked(question: object, passage: object, system: object, most: int, *, is_a
         elif isinstance(document, Mapping):
             title = str(document.get("title") or title)
             document = next((document[key] for key in TEXT_KEYS if key in document), document)
+        elif isinstance(document, str) and is_file_name(document):
+            raise InputError(
+                f"“{document.strip()[:80]}” is a file's name, and not its text. Upload the file, or give it as a "
+                'pathlib.Path or with --passage-file. To have the model read the name itself, give {"text": name}.'
+            )
         texts.append(_text("passage", "" if document is None else document, most))
         titles.append(title)
-        if len(texts[-1].split()) == 1 and texts[-1].lower().endswith(SUFFIXES):
-            warnings.append(f"“{texts[-1][:80]}” was read as text. To read that file, give it as a pathlib.Path.")
     is_empty = not any(map(str.strip, texts))
     if is_empty and not is_answered:
         raise InputError("The passage is empty. Type or upload one.")

@@ -50,9 +50,11 @@ class ChatTask(Task[Generation]):
         max_tokens: int | None = None,
     ) -> Generation:
         prompt, _ = self._prompt(question, passage, system, messages)
-        ids = self.backbone.write(prompt.ids, self._limit(prompt, max_tokens))
-        generator, text = self.backbone.generator, self.tokenizer.decode(ids, skip_special_tokens=True)
-        return Generation(text, tuple(map(generator.label, ids)), not generator.is_end(ids[-1]), (*prompt.warnings,))
+        limit = self._limit(prompt, max_tokens)
+        ids = self.backbone.write(prompt.ids, limit)
+        text, cut_off = self.tokenizer.decode(ids, skip_special_tokens=True), self._cut_off(prompt, ids, limit)
+        labels = tuple(map(self.backbone.generator.label, ids))
+        return Generation(text, labels, bool(cut_off), (*prompt.warnings, *cut_off))
 
     def _problem(
         self,
@@ -130,24 +132,31 @@ class ChatTask(Task[Generation]):
         room = self.backbone.limit - len(prompt.ids)
         if max_tokens is not None:
             require_whole("With this conversation in the model's context, max_tokens", max_tokens, 1, room)
-        return min(USUAL_ANSWER, room) if max_tokens is None else int(max_tokens)
+            return int(max_tokens)
+        return min(USUAL_ANSWER, room, self.backbone.generator.stated_limit(len(prompt.ids)) or room)
+
+    def _cut_off(self, prompt: Prompt, ids: Sequence[int], limit: int) -> list[str]:
+        if not self.backbone.generator.is_cut_short(ids, limit):
+            return []
+        cause = "max_tokens" if len(prompt.ids) + limit < self.backbone.limit else "the model's context is full"
+        return [f"The answer was cut off at {limit:,} tokens ({cause})."]
 
     def _written(self, prompt: Prompt, limit: int) -> tuple[Answer, Any, list[str]]:
-        cache = self.backbone.new_cache() if self.backbone.can_mask else None
+        # A beam search fills its cache with a row for each beam, so then the prompt is read again.
+        shares_cache = self.backbone.can_mask and not self.backbone.generator.searches
+        cache = self.backbone.new_cache() if shares_cache else None
         ids = self.backbone.write(prompt.ids, limit, cache)
         has_ended = self.backbone.generator.is_end(ids[-1])
         answer = Answer.written(self.tokenizer, ids[:-1] if has_ended else ids)
         if not answer.text.strip():
             raise InputError("The model wrote no answer. Ask another way, or give an answer to explain as output.")
-        cause = "max_tokens" if len(prompt.ids) + limit < self.backbone.limit else "the model's context is full"
-        return answer, cache, [] if has_ended else [f"The answer was cut off at {limit:,} tokens ({cause})."]
+        if self.backbone.can_mask and not shares_cache:
+            cache = self.backbone.read(prompt.ids)
+        return answer, cache, self._cut_off(prompt, ids, limit)
 
     def _given(self, prompt: Prompt, output: object) -> tuple[Answer, Any, list[str]]:
         text = require_text("answer", output, self.backbone.limit * CHARACTERS_PER_TOKEN)
-        answer, room = (
-            Answer.given(self.tokenizer, text, prompt.text, prompt.ids),
-            self.backbone.limit - len(prompt.ids),
-        )
+        answer, room = Answer.given(self.tokenizer, text, prompt.text), self.backbone.limit - len(prompt.ids)
         if len(answer.ids) > room:
             raise InputError(f"The answer has {len(answer.ids):,} tokens, and this model has room for {room:,} more.")
         progress.report("Reading the documents", 0, 1)

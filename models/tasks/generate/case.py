@@ -5,17 +5,21 @@ from typing import Any
 from torch import Tensor
 
 from heedmap.attribution.problem import Case
-from heedmap.models.tasks.generate.request import ALTERNATIVES, Request
-from heedmap.models.text.generator import Generator
+from heedmap.models.data.files.reading import in_one_line
+from heedmap.models.tasks.generate.request import Request
+from heedmap.models.text.generator import ALTERNATIVES, Generator
 from heedmap.models.text.tokens import Tokenised, quoted
 
 CLOSE_LOGITS = 1e-3  # writing reuses earlier states and teacher forcing does not, so their rounding differs
 
 
 def case_of(
-    generator: Generator, request: Request, own: Tokenised | None, logits: Tensor, contrast: int | None
+    generator: Generator, request: Request, own: Tokenised | None, logits: Tensor, contrast: int | None, is_spaced: bool
 ) -> Case:
-    """`logits` are [step, token]. `own` is the model's own output, if it is known."""
+    """`logits` are [step, token]. `own` is the model's own output, if it is known.
+
+    `is_spaced` says that a space was put before a given output, which the user had not asked for.
+    """
     output, log_probabilities = request.output, logits.log_softmax(dim=-1).cpu()
     chosen = log_probabilities.gather(1, output.codes[list(request.steps), :1])
     ranks = (log_probabilities > chosen + CLOSE_LOGITS).sum(dim=1).add(1).tolist()
@@ -44,30 +48,29 @@ def case_of(
         probability = log_probabilities[0, contrast].exp().item()
         context["contrast"] = {"label": generator.label(contrast), "probability": probability}
     is_forced = own is None or own.ids != ids
-    # BART and its kin are made to write their end token when the limit comes.
-    ended_by_force = not is_forced and len(steps) == len(output) == request.limit and ranks[-1] > 1
-    cut_short = ended_by_force or (own is not None and is_cut_short(generator, own, request.limit))
+    cut_short = own is not None and generator.is_cut_short(own.ids, request.limit)
     prediction = {"output": output.text, "forced": is_forced, "own_output": None if own is None else own.text}
     prediction["cut_short"] = cut_short
     if len(steps) == len(output):
         prediction["log_probability"] = chosen.sum().item()
 
-    warnings = [*generator.warnings, *warnings_on(request.source, "source"), *warnings_on(output, "output")]
-    overruled = [step["label"] for step in steps[: len(steps) - ended_by_force] if step["rank"] > 1]
-    if cut_short and not is_forced:
-        warnings.append(f"The output stopped at the limit of {request.limit} tokens. Raise max_tokens for more.")
-    if overruled and not is_forced:
-        warnings.append(
-            f"The model's generation settings, such as a ban on repeats, chose {quoted(overruled)} over a likelier "
-            "token. The scores are the model's own, before those settings."
+    remarks = []
+    if is_spaced:
+        remarks.append(f"“{output.text[:30]}” is scored with a space before it. To join it on, pass space=False.")
+    if not is_forced and (overruled := [step["label"] for step in steps if step["rank"] > 1]):
+        remarks.append(
+            f"The model's generation settings, such as beam search or a ban on repeats, chose {quoted(overruled)} over "
+            "a likelier token. The scores are the model's own, before those settings."
         )
-    return Case(prediction=prediction, context=context, warnings=warnings)
+    warnings = warnings_on(generator, request.source, request.limit if cut_short and not is_forced else None)
+    return Case(prediction=prediction, context=context, warnings=[*warnings, *in_one_line(remarks)])
 
 
-def is_cut_short(generator: Generator, output: Tokenised, limit: int) -> bool:
-    return len(output) == limit and not generator.is_end(output.ids[-1])
-
-
-def warnings_on(text: Tokenised, name: str) -> list[str]:
-    unknown = f"The model does not know {quoted(text.unknown)} in the {name}, and reads it as unknown."
-    return [*text.warnings, *([unknown] if text.unknown else [])]
+def warnings_on(generator: Generator, source: Tokenised, stopped_at: int | None) -> list[str]:
+    """For a prediction and for its explanation. `stopped_at` is the limit, if that stopped the output."""
+    warnings = [*generator.warnings, *source.warnings]
+    if source.unknown:
+        warnings.append(f"The model does not know {quoted(source.unknown)} in the source, and reads it as unknown.")
+    if stopped_at:
+        warnings.append(f"The output stopped at the limit of {stopped_at} tokens. Raise max_tokens for more.")
+    return warnings

@@ -1,4 +1,4 @@
-"""Any model's greedy outputs against given pairs."""
+"""Any model's outputs against given pairs."""
 
 from collections.abc import Sequence
 from typing import Any

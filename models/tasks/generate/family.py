@@ -16,6 +16,7 @@ SEQ2SEQ = Family(
             label="Explain another output",
             holds_truth=True,
         ),
+        Field("space", "Whether a space goes before that output. By default, only where a word follows a word.", bool),
         Field("token", "Explain one output token alone: its text, or as an integer its place from 0."),
         Field("contrast", "Set that token against this one: text, or as an integer a token id."),
         Field(

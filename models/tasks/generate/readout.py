@@ -35,8 +35,12 @@ class TokenReadout(Readout):
         self._tokens = request.output.codes[list(request.steps), 0].to(logits.device)
         against = "" if contrast is None else f" against {generator.label(contrast)}"
         self.targets = [Target(generator.label(token) + against, self._kind) for token in self._tokens.tolist()]
-        is_own = own is not None and own.ids == request.output.ids
-        self.explains_prediction = is_own or torch.equal(logits[0].argmax(dim=-1), self._tokens)
+        if generator.searches and own is not None:
+            end = request.steps[-1] + 1
+            self.explains_prediction = own.ids[:end] == request.output.ids[:end]
+        else:
+            is_own = own is not None and own.ids == request.output.ids
+            self.explains_prediction = is_own or torch.equal(logits[0].argmax(dim=-1), self._tokens)
 
     def score(self, output: Tensor, targets: Sequence[int] | None = None) -> Tensor:
         """`targets` are those that the output has steps for, if not all."""
@@ -59,9 +63,10 @@ class TokenReadout(Readout):
 
     def outcomes(self, encoded: EncodedGeneration, keep: Tensor, probe: Probe | None) -> list[Outcome]:
         # Earlier output can be removed only while the rest of it is held, so then each step is judged by itself.
-        is_held = ~encoded.positions_kept(keep)[:, len(self._request.source) :].all(dim=1) | (
-            self._request.step is not None
-        )
+        is_held = ~encoded.positions_kept(keep)[:, len(self._request.source) :].all(dim=1)
+        # So is a single step, unless it was chosen by a search, which has to be run again.
+        if self._request.step is not None and (self._contrast is not None or not self._generator.searches):
+            is_held[:] = True
         outcomes: dict[int, Outcome] = {}
         if rows := is_held.nonzero().flatten().tolist():
             outcomes |= zip(rows, self._step_by_step(encoded.run_keeping(keep[rows], probe)), strict=True)
@@ -77,7 +82,8 @@ class TokenReadout(Readout):
         if (stand_in := generator.baseline_token(request.baseline)) is not None:
             ids = ids.where(encoded.positions_kept(keep)[:, : ids.shape[1]], stand_in)  # a penalty on repeats reads ids
         outputs = generator.generate(ids, encoded.inputs_keeping(keep)[0], request.limit, probe)
-        return [Outcome(_shown(generator.spelled(output).text), output == self._own.ids) for output in outputs]
+        end = None if request.step is None else request.step + 1
+        return [Outcome(_shown(generator.spelled(new).text), new[:end] == self._own.ids[:end]) for new in outputs]
 
     def _step_by_step(self, logits: Tensor) -> list[Outcome]:
         before, *rows = self._choices(torch.cat([self._logits, logits])).tolist()

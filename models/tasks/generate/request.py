@@ -5,13 +5,11 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from heedmap.attribution.errors import InputError, require_whole
+from heedmap.attribution.errors import InputError, Question, require_whole
 from heedmap.models.data.pairs import MOST_CHARACTERS
-from heedmap.models.text.generator import Generator
+from heedmap.models.text.generator import ALTERNATIVES, Generator
 from heedmap.models.text.tokens import Tokenised, quoted
 from heedmap.models.text.units import require_text
-
-ALTERNATIVES = 5  # listed for each step
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,8 +40,13 @@ def read_source(generator: Generator, source: object, max_tokens: int | None) ->
     return read, usual if max_tokens is None else int(max_tokens)
 
 
-def read_output(generator: Generator, output: object, source: Tokenised) -> Tokenised:
-    forced = generator.read_output(require_text("output", output, MOST_CHARACTERS), source)
+def read_output(generator: Generator, output: object, source: Tokenised, space: object) -> Tokenised:
+    if not isinstance(space, bool | None):
+        raise InputError(f"space must be true or false, not {space!r}.")
+    forced = generator.read_output(require_text("output", output, MOST_CHARACTERS), source, space)
+    names = {generator.label(token) for token in forced.ids if generator.is_unknown(token)}
+    if unknown := [piece for piece in forced.unknown if piece not in names]:
+        raise InputError(f"The model has no token for {quoted(unknown)}, so it cannot write this output. Reword it.")
     if not len(forced) or all(map(generator.is_end, forced.ids)):
         raise InputError("The model's tokenizer finds nothing to read in the output. Type some words.")
     if len(forced) > (most := generator.output_limits(source)[1]):
@@ -65,17 +68,19 @@ def chosen_step(labels: Sequence[str], token: object) -> int:
     return matches[0]
 
 
-def chosen_contrast(generator: Generator, explained: int, logits: Tensor, contrast: object) -> tuple[int, list[str]]:
-    """The token to set against the one explained, and any warning. `logits` [token] are those of its step.
+def chosen_contrast(generator: Generator, request: Request, logits: Tensor, contrast: object) -> int:
+    """The token to set against the one explained. `logits` [token] are those of its step.
 
     A number is a token's id. A listed alternative's label is that very token, which the text alone may not spell: it
     does not show whether a space comes first.
     """
+    (step,) = request.steps
+    explained = request.output.ids[step]
     if isinstance(contrast, str):
         text = require_text("contrast", contrast, 200)
         listed = logits.topk(min(ALTERNATIVES, len(logits))).indices.tolist()
-        matches = [token for token in listed if token != explained and generator.label(token) == text.strip()]
-        ids = matches[:1] or generator.read_contrast(text, explained)
+        matches = [token for token in listed if token != explained and generator.label(token) == text]
+        ids = matches[:1] or generator.read_contrast(text, request.source, request.output, step)
     else:
         require_whole("contrast, as a token's id,", contrast, 0, len(logits) - 1)
         ids = [range(len(logits))[contrast]]  # type: ignore[call-overload]
@@ -89,6 +94,8 @@ def chosen_contrast(generator: Generator, explained: int, logits: Tensor, contra
             f"“{text}” starts with the very token that is explained, “{generator.label(explained)}”. "
             "Choose the token where the two differ, or another contrast."
         )
-    if len(ids) == 1:
-        return ids[0], []
-    return ids[0], [f"“{text}” is {len(ids)} tokens, and only its first, “{generator.label(ids[0])}”, is compared."]
+    if len(ids) > 1:
+        first = generator.label(ids[0])
+        doubt = f"“{text}” is {len(ids)} tokens, and a contrast is one. Its first stands for all that starts that way."
+        raise Question(doubt, "contrast", {f"Contrast it with the first token, “{first}”": ids[0]})
+    return ids[0]

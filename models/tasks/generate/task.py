@@ -12,7 +12,7 @@ from heedmap.attribution.problem import Problem
 from heedmap.models.build import build_problem
 from heedmap.models.encoded import FirstPass
 from heedmap.models.task import require_only
-from heedmap.models.tasks.generate.case import case_of, is_cut_short, warnings_on
+from heedmap.models.tasks.generate.case import case_of, warnings_on
 from heedmap.models.tasks.generate.encoded import EncodedGeneration
 from heedmap.models.tasks.generate.readout import TokenReadout
 from heedmap.models.tasks.generate.request import Request, chosen_contrast, chosen_step, read_output, read_source
@@ -36,25 +36,20 @@ class Seq2SeqTask(TextTask[Generation]):
     task = "seq2seq"
     backbone: Generator
 
-    @property
-    def neutral_baseline(self) -> str | None:
-        """For a language model that pads with its end token, which in place of a word says that the text is over."""
-        generator = self.backbone
-        token = None if generator.has_encoder else generator.baseline_token(next(iter(self.baselines)))
-        return "zero" if token is not None and generator.is_end(token) and "zero" in self.baselines else None
-
     def _predict(self, *, source: str, max_tokens: int | None = None) -> Generation:
         generator = self.backbone
         read, limit = read_source(generator, source, max_tokens)
         own = generator.write(read, limit)
         labels = tuple(map(generator.label, own.ids))
-        return Generation(own.text, labels, is_cut_short(generator, own, limit), tuple(warnings_on(read, "source")))
+        cut_short = generator.is_cut_short(own.ids, limit)
+        return Generation(own.text, labels, cut_short, (*warnings_on(generator, read, limit if cut_short else None),))
 
     def _problem(
         self,
         *,
         source: str,
         output: str | None = None,
+        space: bool | None = None,
         token: int | str | None = None,
         contrast: str | int | None = None,
         score: str = "log_probability",
@@ -63,7 +58,6 @@ class Seq2SeqTask(TextTask[Generation]):
         units: str = "words",
         max_tokens: int | None = None,
     ) -> Problem:
-        neutral = self.neutral_baseline if baseline is None else None
         generator, baseline = self.backbone, next(iter(self.baselines)) if baseline is None else baseline
         require_choice("baseline", baseline, self.baselines)
         require_choice("score", score, SCORES)
@@ -74,10 +68,15 @@ class Seq2SeqTask(TextTask[Generation]):
         if contrast is not None and score != "log_probability":
             raise InputError("A contrast is scored by the log-odds of the two tokens. Leave score out.")
         read, limit = read_source(generator, source, max_tokens)
-        forced = None if output is None else read_output(generator, output, read)
-        # Heedmap's own small models write in a moment, so they tell their own output beside a forced one.
-        own = generator.write(read, limit) if forced is None or generator.symbols_are_units else None
-        explained = own if own is not None and (forced is None or forced.text == own.text) else forced
+        forced = None if output is None else read_output(generator, output, read, space)
+        # Heedmap's own small models write in a moment, and only writing shows what a beam search would find.
+        writes = forced is None or generator.symbols_are_units or generator.searches
+        own = generator.write(read, limit) if writes else None
+        explained = (
+            own
+            if own is not None and (forced is None or (forced.text == own.text and generator.has_encoder))
+            else forced
+        )
         assert explained is not None
         step = None if token is None else chosen_step(list(map(generator.label, explained.ids)), token)
         settings = {"baseline": baseline, "units": units}
@@ -88,29 +87,17 @@ class Seq2SeqTask(TextTask[Generation]):
         logits = first.output.detach()
         if own is None and self._would_write(request, logits):
             own = explained
-        against, warnings = None, list[str]()
-        if step is not None and contrast is not None:
-            against, warnings = chosen_contrast(generator, explained.ids[step], logits[0, 0], contrast)
-        case = case_of(generator, request, own, logits[0], against)
+        against = None if contrast is None else chosen_contrast(generator, request, logits[0, 0], contrast)
+        is_spaced = space is None and forced is not None and forced.text != output
+        case = case_of(generator, request, own, logits[0], against, is_spaced)
         named = contrast if isinstance(contrast, str) else against
-        given = {"source": source, "output": output, "token": step, "contrast": named}
+        given = {"source": source, "output": output, "space": space, "token": step, "contrast": named}
         case = replace(
             case,
             inputs={name: value for name, value in given.items() if value is not None},
             settings={"score": score, "prefix": prefix, **settings, "max_tokens": limit},
-            warnings=[*case.warnings, *warnings],
         )
-        problem = build_problem(first, TokenReadout(generator, request, logits, own, score, against), case)
-        if neutral is None:
-            return problem
-
-        def with_neutral_baseline() -> Problem:
-            other = replace(request, baseline=neutral)
-            readout = TokenReadout(generator, other, logits, own, score, against)
-            told = replace(case, settings={**case.settings, "baseline": neutral})
-            return build_problem(FirstPass(EncodedGeneration(generator, other)), readout, told)
-
-        return replace(problem, with_neutral_baseline=with_neutral_baseline)
+        return build_problem(first, TokenReadout(generator, request, logits, own, score, against), case)
 
     @torch.no_grad()
     def _counterpart(

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from heapq import nlargest
 
 from heedmap.attribution.errors import InputError, require_whole
@@ -38,7 +39,8 @@ class MaskedTask(TextTask[Classification]):
     def _predict(self, *, text: str, mask: int = 0) -> Classification:
         read = self._read(text)
         place, _ = self._gap(read, mask)
-        return class_at(self.vocabulary, self.backbone.run([read], self.backbone.embed(read)), place)
+        word = class_at(self.vocabulary, self.backbone.run([read], self.backbone.embed(read)), place)
+        return replace(word, warnings=tuple(self.backbone.warnings_on(read)))
 
     def _problem(
         self,

@@ -27,6 +27,7 @@ class Answer:
     end: int
     probability: float
     runners_up: tuple["Answer", ...] = ()
+    warnings: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         return {"answer": self.answer, "start": self.start, "end": self.end, "probability": self.probability}

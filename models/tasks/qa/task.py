@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from itertools import islice
 from typing import Any
@@ -12,7 +13,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from heedmap.attribution.chunks import in_chunks
-from heedmap.attribution.errors import InputError, require_choice
+from heedmap.attribution.errors import InputError, Question, require_choice
 from heedmap.attribution.problem import Case, Problem
 from heedmap.models.build import build_problem
 from heedmap.models.data.documents import MAX_CHARACTERS
@@ -22,15 +23,16 @@ from heedmap.models.tasks.qa.answers import Answer, Candidates
 from heedmap.models.tasks.qa.readout import SCORES, SpanReadout
 from heedmap.models.tasks.qa.windows import Window, windows_of
 from heedmap.models.text.encoded import EncodedText, Encoder
+from heedmap.models.text.file_names import is_file_name
 from heedmap.models.text.task import TextTask
 from heedmap.models.text.units import LEVELS, require_text
 
 LONGEST_QUESTION = 2_000  # characters
 WINDOWS_AT_ONCE = 16
 
-DOUBT = (
-    "The model scores “no answer” above this answer, but does not seem to have been trained to abstain. "
-    "Pass abstain=True if it was."
+NEVER_ABSTAINS = (
+    "This is the model's best answer, though it scores “no answer” higher. It answers even questions that have none, "
+    "so that was not counted. To count it, pass abstain=True."
 )
 # Nothing in a checkpoint says whether it was trained to abstain, so the model is asked these.
 UNANSWERABLE = (
@@ -48,10 +50,12 @@ class QATask(TextTask[Answer]):
     def __init__(self, name: str, backbone: Encoder) -> None:
         super().__init__(name, backbone)
         self.abstains = False  # whether "no answer" is among its answers, unless a call says otherwise
+        self._is_in_doubt = False  # the trials disagree about that
         if backbone.null_token is not None:
             with self.running(), suppress(InputError):  # a model with a tiny window cannot read these
                 trials = self._read([self._windows(*pair) for pair in UNANSWERABLE])
-                self.abstains = sum(trial.leans_to_none for trial in trials) > len(trials) / 2
+                count = sum(trial.leans_to_none for trial in trials)
+                self.abstains, self._is_in_doubt = count > len(trials) / 2, 0 < count < len(trials)
 
     def predict_many(self, pairs: Sequence[tuple[str, str]]) -> list[Answer]:
         """The answer for each (question, passage), from shared passes."""
@@ -62,7 +66,9 @@ class QATask(TextTask[Answer]):
 
     def _predict(self, *, question: str, passage: str, abstain: bool | None = None) -> Answer:
         windows = self._windows(question, passage)
-        return self._read([windows])[0].best(self._may_abstain(abstain, windows[0]))
+        candidates = self._read([windows])[0]
+        best = candidates.best(self._may_abstain(abstain, candidates))
+        return replace(best, warnings=tuple(self._warnings(candidates, abstain)))
 
     def _problem(
         self,
@@ -79,18 +85,17 @@ class QATask(TextTask[Answer]):
         require_choice("units", units, LEVELS)
         require_choice("baseline", baseline, self.baselines)
         windows = self._windows(question, passage)
-        may_abstain = self._may_abstain(abstain, windows[0])
 
         @cache
         def first_pass(window: int) -> FirstPass[EncodedText]:
             return FirstPass(EncodedText(self.backbone, windows[window].text, units, baseline))
 
         candidates = self._read([windows])[0] if len(windows) > 1 else Candidates(windows, first_pass(0).output)
+        may_abstain = self._may_abstain(abstain, candidates)
         best, *others = candidates.ranked(may_abstain)
         chosen = best if answer is None else candidates.find(answer)
         first = first_pass(chosen.window)
         start, end = windows[chosen.window].extent() if len(windows) > 1 else (0, len(passage))
-        doubts = [DOUBT] if candidates.leans_to_none and abstain is None and not may_abstain else []
         case = Case(
             inputs={"question": question, "passage": passage},
             prediction=candidates.answer(best).to_dict(),
@@ -100,7 +105,7 @@ class QATask(TextTask[Answer]):
                 "window": {"start": start, "end": end, "number": chosen.window + 1, "count": len(windows)},
             },
             settings={"baseline": baseline, "units": units, "score": score},
-            warnings=[*doubts, *first.encoded.warnings],
+            warnings=self._warnings(candidates, abstain),
         )
         return build_problem(first, SpanReadout(candidates, chosen, first.encoded.layout, score, may_abstain), case)
 
@@ -120,13 +125,31 @@ class QATask(TextTask[Answer]):
             require_text("question", question, LONGEST_QUESTION),
             require_text("passage", passage, MAX_CHARACTERS),
         )
+        if is_file_name(passage):
+            raise InputError(
+                f"“{passage.strip()[:80]}” is a file's name, and not its text. Give the text, upload the file, or use "
+                "--passage-file."
+            )
         return windows_of(self.backbone, question, passage)
 
-    def _may_abstain(self, abstain: object, window: Window) -> bool:
+    def _warnings(self, candidates: Candidates, abstain: bool | None) -> list[str]:
+        """On the whole passage, since a word that cannot be read in another window might have been the answer."""
+        is_overruled = abstain is None and not self.abstains and candidates.leans_to_none
+        warnings = self.backbone.warnings_on(*(window.text for window in candidates.windows))
+        return [NEVER_ABSTAINS, *warnings] if is_overruled else warnings
+
+    def _may_abstain(self, abstain: object, candidates: Candidates) -> bool:
         if not isinstance(abstain, bool | None):
             raise InputError(f"abstain must be true or false, not {abstain!r}.")
-        if abstain and window.null is None:
+        if abstain and candidates.null is None:
             raise InputError(f"{self.name} has no way to say that there is no answer. Leave abstain out.")
+        if abstain is None and self._is_in_doubt and candidates.leans_to_none:
+            doubt = (
+                "The model scores “no answer” above every answer here. That means something only if it was trained on "
+                "questions that have none, as in SQuAD 2.0, and trial questions do not show whether it was."
+            )
+            choices = {"The model must answer": False, "The model may give no answer": True}
+            raise Question(doubt, "abstain", choices, "--abstain")
         return self.abstains if abstain is None else abstain
 
     @torch.no_grad()

@@ -1,12 +1,13 @@
 """Which words decided one word's tag."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from torch import Tensor
 
-from heedmap.attribution.errors import InputError, require_whole
+from heedmap.attribution.errors import InputError, Question, require_whole
 from heedmap.attribution.problem import Case, Problem
 from heedmap.models.backbones.hugging_face.encoder import HubEncoder
 from heedmap.models.backbones.hugging_face.whole_text import checked_texts, read_whole
@@ -16,14 +17,20 @@ from heedmap.models.readouts import Outputs
 from heedmap.models.tasks.tag.schema import UNTAGGED
 from heedmap.models.text.encoded import EncodedText
 from heedmap.models.text.place import PlaceReadout, class_at
+from heedmap.models.text.spans import short_word_spans
 from heedmap.models.text.task import TextTask
 from heedmap.models.text.tokens import Tokenised, quoted
 from heedmap.models.text.units import text_units
 
+PLACE_IN_NAME = re.compile(r"^[BIESLU]-")  # as in B-LOC, which begins a location
+
 
 @dataclass(frozen=True)
 class TaggedWord:
-    """A word has the tag of its first token, which is the one that taggers are trained on."""
+    """A word has the tag of its first token, which is the one that taggers are trained on.
+
+    Words are cut at apostrophes, since a name may follow one, as in "d'Italie", or end at one, as in "Ada's".
+    """
 
     word: str
     start: int
@@ -33,7 +40,15 @@ class TaggedWord:
     probability: float
 
 
-class TagTask(TextTask[list[TaggedWord]]):
+class TaggedWords(list[TaggedWord]):
+    """A text's words, in order."""
+
+    def __init__(self, words: Iterable[TaggedWord] = (), warnings: Iterable[str] = ()) -> None:
+        super().__init__(words)
+        self.warnings = tuple(warnings)
+
+
+class TagTask(TextTask[TaggedWords]):
     task = "tag"
     backbone: HubEncoder
 
@@ -42,9 +57,10 @@ class TagTask(TextTask[list[TaggedWord]]):
         self.outputs = outputs
         self.labels = list(outputs.names)
 
-    def _predict(self, *, text: str) -> list[TaggedWord]:
+    def _predict(self, *, text: str) -> TaggedWords:
         read = read_whole(self.backbone, checked_texts(text))
-        return self._words(read, self.backbone.run([read], self.backbone.embed(read)))
+        words = self._words(read, self.backbone.run([read], self.backbone.embed(read)))
+        return TaggedWords(words, self.backbone.warnings_on(read))
 
     def _problem(
         self,
@@ -59,7 +75,7 @@ class TagTask(TextTask[list[TaggedWord]]):
         encoded = EncodedText(self.backbone, read_whole(self.backbone, checked_texts(text)), units, baseline)
         first = FirstPass(encoded)
         words = self._words(encoded.text, first.output)
-        number = _chosen(words, word)
+        number = _chosen(text, words, word)
         readout = PlaceReadout(self.outputs, first.output, words[number].position, label, against)
         case = Case(
             inputs={"text": text, "word": number},
@@ -75,7 +91,7 @@ class TagTask(TextTask[list[TaggedWord]]):
         return super()._counterpart(encoded, {**inputs, "word": 0}, changes)
 
     def _words(self, read: Tokenised, output: Tensor) -> list[TaggedWord]:
-        layout = text_units(read.texts, read.tokens)
+        layout = text_units(read.texts, read.tokens, words=short_word_spans)
         owners = layout.owners.tolist()
         words = []
         for number, unit in enumerate(layout.units):
@@ -92,19 +108,34 @@ def _is_visible(read: Tokenised, place: int) -> bool:
     return token is not None and not read.text[token.start : token.end].isspace()
 
 
-def _chosen(words: Sequence[TaggedWord], word: object) -> int:
+def _chosen(text: str, words: Sequence[TaggedWord], word: object) -> int:
     """Digits are a word's number, unless the text has that very word."""
     if word is None:
         return next((number for number, found in enumerate(words) if found.label != UNTAGGED), 0)
     if isinstance(word, str):
-        wanted, spelled = word.strip(), [found.word for found in words]
-        matches = [number for number, text in enumerate(spelled) if text == wanted]
-        matches = matches or [number for number, text in enumerate(spelled) if text.casefold() == wanted.casefold()]
+        wanted = word.strip()
+        matches = _meant(text, words, wanted, re.NOFLAG) or _meant(text, words, wanted, re.IGNORECASE)
         if len(matches) > 1:
-            numbers = " or ".join(map(str, matches[:20]))
-            raise InputError(f"The text has “{wanted}” {len(matches)} times. Give its number instead: {numbers}.")
+            is_repeated = all(words[at].word.casefold() == wanted.casefold() for at in matches)
+            found = f"{len(matches)} times" if is_repeated else "with several tags"
+            doubt = f"The text has “{wanted[:30]}” {found}, as word {' or '.join(map(str, matches[:20]))}."
+            choices = {f"Word {at}: {words[at].word} ({words[at].label})": at for at in matches}
+            raise Question(doubt, "word", choices, "--word")
         if not matches and not (wanted.isdecimal() and len(wanted) < 10):
-            raise InputError(f"The text has no word “{wanted[:30]}”. Give a number, or one of {quoted(spelled, 30)}.")
+            spelled = quoted([found.word for found in words], 30)
+            raise InputError(f"The text has no word “{wanted[:30]}”. Give a number, or one of {spelled}.")
         word = matches[0] if matches else int(wanted)
     require_whole("word", word, 0, len(words) - 1)
     return range(len(words))[word]  # type: ignore[call-overload]
+
+
+def _meant(text: str, words: Sequence[TaggedWord], wanted: str, flags: re.RegexFlag) -> list[int]:
+    """The words that `wanted` could mean. Of several in a row, as "O'Brien" is, the first with each kind of tag."""
+    starts, ends = ({getattr(word, edge): at for at, word in enumerate(words)} for edge in ("start", "end"))
+    meant = []
+    for match in re.finditer(re.escape(wanted), text, flags):
+        if match.start() in starts and match.end() in ends:
+            numbers = range(starts[match.start()], ends[match.end()] + 1)
+            lettered = [at for at in numbers if any(map(str.isalnum, words[at].word))] or numbers
+            meant += sorted({PLACE_IN_NAME.sub("", words[at].label or ""): at for at in reversed(lettered)}.values())
+    return meant

@@ -127,7 +127,7 @@ def test_attention_code_of_a_models_own_is_captured(kind):
     assert maps.shape == (len(stock), stock[0].shape[1])
     for (layer, head), weights in maps.heads.items():
         assert weights == pytest.approx(stock[layer][0, head].numpy(), abs=1e-6)
-    importance = study.head_importance()
+    importance = study.head_importance("zero")
     assert all(falls[0] for falls in importance.values())
     head = next(iter(importance))
     assert study.without_heads([head])[1][0] == pytest.approx(
@@ -156,7 +156,7 @@ def test_a_classifier_with_no_padding_token_is_explained_and_left_so(kind):
 
     stock = network(**tokenizer(SOURCE, return_tensors="pt")).logits.softmax(dim=1).max().item()
     assert result.prediction["probability"] == pytest.approx(stock, abs=1e-5)
-    assert "“</s>” (there is no padding token)" in result.settings["baseline_name"]
+    assert "the zero vector (there is no padding token)" in result.settings["baseline_name"]
     assert network.config.pad_token_id is None
 
 

@@ -1,6 +1,7 @@
 """Answers, windows and units, on tiny models of each kind."""
 
 from itertools import pairwise, product
+from unittest.mock import PropertyMock
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 import heedmap
 from heedmap.attribution import progress
+from heedmap.models.tasks.qa.answers import Candidates
 from heedmap.models.tasks.qa.loading import from_hub
 from heedmap.models.tasks.qa.spans import LONGEST_ANSWER, best_spans
 from heedmap.models.tasks.qa.windows import OVERLAP, stretches
@@ -176,7 +178,7 @@ def test_inputs_give_the_same_alone_and_in_a_padded_batch(task):
     assert together == [pytest.approx(answer, abs=1e-6) for answer in alone]
 
 
-def test_a_model_that_prefers_its_class_token_is_seen_to_abstain():
+def test_a_model_that_prefers_its_class_token_is_seen_to_abstain(monkeypatch):
     plain = bert()
     plain.network.bert.embeddings.position_embeddings.weight[0, 0] = 100
     for layer in plain.network.bert.encoder.layer:
@@ -190,7 +192,13 @@ def test_a_model_that_prefers_its_class_token_is_seen_to_abstain():
     assert result.prediction == {"answer": "", "start": 0, "end": 0, "probability": pytest.approx(1, abs=0.05)}
     assert task.predict(question=QUESTION, passage=PASSAGE * 9).answer == ""
     assert task.predict(**INPUTS, abstain=False).answer == result.context["runners_up"][0]["answer"] != ""
-    assert "abstain=True" in plain.explain(**INPUTS, method="gradient").warnings[0]
+    assert "abstain=True" in plain.predict(**INPUTS).warnings[0]
+
+    monkeypatch.setattr(Candidates, "leans_to_none", PropertyMock(side_effect=[True, False, False, False, True, False]))
+    doubtful = from_hub(plain.network, plain.tokenizer, "doubtful")
+    with pytest.raises(heedmap.Question, match="abstain=True"):
+        doubtful.predict(**INPUTS)
+    assert doubtful.predict(**INPUTS, abstain=True).answer == ""
 
 
 @pytest.mark.parametrize(

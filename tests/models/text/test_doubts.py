@@ -1,0 +1,107 @@
+"""Baselines that say nothing, the tags of joined words, and warnings that reach a prediction."""
+
+import pytest
+import torch
+import transformers
+
+import heedmap
+from heedmap.models.text.spans import short_word_spans
+from tests.cases import qa, seq2seq
+from tests.cases.chat import QUESTION, tiny_chat
+from tests.cases.heads import tiny_bert
+
+NER = "dslim/bert-base-NER"
+
+
+def without_word(network, ids, place):
+    """The stock model's logits with the zero vector at one place."""
+    vectors = network.get_input_embeddings()(torch.tensor([ids])).detach()
+    vectors[0, place] = 0
+    return network(inputs_embeds=vectors).logits[0]
+
+
+def test_a_generator_that_pads_with_its_end_token_removes_words_by_the_zero_vector():
+    network, tokenizer = tiny_chat()
+    model, ids = heedmap.wrap(network, tokenizer), tokenizer.encode("a b c")
+
+    result = model.explain(source="a b c", output=".", method="occlusion")
+
+    fallen = without_word(network, ids, 1).log_softmax(dim=-1)[-1, tokenizer.encode(".")[0]].item()
+    assert result.values[1, 0] == pytest.approx(result.targets[0].score - fallen, abs=1e-4)
+    assert result.settings["baseline"] == "zero"
+    assert "also the end token" in model.problem(source="a b c", baseline="pad").baseline_name
+
+
+@pytest.mark.parametrize("pads", [True, False])
+def test_so_does_a_classifier_that_finds_its_last_token_by_that_id(pads):
+    tokenizer = seq2seq.byte_bpe(framed=False)
+    tokenizer.pad_token = tokenizer.eos_token if pads else None
+    config = seq2seq.gpt2().network.config
+    config.pad_token_id = tokenizer.pad_token_id
+    network, text = transformers.GPT2ForSequenceClassification(config).eval(), "The old bridge"
+
+    result = heedmap.wrap(network, tokenizer).explain(text=text, label="LABEL_1", method="occlusion")
+
+    odds = [without_word(network, tokenizer.encode(text), place).diff().item() for place in range(3)]
+    assert result.targets[0].score - result.values[:, 0] == pytest.approx(odds, abs=1e-4)
+    assert "zero vector" in result.settings["baseline_name"]
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("Elle vient d'Italie.", "Italie"),
+        ("Il travaille à l’ONU.", "ONU"),
+        ("We read Obama's speech.", "Obama"),
+        ("It was an anti-Russia vote.", "Russia"),
+        ("She flew London/Paris today.", "Paris"),
+    ],
+)
+def test_a_name_that_is_joined_to_another_word_has_its_own_tag(hub_model, text, name):
+    model = hub_model(NER)
+    stock = transformers.pipeline("token-classification", model.network, tokenizer=model.tokenizer, ignore_labels=[])
+    expected = next(token for token in stock(text) if token["start"] == text.index(name))
+
+    word = next(word for word in model.predict(text=text) if word.word == name)
+
+    assert (word.label, word.probability) == (expected["entity"], pytest.approx(expected["score"], abs=1e-4))
+    assert model.problem(text=text, word=name).case.prediction["label"] == expected["entity"] != "O"
+
+
+def test_a_word_that_could_mean_two_tags_is_asked_about(hub_model):
+    model, text = hub_model(NER), "Elle vient d'Italie."
+    assert model.problem(text="We met Pat O'Brien.", word="O'Brien").case.prediction["word"] == "O"
+    with pytest.raises(heedmap.Question, match="several tags, as word 2 or 4") as asked:
+        model.problem(text=text, word="d'Italie")
+    assert list(asked.value.choices.values()) == [2, 4]
+
+
+def test_scripts_with_no_spaces_are_cut_wherever_a_token_may_start():
+    text = "ソニーCEOは東京 ไทย 3.14 New_York"
+    words = [text[start:end] for start, end in short_word_spans(text)]
+    assert words == ["ソニー", "CEO", "は", "東", "京", "ไ", "ท", "ย", "3.14", "New", "_", "York"]
+
+
+@pytest.mark.parametrize(
+    ("build", "inputs"),
+    [
+        (qa.bert, {"question": "When?", "passage": "It opened in 1932 ☃."}),
+        (lambda: heedmap.wrap(*tiny_bert("BertForTokenClassification")), {"text": "the film ☃"}),
+        (lambda: heedmap.wrap(*tiny_bert("BertForMaskedLM")), {"text": "the [MASK] ☃"}),
+        (seq2seq.t5, {"source": "The old ☃", "max_tokens": 2}),
+    ],
+)
+def test_a_prediction_has_the_warnings_of_its_explanation(build, inputs):
+    model = build()
+    warnings = model.predict(**inputs).warnings
+    assert warnings == model.explain(**inputs, method="gradient").warnings and "☃" in warnings[0]
+
+
+@pytest.mark.parametrize("name", ["notes.md", "~/My papers/lease 2.PDF", r"C:\My papers\a.docx", "docs/a b.txt"])
+def test_a_files_name_is_not_taken_for_its_text(name):
+    chat = heedmap.wrap(*tiny_chat())
+    for model in (chat, qa.bert()):
+        with pytest.raises(heedmap.InputError, match="a file's name"):
+            model.predict(question=QUESTION, passage=name)
+    for passage in ({"text": name}, f"See {name}"):
+        assert name in chat.problem(question=QUESTION, passage=passage, output="Ada.").case.context["prompt"]
