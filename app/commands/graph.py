@@ -8,11 +8,17 @@ from typing import Any
 
 import click
 
-from heedmap.app.commands.terminal import Command, device_option, named_values, progress_bar, reading_options
+from heedmap.app.commands.terminal import (
+    Command,
+    device_option,
+    header_option,
+    named_values,
+    progress_bar,
+    reading_options,
+)
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.options import ReadOptions
 
-SET_OF_GRAPHS = "{} holds many molecules or graphs, and not one graph. Use heedmap train whole_graph."
 SCORE_FORMATS = {"accuracy": ("accuracy", ".2%"), "auc": ("AUC", ".3f")}
 
 
@@ -27,7 +33,10 @@ def network_options(command: Command) -> Command:
         ),
         click.option("--out", type=Path, required=True, help="The checkpoint folder."),
         click.option(
-            "--directed/--undirected", default=None, help="Overrule the files. Tables that do not say are undirected."
+            "--directed/--undirected",
+            " /--no-directed",
+            default=None,
+            help="Whether the edges run one way. [as the files say]",
         ),
         click.option("--layer", type=click.Choice(["gat", "gatv2"]), help="[gat]"),
         click.option(
@@ -41,6 +50,7 @@ def network_options(command: Command) -> Command:
         ),
         click.option("--seed", type=click.IntRange(0, 2**31), default=0, show_default=True),
         reading_options,
+        header_option,
         device_option,
     ]
     for option in reversed(options):
@@ -72,6 +82,7 @@ def train_on_graph(
     **flags: Any,
 ) -> None:
     """Train `runs` seeds, and save the one whose `score` is best on validation."""
+    from heedmap.models.data.graphs.graph_set import SET_OF_GRAPHS
     from heedmap.models.data.graphs.sources import graph_of
     from heedmap.models.data.graphs.tu_format import is_tu
     from heedmap.models.settings import changed
@@ -80,17 +91,13 @@ def train_on_graph(
     from heedmap.models.training.resuming import require_run_folder
 
     require_run_folder(out, recipe.task, GraphSettings())
-    reading = {name: flags.pop(name, None) for name in ("directed", "label", "columns", "sheet", "encoding")}
+    reading = {name: flags.pop(name, None) for name in ("directed", "label", "columns", "sheet", "encoding", "header")}
     if is_tu(data):
         raise InputError(SET_OF_GRAPHS.format(data))
     graph = graph_of(data, **reading)
-    columns = [name for table in graph.readings for names in table.roles.values() for name in names]
-    # With no names of an edge table in it, a header is read as the first edge.
-    if len(graph.readings) == 1 and "smiles" in {name.casefold() for name in (*columns, *(graph.ids or ()))}:
-        raise InputError(SET_OF_GRAPHS.format(data))
     settings = changed(settings_for(graph), flags, named_values(changes, "--set"))
-    for note in graph.notes:
-        click.echo(f"Caution: {note}")
+    for remarks in graph.remarks:
+        click.echo(remarks, err=True)
     best, tests = None, []
     for run in range(settings.seed, settings.seed + runs):
         with progress_bar():
@@ -110,8 +117,10 @@ def train_on_graph(
     click.echo(f"Saved seed {kept} to {out}.")
 
 
-def evaluate(model: Any, data: Path | None, limit: int | None, options: ReadOptions) -> dict[str, Any]:
+def evaluate(
+    model: Any, data: Path | None, limit: int | None, options: ReadOptions, directed: bool | None = None
+) -> dict[str, Any]:
     """Accuracy on a graph's test nodes. By default, on the graph that the model was trained on."""
     from heedmap.models.tasks.graph.evaluation import evaluate
 
-    return evaluate(model, model.align(data and str(data), **options.arguments()).graph, limit)
+    return evaluate(model, model.align(data and str(data), directed=directed, **options.arguments()).graph, limit)

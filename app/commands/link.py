@@ -18,8 +18,10 @@ def train(**flags: Any) -> None:
     train_on_graph(link.LinkRecipe, link.settings_for, link.summary_of, "auc", **flags)
 
 
-def evaluate(model: Any, data: Path | None, limit: int | None, options: ReadOptions) -> dict[str, Any]:
+def evaluate(
+    model: Any, data: Path | None, limit: int | None, options: ReadOptions, directed: bool | None = None
+) -> dict[str, Any]:
     """AUC on held-out links. By default, on the graph that the model was trained on."""
     from heedmap.models.training.link import evaluate
 
-    return evaluate(model, model.align(data and str(data), **options.arguments()).graph, limit)
+    return evaluate(model, model.align(data and str(data), directed=directed, **options.arguments()).graph, limit)

@@ -79,6 +79,7 @@ class OneGraphRecipe(Recipe[Rows]):
             "network": asdict(network.config),
             "feature_names": graph.feature_names and list(graph.feature_names),
             "graph": graph.name,
+            "one_way": graph.is_one_way,
             "reading": dict(graph.reading),
             "training": {**asdict(self.settings), "best_epoch": progress.best_epoch},
         }

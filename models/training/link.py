@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.checkpoint import Checkpoint
+from heedmap.models.data.files.reading import in_one_line
 from heedmap.models.data.graphs.graph import SPLITS, Graph, Ints, edge_keys
 from heedmap.models.networks.gat import LinkPredictor
 from heedmap.models.tasks.link.task import CLASSES, LinkTask
@@ -143,11 +144,19 @@ def evaluate(model: LinkTask, graph: Graph, limit: int | None = None) -> dict[st
     assert isinstance(model.network, LinkPredictor)
     split = LinkSplit(graph, model.config["training"]["seed"])
     is_own = model.config["links_sha256"] == split.sha256
-    x = on_nodes.scaled_features(model.align(graph).features(np.arange(graph.node_count)), model.network)
+    aligned = model.align(graph)
+    x = on_nodes.scaled_features(aligned.features(np.arange(graph.node_count)), model.network)
     with model.running(), torch.no_grad():
         auc = split.scores(model.network, x, "test", limit)["auc"]
     on = "its test links" if is_own else "a random tenth of the links, including any that were trained on"
-    return {"graph": graph.name, "on": on, "links": split.links["test"][:, :limit].shape[1], "auc": auc}
+    warnings = [*aligned.warnings, *in_one_line(aligned.remarks)]
+    return {
+        "graph": graph.name,
+        "on": on,
+        "links": split.links["test"][:, :limit].shape[1],
+        "auc": auc,
+        "warnings": warnings,
+    }
 
 
 def summary_of(checkpoint: Checkpoint) -> str:

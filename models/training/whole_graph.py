@@ -85,6 +85,7 @@ class WholeGraphRecipe(Recipe[Ints]):
             "returns": data.targets.returns,
             "feature_names": first.feature_names and list(first.feature_names),
             "molecules": data.smiles is not None,
+            "one_way": not data.smiles and any(graph.is_one_way for graph in data.graphs),
             "elements": sorted({atom for row in self.splits["train"] for atom in data.graphs[row].titles or ()}),
             "data": data.name,
             "data_sha256": self.data_identity,

@@ -15,6 +15,9 @@ def test_upload_train_explain_move_by_a_click_and_open_the_report(app, page, bro
 
     press(page, "My own")
     upload_graph(page, ("nodes.csv", NODES), ("edges.csv", EDGES))
+    expect(page.get_by_text("edges.csv does not say whether its edges run one way or both")).to_be_visible()
+    settle(page)
+    choose(page, "Your answer", "Undirected: both ways")
     expect(page.get_by_text("60 nodes (50 labelled)")).to_be_visible()
     expect(page.locator(".hm-warning").first).to_contain_text("features")  # gat-motifs does not fit it
     page.get_by_role("button", name="Train", exact=True).click()
@@ -49,7 +52,13 @@ def test_doubts_are_asked_and_a_trained_model_remembers_the_answers(app, page):
     page.goto(f"{app}/graph")
     press(page, "My own")
     upload_graph(page, ("accounts.csv", PAYERS), ("payments.csv", PAYMENTS))
+    expect(page.get_by_text("payments.csv does not say whether")).to_be_visible()
+    settle(page)
+    page.screenshot(path="/tmp/wt/graphs-1.png")
+    choose(page, "Your answer", "Undirected: both ways")
     expect(page.get_by_text("40 nodes (0 labelled), 80 one-way edges")).to_be_visible()
+    settle(page)
+    page.screenshot(path="/tmp/wt/graphs-2.png")
     choose(page, "Edges", "Directed")
     expect(page.get_by_text("either of 'payee', 'payer' could be their source")).to_be_visible()
     settle(page)
@@ -62,7 +71,6 @@ def test_doubts_are_asked_and_a_trained_model_remembers_the_answers(app, page):
     expect(page.get_by_role("button", name="Download checkpoint")).to_be_visible()
     settle(page)
 
-    page.get_by_test_id("stSelectbox").filter(has_text="Edges").get_by_role("button", name="Clear").click()
     page.get_by_role("button", name="Undo my choices").click()
 
     expect(page.get_by_role("button", name="Undo my choices")).to_be_hidden()

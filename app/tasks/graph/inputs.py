@@ -84,7 +84,7 @@ def chosen_graph(task: str, row: Any) -> tuple[Any, Graph, bool]:
         is_bundled = pick("Graph", ["The model's", "My own"], f"{task}.source") != "My own"
     graph = None
     if not is_bundled:
-        graph = uploaded_graph(model.config if model else {})
+        graph = uploaded_graph(model)
     elif model and model.own_graph:
         graph = background(("graph", model.own_graph), lambda: model.align().graph, "Loading the graph")
     elif model:
@@ -104,7 +104,7 @@ def chosen_graph(task: str, row: Any) -> tuple[Any, Graph, bool]:
         features = "1 feature" if graph.feature_count == 1 else f"{graph.feature_count:,} features"
         draw(Note(f"{graph.name}: {sizes}, {features}."))
         if mismatch:
-            draw(*(Note(text, "warning") for text in (mismatch, *graph.notes)))
+            draw(Note(mismatch, "warning"), *map(Note, graph.notes))
         with st.expander("Train a model on this graph", expanded=True):
             _training(task, graph)
     elif mismatch:

@@ -1,14 +1,17 @@
 """The visitor's own graph: its files, and how they are read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import streamlit as st
 
 from heedmap.app.figures.blocks import Note
 from heedmap.app.workbench.blocks import draw
-from heedmap.app.workbench.inputs import KEPT, upload
-from heedmap.app.workbench.reading import SHEET_SEPARATOR, read_with_pickers
+from heedmap.app.workbench.inputs import upload
+from heedmap.app.workbench.questions import Answers
+from heedmap.app.workbench.reading import SHEET_SEPARATOR, file_answers, read_with_pickers
+from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.options import ReadOptions
 from heedmap.models.data.files.reading import Reading
 from heedmap.models.data.files.source import PACKED_SUFFIXES, suffix_of
@@ -20,7 +23,6 @@ from heedmap.models.data.graphs.options import GraphOptions
 from heedmap.models.data.graphs.table_files import CONTENT
 
 NODE_TABLES = (".csv", ".tsv", ".parquet", CONTENT)  # which wait for their edges
-DIRECTIONS = {"Directed": True, "Undirected": False}
 
 
 class _Read(NamedTuple):
@@ -28,17 +30,15 @@ class _Read(NamedTuple):
     reading: Sequence[Reading]
 
 
-def uploaded_graph(config: Mapping[str, Any]) -> Graph | None:
-    """`config` is the chosen model's, whose direction and columns hold until the visitor says otherwise."""
+def uploaded_graph(model: Any) -> Graph | None:
+    """The chosen model's direction and columns hold until the visitor says otherwise."""
     left, middle, right = st.columns([3, 3, 2])
     with left:
         hint = "One row for each node: an id, a label and features. Or a workbook, GraphML, GEXF, GML or NPZ file."
         first = upload("Node table, or a whole graph", "graph.nodes", [*TABLES, *WHOLE_GRAPHS, *PACKED_SUFFIXES], hint)
     with middle:
-        hint = "One row for each edge: its source and its target. It may come alone."
+        hint = "One row for each edge: its source, its target and any weight. It may come alone."
         second = upload("Edge table", "graph.edges", [*TABLES, *PACKED_SUFFIXES], hint)
-    with right:
-        directed = _direction(GraphOptions().for_model(config).directed)
     files = [first] if first and suffix_of(first) in WHOLE_GRAPHS else [file for file in (first, second) if file]
     if not files:
         draw(Note("Add a node table and an edge table, an edge list, or one file that holds the whole graph."))
@@ -49,21 +49,50 @@ def uploaded_graph(config: Mapping[str, Any]) -> Graph | None:
         draw(Note(f"Add the edge table too. If {first.name} lists the edges, add it there alone."))
         return None
 
+    answers = file_answers(files, "graph.files")
+    directed, config = answers.arguments.get("directed"), model.config if model else {}
+
     def read(options: ReadOptions) -> _Read:
         sheets = options.sheet.split(SHEET_SEPARATOR) if options.sheet else None
-        given = GraphOptions.of(directed, columns=options.columns, sheet=sheets, encoding=options.encoding)
-        graph = read_files(files, given.for_model(config))
+        given = GraphOptions.of(
+            directed, None, options.arguments().get("columns"), sheets, options.encoding, options.header
+        )
+        graph = read_files(files, given := given.for_model(config))
+        if directed is None and given.trained_one_way is not None and not _fits(model, graph):
+            # The graph is for training another model, and this one's direction says nothing about it.
+            graph = read_files(files, replace(given, trained_one_way=None, trained_as_told=False))
         return _Read(graph, graph.readings)
 
     defaults = GraphOptions(directed).for_model(config)
     content, _ = read_with_pickers(
         files, (*NODE_ROLES, *EDGE_ROLES), read, "graph.files", depends_on=defaults, most_sheets=2
     )
-    return content.graph if content else None
+    if content is None:
+        return None
+    with right:
+        _direction(answers, content.graph)
+    return content.graph
 
 
-def _direction(trained: bool | None) -> bool | None:
-    usual = {None: "As the file says", True: "Directed, as in training", False: "Undirected, as in training"}[trained]
-    hint = "Tables that do not say are read as undirected."
-    chosen = st.selectbox("Edges", list(DIRECTIONS), None, placeholder=usual, key="graph.directed", help=hint, **KEPT)
-    return DIRECTIONS[chosen] if chosen else None
+def _fits(model: Any, graph: Graph) -> bool:
+    try:
+        model.align(graph)
+    except InputError:
+        return False
+    return True
+
+
+def _direction(answers: Answers, graph: Graph) -> None:
+    """Shows how the edges were read, and overrules that when it is changed."""
+    is_directed = answers.arguments.get("directed", graph.is_one_way)
+    widget = f"{answers.key}.directed.{is_directed}"
+
+    def change() -> None:
+        answers.withdraw(["directed"])
+        answers.arguments["directed"] = chosen = st.session_state[widget]
+        answers.said[titles[chosen]] = "directed"
+
+    titles = {True: "Directed", False: "Undirected"}
+    st.selectbox(
+        "Edges", list(titles), int(not is_directed), format_func=titles.__getitem__, key=widget, on_change=change
+    )

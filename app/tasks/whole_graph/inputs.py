@@ -31,7 +31,8 @@ KINDS = {"Classes": "classes", "Values": "values"}
 SPLITS = {"given": "As the file says", "scaffold": "By scaffold", "random": "At random"}
 MOST_LISTED = 2_000
 FORMATS = (
-    "A table with a column of SMILES strings, and one of labels or values to train on. Or a zipped TU-format folder."
+    "A table with a column of SMILES strings, and one of labels or values to train on. "
+    "Or a .smi file, an SD file or a zipped TU-format folder."
 )
 
 

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from heedmap.models.backbones.pyg.calling import TakesCodes
+from heedmap.models.backbones.pyg.codes import Codes, TakesCodes
 from heedmap.models.backbones.pyg.replica import message_layers, replica
 from heedmap.models.networks.gat import GraphAttentionNetwork
 
@@ -21,7 +21,7 @@ class Abilities:
     level: str = "node"  # what a row of its output is about: a node, a link or a graph
     takes_batch: bool = False  # it is told which graph each node is in
     batches: bool = True  # graphs that are run side by side do not affect one another
-    codes: bool = False  # its features are whole numbers that it looks up in embedding tables
+    codes: Codes | None = None  # where it looks features up in embedding tables
     weighs_edges: bool = True  # an edge weight of 0 equals deleting the edge
     masks_edges: bool = True  # its messages run along the graph's own edges, so PyG's edge masks apply
     shows_attention: bool = True  # some of its attention weights can be read
@@ -36,7 +36,7 @@ class PyGBackbone:
 
     def __init__(self, network: nn.Module, abilities: Abilities) -> None:
         self.network = network
-        self.body = TakesCodes(replica(network)) if abilities.codes else replica(network)
+        self.body = TakesCodes(replica(network), abilities.codes) if abilities.codes else replica(network)
         self.abilities = abilities
         self.like = next(network.parameters())  # for its dtype and device
 
@@ -52,13 +52,14 @@ class PyGBackbone:
 
     def scale(self, raw: NDArray[Any]) -> Tensor:
         x = torch.from_numpy(raw).to(self.like)
-        return nn.functional.pad(x, (0, 1), value=1) if self.abilities.codes else x
+        return torch.cat([x, torch.ones_like(x)], dim=-1) if self.abilities.codes else x
 
     def faded(self, encoded: Tensor, share: float) -> Tensor:
         """That share of the way from blank features to these."""
-        return (
-            torch.cat([encoded[..., :-1], encoded[..., -1:] * share], -1) if self.abilities.codes else encoded * share
-        )
+        if not self.abilities.codes:
+            return encoded * share
+        features, shares = encoded.chunk(2, dim=-1)
+        return torch.cat([features, shares * share], dim=-1)
 
     def rescale(self, x: Tensor) -> Tensor:
         return x

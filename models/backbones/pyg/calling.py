@@ -9,7 +9,6 @@ from torch_geometric.data import Data
 from torch_geometric.nn import HANConv, HeteroConv, HeteroDictLinear, HGTConv
 
 from heedmap.attribution.errors import InputError
-from heedmap.models.backbones.pyg.replica import replica
 
 LINKS = "edge_label_index"  # PyG's name for the pairs of nodes to score, [2, link]
 OTHER_INPUTS = ("edge_attr", "edge_weight", "batch")
@@ -37,38 +36,6 @@ def callable_network(network: nn.Module, name: str, level: str) -> tuple[nn.Modu
     if level == "link":
         raise InputError(f"{name} must take the links to score: give it forward(x, edge_index, {LINKS}).")
     return network, set(parameters)
-
-
-class TakesCodes(nn.Module):
-    """For a network that looks its features up in `nn.Embedding` tables, such as atoms' types.
-
-    No gradient reaches a code, so `x` has one more column, by which a node's looked-up vectors are multiplied.
-    """
-
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, x: Tensor, edge_index: Tensor, **named: Tensor) -> Any:
-        codes, shares, scaled = x[:, :-1].detach().round().long(), x[:, -1], []
-
-        def scale(table: nn.Module, inputs: tuple[Tensor, ...], vectors: Tensor) -> Tensor:
-            if inputs[0].untyped_storage().data_ptr() != codes.untyped_storage().data_ptr():
-                return vectors
-            scaled.append(table)
-            return vectors * shares.reshape(-1, *[1] * (vectors.dim() - 1))
-
-        network = replica(self.network)
-        for table in embedding_tables(network):
-            table.register_forward_hook(scale)
-        output = network(codes, edge_index, **named)
-        if not scaled:
-            raise InputError("no embedding table reads x as it is given")
-        return output
-
-
-def embedding_tables(network: nn.Module) -> list[nn.Module]:
-    return [module for module in network.modules() if isinstance(module, nn.Embedding)]
 
 
 class _TakesData(nn.Module):

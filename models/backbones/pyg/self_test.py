@@ -1,8 +1,9 @@
 """What is exact for a user's own PyG network, found by trial against its own output on a whole graph."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from itertools import pairwise
+from functools import partial
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,16 @@ from torch_geometric.nn import SAGPooling
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.probe import Probe
 from heedmap.models.backbones.pyg.backbone import Abilities, PyGBackbone
-from heedmap.models.backbones.pyg.calling import LINKS, embedding_tables
+from heedmap.models.backbones.pyg.calling import LINKS
+from heedmap.models.backbones.pyg.codes import Codes, embedding_tables, find_codes
 from heedmap.models.backbones.pyg.replica import message_layers, with_scaled_weights
 from heedmap.models.backbones.pyg.subgraph import Subgraph
-from heedmap.models.data.graphs.graph import Graph, edge_keys
+from heedmap.models.data.graphs.graph import EDGE_VALUES, EDGE_WEIGHT, Graph, edge_keys
 from heedmap.models.data.graphs.neighbourhood import neighbourhood, whole_of
 
 NODES, EDGES, CENTRES = 60, 150, 6
+MOST_CODES, WIDEST_CODED = 12, 128  # features that are tried with a network that has embedding tables
+WIDEST_EDGE = 4096
 TOLERANCE = 2e-4  # of the outputs' size
 NOT_LOCAL = (
     "gives a {level} another output on its neighbourhood than on the whole graph, so its explanations would be wrong. "
@@ -33,7 +37,7 @@ OTHER_FEATURES = (
     "a whole, must be made columns of x."
 )
 WRONG_SHAPE = {
-    "node": 'a row of class scores for each node. If it predicts something else, pass level="graph" or level="link"',
+    "node": 'a row of scores for each node. If it predicts something else, pass level="graph" or level="link"',
     "link": f"a score or a row of scores for each column of {LINKS}",
     "graph": "one row of scores for each graph. If it has a row for each node, leave level out",
 }
@@ -65,20 +69,21 @@ class Trial:
         self.links = np.stack([np.arange(NODES), np.roll(np.arange(NODES), -1)])
         self.graph, self.backbone, self.whole, self.calls = self._first_run(known, edge_values, features)
 
-    @property
-    def returns(self) -> str:
-        """What the outputs seem to be. Log-probabilities serve as logits.
+    def rescaled(self, factor: float) -> Tensor:
+        """Its output with every weight multiplied by `factor`."""
+        backbone = self.backbone.on(with_scaled_weights(self.network, factor))
+        return self._rows(whole_output(backbone, self.graph, self.links))
 
-        Logits may happen to lie between 0 and 1. Probabilities do so whatever the weights are.
-        """
-        sums, is_single = self.whole.sum(dim=1), self.whole.shape[1] == 1
-        if not is_single and (self.whole >= 0).all() and close(sums, torch.ones_like(sums)):
-            return "probabilities"
-        for factor in (1, -1, 4, -4):
-            outputs = whole_output(self.backbone.on(with_scaled_weights(self.network, factor)), self.graph, self.links)
-            if ((outputs < 0) | (outputs > 1)).any():
-                return "logits"
-        return "probabilities" if is_single else "label_probabilities"
+    def uses(self, name: str) -> bool:
+        """Whether `edge_weight` or `edge_attr` can change its output. Many a `forward` takes them and does not."""
+
+        def changes_output(examples: EdgeValues) -> bool:
+            values = {**self.graph.edge_values, name: self.random.choice(examples[name], self.graph.edge_count)}
+            backbone = PyGBackbone(self.network, replace(self.backbone.abilities, edge_values=tuple(values)))
+            output = whole_output(backbone, replace(self.graph, edge_values=values), self.links)
+            return not torch.equal(self._rows(output), self.whole)
+
+        return any(_succeeds(partial(changes_output, examples)) for examples in self._examples([name]))
 
     def abilities(self) -> Abilities:
         if self.level == "graph":
@@ -142,12 +147,11 @@ class Trial:
     ) -> tuple[Graph, PyGBackbone, Tensor, dict[tuple[int, int], Any]]:
         """Also the edges that each call of a message-passing layer was given, by the call's number and the layer's."""
         causes = []
-        are_codes = features is not None and bool(embedding_tables(self.network)) and (features % 1 == 0).all()
         for graph in self._graphs(edge_values, features):
-            for codes in (True, False) if are_codes else (False,):
-                backbone = PyGBackbone(self.network, replace(known, edge_values=tuple(graph.edge_values), codes=codes))
-                calls = _record_calls(backbone.body)
+            for codes in self._ways_to_take_codes(graph):
                 try:
+                    backbone = self._backbone(replace(known, edge_values=tuple(graph.edge_values)), codes, graph)
+                    calls = _record_calls(backbone.body)
                     output = whole_output(backbone, graph, self.links)
                 except Exception as error:  # the user's own code may raise anything
                     causes.append(" ".join(str(error).split())[:150])
@@ -156,8 +160,21 @@ class Trial:
         asked = {"link": [LINKS], "graph": ["batch"] if known.takes_batch else []}.get(self.level, [])
         given = " and ".join(["x", "edge_index", *asked, *(edge_values or ())])
         cause = causes[0] if causes else "it has no weights"
-        advice = OTHER_LEVEL if self.level == "node" else OTHER_FEATURES
+        advice = OTHER_LEVEL if self.level == "node" and features is None else OTHER_FEATURES
         raise CannotRun(f"{self.name} cannot be run on {given} alone ({cause}). {advice}")
+
+    def _ways_to_take_codes(self, graph: Graph) -> list[Codes | None]:
+        """Last comes None, for features that are all numbers."""
+        shapes = (False, True) if graph.feature_count == 1 else (False,)
+        ways = [Codes(is_flat, are_integers) for are_integers, is_flat in product((False, True), shapes)]
+        return [*ways, None] if embedding_tables(self.network) else [None]
+
+    def _backbone(self, abilities: Abilities, codes: Codes | None, graph: Graph) -> PyGBackbone:
+        backbone = PyGBackbone(self.network, abilities)
+        if codes is None:
+            return backbone
+        arguments, named = _arguments(backbone, graph, self.links)
+        return PyGBackbone(self.network, replace(abilities, codes=find_codes(self.network, codes, *arguments, **named)))
 
     def _rows(self, output: Any) -> Tensor:
         if isinstance(output, Tensor) and output.dim() <= 2:
@@ -171,21 +188,34 @@ class Trial:
         """A network does not say how many features it takes, so the widths of its weights are tried in turn."""
         edges = self.random.integers(NODES, size=(2, EDGES))
         edges = np.concatenate([edges, edges[:, :1], edges[[1, 1], :1]], axis=1)
-        matrices = [weight for weight in self.network.parameters() if weight.dim() > 1]
-        widths = list(dict.fromkeys(weight.shape[axis] for axis in (-1, -2) for weight in matrices))
-        choices = [edge_values or {}]
-        if edge_values is None:
-            choices += [{"edge_weight": self.random.random(9)}]
-            choices += [{"edge_attr": self.random.random((9, width))} for width in widths]
+        choices = [{}, *self._examples(EDGE_VALUES)] if edge_values is None else [edge_values]
         for examples in choices:
             values = {name: self.random.choice(rows, edges.shape[1]) for name, rows in examples.items()}
-            for width in widths if features is None else [0]:
-                x = (
-                    3 * self.random.normal(size=(NODES, width))
-                    if features is None
-                    else self.random.choice(features, NODES)
-                )
+            for x in self._random_features() if features is None else [self.random.choice(features, NODES)]:
                 yield Graph(name="trial", features=x, edges=edges, edge_values=values)
+
+    def _random_features(self) -> Iterator[NDArray[Any]]:
+        if not embedding_tables(self.network):
+            return (3 * self.random.normal(size=(NODES, width)) for width in self._widths)
+        widths = dict.fromkeys([*range(1, MOST_CODES + 1), *(width for width in self._widths if width <= WIDEST_CODED)])
+        return (self.random.integers(2, size=(NODES, width)) for width in widths)
+
+    def _examples(self, names: Iterable[str]) -> Iterator[EdgeValues]:
+        """Values on edges, in every shape that the network might take."""
+        has_tables = bool(embedding_tables(self.network))
+        widths = dict.fromkeys(
+            [*(width for width in self._widths if width <= WIDEST_EDGE), *range(1, MOST_CODES + 1 if has_tables else 2)]
+        )
+        for name in names:
+            for shape in [()] if name == EDGE_WEIGHT else [*((width,) for width in widths), ()]:
+                yield {name: self.random.random((9, *shape))}
+                if has_tables and name != EDGE_WEIGHT:
+                    yield {name: self.random.integers(2, size=(9, *shape))}
+
+    @property
+    def _widths(self) -> list[int]:
+        matrices = [weight for weight in self.network.parameters() if weight.dim() > 1]
+        return list(dict.fromkeys(weight.shape[axis] for axis in (-1, -2) for weight in matrices))
 
     def _subgraph(self, row: Any, reach: int) -> tuple[Subgraph, Tensor]:
         """What gives that row of the whole output."""
@@ -216,12 +246,18 @@ class Trial:
 
 def whole_output(backbone: PyGBackbone, graph: Graph, links: Any = None, **others: Tensor) -> Any:
     """`links` [2, link] are what a link predictor is to score."""
+    arguments, named = _arguments(backbone, graph, links)
+    return backbone.body(*arguments, **named, **others)
+
+
+def _arguments(backbone: PyGBackbone, graph: Graph, links: Any) -> tuple[tuple[Tensor, Tensor], dict[str, Tensor]]:
     x, edges = backbone.scale(graph.features.copy()), torch.tensor(graph.edges, device=backbone.like.device)
+    named = backbone.tensors(graph.edge_values)
     if backbone.abilities.level == "link":
-        others[LINKS] = torch.tensor(links, device=edges.device)
+        named[LINKS] = torch.tensor(links, device=edges.device)
     elif backbone.abilities.takes_batch:
-        others["batch"] = edges.new_zeros(len(x))
-    return backbone.body(x, edges, **backbone.tensors(graph.edge_values), **others)
+        named["batch"] = edges.new_zeros(len(x))
+    return (x, edges), named
 
 
 def close(ours: Tensor, own: Tensor, tolerance: float = TOLERANCE) -> bool:
@@ -248,9 +284,6 @@ def _succeeds(test: Any) -> bool:
     try:
         return bool(test())
     except (
-        RuntimeError,
-        TypeError,
-        LookupError,
-        ValueError,
-    ):  # such as a layer whose messages are not one for each edge
+        Exception
+    ):  # the user's own code may raise anything, as a layer whose messages are not one for each edge does
         return False

@@ -1,7 +1,6 @@
 """A graph from arrays named as PyG names them, in memory or in an NPZ file."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,24 +9,24 @@ from numpy.typing import NDArray
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.arrays import ARRAY_DAMAGE, parse_array
 from heedmap.models.data.files.source import Source, name_of, open_zip, read_bytes
-from heedmap.models.data.graphs.graph import SPLITS, Graph, Ints, both_ways, unused_on_edges
+from heedmap.models.data.graphs.graph import EDGE_VALUES, EDGE_WEIGHT, SPLITS, Graph, Ints, made_two_way
+from heedmap.models.data.graphs.options import GraphOptions
 
 MASKS = ("train_mask", "val_mask", "test_mask")
-EDGE_VALUES = ("edge_weight", "edge_attr")
 NAME_LISTS = ("ids", "titles", "class_names", "feature_names")
 OTHER_NAMES = {"features": "x", "edges": "edge_index", "labels": "y", "node_ids": "ids"}
+OTHER_NAMES |= dict.fromkeys(("weight", "weights", "edge_weights"), EDGE_WEIGHT)
 
 
-def read_npz(source: Source, directed: bool | None = None) -> Graph:
-    """Edges are taken as they are listed, as PyG takes them, unless `directed` is False."""
+def read_npz(source: Source, options: GraphOptions) -> Graph:
+    """Edges are taken as they are listed, as PyG takes them, unless the graph is said to be undirected."""
     name = name_of(source)
-    arrays, unused = {}, []
+    arrays = {}
     with open_zip(read_bytes(source), name) as archive:
         for member in archive.namelist():
             key = member.removesuffix(".npy").strip().lower()
             key = OTHER_NAMES.get(key, key)
-            unused += [key] if key in EDGE_VALUES else []
-            if key in ("x", "edge_index", "y", *MASKS, *NAME_LISTS):
+            if key in ("x", "edge_index", "y", *MASKS, *NAME_LISTS, *EDGE_VALUES):
                 try:
                     arrays[key] = parse_array(archive.read(member))
                 except ARRAY_DAMAGE as error:
@@ -36,11 +35,12 @@ def read_npz(source: Source, directed: bool | None = None) -> Graph:
                     ) from error
     if "x" not in arrays or "edge_index" not in arrays:
         raise InputError(f"{name} needs the arrays x [nodes, features] and edge_index [2, edges].")
-    graph = graph_from_arrays(arrays, name, directed is not False)
-    return replace(graph, notes=[*graph.notes, *unused_on_edges(unused)])
+    graph = graph_from_arrays(arrays, name)
+    two_way = options.one_way(np.ones(1, dtype=bool)) is False
+    return made_two_way(graph, np.full(graph.edge_count, two_way), options.model_edge_values)
 
 
-def graph_from_arrays(arrays: Mapping[str, NDArray[Any]], name: str, directed: bool = True) -> Graph:
+def graph_from_arrays(arrays: Mapping[str, NDArray[Any]], name: str) -> Graph:
     edges = _whole("edge_index", arrays["edge_index"])
     if edges.ndim == 2 and edges.shape[1] == 2 and len(edges) != 2:
         edges = edges.T
@@ -55,8 +55,9 @@ def graph_from_arrays(arrays: Mapping[str, NDArray[Any]], name: str, directed: b
     misshapen += ["y"] if "y" in arrays and labels is None else []
     return Graph(
         name=name,
-        features=arrays["x"],
-        edges=edges if directed or edges.shape[:-1] != (2,) else both_ways(edges),
+        features=arrays["x"][:, None] if arrays["x"].ndim == 1 else arrays["x"],
+        edges=edges,
+        edge_values={key: arrays[key] for key in EDGE_VALUES if key in arrays},
         labels=labels,
         splits={split: np.flatnonzero(mask) for split, mask in masks.items() if mask.shape == nodes},
         notes=[f"{key} does not hold one value for each node, so it is left out." for key in misshapen],

@@ -1,4 +1,4 @@
-"""A table of edges: which columns are their ends, which nodes those name, and which way they run."""
+"""A table of edges: which columns are their ends, which way they run, and what numbers they carry."""
 
 import re
 from collections import Counter
@@ -9,28 +9,20 @@ from itertools import permutations
 import numpy as np
 from numpy.typing import NDArray
 
-from heedmap.attribution.errors import InputError
-from heedmap.models.data.files.contents import is_row_number, is_saved_index
-from heedmap.models.data.files.reading import listed
+from heedmap.attribution.errors import InputError, Question
+from heedmap.models.data.files.contents import holds_numbers, is_row_number, is_saved_index
+from heedmap.models.data.files.reading import Reading, listed
 from heedmap.models.data.files.roles import ColumnRoles, Role, match_roles
 from heedmap.models.data.files.tables import Table, folded, key_of
-from heedmap.models.data.graphs.graph import Graph, Ints, both_ways, unused_on_edges
+from heedmap.models.data.graphs.graph import EDGE_ATTR, EDGE_WEIGHT, Graph, Ints, lacks_reverse, made_two_way
 from heedmap.models.data.graphs.nodes import loose_id
-from heedmap.models.data.graphs.options import EDGE_ROLE_NAMES, LINKED, GraphOptions
+from heedmap.models.data.graphs.options import EDGE_FEATURES, EDGE_ROLE_NAMES, ENDS, LINKED, WEIGHT, GraphOptions
+
+Flags = NDArray[np.bool_]
 
 
 def _spellings(*words: str) -> tuple[str, ...]:
     return tuple(f"{word}{ending}" for ending in ("", "_id", "_node", "_node_id") for word in words)
-
-
-def _could_say_unlinked(table: Table, column: str) -> bool:
-    """A matrix in long form lists every pair of nodes, most with a weight of 0."""
-    return key_of(column) in ("weight", "count", "value", "freq") and bool(_is_zero(table, column).any())
-
-
-def _is_zero(table: Table, column: str) -> NDArray[np.bool_]:
-    index, texts = table.distinct(column)
-    return np.array([bool(re.fullmatch(r"(?i)-?0([.,]0*)?|false|no", text)) for text in texts], dtype=bool)[index]
 
 
 SOURCE = (*_spellings("source", "from", "src", "citing"), "start_id", "node1", "vertex1", "id1")
@@ -38,10 +30,14 @@ TARGET = (*_spellings("target", "to", "dst", "cited"), "end_id", "node2", "verte
 EDGE_ROLES = (
     Role("source", SOURCE, "the nodes that edges start at", required=True),
     Role("target", TARGET, "the nodes that edges end at", required=True),
-    Role(LINKED, (), "a 0 for rows that are no edges", _could_say_unlinked, label="Column whose 0 means no edge"),
+    Role(WEIGHT, ("weights", "edge_weight"), "the edges' weights"),
+    Role(EDGE_FEATURES, ("edge_attr",), "the edges' features", several=True, label="Edge feature columns"),
+    Role(LINKED, (), "a 0 for rows that are no edges", label="Column whose 0 means no edge"),
 )
-WEIGHT = ("weight", "value", "count", "rating", "time", "timestamp")
+AMOUNTS = ("weight", "value", "count", "freq")
+NO_END = (*AMOUNTS, "rating", "time", "timestamp")
 MOST_EDGE_LIST_COLUMNS = 4  # source, target, weight, time
+UNIX_TIMES_FROM = 1e8  # 1973. SNAP's temporal networks have them where other edge lists have a weight
 # Words and last letters that put two columns in order: `from_user` and `to_user`, `gene1` and `gene2`, `u` and `v`.
 START_AND_END = (("from", "to"), ("source", "target"), ("src", "dst"), ("start", "end"), ("citing", "cited"))
 FIRST_AND_SECOND = ("01", "12", "ab", "ij", "uv")
@@ -50,36 +46,37 @@ DIRECTION_COLUMNS = {
     "type": {"directed": True, "undirected": False, "mutual": False},
     "directed": {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False},
 }
+DIRECTIONS = {"Directed: from source to target only": True, "Undirected: both ways": False}
 
 
 def match_edge_roles(table: Table, options: GraphOptions, names_nodes: Callable[[str], bool]) -> ColumnRoles:
     """An end with no usual name is found only where no other column could be it. `names_nodes` judges a column."""
     if len(table.columns) < 2:
         raise InputError(f"{table.name} needs two columns, source and target. Check its separator.")
-    columns = match_roles(table, EDGE_ROLES, options.for_table(table, (*EDGE_ROLE_NAMES, LINKED)))
+    columns = match_roles(table, EDGE_ROLES, options.for_table(table, EDGE_ROLE_NAMES))
     for name, meanings in DIRECTION_COLUMNS.items():
         column = table.find(name)
         if column and column in columns.unused and {*map(folded, table.distinct(column)[1])} <= meanings.keys():
             columns.fill("direction", column)
-    if not (open_roles := [role for role in EDGE_ROLE_NAMES if columns.is_open(role)]):
+    if not (open_roles := [role for role in ENDS if columns.is_open(role)]):
         return columns
 
     fitting = columns.unused
-    for could_be_end in (lambda name: not is_saved_index(table, name) and key_of(name) not in WEIGHT, names_nodes):
+    for could_be_end in (lambda name: not is_saved_index(table, name) and key_of(name) not in NO_END, names_nodes):
         if len(fitting) > len(open_roles):
             fitting = [column for column in fitting if could_be_end(column)]
     ordered = [list(pair) for pair in permutations(fitting[:MOST_EDGE_LIST_COLUMNS], 2) if _are_in_order(*pair)]
+    stated = _stated_direction(columns)
     if table.has_header and len(open_roles) == 2 and len(ordered) == 1:
         fitting = ordered[0]
     elif not table.has_header and len(open_roles) == 2 and _is_edge_list(table, fitting):
         fitting = table.columns[:2]
     elif len(fitting) > MOST_EDGE_LIST_COLUMNS and len(table.columns) - len(table) in (0, 1):
-        question = f"{table.name} looks like an adjacency matrix, which is not read. Give a row for each edge."
-        raise columns.unclear(question, open_roles[0], [], optional=False)
+        raise InputError(f"{table.name} looks like an adjacency matrix, which is not read. Give a row for each edge.")
     elif len(fitting) != len(open_roles):
         question = f"In {table.name}, any of {listed(fitting or columns.unused)} could hold the edges' {open_roles[0]}."
         raise columns.unclear(question, open_roles[0], fitting, optional=False)
-    elif len(open_roles) == 2 and _one_way(columns, options.directed).any():
+    elif len(open_roles) == 2 and np.any(options.one_way(stated)):
         question = f"The edges of {table.name} are directed, and either of {listed(fitting)} could be their source."
         raise columns.unclear(question, "source", fitting, optional=False)
     for role, column in zip(open_roles, fitting, strict=True):
@@ -87,18 +84,107 @@ def match_edge_roles(table: Table, options: GraphOptions, names_nodes: Callable[
     return columns
 
 
-def with_edges(graph: Graph, columns: ColumnRoles, directed: bool | None) -> Graph:
-    reading, table = columns.settle(), columns.table
-    listed_edges = np.stack([_node_numbers(graph, table, columns.require(role)) for role in EDGE_ROLE_NAMES])
-    one_way, notes = _one_way(columns, directed), unused_on_edges(columns.unused)
+def with_edges(graph: Graph, columns: ColumnRoles, options: GraphOptions) -> Graph:
+    """The nodes of `graph`, joined by the table's edges."""
+    _match_values(columns, options)
+    reading, notes = columns.settle(), []
+    if EDGE_ATTR not in options.model_edge_values:
+        reading = replace(reading, offered=[role for role in reading.offered if role != EDGE_FEATURES])
     if linked := columns.get(LINKED):
-        is_edge = ~_is_zero(table, linked)
-        listed_edges, one_way = listed_edges[:, is_edge], one_way[is_edge]
-        notes.append(f"Rows whose {linked!r} is 0 are no edges ({(~is_edge).sum():,}). The others all weigh the same.")
-    edges = both_ways(listed_edges, one_way)
-    if directed is None and columns.is_open("direction") and edges.shape != listed_edges.shape:
-        notes.insert(0, "Each edge was read as running both ways. Say that the graph is directed if it is.")
-    return replace(graph, edges=edges, notes=[*graph.notes, *notes], readings=[*graph.readings, reading])
+        is_zero = _is_zero(columns.table, linked)
+        columns.table = columns.table.rows(~is_zero)
+        notes.append(f"Rows whose {linked!r} is 0 are no edges ({is_zero.sum():,}).")
+    table = columns.table
+    edges = np.stack([_node_numbers(graph, table, columns.require(role)) for role in ENDS])
+    graph = replace(
+        graph,
+        edges=edges,
+        edge_values=_values(columns, options),
+        notes=[*graph.notes, *notes],
+        readings=[*graph.readings, reading],
+    )
+    return made_two_way(
+        graph, ~_one_way(edges, _stated_direction(columns), options, reading), options.model_edge_values
+    )
+
+
+def _stated_direction(columns: ColumnRoles) -> Flags | None:
+    """[row]: whether it runs one way."""
+    if (column := columns.get("direction")) is None:
+        return None
+    index, texts = columns.table.distinct(column)
+    return np.array([DIRECTION_COLUMNS[key_of(column)][folded(text)] for text in texts], dtype=bool)[index]
+
+
+def _one_way(edges: Ints, stated: Flags | None, options: GraphOptions, reading: Reading) -> Flags:
+    """[edge]. Where every edge is listed in both directions, there is nothing to decide."""
+    one_way = options.one_way(stated)
+    if one_way is None and lacks_reverse(edges).any():
+        doubt = f"{reading.file} does not say whether its edges run one way or both."
+        if stated is not None:
+            doubt = f"{reading.file} says that its edges run both ways, but the model was trained on directed ones."
+        raise Question(doubt, "directed", DIRECTIONS, "--directed", reading)
+    return np.broadcast_to(True if one_way is None else one_way, edges.shape[1])
+
+
+def _match_values(columns: ColumnRoles, options: GraphOptions) -> None:
+    """Numbers on the edges are in doubt only where the model has a use for them, or a 0 may mean no edge."""
+    table, takes = columns.table, options.model_edge_values
+    numbers = [name for name in columns.unused if holds_numbers(table, name) and not _only_numbers_rows(table, name)]
+    if columns.is_open(WEIGHT):
+        if (linked := columns.get(LINKED)) and key_of(linked) == WEIGHT:
+            columns.fill(WEIGHT, linked)
+        elif (
+            numbers == ["3"]
+            and "4" not in table.cells
+            and np.nanmin(table.numbers("3", strict=False)) < UNIX_TIMES_FROM
+        ):
+            columns.fill(WEIGHT, numbers.pop())
+        elif numbers and EDGE_WEIGHT in takes:
+            doubt = f"The model takes a weight on each edge, and in {table.name} {listed(numbers)} could be it."
+            choices = {f"{name!r} holds the edges' weights": {WEIGHT: name} for name in numbers}
+            raise columns.question(doubt, {**choices, "The edges have no weights": {WEIGHT: None}})
+    # With no model that takes it, a weight is one more column of numbers, unless the user has named it.
+    spare = () if EDGE_WEIGHT in takes or WEIGHT in options.given.columns else columns.all(WEIGHT)
+    fitting = [name for name in table.columns if name in (*numbers, *spare)]
+    if fitting and EDGE_ATTR in takes and columns.is_open(EDGE_FEATURES):
+        doubt = f"The model takes features on each edge, and in {table.name} {listed(fitting)} could be them."
+        raise columns.unclear(doubt, EDGE_FEATURES, fitting, together=True)
+    if EDGE_WEIGHT not in takes and columns.is_open(LINKED):  # a matrix in long form lists every pair of nodes
+        amounts = [*spare, *(name for name in numbers if key_of(name) in AMOUNTS)]
+        if with_zeros := [name for name in amounts if _is_zero(table, name).any()]:
+            doubt = (
+                f"In {table.name}, some rows have a 0 in {listed(with_zeros)}, which may mean that they are no edges."
+            )
+            raise columns.unclear(doubt, LINKED, with_zeros)
+
+
+def _values(columns: ColumnRoles, options: GraphOptions) -> dict[str, NDArray[np.float64]]:
+    """A gap among them is refused only where the model takes them."""
+    table, values = columns.table, {}
+    for name, role in ((EDGE_WEIGHT, WEIGHT), (EDGE_ATTR, EDGE_FEATURES)):
+        if not (names := columns.all(role)):
+            continue
+        is_needed = name in options.model_edge_values
+        rows = np.stack([table.numbers(column, strict=is_needed) for column in names], axis=1)
+        if not np.isnan(rows).any():
+            values[name] = rows[:, 0] if role == WEIGHT else rows
+        elif is_needed:
+            row, place = np.argwhere(np.isnan(rows))[0]
+            raise InputError(f"{table.where(row)}: a value is missing in {names[place]!r}. Put a number there.")
+    return values
+
+
+def _only_numbers_rows(table: Table, column: str) -> bool:
+    """Weights may happen to be 1, 2, 3, so the name must agree."""
+    return is_saved_index(table, column) or (
+        bool(re.search("(id|index|row|^no?)$", key_of(column))) and len(table.distinct(column)[1]) == len(table)
+    )
+
+
+def _is_zero(table: Table, column: str) -> Flags:
+    index, texts = table.distinct(column)
+    return np.array([bool(re.fullmatch(r"(?i)-?0([.,]0*)?|false|no", text)) for text in texts], dtype=bool)[index]
 
 
 def _are_in_order(first: str, second: str) -> bool:
@@ -117,16 +203,7 @@ def _is_edge_list(table: Table, fitting: Sequence[str]) -> bool:
         return True
     is_matrix = len(table) == len(table.columns) and all({*table.distinct(name)[1]} <= {"0", "1"} for name in fitting)
     is_numbered = is_row_number(table, fitting[0]) and len(table.distinct(fitting[2])[1]) > 1
-    return len(table.columns) <= MOST_EDGE_LIST_COLUMNS and not is_matrix and not is_numbered
-
-
-def _one_way(columns: ColumnRoles, directed: bool | None) -> NDArray[np.bool_]:
-    """[row]"""
-    column = columns.get("direction")
-    if directed is not None or column is None:
-        return np.full(len(columns.table), bool(directed))
-    index, texts = columns.table.distinct(column)
-    return np.array([DIRECTION_COLUMNS[key_of(column)][folded(text)] for text in texts], dtype=bool)[index]
+    return str(MOST_EDGE_LIST_COLUMNS + 1) not in table.cells and not is_matrix and not is_numbered
 
 
 def _node_numbers(graph: Graph, table: Table, column: str) -> Ints:

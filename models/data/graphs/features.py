@@ -24,8 +24,8 @@ FEW_NODES = 10  # among fewer, a value for each node does not show that a column
 _DRAWING = ("x", "y", "z", "size", "r", "g", "b", "color")  # as Gephi exports them
 _REMARK = re.compile(r"(note|comment|remark)s?|description")
 _COUNTER = re.compile(r"(row|line)?(n|no|nr|num|number|id|idx|index)?|unnamed0\d*|level0|indexlevel0")
+_GRADE = re.compile(r"[a-e+]?|st|nd|rd|th")  # what follows the number in 1a, 2+ or 3rd, which are categories
 _QUANTITY = re.compile(r"(?P<sign>[-+−]?)(?P<before>[$€£¥]?)\s*(?P<number>-?\d[\d.,]*)\s*(?P<after>[^\d\s]*)")
-_CHOOSE = "Choose the features with columns=."
 
 
 @dataclass
@@ -54,8 +54,7 @@ class Features:
                 )
             self.values[column] = numbers
         elif not 0 < len(categories) <= MAX_CATEGORIES or len(categories) == len(table) >= FEW_NODES:
-            self.notes.append(f"The column {column!r} is empty or holds free text, so it is not a feature.")
-            return
+            return  # it is empty, or holds free text
         else:
             for category in sorted(categories):
                 self.values[f"{column}={category}"] = np.array([key == category for key in keys])[index]
@@ -71,8 +70,12 @@ class Features:
             return otherwise
         units = sorted({folded(match["before"] + match["after"]) for match in quantities.values()})
         if len(units) > 1:
-            self.notes.append(f"The column {column!r} mixes {listed(units)}, so it is read as categories.")
-            return otherwise
+            if all(map(_GRADE.fullmatch, units)):
+                return otherwise
+            raise InputError(
+                f"In {table.name}, {column!r} mixes {listed(units)}. "
+                "Give it in one unit, or name it as unused in columns=."
+            )
         bare = {text: match["sign"] + match["number"] for text, match in quantities.items()}
         numbers = table.numbers_in(index, [bare.get(text, "") for text in texts])
         if units == ["%"]:  # as a workbook holds the same cell
@@ -90,20 +93,10 @@ def features_of(table: Table, columns: Sequence[str], options: GraphOptions) -> 
 
 def likely_features(table: Table, columns: Sequence[str], options: GraphOptions) -> Features:
     """All of `columns` but those that say nothing about a node. Those that the model needs are kept anyway."""
-    keys, needed = {key_of(column) for column in columns}, options.model_features
-    is_drawing = keys >= {"x", "y", "size"} and (keys >= {"r", "g", "b"} or "color" in keys)
-    optional = [column for column in columns if key_of(column) not in needed]
-    drawing = [column for column in optional if is_drawing and key_of(column) in _DRAWING]
-    bookkeeping = [column for column in optional if _is_bookkeeping(table, column)]
-    features = features_of(table, [column for column in columns if column not in (*drawing, *bookkeeping)], options)
-    if drawing:
-        features.notes.append(f"{listed(drawing)} say how nodes are drawn, so they are not features. {_CHOOSE}")
-    elif keys >= {"x", "y"} and "x" not in needed:
-        places = [column for column in features.columns if key_of(column) in _DRAWING]
-        features.notes.append(f"{listed(places)} are read as features, but may say how nodes are drawn. {_CHOOSE}")
-    if bookkeeping:
-        features.notes.append(f"Row numbers, other ids and remarks are not features: {listed(bookkeeping)}.")
-    return features
+    keys = {key_of(column) for column in columns}
+    drawing = _DRAWING if keys >= {"x", "y", "size"} and (keys >= {"r", "g", "b"} or "color" in keys) else ()
+    idle = {key_of(column) for column in columns if key_of(column) in drawing or _is_bookkeeping(table, column)}
+    return features_of(table, [name for name in columns if key_of(name) not in idle - options.model_features], options)
 
 
 def identities(name: str, ids: Sequence[str]) -> dict[str, NDArray[Any]]:

@@ -9,8 +9,10 @@ from heedmap.models.data.files.options import Columns
 from heedmap.models.data.files.source import Source, Upload, name_of, suffix_of
 from heedmap.models.data.graphs.arrays import read_npz
 from heedmap.models.data.graphs.graph import Graph
+from heedmap.models.data.graphs.graph_set import SET_OF_GRAPHS
 from heedmap.models.data.graphs.markup import FORMATS, read_markup
-from heedmap.models.data.graphs.options import EDGE_ROLE_NAMES, LINKED, GraphOptions, Sheets
+from heedmap.models.data.graphs.molecule_files import SD_FILES, SMILES_FILES
+from heedmap.models.data.graphs.options import ENDS, GraphOptions, Sheets
 from heedmap.models.data.graphs.table_files import CITES, CONTENT
 from heedmap.models.data.graphs.tables import read_tables
 
@@ -35,14 +37,15 @@ def read_graph(
     columns: Columns | None = None,
     sheet: Sheets | None = None,
     encoding: str | None = None,
+    header: bool | None = None,
 ) -> Graph:
     """From a folder, one file, or two tables in either order.
 
-    `directed` overrules what the files say; tables that say nothing are undirected. `label` names the class column.
-    `columns` gives the node table's `id`, `label`, `title`, `split` and `features`, and the edge table's `source` and
-    `target`. `sheet` names one or both of the sheets to read.
+    `directed` overrules what the files say, and is asked for where they say nothing. `label` names the class column.
+    `columns` gives the node table's `id`, `label`, `title`, `split` and `features`, and the edge table's `source`,
+    `target` and `weight`. `sheet` names one or both of the sheets to read, and `header` is about the edge table.
     """
-    return read_files(sources, GraphOptions.of(directed, label, columns, sheet, encoding))
+    return read_files(sources, GraphOptions.of(directed, label, columns, sheet, encoding, header))
 
 
 def read_files(sources: Sequence[Source], options: GraphOptions) -> Graph:
@@ -50,13 +53,15 @@ def read_files(sources: Sequence[Source], options: GraphOptions) -> Graph:
     files = list(sources) if single is None or isinstance(single, Upload) else files_of(Path(single))
     suffixes = [suffix_of(file) for file in files]
     for file, suffix in zip(files, suffixes, strict=True):
+        if suffix in (*SMILES_FILES, *SD_FILES):
+            raise InputError(SET_OF_GRAPHS.format(name_of(file)))
         if suffix in OTHER_FORMATS:
             raise InputError(f"{name_of(file)} is {OTHER_FORMATS[suffix]}, which is not read. A graph is {WANTED}.")
     if suffixes == [".npz"]:
-        _refuse_given(files[0], options, ("columns", "sheet", "encoding"))
-        graph = read_npz(files[0], options.directed)
+        _refuse_given(files[0], options, ("columns", "sheet", "encoding", "header"))
+        graph = read_npz(files[0], options)
     elif len(files) == 1 and suffixes[0] in FORMATS:
-        _refuse_given(files[0], options, ("sheet", *EDGE_ROLE_NAMES, LINKED))
+        _refuse_given(files[0], options, ("sheet", "header", *ENDS))
         graph = read_markup(files[0], options)
     elif len(files) in (1, 2) and {*suffixes}.isdisjoint(WHOLE_GRAPHS):
         graph = read_tables(files, options)

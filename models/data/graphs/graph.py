@@ -1,7 +1,7 @@
 """A graph as plain arrays, with the indexes that make one node's look-up independent of the graph's size."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from heedmap.attribution.errors import InputError
-from heedmap.models.data.files.reading import Reading
+from heedmap.models.data.files.reading import Reading, in_one_line
 
 Ints = NDArray[np.int64]
 NodeId = int | str
@@ -18,6 +18,7 @@ MAX_NODES = 2_000_000
 MAX_EDGES = 20_000_000
 MAX_FEATURE_VALUES = 200_000_000  # nodes x features
 SPLITS = ("train", "validation", "test")
+EDGE_VALUES = EDGE_WEIGHT, EDGE_ATTR = "edge_weight", "edge_attr"  # as PyG's layers call them
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -35,7 +36,7 @@ class Graph:
     titles: Sequence[str] | None = None
     splits: Mapping[str, Ints] = field(default_factory=dict)  # each of `SPLITS` -> its nodes
     planted: Mapping[int, Sequence[tuple[int, int]]] = field(default_factory=dict)  # node -> the edges that class it
-    notes: Sequence[str] = ()  # what the reader assumed or left out
+    notes: Sequence[str] = ()  # the reader's remarks, which change nothing
     reading: Mapping[str, Any] = field(default_factory=dict)  # the reader's options, which a model trained on it keeps
     readings: Sequence[Reading] = ()  # of each table that it came from
 
@@ -53,6 +54,8 @@ class Graph:
         for name, rows in self.edge_values.items():
             if rows.shape[:1] != (self.edge_count,):
                 raise InputError(f"{name} is shaped {list(rows.shape)}, but there are {self.edge_count:,} edges.")
+            if rows.dtype.kind not in "biuf":
+                raise InputError(f"{name} must hold numbers.")
         if self.feature_names is not None and len(self.feature_names) != self.feature_count:
             raise InputError(f"There are {len(self.feature_names):,} names for {self.feature_count:,} features.")
         if self.class_names is not None and self.labels is not None and self.labels.max() >= len(self.class_names):
@@ -75,6 +78,16 @@ class Graph:
     @property
     def edge_count(self) -> int:
         return self.edges.shape[1]
+
+    @property
+    def remarks(self) -> list[str]:
+        """With those on its tables, in one line."""
+        return in_one_line([*self.notes, *(remark for reading in self.readings for remark in reading.remarks)])
+
+    @cached_property
+    def is_one_way(self) -> bool:
+        """Whether some edge has none that runs the other way."""
+        return bool(lacks_reverse(self.edges).any())
 
     @cached_property
     def mean_features(self) -> NDArray[np.float64]:
@@ -141,17 +154,31 @@ def require_size(nodes: int, edges: int, features: int) -> None:
             raise InputError(f"The graph has {size:,} {what}, over the limit of {most:,}. Use a part of it.")
 
 
-def unused_on_edges(names: Sequence[str]) -> list[str]:
-    """A note, if the edges carry anything besides their ends."""
-    return [f"The model is not given the edges' {', '.join(repr(name[:40]) for name in names[:5])}."] if names else []
+def lacks_reverse(edges: Ints) -> NDArray[np.bool_]:
+    """[edge]"""
+    return ~np.isin(edge_keys(edges[::-1]), edge_keys(edges))
 
 
-def both_ways(edges: Ints, one_way: NDArray[np.bool_] | None = None) -> Ints:
-    """Undirected links as edges, but for any that are `one_way`. A link listed in both directions is not doubled."""
-    lacking = ~np.isin(edge_keys(edges[::-1]), edge_keys(edges))
-    if one_way is not None:
-        lacking &= ~one_way
-    return np.concatenate([edges, edges[::-1, lacking]], axis=1)
+def both_ways(edges: Ints) -> Ints:
+    """Undirected links as edges. A link that is listed in both directions is not doubled."""
+    return np.concatenate([edges, edges[::-1, lacks_reverse(edges)]], axis=1)
+
+
+def made_two_way(graph: Graph, which: NDArray[np.bool_], used: Collection[str]) -> Graph:
+    """`both_ways` for `which` of the edges, with their values. `used` ones must agree in the two directions."""
+    edges, lacking = graph.edges, lacks_reverse(graph.edges)
+    paired = which & ~lacking
+    for name in graph.edge_values.keys() & used if paired.any() else ():
+        rows = graph.edge_values[name][paired].reshape(paired.sum(), -1)
+        there, back = (np.unique(np.hstack([ends[:, paired].T, rows]), axis=0) for ends in (edges, edges[::-1]))
+        if not np.array_equal(there, back):
+            raise InputError(
+                f"{graph.name} is read as undirected, but lists an edge both ways with two values of {name}. "
+                "List it once, or pass directed=True."
+            )
+    added = which & lacking
+    values = {name: np.concatenate([rows, rows[added]]) for name, rows in graph.edge_values.items()}
+    return replace(graph, edges=np.concatenate([edges, edges[::-1, added]], axis=1), edge_values=values)
 
 
 def edge_keys(edges: Any) -> Any:

@@ -15,6 +15,7 @@ from heedmap.models.data.graphs.graph import SPLITS, Graph, Ints
 MAX_GRAPHS = 200_000
 MOST_NUMBERED_CLASSES = 20  # a column with more whole numbers than this holds values
 HELD_OUT = 0.1  # for validation, and as much again for the test
+SET_OF_GRAPHS = "{} holds many molecules or graphs, and not one graph. Use heedmap train whole_graph, or heedmap batch."
 KINDS = ("classes", "values")
 
 

@@ -1,7 +1,7 @@
 """A table of nodes as ids, labels, titles and features."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,6 @@ from heedmap.models.data.files.roles import ColumnRoles, Role, match_roles
 from heedmap.models.data.files.tables import Table, folded, key_of
 from heedmap.models.data.graphs.features import (
     FEW_NODES,
-    MAX_CATEGORIES,
     NO_VALUE,
     features_of,
     identities,
@@ -50,14 +49,15 @@ def nodes_of(table: Table, options: GraphOptions, ends: Collection[str] = ()) ->
         features = likely_features(table, columns.unused, options)
     else:
         features = features_of(table, columns.all("features"), options)
+        if idle := [column for column in columns.all("features") if column not in features.columns]:
+            raise InputError(f"In {table.name}, {listed(idle)} is empty or holds free text. Choose other features.")
     columns.fill("features", *features.columns)
 
-    notes = [*_label_notes(columns, options), *features.notes]
+    notes = list(features.notes)
     if not features.values:
         notes.append(f"{table.name} gives its nodes no features, so each node's own identity is its feature.")
     values = features.values or identities(table.name, ids)
     labels, class_names = _labels(table.text(label)) if label else (None, None)
-    notes += lookalike_notes(class_names or (), lambda name: folded(name).strip(" .,;"), "classes")
     graph = Graph(
         name=table.name,
         features=np.stack(list(values.values()), axis=1, dtype=np.float64),
@@ -75,20 +75,11 @@ def nodes_of(table: Table, options: GraphOptions, ends: Collection[str] = ()) ->
 
 def loose_id(text: str) -> str:
     """The same for any letter case, and for `3` and `3.0`."""
-    return folded(_plain_number(text))
+    return folded(plain_number(text))
 
 
 def loose_ids(table: Table, column: str) -> set[str]:
     return {loose_id(text) for text in table.distinct(column)[1]} - {""}
-
-
-def lookalike_notes(names: Sequence[str], key: Callable[[str], str], what: str) -> list[str]:
-    """A note on the first two of `names` that may be spellings of one."""
-    spellings: dict[str, str] = {}
-    for name in names:
-        if (earlier := spellings.setdefault(key(name), name)) != name:
-            return [f"{earlier[:40]!r} and {name[:40]!r} are read as two {what}. If they are one, spell them alike."]
-    return []
 
 
 def could_be_ids(table: Table, column: str) -> bool:
@@ -147,19 +138,6 @@ def _label_columns(columns: ColumnRoles) -> list[str]:
     return [column for column in named if (table.text(column) != table.text(columns.require("id"))).any()]
 
 
-def _label_notes(columns: ColumnRoles, options: GraphOptions) -> list[str]:
-    table = columns.table
-    if columns.get("label") or "label" in options.given.columns:
-        return []
-    if options.label:
-        return [f"{table.name} has no {options.label!r} column, so no node has a label."]
-    most = min(MAX_CATEGORIES, len(table) - 1)
-    fitting = [column for column in columns.all("features") if 1 < len(table.distinct(column)[1]) <= most]
-    if not fitting:
-        return []
-    return [f"No node has a label. If one of the features {listed(fitting, 5)} is the class, name it with columns=."]
-
-
 def _ids(table: Table, column: str) -> list[str]:
     ids: list[str] = table.text(column).tolist()
     if "" in ids:
@@ -167,13 +145,13 @@ def _ids(table: Table, column: str) -> list[str]:
     return ids
 
 
-def _plain_number(text: str) -> str:
+def plain_number(text: str) -> str:
     """`3` for `3.0`, which is how pandas writes whole numbers in a column with gaps."""
     return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", text)
 
 
 def _labels(texts: Sequence[str] | NDArray[Any]) -> tuple[Ints, list[str]]:
-    texts = [_plain_number(text) for text in texts]
+    texts = [plain_number(text.rstrip(" .,;") or text) for text in texts]
     spellings = {folded(text): text for text in reversed(texts) if folded(text) not in NO_LABEL}
     keys = sorted(spellings, key=lambda key: (len(key) if key.isdecimal() else np.inf, key))
     numbers = {key: number for number, key in enumerate(keys)}

@@ -4,8 +4,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
+
 from heedmap.attribution.errors import InputError
-from heedmap.models.data.files.options import NO_OPTIONS, Columns, ReadOptions
+from heedmap.models.data.files.options import NO_OPTIONS, UNUSED, Columns, ReadOptions
 from heedmap.models.data.files.roles import require_roles
 from heedmap.models.data.files.tables import Table, key_of
 
@@ -13,8 +16,10 @@ Sheets: TypeAlias = str | Sequence[str]
 
 # No role belongs to both tables, so one `columns=` serves the two.
 NODE_ROLE_NAMES = ("id", "label", "title", "split", "features")
-EDGE_ROLE_NAMES = ("source", "target")
+ENDS = ("source", "target")
+WEIGHT, EDGE_FEATURES = "weight", "edge_features"
 LINKED = "linked"  # the edge table's column in which 0 means that a row is no edge
+EDGE_ROLE_NAMES = (*ENDS, WEIGHT, EDGE_FEATURES, LINKED)
 
 
 @dataclass(frozen=True)
@@ -24,10 +29,14 @@ class GraphOptions:
     directed: bool | None = None
     label: str | None = None  # unlike the role in `columns=`, it may be absent: the nodes then have no labels
     sheets: tuple[str, ...] = ()
-    given: ReadOptions = NO_OPTIONS  # the columns and the encoding
+    given: ReadOptions = NO_OPTIONS  # the columns, the encoding, and whether the edge table has a header
     remembered: ReadOptions = NO_OPTIONS  # the columns of a model's training, which count where a table has them
     model_features: frozenset[str] = frozenset()  # keys of the columns that a model needs, whatever they look like
     model_categories: frozenset[str] = frozenset()  # those of them that it takes as categories
+    model_width: int | None = None  # how many features it takes, where it knows them only by their places
+    model_edge_values: frozenset[str] = frozenset()  # which of `edge_weight` and `edge_attr` it uses
+    trained_one_way: bool | None = None  # whether the edges of its training ran one way
+    trained_as_told: bool = False  # and that was the user's word
 
     @classmethod
     def of(
@@ -37,14 +46,15 @@ class GraphOptions:
         columns: Columns | None = None,
         sheet: Sheets | None = None,
         encoding: str | None = None,
+        header: bool | None = None,
     ) -> "GraphOptions":
         if not isinstance(directed, bool | None):
             raise InputError(f"directed must be true or false, not {directed!r}.")
         sheets = tuple(sheet) if isinstance(sheet, list | tuple) else () if sheet is None else (sheet,)
         if len(sheets) > 2 or not all(isinstance(title, str) for title in sheets):
             raise InputError(f"sheet must be a sheet's name, or the names of the node and edge sheets, not {sheet!r}.")
-        given = ReadOptions.of(columns, encoding=encoding)
-        require_roles(given, (*NODE_ROLE_NAMES, *EDGE_ROLE_NAMES, LINKED))
+        given = ReadOptions.of(columns, encoding=encoding, header=header)
+        require_roles(given, (*NODE_ROLE_NAMES, *EDGE_ROLE_NAMES))
         if label is not None and given.columns.get("label", (label,)) != (label,):
             raise InputError("label and columns name different label columns. Give one of them.")
         return cls(directed, label, tuple(map(str, sheets)), given)
@@ -55,23 +65,35 @@ class GraphOptions:
         features = [name.partition("=") for name in config.get("feature_names") or ()]
         return replace(
             self,
-            directed=saved.get("directed") if self.directed is None else self.directed,
+            trained_one_way=config.get("one_way") if saved.get("directed") is None else saved["directed"],
+            trained_as_told=saved.get("directed") is not None,
+            model_width=None if features else config.get("network", {}).get("features"),
+            model_edge_values=frozenset(config.get("edge_values", ())),
             label=self.label or saved.get("label"),
             remembered=ReadOptions.of(saved.get("columns")),
             model_features=frozenset(key_of(column) for column, _, _ in features),
             model_categories=frozenset(key_of(column) for column, _, category in features if category),
         )
 
+    def one_way(self, stated: NDArray[np.bool_] | None) -> NDArray[np.bool_] | bool | None:
+        """For all edges or for each, from what the user, the file and the model's training state. None is a doubt."""
+        if self.directed is not None:
+            return self.directed
+        if stated is None or (self.trained_as_told and not self.trained_one_way):
+            return self.trained_one_way
+        return None if self.trained_as_told and not stated.any() else stated
+
     def for_table(self, table: Table, roles: Collection[str]) -> ReadOptions:
         """The columns of `roles`: those that were given, and the remembered ones that `table` has to spare."""
         given = self.given.only(roles)
-        taken = {table.find(name) for name in given.column_names}
+        taken = {table.find(name) for name in (*given.column_names, *given.unused)}
+        unused = [name for name in (*given.unused, *self.remembered.unused) if name not in given.column_names]
         remembered = {
             role: names
             for role, names in self.remembered.only(roles).chosen
             if all(table.find(name) not in (None, *taken) for name in names)
         }
-        return ReadOptions.of(remembered | given.columns)
+        return ReadOptions.of({**remembered, **given.columns, UNUSED: unused})
 
     def arguments(self) -> dict[str, Any]:
         """The keyword arguments that were given."""
@@ -79,6 +101,8 @@ class GraphOptions:
         return {name: value for name, value in given.items() if value is not None} | self.given.arguments()
 
     def to_remember(self) -> dict[str, Any]:
-        """For a checkpoint. A sheet and an encoding belong to one file, so they are not kept."""
-        columns = ReadOptions.of(self.remembered.columns | self.given.columns).arguments()
-        return {"directed": self.directed, "label": self.label, **columns}
+        """For a checkpoint. A sheet, an encoding and a header belong to one file, so they are not kept."""
+        unused = [*dict.fromkeys([*self.remembered.unused, *self.given.unused])]
+        columns = ReadOptions.of({**self.remembered.columns, **self.given.columns, UNUSED: unused}).arguments()
+        directed = self.trained_one_way if self.directed is None and self.trained_as_told else self.directed
+        return {"directed": directed, "label": self.label, **columns}

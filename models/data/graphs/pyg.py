@@ -1,7 +1,7 @@
 """A PyG `Data` object, indexed once and again whenever it changes."""
 
 import weakref
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,8 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from heedmap.attribution.errors import InputError
-from heedmap.models.data.graphs.arrays import EDGE_VALUES, MASKS, graph_from_arrays
-from heedmap.models.data.graphs.graph import SPLITS, Graph
+from heedmap.models.data.graphs.arrays import MASKS, graph_from_arrays
+from heedmap.models.data.graphs.graph import EDGE_VALUES, EDGE_WEIGHT, SPLITS, Graph
 
 FIELDS = ("x", "edge_index", "y", *MASKS)
 # torch counts its own writes to a tensor, but not those through NumPy. Up to this many edges, comparing is free.
@@ -35,12 +35,13 @@ def from_data(data: Data, name: str = "graph") -> Graph:
     }
     if "x" not in tensors or "edge_index" not in tensors:
         raise InputError("A PyG Data object needs the tensors x [nodes, features] and edge_index [2, edges].")
+    weights = getattr(data, "weight", None)  # as `from_networkx` leaves them
+    if isinstance(weights, Tensor) and weights.shape == tensors["edge_index"].shape[1:] and len(weights) != len(data.x):
+        tensors.setdefault(EDGE_WEIGHT, weights)
     marks = tuple(_mark(key, tensor) for key, tensor in tensors.items())
     known = _indexed.get(id(data))
     if known is None or known.marks != marks or _edges_differ(known.graph, tensors["edge_index"]):
-        arrays = {key: _array(tensor) for key, tensor in tensors.items()}
-        edge_values = {key: arrays.pop(key) for key in EDGE_VALUES if key in arrays}
-        graph = replace(graph_from_arrays(arrays, name), edge_values=edge_values)
+        graph = graph_from_arrays({key: _array(tensor) for key, tensor in tensors.items()}, name)
         if known is None:
             weakref.finalize(data, _indexed.pop, id(data), None)
         known = _indexed[id(data)] = _Indexed(tuple(tensors.values()), marks, graph)

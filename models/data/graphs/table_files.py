@@ -5,6 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from itertools import islice
 
+import numpy as np
+
 from heedmap.models.data.files.options import ReadOptions
 from heedmap.models.data.files.sheets import SAMPLE_ROWS, SEPARATORS
 from heedmap.models.data.files.source import Source, encoding_notes, name_of, read_bytes, suffix_of, text_and_encoding
@@ -16,6 +18,9 @@ CONTENT, CITES = ".content", ".cites"
 
 _WORKBOOK, _PARQUET = b"PK\x03\x04", b"PAR1"
 _DATA_LINE = re.compile(r"(?<![^\r\n])[ \t]*[^#%\s][^\r\n]*")
+_ATTRIBUTE = re.compile(r"""['"](\w+)['"]: (?:np\.\w+\()?([-+.\deE]+)[,)}]""")  # a number in networkx's braces
+# What SNAP and KONECT write above their edges.
+_DIRECTION = re.compile(r"^[#%] *(?:(directed graph|asym)|undirected graph|sym)\b", re.IGNORECASE | re.MULTILINE)
 _SPACED_CELL = re.compile(r'"([^"]*)"|(\{.*\})|#.*|(\S+)')  # quoted, networkx's attributes, a comment, or plain
 # Among separated cells a `#` may begin a hashtag, so it takes a space after it, or a line with no separator.
 _COMMENT = re.compile(rf'[ \t]*([#%]+(\s[^"]*)?|[#%][^"{SEPARATORS}]*)')
@@ -52,7 +57,9 @@ class TableFile:
         notes = [*encoding_notes(self.name, used, encoding), *table.notes]
         if comments:
             notes.append(f"Comments among the rows of {self.name} are left out, from line {comments[0]:,} on.")
-        table = replace(table, encoding=used, notes=notes)
+        table = _with_attributes(replace(table, encoding=used, notes=notes))
+        if (stated := _DIRECTION.search(text[:1000])) and not table.find("directed"):
+            table = replace(table, cells={**table.cells, "directed": np.full(len(table), bool(stated[1]))})
         return _with_linqs_header(table, self.suffix) if is_linqs and len(table.columns) > 1 else table
 
 
@@ -62,7 +69,7 @@ def _separated(text: str, expected: Collection[str]) -> tuple[str, list[int]]:
     Those among the data could be rows of it, so their lines' numbers are returned too.
     """
     sample = [line[0] for line in islice(_DATA_LINE.finditer(text), SAMPLE_ROWS)]
-    widths = {len(_spaced_cells(line)) for line in sample}
+    widths = {len(_spaced_cells(line)) + line.rstrip().endswith("{}") for line in sample}
     outside_cells = (re.sub(r'"[^"]*"|\{.*\}|\s#.*', "", line.strip()) for line in sample)
     is_spaced = len(widths) == 1 and widths != {1} and all(set(line).isdisjoint(SEPARATORS) for line in outside_cells)
     if not is_spaced and not (("#" in text or "%" in text) and re.search(r"(?<![^\r\n])[ \t]*[#%]", text)):
@@ -82,6 +89,16 @@ def _separated(text: str, expected: Collection[str]) -> tuple[str, list[int]]:
 
 def _spaced_cells(line: str) -> list[str]:
     return [cell for groups in _SPACED_CELL.findall(line) if (cell := "".join(groups)) not in ("", "{}")]
+
+
+def _with_attributes(table: Table) -> Table:
+    """networkx's `{'weight': 2}` after an edge's ends, as columns."""
+    if table.columns[2:] != ["3"] or not all(text.startswith("{") for text in table.distinct("3")[1] if text):
+        return table
+    rows = [dict(_ATTRIBUTE.findall(text)) for text in table.text("3")]
+    names = dict.fromkeys(name for row in rows for name in row if name not in table.cells)
+    attributes = {name: np.array([row.get(name, "") for row in rows], dtype=object) for name in names}
+    return replace(table, cells={name: table.cells[name] for name in table.columns[:2]} | attributes)
 
 
 def _with_linqs_header(table: Table, suffix: str) -> Table:

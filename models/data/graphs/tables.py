@@ -9,24 +9,27 @@ from typing import NamedTuple
 import numpy as np
 
 from heedmap.attribution.errors import InputError
+from heedmap.models.data.files.contents import holds_numbers
 from heedmap.models.data.files.numbers import readings
-from heedmap.models.data.files.reading import listed, sheet_question
+from heedmap.models.data.files.reading import header_question, listed, sheet_question
 from heedmap.models.data.files.roles import ColumnRoles
 from heedmap.models.data.files.source import Source
 from heedmap.models.data.files.tables import Header, Table, key_of
 from heedmap.models.data.graphs.edges import SOURCE, TARGET, match_edge_roles, with_edges
+from heedmap.models.data.graphs.features import NO_VALUE
 from heedmap.models.data.graphs.graph import Graph
+from heedmap.models.data.graphs.graph_set import SET_OF_GRAPHS
 from heedmap.models.data.graphs.nodes import (
     ID,
     LABEL,
     TITLE,
     could_be_ids,
-    lookalike_notes,
     loose_id,
     loose_ids,
     nodes_of,
+    plain_number,
 )
-from heedmap.models.data.graphs.options import EDGE_ROLE_NAMES, NODE_ROLE_NAMES, GraphOptions
+from heedmap.models.data.graphs.options import ENDS, NODE_ROLE_NAMES, GraphOptions
 from heedmap.models.data.graphs.table_files import CITES, TableFile
 
 
@@ -67,10 +70,8 @@ def read_tables(sources: Sequence[Source], options: GraphOptions) -> Graph:
     files = [file for source in sources for file in TableFile.all_in(source)]
     candidates = _chosen_sheets(files, options)
     graph = _from_edges(*candidates) if len(candidates) == 1 else _from_pair(*_nodes_and_edges(*candidates))
-    notes = [note for reading in graph.readings for note in reading.notes]
-    if unread := [str(file.sheet) for file in files if file not in [candidate.file for candidate in candidates]]:
-        notes.append(f"These sheets were not read: {listed(unread)}.")
-    return replace(graph, notes=[*graph.notes, *notes])
+    unread = [str(file.sheet) for file in files if file not in [candidate.file for candidate in candidates]]
+    return replace(graph, notes=[*graph.notes, f"These sheets were not read: {listed(unread)}."]) if unread else graph
 
 
 def _chosen_sheets(files: Sequence[TableFile], options: GraphOptions) -> list[Candidate]:
@@ -120,7 +121,9 @@ def _from_pair(nodes: Candidate, edges: Candidate) -> Graph:
     options, node_table, edge_table = nodes.options, nodes.table, edges.table
     if not node_table.has_header and not _starts_with_a_node(node_table, edge_table):
         node_table = nodes.reread("required")
-    if not edges.has_ends():  # its first row is a header in other words if it names no node
+    if options.given.header is not None:
+        edge_table = edges.reread("required" if options.given.header else "absent")
+    elif not edges.has_ends():  # its first row is a header in other words if it names no node
         edge_table = edges.reread("absent") if edge_table.has_header else edge_table
         first, ids = _first_row(edge_table), set().union(*_possible_ids(node_table))
         could_be_edge = not first.isdisjoint(ids) or (all(map(str.isdecimal, first)) and any(map(str.isdecimal, ids)))
@@ -130,40 +133,67 @@ def _from_pair(nodes: Candidate, edges: Candidate) -> Graph:
     columns = match_edge_roles(edge_table, options, lambda column: column in fitting())
     graph = nodes_of(node_table, options, _ends(columns))
     if edges.file.suffix == CITES:  # CiteSeer, as published, cites papers that it does not list
-        known = [np.isin(edge_table.text(columns.require(role)), graph.ids or ()) for role in EDGE_ROLE_NAMES]
+        known = [np.isin(edge_table.text(columns.require(role)), graph.ids or ()) for role in ENDS]
         if lost := int((~np.all(known, axis=0)).sum()):
             note = f"{lost:,} of the edges name a paper that is not in {graph.name}, and are left out."
             columns.table = replace(edge_table.rows(np.all(known, axis=0)), notes=[*edge_table.notes, note])
-    return with_edges(graph, columns, options.directed)
+    return with_edges(graph, columns, options)
 
 
 def _from_edges(edges: Candidate) -> Graph:
     """The nodes are those that the edges name, in the order of their numbers or names."""
-    options, table, notes = edges.options, edges.table, []
-    if not edges.has_ends():
-        if edges.has("id", ID) or options.given.only(NODE_ROLE_NAMES).column_names:
-            raise InputError(f"{edges.title} lists no edges. Give a node table and an edge table.")
+    options, table = edges.options, edges.table
+    if not edges.has_ends() and "smiles" in {*map(key_of, [*table.columns, *_first_row(table)])}:
+        raise InputError(SET_OF_GRAPHS.format(edges.title))
+    if not edges.has_ends() and (edges.has("id", ID) or options.given.only(NODE_ROLE_NAMES).column_names):
+        raise InputError(f"{edges.title} lists no edges. Give a node table and an edge table.")
+    if options.given.header is not None or not edges.has_ends():
         table = edges.reread("absent") if table.has_header else table
-        rest = table.rows(slice(1, None))
-        is_numbered = len(rest) and all(readings(rest.text(column)[0]) for column in rest.columns[:2])
-        if (is_numbered and not any(map(readings, _first_row(table)))) or _has_plain_header(table, options):
-            table = edges.reread("required")
-        elif not is_numbered and not any(_first_row(table) & loose_ids(rest, column) for column in rest.columns[:2]):
-            notes.append(
-                f"The first row of {table.name} was read as an edge. If it is a header, name it with columns=."
-            )
+        table = edges.reread("required") if _has_header(table, options) else table
+        table = replace(table, may_lack_header=True)
     columns = match_edge_roles(
         table, options, lambda column: not any("." in text for text in table.head(9).text(column))
     )
-    ids = sorted(_ends(columns), key=lambda name: (len(name) if name.isdecimal() else np.inf, name))
+    ends = _ends(columns)
+    ends -= {name for name in ends if name != plain_number(name) and plain_number(name) in ends}
+    ids = sorted(ends, key=lambda name: (len(name) if name.isdecimal() else np.inf, name))
+    spellings = {loose_id(name): name for name in ids}
+    if twin := next((name for name in ids if spellings[loose_id(name)] != name), None):
+        raise InputError(
+            f"{table.name} names both {twin[:40]!r} and {spellings[loose_id(twin)][:40]!r}. If they are one node, "
+            "spell them alike. If they are two, add a node table that lists them."
+        )
+    if options.model_width == len(ids) and not all(map(str.isdecimal, ids)):
+        raise InputError(
+            f"The model knows nodes by their places, and {table.name} does not give their order. Add a node table."
+        )
     listing = Table(table.name, {"id": np.array(ids, dtype=object)}, np.arange(len(ids)))
-    graph = with_edges(nodes_of(listing, GraphOptions()), columns, options.directed)
-    notes += lookalike_notes(ids, loose_id, "nodes")
-    return replace(graph, notes=[*graph.notes, *notes], readings=graph.readings[1:])
+    graph = with_edges(nodes_of(listing, GraphOptions()), columns, options)
+    return replace(graph, readings=graph.readings[1:])
+
+
+def _has_header(table: Table, options: GraphOptions) -> bool:
+    """Of an edge list that was read with none. A header has words over numbers, and an edge has nodes that recur."""
+    if options.given.header is not None:
+        return options.given.header
+    first, rest = _first_row(table), table.rows(slice(1, None))
+    named = {loose_id(name) for name in options.given.column_names + options.remembered.column_names}
+    over_numbers = {table.head(1).text(name)[0] for name in table.columns[:3] if holds_numbers(rest, name)}
+    if _starts_blank(table) or any(not name.isdecimal() for name in named & first):
+        return True
+    if over_numbers and not any(readings(text) or loose_id(text) in NO_VALUE for text in over_numbers):
+        return True
+    if any(map(readings, first)) or any(first & loose_ids(rest, column) for column in rest.columns[:2]):
+        return False
+    if len(table.columns) < 2 or any(map(str.isdecimal, named)):
+        return False
+    cells = [table.head(1).text(column)[0] for column in table.columns]
+    doubt = f"The first row of {table.name}, {listed(cells)}, could be an edge or the columns' names."
+    raise header_question(doubt, ColumnRoles(replace(table, may_lack_header=True), ()).reading())
 
 
 def _ends(columns: ColumnRoles) -> set[str]:
-    return {text for role in EDGE_ROLE_NAMES for text in columns.table.distinct(columns.require(role))[1]} - {""}
+    return {text for role in ENDS for text in columns.table.distinct(columns.require(role))[1]} - {""}
 
 
 def _first_row(table: Table) -> set[str]:
@@ -173,11 +203,6 @@ def _first_row(table: Table) -> set[str]:
 def _starts_blank(table: Table) -> bool:
     """As the header over a saved index does."""
     return not any(table.head(1).text(table.columns[0]))
-
-
-def _has_plain_header(table: Table, options: GraphOptions) -> bool:
-    named = {loose_id(name) for name in options.given.column_names if not name.isdecimal()}
-    return _starts_blank(table) or not named.isdisjoint(_first_row(table))
 
 
 def _starts_with_a_node(nodes: Table, edges: Table) -> bool:

@@ -20,16 +20,17 @@ class AlignedGraph:
         self, graph: Graph, model: str, count: int | None, features: Sequence[str] | None, classes: Sequence[str] | None
     ) -> None:
         self.graph = graph
-        self.notes = list(graph.notes)
+        self.warnings: list[str] = []
+        self.remarks = graph.remarks
         self.feature_names = features or graph.feature_names
         self._classes = classes or ()  # none where the model does not class nodes
         self._columns = None  # [model's feature]: the graph's column, or -1 for a category that no node has
         if features and graph.feature_names and list(features) != list(graph.feature_names):
             self._columns = self._match(model, features, graph.feature_names)
         elif count not in (None, graph.feature_count):
-            raise InputError(
-                f"{model} takes {count:,} features per node, but {graph.name} has {graph.feature_count:,}. {ADVICE}"
-            )
+            named = f" ({_listed(graph.feature_names)})" if graph.feature_names else ""
+            has = f"{graph.name} has {graph.feature_count:,}{named}"
+            raise InputError(f"{model} takes {count:,} features per node, but {has}. {ADVICE}")
 
     def features(self, nodes: Ints) -> NDArray[np.float64]:
         """[node, feature], raw."""
@@ -74,8 +75,12 @@ class AlignedGraph:
                 f"{model} needs the features {_listed(lacking or wanted)}, which {self.graph.name} lacks; "
                 f"it has {_listed(given)}. {ADVICE}"
             )
-        if unused := [given[at] for at in np.setdiff1d(np.arange(len(given)), columns)]:
-            self.notes.append(f"{model} was not trained on {_listed(unused)}, so it does not see that.")
+        unused = [given[at] for at in np.setdiff1d(np.arange(len(given)), columns)]
+        trained = {_key(name).partition("=")[0] for name in wanted}
+        if unseen := [name for name in unused if _key(name).partition("=")[0] in trained]:
+            self.warnings.append(f"{model} never met {_listed(unseen)} in training, so it is given no category there.")
+        if others := [name for name in unused if _key(name).partition("=")[0] not in trained]:
+            self.remarks = [*self.remarks, f"{model} does not take {_listed(others)}."]
         return columns
 
 

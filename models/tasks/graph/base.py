@@ -12,7 +12,8 @@ from heedmap.attribution.problem import Case, Problem
 from heedmap.models.backbones.pyg.backbone import GATBackbone, PyGBackbone
 from heedmap.models.backbones.pyg.subgraph import Subgraph
 from heedmap.models.build import build_problem
-from heedmap.models.data.graphs.graph import Graph, NodeId, unused_on_edges
+from heedmap.models.data.files.reading import in_one_line, listed
+from heedmap.models.data.graphs.graph import Graph, NodeId
 from heedmap.models.data.graphs.neighbourhood import Neighbourhood
 from heedmap.models.data.graphs.sources import DATASETS, graph_of
 from heedmap.models.encoded import FirstPass
@@ -49,7 +50,8 @@ class PyGTask(Task[Classification | Regression]):
         super().__init__(name, network)
         self.config = config
         self.outputs = Outputs([str(name) for name in config["class_names"]], config.get("returns", "logits"))
-        self.cautions: list[str] = []  # which every result repeats
+        if self.own_graph:  # all of which are undirected
+            self.config = {"one_way": False, **config}
 
     @property
     def class_names(self) -> list[str]:
@@ -61,11 +63,11 @@ class PyGTask(Task[Classification | Regression]):
         from_files = self.config.get("reading")  # which may be named like a data set
         return self.config["graph"] if self.config.get("graph") in DATASETS and not from_files else None
 
-    def align(self, graph: Any = None, directed: bool | None = None, **reading: Any) -> AlignedGraph:
+    def align(self, graph: Any = None, **reading: Any) -> AlignedGraph:
         """The graph in this model's terms, or a message that says how the two differ. See `graph_of` for `reading`."""
         if graph is None and self.own_graph is None:
             raise InputError(f"{self.name} needs a graph: a PyG Data object, a file or a folder.")
-        found = graph_of(self.own_graph if graph is None else graph, self.config, directed=directed, **reading)
+        found = graph_of(self.own_graph if graph is None else graph, self.config, **reading)
         count, classes = self.config["network"]["features"], self.class_names if self.level == "node" else None
         return AlignedGraph(found, self.name, count, self.config.get("feature_names"), classes)
 
@@ -93,7 +95,14 @@ class PyGTask(Task[Classification | Regression]):
         predicted = self.outputs.prediction(output)
         if not query.deleted:
             self._confirm(query, output[0])
-        return predicted
+        return replace(predicted, warnings=self._warnings(query))
+
+    def _warnings(self, query: Query) -> tuple[str, ...]:
+        aligned, given = query.aligned, query.subgraph.backbone.abilities.edge_values
+        used = set(given) & set(self.config.get("edge_values", given))
+        unused = [name for name in aligned.graph.edge_values if name not in used]
+        remarks = [*aligned.remarks, *([f"{self.name} does not take the graph's {listed(unused)}."] if unused else [])]
+        return (*aligned.warnings, *query.case.warnings, *in_one_line(remarks))
 
     def _explained(
         self, query: Query, over: str, label: object, against: object, score: str, baseline: str, undirected: bool
@@ -105,6 +114,8 @@ class PyGTask(Task[Classification | Regression]):
         aligned, subgraph, own = query.aligned, query.subgraph, query.case
         graph, around, backbone = aligned.graph, subgraph.neighbourhood, subgraph.backbone
         ids = [graph.id_of(number) for number in around.nodes.tolist()]
+        if baseline == "average" and backbone.abilities.codes:
+            raise InputError(f"{self.name} looks its features up as codes, which have no average. Use baseline=blank.")
         average = backbone.scale(aligned.average()) if baseline == "average" else None
         x = backbone.scale(aligned.features(around.nodes))
         symbols = graph.titles if "smiles" in own.context else None
@@ -120,13 +131,12 @@ class PyGTask(Task[Classification | Regression]):
             asked["without"] = [[graph.id_of(end) for end in edge] for edge in query.deleted]
         if undirected:
             asked["undirected"] = True
-        unused = unused_on_edges([name for name in around.edge_values if name not in backbone.abilities.edge_values])
         case = Case(
             inputs={**own.inputs, "over": over, **asked},
             prediction=predicted.to_dict(),
             context={**_context(aligned, around, ids, predicted), **own.context},
             settings={"baseline": baseline, "score": score},
-            warnings=[*self.cautions, *aligned.notes, *unused, *own.warnings],
+            warnings=self._warnings(query),
         )
         return build_problem(first, self.outputs.readout(output, label, against, score), case)
 

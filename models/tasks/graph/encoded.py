@@ -244,9 +244,9 @@ class Features(EncodedSubgraph):
         return False
 
     def _units(self) -> tuple[list[Unit], Tensor, Tensor]:
-        if self.backbone.abilities.codes:
-            raise InputError("This network's features are codes, which have no blank. Explain over nodes or edges.")
         x, average, names = self.features.x, self.features.average, self.features.names
+        if self.backbone.abilities.codes:  # which have no blank, so it is their shares that fade
+            x = x.chunk(2, dim=1)[1]
         self._columns = ((x != 0).any(dim=0) | ~x.any()).nonzero().flatten()
         present = x[:, self._columns] != 0
         units = [
@@ -274,6 +274,9 @@ class Features(EncodedSubgraph):
         return functional.normalize(self.inputs[0][0].abs(), p=1, dim=0).to(by_node.dtype) @ by_node
 
     def _faded(self, x: Tensor, probe: Probe | None) -> Tensor:
+        if self.backbone.abilities.codes:
+            codes = self.features.x.chunk(2, dim=1)[0].expand(len(x), -1, -1)
+            return self.subgraph.run(torch.cat([codes, x.mT], dim=-1), probe=probe)
         return self.subgraph.run(self.backbone.encode_some(x.mT, self._columns, self.features.x.shape[1]), probe=probe)
 
 

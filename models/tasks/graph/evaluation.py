@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from heedmap.attribution.errors import InputError
+from heedmap.models.data.files.reading import in_one_line
 from heedmap.models.data.graphs.graph import Graph, Ints
 from heedmap.models.tasks.graph.task import GraphTask
 
@@ -42,7 +43,8 @@ class Survey:
 
 def evaluate(model: GraphTask, graph: Any = None, limit: int | None = None) -> dict[str, Any]:
     """On the graph's test nodes, or on all its labelled nodes if it marks none as such."""
-    survey = Survey.of(model, graph)
+    aligned = model.align(graph)
+    survey = Survey.of(model, aligned.graph)
     tested = survey.graph.splits.get("test")
     nodes = (survey.labelled if tested is None else np.intersect1d(tested, survey.labelled))[:limit]
     if not len(nodes):
@@ -54,4 +56,5 @@ def evaluate(model: GraphTask, graph: Any = None, limit: int | None = None) -> d
         "nodes": len(nodes),
         "accuracy": float(right.mean()),
         "recall": {name: float(right[known == name].mean()) for name in sorted(set(known))},
+        "warnings": [*aligned.warnings, *in_one_line(aligned.remarks)],
     }

@@ -2,6 +2,11 @@
 
 from heedmap.models.family import BASELINE, READING, Family, Field, titled
 
+GRAPH_READING = (
+    Field("directed", "Whether a file's edges go one way only.", bool),
+    *READING,
+    Field("header", "Whether an edge list's first row names its columns.", bool),
+)
 GRAPH = Family(
     name="graph",
     package=__package__,
@@ -25,8 +30,7 @@ GRAPH = Family(
         ),
         BASELINE,
         Field("without", "Edges to delete first, each as [source, target].", list),
-        Field("directed", "Whether a file's edges go one way only.", bool),
-        *READING,
+        *GRAPH_READING,
     ),
     bundled=("gat-motifs", "gat-cora"),
     trainable=True,

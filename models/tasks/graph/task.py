@@ -1,6 +1,6 @@
 """The graph task: one node's class, and the edges, nodes or features that decided it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,6 @@ NODES_AT_ONCE, EDGES_AT_ONCE = 20_000, 1_000_000
 class GraphTask(PyGTask):
     task, level = "graph", "node"
     baselines = BASELINES
-    fit = PyGTask.align  # its name in the first release
 
     def probabilities(self, graph: Any = None) -> NDArray[np.float64]:
         """[node, class], for every node of the graph."""
@@ -56,10 +55,10 @@ class GraphTask(PyGTask):
         columns: Columns | None = None,
         sheet: Sheets | None = None,
         encoding: str | None = None,
+        header: bool | None = None,
     ) -> Classification | Regression:
-        return self._predicted(
-            self._query(node, graph, without, directed, columns=columns, sheet=sheet, encoding=encoding)
-        )
+        reading = {"directed": directed, "columns": columns, "sheet": sheet, "encoding": encoding, "header": header}
+        return self._predicted(self._query(node, graph, without, reading))
 
     def _problem(
         self,
@@ -77,12 +76,14 @@ class GraphTask(PyGTask):
         columns: Columns | None = None,
         sheet: Sheets | None = None,
         encoding: str | None = None,
+        header: bool | None = None,
     ) -> Problem:
-        query = self._query(node, graph, without, directed, columns=columns, sheet=sheet, encoding=encoding)
+        reading = {"directed": directed, "columns": columns, "sheet": sheet, "encoding": encoding, "header": header}
+        query = self._query(node, graph, without, reading)
         return self._explained(query, over, label, against, score, baseline, undirected)
 
-    def _query(self, node: NodeId, given: Any, without: Any, directed: bool | None, **reading: Any) -> Query:
-        aligned = self.align(given, directed, **reading)
+    def _query(self, node: NodeId, given: Any, without: Any, reading: Mapping[str, Any]) -> Query:
+        aligned = self.align(given, **reading)
         graph = aligned.graph
         backbone, deleted, centre = self._backbone(graph), edges_named(graph, without), graph.number_of(node)
         around = neighbourhood(graph, np.array([centre]), backbone.abilities.reach, deleted)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import compress, permutations
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,16 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 from torch_geometric.utils import from_rdmol
+from torch_geometric.utils.smiles import x_map
 
-from heedmap.attribution.errors import InputError
+from heedmap.attribution.errors import InputError, Question
 from heedmap.models.backbones.pyg.backbone import Abilities, PyGBackbone
-from heedmap.models.backbones.pyg.calling import LINKS, callable_network, embedding_tables
+from heedmap.models.backbones.pyg.calling import LINKS, callable_network
+from heedmap.models.backbones.pyg.codes import embedding_tables
 from heedmap.models.backbones.pyg.self_test import NOT_LOCAL, CannotRun, Trial, close, whole_output
-from heedmap.models.data.graphs.graph import Graph, edge_keys
+from heedmap.models.data.graphs.graph import EDGE_VALUES, Graph, edge_keys
 from heedmap.models.data.graphs.pyg import FIELDS
-from heedmap.models.readouts import Outputs
+from heedmap.models.readouts import Outputs, known_outputs
 from heedmap.models.tasks.graph.base import PyGTask, Query
 from heedmap.models.tasks.graph.encoded import NO_ATTENTION, NO_EDGE_WEIGHTS
 from heedmap.models.tasks.graph.task import GraphTask
@@ -27,13 +30,7 @@ from heedmap.models.tasks.whole_graph.task import WholeGraphTask
 
 Featuriser = Callable[[str], Data]
 
-ONE_NUMBER = (
-    '{} gives one number, which is read as the {} of class 1. If it is a value, wrap it with returns="values"; '
-    "otherwise pass class_names."
-)
-PYG_FEATURES = (
-    "Atoms and bonds were encoded by PyG's from_smiles. If it was trained on others, wrap it with featuriser=."
-)
+PYG_FEATURES = "Atoms and bonds were encoded by PyG's from_smiles."
 
 
 class _Wrapped(PyGTask):
@@ -43,14 +40,22 @@ class _Wrapped(PyGTask):
         adapted, self._takes = callable_network(network, name, self.level)
         if not (weights := list(network.parameters())) or any(map(nn.parameter.is_lazy, weights)):
             raise InputError(f"{name} has no weights yet. Train it, or run it once, before wrapping it.")
+        self._offered = [name for name in EDGE_VALUES if self._takes is None or name in self._takes]
         stated = {"returns": returns} if returns else {}
-        super().__init__(name, adapted, {"class_names": (), "network": {"features": None}, **stated})
+        known = {"class_names": (), "network": {"features": None}, "edge_values": self._offered}
+        super().__init__(name, adapted, {**known, **stated})
         self._class_names, self._returns = class_names, returns
         self._abilities: dict[object, Abilities] = {}  # by the shapes of what the network is given
         self.abilities = Abilities(level=self.level, takes_batch=self.level == "graph" and self._is_taken("batch"))
         self._calling = self.abilities
-        with self.running():
-            self._try_at_random()
+        # Codes and molecules' features are not like random numbers, so such a network is tried on real ones as well.
+        self._needs_examples = self.level == "graph" or bool(embedding_tables(network))
+        with self.running(), suppress(*[CannotRun] * self._needs_examples):
+            width = self._tried().graph.feature_count
+            if not embedding_tables(network):  # which may read some columns of any number
+                self.config = {**self.config, "network": {"features": width}}
+            if not self._needs_examples and not self.abilities.edge_values:
+                self._abilities[None,] = self.abilities
 
     @property
     def limits(self) -> list[str]:
@@ -63,42 +68,62 @@ class _Wrapped(PyGTask):
         )
         return [text for able, text in lacking if not able]
 
-    def _try_at_random(self) -> None:
-        trial = self._tried()
-        self.config = {"network": {"features": trial.graph.feature_count}}
-        if not self.abilities.edge_values:
-            self._abilities[()] = self.abilities
-
     @torch.no_grad()
     def _tried(self, *examples: Any) -> Trial:
         trial = Trial(self.network, self.name, self._calling, *examples)
         self.abilities = trial.abilities()
         if not self.outputs.names:
-            self.outputs = self._outputs(trial.whole.shape[1], self._returns or trial.returns)
+            self.outputs = self._outputs(trial)
+            self.config = {**self.config, "edge_values": list(filter(trial.uses, self._offered))}
         return trial
 
-    def _outputs(self, columns: int, returns: str) -> Outputs:
-        names, count = self._class_names, 2 if columns == 1 and Outputs((), returns).compete else columns
-        if names is None:
-            return Outputs(self._unnamed(count, columns, returns), returns)
-        if (
-            isinstance(names, str)
-            or not hasattr(names, "__len__")
-            or not len({*map(str, names)}) == len(names) == count
-        ):
-            raise InputError(f"The network has {count} classes, so class_names must list {count} different names.")
-        return Outputs([str(name) for name in names], returns)
+    def _outputs(self, trial: Trial) -> Outputs:
+        names = self._class_names
+        outputs = known_outputs(self.name, trial.whole, trial.rescaled, returns=self._returns, class_names=names)
+        return (
+            replace(outputs, names=self._unnamed(outputs)) if names is None and trial.whole.shape[1] == 1 else outputs
+        )
 
-    def _unnamed(self, count: int, columns: int, returns: str) -> Sequence[str]:
-        return [str(index) for index in range(count)]
+    def _unnamed(self, outputs: Outputs) -> Sequence[str]:
+        """Names for a single column."""
+        return ["value"] if outputs.returns == "values" else outputs.names
 
     def _backbone(self, graph: Graph) -> PyGBackbone:
-        values = {name: rows for name, rows in graph.edge_values.items() if self._is_taken(name) and len(rows)}
-        shapes = tuple((name, rows.shape[1:]) for name, rows in values.items())
-        if shapes not in self._abilities:
-            self._tried(values)
-            self._abilities[shapes] = self.abilities
-        return PyGBackbone(self.network, self._abilities[shapes])
+        values = {name: rows for name, rows in graph.edge_values.items() if self._is_taken(name)}
+        features = graph.features if self._needs_examples else None
+        shapes = (
+            None if features is None else graph.feature_count,
+            *((name, rows.shape[1:], rows.dtype) for name, rows in values.items()),
+        )
+        if (abilities := self._abilities.get(shapes)) is None:
+            examples = {
+                name: rows if len(rows) else np.ones((1, *rows.shape[1:]), rows.dtype) for name, rows in values.items()
+            }
+            self._tried(examples, features)
+            abilities = self.abilities
+            # Among nodes that are all alike, a wrong weight on an edge may change nothing, and so pass unnoticed.
+            if features is None or (features != features[0]).any():
+                self._abilities[shapes] = abilities
+        self._require_plain_meaning(graph, abilities)
+        return PyGBackbone(self.network, abilities)
+
+    def _require_plain_meaning(self, graph: Graph, abilities: Abilities) -> None:
+        """Refuse a graph that the network would run on, though perhaps not as its owner runs it."""
+        used = self.config["edge_values"]
+        for wanted, other in permutations(EDGE_VALUES):
+            rows = graph.edge_values.get(other) if wanted not in graph.edge_values and other not in used else None
+            if wanted in used and rows is not None and rows.size == len(rows) and (rows != rows[:1]).any():
+                raise InputError(
+                    f"{self.name} takes {wanted}, and {graph.name} has a number on each edge as {other}. "
+                    f"If that is what it takes, give it as {wanted}. If not, leave it out."
+                )
+        if abilities.codes and graph.readings:
+            names = compress(graph.feature_names or (), abilities.codes.features.tolist())
+            if made := [name.partition("=")[0] for name in names if "=" in name]:
+                raise InputError(
+                    f"{self.name} looks up whole-number codes, which {graph.name} does not give for {made[0]!r}. "
+                    "List each node's codes in a node table, as they were numbered in training."
+                )
 
     def _others(self, query: Query) -> dict[str, Tensor]:
         """What the user's `Data` holds for the network besides the graph itself."""
@@ -134,10 +159,17 @@ class WrappedGraphTask(_Wrapped, GraphTask):
 class WrappedLinkTask(_Wrapped, LinkTask):
     _confirmed: Graph | None = None
 
-    def _unnamed(self, count: int, columns: int, returns: str) -> Sequence[str]:
-        if columns == 1:
-            return CLASSES if count == 2 else ["value" if returns == "values" else "link"]
-        return super()._unnamed(count, columns, returns)
+    def _outputs(self, trial: Trial) -> Outputs:
+        """One number that lies between 0 and 1 whatever the weights are, as `GAE`'s does, is the link's probability."""
+        if self._returns is None and self._class_names is None and trial.whole.shape[1] == 1:
+            with suppress(Question):
+                outputs = known_outputs(self.name, trial.whole, trial.rescaled, class_names=CLASSES)
+                if outputs.returns == "probabilities":
+                    return outputs
+        return super()._outputs(trial)
+
+    def _unnamed(self, outputs: Outputs) -> Sequence[str]:
+        return CLASSES if outputs.compete else ["value" if outputs.returns == "values" else "link"]
 
     @torch.no_grad()
     def _confirm(self, query: Query, output: Tensor) -> None:
@@ -154,33 +186,8 @@ class WrappedLinkTask(_Wrapped, LinkTask):
 
 
 class WrappedWholeGraphTask(_Wrapped, WholeGraphTask):
-    """It is tried on the features of the first graph that it is given, since they may be codes and not numbers."""
-
     featuriser: Featuriser | None = None
     reads_smiles = True
-
-    def _try_at_random(self) -> None:
-        with suppress(CannotRun):
-            self._tried()
-
-    def _unnamed(self, count: int, columns: int, returns: str) -> Sequence[str]:
-        if columns == 1 and self._returns is None:
-            self.cautions.append(ONE_NUMBER.format(self.name, "logit" if returns == "logits" else "probability"))
-        return ["value"] if count == 1 and returns == "values" else super()._unnamed(count, columns, returns)
-
-    def _backbone(self, graph: Graph) -> PyGBackbone:
-        values = {name: rows for name, rows in graph.edge_values.items() if self._is_taken(name)}
-        shapes = (graph.feature_count, *((name, rows.shape[1:], rows.dtype) for name, rows in values.items()))
-        if shapes in self._abilities:
-            return PyGBackbone(self.network, self._abilities[shapes])
-        examples = {
-            name: rows if len(rows) else np.zeros((1, *rows.shape[1:]), rows.dtype) for name, rows in values.items()
-        }
-        self._tried(examples, graph.features)
-        # Among nodes that are all alike, a wrong weight on an edge may change nothing, and so pass unnoticed.
-        if len(np.unique(graph.features, axis=0)) > 1:
-            self._abilities[shapes] = self.abilities
-        return PyGBackbone(self.network, self.abilities)
 
     def _featurised(self, molecule: Any, smiles: str) -> Graph:
         if self.featuriser:
@@ -193,7 +200,21 @@ class WrappedWholeGraphTask(_Wrapped, WholeGraphTask):
             raise InputError(f"PyG's from_smiles cannot encode this molecule ({error}). Pass featuriser=.") from None
         if not embedding_tables(self.network):
             data.edge_attr = data.edge_attr.float()
-        return replace(graph_in(data, smiles), notes=[PYG_FEATURES])
+        graph = replace(graph_in(data, smiles), notes=[PYG_FEATURES])
+        if not self._is_made_for_from_smiles(graph):
+            raise InputError(
+                f"{self.name} does not show how its atoms were encoded in training. Wrap it with featuriser=, "
+                "a function from a SMILES string to a PyG Data object, such as torch_geometric.utils.from_smiles."
+            )
+        return graph
+
+    def _is_made_for_from_smiles(self, graph: Graph) -> bool:
+        """It takes just those features, or its tables have a row for each of their codes. OGB's, for one, differ."""
+        if self.config["network"]["features"] not in (None, graph.feature_count):
+            return False
+        codes, sizes = self._backbone(graph).abilities.codes, torch.tensor([*map(len, x_map.values())])
+        lookups = codes.lookups.values() if codes else ()
+        return all(one.rows == sizes[one.reads.reshape(len(sizes), -1).any(dim=1)].max() for one in lookups)
 
     @torch.no_grad()
     def _confirm(self, query: Query, output: Tensor) -> None:

@@ -1,6 +1,6 @@
 """The link task: whether two nodes are joined, and the edges, nodes or features that decided it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,18 +40,10 @@ class LinkTask(PyGTask):
         columns: Columns | None = None,
         sheet: Sheets | None = None,
         encoding: str | None = None,
+        header: bool | None = None,
     ) -> Classification | Regression:
-        return self._predicted(
-            self._query(
-                _named(link, first_node, second_node),
-                graph,
-                without,
-                directed,
-                columns=columns,
-                sheet=sheet,
-                encoding=encoding,
-            )
-        )
+        reading = {"directed": directed, "columns": columns, "sheet": sheet, "encoding": encoding, "header": header}
+        return self._predicted(self._query(_named(link, first_node, second_node), graph, without, reading))
 
     def _problem(
         self,
@@ -71,20 +63,14 @@ class LinkTask(PyGTask):
         columns: Columns | None = None,
         sheet: Sheets | None = None,
         encoding: str | None = None,
+        header: bool | None = None,
     ) -> Problem:
-        query = self._query(
-            _named(link, first_node, second_node),
-            graph,
-            without,
-            directed,
-            columns=columns,
-            sheet=sheet,
-            encoding=encoding,
-        )
+        reading = {"directed": directed, "columns": columns, "sheet": sheet, "encoding": encoding, "header": header}
+        query = self._query(_named(link, first_node, second_node), graph, without, reading)
         return self._explained(query, over, label, against, score, baseline, undirected)
 
-    def _query(self, link: Link, given: Any, without: Any, directed: bool | None, **reading: Any) -> Query:
-        aligned = self.align(given, directed, **reading)
+    def _query(self, link: Link, given: Any, without: Any, reading: Mapping[str, Any]) -> Query:
+        aligned = self.align(given, **reading)
         graph = aligned.graph
         backbone, deleted, (first, second) = self._backbone(graph), edges_named(graph, without), _ends(graph, link)
         hidden = [edge for edge in ((first, second), (second, first)) if has_edge(graph, *edge)]

@@ -1,7 +1,7 @@
 """The entry in the registry for properties of molecules and other whole graphs."""
 
 from heedmap.models.family import Family, Field, titled
-from heedmap.models.tasks.graph.family import GRAPH
+from heedmap.models.tasks.graph.family import GRAPH, GRAPH_READING
 
 WHOLE_GRAPH = Family(
     name="whole_graph",
@@ -21,6 +21,7 @@ WHOLE_GRAPH = Family(
         Field("index", "Which graph of a set, counted from 0.", int),
         Field("over", "What gets a value.", choices=titled("nodes", "edges", "nodes_and_edges", "features")),
         *(GRAPH.fields[name] for name in ("undirected", "label", "against", "score", "baseline", "without")),
+        *GRAPH_READING,
     ),
     bundled=("gat-solubility",),
     trainable=True,

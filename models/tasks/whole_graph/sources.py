@@ -13,8 +13,7 @@ from torch_geometric.data import Data, Dataset
 from heedmap.attribution.errors import InputError, require_whole
 from heedmap.models.data.files.options import NO_OPTIONS, Columns, ReadOptions
 from heedmap.models.data.files.source import Source, Upload
-from heedmap.models.data.graphs.arrays import EDGE_VALUES
-from heedmap.models.data.graphs.graph import Graph, edge_keys
+from heedmap.models.data.graphs.graph import EDGE_VALUES, Graph, edge_keys
 from heedmap.models.data.graphs.graph_set import GraphSet
 from heedmap.models.data.graphs.molecules import bonds_of, parse_smiles
 from heedmap.models.data.graphs.pyg import from_data
@@ -34,7 +33,7 @@ def read_graph_set(
     return read_tu(source, kind)
 
 
-def one_graph(source: Any, index: int | None, config: Mapping[str, Any]) -> tuple[Graph, str | None]:
+def one_graph(source: Any, index: int | None, config: Mapping[str, Any], **reading: Any) -> tuple[Graph, str | None]:
     """The graph, and the SMILES string that came with it. `index` picks one from a PyG or a TU-format data set."""
     many: Any = source if isinstance(source, Dataset) else None
     if isinstance(source, Upload | str | os.PathLike) and is_tu(source):
@@ -49,16 +48,18 @@ def one_graph(source: Any, index: int | None, config: Mapping[str, Any]) -> tupl
     elif index is not None:
         raise InputError("index picks one graph of a set, and that is a single graph. Leave it out.")
     if not isinstance(source, Data):
-        return graph_of(source, config), None
+        return graph_of(source, config, **reading), None
     smiles = getattr(source, "smiles", None)
-    return graph_in(source), smiles if isinstance(smiles, str) else None
+    return graph_of(graph_in(source), **reading), smiles if isinstance(smiles, str) else None
 
 
 def graph_in(data: Data, name: str = "graph") -> Graph:
     """Without `y`, which is about the whole graph and not about its nodes."""
     if isinstance(data.batch, Tensor) and data.batch.any():
         raise InputError("That is a batch of several graphs. Pass one of them, such as batch[0].")
-    return from_data(Data(**{key: getattr(data, key, None) for key in ("x", "edge_index", *EDGE_VALUES)}), name)
+    return from_data(
+        Data(**{key: getattr(data, key, None) for key in ("x", "edge_index", "weight", *EDGE_VALUES)}), name
+    )
 
 
 def molecule_in(graph: Graph, smiles: str) -> Any:

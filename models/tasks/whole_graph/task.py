@@ -1,6 +1,6 @@
 """The whole-graph task: a molecule's or another graph's property, and the nodes, edges or features that decided it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,9 +8,11 @@ from heedmap.attribution.errors import InputError
 from heedmap.attribution.problem import Case, Problem
 from heedmap.models.backbones.pyg.backbone import Abilities, PyGBackbone
 from heedmap.models.backbones.pyg.subgraph import Subgraph
+from heedmap.models.data.files.options import Columns
 from heedmap.models.data.graphs.graph import Graph, NodeId
 from heedmap.models.data.graphs.molecules import elements_of, fragment_count, molecule_graph, parse_smiles
 from heedmap.models.data.graphs.neighbourhood import whole_of
+from heedmap.models.data.graphs.options import Sheets
 from heedmap.models.readouts import Classification, Regression
 from heedmap.models.tasks.graph.base import MASKED, PyGTask, Query, edges_named, limited
 from heedmap.models.tasks.graph.encoded import OVER_WHOLE_GRAPH
@@ -41,9 +43,20 @@ class WholeGraphTask(PyGTask):
         return molecule_graph(molecule, smiles)
 
     def _predict(
-        self, *, smiles: str | None = None, graph: Any = None, index: int | None = None, without: Any = ()
+        self,
+        *,
+        smiles: str | None = None,
+        graph: Any = None,
+        index: int | None = None,
+        without: Any = (),
+        directed: bool | None = None,
+        columns: Columns | None = None,
+        sheet: Sheets | None = None,
+        encoding: str | None = None,
+        header: bool | None = None,
     ) -> Classification | Regression:
-        return self._predicted(self._query(smiles, graph, index, without))
+        reading = {"directed": directed, "columns": columns, "sheet": sheet, "encoding": encoding, "header": header}
+        return self._predicted(self._query(smiles, graph, index, without, reading))
 
     def _problem(
         self,
@@ -58,19 +71,29 @@ class WholeGraphTask(PyGTask):
         score: str = "log_odds",
         baseline: str = "blank",
         without: Sequence[Sequence[NodeId]] = (),
+        directed: bool | None = None,
+        columns: Columns | None = None,
+        sheet: Sheets | None = None,
+        encoding: str | None = None,
+        header: bool | None = None,
     ) -> Problem:
-        query = self._query(smiles, graph, index, without)
+        reading = {"directed": directed, "columns": columns, "sheet": sheet, "encoding": encoding, "header": header}
+        query = self._query(smiles, graph, index, without, reading)
         undirected = smiles is not None if undirected is None else undirected
         return self._explained(query, over, label, against, score, baseline, undirected)
 
-    def _query(self, smiles: str | None, given: Any, index: int | None, without: Any) -> Query:
+    def _query(
+        self, smiles: str | None, given: Any, index: int | None, without: Any, reading: Mapping[str, Any]
+    ) -> Query:
         if (smiles is None) == (given is None):
             raise InputError(f"Give {self.name} either a molecule as smiles, or a graph.")
         if smiles is not None:
+            if said := [name for name, value in reading.items() if value is not None]:
+                raise InputError(f"{said[0]} says how to read a graph's files, and this is a molecule. Leave it out.")
             molecule = parse_smiles(smiles)
             graph = self._featurised(molecule, smiles := smiles.strip())
         else:
-            graph, smiles = one_graph(given, index, self.config)
+            graph, smiles = one_graph(given, index, self.config, **reading)
         inputs = {"smiles": smiles} if given is None else {"graph": graph.name}
         # Only where the nodes are the molecule's atoms in its own order can values be painted on it.
         molecule = molecule_in(graph, smiles) if smiles else None

@@ -147,7 +147,7 @@ def test_a_set_of_graphs_is_not_mistaken_for_one(tu_folder, tmp_path, capsys):
 def test_links_are_learnt_from_edges_alone_and_run_as_a_batch(tmp_path, capsys):
     edges = [(f"n{a}", f"n{b}") for a in range(32) for b in range(a) if a % 4 == b % 4]
     pd.DataFrame(edges, columns=["source", "target"]).to_csv(data := tmp_path / "cliques.csv", index=False)
-    run(capsys, "train", "link", "--data", data, "--out", tmp_path / "model", "--epochs", 30)
+    run(capsys, "train", "link", "--data", data, "--out", tmp_path / "model", "--epochs", 30, "--no-directed")
     scores = json.loads(run(capsys, "evaluate", tmp_path / "model", "--data", data))
     assert scores["on"] == "its test links" and scores["auc"] > 0.95
     pairs = pd.DataFrame({"source": ["n0", "n0"], "target": ["n4", "n1"], "label": [1, 0]})
@@ -183,6 +183,7 @@ def test_a_bad_string_gets_a_message_and_nothing_is_printed(solubility, smiles, 
 def test_a_salt_and_a_single_atom_get_a_report_with_a_caution(solubility, smiles, caution, over):
     result = solubility.explain(smiles=smiles, over=over, check="quick")
     assert any(caution in warning for warning in result.warnings)
+    assert list(solubility.predict(smiles=smiles).warnings) == list(result.warnings)
     assert view_of(result.task).evidence(result, 0) and view_of(result.task).attention(result)
 
 

@@ -113,7 +113,9 @@ def test_a_whole_graphs_occlusion_is_the_networks_own_change(name):
 
 def test_attention_is_the_layers_own():
     network = lively(Pooled(geometric.TransformerConv, attention_pool()))
-    first, _, pooling = heedmap.wrap(network, level="graph").explain(graph=DATA, method="attention").attention
+    first, _, pooling = (
+        heedmap.wrap(network, level="graph", returns="logits").explain(graph=DATA, method="attention").attention
+    )
     hidden, (edges, weights) = network.first(DATA.x, DATA.edge_index, DATA.edge_attr, return_attention_weights=True)
     assert [list(first.source), list(first.target)] == edges.tolist()
     np.testing.assert_allclose(first.weights, weights.T, atol=1e-6)
@@ -138,7 +140,7 @@ def test_logits_that_happen_to_lie_between_0_and_1_are_not_taken_for_probabiliti
     network.head = nn.Sequential(network.head, last)
     own = own_output(network, DATA)
     assert ((own > 0) & (own < 1)).all()
-    found = heedmap.wrap(network, level="graph").predict(graph=DATA).probabilities
+    found = heedmap.wrap(network, level="graph", class_names=["a", "b", "c"]).predict(graph=DATA).probabilities
     np.testing.assert_allclose(list(found.values()), own.softmax(0) if returns == "logits" else own, atol=1e-6)
 
 
@@ -165,7 +167,7 @@ class Selects(nn.Module):
 def test_rollout_is_offered_only_through_a_chain_of_layers(build):
     network = lively(build())
     with torch.inference_mode():
-        study = heedmap.wrap(network, level="graph").study(graph=DATA)
+        study = heedmap.wrap(network, level="graph", returns="logits").study(graph=DATA)
     assert ("attention_rollout" in study.methods) == (build is TakesData)
     assert len(study.explain("occlusion").attention) == 2
 
@@ -210,6 +212,17 @@ def test_smiles_reach_a_network_as_pyg_or_its_own_featuriser_encodes_them():
     assert len(other.units) == 12 and "smiles" not in other.context  # so nothing is painted on the wrong atoms
 
 
+def test_a_network_that_was_not_made_for_pygs_codes_needs_its_featuriser():
+    network = lively(Coded())
+    network.atoms = nn.Embedding(10, 4)  # which has a row for carbon and oxygen by chance
+    with pytest.raises(heedmap.InputError, match="featuriser="):
+        heedmap.wrap(network, level="graph", returns="values").predict(smiles=ASPIRIN)
+    model = heedmap.wrap(network, level="graph", returns="values", featuriser=from_smiles)
+    assert model.predict(smiles=ASPIRIN).value == pytest.approx(
+        own_output(network, from_smiles(ASPIRIN)).item(), abs=1e-5
+    )
+
+
 class Linked(nn.Module):
     def __init__(self):
         super().__init__()
@@ -230,7 +243,10 @@ def test_a_links_own_edge_is_hidden_and_occlusion_is_the_networks_own_change(nam
             return network(data.x, data.edge_index, pair).item()
         return network.decode(network.encode(data.x, data.edge_index), pair, sigmoid=False).item()
 
-    model, seen = heedmap.wrap(network, level="link"), without(PLAIN, (0, 1), (1, 0))
+    model, seen = (
+        heedmap.wrap(network, level="link", returns="logits" if name == "forward" else None),
+        without(PLAIN, (0, 1), (1, 0)),
+    )
     result = model.explain(graph=PLAIN, link=[0, 1], label="link", method="occlusion")
 
     assert result.context["hidden"] == [[0, 1], [1, 0]]

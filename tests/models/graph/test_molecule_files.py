@@ -67,8 +67,8 @@ def test_a_name_is_the_rest_of_a_line_and_no_label():
 
 def test_a_bad_first_molecule_is_counted_and_not_taken_for_a_header():
     assert "a.csv, line 1: 'C1CC'" in read("a.csv", "C1CC,M,1.5\n" + "".join(f"{s},M,2.5\n" for s in SMILES)).notes[0]
-    five_bonds = sd_file([("CC(C)(C)N", "M0", 1)]).replace(" N ", " F ")
-    data = read("a.sdf", five_bonds + sd_file(ROWS))
+    bad_valence = sd_file([("CN(C)C", "M0", 1)]).replace(" N ", " F ")
+    data = read("a.sdf", bad_valence + sd_file(ROWS))
     assert rows_of(data) == ROWS and "record 1" in data.notes[0] and "valence" in data.notes[0]
 
 

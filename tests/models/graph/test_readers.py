@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from heedmap import InputError
+from heedmap import InputError, Question
 from heedmap.models.data.files.source import Upload
+from heedmap.models.data.graphs import files as graph_files
 from heedmap.models.data.graphs import graph as limits
 from heedmap.models.data.graphs import markup
-from heedmap.models.data.graphs.files import read_graph
 from heedmap.models.data.graphs.sources import graph_of
 from heedmap.models.tasks.graph.alignment import AlignedGraph
 
@@ -24,6 +24,16 @@ EDGES = "source,target\nZoë,007\nNA,007\n"
 IDS = ["Zoë", "007", "NA", "alone"]
 FEATURES = [[1.5, 1], [2.25, 0], [3, 0], [4, 1]]
 ONE_WAY, BOTH_WAYS = [(0, 1), (2, 1)], [(0, 1), (1, 0), (1, 2), (2, 1)]
+
+
+def read_graph(*files, **options):
+    """As undirected, where that is asked."""
+    try:
+        return graph_files.read_graph(*files, **options)
+    except Question as question:
+        if question.argument != "directed":
+            raise
+        return graph_files.read_graph(*files, **options | {"directed": False})
 
 
 def tables(nodes=NODES, edges=EDGES, encoding="utf-8"):
@@ -124,7 +134,7 @@ def test_direction_comes_from_the_file_unless_it_is_overruled():
         assert edges_of(read_graph(*files)) == ONE_WAY
         assert edges_of(read_graph(*files, directed=False)) == BOTH_WAYS
     assert edges_of(read_graph(*tables(), directed=True)) == ONE_WAY
-    assert "read as running both ways" in read_graph(*tables()).notes[0]
+    assert edges_of(read_graph(Upload("a.graphml", graphml_text().encode()), directed=True)) == [(0, 1), (1, 2)]
 
 
 def test_whatever_is_left_out_is_named():
@@ -132,17 +142,17 @@ def test_whatever_is_left_out_is_named():
     graph = read_graph(*tables(f"id,class,colour,comment\n{rows}", "source,target,weight\nn0,n1,3\n"), directed=True)
     assert list(graph.feature_names) == ["colour=blue", "colour=red"]
     assert graph.features[:3].tolist() == [[0, 1], [1, 0], [1, 0]]
-    assert ["'comment'" in graph.notes[0], "'weight'" in graph.notes[1]] == [True, True]
-    notes = read_graph(npz(edge_weight=[1, 2, 3, 4], y=np.eye(4), train_mask=[0, 1])).notes
-    assert [word in note for word, note in zip(("train_mask", "y ", "edge_weight"), notes, strict=True)] == [True] * 3
+    assert graph.remarks == ["Remarks: Not used: 'comment'."]
+    (remarks,) = read_graph(npz(y=np.eye(4), train_mask=[0, 1])).remarks
+    assert "train_mask does not" in remarks and "y does not" in remarks
 
 
 def test_a_folder_is_read_once_and_again_when_it_changes(tmp_path):
     for name, text in (("nodes.csv", NODES), ("edges.csv", EDGES), ("README.txt", "Ours.")):
         (tmp_path / name).write_text(text, encoding="utf-8")
-    assert graph_of(tmp_path) is graph_of(str(tmp_path))
+    assert graph_of(tmp_path, directed=False) is graph_of(str(tmp_path), directed=False)
     (tmp_path / "edges.csv").write_text(f"{EDGES}alone,NA\n", encoding="utf-8")
-    assert graph_of(tmp_path).edge_count == 6
+    assert graph_of(tmp_path, directed=False).edge_count == 6
 
 
 def test_features_are_matched_by_name_and_a_mismatch_says_how():
@@ -150,7 +160,7 @@ def test_features_are_matched_by_name_and_a_mismatch_says_how():
     aligned = AlignedGraph(graph, "net", 2, ["Smokes", "AGE"], ["Dog", "Cat"])
     assert aligned.features(np.array([1])).tolist() == [[0, 2.25]]
     assert aligned.labels(np.arange(3)) == ["Cat", "Dog", None]
-    assert "not trained on 'smokes'" in AlignedGraph(graph, "net", 1, ["age"], ["cat", "dog"]).notes[-1]
+    assert "not take 'smokes'" in AlignedGraph(graph, "net", 1, ["age"], ["cat", "dog"]).remarks[-1]
     with pytest.raises(
         InputError, match=r"needs the features 'height', which people.csv lacks; it has 'age', 'smokes'"
     ):
@@ -188,8 +198,8 @@ def npz_that_claims_terabytes():
         (lambda: tables("id,split\nZoë,train\n007,later\nNA,test\n"), "'later' is not a split"),
         (lambda: changed_graphml("</graphml>", ""), "not valid GraphML"),
         (lambda: changed_graphml("<graphml", '<!DOCTYPE a [<!ENTITY b "c">]><graphml'), "EntitiesForbidden"),
-        (lambda: changed_graphml('id="alone"', 'id="NA"'), "more than one node has the id 'NA'"),
-        (lambda: changed_graphml('target="007"', 'target="Bob"'), "'Bob', which is not a node"),
+        (lambda: changed_graphml('id="alone"', 'id="NA"'), "More than one node has the id 'NA'"),
+        (lambda: changed_graphml('target="007"', 'target="Bob"'), "edge 1: 'Bob' is not in a.graphml"),
         (lambda: changed_graphml("</graphml>", "<graph/></graphml>"), "more than one graph"),
         (lambda: [npz(x=None)], "needs the arrays x"),
         (lambda: [npz(ids=np.array(IDS, dtype=object))], "holds Python objects"),

@@ -9,11 +9,10 @@ from hypothesis import strategies as st
 import heedmap
 from heedmap import InputError
 from heedmap.models.data.files.source import Upload
-from heedmap.models.data.graphs.files import read_graph
 from heedmap.models.data.graphs.sources import graph_of
 from heedmap.models.training.graph import GraphRecipe, GraphSettings
 from heedmap.models.training.loop import Run
-from tests.models.graph.test_readers import EDGES, NODES, edges_of, graphml_text, npz, sheets, tables
+from tests.models.graph.test_readers import EDGES, NODES, edges_of, graphml_text, npz, read_graph, sheets, tables
 
 NUMBERED = "id,label,age\n0,a,30\n1,b,41\n2,a,52\n3,b,63\n"
 
@@ -91,27 +90,28 @@ def test_how_nodes_are_drawn_is_no_feature_unless_the_user_or_the_model_says_so(
 
     graph = read_graph(*files)
 
-    assert graph.feature_names == ["age"] and "'x', 'y', 'size', 'r', 'g', 'b' say how" in graph.notes[0]
+    assert graph.feature_names == ["age"]
     assert graph.readings[0].unused == ["x", "y", "size", "r", "g", "b"]
     assert read_graph(*files, columns={"features": ["x", "age"]}).features[1].tolist() == [1.5, 31]
-    assert graph_of(files, {"feature_names": ["age", "size"]}).feature_names == ["age", "size"]
+    assert graph_of(files, {"feature_names": ["age", "size"]}, directed=True).feature_names == ["age", "size"]
 
 
 def test_a_quantity_is_a_number_whatever_its_unit():
     nodes = 'id,share,price,mass,mixed\nZoë,10%,"$1,200.50",5 kg,5 kg\n007,12.5 %,-$3,6kg,6 lb\nNA,-5%,$4,7 kg,5 kg\n'
 
-    graph = read_graph(*tables(nodes))
+    graph = read_graph(*tables(nodes), columns={"unused": ["mixed"]})
 
-    assert graph.feature_names == ["share", "price", "mass", "mixed=5 kg", "mixed=6 lb"]
-    assert graph.features[:, :3].tolist() == [[0.1, 1200.5, 5], [0.125, -3, 6], [-0.05, 4, 7]]
-    assert any("'mixed' mixes 'kg', 'lb'" in note for note in graph.notes)
+    assert graph.feature_names == ["share", "price", "mass"]
+    assert graph.features.tolist() == [[0.1, 1200.5, 5], [0.125, -3, 6], [-0.05, 4, 7]]
+    with pytest.raises(InputError, match="'mixed' mixes 'kg', 'lb'"):
+        read_graph(*tables(nodes))
 
 
 def test_a_model_that_was_trained_on_categories_still_gets_them():
     files = tables("id,share,part\nZoë,10%,train\n007,20%,test\nNA,10%,test\n")
     names = ["share=10%", "share=20%", "part=test", "part=train"]
 
-    assert graph_of(files, {"feature_names": names}).feature_names == names
+    assert graph_of(files, {"feature_names": names}, directed=True).feature_names == names
 
 
 def test_each_edge_runs_as_its_file_says():
@@ -133,7 +133,6 @@ def test_gml_as_it_is_published_with_repeated_edges_and_drawing_instructions():
     graph = read_graph(Upload("a.gml", text.encode()), label="value")
 
     assert (named_edges(graph), graph.labels.tolist()) == ([("3", "1")] * 2, [1, 0, 1])
-    assert any("'graphics'" in note for note in graph.notes)
 
 
 @pytest.mark.parametrize(
@@ -154,17 +153,20 @@ def test_an_edge_list_alone_has_the_nodes_that_it_names(text):
     assert graph.features.tolist() == [[1, 0, 0], [0, 1, 0], [0, 0, 1]]
 
 
-@pytest.mark.parametrize(
-    ("files", "note"),
-    [
-        (tables(NODES.replace("cat,4", "cat.,4")), "'cat' and 'cat.' are read as two classes"),
-        (tables(edges=f"{EDGES}# alone,NA\n"), "Comments among the rows of ties.csv are left out, from line 4"),
-        ([Upload("ties.txt", b"ann bob\nAnn bob\n")], "'Ann' and 'ann' are read as two nodes"),
-        ([Upload("ties.txt", b"payer payee\nann bob\n")], "The first row of ties.txt was read as an edge"),
-    ],
-)
-def test_what_may_be_a_slip_is_noted(files, note):
-    assert any(note in given for given in read_graph(*files).notes)
+def test_two_spellings_are_one_class_or_node_where_that_is_plain_and_else_refused():
+    assert read_graph(*tables(NODES.replace("cat,4", "cat.,4"))).labels.tolist() == [0, 1, -1, 0]
+    assert read_graph(Upload("ties.csv", b"source,target\n1,2.0\n2,3.0\n")).ids == ["1", "2", "3.0"]
+    with pytest.raises(InputError, match="names both 'Ann' and 'ann'"):
+        read_graph(Upload("ties.txt", b"ann bob\nAnn bob\n"))
+
+
+def test_a_first_row_that_could_be_an_edge_or_a_header_is_asked_about():
+    file = Upload("ties.txt", b"payer payee\nann bob\n")
+    with pytest.raises(heedmap.Question, match="header=True"):
+        read_graph(file)
+    assert read_graph(file, header=True).ids == ["ann", "bob"]
+    assert read_graph(file, header=False).ids == ["ann", "bob", "payee", "payer"]
+    assert read_graph(Upload("ties.csv", b"payer,payee,sum\nann,bob,3.5\n")).ids == ["ann", "bob"]
 
 
 def test_a_first_edge_between_unknown_nodes_is_no_header():
@@ -185,7 +187,7 @@ def test_cora_as_linqs_publishes_it(tmp_path):
 
     assert (graph.ids, graph.features.tolist()) == (["31", "7", "90"], [[0, 1], [1, 1], [1, 0]])
     assert (graph.class_names, graph.labels.tolist()) == (["Neural_Networks", "Theory"], [1, 0, 1])
-    assert named_edges(graph) == [("7", "31"), ("90", "31")] and "1 of the edges" in graph.notes[-1]
+    assert named_edges(graph) == [("7", "31"), ("90", "31")] and "1 of the edges" in graph.remarks[0]
 
 
 def test_sheets_are_asked_for_where_several_could_be_the_edges():
@@ -204,7 +206,7 @@ def test_another_code_page_is_read_when_it_is_named_or_declared():
 
     assert read_graph(*files, encoding="cp1251").ids[0] == "Зоя"
     assert read_graph(Upload("a.graphml", declared.encode("cp1251"))).ids[0] == "Зоя"
-    assert any("encoding=" in note for note in read_graph(*files).notes)
+    assert any("encoding=" in note for note in read_graph(*files).remarks)
 
 
 @pytest.mark.parametrize(
@@ -261,7 +263,7 @@ def test_renamed_reordered_and_added_columns_give_the_same_graph_or_are_named(da
         assert "columns=" in str(error) and any(name in str(error) for name in names.values())
     else:
         assert (graph.ids, edges_of(graph)) == (expected[0], expected[3])
-        assert essence(graph) == expected or any(repr(names["label"]) in note for note in graph.notes)
+        assert essence(graph) == expected or names["label"] in graph.readings[0].roles["features"]
 
 
 def test_a_model_remembers_its_columns_and_direction_and_a_result_keeps_the_reading(tmp_path):
@@ -284,7 +286,7 @@ def test_a_model_remembers_its_columns_and_direction_and_a_result_keeps_the_read
 
 def test_a_weight_of_zero_is_asked_about():
     files = tables(NUMBERED, "source,target,weight\n2,3,1\n0,1,0\n3,0,0.5\n")
-    with pytest.raises(InputError, match="'weight' could hold a 0 for rows that are no edges"):
+    with pytest.raises(InputError, match="a 0 in 'weight', which may mean that they are no edges"):
         read_graph(*files)
     assert edges_of(read_graph(*files, directed=True, columns={"linked": "weight"})) == [(2, 3), (3, 0)]
     assert len(edges_of(read_graph(*files, directed=True, columns={"linked": None}))) == 3

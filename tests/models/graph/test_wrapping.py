@@ -50,6 +50,7 @@ NETWORKS = {
     "max": (lambda: GraphSAGE(FEATURES, 8, 2, 3, aggr="max"), REMOVAL),
     "transformer": (lambda: chained(geometric.TransformerConv(FEATURES, 4), geometric.TransformerConv(4, 3)), EVERY),
 }
+PROVEN = ("takes data", "gives probabilities")
 
 
 def own_chances(name, network, edges):
@@ -70,7 +71,7 @@ def test_the_methods_offered_are_exact_for_the_network(name):
     for parameter in network.parameters():
         parameter.mul_(0.6)  # so that no probability rounds to 1
     chance, index = own_chances(name, network, DATA.edge_index).max(dim=0)
-    model = heedmap.wrap(network, example={"graph": DATA, "node": 0})
+    model = heedmap.wrap(network, returns=None if name in PROVEN else "logits", example={"graph": DATA, "node": 0})
     assert model.methods == ["auto", *methods]
     assert bool(model.limits) == (methods != EVERY)
 
@@ -112,16 +113,18 @@ def test_the_network_is_left_as_found_and_later_training_is_seen(tmp_path):
 
 def test_a_network_that_pygs_explainer_has_run_on_is_explained_the_same():
     network = lively(GraphSAGE(FEATURES, 8, 2, 3))
-    expected = heedmap.wrap(network).explain(graph=DATA, node=0).values
+    expected = heedmap.wrap(network, returns="logits").explain(graph=DATA, node=0).values
     kind = {"mode": "multiclass_classification", "task_level": "node", "return_type": "raw"}
     Explainer(network, GNNExplainer(epochs=2), "model", kind, edge_mask_type="object")(DATA.x, DATA.edge_index, index=0)
-    np.testing.assert_array_equal(heedmap.wrap(network).explain(graph=DATA, node=0).values, expected)
+    np.testing.assert_array_equal(heedmap.wrap(network, returns="logits").explain(graph=DATA, node=0).values, expected)
 
 
-def test_edge_weights_that_the_network_is_not_given_get_a_warning():
+def test_edge_weights_that_the_network_is_not_given_get_a_remark():
     weighted = Data(x=DATA.x, edge_index=DATA.edge_index, edge_weight=torch.ones(DATA.num_edges))
-    result = heedmap.wrap(lively(NETWORKS["sequential"][0]())).explain(graph=weighted, node=0, method="gradient")
-    assert result.warnings == ("The model is not given the edges' 'edge_weight'.",)
+    result = heedmap.wrap(lively(NETWORKS["sequential"][0]()), returns="logits", name="Net").explain(
+        graph=weighted, node=0, method="gradient"
+    )
+    assert result.warnings == ("Remarks: Net does not take the graph's 'edge_weight'.",)
 
 
 @pytest.mark.parametrize(
@@ -129,7 +132,7 @@ def test_edge_weights_that_the_network_is_not_given_get_a_warning():
     [
         (lambda: Tutorial(lambda x: x - x.mean(dim=0)), {}, "another output on its neighbourhood"),
         (lambda: GAT(FEATURES, 8, 2, 3, flow="target_to_source"), {}, "another output on its neighbourhood"),
-        (lambda: Tutorial(lambda x: x.mean(dim=0)), {}, "a row of class scores for each node"),
+        (lambda: Tutorial(lambda x: x.mean(dim=0)), {}, "a row of scores for each node"),
         (lambda: Tutorial(lambda x: (x, x)), {}, "must return one tensor"),
         (lambda: geometric.RGCNConv(FEATURES, 3, 2), {}, "cannot be run on x and edge_index alone"),
         (lambda: GAT(-1, 8, 2, 3), {}, "no weights yet"),
@@ -145,4 +148,21 @@ def test_the_self_test_refuses_what_it_would_explain_wrongly(build, settings, me
 def test_a_network_that_misbehaves_only_on_the_real_graph_is_caught_there():
     network = lively(Tutorial(lambda x: x + torch.eye(3)[0] * (len(x) == DATA.num_nodes)))
     with pytest.raises(heedmap.InputError, match="another output on its neighbourhood"):
-        heedmap.wrap(network).explain(graph=DATA, node=0)
+        heedmap.wrap(network, returns="logits").explain(graph=DATA, node=0)
+
+
+@pytest.mark.parametrize("columns", [1, 3])
+def test_a_nodes_value_is_its_own_number_or_a_question(columns):
+    network = lively(Tutorial(lambda x: x.tanh() * 0.01 + 249.8, classes=columns))
+    with pytest.raises(heedmap.Question, match=r'such as \[249.8.*returns="values"'):
+        heedmap.wrap(network)
+    result = heedmap.wrap(network, returns="values").explain(graph=DATA, node=0)
+    assert result.prediction["value"] == pytest.approx(network(DATA)[0, 0].item()) == pytest.approx(249.8, abs=0.011)
+
+
+def test_sigmoids_are_not_put_through_a_softmax():
+    network = lively(Tutorial(torch.sigmoid))
+    with pytest.raises(heedmap.Question, match="label_probabilities"):
+        heedmap.wrap(network)
+    found = heedmap.wrap(network, class_names=["a", "b", "c"]).predict(graph=DATA, node=0).probabilities
+    np.testing.assert_allclose(list(found.values()), network(DATA)[0], atol=1e-6)
