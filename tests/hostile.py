@@ -28,6 +28,6 @@ def hostile_results():
     return {
         "qa": heedmap.load("qanet", "cpu").explain(question=TEXT, passage=TEXT, method="attention", check=True),
         "seq2seq": seq2seq.gpt2().explain(source=HOSTILE[0], output="<s> $a$=1+1", max_tokens=1, steps=4),
-        "graph": graph.own().explain(graph=read_graph(nodes, edges), node=HOSTILE[0], check=True),
+        "graph": graph.own().explain(graph=read_graph(nodes, edges, directed=False), node=HOSTILE[0], check=True),
         "risk": RiskTask(TEXT, network, codes).explain(events=events, check=True),
     }

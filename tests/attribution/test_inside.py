@@ -240,7 +240,7 @@ def test_a_graph_networks_heads_equal_plain_hooks():
     network = GAT(3, 8, num_layers=2, out_channels=2, heads=2).eval()
     edges = torch.tensor([[0, 1, 1, 2, 2, 3], [1, 0, 2, 1, 3, 2]])
     graph, other = (Data(torch.randn(4, 3), edges) for _ in range(2))
-    study = heedmap.wrap(network).study(graph=graph, node=1, label=0)
+    study = heedmap.wrap(network, returns="logits").study(graph=graph, node=1, label=0)
 
     def log_odds(data, unit=None, donor=None):
         seen = []

@@ -149,7 +149,7 @@ def test_one_graphs_accuracy_and_checkpoint_are_not_shown_under_another(app, pag
 
     page.goto(f"{app}/graph?graph_view=What+if")
     press(page, "My own")
-    edges = "source,target\n" + "\n".join(f"{n},{(n + 2) % 40}" for n in range(40))
+    edges = "source,target,type\n" + "\n".join(f"{n},{(n + 2) % 40},undirected" for n in range(40))
     upload_graph(page, ("nodes.csv", nodes(0)), ("edges.csv", edges))
     page.get_by_role("spinbutton", name="Most epochs").fill("5")
     button(page, "Train").click()

@@ -110,7 +110,8 @@ class Finished(nn.Module):
 
 def test_a_graph_network_that_ends_in_a_sigmoid_gives_its_own_probabilities():
     network, data = graph.lively(Finished(torch.sigmoid)), graph.awkward_graph()
-    result, own = heedmap.wrap(network).explain(graph=data, node=0), network(data.x, data.edge_index)[0]
+    result = heedmap.wrap(network, class_names=graph.CLASSES).explain(graph=data, node=0)
+    own = network(data.x, data.edge_index)[0]
 
     assert result.context["probabilities"] == pytest.approx(own.tolist(), abs=1e-6)
     assert result.targets[0].score == pytest.approx(own.max().logit().item(), abs=1e-4)
@@ -172,7 +173,7 @@ def test_a_network_that_reads_more_of_its_data_object_is_refused():
     club = KarateClub()[0]
     data = Data(x=club.x, edge_index=club.edge_index, edge_attr=torch.ones(club.num_edges, 3), pos=torch.eye(34, 4))
     with pytest.raises(heedmap.InputError, match="reading anything but"):
-        heedmap.wrap(graph.lively(ReadsPlaces())).explain(graph=data, node=0)
+        heedmap.wrap(graph.lively(ReadsPlaces()), returns="logits").explain(graph=data, node=0)
 
 
 @pytest.mark.parametrize("over", ["edges", "nodes", "features"])

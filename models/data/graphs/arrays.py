@@ -57,7 +57,7 @@ def graph_from_arrays(arrays: Mapping[str, NDArray[Any]], name: str) -> Graph:
         name=name,
         features=arrays["x"][:, None] if arrays["x"].ndim == 1 else arrays["x"],
         edges=edges,
-        edge_values={key: arrays[key] for key in EDGE_VALUES if key in arrays},
+        edge_values={key: arrays[key] for key in (*EDGE_VALUES, "weight") if key in arrays},
         labels=labels,
         splits={split: np.flatnonzero(mask) for split, mask in masks.items() if mask.shape == nodes},
         notes=[f"{key} does not hold one value for each node, so it is left out." for key in misshapen],

@@ -33,7 +33,6 @@ class GraphOptions:
     remembered: ReadOptions = NO_OPTIONS  # the columns of a model's training, which count where a table has them
     model_features: frozenset[str] = frozenset()  # keys of the columns that a model needs, whatever they look like
     model_categories: frozenset[str] = frozenset()  # those of them that it takes as categories
-    model_width: int | None = None  # how many features it takes, where it knows them only by their places
     model_edge_values: frozenset[str] = frozenset()  # which of `edge_weight` and `edge_attr` it uses
     trained_one_way: bool | None = None  # whether the edges of its training ran one way
     trained_as_told: bool = False  # and that was the user's word
@@ -67,7 +66,6 @@ class GraphOptions:
             self,
             trained_one_way=config.get("one_way") if saved.get("directed") is None else saved["directed"],
             trained_as_told=saved.get("directed") is not None,
-            model_width=None if features else config.get("network", {}).get("features"),
             model_edge_values=frozenset(config.get("edge_values", ())),
             label=self.label or saved.get("label"),
             remembered=ReadOptions.of(saved.get("columns")),

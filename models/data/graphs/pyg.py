@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.graphs.arrays import MASKS, graph_from_arrays
-from heedmap.models.data.graphs.graph import EDGE_VALUES, EDGE_WEIGHT, SPLITS, Graph
+from heedmap.models.data.graphs.graph import EDGE_VALUES, SPLITS, Graph
 
 FIELDS = ("x", "edge_index", "y", *MASKS)
 # torch counts its own writes to a tensor, but not those through NumPy. Up to this many edges, comparing is free.
@@ -37,7 +37,7 @@ def from_data(data: Data, name: str = "graph") -> Graph:
         raise InputError("A PyG Data object needs the tensors x [nodes, features] and edge_index [2, edges].")
     weights = getattr(data, "weight", None)  # as `from_networkx` leaves them
     if isinstance(weights, Tensor) and weights.shape == tensors["edge_index"].shape[1:] and len(weights) != len(data.x):
-        tensors.setdefault(EDGE_WEIGHT, weights)
+        tensors["weight"] = weights
     marks = tuple(_mark(key, tensor) for key, tensor in tensors.items())
     known = _indexed.get(id(data))
     if known is None or known.marks != marks or _edges_differ(known.graph, tensors["edge_index"]):

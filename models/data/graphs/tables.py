@@ -163,10 +163,6 @@ def _from_edges(edges: Candidate) -> Graph:
             f"{table.name} names both {twin[:40]!r} and {spellings[loose_id(twin)][:40]!r}. If they are one node, "
             "spell them alike. If they are two, add a node table that lists them."
         )
-    if options.model_width == len(ids) and not all(map(str.isdecimal, ids)):
-        raise InputError(
-            f"The model knows nodes by their places, and {table.name} does not give their order. Add a node table."
-        )
     listing = Table(table.name, {"id": np.array(ids, dtype=object)}, np.arange(len(ids)))
     graph = with_edges(nodes_of(listing, GraphOptions()), columns, options)
     return replace(graph, readings=graph.readings[1:])

@@ -31,6 +31,8 @@ class AlignedGraph:
             named = f" ({_listed(graph.feature_names)})" if graph.feature_names else ""
             has = f"{graph.name} has {graph.feature_count:,}{named}"
             raise InputError(f"{model} takes {count:,} features per node, but {has}. {ADVICE}")
+        elif not features and graph.readings:
+            _require_known_places(graph, model, count)
 
     def features(self, nodes: Ints) -> NDArray[np.float64]:
         """[node, feature], raw."""
@@ -82,6 +84,22 @@ class AlignedGraph:
         if others := [name for name in unused if _key(name).partition("=")[0] not in trained]:
             self.remarks = [*self.remarks, f"{model} does not take {_listed(others)}."]
         return columns
+
+
+def _require_known_places(graph: Graph, model: str, count: int | None) -> None:
+    """A model that knows features only by their places must not be given ones whose order the reader chose."""
+    roles = graph.readings[0].roles
+    if columns := roles.get("features"):
+        if words := [column for column in columns if column not in (graph.feature_names or ())]:
+            raise InputError(
+                f"{model} takes numbers, and in {graph.name} {_listed(words)} holds words. "
+                "Encode them as in training, or name the column as unused in columns=."
+            )
+    elif count is None or not ("id" in roles or all(map(str.isdecimal, graph.ids or ()))):
+        raise InputError(
+            f"{model} knows nodes by their features or their places, which {graph.name} does not give. "
+            "List them in a node table."
+        )
 
 
 def _key(name: str) -> str:

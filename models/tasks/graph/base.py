@@ -13,7 +13,7 @@ from heedmap.models.backbones.pyg.backbone import GATBackbone, PyGBackbone
 from heedmap.models.backbones.pyg.subgraph import Subgraph
 from heedmap.models.build import build_problem
 from heedmap.models.data.files.reading import in_one_line, listed
-from heedmap.models.data.graphs.graph import Graph, NodeId
+from heedmap.models.data.graphs.graph import EDGE_VALUES, Graph, NodeId
 from heedmap.models.data.graphs.neighbourhood import Neighbourhood
 from heedmap.models.data.graphs.sources import DATASETS, graph_of
 from heedmap.models.encoded import FirstPass
@@ -99,8 +99,8 @@ class PyGTask(Task[Classification | Regression]):
 
     def _warnings(self, query: Query) -> tuple[str, ...]:
         aligned, given = query.aligned, query.subgraph.backbone.abilities.edge_values
-        used = set(given) & set(self.config.get("edge_values", given))
-        unused = [name for name in aligned.graph.edge_values if name not in used]
+        ignored = set(EDGE_VALUES) - set(self.config.get("edge_values", given))
+        unused = [name for name in aligned.graph.edge_values if name not in given or name in ignored]
         remarks = [*aligned.remarks, *([f"{self.name} does not take the graph's {listed(unused)}."] if unused else [])]
         return (*aligned.warnings, *query.case.warnings, *in_one_line(remarks))
 

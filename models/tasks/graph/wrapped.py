@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import compress, permutations
 from typing import Any
 
 import numpy as np
@@ -104,25 +103,18 @@ class _Wrapped(PyGTask):
             # Among nodes that are all alike, a wrong weight on an edge may change nothing, and so pass unnoticed.
             if features is None or (features != features[0]).any():
                 self._abilities[shapes] = abilities
-        self._require_plain_meaning(graph, abilities)
+        self._require_plain_edge_values(graph)
         return PyGBackbone(self.network, abilities)
 
-    def _require_plain_meaning(self, graph: Graph, abilities: Abilities) -> None:
-        """Refuse a graph that the network would run on, though perhaps not as its owner runs it."""
+    def _require_plain_edge_values(self, graph: Graph) -> None:
+        """Weights go by several names, and it is the network's owner who hands them to an optional argument."""
         used = self.config["edge_values"]
-        for wanted, other in permutations(EDGE_VALUES):
-            rows = graph.edge_values.get(other) if wanted not in graph.edge_values and other not in used else None
-            if wanted in used and rows is not None and rows.size == len(rows) and (rows != rows[:1]).any():
+        lacking = [] if self._takes is None else [name for name in used if name not in graph.edge_values]
+        for name, rows in graph.edge_values.items():
+            if lacking and name not in used and rows.size == len(rows) and (rows != rows[:1]).any():
                 raise InputError(
-                    f"{self.name} takes {wanted}, and {graph.name} has a number on each edge as {other}. "
-                    f"If that is what it takes, give it as {wanted}. If not, leave it out."
-                )
-        if abilities.codes and graph.readings:
-            names = compress(graph.feature_names or (), abilities.codes.features.tolist())
-            if made := [name.partition("=")[0] for name in names if "=" in name]:
-                raise InputError(
-                    f"{self.name} looks up whole-number codes, which {graph.name} does not give for {made[0]!r}. "
-                    "List each node's codes in a node table, as they were numbered in training."
+                    f"{self.name} takes {lacking[0]}, and {graph.name} has a number on each edge as {name}. "
+                    f"If that is what it takes, give it as {lacking[0]}. If not, leave it out."
                 )
 
     def _others(self, query: Query) -> dict[str, Tensor]:

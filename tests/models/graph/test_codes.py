@@ -81,5 +81,5 @@ def test_each_code_is_a_feature_of_its_own_and_may_come_from_a_table():
         model.explain(graph=data, node=0, baseline="average")
     with pytest.raises(heedmap.InputError, match="code 7, but its table has codes from 0 to 4"):
         model.predict(graph=Data(x=CODES.clamp(min=7), edge_index=EDGES), node=0)
-    with pytest.raises(heedmap.InputError, match="looks up whole-number codes"):
+    with pytest.raises(heedmap.InputError, match="List them in a node table"):
         model.predict(graph=files[1], directed=True, node=0)

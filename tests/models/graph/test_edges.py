@@ -113,8 +113,16 @@ def test_weights_that_are_in_doubt_are_refused(model):
         with pytest.raises(heedmap.InputError, match=message):
             model.predict(graph=files, node=0, directed=False)
         assert read_graph(*files, directed=False).edge_count  # where no model takes them, they do no harm
-    with pytest.raises(heedmap.InputError, match="give it as edge_weight"):
-        model.predict(graph=Data(x=X, edge_index=ENDS, edge_attr=WEIGHTS), node=0)
+    for name in ("edge_attr", "weight"):
+        with pytest.raises(heedmap.InputError, match="give it as edge_weight"):
+            model.predict(graph=Data(x=X, edge_index=ENDS, **{name: WEIGHTS}), node=0)
+
+
+def test_a_network_that_knows_features_by_place_is_given_none_in_an_order_of_ours(model):
+    with pytest.raises(heedmap.InputError, match="'kind' holds words"):
+        model.predict(graph=tables("id,kind,age\n0,b,1\n1,a,2\n", "source,target\n0,1\n1,0\n"), node=0)
+    with pytest.raises(heedmap.InputError, match="List them in a node table"):
+        model.predict(graph=Upload("ties.csv", b"source,target\nz,y\ny,x\n"), node="x", directed=True)
 
 
 class Pooled(nn.Module):
