@@ -25,7 +25,7 @@ def test_type_edit_and_train_on_molecules_and_then_explain_a_link(app, page, bro
 
     press(page, "Evidence")
     press(page, "A file")
-    upload(page, "halogens.csv", TABLE)
+    upload(page, "halogens.csv", TABLE.partition("\n")[2])  # with no header
     expect(page.get_by_text("halogens.csv holds 60 molecules")).to_be_visible()
     page.get_by_role("button", name="Train", exact=True).click()
     expect(page.get_by_text("test molecules (scaffold split)")).to_be_visible()

@@ -150,7 +150,8 @@ def test_edge_values_reach_a_network_that_takes_them(build, name, shape):
         data = Data(x=club.x, edge_index=club.edge_index[:, kept], **{name: values[kept]})
         return (network(data) if isinstance(network, NeedsAttributes) else network(**data.to_dict())).softmax(dim=1)
 
-    model, data = heedmap.wrap(network), Data(x=club.x, edge_index=club.edge_index, **{name: values})
+    model = heedmap.wrap(network, returns="logits")
+    data = Data(x=club.x, edge_index=club.edge_index, **{name: values})
     whole = own(slice(None))
     assert [model.predict(graph=data, node=node).probability for node in range(34)] == pytest.approx(
         whole.amax(dim=1).tolist(), abs=1e-4

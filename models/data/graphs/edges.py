@@ -74,7 +74,7 @@ def match_edge_roles(table: Table, options: GraphOptions, names_nodes: Callable[
     elif len(fitting) > MOST_EDGE_LIST_COLUMNS and len(table.columns) - len(table) in (0, 1):
         raise InputError(f"{table.name} looks like an adjacency matrix, which is not read. Give a row for each edge.")
     elif len(fitting) != len(open_roles):
-        question = f"In {table.name}, any of {listed(fitting or columns.unused)} could hold the edges' {open_roles[0]}."
+        question = f"In {table.name}, any of {listed(fitting or table.columns)} could hold the edges' {open_roles[0]}."
         raise columns.unclear(question, open_roles[0], fitting, optional=False)
     elif len(open_roles) == 2 and np.any(options.one_way(stated)):
         question = f"The edges of {table.name} are directed, and either of {listed(fitting)} could be their source."

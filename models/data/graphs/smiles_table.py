@@ -1,6 +1,5 @@
 """A table with a molecule on each row: its SMILES string, and a class, labels or values."""
 
-import re
 from dataclasses import replace
 from functools import partial
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from heedmap.attribution import progress
 from heedmap.attribution.errors import InputError
-from heedmap.models.data.files.contents import holds_numbers, holds_words, is_row_number, mostly
+from heedmap.models.data.files.contents import holds_numbers, holds_words, is_row_number, mostly, sample
 from heedmap.models.data.files.headers import counts_columns, first_full_row, named_row
 from heedmap.models.data.files.numbers import readings
 from heedmap.models.data.files.options import NO_OPTIONS, Columns, ReadOptions
@@ -37,7 +36,9 @@ def _is_smiles(text: str) -> bool:
 
 
 def _could_be_labels(table: Table, column: str) -> bool:
-    if holds_numbers(table, column):
+    """A stray word among numbers does not hide them: it is named when they are read."""
+    cells = [text for text in sample(table, column) if text.casefold() not in UNKNOWN]
+    if 2 * sum(bool(readings(text)) for text in cells) > len(cells):
         return not is_row_number(table, column)
     return 1 < len(table.distinct(column)[1]) <= min(MOST_NUMBERED_CLASSES, len(table) / 2)
 
@@ -83,12 +84,7 @@ def _header_row(top: list[list[str]], keys: set[str]) -> int | None:
     if start and (named := named_row(top[:start], lambda cells: len(keys & {*map(key_of, cells)}))) is not None:
         return named
     first = first_full_row(top, has_header=True)
-    has_numbers = any(map(readings, top[first])) and not counts_columns(top[first])
-    return (
-        None
-        if first >= start or (has_numbers and re.search(r"[()=#\[\]]|[A-Za-z]\d", columns[place][first]))
-        else first
-    )
+    return None if first >= start or (any(map(readings, top[first])) and not counts_columns(top[first])) else first
 
 
 def read_smiles_table(

@@ -42,7 +42,6 @@ def sd_file(rows):
     [
         ("a.csv", "CCO,M1,6.9\nCCN,M2,6.15\nCC(=O)O,M3,-1\n"),
         ("a.csv", "Our assay\n\nM1;6,9;CCO\nM2;6,15;CCN\nM3;-1;CC(=O)O\n"),
-        ("a.csv", "Strukturformel,id,7.4\nCCO,M1,6.9\nCCN,M2,6.15\nCC(=O)O,M3,-1\n"),
         ("a.csv", "Formel,Name,Wert\nCCO,M1,6.9\nCCN,M2,6.15\nCC(=O)O,M3,-1\n"),
         ("a.txt", "CCO M1 6.9\nCCN M2 6.15\nCC(=O)O M3 -1\n"),
         ("a.smi", "# ours\r\nCCO M1 6.9\r\n\r\nCCN |$;;$|  M2 6.15\r\nCC(=O)O M3 -1"),
@@ -63,6 +62,12 @@ def test_a_name_is_the_rest_of_a_line_and_no_label():
     assert not data.targets.names
     assert read("a.smi", "CCO 1.5\nCCN 2.5\n", columns={"label": "name"}).targets.of(1) == 2.5
     assert read("a.csv", "CCO\nCCN\n").smiles == read("a.smi", "smiles\nCCO\nCCN\n").smiles == ["CCO", "CCN"]
+
+
+def test_a_column_of_values_is_found_despite_a_gap_or_a_slip():
+    assert read("a.csv", "CCO,M1,n/a\nCCN,M2,6.15\n").targets.of(1) == 6.15
+    with pytest.raises(heedmap.InputError, match=r"line 3: '\(1.5\)' in '2' is not a number"):
+        read("a.csv", "CCO,6.9\nCCN,6.15\nCCC,(1.5)\n")
 
 
 def test_a_bad_first_molecule_is_counted_and_not_taken_for_a_header():

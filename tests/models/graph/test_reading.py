@@ -206,7 +206,8 @@ def test_another_code_page_is_read_when_it_is_named_or_declared():
 
     assert read_graph(*files, encoding="cp1251").ids[0] == "Зоя"
     assert read_graph(Upload("a.graphml", declared.encode("cp1251"))).ids[0] == "Зоя"
-    assert any("encoding=" in note for note in read_graph(*files).remarks)
+    with pytest.raises(heedmap.Question, match="encoding="):
+        read_graph(*files)
 
 
 @pytest.mark.parametrize(
