@@ -112,8 +112,7 @@ def plan_of(kind: Kind, variables: Variables) -> Plan:
     written = "" if match.unit == "L" and variable.conversion_from("L") is None else match.unit
     unit = variables.units.get((variable.code, unit_key(written)), written)
     word, conversion = variable.words.get(kind.word, math.nan), variable.conversion_from(unit or "")
-    reason = kind.problem if math.isnan(word) else None
-    reason = None if reason is Reason.BOUND else reason or (Reason.EXCLUDED if unit is None else None)
+    reason = Reason.EXCLUDED if unit is None else kind.problem if math.isnan(word) else None
     reason = reason or _UNFIT.get((variable.specimen, kind.specimen)) or (None if conversion else Reason.UNKNOWN_UNIT)
     low, high = (1, math.inf) if match.part else variable.valid
     numbers = _Numbers(match.variable, REASON_NUMBERS[reason], word, *(conversion or SAME), low, high, variable.fixed)

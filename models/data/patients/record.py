@@ -29,7 +29,6 @@ class Reason(StrEnum):
     UNKNOWN_UNIT = "unknown unit"
     MISSING = "missing value"
     NOT_A_NUMBER = "value is not a number"
-    BOUND = "a bound with no number"
     STATUS = "cancelled, entered in error or not yet resulted"
     MODIFIED = "has a modifier extension"
     SUPERSEDED = "replaced by a later version"

@@ -156,7 +156,7 @@ def _seconds_at(at: Moment, record: Record, zero: float) -> float:
         return zero + round(float(hours) * HOUR)
     try:
         time = parse_times([str(at).strip()])[0] if isinstance(at, str | datetime | np.datetime64) else None
-    except UnclearTime as error:
+    except (UnclearTime, Question) as error:
         raise InputError(f"at={at!r} is unclear. Write it as 2024-01-31 08:00.") from error
     if time is None or not record.clock:
         allowed = "a number of hours, or a time such as 2024-01-31 08:00" if record.clock else "a number of hours"

@@ -19,7 +19,7 @@ from heedmap.models.training.risk.data import cohort_of
 from tests.cases.risk import tiny_model
 
 MODEL = tiny_model()
-# What one of the model's units is in SI units, from the conversion table of the AMA Manual of Style.
+# What one of the model's units is in SI units, as laboratories round it.
 TO_SI = {"Glucose": 0.0555, "BUN": 0.357, "Creatinine": 88.4, "Bilirubin": 17.104, "Albumin": 10, "Mg": 0.4114}
 TO_SI |= {"Cholesterol": 0.0259, "PaO2": 0.1333, "PaCO2": 0.1333, "TroponinI": 1000, "TroponinT": 1000, "HCT": 0.01}
 
@@ -284,3 +284,8 @@ def test_the_commands_take_the_units(tmp_path, capsys):
         assert "--value-units SI" in capsys.readouterr().err
         main([*command, "--data", str(data), "--value-units", "SI"])
     assert '"auroc"' in capsys.readouterr().out
+
+
+def test_an_ambiguous_time_of_prediction_is_to_be_written_otherwise():
+    with pytest.raises(InputError, match="Write it as 2024-01-31"):
+        read(sheet("time,HR / 2024-02-01 08:00,80"), at="01/02/2024 08:00", date_order="dmy")
