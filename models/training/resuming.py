@@ -1,7 +1,9 @@
 """An unfinished run is one safetensors file, replaced in one step, with its settings and progress as JSON metadata."""
 
+import copy
 import hashlib
 import json
+import math
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
 from torch import Tensor, nn
 
 from heedmap.attribution.errors import InputError
@@ -19,7 +22,7 @@ from heedmap.models.checkpoint import MANIFEST, Checkpoint, require_training_fol
 from heedmap.models.settings import by_name
 from heedmap.models.training.recipe import Progress, Recipe, Report
 
-FORMAT = 1
+FORMAT = 2  # in format 1, the hash of a risk run's data also covers the names that its release knew
 UNFINISHED = "unfinished-run.safetensors"
 RELEASE_0_1_RUNS = {"qa": "unfinished.pt", "seq2seq": "unfinished/heedmap.json", "risk": "unfinished.safetensors"}
 
@@ -72,9 +75,25 @@ class RunFolder:
 
     def _saved(self) -> dict[str, Any] | None:
         saved = require_run_folder(self.path, self._recipe.task, self._recipe.settings)
-        if saved and saved["data"] != self._data:
+        if saved and saved["data"] != self._data and not (_hashes_names(saved) and self._validates_as(saved)):
             raise _refusal(self.path, "on other data")
         return saved
+
+    @torch.no_grad()
+    def _validates_as(self, saved: Mapping[str, Any]) -> bool:
+        """Where the hash cannot be made again, the data is known by the loss that the best weights had on it."""
+        network, progress = copy.deepcopy(self._recipe.network).eval(), saved["progress"]
+        tensors = safetensors.torch.load((self.path / UNFINISHED).read_bytes())
+        best = {key.removeprefix("best/"): tensor for key, tensor in tensors.items() if key.startswith("best/")}
+        if {name: one.shape for name, one in best.items()} != {n: one.shape for n, one in network.state_dict().items()}:
+            return False
+        network.load_state_dict(best)
+        loss = progress["history"][progress["best_epoch"] - 1]["scores"]["validation_loss"]
+        return math.isclose(self._recipe.validate(network)["validation_loss"], loss, rel_tol=1e-4)
+
+
+def _hashes_names(saved: Mapping[str, Any]) -> bool:
+    return (saved["format"], saved["task"]) == (1, "risk")
 
 
 def require_run_folder(folder: Path, task: str, settings: Any) -> dict[str, Any] | None:

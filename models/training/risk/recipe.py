@@ -42,7 +42,7 @@ class RiskRecipe(Recipe[np.ndarray]):
             if len({example.label for example in part}) < 2:
                 raise InputError(f"The {len(part)} {name} patients do not show both outcomes. Add more patients.")
         stays = [(each.id, each.label, zlib.crc32(np.stack(steps_of(each.stay)).data)) for each in cohort.examples]
-        self.data_identity = self.variables, stays
+        self.data_identity = [(one.code, one.unit) for one in cohort.variables.all], stays
         self.steps_per_epoch = math.ceil(len(self.training) / settings.batch_size)
         self.generator = torch.Generator(resolve_device(device))
         self.network = new_network(len(cohort.variables), self.training, settings).to(self.generator.device)

@@ -1,6 +1,8 @@
 import json
 import math
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -64,6 +66,17 @@ def test_an_interrupted_run_ends_with_the_same_weights(cohort, tmp_path, name):
     resumed = Run(RiskRecipe(cohort, settings, "cpu"), tmp_path)
     assert resumed.progress.steps
     torch.testing.assert_close(resumed.train().weights, train(cohort, settings).weights, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_unfinished_run_carries_on_with_its_own_data_alone(cohort, tmp_path, version):
+    folder = shutil.copytree(Path(__file__).parents[2] / "formats" / f"unfinished-risk-run-{version}", tmp_path / "run")
+    settings = replace(PRESETS["icu-risk"], **SMALL | {"epochs": 3})
+    with pytest.raises(heedmap.InputError, match="on other data"):
+        Run(RiskRecipe(cohort_of(read_records(patients(400, seed=1)), None, 48), settings, "cpu"), folder)
+    resumed = Run(RiskRecipe(cohort, settings, "cpu"), folder)
+    assert resumed.progress.steps
+    torch.testing.assert_close(resumed.train().weights, train(cohort, settings).weights, rtol=0, atol=1e-3)
 
 
 def test_the_volatility_penalty_is_the_squared_changes_in_probability():
