@@ -1,7 +1,7 @@
 """A hash of all that a model is besides its weights: its settings, tokenizer, vocabulary, class names and code.
 
-Nothing is picked out by name. The hash covers whatever can be reached from the task, so it may differ between two
-models that behave alike, but not the other way round. Installed code counts by its name and version.
+The hash covers whatever can be reached from the task, so it may differ between two models that behave alike. Installed
+code counts by its name and version. It cannot see a file or an environment variable that `forward` reads as it runs.
 """
 
 import dis
@@ -24,7 +24,7 @@ INSTALLED = tuple(sysconfig.get_path(place) for place in ("stdlib", "purelib", "
 IN_PASSING = {
     "heedmap": {
         *("name", "source", "token", "methods", "is_wrapped", "example"),
-        *("_turns", "_users", "_changes", "_hashed", "_tested", "_self_test"),
+        *("_turns", "_users", "_changes", "_hashed", "_tested", "_self_test", "_whole", "_confirmed"),
     },
     "torch": {"training"},
     "torch_geometric": {"inspector", "_fused_user_args", "_user_args", "_edge_user_args"},

@@ -1,5 +1,7 @@
 """`heedmap batch`"""
 
+import json
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,7 @@ from heedmap.app.commands.flags import (
 )
 from heedmap.app.commands.terminal import device_option, header_option, reading_options, settings_from
 from heedmap.attribution.catalogue import CATALOGUE
-from heedmap.attribution.errors import InputError
+from heedmap.attribution.errors import MOST_CHOICES_SPELT_OUT, InputError, Question
 from heedmap.attribution.storage import existing_paths, require_safe_output, write_atomically
 
 
@@ -84,6 +86,8 @@ def batch(
     try:
         with progress.listening(show):
             done = run_batch(model, inputs, out, **settings, **arguments)
+    except Question as question:
+        raise _in_own_flags(question) from None
     finally:
         for bar in bars:
             bar.close()
@@ -103,6 +107,18 @@ def batch(
         click.echo(message)
     if report:
         write_atomically(report, summary_report(Summary.of(done)).encode())
+
+
+def _in_own_flags(question: Question) -> InputError:
+    """What `heedmap explain` has a flag for is given here with --set, or in a column."""
+    if question.flag is None or any(question.flag in option.opts for option in batch.params):
+        return question
+    written = {
+        title: one if one and isinstance(one, str) else json.dumps(one) for title, one in question.choices.items()
+    }
+    ways = [f"--set {shlex.quote(f'{question.argument}={value}')} for “{title}”" for title, value in written.items()]
+    column = f"each input its own {question.argument}, in a column"
+    return InputError(f"{question.doubt} Give {'; or '.join([*ways[:MOST_CHOICES_SPELT_OUT], column])}.")
 
 
 def _require_safe_report(report: Path, inputs: list[Path]) -> None:

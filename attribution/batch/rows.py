@@ -1,7 +1,7 @@
 """From one explanation to its row of results."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -15,6 +15,10 @@ from heedmap.attribution.verdicts import whole_verdicts
 
 class Judge(Protocol):
     """What only the task knows about its predictions and labels."""
+
+    @property
+    def of_one_input(self) -> Collection[str]:
+        """The arguments that no answer could settle for all inputs."""
 
     @property
     def columns(self) -> Mapping[str, pa.DataType]:

@@ -10,7 +10,7 @@ import torch
 
 from heedmap.attribution import progress
 from heedmap.attribution.batch.folder import Row
-from heedmap.attribution.batch.items import CORRUPTED, PATCHING, Item, Settings, as_json
+from heedmap.attribution.batch.items import CORRUPTED, LABEL_NUMBERS, PATCHING, Item, Settings, as_json
 from heedmap.attribution.batch.rows import Judge, explained_row, failed_row
 from heedmap.attribution.catalogue import Checking, require_checking
 from heedmap.attribution.checks import with_checks
@@ -136,19 +136,15 @@ def _row(model: Model, job: Job, at: int) -> Row:
     except Question as question:
         # Rows that are left out for a doubt would bias the rest, so the run stops until it is settled. Only what
         # has no answer for all inputs, such as a missing text, is that input's own fault.
-        asked = question_about(item.id, question)
-        if question.choices:
+        doubt = question.doubt if question.argument == LABEL_NUMBERS else f"Input {item.id[:40]!r}: {question.doubt}"
+        asked = Question(doubt, question.argument, question.choices, question.flag)
+        if question.choices and question.argument not in job.judge.of_one_input:
             raise asked from None
         return failed_row(position, item, str(question)) | {"question": asked}
     except InputError as error:
         return failed_row(position, item, str(error))
     except INPUT_FAULTS as error:
         return failed_row(position, item, f"{type(error).__name__}: {error}")
-
-
-def question_about(item_id: str, question: Question) -> Question:
-    doubt = f"Input {item_id[:40]!r}: {question.doubt}"
-    return Question(doubt, question.argument, question.choices, question.flag)
 
 
 def _heads(problem: Problem) -> Row:

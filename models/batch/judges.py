@@ -40,6 +40,7 @@ class Judge(Scoring):
     fields: ClassVar[Mapping[str, pa.DataType]] = {}
     measures: ClassVar[Mapping[str, pa.DataType]] = {}
     predicted = "label"
+    of_one_input: Collection[str] = ()
 
     @property
     def columns(self) -> Mapping[str, pa.DataType]:
@@ -170,16 +171,15 @@ class ClassJudge(Judge):
         # An index is the usual thing, unless every class but the first is used, as labels from 1 might be.
         lacks_only_0 = len(classes) > 2 and len(used) == len(classes) - 1 and 0 not in used
         names_another = any(str(one) in classes and ways[FROM_0].get(one) != str(one) for one in used)
-        if FROM_0 in fitting and not (IN_NAMES in fitting or names_another or lacks_only_0):
+        if number not in used or (FROM_0 in fitting and not (IN_NAMES in fitting or names_another or lacks_only_0)):
             return ways[FROM_0]
         choices: dict[str, str] = {}
         for name in fitting if len(fitting) > 1 else ways:
             if not any(ways[name] == ways[other] for other in choices.values()):
                 first = next(iter(ways[name].items()))
-                choices[f"{NUMBERINGS[name]}: {first[0]} is {first[1]!r}"] = name
-        doubt = (
-            f"The labels run from {min(used)} to {max(used)}, which does not say which is which of {listed(classes)}."
-        )
+                choices[f"{NUMBERINGS[name]}, so {first[0]} is {first[1]!r}"] = name
+        span = f"{min(used)} to {max(used)}" if len(used) > 1 else f"only {number}"
+        doubt = f"The labels ({span}) do not show how they number the classes {listed(classes)}."
         raise Question(doubt, LABEL_NUMBERS, choices, "--label-numbers")
 
     def _number(self, label: Any) -> float:

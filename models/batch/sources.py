@@ -110,9 +110,11 @@ def read_inputs(
 
 def _options_for(inputs: Inputs, arguments: Mapping[str, Field], options: ReadOptions) -> ReadOptions:
     """Where inputs name files of their own, an option that cannot be about `inputs` is left for those."""
+    file = inputs if isinstance(inputs, str | os.PathLike | Upload) else None
+    if "header" in arguments and (not file or suffix_of(file) in (*LINE_SUFFIXES, ".json", ".parquet")):
+        options = replace(options, header=None)
     if "columns" not in arguments:
         return options
-    file = inputs if isinstance(inputs, str | os.PathLike | Upload) else None
     knows_roles = set(options.columns) <= {role.name for role in input_roles(arguments)}
     return replace(
         options,

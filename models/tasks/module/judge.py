@@ -5,7 +5,7 @@ from typing import Any
 from heedmap.attribution.batch.folder import Row
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.units import Unit
-from heedmap.models.batch.judges import ClassJudge, plain, truths_in
+from heedmap.models.batch.judges import FROM_1, IN_NAMES, ClassJudge, plain, truths_in
 from heedmap.models.tasks.module.schema import ModuleDisplay
 
 
@@ -25,7 +25,8 @@ class ModuleJudge(ClassJudge):
         if label is None or context.values or len(context.probabilities) == context.classes:
             return super().mark(result, label)
         truths = truths_in(label)  # the result lists only the likeliest classes
-        is_right = prediction["label"] in truths or str(prediction["index"]) in map(plain, truths)
+        number = str(prediction["index"] + (self.numbering == FROM_1))
+        is_right = prediction["label"] in truths or (self.numbering != IN_NAMES and number in map(plain, truths))
         return {"label": " | ".join(truths), "correct": is_right}
 
 

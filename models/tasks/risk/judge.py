@@ -22,6 +22,7 @@ class RiskJudge(Judge):
     remark = f"A risk of {THRESHOLD:.0%} or more counts as predicting 1."
     probabilities: ClassVar = {"risk": "Risk"}
     lists_input = False
+    of_one_input = ("age", "patient")
 
     def is_missing(self, result: Explanation, label: Any) -> bool:
         return isinstance(label, str) and label.casefold() in NO_VALUE

@@ -64,7 +64,7 @@ def test_numbers_that_could_be_read_two_ways_are_asked_about(names, labels, answ
 
 
 def test_labels_past_the_limit_show_the_numbering_too(tmp_path):
-    with pytest.raises(Question, match="from 1 to 4"):
+    with pytest.raises(Question, match="1 to 4"):
         run(NEWS, [1] * 200 + [4], tmp_path, limit=2)
 
 

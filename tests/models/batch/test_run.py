@@ -146,3 +146,42 @@ def test_runs_by_different_units_have_their_predictions_compared_and_no_rankings
     assert f"values to words and run B to {units}" in comparison_report(comparison)
     assert "correlation" not in " ".join(comparison_text(comparison))
     assert list(heedmap.compare(default, same).rows["rank_correlation"]) == pytest.approx([1, 1])
+
+
+WARD = "patient,hours,code,value\nA,0,Age,70\nA,1,HR,80\nA,2,Bilirubin,17\nB,0,Age,50\nB,1,HR,130"
+
+
+def test_the_command_asks_for_a_patients_units_and_takes_the_answer(tmp_path, capsys):
+    (ward := tmp_path / "ward.csv").write_text(WARD)
+    command = ["batch", "icu-risk", str(ward), f"--out={tmp_path}/out", "--method=gradient"]
+    with pytest.raises(SystemExit):
+        main(command)
+    assert "--value-units" in capsys.readouterr().err
+
+    main([*command, "--value-units", "SI"])
+
+    in_us_units = Upload("a.csv", WARD.replace(",17", f",{17 / 17.1}").encode())
+    expected = heedmap.load("icu-risk").predict(events=in_us_units, patient="A", value_units="US").risk
+    assert pd.read_parquet(tmp_path / "out" / "results")["risk"][0] == pytest.approx(expected, abs=1e-3)
+
+
+def test_the_command_names_only_flags_that_it_has(tmp_path, capsys):
+    link = [{"relation": "next", "url": "Observation?page=2"}]
+    code = {"coding": [{"system": "http://loinc.org", "code": "8867-4"}]}
+    pulse = {"resourceType": "Observation", "status": "final", "code": code, "subject": {"reference": "Patient/1"}}
+    pulse |= {"effectiveDateTime": "2024-01-01T10:00:00Z", "valueQuantity": {"value": 80, "unit": "/min"}}
+    bundle = {"resourceType": "Bundle", "type": "searchset", "link": link, "entry": [{"resource": pulse}]}
+    (tmp_path / "page.json").write_text(json.dumps(bundle))
+    command = ["batch", "icu-risk", f"{tmp_path}/page.json", f"--out={tmp_path}/out", "--method=gradient"]
+    with pytest.raises(SystemExit):
+        main(command)
+    assert "--set partial_bundle=true" in capsys.readouterr().err
+
+    main([*command, "--set", "partial_bundle=true"])
+
+    assert "Explained 1 of 1" in capsys.readouterr().out
+
+
+def test_a_column_can_be_unused_where_the_inputs_could_name_files(tmp_path):
+    batch = run_batch("gat-motifs", [{"node": 0, "seed": "oak"}], tmp_path, columns={"unused": ["seed"]}, workers=1)
+    assert batch.first_failure() == {}
