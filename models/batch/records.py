@@ -21,7 +21,7 @@ from heedmap.attribution.errors import InputError
 from heedmap.models.batch.answers import label_in, texts_in
 from heedmap.models.data.files.contents import holds_numbers, holds_words, is_row_number, is_saved_index, sample
 from heedmap.models.data.files.numbers import marks_shown, parse_number
-from heedmap.models.data.files.options import ReadOptions
+from heedmap.models.data.files.options import UNUSED, ReadOptions
 from heedmap.models.data.files.reading import Reading, listed
 from heedmap.models.data.files.roles import ColumnRoles, Role, match_roles
 from heedmap.models.data.files.sheets import cell_text
@@ -35,6 +35,7 @@ OUTPUT = "output"  # the argument that is explained in place of what the model w
 OUTPUT_SETTINGS = ("token", "contrast", "span", "max_tokens")  # rows that give these are calls of `explain`
 TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 LONGEST_SLICE = 200
+SLICES = "Slices to group by: "
 
 
 def input_roles(arguments: Mapping[str, Field]) -> list[Role]:
@@ -95,7 +96,7 @@ class RecordReader:
         others = [column for column in columns.unused if column not in indexes]
         slices = [] if self.open_ended else others
         columns.fill("arguments", *(others if self.open_ended else ()))
-        notes = [f"Slices to group by: {listed(slices)}."] if slices else []
+        notes = [f"{SLICES}{listed(slices)}."] if slices else []
         for column, role in roles.items():
             if role in self.arguments and _is_forced(self.arguments[role]):
                 notes.insert(
@@ -104,11 +105,15 @@ class RecordReader:
         reading = replace(columns.reading(notes), unused=[*indexes, *columns.dismissed])
         # Where the source has a column of documents, a row that leaves it blank has none, as when a search found none.
         given = {name: self.arguments[name] for name in roles.values() if name in self.arguments}
-        blank: dict[str, Any] = {name: [] for name, one in given.items() if one.lists_texts and name not in self.shared}
+        defaults: dict[str, Any] = {
+            name: [] for name, one in given.items() if one.lists_texts and name not in self.shared
+        }
+        elsewhere = [name for name in self.options.unused if not table.find(name)]  # in the files that rows name
+        defaults |= {"columns": {UNUSED: elsewhere}} if elsewhere and "columns" in self.arguments else {}
         numeric = [column for column, role in roles.items() if role in given and given[role].type in (int, float)]
         reader = replace(
             self,
-            defaults={**blank, **self.defaults},
+            defaults={**defaults, **self.defaults},
             roles=roles,
             slices=slices,
             unused={*reading.unused, *self.options.unused},

@@ -18,7 +18,7 @@ from heedmap.attribution.catalogue import DEFAULT_METHOD, Checking, chosen_or
 from heedmap.attribution.errors import InputError, Question, require_choice, require_whole
 from heedmap.attribution.inside.network import OVER
 from heedmap.models.batch.judges import NUMBERINGS, judge_for
-from heedmap.models.batch.records import main_roles
+from heedmap.models.batch.records import SLICES, main_roles
 from heedmap.models.batch.runners import ModelName, runner_for
 from heedmap.models.batch.sources import SAMPLE_RECORDS, Cohort, DataSet, Inputs, read_inputs
 from heedmap.models.data.files.options import Columns, ReadOptions
@@ -119,7 +119,9 @@ def run_batch(
         data = data_set_for(signature, inputs, options, labels, arguments)
         if labels is not None and not data.is_cohort:
             raise InputError("labels is for a cohort's outcomes. Give each input its own `label` instead.")
-        notes = list(data.reading.notes) if data.reading else []
+        notes = (
+            [note for note in data.reading.notes if not note.startswith(SLICES)] if data.reading else []
+        )  # see `_noted`
         items = data.items if sample is None else _sampled(data.items, sample, notes)
         items = _noted(_limited(items, limit, notes), notes, labelled=labels is not None)
         total = min(filter(None, (data.total, limit, sample)), default=0)
@@ -177,7 +179,8 @@ def data_set_for(
 def roles_for(signature: Signature) -> list[Role]:
     """For a page's pickers."""
     cohort = _cohort(signature, None, {})
-    return [*(cohort.roles if cohort else ()), *main_roles(signature.fields)]
+    roles = [*(cohort.roles if cohort else ()), *main_roles(signature.fields)]
+    return list({role.name: role for role in roles}.values())  # both have a `label`
 
 
 def _cohort(signature: Signature, labels: Source | None, arguments: Mapping[str, Any]) -> Cohort | None:

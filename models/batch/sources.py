@@ -22,7 +22,7 @@ from heedmap.models.data.files.contents import holds_words, is_saved_index
 from heedmap.models.data.files.headers import counts_columns
 from heedmap.models.data.files.json_tables import _rows_of as rows_of
 from heedmap.models.data.files.numbers import readings
-from heedmap.models.data.files.options import NO_OPTIONS, UNUSED, ReadOptions
+from heedmap.models.data.files.options import NO_OPTIONS, ReadOptions
 from heedmap.models.data.files.reading import Reading
 from heedmap.models.data.files.roles import Role, match_roles, usual_names
 from heedmap.models.data.files.source import (
@@ -95,8 +95,6 @@ def read_inputs(
     base = Path(inputs).resolve().parent if isinstance(inputs, str | os.PathLike) else Path()
     own = _options_for(inputs, arguments, options)
     passed_on = {name: value for name, value in options.arguments().items() if value != own.arguments().get(name)}
-    if options.unused and "columns" in arguments:  # they may be columns of either
-        passed_on.setdefault("columns", {UNUSED: list(options.unused)})
     reader = RecordReader(arguments, open_ended, None if isinstance(inputs, Upload) else base, passed_on, own, shared)
     request = _Request(task, reader, cohort)
     if isinstance(inputs, str | os.PathLike | Upload):

@@ -98,3 +98,19 @@ def test_a_doubt_about_the_labels_is_a_control_and_the_answer_marks_the_run(app,
     page.get_by_role("button", name="Run", exact=True).click()
 
     expect(page.get_by_text("2 inputs have a label")).to_be_visible(timeout=60_000)
+
+
+def test_a_patients_units_are_asked_for_and_warnings_are_shown(app, page):
+    page.goto(f"{app}/dataset")
+    press(page, "Run an upload")
+    choose(page, "Model", "icu-risk")
+    upload(page, "ward.csv", "patient,hours,code,value\nA,1,HR,80\nA,2,Bilirubin,17\nB,1,HR,130\nB,2,Zinc,9", "Inputs")
+    page.get_by_role("button", name="Run", exact=True).click()
+    expect(page.get_by_label("Your answer")).to_be_visible(timeout=60_000)
+
+    pick_first(page, page.get_by_label("Your answer"), "SI")
+    page.get_by_role("button", name="Run", exact=True).click()
+
+    expect(page.get_by_text("With warnings (2)")).to_be_visible(timeout=60_000)
+    settle(page)
+    assert "Zinc" in listed(page)[1]["Warnings"]
