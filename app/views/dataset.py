@@ -13,6 +13,7 @@ from heedmap.app.report.document import document
 from heedmap.app.report.spreadsheet import to_csv
 from heedmap.app.views.inside import inner_blocks
 from heedmap.app.views.reading import reading_section
+from heedmap.attribution.batch.folder import SUCH_AS
 from heedmap.attribution.batch.slices import LEVEL, MOST_SLICES
 from heedmap.attribution.batch.summary import CONFIDENT, FEWEST_INPUTS, OUTCOME, Summary
 from heedmap.attribution.catalogue import title_of
@@ -57,6 +58,7 @@ def warning_lines(warnings: Mapping[str, int]) -> list[str]:
     """Remarks, which change nothing, come last."""
     ranked = sorted(warnings.items(), key=lambda pair: REMARKS in pair[0])
     lines = [f"{count:,} input{'s' * (count > 1)}: {text}" for text, count in ranked[:MOST_WARNINGS]]
+    lines = [line.replace(f": {SUCH_AS}", f", {SUCH_AS.lower()}", 1) for line in lines]
     rest = len(ranked) - len(lines)
     return lines + [f"{rest:,} rarer warnings are in the table, beside their inputs."] * (rest > 0)
 

@@ -92,7 +92,7 @@ def test_a_doubt_about_the_labels_is_a_control_and_the_answer_marks_the_run(app,
     choose(page, "Model", "gat-motifs")
     upload(page, "nodes.csv", "node,label\n0,1\n1,4")
     page.get_by_role("button", name="Run", exact=True).click()
-    expect(page.get_by_text("The labels (1 to 4) do not show")).to_be_visible(timeout=60_000)
+    expect(page.get_by_text("The labels (1 to 4) do not show").first).to_be_visible(timeout=60_000)
 
     pick_first(page, page.get_by_label("Your answer"), "from 1")
     page.get_by_role("button", name="Run", exact=True).click()
