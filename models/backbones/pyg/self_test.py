@@ -146,7 +146,7 @@ class Trial:
         self, known: Abilities, edge_values: EdgeValues | None, features: NDArray[Any] | None
     ) -> tuple[Graph, PyGBackbone, Tensor, dict[tuple[int, int], Any]]:
         """Also the edges that each call of a message-passing layer was given, by the call's number and the layer's."""
-        causes = []
+        causes, misshapen = [], None
         for graph in self._graphs(edge_values, features):
             for codes in self._ways_to_take_codes(graph):
                 try:
@@ -156,7 +156,14 @@ class Trial:
                 except Exception as error:  # the user's own code may raise anything
                     causes.append(" ".join(str(error).split())[:150])
                     continue
-                return graph, backbone.on(self.network), self._rows(output), calls
+                try:
+                    return graph, backbone.on(self.network), self._rows(output), calls
+                except InputError as error:
+                    if not embedding_tables(self.network):
+                        raise
+                    misshapen = error  # a table takes codes of any shape, and layers broadcast a wrong one
+        if misshapen:
+            raise CannotRun(str(misshapen))
         asked = {"link": [LINKS], "graph": ["batch"] if known.takes_batch else []}.get(self.level, [])
         given = " and ".join(["x", "edge_index", *asked, *(edge_values or ())])
         cause = causes[0] if causes else "it has no weights"
@@ -203,11 +210,12 @@ class Trial:
     def _examples(self, names: Iterable[str]) -> Iterator[EdgeValues]:
         """Values on edges, in every shape that the network might take."""
         has_tables = bool(embedding_tables(self.network))
+        widest = WIDEST_CODED if has_tables else WIDEST_EDGE
         widths = dict.fromkeys(
-            [*(width for width in self._widths if width <= WIDEST_EDGE), *range(1, MOST_CODES + 1 if has_tables else 2)]
+            [*(width for width in self._widths if width <= widest), *range(1, MOST_CODES + 1 if has_tables else 2)]
         )
         for name in names:
-            for shape in [()] if name == EDGE_WEIGHT else [*((width,) for width in widths), ()]:
+            for shape in [()] if name == EDGE_WEIGHT else [(), *((width,) for width in widths)]:
                 yield {name: self.random.random((9, *shape))}
                 if has_tables and name != EDGE_WEIGHT:
                     yield {name: self.random.integers(2, size=(9, *shape))}

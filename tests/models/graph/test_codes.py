@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 from torch_geometric.data import Data
-from torch_geometric.nn import GATConv, global_add_pool
+from torch_geometric.nn import GATConv, GINEConv, global_add_pool
 
 import heedmap
 from heedmap.models.data.files.source import Upload
@@ -83,3 +83,20 @@ def test_each_code_is_a_feature_of_its_own_and_may_come_from_a_table():
         model.predict(graph=Data(x=CODES.clamp(min=7), edge_index=EDGES), node=0)
     with pytest.raises(heedmap.InputError, match="List them in a node table"):
         model.predict(graph=files[1], directed=True, node=0)
+
+
+class CodedBonds(nn.Module):
+    """As networks for ZINC are written."""
+
+    def __init__(self):
+        super().__init__()
+        self.atoms, self.bonds, self.layer = nn.Embedding(5, 4), nn.Embedding(3, 4), GINEConv(nn.Linear(4, 1))
+
+    def forward(self, x, edge_index, edge_attr):
+        return self.layer(self.atoms(x.squeeze(-1)), edge_index, self.bonds(edge_attr))
+
+
+def test_edges_may_have_codes_too():
+    network, bonds = lively(CodedBonds()), torch.arange(EDGES.shape[1]) % 3
+    result = heedmap.wrap(network, returns="values").explain(graph=Data(CODES[:, :1], EDGES, bonds), node=0)
+    assert result.prediction["value"] == pytest.approx(network(CODES[:, :1], EDGES, bonds)[0].item(), abs=1e-5)
