@@ -1,7 +1,7 @@
 """Putting a table's rows in the order of time. A network reads them in order, so that order is part of the input.
 
 Dates are known by their cells, and counts such as `step` or `hour` by their header. A table that has neither is taken
-as it is listed, unless one of its columns counts down.
+as it is listed, unless one of its columns speaks against that.
 """
 
 import re
@@ -16,7 +16,7 @@ from dateutil import parser
 from heedmap.attribution.errors import Question
 from heedmap.models.data.files.contents import holds_numbers, is_row_number, mostly
 from heedmap.models.data.files.tables import Column, Table, key_of
-from heedmap.models.data.files.times import date_orders, possible_time
+from heedmap.models.data.files.times import UnclearTime, date_orders, possible_time
 
 DAY = 86_400
 # The seconds in each unit of the calendar, at its longest, and after how many of them it starts again.
@@ -25,8 +25,12 @@ UNITS |= {"day": (DAY, 31), "hour": (3_600, 24), "minute": (60, 60), "second": (
 ONLY_TIME = ("time", "timestamp", "datetime", "date", "step", "hour", "t")  # never features, unless they are named so
 TIME_NAMES = (*ONLY_TIME, "timestep", "ds", "period", *UNITS)
 ORDER_TITLES = {"dmy": "Day, month, year", "mdy": "Month, day, year", "ymd": "Year, month, day"}
+NO_TIME = "none"  # as `time_column`
 FALLS_BY_CHANCE = 5  # rows: a longer column of other numbers hardly ever falls all the way
 
+WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
+
+_OF_TIME = re.compile(r"time|date|elapsed|stamp|ago$")  # "charttime" is the time, and "response_time" is not
 _UNIT = re.compile(r"\s*[(\[].*|[ _](s|ms|sec|min|h|utc)$", re.IGNORECASE)  # "Time (s)" and "time_ms"
 _NEVER_AGAIN = re.compile(r"(19|20)\d\d(\d\d){1,2}|\d{9,}")  # 202401, 20240131, or the seconds since 1970
 _PART_OF_DATE = re.compile(
@@ -66,6 +70,10 @@ def time_name(column: str) -> str | None:
     return next((name for name in TIME_NAMES if key in (name, f"{name}s")), None)
 
 
+def may_be_time(column: str) -> bool:
+    return bool(time_name(column) or _OF_TIME.search(key_of(column)))
+
+
 def holds_times(table: Table, column: str) -> bool:
     """Dates or times of day, under any header."""
     return not holds_numbers(table, column) and mostly(table, column, lambda text: bool(_moments(text)))
@@ -74,20 +82,22 @@ def holds_times(table: Table, column: str) -> bool:
 def in_time_order(table: Table, features: Collection[str], stated: Ordering) -> tuple[Column, list[str]]:
     """The rows' numbers, oldest first, and the columns of time. `features` are the columns that the network reads."""
     others = [column for column in table.columns if column not in features]
-    if stated.time_column is None:
+    if stated.time_column in (None, NO_TIME):
         times = [column for column in others if time_name(column) or holds_times(table, column)]
     else:
-        times = [table.require(stated.time_column)]
-    if stated.row_order is not None or len(table) < 2:
+        times = [table.require(str(stated.time_column))]
+    if stated.row_order or stated.time_column == NO_TIME or len(table) < 2:
         return np.arange(len(table))[:: -1 if stated.row_order == "newest_first" else 1], times
     changing = [column for column in times if len(table.distinct(column)[1]) > 1]
     if not changing:
         for column in table.columns:
-            if (column in others or time_name(column)) and _counts_down(table, column):
-                raise _which_order(table, f"its column {column!r} counts down")
+            if column in others or time_name(column):
+                _require_no_doubt(table, column, is_feature=column in features)
         return np.arange(len(table)), []
     orders = [stated.date_order] if stated.date_order else _date_orders(table, changing)
     rows = [_sorted(table, changing, others, order, is_stated=stated.time_column is not None) for order in orders]
+    # A reading of the dates in which the rows run one way is no coincidence.
+    rows = [one for one in rows if len(set(np.diff(one))) == 1] or rows
     if any((other != rows[0]).any() for other in rows):
         doubt = f"The dates in {table.name} can be read in several ways, which put its rows in different orders."
         raise Question(doubt, "date_order", {ORDER_TITLES[order]: order for order in orders}, "--date-order")
@@ -95,8 +105,10 @@ def in_time_order(table: Table, features: Collection[str], stated: Ordering) -> 
 
 
 def _date_orders(table: Table, columns: Sequence[str]) -> list[str]:
-    fitting = date_orders(text for column in columns for text in table.distinct(column)[1])
-    return sorted(fitting or ORDER_TITLES)  # where none fits, reading them names the date that is unlike the others
+    with suppress(UnclearTime):
+        if fitting := date_orders(text for column in columns for text in table.distinct(column)[1]):
+            return sorted(fitting)
+    return ["dmy"]  # under which, as under any other, reading the dates names the one at fault
 
 
 def _sorted(table: Table, times: Sequence[str], others: Sequence[str], date_order: str, *, is_stated: bool) -> Column:
@@ -133,6 +145,8 @@ def _clock(table: Table, column: str, date_order: str) -> Clock:
             told = next((name for name in ("year", "month") if getattr(first, name) == getattr(second, name)), "hour")
             size, count = UNITS[told]
             return Clock(column, np.array([_seconds(part[0]) for part in parts])[index], size, size * count)
+        if set(days := [text[:3].lower() for text in texts]) <= set(WEEKDAYS):
+            return Clock(column, DAY * np.array(list(map(WEEKDAYS.index, days)))[index], DAY, 7 * DAY)
     if (counts := _counts(table, column)) is None:
         raise _which_order(table, f"not every cell of {column!r} can be read as a time")
     size, count = UNITS.get(time_name(column) or "", (0, 0))
@@ -194,11 +208,21 @@ def _splits_series(table: Table, column: str, keys: Column) -> bool:
     return len(texts) < len(table) and len(np.unique(np.vstack([keys, index]), axis=1).T) == len(table)
 
 
-def _counts_down(table: Table, column: str) -> bool:
-    counts = _counts(table, column)
-    if counts is None or not (np.diff(counts) < 0).all():
-        return False
-    return len(counts) > FALLS_BY_CHANCE or "time" in key_of(column) or (len(counts) > 2 and _are_even(counts))
+def _require_no_doubt(table: Table, column: str, *, is_feature: bool) -> None:
+    """For a table with no known time. A column that may be the time all the same must agree with the listed order."""
+    if (counts := _counts(table, column)) is None or len(np.unique(counts)) < len(counts):
+        return
+    steps = np.diff(counts)
+    if key_of(column).endswith("ago"):
+        if (steps > 0).any():
+            raise _which_order(table, f"its column {column!r} seems to go back in time")
+    elif (steps < 0).all():
+        if may_be_time(column) or len(counts) > FALLS_BY_CHANCE or (len(counts) > 2 and _are_even(counts)):
+            raise _which_order(table, f"its column {column!r} counts down")
+    elif (steps < 0).any() and may_be_time(column) and not is_feature:
+        choices = {f"Sort the rows by {column!r}": column, "Keep the rows as they are listed": NO_TIME}
+        doubt = f"{column!r} may be the time, and the rows of {table.name} are not in its order."
+        raise Question(doubt, "time_column", choices, "--time-column")
 
 
 def _are_even(values: Column) -> bool:

@@ -21,7 +21,7 @@ from heedmap.models.data.files.options import NO_OPTIONS, ReadOptions
 from heedmap.models.data.files.reading import Reading, header_question, listed
 from heedmap.models.data.files.source import Source, Upload, name_of, parse_json, read_json, read_text, suffix_of
 from heedmap.models.data.files.tables import Table, key_of, read_table, table_of
-from heedmap.models.tasks.module.order import ONLY_TIME, Ordering, holds_times, in_time_order, time_name
+from heedmap.models.tasks.module.order import ONLY_TIME, Ordering, holds_times, in_time_order, may_be_time
 from heedmap.models.tasks.module.vocabulary import Vocabulary
 
 MOST_POSITIONS = 10_000
@@ -206,6 +206,8 @@ class Reader:
     def _from_table(self, table: Table, stated: Stated) -> Given:
         """A row for each step, in the order of time."""
         columns = self._feature_columns(table, stated.ordering.time_column)
+        if len(table) and not columns:
+            raise InputError(f"{table.name} has no column of numbers. Give it one for each feature.")
         numbers = tensor_of(table.name, np.array([table.numbers(column) for column in columns]).T)
         is_named = not all(column.isdecimal() for column in columns)
         times: list[str] = []
@@ -236,7 +238,7 @@ class Reader:
 
     def _feature_columns(self, table: Table, time_column: str | None) -> list[str]:
         """They are found by the features' names, and without names are taken in order."""
-        keys, time = set(map(key_of, self.names)), time_column and table.require(time_column)
+        keys, time = set(map(key_of, self.names)), time_column and table.find(time_column)
         columns = [
             column
             for column in table.columns
@@ -248,9 +250,9 @@ class Reader:
             return columns
         if self.names:
             return [table.require(name) for name in self.names]
-        columns = [column for column in columns if holds_numbers(table, column)]
+        columns = [column for column in columns if holds_numbers(table, column) and not is_saved_index(table, column)]
         is_exact = len(columns) == self.slot.features or len(table) == 1
-        return columns if is_exact else [column for column in columns if not time_name(column)]
+        return columns if is_exact else [column for column in columns if not may_be_time(column)]
 
     def _limited(self, rows: Tensor) -> Tensor:
         if rows.shape[1] > MOST_POSITIONS or rows.numel() > MOST_CELLS:

@@ -162,7 +162,7 @@ class ModuleTask(Task[Classification | Regression]):
         if position is not None:
             require_whole("position", position, -count, count - 1)
             return int(position) % count
-        sequence = next((one for one in reversed(now.values()) if one.length == count > 1), None)
+        sequence = next((one for one in reversed([*now.values()]) if one.length == count > 1), None)
         if sequence is None:
             return count - 1
         # A network that predicts the next token is often given a repeated one, so here only zeros raise the doubt.

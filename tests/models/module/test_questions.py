@@ -124,6 +124,7 @@ TIMES = [
     ("day", "Day 9|Day 10|Day 11"),
     ("date,time", "2024-01-01,09:00|2024-01-01,23:00|2024-01-02,01:00"),
     ("year,month", "2023,11|2023,12|2024,1"),
+    ("day", "Tuesday|Wednesday|Thursday"),
     ("day,hour", "1,6|1,18|2,6"),
 ]
 
@@ -160,6 +161,8 @@ def test_a_data_frame_is_sorted_by_its_index(index):
     ("header", "times", "argument", "answer"),
     [
         ("date", "01/03/2024|02/02/2024|03/01/2024", "date_order", "dmy"),
+        ("hours_ago", "0|1|2", "row_order", "newest_first"),
+        ("charttime", "46095.75|46095.5|46095.125", "row_order", "newest_first"),
         ("Zyklus", "30|20|10", "row_order", "newest_first"),
         ("time", "evening|noon|dawn", "row_order", "newest_first"),
         ("time", "100|0|2300", "row_order", "newest_first"),
@@ -173,6 +176,23 @@ def test_an_order_that_is_in_doubt_is_asked(header, times, argument, answer):
     model, given = spelling(feature_names=["a", "b"]), table(header, times, "321")
     assert answer in asked(argument, model.explain, x=given).choices.values()
     assert values(model, x=given, **{argument: answer}) == [123]
+
+
+def test_dates_are_read_in_the_one_way_that_keeps_the_rows_in_line():
+    assert spelling().predict(x=table("date", "01/02/24|31/01/24|30/01/24", "321")).value == 123
+
+
+def test_rows_out_of_order_by_what_may_be_the_time_are_asked_about():
+    given = table("elapsed_s", "7|1|2", "312")
+    asked("time_column", spelling().predict, x=given)
+    assert values(spelling(), x=given, time_column="elapsed_s") == [123]
+    assert values(spelling(), x=given, time_column="none") == [312]
+
+
+def test_a_saved_index_is_no_feature_and_an_unclear_zone_gets_a_message():
+    assert spelling().predict(x=table("", "0|1|2", "123")).value == 123
+    with pytest.raises(heedmap.InputError, match=r"line 2.*IST"):
+        spelling().predict(x=table("date", "2024-01-03 08:00 IST|2024-01-02 08:00 IST", "21"))
 
 
 def test_several_series_in_one_table_are_not_run_as_one():
