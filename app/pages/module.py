@@ -11,6 +11,7 @@ from heedmap.app.workbench.bench import Layout
 from heedmap.app.workbench.blocks import draw
 from heedmap.app.workbench.inputs import identity, short_key
 from heedmap.app.workbench.models import model_picker
+from heedmap.app.workbench.questions import show_answers
 from heedmap.app.workbench.sections import start_page, workbench
 from heedmap.attribution.errors import InputError
 
@@ -70,4 +71,6 @@ with st.container(border=True):
     except InputError as error:
         draw(Note(str(error), "error"))
         st.stop()
-workbench(model, inputs, layout)
+answers = form.answers_for(model, inputs.get("inputs", inputs))
+show_answers(answers)
+workbench(model, inputs | answers.arguments, layout, answers=answers)

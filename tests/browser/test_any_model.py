@@ -33,6 +33,8 @@ def test_a_module_asks_about_rows_that_may_be_listed_newest_first(app, page):
     expect(page.get_by_text("its column 'Zyklus' counts down")).to_be_visible()
     choose(page, "Your answer", "The first row is the newest")
     expect(page.locator(".hm-answer")).to_have_text("overheating")
+    choose(page, "Values for", "Features")
+    expect(page.get_by_text("“temperature”").first).to_be_visible()
     expect(page.get_by_text("Your choices: The first row is the newest.")).to_be_visible()
 
 

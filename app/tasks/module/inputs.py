@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import streamlit as st
 
 from heedmap.app.workbench.form import controls
-from heedmap.app.workbench.inputs import KEPT, literal, upload
-from heedmap.models.data.files.source import PACKED_SUFFIXES, parse_json
+from heedmap.app.workbench.inputs import KEPT, identity, literal, upload
+from heedmap.app.workbench.questions import Answers, answers_about
+from heedmap.models.data.files.source import PACKED_SUFFIXES, Upload, parse_json
 from heedmap.models.tasks.module.family import MODULE
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 MOST_TYPED = 4_000  # numbers; more would make the text box slow
 MOST_CHOICES = 1_000  # of a label; among more, it is typed
+LONGEST_HEADER = 2_000  # bytes
 TOKEN_FILES = ("txt", "json", "npy", "npz")
 NUMBER_FILES = ("csv", "tsv", "txt", "xlsx", "parquet", "json", "npy", "npz")
 
@@ -74,6 +76,19 @@ def other_boxes(examples: Mapping[str, Any], key: str) -> dict[str, Any]:
         if text != start and text.strip():
             values[name] = text if isinstance(example, str) else parse_json(text, name)
     return values
+
+
+def answers_for(model: Any, arguments: Any) -> Answers:
+    """They outlast a change of label or position. A file starts with those of the last that had its first line."""
+    answers = answers_about(model.token, identity(arguments))
+    files = [value for value in arguments.values() if isinstance(value, Upload)] if isinstance(arguments, dict) else []
+    if files:
+        latest = st.session_state.setdefault("module.answers", {})
+        headers = model.token, *(file.content[:LONGEST_HEADER].partition(b"\n")[0] for file in files)
+        if not answers.has_been_read and headers in latest:
+            answers.take_over(latest[headers], without=["row_order"])  # of which a header says nothing
+        answers.has_been_read, latest[headers] = True, answers
+    return answers
 
 
 def _typed(reader: "Reader") -> str:

@@ -54,6 +54,7 @@ class Given:
     notes: Sequence[str] = ()  # remarks that change nothing
     padding: float | None = None  # the id or the number that pads it, where that is known
     may_pad: Sequence[float] = ()  # and otherwise those in it that look as if they did
+    is_alone: bool = True  # the network has no other sequence
 
     @property
     def length(self) -> int:
@@ -69,7 +70,8 @@ class Given:
             values = [int(value) if value.is_integer() else value for value in self.may_pad]
             doubt = f"{self.slot.name} holds {' and '.join(map(str, values))}, which may be padding."
             choices = {f"{value} is padding": value for value in values} | {"Nothing is padding": "none"}
-            raise Question(f"{doubt} The model's example shows none.", "padding_value", choices, "--padding-value")
+            question = Question(f"{doubt} The model's example shows none.", "padding_value", choices, "--padding-value")
+            raise question if self.is_alone else asked_of(self.slot.name, question)
         return self.holds(self.padding)
 
     def real_length(self) -> int:
@@ -261,6 +263,12 @@ class Reader:
                 f"The limits are {MOST_POSITIONS:,} and {MOST_CELLS:,}. Shorten it."
             )
         return rows
+
+
+def asked_of(name: str, question: Question) -> Question:
+    """About one of several sequences, so that the answer leaves the others as they are."""
+    choices = {f"{title} (in {name})": {name: value} for title, value in question.choices.items()}
+    return Question(question.doubt, question.argument, choices)
 
 
 def tensor_of(name: str, value: Any) -> Tensor:

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from heedmap.attribution.errors import InputError, require_choice, require_whole
+from heedmap.attribution.errors import InputError, Question, require_choice, require_whole
 from heedmap.attribution.problem import Case, Problem
 from heedmap.models.backbones.module.backbone import BoundModule, ModuleBackbone
 from heedmap.models.build import build_problem
@@ -29,7 +29,7 @@ from heedmap.models.tasks.module.example import parameters_of
 from heedmap.models.tasks.module.family import MODULE
 from heedmap.models.tasks.module.masks import padding_shown, passed, remade
 from heedmap.models.tasks.module.order import Ordering
-from heedmap.models.tasks.module.sequences import NO_PADDING, Given, Reader, Stated
+from heedmap.models.tasks.module.sequences import NO_PADDING, Given, Reader, Stated, asked_of
 
 MOST_KEPT, LIKELIEST = 1_000, 20  # of more classes than the first, a result keeps only the second
 RESERVED = {*MODULE.fields, *OPTIONS}  # arguments of `forward` with these names go in `inputs=`
@@ -115,9 +115,9 @@ class ModuleTask(Task[Classification | Regression]):
         return build_problem(first, readout, case)
 
     def _bound(self, given: Mapping[str, Any], position: int | None) -> tuple[BoundModule, list[Given]]:
-        stated = _stated(given)
+        stated = {name: given.get(name) for name in STATEMENTS}
         given = self._own_arguments({name: value for name, value in given.items() if name not in STATEMENTS})
-        now = {name: reader.read(given[name], stated) for name, reader in self.readers.items()}
+        now = {name: self._read(name, given[name], stated) for name in self.readers}
         others = {name: passed(name, given[name], self.example.get(name)) for name in given if name not in now}
         for name, one in now.items():
             if one.padding is None and (shown := padding_shown(name, now, others)) is not None:
@@ -137,6 +137,18 @@ class ModuleTask(Task[Classification | Regression]):
             arguments[name] = value if is_lengths else self.backbone.placed(value)
         bound = BoundModule(self.backbone, [one.slot for one in sequences], arguments)
         return replace(bound, position=self._position(bound, now, position)), sequences
+
+    def _read(self, name: str, value: Any, stated: Mapping[str, Any]) -> Given:
+        """Each statement is one value for all sequences, or a dict by argument."""
+        for key, one in stated.items():
+            if isinstance(one, Mapping) and not set(one) <= set(self.readers):
+                raise InputError(f"As a dict, {key} goes by the model's sequences: {', '.join(self.readers)}.")
+        own = _stated({key: one.get(name) if isinstance(one, Mapping) else one for key, one in stated.items()})
+        is_alone = len(self.readers) == 1
+        try:
+            return replace(self.readers[name].read(value, own), is_alone=is_alone)
+        except Question as question:
+            raise (question if is_alone else asked_of(name, question)) from None
 
     def _own_arguments(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """`forward`'s. Text names a file only as a keyword of its own, so what a page sends in `inputs` never can."""

@@ -195,6 +195,18 @@ def test_a_saved_index_is_no_feature_and_an_unclear_zone_gets_a_message():
         spelling().predict(x=table("date", "2024-01-03 08:00 IST|2024-01-02 08:00 IST", "21"))
 
 
+def test_an_answer_about_one_sequence_leaves_the_other_alone():
+    class Both(nn.Module):
+        def forward(self, x, static):
+            return 100 * x[:, -1, :1] + static[:, :1]
+
+    example = {"x": torch.ones(1, 4, 2), "static": torch.ones(1, 3)}
+    model = heedmap.wrap(Both(), example=example, feature_names=["a", "b"])
+    inputs = {"x": table("Zyklus", "30|20|10", "321"), "static": [7, 8, 9]}
+    question = asked("row_order", model.predict, **inputs)
+    assert values(model, **question.answered(inputs, "The first row is the newest (in x)")) == [307]
+
+
 def test_several_series_in_one_table_are_not_run_as_one():
     asked("row_order", spelling().predict, x=table("step,machine", "1,A|1,B|2,A|2,B", "1234"))
 
