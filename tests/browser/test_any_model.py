@@ -38,6 +38,21 @@ def test_a_module_asks_about_rows_that_may_be_listed_newest_first(app, page):
     expect(page.get_by_text("Your choices: The first row is the newest.")).to_be_visible()
 
 
+def test_a_module_remembers_how_dates_are_written_under_the_same_headers(app, page):
+    page.goto(app)
+    page.get_by_role("button", name="Open sensors").click()
+    expect(page.locator(".hm-answer")).to_have_text("worn bearing")
+
+    header = "date,Current,Pressure,Vibration,Temperature"
+    upload(page, "first.csv", f"{header}\n01/02/2024,0,0,0,2\n02/01/2024,0,0,0,2")
+    choose(page, "Your answer", "Day, month, year")
+    expect(page.get_by_text("Your choices: Day, month, year.")).to_be_visible()
+    settle(page)
+    upload(page, "second.csv", f"{header}\n03/04/2024,0,0,2,0\n04/03/2024,0,0,2,0")
+    expect(page.get_by_text("earlier file with these headers: Day, month, year.")).to_be_visible()
+    expect(page.locator(".hm-answer")).to_be_visible()
+
+
 def test_a_visitor_cannot_name_code(app, page, tmp_path):
     (tmp_path / "mine.py").write_text("import pathlib\npathlib.Path(__file__).with_name('was_run').touch()")
     page.goto(app)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 MOST_TYPED = 4_000  # numbers; more would make the text box slow
 MOST_CHOICES = 1_000  # of a label; among more, it is typed
 LONGEST_HEADER = 2_000  # bytes
+OF_ONE_FILE = ("row_order", "sheet", "encoding")  # answers that say nothing of another file with the same headers
 TOKEN_FILES = ("txt", "json", "npy", "npz")
 NUMBER_FILES = ("csv", "tsv", "txt", "xlsx", "parquet", "json", "npy", "npz")
 
@@ -85,9 +86,9 @@ def answers_for(model: Any, arguments: Any) -> Answers:
     if files:
         latest = st.session_state.setdefault("module.answers", {})
         headers = model.token, *(file.content[:LONGEST_HEADER].partition(b"\n")[0] for file in files)
-        if not answers.has_been_read and headers in latest:
-            answers.take_over(latest[headers], without=["row_order"])  # of which a header says nothing
-        answers.has_been_read, latest[headers] = True, answers
+        if answers.kept is None and headers in latest:
+            answers.take_over(latest[headers])
+        answers.kept = latest[headers] = answers.to_json(without=OF_ONE_FILE)
     return answers
 
 
