@@ -68,6 +68,8 @@ def wrap(
     """
     if not isinstance(model, nn.Module):
         raise InputError(f"wrap takes a PyTorch module, not {type(model).__name__}.")
+    if type(model).__module__.startswith("sentence_transformers."):
+        raise InputError("Save a sentence-transformers model, and give its folder to heedmap.load.")
     name = name or type(model).__name__
     model = on_supported_device(model)
     task: Task[Any]
@@ -83,6 +85,9 @@ def wrap(
         example = {"inputs": task.example}
     elif given := [option for option, value in of_module.items() if value is not None]:
         raise InputError(f"{given[0]} is for a module that is wrapped with an example of its forward's arguments.")
+    elif class_names is not None and (problem or tokenizer is not None):
+        source = "problem= names its own targets" if problem else f"{name}'s classes are named by its config.id2label"
+        raise InputError(f"{source}. Leave class_names out.")
     elif problem is not None:
         task = CustomTask(name, model, problem, reference, example or {})
     elif tokenizer is not None:

@@ -15,12 +15,15 @@ from heedmap.app.commands.flags import (
     labels_option,
     model_option,
     model_source,
+    partial_bundle_option,
     value_units_option,
 )
 from heedmap.app.commands.terminal import device_option, header_option, reading_options, settings_from
 from heedmap.attribution.catalogue import CATALOGUE
 from heedmap.attribution.errors import MOST_CHOICES_SPELT_OUT, InputError, Question
 from heedmap.attribution.storage import existing_paths, require_safe_output, write_atomically
+
+OF_A_COHORT = ("codes", "date_order", "value_units", "partial_bundle")
 
 
 @click.command()
@@ -38,6 +41,7 @@ from heedmap.attribution.storage import existing_paths, require_safe_output, wri
 @click.option("--label-numbers", metavar="from_0|from_1|in_names", help="How numeric labels stand for classes.")
 @code_option
 @value_units_option
+@partial_bundle_option
 @date_order_option
 @click.option("--limit", type=int, help="Stop after this many inputs.")
 @click.option("--sample", type=int, help="Run this many inputs, drawn at random from all of them.")
@@ -66,7 +70,7 @@ def batch(
     if len(named) > 2 or (len(named) == 1 and named_model is None):
         raise click.UsageError("Give MODEL and INPUTS, or --model and INPUTS.")
     model, inputs = model_source(named[0] if len(named) == 2 else None, named_model), Path(named[-1])
-    of_cohort = {name: value for name in ("codes", "date_order", "value_units") if (value := settings.pop(name))}
+    of_cohort = {name: value for name in OF_A_COHORT if (value := settings.pop(name))}
     arguments = of_cohort | settings_from(shared)
     if settings.pop("quick_check") and not settings["check"]:
         settings["check"] = "quick"

@@ -1,5 +1,6 @@
 """`heedmap evaluate`"""
 
+import inspect
 import json
 from importlib import import_module
 from importlib.util import find_spec
@@ -8,12 +9,16 @@ from typing import Any
 
 import click
 
-from heedmap.app.commands.flags import code_option, date_order_option, labels_option, value_units_option
-from heedmap.app.commands.risk import partial_bundle_option
+from heedmap.app.commands.flags import (
+    code_option,
+    date_order_option,
+    labels_option,
+    partial_bundle_option,
+    value_units_option,
+)
 from heedmap.app.commands.terminal import device_option, header_option, progress_bar, read_options_in, reading_options
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.options import ReadOptions
-from heedmap.models.families import family_named
 
 
 @click.command()
@@ -22,6 +27,7 @@ from heedmap.models.families import family_named
 @click.option("--limit", type=click.IntRange(min=1), help="Score only this many examples.")
 @reading_options
 @header_option
+@click.option("--directed/--no-directed", default=None, help="Whether a graph's edges run one way.")
 @labels_option
 @code_option
 @value_units_option
@@ -39,11 +45,12 @@ def evaluate(model: str, data: Path | None, limit: int | None, device: str, **fl
             task = _task_for(task, data, options)
         if not find_spec(f"heedmap.app.commands.{task.task}"):
             raise InputError(f"To score a {task.task} model, run heedmap batch on labelled inputs.")
-        of_cohort = {name: value for name, value in flags.items() if value is not None}
-        if of_cohort and not family_named(task.task).cohorts:
-            flag = next(one.opts[0] for one in evaluate.params if one.name in of_cohort)
-            raise InputError(f"{flag} is for patients' records, not a {task.task} model.")
-        scores = import_module(f"heedmap.app.commands.{task.task}").evaluate(task, data, limit, options, **of_cohort)
+        score = import_module(f"heedmap.app.commands.{task.task}").evaluate
+        given = {name: value for name, value in flags.items() if value is not None}
+        if foreign := given.keys() - inspect.signature(score).parameters.keys():
+            flag = next(one.opts[0] for one in evaluate.params if one.name in foreign)
+            raise InputError(f"{flag} is not for a {task.task} model. Leave it out.")
+        scores = score(task, data, limit, options, **given)
     click.echo(json.dumps(scores, indent=2))
 
 

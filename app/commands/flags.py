@@ -14,7 +14,7 @@ from heedmap.attribution.errors import InputError
 from heedmap.models.code import source_named
 from heedmap.models.families import FAMILIES
 from heedmap.models.family import Field
-from heedmap.models.tasks.risk.family import DATE_ORDERS
+from heedmap.models.tasks.risk.family import DATE_ORDERS, RISK
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 DOCUMENT = "_file"  # ends the name of the flag that reads a text from a document
@@ -130,6 +130,9 @@ date_order_option = click.option(
     "--date-order", type=click.Choice(list(DATE_ORDERS)), help="For dates such as 01/02/2024."
 )
 value_units_option = click.option("--value-units", **VALUE_UNITS)
+partial_bundle_option = click.option(
+    "--partial-bundle", is_flag=True, default=None, help=RISK.fields["partial_bundle"].help
+)
 code_option = click.option(
     "--code",
     "codes",

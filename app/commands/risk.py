@@ -7,7 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from heedmap.app.commands.flags import code_option, date_order_option, labels_option, value_units_option
+from heedmap.app.commands.flags import (
+    code_option,
+    date_order_option,
+    labels_option,
+    partial_bundle_option,
+    value_units_option,
+)
 from heedmap.app.commands.terminal import (
     device_option,
     named_values,
@@ -19,7 +25,6 @@ from heedmap.app.commands.terminal import (
 )
 from heedmap.models.data.files.options import ReadOptions
 from heedmap.models.settings import changed
-from heedmap.models.tasks.risk.family import RISK
 from heedmap.models.training.risk.settings import PRESETS
 
 if TYPE_CHECKING:
@@ -29,10 +34,6 @@ if TYPE_CHECKING:
 
 PHYSIONET = ("icu", "physionet2012")
 _PATH = click.Path(path_type=Path)
-
-partial_bundle_option = click.option(
-    "--partial-bundle", is_flag=True, default=None, help=RISK.fields["partial_bundle"].help
-)
 
 
 @click.command()

@@ -17,7 +17,7 @@ from heedmap.app.workbench.server import is_shared
 from heedmap.app.workbench.worker import Job
 from heedmap.app.workbench.workspace_jobs import Order, WorkspaceJob, WorkspaceJobs
 from heedmap.app.workspace.store import Item, Kind, Workspace, default_folder
-from heedmap.attribution.errors import InputError
+from heedmap.attribution.errors import InputError, Question
 
 FOR_THIS_VISIT = (
     "This server is shared, so it keeps nothing past your visit and shows nothing to other visitors. "
@@ -141,6 +141,8 @@ def _progress(job: WorkspaceJob, place: str) -> None:
 
 
 def _failure(job: WorkspaceJob) -> str:
+    if isinstance(job.error, Question):
+        return f"“{job.name}” needs an answer. {job.error.doubt}"
     cause = job.error if isinstance(job.error, InputError) else f"an internal error ({type(job.error).__name__})."
     return f"“{job.name}” failed: {cause}"
 

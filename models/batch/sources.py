@@ -20,7 +20,7 @@ from heedmap.models.batch.parquet import parquet_records
 from heedmap.models.batch.records import RecordReader, cell_shown, input_roles
 from heedmap.models.data.files.contents import holds_words, is_saved_index
 from heedmap.models.data.files.headers import counts_columns
-from heedmap.models.data.files.json_tables import _rows_of as rows_of
+from heedmap.models.data.files.json_tables import rows_of
 from heedmap.models.data.files.numbers import readings
 from heedmap.models.data.files.options import NO_OPTIONS, ReadOptions
 from heedmap.models.data.files.reading import Reading

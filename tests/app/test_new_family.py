@@ -54,7 +54,7 @@ def model(monkeypatch):
 
 
 def test_it_gets_flags_and_hugging_face_models(model):
-    command = click.Command("explain", params=input_flags(), callback=lambda **given: arguments_from(given, {}))
+    command = click.Command("explain", params=input_flags(), callback=lambda **given: arguments_from(given, {})[0])
     run = CliRunner().invoke(command, ["--verse", "so be it", "--scale", "0.5"], standalone_mode=False)
     assert run.return_value == {"verse": "so be it", "scale": 0.5}
     assert hub_family("BertForWordLength", is_encoder_decoder=False) == (LENGTH, "AutoModelForWordLength")

@@ -34,7 +34,7 @@ def parse_json_table(content: bytes, name: str, max_rows: int, options: ReadOpti
     lines = _filled_lines(text)
     if _is_one_value(lines):
         counts, data = "row", parse_json("\n".join(line for _, line in lines), name)
-        rows = list(enumerate(_rows_of(data), 1))
+        rows = list(enumerate(rows_of(data), 1))
     elif len(lines) > max_rows:
         raise too_many_rows(name, max_rows)
     else:
@@ -52,7 +52,7 @@ def parse_json_table(content: bytes, name: str, max_rows: int, options: ReadOpti
     )
 
 
-def _rows_of(data: Any) -> list[Any]:
+def rows_of(data: Any) -> list[Any]:
     """Of a list of rows, of one row alone, or of a data frame as pandas writes it: by column, or `split`."""
     if isinstance(data, list):
         return [data] if isinstance(data[0], str) else data
