@@ -11,7 +11,7 @@ from heedmap.attribution.errors import require_choice
 from heedmap.attribution.probe import Probe
 from heedmap.attribution.problem import Group, PathPlan
 from heedmap.models.encoded import Encoded, Layout, Maps, Wiring
-from heedmap.models.text.spans import sentence_spans
+from heedmap.models.text.spans import sentence_spans, word_spans
 from heedmap.models.text.tokens import Backbone, Tokenised, quoted
 from heedmap.models.text.units import text_units
 
@@ -52,12 +52,14 @@ class Encoder(Backbone):
 
 
 class EncodedText(Encoded):
+    words = staticmethod(word_spans)
+
     def __init__(self, backbone: Encoder, text: Tokenised, level: str, baseline: str) -> None:
         require_choice("baseline", baseline, backbone.baselines)
         backbone.confirm(text)
         self.backbone, self.text, self.level, self.baseline = backbone, text, level, baseline
         self.network, self.refusals, self.chunk = backbone.network, backbone.refusals, backbone.chunk(len(text))
-        self.layout = _with_sentences(text_units(text.texts, text.tokens, level), text.texts.get("passage"))
+        self.layout = _with_sentences(text_units(text.texts, text.tokens, level, self.words), text.texts.get("passage"))
         self.inputs = (backbone.embed(text),)
         self.baselines = (backbone.baseline(baseline, text, self.inputs[0]),)
         self.baseline_name, self.lens_from = backbone.baselines[baseline], backbone.lens_from

@@ -4,8 +4,8 @@ import pytest
 from PIL import ExifTags, Image
 from playwright.sync_api import expect
 
-from tests.browser.driver import choose, download, go_to, open_offline, press, settle, type_in, upload
-from tests.cases.heads import noise, tiny_vit
+from tests.browser.driver import choose, download, go_to, open_offline, pick_first, press, settle, type_in, upload
+from tests.cases.heads import noise, tiny_bert, tiny_vit
 
 
 def test_a_module_opens_on_its_example_and_takes_an_uploaded_table(app, page):
@@ -100,3 +100,15 @@ def test_a_scan_whose_range_is_unknown_is_asked_and_then_painted(app, page, tmp_
     choose(page, "Your answer", "Its darkest pixel is black, and its brightest white")
 
     expect(page.locator(".hm-image span[title]")).to_have_count(9)
+
+
+def test_a_tagger_asks_which_of_two_words_is_meant(app, page, tmp_path):
+    for part in tiny_bert("BertForTokenClassification"):
+        part.save_pretrained(tmp_path / "tagger")
+    page.goto(app)
+    type_in(page, "Open any model", str(tmp_path / "tagger"))
+    type_in(page, "Word to explain", "the")
+
+    expect(page.get_by_text("The text has “the” 2 times")).to_be_visible()
+    pick_first(page, page.get_by_role("combobox", name="Your answer"))
+    expect(page.get_by_text("Tag of “the”")).to_be_visible()

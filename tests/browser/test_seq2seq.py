@@ -1,7 +1,8 @@
 from playwright.sync_api import expect
 
 import heedmap
-from tests.browser.driver import choose, download, open_offline, press, settle, text_of, type_in, upload
+from tests.browser.driver import choose, download, open_offline, pick_first, press, settle, text_of, type_in, upload
+from tests.cases.seq2seq import gpt2
 
 
 def test_upload_pick_a_token_contrast_it_and_open_the_report(app, page, browser, tmp_path):
@@ -45,3 +46,26 @@ def test_train_on_pairs_stop_and_download_the_checkpoint(app, page, tmp_path):
     saved.value.save_as(tmp_path / "model.zip")
     source = text_of(page.get_by_role("textbox", name="Source"))
     expect(page.locator(".hm-answer")).to_have_text(heedmap.load(tmp_path / "model.zip").predict(source=source).output)
+
+
+def test_an_added_space_is_shown_and_a_long_contrast_is_asked_about(app, page, tmp_path):
+    model = gpt2()
+    for part in (model.network, model.tokenizer):
+        part.save_pretrained(tmp_path / "gpt2")
+    page.goto(app)
+    type_in(page, "Open any model", str(tmp_path / "gpt2"))
+    expect(page.locator(".hm-answer")).to_be_visible()
+    type_in(page, "Source", "The old")
+    expect(page.locator(".hm-text").first).to_have_text("The old")
+    settle(page)
+    type_in(page, "Explain another output", "bridge")
+    expect(page.get_by_text("is scored with a space before it")).to_be_visible()
+
+    page.get_by_text("It carries on the last word").click()
+    expect(page.get_by_text("Output, up to “b”")).to_be_visible()
+    settle(page)
+    page.get_by_role("combobox", name="Why this, and not").fill("Zug")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("“Zug” is 3 tokens")).to_be_visible()
+    pick_first(page, page.get_by_role("combobox", name="Your answer"))
+    expect(page.get_by_text("the log-odds of “b” against “Z”")).to_be_visible()

@@ -21,6 +21,7 @@ from heedmap.models.data.files.places import ASSETS
 from heedmap.models.data.pair_tables import ROLES
 from heedmap.models.data.pairs import split_by_source
 from heedmap.models.data.sequences import PairsFile, read_pairs, read_sequences
+from heedmap.models.text.spans import word_follows_word
 from heedmap.models.training.generate.settings import PRESETS, TransformerSettings
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ SIZES = {"Small": "small", "Large (slow without a GPU)": "translator"}
 MOST_SCORED = 300  # held-out pairs, so that the model is ready soon after training ends
 
 
-def source_and_output(model: "Seq2SeqTask", texts: Any, examples: Any, files: Any) -> dict[str, str] | None:
+def source_and_output(model: "Seq2SeqTask", texts: Any, examples: Any, files: Any) -> dict[str, Any] | None:
     """Draws in the three places. None while a file is being read, or if it cannot be."""
     with files:
         file = upload("Or a file with one sequence a line", "seq2seq.lines")
@@ -58,7 +59,13 @@ def source_and_output(model: "Seq2SeqTask", texts: Any, examples: Any, files: An
         key=f"seq2seq.output.{short_key((model.token, source))}",
         **KEPT,
     )
-    return {"source": source} | ({"output": output} if output.strip() else {})
+    if not output.strip():
+        return {"source": source}
+    is_joined = False
+    if not model.backbone.has_encoder and word_follows_word(source, output):
+        key = f"seq2seq.joined.{short_key((source, output))}"
+        is_joined = texts.checkbox("It carries on the last word, with no space", key=key, **KEPT)
+    return {"source": source, "output": output} | ({"space": False} if is_joined else {})
 
 
 def training() -> None:

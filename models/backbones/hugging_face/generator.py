@@ -19,6 +19,7 @@ from heedmap.attribution.problem import PathPlan
 from heedmap.models.backbones.hugging_face import tokens
 from heedmap.models.backbones.hugging_face.attention import Observer
 from heedmap.models.backbones.hugging_face.backbone import HubBackbone, in_this_thread
+from heedmap.models.backbones.hugging_face.model import quietly
 from heedmap.models.backbones.hugging_face.self_test import SelfTest
 from heedmap.models.device import precise
 from heedmap.models.networks.layers.attention import DECODER
@@ -237,7 +238,8 @@ class HubGenerator(HubBackbone, Generator):
         if settings.stop_strings:
             arguments["tokenizer"] = self.tokenizer
         mask = torch.ones_like(ids)
-        return self.network.generate(ids, attention_mask=mask, generation_config=settings, **arguments)
+        with quietly():  # or it warns at each call that `limit` overrules the model's own max_length
+            return self.network.generate(ids, attention_mask=mask, generation_config=settings, **arguments)
 
     @torch.no_grad()
     def _lacks_space(self, source: Tokenised, text: str) -> bool:

@@ -56,7 +56,7 @@ def case_of(
 
     remarks = []
     if is_spaced:
-        remarks.append(f"“{output.text[:30]}” is scored with a space before it. To join it on, pass space=False.")
+        remarks.append(f"“{output.text[:30]}” is scored with a space before it (space=False joins it on).")
     if not is_forced and (overruled := [step["label"] for step in steps if step["rank"] > 1]):
         remarks.append(
             f"The model's generation settings, such as beam search or a ban on repeats, chose {quoted(overruled)} over "

@@ -48,6 +48,10 @@ class TaggedWords(list[TaggedWord]):
         self.warnings = tuple(warnings)
 
 
+class EncodedForTags(EncodedText):
+    words = staticmethod(short_word_spans)
+
+
 class TagTask(TextTask[TaggedWords]):
     task = "tag"
     backbone: HubEncoder
@@ -72,7 +76,7 @@ class TagTask(TextTask[TaggedWords]):
         units: str = "words",
         baseline: str = "mask",
     ) -> Problem:
-        encoded = EncodedText(self.backbone, read_whole(self.backbone, checked_texts(text)), units, baseline)
+        encoded = EncodedForTags(self.backbone, read_whole(self.backbone, checked_texts(text)), units, baseline)
         first = FirstPass(encoded)
         words = self._words(encoded.text, first.output)
         number = _chosen(text, words, word)

@@ -65,7 +65,9 @@ def test_a_name_that_is_joined_to_another_word_has_its_own_tag(hub_model, text, 
     word = next(word for word in model.predict(text=text) if word.word == name)
 
     assert (word.label, word.probability) == (expected["entity"], pytest.approx(expected["score"], abs=1e-4))
-    assert model.problem(text=text, word=name).case.prediction["label"] == expected["entity"] != "O"
+    problem = model.problem(text=text, word=name)
+    assert problem.case.prediction["label"] == expected["entity"] != "O"
+    assert name in [unit.label for unit in problem.units]
 
 
 def test_a_word_that_could_mean_two_tags_is_asked_about(hub_model):
