@@ -213,10 +213,6 @@ class Problem:
         """[target]: the scores at the real input."""
         return self.head_start.scores[1.0] if self.head_start else self.trace.scores.detach()
 
-    @property
-    def for_removal(self) -> "Problem":
-        return self
-
     def pool(self, values: Tensor) -> Tensor:
         """[position, target] -> [unit, target], by summing."""
         return sum_by_owner(values, self.unit_of, len(self.units))

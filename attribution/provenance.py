@@ -76,13 +76,9 @@ def _difference(result: Explanation, problem: Problem) -> str | None:
     if not np.allclose(scores, problem.scores.tolist(), rtol=SAME_SCORE, atol=SAME_SCORE):
         return "its score differs"
     baseline = result.settings.get("baseline")
-    if baseline not in (None, _baseline_of(problem)) and baseline != _baseline_of(problem.for_removal):
+    if baseline not in (None, problem.case.settings.get("baseline")):
         return f"its baseline is {baseline}"
     return None
-
-
-def _baseline_of(problem: Problem) -> Any:
-    return problem.case.settings.get("baseline")
 
 
 def _saved(value: Any) -> str:

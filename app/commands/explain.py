@@ -29,7 +29,7 @@ MOST_PRINTED = 8
 @click.option("--quick-check", is_flag=True, help="Test it with the challenge, in at most 48 passes.")
 @click.option("--compare", is_flag=True, help="Run and rank every method.")
 @click.option("--brief", is_flag=True, help="Find small sets that keep and that change the prediction.")
-@click.option("--rank-heads", is_flag=True, help="Switch each attention head off in turn, and sort them in a report.")
+@click.option("--rank-heads", is_flag=True, help="Ablate each attention head in turn, and sort them in a report.")
 @click.option(
     "--out", "outs", type=FILE, multiple=True, help="Write .html, .json, .csv, .svg, .png or .pdf. May be repeated."
 )

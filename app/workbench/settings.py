@@ -26,10 +26,8 @@ def expert_settings(model: "Task[Any]", layout: Layout, scope: str) -> tuple[dic
     with st.expander("Expert settings"):
         if len(baselines := list(model.baselines)) > 1:
             meanings = "\n".join(f"- **{name}**: {meaning}" for name, meaning in model.baselines.items())
-            neutral = getattr(model, "neutral_baseline", None)
-            first = baselines.index(neutral or baselines[0])
-            baseline = st.selectbox("Baseline", baselines, first, key=f"{scope}_baseline", help=meanings, **LINKED)
-            inputs |= {} if baseline == baselines[0] and not neutral else {"baseline": baseline}
+            baseline = st.selectbox("Baseline", baselines, key=f"{scope}_baseline", help=meanings, **LINKED)
+            inputs |= {} if baseline == baselines[0] else {"baseline": baseline}
         own = [field for field in family_named(model.task).inputs if field.expert]
         # A data set's row, which has a scope of its own, opens as the library explained it.
         opening = {field.name: field.opens_on for field in own if field.opens_on and scope == model.task}

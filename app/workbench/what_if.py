@@ -111,7 +111,7 @@ def _switch_heads(result: Explanation, target: int, bench: Bench, key: str) -> B
             "Both scores are of the output that was first explained.",
         )
     rows = [(_head_name(result, head), importance[head][target]) for head in ranked[:10]]
-    draw(Heading("The most important heads"), Table(["Head", "Fall in score without it"], rows))
+    draw(Heading("The most important heads"), Table(["Head", "Fall in score with its mean output"], rows))
     return shown
 
 

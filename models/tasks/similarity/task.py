@@ -21,8 +21,6 @@ from heedmap.models.text.tokens import Tokenised
 if TYPE_CHECKING:
     from heedmap.models.tasks.similarity.sentence_model import SentenceModel
 
-# To a model that was tuned on sentences, a mask is a strange word that moves the whole vector. Padding is near to none.
-BASELINE = "pad"
 POOLINGS = {
     "The mean of its tokens": "mean",
     "Its first token": "cls",
@@ -38,13 +36,16 @@ class SimilarityTask(TextTask[Regression]):
     def __init__(self, name: str, backbone: HubEncoder, stated: "SentenceModel | None") -> None:
         super().__init__(name, backbone)
         self.stated = stated
-        self.baselines = {BASELINE: backbone.baselines[BASELINE], **backbone.baselines}
+        # To a model that was tuned on sentences, a mask is a strange word that moves the whole vector. Padding is near
+        # to none, unless it is the end token.
+        self._baseline = "mask" if backbone.baseline_token("pad") in backbone.boundaries else "pad"
+        self.baselines = {self._baseline: backbone.baselines[self._baseline], **backbone.baselines}
 
     def _predict(
         self, *, text: str, text_pair: str | None = None, pooling: str = "own", prompts: str | None = None
     ) -> Regression:
         poolings = self._poolings(pooling, prompts, is_pair=text_pair is not None)
-        sides = self._sides(text, text_pair, poolings, "words", BASELINE)
+        sides = self._sides(text, text_pair, poolings, "words", self._baseline)
         if text_pair is None:
             predicted = VectorReadout(poolings[0], sides[0].run(sides[0].inputs)).predicted
         else:
@@ -59,8 +60,9 @@ class SimilarityTask(TextTask[Regression]):
         pooling: str = "own",
         prompts: str | None = None,
         units: str = "words",
-        baseline: str = BASELINE,
+        baseline: str | None = None,
     ) -> Problem:
+        baseline = self._baseline if baseline is None else baseline
         poolings = self._poolings(pooling, prompts, is_pair=text_pair is not None)
         sides = self._sides(text, text_pair, poolings, units, baseline)
         if text_pair is None:

@@ -16,6 +16,7 @@ import heedmap
 from heedmap.app.views.base import view_of
 from tests.cases.classify import TEXT
 from tests.cases.heads import OTHER, tiny_bert
+from tests.cases.seq2seq import wordpiece
 
 SEARCH = {"query": "the start ", "document": "warm and clever, "}
 
@@ -238,3 +239,12 @@ def test_minilm_gives_the_cosine_that_sentence_transformers_does(hub_model):
     assert not result.warnings
     with pytest.raises(heedmap.InputError, match="at most 256"):
         model.predict(text="word " * 300, text_pair="word")
+
+
+def test_a_decoder_that_pads_with_its_end_token_is_compared_with_the_zero_vector():
+    tokenizer = wordpiece()
+    tokenizer.pad_token, tokenizer.mask_token = tokenizer.eos_token, None
+    config = transformers.GPT2Config(vocab_size=len(tokenizer), n_embd=16, n_layer=1, n_head=2)
+    model = heedmap.wrap(transformers.GPT2Model(config), tokenizer)
+    problem = model.problem(text="the old bridge", text_pair="the bridge", pooling="lasttoken")
+    assert "zero vector" in problem.baseline_name and not problem.baselines[0][0, 0].any()
