@@ -10,7 +10,7 @@ from heedmap.app.figures.blocks import Note
 from heedmap.app.workbench.blocks import draw
 from heedmap.app.workbench.inputs import upload
 from heedmap.app.workbench.questions import Answers
-from heedmap.app.workbench.reading import SHEET_SEPARATOR, file_answers, read_with_pickers
+from heedmap.app.workbench.reading import file_answers, read_with_pickers
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.options import ReadOptions
 from heedmap.models.data.files.reading import Reading
@@ -53,11 +53,8 @@ def uploaded_graph(model: Any) -> Graph | None:
     directed, config = answers.arguments.get("directed"), model.config if model else {}
 
     def read(options: ReadOptions) -> _Read:
-        sheets = options.sheet.split(SHEET_SEPARATOR) if options.sheet else None
-        given = GraphOptions.of(
-            directed, None, options.arguments().get("columns"), sheets, options.encoding, options.header
-        )
-        graph = read_files(files, given := given.for_model(config))
+        given = GraphOptions.of(directed, **options.arguments()).for_model(config)
+        graph = read_files(files, given)
         if directed is None and given.trained_one_way is not None and not _fits(model, graph):
             # The graph is for training another model, and this one's direction says nothing about it.
             graph = read_files(files, replace(given, trained_one_way=None, trained_as_told=False))

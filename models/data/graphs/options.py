@@ -49,6 +49,7 @@ class GraphOptions:
     ) -> "GraphOptions":
         if not isinstance(directed, bool | None):
             raise InputError(f"directed must be true or false, not {directed!r}.")
+        sheet = sheet.split("/") if isinstance(sheet, str) else sheet  # which no sheet has in its name
         sheets = tuple(sheet) if isinstance(sheet, list | tuple) else () if sheet is None else (sheet,)
         if len(sheets) > 2 or not all(isinstance(title, str) for title in sheets):
             raise InputError(f"sheet must be a sheet's name, or the names of the node and edge sheets, not {sheet!r}.")

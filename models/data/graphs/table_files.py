@@ -34,6 +34,7 @@ class TableFile:
     content: bytes
     suffix: str
     sheet: str | None = None
+    ways: str = ""  # how to read that sheet, such as `[all rows]`
 
     @classmethod
     def all_in(cls, source: Source) -> list["TableFile"]:
@@ -44,7 +45,7 @@ class TableFile:
 
     def read(self, expect: Collection[str], header: Header, encoding: str | None) -> Table:
         if self.content.startswith((_WORKBOOK, _PARQUET)):
-            options = ReadOptions(sheet=self.sheet)
+            options = ReadOptions(sheet=self.sheet and self.sheet + self.ways)
             table = parse_table(self.content, self.name, expect=expect, header=header, options=options)
             # Another sheet may be the graph's other table, so the note that it was not read is left to the caller.
             notes = [note for note in table.notes if not note.startswith("The sheet")]

@@ -1,17 +1,18 @@
 """A graph from a node table and an edge table, or from an edge table alone."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
-from heedmap.attribution.errors import InputError
+from heedmap.attribution.errors import InputError, Question
 from heedmap.models.data.files.contents import holds_numbers
 from heedmap.models.data.files.numbers import readings
-from heedmap.models.data.files.reading import header_question, listed, sheet_question
+from heedmap.models.data.files.reading import Reading, header_question, listed, sheet_question
 from heedmap.models.data.files.roles import ColumnRoles
 from heedmap.models.data.files.source import Source
 from heedmap.models.data.files.tables import Header, Table, key_of
@@ -39,12 +40,18 @@ class Candidate(NamedTuple):
     file: TableFile
     table: Table
     options: GraphOptions
+    doubt: Question | None = None  # about its hidden rows or its formulas, which matter only if it is chosen
 
     @classmethod
     def of(cls, file: TableFile, options: GraphOptions, header: Header = "optional") -> "Candidate":
         named = (*options.given.column_names, *options.remembered.column_names, *filter(None, [options.label]))
         expected = (*ID, *LABEL, *TITLE, *SOURCE, *TARGET, *named)
-        return cls(file, file.read(expected, header, options.given.encoding), options)
+        try:
+            return cls(file, file.read(expected, header, options.given.encoding), options)
+        except Question as question:
+            if not file.sheet:
+                raise
+            return cls(file, replace(file, ways="[all rows][no formulas]").read(expected, header, None), options, question)
 
     @property
     def title(self) -> str:
@@ -68,40 +75,68 @@ class Candidate(NamedTuple):
 def read_tables(sources: Sequence[Source], options: GraphOptions) -> Graph:
     """The tables may come in either order, as files or as sheets."""
     files = [file for source in sources for file in TableFile.all_in(source)]
-    candidates = _chosen_sheets(files, options)
-    graph = _from_edges(*candidates) if len(candidates) == 1 else _from_pair(*_nodes_and_edges(*candidates))
-    unread = [str(file.sheet) for file in files if file not in [candidate.file for candidate in candidates]]
+    chosen = _chosen_sheets(files, options)
+    for sheet in chosen:
+        if doubt := sheet.doubt:
+            choices = {
+                f"{title} ({sheet.title})": _sheet_argument(chosen, {sheet.file: answer})
+                for title, answer in doubt.choices.items()
+            }
+            raise Question(doubt.doubt.replace(sheet.file.name, sheet.table.name, 1), "sheet", choices, "--sheet")
+    graph = _from_edges(*chosen) if len(chosen) == 1 else _from_pair(*_nodes_and_edges(*chosen))
+    unread = [file.sheet for file in files if file.sheet and file.sheet not in [one.title for one in chosen]]
     return replace(graph, notes=[*graph.notes, f"These sheets were not read: {listed(unread)}."]) if unread else graph
 
 
 def _chosen_sheets(files: Sequence[TableFile], options: GraphOptions) -> list[Candidate]:
     """One or two tables: those that the user chose, and then the likeliest."""
-    sheets = [file.sheet for file in files if file.sheet]
-    wanted = {key_of(title) for title in options.sheets}
-    if missing := [title for title in options.sheets if key_of(title) not in map(key_of, sheets)]:
+    certain, others = [file for file in files if not file.sheet], [file for file in files if file.sheet]
+    sheets = [str(file.sheet) for file in others]
+    for wanted in filter(None, options.sheets):
+        title = wanted.partition("[")[0]
         if not sheets:
-            raise InputError(f"{files[0].name} is not an Excel workbook, so it has no sheet {missing[0][:40]!r}.")
-        raise sheet_question(f"There is no sheet {missing[0][:40]!r}.", sheets)
-    certain = [file for file in files if file.sheet is None or key_of(file.sheet) in wanted]
-    others = [file for file in files if file not in certain]
-    titled = [file for file in others if _says_nodes(str(file.sheet)) or _says_edges(str(file.sheet))]
+            raise InputError(f"{files[0].name} is not an Excel workbook, so it has no sheet {title[:40]!r}.")
+        if not (named := [file for file in others if key_of(str(file.sheet)) == key_of(title)]):
+            raise sheet_question(f"There is no sheet {title[:40]!r}.", sheets)
+        others.remove(file := min(named, key=lambda file: file.content in [one.content for one in certain]))
+        certain.append(replace(file, ways=wanted.removeprefix(title)))
     if len(certain) > 2:
         raise sheet_question("A graph is read from two tables at most.", sheets)
-    chosen, room = [Candidate.of(file, options) for file in certain], 2 - len(certain)
-    fitting = [Candidate.of(file, options) for file in (titled if len(titled) == room else others) if room]
+    chosen = [Candidate.of(file, options) for file in certain]
+    if not (room := 0 if chosen and "" in options.sheets else 2 - len(chosen)):
+        return chosen
+    titled = [file for file in others if _says_nodes(str(file.sheet)) or _says_edges(str(file.sheet))]
+    spare = [Candidate.of(file, options) for file in (titled if len(titled) == room else others)]
     if len(files) > 1:  # a sheet of notes has one column
-        fitting = [sheet for sheet in fitting if len(sheet.table.columns) > 1 or sheet.has("id", ID)]
-    if any(candidate.has_ends() for candidate in chosen):  # another list of edges is no list of nodes
-        fitting = [sheet for sheet in fitting if not sheet.has_ends()]
-    if len(fitting) > room or sum(sheet.has_ends() for sheet in fitting) > 1:
-        kinds = {candidate.has_ends() for candidate in chosen}
-        fitting = [sheet for sheet in fitting if (sheet.has_ends() or sheet.has("id", ID))]
-        fitting = [sheet for sheet in fitting if sheet.has_ends() not in kinds]
-        if len(fitting) != room or sum(sheet.has_ends() for sheet in fitting) > 1:
-            raise sheet_question("It is not clear which sheets list the nodes and the edges.", sheets)
-    if not chosen and not fitting:
+        spare = [sheet for sheet in spare if len(sheet.table.columns) > 1 or sheet.has("id", ID)]
+    if not chosen and not spare:
         raise InputError(f"{files[0].name} has no sheet with a table in it. Choose another file.")
-    return [*chosen, *fitting]
+    pairs = [[*chosen, *more] for more in combinations(spare, room)]
+    alone = [chosen] if chosen else [[sheet] for sheet in spare]
+    possible = [pair for pair in pairs if not all(sheet.has_ends() for sheet in pair)] or alone
+    best = max(map(_likelihood, possible))
+    if len(possible := [tables for tables in possible if _likelihood(tables) == best]) == 1:
+        return possible[0]
+    if not best[-1]:  # no sheet plainly lists nodes
+        possible += [tables for tables in alone if tables[0].has_ends()]
+    choices = {
+        " and ".join(sheet.table.name for sheet in tables) + " alone" * (len(tables) == 1): _sheet_argument(tables)
+        for tables in possible
+    }
+    doubt = "It is not clear which sheets list the nodes and the edges."
+    raise Question(doubt, "sheet", choices, "--sheet", Reading(file="The workbook", sheets=sheets))
+
+
+def _likelihood(tables: Sequence[Candidate]) -> tuple[int, bool, bool]:
+    """Whether each file gives a table, one lists edges, and one lists nodes."""
+    has_nodes = any(one.has("id", ID) and not one.has_ends() for one in tables)
+    return len({one.file.content for one in tables}), any(one.has_ends() for one in tables), has_nodes
+
+
+def _sheet_argument(tables: Sequence[Candidate], answers: Mapping[TableFile, str] | None = None) -> str:
+    """`People/Calls[all rows]`. An empty second name says that there is no other table."""
+    names = [(answers or {}).get(one.file, one.title + one.file.ways) for one in tables if one.file.sheet]
+    return "/".join(names) + "/" * (len(tables) == 1)
 
 
 def _nodes_and_edges(first: Candidate, second: Candidate) -> tuple[Candidate, Candidate]:

@@ -1,6 +1,9 @@
 """Which columns, sheets and lines of a graph's files are read as what."""
 
+import io
+
 import networkx
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -193,7 +196,7 @@ def test_cora_as_linqs_publishes_it(tmp_path):
 def test_sheets_are_asked_for_where_several_could_be_the_edges():
     book = sheets(People=NODES, May=EDGES, June="source,target\nalone,NA\n")
 
-    with pytest.raises(InputError, match=r'sheet="People".*sheet="May".*sheet="June"'):
+    with pytest.raises(InputError, match=r'sheet="People/May".*sheet="People/June"'):
         read_graph(book)
     for sheet in ("june", ["June", "People"]):
         graph = read_graph(book, sheet=sheet, directed=True)
@@ -304,3 +307,46 @@ def test_of_two_sheets_of_edges_one_is_chosen_and_the_other_is_not_taken_for_nod
     with pytest.raises(InputError, match="not clear which sheets"):
         read_graph(book)
     assert named_edges(read_graph(book, sheet="June", directed=True)) == [("b", "a")]
+
+
+def answers_to(*files, **options):
+    """The edges that each way through the questions leads to, with the first node's features."""
+    try:
+        graph = read_graph(*files, directed=True, **options)
+    except heedmap.Question as question:
+        assert question.argument == "sheet" and options.get("sheet") not in question.choices.values()
+        return [end for one in question.choices for end in answers_to(*files, **question.answered(options, one))]
+    return [("".join(map("".join, named_edges(graph))), *graph.features[0].tolist())]
+
+
+def with_hidden_row(book, *titles, formula=None):
+    opened = openpyxl.load_workbook(io.BytesIO(book.content))
+    for title in titles:
+        opened[title].row_dimensions[opened[title].max_row].hidden = True
+        opened[title]["C1"], opened[title]["C2"] = formula and "note", formula
+    opened.save(file := io.BytesIO())
+    return Upload(book.name, file.getvalue())
+
+
+AGES, MAY, JUNE = "id,age\na,30\nb,41\nc,52\n", "source,target\na,b\nb,a\n", "source,target\nb,a\n"
+
+
+def test_every_choice_of_sheets_settles_the_question():
+    book = sheets(Now=AGES, May=MAY, Then=AGES.replace("30", "20"), June=JUNE)
+    assert answers_to(book) == [("abba", 30), ("ba", 30), ("abba", 20), ("ba", 20)]
+    assert answers_to(book, sheet="Then") == [("abba", 20), ("ba", 20)]
+    assert answers_to(tables(AGES)[0], sheets(May=MAY, June=JUNE)) == [("abba", 30), ("ba", 30)]
+    twins = sheets("a.xlsx", A=AGES, B=AGES.replace("30", "20")), sheets("b.xlsx", A=MAY, B=JUNE)
+    assert answers_to(*twins) == [("abba", 30), ("ba", 30), ("abba", 20), ("ba", 20)]
+    assert answers_to(sheets(May=MAY, Costs="item,cost\ntea,3\n"), sheet="May/") == [("abba", 1, 0)]
+
+
+def test_hidden_rows_and_unsaved_formulas_are_asked_about_in_the_sheets_that_are_read():
+    book, both = sheets(People=AGES, May=MAY, Costs="item,cost\ntea,3\njam,4\n"), [("abba", 30), ("ab", 30)]
+    assert answers_to(with_hidden_row(book, "May")) == both
+    assert answers_to(with_hidden_row(book, "May", formula="=1+1")) == both
+    assert answers_to(with_hidden_row(book, "People", "May")) == both * 2
+    assert answers_to(with_hidden_row(book, "Costs")) == both[:1]
+    twins = sheets("a.xlsx", Sheet1=AGES), sheets("b.xlsx", Sheet1=MAY)
+    assert answers_to(*(with_hidden_row(one, "Sheet1") for one in twins)) == both * 2
+    assert answers_to(with_hidden_row(sheets(May=MAY), "May")) == [("abba", 1, 0), ("ab", 1, 0)]
