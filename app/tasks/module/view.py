@@ -36,7 +36,9 @@ class ModuleView(View):
         return class_headline(display.prediction, display.context.probabilities, title)
 
     def explained(self, result: Explanation, target: int) -> str:
-        return score_of(result.targets[target].score_kind, result.targets[target].label)
+        score = score_of(result.targets[target].score_kind, result.targets[target].label)
+        context = ModuleDisplay.of(result).context
+        return f"{score} at position {context.position}" if context.values and context.position is not None else score
 
     def texts(self, result: Explanation) -> Mapping[str, Text]:
         """Only where every unit is a token, since the explorer paints all of a map's keys."""

@@ -95,6 +95,8 @@ def with_output_layout(trials: Trials, output: Tensor, named: int) -> ModuleBack
         classes_first = "ft" in trials.slots[0].axes
     elif named:
         classes_first = named == output.shape[1]
+    elif output.shape[2] == 1:  # a forecast's steps, unless there may be one for each position
+        classes_first = bool(others) or output.shape[1] not in lengths
     else:
         classes_first = not others and output.shape[2] in lengths and output.shape[1] not in lengths
     return replace(trials.backbone, classes_first=classes_first)
@@ -132,10 +134,11 @@ def _has_channels_first(trials: Trials, usual: Slot, turned: Slot, named: int) -
     if axis is not None and layer != "linear":
         return axis == -2
     ways = [trials.at_another_length(slot) is not None for slot in (usual, turned)]
-    if ways[0] != ways[1]:
+    # A linear layer that reads the other axis may mix features, or steps as forecasters' do, which then take any number
+    # of features. So a last axis that may change its length is known to be time only where it is the longer.
+    if ways[0] != ways[1] and (ways[0] or first < last):
         return ways[1]
-    # A linear layer that reads the other axis proves nothing: it may mix features, or steps as forecasters' do.
-    if axis == -1 or first > last or first == 1:
+    if ways[0] == ways[1] and (axis == -1 or first > last or first == 1):
         return axis is None and first == 1
     doubt = f"{usual.name} is {first} × {last}, and wrap cannot tell which of the two is time."
     choices = {f"{first} steps of {last} features": False, f"{first} features over {last} steps": True}

@@ -64,7 +64,8 @@ def with_output(backbone: ModuleBackbone, example: Mapping[str, Any], chosen: st
     if chosen is not None:
         keys = list(parts_of(returned))
         key = keys[chosen] if isinstance(chosen, int) and -len(keys) <= chosen < len(keys) else chosen
-        if key not in list(found):
+        key = next((one for one in found if str(one) == str(key)), None)
+        if key is None:
             raise InputError(f"{backbone.name} has no output {chosen!r}. Give output= one of {list(found)}.")
         return replace(backbone, output=key)
     keys = [key for key in ("logits", "logit") if key in found][:1] or _without_losses(backbone, arguments, found)

@@ -23,7 +23,7 @@ MODULE = Family(
         Field("padding_value", 'The token id or the number that pads a sequence, or "none".'),
         Field("time_axis", "Along which the steps of a table or a 2-D array run.", choices=titled("rows", "columns")),
         Field("time_column", 'The column by which the rows of a table are sorted, or "none".'),
-        Field("row_order", "How the steps are listed.", choices=titled("oldest_first", "newest_first")),
+        Field("row_order", "How the steps are ordered.", choices=titled("oldest_first", "newest_first", "by_time")),
         Field("date_order", "How to read a date such as 03/04/2024.", choices=titled("dmy", "mdy", "ymd")),
         Field("header", "Whether the table's first row names its columns.", bool),
         *(field for field in READING if field.name in ("sheet", "encoding")),

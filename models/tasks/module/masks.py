@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from heedmap.attribution.errors import InputError
+from heedmap.attribution.errors import InputError, Question
 from heedmap.models.tasks.module.sequences import Given, tensor_of
 
 Sequences = Mapping[str, Given]  # by argument: `then` in the example, and `now` in the input
@@ -50,7 +50,11 @@ def padding_shown(key: str, sequences: Sequences, others: Mapping[str, Any]) -> 
 
 def remade(name: str, example: Any, then: Sequences, now: Sequences) -> Any:
     """The example's own mask is never lent to another input, whose padding lies elsewhere."""
-    if not isinstance(example, Tensor) or all(_same(then[key], now[key]) for key in then):
+    if all(_same(then[key], now[key]) for key in then):
+        return example
+    if not isinstance(example, Tensor) or (example.numel() == 1 and not _is_length(name, example)):
+        _require_no_length(name, example.item() if isinstance(example, Tensor) else example, then, now)
+    if not isinstance(example, Tensor):
         return example
     if _is_length(name, example):
         lengths = {key: one.real_length() for key, one in then.items()}
@@ -67,6 +71,17 @@ def remade(name: str, example: Any, then: Sequences, now: Sequences) -> Any:
             f"Give {name} too. The example's belongs to the example, and cannot be worked out for this input."
         )
     return made
+
+
+def _require_no_length(name: str, number: object, then: Sequences, now: Sequences) -> None:
+    """A whole number that was a sequence's length may be that, or a setting such as a forecast's horizon."""
+    for key, one in then.items():
+        if isinstance(number, int) and number > 1 and number in (one.length, one.real_length()):
+            length = now[key].real_length() if number == one.real_length() else now[key].length
+            if length != number:
+                choices = {f"{name} is the length of {key}, {length}": length, f"{name} stays {number}": number}
+                doubt = f"The example's {name} is {number}, as is the length of its {key}."
+                raise Question(doubt, name, choices)
 
 
 def _mask(name: str, example: Tensor, then: Sequences, now: Sequences) -> Tensor | None:

@@ -14,7 +14,7 @@ import numpy as np
 from dateutil import parser
 
 from heedmap.attribution.errors import Question
-from heedmap.models.data.files.contents import holds_numbers, is_row_number, mostly
+from heedmap.models.data.files.contents import holds_numbers, is_row_number, is_saved_index, mostly
 from heedmap.models.data.files.tables import Column, Table, key_of
 from heedmap.models.data.files.times import UnclearTime, date_orders, possible_time
 
@@ -26,13 +26,15 @@ ONLY_TIME = ("time", "timestamp", "datetime", "date", "step", "hour", "t")  # ne
 TIME_NAMES = (*ONLY_TIME, "timestep", "ds", "period", *UNITS)
 ORDER_TITLES = {"dmy": "Day, month, year", "mdy": "Month, day, year", "ymd": "Year, month, day"}
 NO_TIME = "none"  # as `time_column`
+BY_TIME = "by_time"  # as `row_order`
 FALLS_BY_CHANCE = 5  # rows: a longer column of other numbers hardly ever falls all the way
 
 WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 
 _OF_TIME = re.compile(r"time|date|elapsed|stamp|ago$")  # "charttime" is the time, and "response_time" is not
 _UNIT = re.compile(r"\s*[(\[].*|[ _](s|ms|sec|min|h|utc)$", re.IGNORECASE)  # "Time (s)" and "time_ms"
-_NEVER_AGAIN = re.compile(r"(19|20)\d\d(\d\d){1,2}|\d{9,}")  # 202401, 20240131, or the seconds since 1970
+_YEAR, _DIGITS = r"(19|20)\d\d", re.compile(r"\d{1,9}")
+_NEVER_AGAIN = re.compile(rf"{_YEAR}(\d\d\d?){{1,2}}|\d{{9,}}")  # 202401, 20240131, or the seconds since 1970
 _PART_OF_DATE = re.compile(
     r"\d:\d\d|^\d{4}[-/]\d\d?$|^\d\d?/\d{4}$|\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 )
@@ -86,7 +88,7 @@ def in_time_order(table: Table, features: Collection[str], stated: Ordering) -> 
         times = [column for column in others if time_name(column) or holds_times(table, column)]
     else:
         times = [table.require(str(stated.time_column))]
-    if stated.row_order or stated.time_column == NO_TIME or len(table) < 2:
+    if stated.row_order not in (None, BY_TIME) or stated.time_column == NO_TIME or len(table) < 2:
         return np.arange(len(table))[:: -1 if stated.row_order == "newest_first" else 1], times
     changing = [column for column in times if len(table.distinct(column)[1]) > 1]
     if not changing:
@@ -95,7 +97,8 @@ def in_time_order(table: Table, features: Collection[str], stated: Ordering) -> 
                 _require_no_doubt(table, column, is_feature=column in features)
         return np.arange(len(table)), []
     orders = [stated.date_order] if stated.date_order else _date_orders(table, changing)
-    rows = [_sorted(table, changing, others, order, is_stated=stated.time_column is not None) for order in orders]
+    is_stated = bool(stated.time_column or stated.row_order)
+    rows = [_sorted(table, changing, others, order, is_stated=is_stated) for order in orders]
     # A reading of the dates in which the rows run one way is no coincidence.
     rows = [one for one in rows if len(set(np.diff(one))) == 1] or rows
     if any((other != rows[0]).any() for other in rows):
@@ -124,8 +127,9 @@ def _sorted(table: Table, times: Sequence[str], others: Sequence[str], date_orde
         if not is_listed or any(_splits_series(table, column, np.stack(keys)) for column in labels):
             raise _which_order(table, f"some have the same {lead.column!r}, as they would if it held several series")
     is_shuffled = not is_listed and (rows != listed[::-1]).any()
-    if is_shuffled and not is_stated and not lead.unit and _may_start_again(lead.values):
-        raise _which_order(table, f"its {lead.column!r} may start again, as a time of day does")
+    is_count = not lead.cycle and (not lead.unit or holds_numbers(table, lead.column))
+    if is_shuffled and not is_stated and is_count and _may_start_again(lead.values / (lead.unit or 1)):
+        raise _which_order(table, f"its {lead.column!r} may start again, as a time of day does", lead.column)
     whole = [clock for clock in clocks if not clock.cycle and not clock.repeats]
     if not time_name(lead.column) and any((np.diff(clock.values[rows]) < 0).any() for clock in whole):
         choices = {f"Sort the rows by {clock.column!r}": clock.column for clock in clocks}
@@ -154,17 +158,20 @@ def _clock(table: Table, column: str, date_order: str) -> Clock:
 
 
 def _counts(table: Table, column: str) -> Column | None:
-    """Numbers, or labels that differ only in a number, such as `Day 3`, or in a year and a part of it: `2024Q1`."""
-    cells = table.cells[column]
+    """Numbers, or labels that differ only in a number, as `Day 3` does, or in a year and its parts: `Q1 2024`."""
+    cells, (index, texts) = table.cells[column], table.distinct(column)
     numbers = cells / np.timedelta64(1, "s") if cells.dtype.kind == "m" else table.numbers(column, strict=False)
-    if np.isfinite(numbers).all():
+    if np.isfinite(numbers).all() and not all(re.fullmatch(rf"\d\d?\.{_YEAR}", text) for text in texts):
         return np.asarray(numbers)
-    index, texts = table.distinct(column)
-    found = [re.fullmatch(r"([^\d-]*)(?:(\d{4})(-?[QWM]))?(\d{1,9})(\D*)", text) for text in texts]
-    matches = [match for match in found if match]
-    if len(matches) < len(texts) or len({match.group(1, 3, 5) for match in matches}) > 1:
+    if len({tuple(_DIGITS.split(text)) for text in texts}) > 1:
         return None
-    return np.array([100.0 * int(match[2] or 0) + int(match[4]) for match in matches])[index]
+    parts = [_DIGITS.findall(text) for text in texts]
+    has_year = [all(re.fullmatch(_YEAR, part) for part in place) for place in zip(*parts, strict=True)]
+    if has_year == [False, True]:
+        parts = [part[::-1] for part in parts]
+    elif has_year not in ([True], [True, False], [True, False, False]) and (len(has_year) != 1 or "-" in texts[0]):
+        return None  # the dash of t-5 may be a minus
+    return np.array([np.polyval(list(map(float, part)), 1_000) for part in parts])[index]
 
 
 def _moments(text: str) -> tuple[datetime, ...]:
@@ -199,7 +206,7 @@ def _may_start_again(values: Column) -> bool:
         return False
     steps = np.diff(values)
     short = steps[abs(steps) <= np.ptp(values) / 2]
-    return not _are_even(np.sort(values)) and bool((short >= 0).all() or (short <= 0).all())
+    return not _are_even(np.unique(values)) and bool((short >= 0).all() or (short <= 0).all())
 
 
 def _splits_series(table: Table, column: str, keys: Column) -> bool:
@@ -210,27 +217,35 @@ def _splits_series(table: Table, column: str, keys: Column) -> bool:
 
 def _require_no_doubt(table: Table, column: str, *, is_feature: bool) -> None:
     """For a table with no known time. A column that may be the time all the same must agree with the listed order."""
-    if (counts := _counts(table, column)) is None or len(np.unique(counts)) < len(counts):
+    texts = table.distinct(column)[1]
+    are_distinct = len(texts) == len(table)
+    if (counts := _counts(table, column)) is None:
+        if are_distinct and all(re.search(rf"\b{_YEAR}\b", text) for text in texts):
+            raise _which_order(table, f"its column {column!r} names years, and cannot be read as dates")
         return
     steps = np.diff(counts)
+    # As months do, which start again after January.
+    falls_evenly = len(steps) > 1 and np.median(steps) < 0 and np.isclose(steps, np.median(steps)).mean() > 2 / 3
     if key_of(column).endswith("ago"):
         if (steps > 0).any():
             raise _which_order(table, f"its column {column!r} seems to go back in time")
-    elif (steps < 0).all():
-        if may_be_time(column) or len(counts) > FALLS_BY_CHANCE or (len(counts) > 2 and _are_even(counts)):
-            raise _which_order(table, f"its column {column!r} counts down")
-    elif (steps < 0).any() and may_be_time(column) and not is_feature:
-        choices = {f"Sort the rows by {column!r}": column, "Keep the rows as they are listed": NO_TIME}
-        doubt = f"{column!r} may be the time, and the rows of {table.name} are not in its order."
-        raise Question(doubt, "time_column", choices, "--time-column")
+    elif falls_evenly or ((steps < 0).all() and (may_be_time(column) or len(counts) > FALLS_BY_CHANCE)):
+        raise _which_order(table, f"its column {column!r} counts down")
+    elif are_distinct and (steps < 0).any() and not is_feature and not is_saved_index(table, column):
+        is_shuffled_count = len(counts) > FALLS_BY_CHANCE and _are_even(np.sort(counts))
+        if may_be_time(column) or is_shuffled_count:
+            choices = {f"Sort the rows by {column!r}": column, "Keep the rows as they are listed": NO_TIME}
+            doubt = f"{column!r} may be the time, and the rows of {table.name} are not in its order."
+            raise Question(doubt, "time_column", choices, "--time-column")
 
 
 def _are_even(values: Column) -> bool:
     return bool(np.allclose(np.diff(values), values[1] - values[0]))
 
 
-def _which_order(table: Table, cause: str) -> Question:
+def _which_order(table: Table, cause: str, sortable: str = "") -> Question:
     choices = {"The first row is the oldest": "oldest_first", "The first row is the newest": "newest_first"}
+    choices |= {f"Sort the rows by {sortable!r}": BY_TIME} if sortable else {}
     return Question(
         f"The order of the rows in {table.name} is not clear: {cause}.", "row_order", choices, "--row-order"
     )

@@ -102,7 +102,7 @@ class Reader:
         if self.slot.is_tokens:
             given = self._tokens(value)
         else:
-            value = _typed_numbers(name, value, stated.file) if isinstance(value, str) else value
+            value = _typed_numbers(name, value, stated.file) if isinstance(value, str) else _framed(value, name)
             value = table_of(self._as_frame(value), name) if isinstance(value, pd.DataFrame | pd.Series) else value
             is_table = isinstance(value, Table)
             given = self._from_table(value, stated) if is_table else self._from_array(tensor_of(name, value), stated)
@@ -136,12 +136,16 @@ class Reader:
         return _table_in(source, options)
 
     def _as_frame(self, value: pd.DataFrame | pd.Series) -> pd.DataFrame:
-        """With an index of periods or of text as a column. A series is one row if the features' names index it."""
+        """With an index that may tell the time as a column. A series is one row if the features' names index it."""
         if isinstance(value, pd.Series):
             is_row = value.index.inferred_type == "string" and (self._names_positions or self.slot.features > 1)
             value = value.to_frame().T.reset_index(drop=True) if is_row else value.to_frame((*self.names, "0")[0])
-        is_unnamed_text = value.index.dtype.kind == "O" and value.index.names == [None]
-        return value.set_axis(value.index.astype(str).rename("index")) if is_unnamed_text else value
+        index = value.index
+        if index.nlevels > 1:  # named as a saved index is, so that no level is taken for a feature
+            return value.rename_axis([name or f"Unnamed: 0.{level}" for level, name in enumerate(index.names)])
+        may_be_years = index.dtype.kind == "i" and index.isin(range(1900, 2100)).all()
+        is_telling = index.name is None and (index.dtype.kind == "O" or may_be_years)
+        return value.set_axis(index.astype(str).rename("index")) if is_telling else value
 
     def _tokens(self, value: Any) -> Given:
         name = self.slot.name
@@ -291,7 +295,7 @@ def _typed_numbers(name: str, text: str, options: ReadOptions) -> Any:
 
 
 def _framed(data: Any, name: str) -> Any:
-    """JSON that names its columns is a table."""
+    """Records, or a dict of columns, are a table."""
     data = data.get(name, data) if isinstance(data, dict) else data
     if not isinstance(data, dict) and not (isinstance(data, list) and data and isinstance(data[0], dict)):
         return data

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import heedmap
+from heedmap.app.views.base import view_of
 from heedmap.models.data.files.source import Upload
 from tests.cases.classify import TEXT, tiny_classifier
 from tests.cases.module import Seq2Seq, seq2seq_inputs
@@ -54,6 +55,22 @@ def test_a_forecast_is_asked_about_and_then_keeps_its_numbers():
     network = giving([21.1, 22.8, 22.2])
     asked("returns", heedmap.wrap, network, example=SERIES)
     assert values(heedmap.wrap(network, example=SERIES, returns="values"), x=SERIES + 1e-9) == [21.1, 22.8, 22.2]
+
+
+def test_a_forecast_with_an_axis_for_its_one_variable_keeps_every_step():
+    network = giving([21.1, 22.8, 22.2], lambda steps: steps[..., None])
+    assert values(heedmap.wrap(network, example=SERIES, returns="values"), x=SERIES + 1e-9) == [21.1, 22.8, 22.2]
+
+
+def test_a_forecaster_that_takes_any_number_of_variables_is_not_turned_on_its_side():
+    network, x = Lambda(lambda x, ahead: ahead(x.mT).mT, nn.Linear(8, 3)), torch.randn(1, 8, 2)
+    asked("channels_first", heedmap.wrap, network, example=x, returns="values")
+    for stated in ({"channels_first": False}, {"feature_names": ["a", "b"]}):
+        model = heedmap.wrap(network, example=x, returns="values", **stated)
+        result = model.explain(x=x, position=1)
+        assert values(model, x=x, position=1) == own(network, x)[0, 1].tolist()
+        assert result.values[:, 0] == pytest.approx((network.parts[0].weight[1] * x[0, :, 0]).tolist(), abs=1e-5)
+        assert view_of("module").explained(result, 0).endswith("at position 1")
 
 
 def test_sigmoids_are_never_put_through_a_softmax():
@@ -126,6 +143,9 @@ TIMES = [
     ("year,month", "2023,11|2023,12|2024,1"),
     ("day", "Tuesday|Wednesday|Thursday"),
     ("day,hour", "1,6|1,18|2,6"),
+    ("month", "11.2023|12.2023|01.2024"),
+    ("period", "Q4 2023|Q1 2024|Q2 2024"),
+    ("date", "2023年12月9日|2023年12月10日|2024年1月1日"),
 ]
 
 
@@ -148,6 +168,7 @@ def test_a_table_is_sorted_by_its_time(header, times):
         pd.period_range("2023-12", periods=3, freq="M"),
         pd.to_timedelta([9, 10, 30], unit="h"),
         pd.Index(["2024-01-30", "2024-01-31", "2024-02-01"]),
+        pd.MultiIndex.from_product([[7], pd.date_range("2024-01-30", periods=3)]),
     ],
 )
 def test_a_data_frame_is_sorted_by_its_index(index):
@@ -164,6 +185,9 @@ def test_a_data_frame_is_sorted_by_its_index(index):
         ("hours_ago", "0|1|2", "row_order", "newest_first"),
         ("charttime", "46095.75|46095.5|46095.125", "row_order", "newest_first"),
         ("Zyklus", "30|20|10", "row_order", "newest_first"),
+        ("Datum", "1. Dez 2023|2. Nov 2023|30. Okt 2023", "row_order", "newest_first"),
+        ("FY", "2020/21|2019/20|2018/19", "row_order", "newest_first"),
+        ("day", "1|365|364", "row_order", "newest_first"),
         ("time", "evening|noon|dawn", "row_order", "newest_first"),
         ("time", "100|0|2300", "row_order", "newest_first"),
         ("date", "2024-01-02|2024-01-01|2024-01-01", "row_order", "newest_first"),
@@ -187,6 +211,27 @@ def test_rows_out_of_order_by_what_may_be_the_time_are_asked_about():
     asked("time_column", spelling().predict, x=given)
     assert values(spelling(), x=given, time_column="elapsed_s") == [123]
     assert values(spelling(), x=given, time_column="none") == [312]
+
+
+@pytest.mark.parametrize(
+    ("header", "times", "digits", "argument", "answer"),
+    [
+        ("Monat", "2|1|12|11|10|9", "654321", "row_order", "newest_first"),
+        ("cycle", "3|1|6|2|5|4", "316254", "time_column", "cycle"),
+        ("time", "50|51|52|1|2|3", "456123", "row_order", "by_time"),
+    ],
+)
+def test_a_count_that_starts_again_or_is_shuffled_is_asked_about(header, times, digits, argument, answer):
+    model, given = spelling(feature_names=["a", "b"]), table(header, times, digits)
+    assert answer in asked(argument, model.predict, x=given).choices.values()
+    assert model.predict(x=given, **{argument: answer}).value == 123456
+
+
+def test_an_index_of_years_speaks_against_the_listed_order_and_one_of_row_numbers_does_not():
+    frame = pd.DataFrame({"a": [1, 2, 3], "b": 0}, index=[2019, 2020, 2021])
+    asked("row_order", spelling().predict, x=frame[::-1])
+    for given in (frame, frame.set_axis([2, 1, 0]), frame.to_dict("records"), frame.to_dict("list")):
+        assert values(spelling(), x=given) == [123]
 
 
 def test_a_saved_index_is_no_feature_and_an_unclear_zone_gets_a_message():
@@ -323,6 +368,18 @@ def test_rows_of_zeros_and_lengths_raise_the_same_question():
     asked("padding_value", model.predict, x="1 2\n3 4\n0 0")
     assert values(model, x="1 2\n3 4\n0 0", padding_value=0) == [5]
     assert values(model, x="1 2\n0 0\n4 5") == [4]
+
+
+@pytest.mark.parametrize("length", [4, torch.tensor([4])])
+def test_a_number_that_may_be_a_length_is_not_lent_to_a_longer_input(length):
+    class FirstSteps(nn.Module):
+        def forward(self, x, n):
+            return x[:, : int(n)].sum(dim=(1, 2))
+
+    model, longer = heedmap.wrap(FirstSteps(), example={"x": torch.ones(1, 4, 2), "n": length}), torch.ones(6, 2)
+    assert list(asked("n", model.predict, x=longer).choices.values()) == [6, 4]
+    assert values(model, x=longer, n=6) == [12]
+    assert values(model, x=torch.arange(1.0, 9).reshape(4, 2)) == [36]
 
 
 @pytest.mark.parametrize("norm", [None, nn.LayerNorm(8)])
