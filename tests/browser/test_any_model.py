@@ -48,6 +48,8 @@ def test_a_module_remembers_how_dates_are_written_under_the_same_headers(app, pa
     choose(page, "Your answer", "Day, month, year")
     expect(page.get_by_text("Your choices: Day, month, year.")).to_be_visible()
     settle(page)
+    page.reload()
+    settle(page)
     upload(page, "second.csv", f"{header}\n03/04/2024,0,0,2,0\n04/03/2024,0,0,2,0")
     expect(page.get_by_text("earlier file with these headers: Day, month, year.")).to_be_visible()
     expect(page.locator(".hm-answer")).to_be_visible()

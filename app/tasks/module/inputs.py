@@ -4,15 +4,19 @@ import csv
 import io
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import streamlit as st
 
 from heedmap.app.workbench.form import controls
-from heedmap.app.workbench.inputs import KEPT, identity, literal, upload
+from heedmap.app.workbench.inputs import KEPT, identity, literal, short_key, upload
+from heedmap.app.workbench.keeping import workspace
 from heedmap.app.workbench.questions import Answers, answers_about
+from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.source import PACKED_SUFFIXES, Upload, parse_json
+from heedmap.models.data.files.tables import read_table
 from heedmap.models.tasks.module.family import MODULE
 
 if TYPE_CHECKING:
@@ -21,8 +25,7 @@ if TYPE_CHECKING:
 
 MOST_TYPED = 4_000  # numbers; more would make the text box slow
 MOST_CHOICES = 1_000  # of a label; among more, it is typed
-LONGEST_HEADER = 2_000  # bytes
-OF_ONE_FILE = ("row_order", "sheet", "encoding")  # answers that say nothing of another file with the same headers
+REMEMBERED = {"time_column", "date_order", "time_axis", "header", "padding_value"}  # the rest are about one file only
 TOKEN_FILES = ("txt", "json", "npy", "npz")
 NUMBER_FILES = ("csv", "tsv", "txt", "xlsx", "parquet", "json", "npy", "npz")
 
@@ -80,16 +83,28 @@ def other_boxes(examples: Mapping[str, Any], key: str) -> dict[str, Any]:
 
 
 def answers_for(model: Any, arguments: Any) -> Answers:
-    """They outlast a change of label or position. A file starts with those of the last that had its first line."""
+    """They outlast a change of label or position. The workspace keeps them for later tables with the same headers."""
     answers = answers_about(model.token, identity(arguments))
     files = [value for value in arguments.values() if isinstance(value, Upload)] if isinstance(arguments, dict) else []
-    if files:
-        latest = st.session_state.setdefault("module.answers", {})
-        headers = model.token, *(file.content[:LONGEST_HEADER].partition(b"\n")[0] for file in files)
-        if answers.kept is None and headers in latest:
-            answers.take_over(latest[headers])
-        answers.kept = latest[headers] = answers.to_json(without=OF_ONE_FILE)
+    headers = st.session_state.setdefault("module.headers", {})
+    if answers.key not in headers:
+        headers[answers.key] = [columns for file in files if (columns := _columns(file))]
+    if headers[answers.key]:
+        setting = f"answers.{short_key((model.name, headers[answers.key]))}"
+        with suppress(InputError):  # the sidebar reports a workspace that cannot be used
+            if answers.kept is None:
+                answers.kept = workspace().setting(setting, Answers().to_json())
+                answers.take_over(answers.kept)
+            if (given := answers.to_json(without=answers.arguments.keys() - REMEMBERED)) != answers.kept:
+                workspace().set(setting, given)
+                answers.kept = given
     return answers
+
+
+def _columns(file: Upload) -> list[str]:
+    with suppress(InputError):  # an array has none, and the model's reader reports a bad table
+        return list(read_table(file).columns)
+    return []
 
 
 def _typed(reader: "Reader") -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 import torch
@@ -53,7 +54,7 @@ def remade(name: str, example: Any, then: Sequences, now: Sequences) -> Any:
     if all(_same(then[key], now[key]) for key in then):
         return example
     if not isinstance(example, Tensor) or (example.numel() == 1 and not _is_length(name, example)):
-        _require_no_length(name, example.item() if isinstance(example, Tensor) else example, then, now)
+        _require_no_length(name, example, then, now)
     if not isinstance(example, Tensor):
         return example
     if _is_length(name, example):
@@ -73,15 +74,18 @@ def remade(name: str, example: Any, then: Sequences, now: Sequences) -> Any:
     return made
 
 
-def _require_no_length(name: str, number: object, then: Sequences, now: Sequences) -> None:
-    """A whole number that was a sequence's length may be that, or a setting such as a forecast's horizon."""
-    for key, one in then.items():
-        if isinstance(number, int) and number > 1 and number in (one.length, one.real_length()):
-            length = now[key].real_length() if number == one.real_length() else now[key].length
-            if length != number:
-                choices = {f"{name} is the length of {key}, {length}": length, f"{name} stays {number}": number}
-                doubt = f"The example's {name} is {number}, as is the length of its {key}."
-                raise Question(doubt, name, choices)
+def _require_no_length(name: str, example: object, then: Sequences, now: Sequences) -> None:
+    """A whole number that was a sequence's length, or its last index, may be that or a setting such as a horizon."""
+    number = example.item() if isinstance(example, Tensor) else example
+    if not isinstance(number, int) or number < 2:
+        return
+    meanings = {"length": 0, "last index": 1} if isinstance(example, Tensor) else {"length": 0}
+    for (key, one), (meaning, less) in product(then.items(), meanings.items()):
+        if number + less in (one.length, one.real_length()):
+            new = (now[key].real_length() if number + less == one.real_length() else now[key].length) - less
+            if new != number:
+                choices = {f"{name} is the {meaning} of {key}, {new}": new, f"{name} stays {number}": number}
+                raise Question(f"The example's {name} is {number}, as is the {meaning} of its {key}.", name, choices)
 
 
 def _mask(name: str, example: Tensor, then: Sequences, now: Sequences) -> Tensor | None:

@@ -382,6 +382,18 @@ def test_a_number_that_may_be_a_length_is_not_lent_to_a_longer_input(length):
     assert values(model, x=torch.arange(1.0, 9).reshape(4, 2)) == [36]
 
 
+def test_nor_is_the_index_of_the_last_step():
+    class AtStep(nn.Module):
+        def forward(self, x, last):
+            return x[torch.arange(len(x)), last, :1]
+
+    example = {"x": torch.ones(1, 4, 2), "last": torch.tensor([3])}
+    model = heedmap.wrap(AtStep(), example=example, channels_first=False)
+    inputs = {"x": torch.arange(1.0, 13).reshape(6, 2)}
+    question = asked("last", model.predict, **inputs)
+    assert values(model, **question.answered(inputs, "last is the last index of x, 5")) == [11]
+
+
 @pytest.mark.parametrize("norm", [None, nn.LayerNorm(8)])
 def test_a_padded_stock_encoder_is_explained_as_it_predicts(norm):
     network, src = Pooled(nn.Embedding(12, 8, padding_idx=0), norm), torch.tensor([[3, 6, 0, 0, 0]])
