@@ -1,21 +1,44 @@
-"""Times of day, days and lengths of time, as the cells of a table write them."""
+"""How a table writes times: what its headers state, and what its cells can be read as."""
 
 import re
 
 import numpy as np
 
 from heedmap.models.data.files.numbers import readings
-from heedmap.models.data.files.tables import Table
+from heedmap.models.data.files.tables import Table, folded, key_of
 from heedmap.models.data.files.times import possible_time
 from heedmap.models.data.patients.record import DAY, HOUR, Floats, seconds_and_offsets
 
 LAST_EXCEL_DAY_ZERO = 1904  # Excel gives a time of day the date on which its calendar starts
+ABOUT_TIME = re.compile(r"date|time|hour|hr$|^dt|dt$|dttm|when|edat$|collected|drawn|taken|^t$")
 
+_SCALES = {
+    **dict.fromkeys(["hours", "hour", "hrs", "hr", "h"], HOUR),
+    **dict.fromkeys(["minutes", "minute", "mins", "min"], 60),
+    **dict.fromkeys(["days", "d"], DAY),
+    **dict.fromkeys(["seconds", "sec", "s"], 1),
+}
+_BESIDE_A_SCALE = {"since", "from", "after", "elapsed", "offset", "admission", "icu", "in", "time", "t"}
+# PhysioNet 2019's and eICU's, which do not say their units.
+_PUBLISHED = {"iculos": HOUR, **dict.fromkeys(["labresultoffset", "observationoffset", "nursingchartoffset"], 60)}
 _ELAPSED = re.compile(r"(-?)(\d{1,5}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?", re.ASCII)
 _DAYS = re.compile(r"(-?\d{1,3}) days?,? \+?(\d.*)", re.ASCII)  # as pandas and Python write a length of time
 _CLOCK = re.compile(r"\d{1,2}(:\d\d.*|(\.\d\d)? ?[ap]\.?m\.?|h\d\d|\.\d\d ?(h|uhr))", re.ASCII | re.IGNORECASE)
 _DIGITS = re.compile(r"(\d{1,6})(?: ?(?:h|hrs?))?", re.ASCII | re.IGNORECASE)
 _DECIMAL = re.compile(r"(\d+)[.,](\d+)", re.ASCII)
+
+
+def words_of(header: str) -> set[str]:
+    """`PatientNo` and `patient_no` have the words patient and no."""
+    return set(re.findall(r"[^\W\d_]+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header))))
+
+
+def scale_of(header: str) -> int | None:
+    """Seconds per unit, where the header says that it holds a length of time: `hours`, `Time (min)`, `ICULOS`."""
+    words = words_of(header)
+    units = words - _BESIDE_A_SCALE
+    is_stated = len(units) == 1 and len("".join(words)) > 1  # a lone `h` or `d` could be anything
+    return _PUBLISHED.get(key_of(header)) or (_SCALES.get(min(units)) if is_stated else None)
 
 
 def elapsed_seconds(text: str) -> float:
@@ -29,27 +52,6 @@ def elapsed_seconds(text: str) -> float:
 
 def is_length(text: str) -> bool:
     return bool(readings(text)) or not np.isnan(elapsed_seconds(text))
-
-
-def lengths_in(table: Table, column: str, scale: int) -> Floats:
-    """In seconds. `scale` is the seconds in one of its bare numbers."""
-    seconds = table.numbers(column, strict=False) * scale
-    if not np.isnan(seconds).any():
-        return seconds
-    index, texts = table.distinct(column)
-    return np.where(np.isnan(seconds), np.array([elapsed_seconds(text) for text in texts])[index], seconds)
-
-
-def midnights_in(table: Table, column: str, date_order: str | None) -> tuple[Floats, Floats | None]:
-    """The start of each row's date, and any offsets from UTC. Or that of its day, as in `2` or `Day 2`."""
-    index, texts = table.distinct(column)
-    if any(map(is_date, texts)):
-        dates = [time and time.replace(hour=0, minute=0, second=0) for time in table.times(column, date_order)[1]]
-        seconds, offsets = seconds_and_offsets(dates)
-        return seconds[index], None if offsets is None else offsets[index]
-    matches = [re.fullmatch(r"\D*?(-?\d{1,3})", text, re.ASCII) for text in texts]
-    days = np.array([int(match[1]) if match else np.nan for match in matches], dtype=np.float64)
-    return (days[index] - float(np.nanmin(days, initial=1))) * DAY, None  # day 1 is the first, unless there is a day 0
 
 
 def is_date(text: str) -> bool:
@@ -77,22 +79,20 @@ def decimals_in(texts: list[str]) -> dict[str, tuple[int, str]]:
     return {text: (int(match[1]), match[2]) for text in texts if (match := _DECIMAL.fullmatch(text[:40]))}
 
 
-def is_dotted(texts: list[str]) -> bool:
-    """Whether the column's decimals could be minutes. As a number, 8.30 has become 8.3."""
+def decimal_kind(texts: list[str]) -> str:
+    """What a clock's decimals are: "minutes" (8.3 for 08:30), Excel's share of a "day" (0.354167), or "hours"."""
     parts = decimals_in(texts).values()
-    return bool(parts) and all(hour < 24 + (not int(rest)) and len(rest) <= 2 and rest < "6" for hour, rest in parts)
-
-
-def is_share_of_day(texts: list[str]) -> bool:
-    """Whether the column's numbers could be Excel's own for times of day, such as 0.354167 for 08:30."""
+    are_minutes = all(hour < 24 + (not int(rest)) and len(rest) <= 2 and rest < "6" for hour, rest in parts)
     numbers = [number for text in texts for number in readings(text).values()]
-    is_exact = not is_dotted(texts) or not any(number % 0.25 for number in numbers)  # 0.3 is more likely 00:30
-    return any(numbers) and all(0 <= number < 1 for number in numbers) and is_exact
+    is_exact = not are_minutes or not any(number % 0.25 for number in numbers)  # 0.3 is more likely 00:30
+    if any(numbers) and all(0 <= number < 1 for number in numbers) and is_exact:
+        return "day"
+    return "minutes" if parts and are_minutes else "hours"
 
 
-def times_of_day(texts: list[str], *, hours_are_decimal: bool = False) -> tuple[Floats, Floats | None]:
+def times_of_day(texts: list[str]) -> tuple[Floats, Floats | None]:
     """Seconds since midnight UTC and any offsets from it. NaN for a text that is no time of day."""
-    decimals, military = decimals_in(texts), is_military(texts)
+    decimals, kind, military = decimals_in(texts), decimal_kind(texts), is_military(texts)
     has_seconds = any(len(text) > 4 and text.isdecimal() for text in texts)
 
     def spelled(text: str) -> str:
@@ -104,11 +104,30 @@ def times_of_day(texts: list[str], *, hours_are_decimal: bool = False) -> tuple[
 
     times = [possible_time(f"1970-01-01 {clock}") if (clock := spelled(text)) else None for text in texts]
     seconds, offsets = seconds_and_offsets(times)
-    is_share = is_share_of_day(texts) and not hours_are_decimal
-    has_minutes = is_dotted(texts) and not hours_are_decimal and not is_share
     for place, text in enumerate(texts):
         if text in decimals and decimals[text][0] <= 24:
             hour, rest = decimals[text]
-            share = int(rest.ljust(2, "0")) / 60 if has_minutes else float(f"0.{rest}")
-            seconds[place] = round((hour + share) * (DAY if is_share else HOUR))
+            share = int(rest.ljust(2, "0")) / 60 if kind == "minutes" else float(f"0.{rest}")
+            seconds[place] = round((hour + share) * (DAY if kind == "day" else HOUR))
     return seconds, offsets
+
+
+def lengths_in(table: Table, column: str, scale: int) -> Floats:
+    """In seconds. `scale` is the seconds in one of its bare numbers."""
+    seconds = table.numbers(column, strict=False) * scale
+    if not np.isnan(seconds).any():
+        return seconds
+    index, texts = table.distinct(column)
+    return np.where(np.isnan(seconds), np.array([elapsed_seconds(text) for text in texts])[index], seconds)
+
+
+def midnights_in(table: Table, column: str, date_order: str | None) -> tuple[Floats, Floats | None]:
+    """The start of each row's date, and any offsets from UTC. Or that of its day, as in `2` or `Day 2`."""
+    index, texts = table.distinct(column)
+    if any(map(is_date, texts)):
+        dates = [time and time.replace(hour=0, minute=0, second=0) for time in table.times(column, date_order)[1]]
+        seconds, offsets = seconds_and_offsets(dates)
+        return seconds[index], None if offsets is None else offsets[index]
+    matches = [re.fullmatch(r"\D*?(-?\d{1,3})", text, re.ASCII) for text in texts]
+    days = np.array([int(match[1]) if match else np.nan for match in matches], dtype=np.float64)
+    return (days[index] - float(np.nanmin(days, initial=1))) * DAY, None  # day 1 is the first, unless there is a day 0

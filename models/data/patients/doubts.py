@@ -2,28 +2,30 @@
 
 A column with no role is in doubt if
 
-- one of its cells names a specimen that would leave out the result beside it,
-- it splits one variable's rows into groups, which could be patients, stays or specimens, or
-- it tells apart two ages, sexes or dates of birth.
+1. one of its cells names a specimen that would leave out the result beside it, or
+2. it splits one variable's rows into groups, which could be patients, stays or specimens, and it is not harmless.
 
-Flags, notes, ranges and row numbers split rows too, and are known by their header or their cells.
+Harmless are flags, notes, ranges and the like, a row's or a sample's number, and a wide table's results. The last two
+are only numbers, so they count as harmless only while the rows could all be one person's.
 """
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from heedmap.models.data.files.contents import is_saved_index
+from heedmap.models.data.files.contents import is_row_number, is_saved_index
+from heedmap.models.data.files.reading import listed
 from heedmap.models.data.files.roles import ColumnRoles
 from heedmap.models.data.files.tables import key_of
 from heedmap.models.data.patients.cells import BLANKS, FLAG, parse_cell
-from heedmap.models.data.patients.identities import has_ids
-from heedmap.models.data.patients.layouts import Observations
-from heedmap.models.data.patients.record import Indices
+from heedmap.models.data.patients.clocks import words_of
+from heedmap.models.data.patients.record import Indices, Record
 from heedmap.models.data.patients.roles import (
+    TIME_ROLES,
+    has_ids,
     holds,
     holds_times,
     holds_units,
@@ -31,262 +33,206 @@ from heedmap.models.data.patients.roles import (
     typical_texts,
     variable_named,
     variable_of,
-    words_of,
 )
-from heedmap.models.data.patients.sections import HEADING
-from heedmap.models.data.patients.specimens import SPECIMENS, rules_out, specimen_mentioned, specimen_named
-from heedmap.models.data.patients.time_columns import TIME_ROLES
-from heedmap.models.data.patients.timing import Timing
+from heedmap.models.data.patients.sheets import HEADING
+from heedmap.models.data.patients.specimens import MEANINGS, rules_out, specimen_mentioned, specimen_named
 from heedmap.models.data.patients.units import split_unit
 
-MOST_DOUBTS_TOLD = 3
+MOST_TOLD = 3
+MOST_OFFERED = 20
 HOLDING = {"patient": "patients' ids", "stay": "stays' ids", "specimen": "the kind of specimen"}
 
 _OF_A_PERSON = {"patient", "pat", "pt", "person", "subject", "mrn", "case", "nhs", "participant", "surname"}
-_OF_A_STAY = {"stay", "icustay", "encounter", "visit", "admission", "episode", "hadm", "csn"}
+_OF_A_PERSON |= {"stay", "icustay", "encounter", "visit", "admission", "episode", "hadm", "csn"}
 _OF_AN_ID = {"id", "no", "nr", "num", "number", "identifier"}
 _OF_A_NAME = {"name", "first", "last", "code", "key", "ref", "reference"}
 # Whole numbers that a wide table often has, and that no model of ours reads.
-_OF_A_RESULT = re.compile(r"spo2|sat(s|uration)?$|peep|news|mews|rass|sofa|score|pain|label$")
+_OF_A_RESULT = re.compile(r"spo2|etco2|excess|cvp|sat(s|uration)?$|peep|news|mews|rass|sofa|score|pain|label$")
 _FLAG = re.compile(rf"{FLAG}|[AY]|(?i:yes|no|true|false)")
+_DIGIT = re.compile(r"\d")
 _RANGE = re.compile(r"([1-9]\d{0,2}|0) ?[-–] ?([1-9]\d{0,2})( .*)?")
 
 
-def require_no_groups(
-    columns: ColumnRoles, observations: Observations, facts: pd.DataFrame, stays: Indices, timing: Timing
-) -> None:
-    """Ask about every column with no role that could tell patients, stays or specimens apart."""
-    results = results_in(observations, stays, timing)
-    # In a wide table, a column of ids passes for an unknown variable. And a code's label may name a specimen.
-    names = [*columns.unused, *columns.all("variables"), *columns.all("description")]
-    suspects = {name: _Column(columns, name, results, facts, timing.clock) for name in names}
-    if not (doubts := {name: roles for name, column in suspects.items() if (roles := column.could_hold())}):
-        return
-    told = [f"{name!r} could hold {' or '.join(map(HOLDING.__getitem__, roles))}" for name, roles in doubts.items()]
-    choices = {
-        f"{name!r} holds {HOLDING[role]}": {role: [*columns.all(role), name] if columns.get(role) else name}
-        for name, roles in doubts.items()
-        for role in roles
-    }
-    raise columns.question(
-        f"In {columns.table.name}, {'; '.join(told[:MOST_DOUBTS_TOLD])}. Some rows would then not belong together.",
-        choices | columns.dismissal(list(doubts)),
-    )
-
-
-def results_in(observations: Observations, stays: Indices, timing: Timing) -> pd.DataFrame:
-    """The numbers that could be read. `needs` is the specimen that each must be from, and None for an unknown code."""
-    kinds = observations.kinds
-    needs = [variable.specimen if variable else None for variable in map(variable_of, kinds)]
-    is_fit = [
-        not rules_out(kind.specimen, "arterial" if need is None else need)
-        for kind, need in zip(kinds, needs, strict=True)
-    ]
-    rows, kind, _, _ = observations.where(np.array(is_fit, bool)[observations.kind] & ~np.isnan(observations.values))
-    return pd.DataFrame(
-        {
-            "row": rows,
-            "stay": stays[rows],
-            "seconds": timing.seconds[rows],
-            "code": pd.Categorical([one.label for one in kinds]).take(kind),
-            "needs": pd.Categorical(needs, categories=["", "blood", "arterial"]).take(kind),
-            "specimen": pd.Categorical([one.specimen for one in kinds], categories=SPECIMENS).take(kind),
-        }
-    )
-
-
-def facts_in(observations: Observations, stays: Indices) -> pd.DataFrame:
-    """The `row`, `stay`, `fact` and `value` of every age, sex and date of birth."""
-    variables = list(map(variable_of, observations.kinds))
-    pairs = list(zip(observations.kinds, variables, strict=True))
-    facts = np.array(["Birth" if kind.is_birth else variable.code if variable else "" for kind, variable in pairs])
-    words = np.array([variable.words.get(kind.word, np.nan) if variable else np.nan for kind, variable in pairs])
-    rows, kind, _, values = observations.where(np.isin(facts, ("Birth", "Age", "Gender"))[observations.kind])
-    return pd.DataFrame({"row": rows, "stay": stays[rows], "fact": facts[kind], "value": np.fmax(words[kind], values)})
-
-
-def require_one_birth(columns: ColumnRoles, facts: pd.DataFrame) -> None:
-    """Two ages or sexes are found when a patient is read, but by then a date of birth has become an age."""
-    births = facts[facts["fact"] == "Birth"].drop_duplicates(["stay", "value"])
-    if len(others := births["row"][births.duplicated("stay")]):
-        doubt = (
-            f"{columns.table.where(others.min())} gives a second date of birth for one patient. Correct it, or choose "
-            "the column that tells the patients apart."
-        )
-        raise columns.question(doubt, columns.dismissal(columns.all("birth")) if columns.get("birth") else {})
-
-
-def _are_at_odds(facts: pd.DataFrame, *groups: str) -> bool:
-    """An age may go up by one in a stay."""
-    spread = facts.groupby([*groups, "fact"])["value"].agg(["min", "max"]).reset_index()
-    return bool((spread["max"] - spread["min"] > (spread["fact"] == "Age")).any())
-
-
 @dataclass(frozen=True, eq=False)
-class _Column:
+class Doubts:
     columns: ColumnRoles
-    name: str
-    results: pd.DataFrame
-    facts: pd.DataFrame
+    results: pd.DataFrame  # each value that would be read. `needs` is its specimen, or NaN for an unknown code
     is_dated: bool
+    is_mixed: bool  # one stay has two ages, sexes or births, or most of its results twice at one time
 
-    def could_hold(self) -> list[str]:
-        """The roles that it could play, and that would change what is read."""
-        if not self._texts or variable_named(self.name) or holds_times(self.columns.table, self.name):
+    @classmethod
+    def about(cls, columns: ColumnRoles, record: Record, rows: Indices, stays: Indices) -> "Doubts":
+        """`rows` is the table's row for each of the record's values."""
+        pairs = list(zip(record.kinds, map(variable_of, record.kinds), strict=True))
+        kinds = pd.DataFrame(
+            {
+                "code": [kind.label for kind, _ in pairs],
+                "specimen": [kind.specimen for kind, _ in pairs],
+                "needs": [variable and variable.specimen for _, variable in pairs],
+                "fact": ["Birth" if kind.is_birth else variable and variable.code for kind, variable in pairs],
+            },
+            dtype="category",
+        )
+        words = np.array([variable.words.get(kind.word, np.nan) if variable else np.nan for kind, variable in pairs])
+        is_fit = [not rules_out(kind.specimen, one.specimen if one else "arterial") for kind, one in pairs]
+        values = np.fmax(record.values, words[record.kind])
+        results = kinds.take(record.kind).assign(row=rows, stay=stays[rows], seconds=record.seconds, value=values)
+        results = results[np.array(is_fit)[record.kind] & ~np.isnan(values)].reset_index(drop=True)
+        facts = results[results["fact"].isin(["Age", "Gender", "Birth"])].groupby(["stay", "fact"], observed=True)
+        spread = (facts["value"].max() - facts["value"].min()).reset_index()
+        has_two = (spread["value"] > (spread["fact"] == "Age")).any()  # an age may go up by one in a stay
+        is_crowded = results.duplicated(["stay", "seconds", "code"], keep=False).mean() >= 0.5
+        return cls(columns, results, record.clock, bool(has_two or is_crowded))
+
+    def require_no_groups(self) -> None:
+        """In a wide table, a column of ids passes for an unknown variable. And a code's label may name a specimen."""
+        columns = self.columns
+        names = [*columns.unused, *columns.all("variables"), *columns.all("description")]
+        if doubts := {name: roles for name in names if (roles := self._could_hold(name))}:
+            told = [f"{name!r} could hold {' or '.join(HOLDING[role] for role in doubts[name])}" for name in doubts]
+            choices = {
+                f"{name!r} holds {HOLDING[role]}": {role: [*columns.all(role), name] if columns.get(role) else name}
+                for name, roles in doubts.items()
+                for role in roles
+            }
+            doubt = f"In {columns.table.name}, {'; '.join(told[:MOST_TOLD])}. Some rows would then not belong together."
+            raise columns.question(doubt, choices | columns.dismissal(list(doubts)))
+
+    def require_known_specimens(self, words: Mapping[str, str]) -> None:
+        """A word that is unknown, and not among `words`, matters beside a blood test or where it splits a code."""
+        columns = self.columns
+        for column in columns.all("specimen"):
+            rows = self.results[self.results["seconds"].notna()]
+            cells = pd.Series(columns.table.text(column)[rows["row"]], rows.index)
+            is_split = cells.groupby(rows["code"], observed=True).transform("nunique") > 1
+            is_unknown = (rows["specimen"] == "") & (rows["needs"] != "") & (rows["needs"].notna() | is_split)
+            is_vague = (rows["specimen"] == "blood") & (rows["needs"] == "arterial") & is_split
+            texts = pd.unique(cells[is_unknown | is_vague])
+            if unknown := [text for text in texts if text.casefold() not in BLANKS and text not in words]:
+                given = [*columns.all("specimen"), *map("=".join, words.items())]
+                others = [([text], meaning) for text in unknown[:MOST_OFFERED] for meaning in ("other", "venous")]
+                choices = {
+                    f"{listed(some)} {'are' if some[1:] else 'is'} {MEANINGS[meaning]}": {
+                        "specimen": [*given, *(f"{text}={meaning}" for text in some)]
+                    }
+                    for some, meaning in [(unknown, "blood"), *others]
+                }
+                doubt = f"In {columns.table.name}, it is unclear what specimen {column!r} means by {listed(unknown)}."
+                raise columns.question(doubt, choices)
+
+    def require_one_birth(self) -> None:
+        """Two ages or sexes are found when a patient is read, but by then a date of birth has become an age."""
+        columns, births = self.columns, self.results[self.results["fact"] == "Birth"].drop_duplicates(["stay", "value"])
+        if len(others := births["row"][births.duplicated("stay")]):
+            doubt = (
+                f"{columns.table.where(others.min())} gives a second date of birth for one patient. Correct it, or "
+                "choose the column that tells the patients apart."
+            )
+            raise columns.question(doubt, columns.dismissal(columns.all("birth")) if columns.get("birth") else {})
+
+    def _could_hold(self, name: str) -> list[str]:
+        """The roles that the column could play, and that would change what is read."""
+        columns, table = self.columns, self.columns.table
+        if variable_named(name) or not (texts := typical_texts(table, name)) or holds_times(table, name):
             return []
-        can_be_specimen = bool(self.columns.get("specimen")) or self.columns.is_open("specimen")
-        if can_be_specimen and not self._is_numeric and self._names_an_unfit_specimen():
+        can_be_specimen = bool(columns.get("specimen")) or columns.is_open("specimen")
+        if can_be_specimen and not _are_whole(texts) and self._names_an_unfit_specimen(name):
             return ["specimen"]
-        if self.columns.is_open("patient") and self._tells_people_apart():
-            return ["patient"]
-        if self._is_harmless():
+        if self._is_description(name):
             return []
-        role = "stay" if self.columns.get("patient") else "patient"
+        rows = self._rows(name)
+        cells = rows.groupby(["stay", "code"], observed=True)["cell"]
+        # What is mostly blank is a note, and splits nothing.
+        split = rows[(cells.transform("nunique") > 1) & (2 * cells.transform("count") > cells.transform("size"))]
+        role = "stay" if columns.get("patient") else "patient"
         # With dates, one person's stays lie on one time line, so reading them together mixes nothing up.
-        can_be_ids = self.columns.is_open(role) and not (role == "stay" and self.is_dated)
-        ids = [role] if can_be_ids and self._could_be_ids() else []
-        return ids + (["specimen"] if can_be_specimen and self._could_be_specimens() else [])
+        can_be_ids = columns.is_open(role) and not (role == "stay" and self.is_dated)
+        ids = [role] if can_be_ids and self._could_be_ids(name, texts, rows, split) else []
+        return ids + (["specimen"] if can_be_specimen and self._could_be_specimens(name, texts, split) else [])
 
-    def _names_an_unfit_specimen(self) -> bool:
-        index, texts = self.columns.table.distinct(self.name)
+    def _could_be_ids(self, name: str, texts: list[str], rows: pd.DataFrame, split: pd.DataFrame) -> bool:
+        columns, is_alone, has_digits = self.columns, not has_ids(self.columns), all(map(_DIGIT.search, texts))
+        spans = rows.groupby(["stay", "cell"])["seconds"].agg(["min", "max"]).sort_values("min")
+        lasting = spans[spans["max"] > spans["min"]]
+        if _is_headed_as_a_person(name) and (is_alone or len(lasting)):
+            return bool(spans.index.droplevel("cell").has_duplicates)
+        if split.empty:  # in a small table, two patients may have no variable in common
+            return is_alone and has_digits and not lasting.empty and 1 < len(spans) < rows["code"].nunique()
+        if self.is_mixed:
+            return True
+        if _are_whole(texts) and self._holds_results(name, rows, texts):
+            return False
+        if not is_alone:  # a second stay shows itself by starting the clock again
+            return bool((lasting["min"] < lasting.groupby("stay")["max"].shift()).any())
+        # A row's or a sample's number is of one moment, but so is that of a patient who was seen once.
+        counts_rows = (np.diff(columns.table.numbers(name, strict=False)) == 1).all()
+        is_a_samples = columns.get("code") and (words_of(name) & _OF_AN_ID or not self._comes_first(name))
+        return not (has_digits and lasting.empty and (counts_rows or is_a_samples))
+
+    def _could_be_specimens(self, name: str, texts: list[str], split: pd.DataFrame) -> bool:
+        """In words or codes that we do not know. What is an id, a result, or splits the heart rate too, is not."""
+        is_id = words_of(name) & _OF_AN_ID or all(_DIGIT.findall(text)[1:] for text in texts)
+        is_result = _are_whole(texts) and (not self.columns.get("code") or "0" in texts)
+        is_of_blood = split["needs"][split["specimen"] == ""] != ""
+        fits = is_of_blood.any() and (is_of_blood.all() or any(map(specimen_named, texts)))
+        is_other = is_id or is_result or _is_headed_as_a_person(name) or is_row_number(self.columns.table, name)
+        return bool(fits and not is_other)
+
+    def _names_an_unfit_specimen(self, name: str) -> bool:
+        columns, results = self.columns, self.results
+        index, texts = columns.table.distinct(name)
         specimens = np.array(list(map(specimen_mentioned, texts)))
-        rows = self.results[np.isin(specimens, ("venous", "other"))[index[self.results["row"]]]]
-        rows = rows.assign(specimen=specimens[index[rows["row"]]])[rows["code"] != self.name]
+        rows = results[np.isin(specimens, ("venous", "other"))[index[results["row"]]] & (results["code"] != name)]
         # An unknown code may yet be mapped to a variable, but what a note or a label says of it is not worth asking.
-        is_telling = bool(self.columns.get("code")) and not self._is_remark
-        pairs = rows[["specimen", "needs"]].drop_duplicates().itertuples(index=False)
+        is_telling = bool(columns.get("code")) and name in columns.unused and not is_remark(columns.table, name)
+        pairs = set(zip(specimens[index[rows["row"]]], rows["needs"], strict=True))
         return any(is_telling if pd.isna(needs) else rules_out(specimen, needs) for specimen, needs in pairs)
 
-    def _tells_people_apart(self) -> bool:
-        if self._is_remark or not len(self.facts) or not _are_at_odds(self.facts, "stay"):
-            return False
-        cells = self.columns.table.distinct(self.name)[0]
-        return not _are_at_odds(self.facts.assign(cell=cells[self.facts["row"]]), "stay", "cell")
-
-    def _is_harmless(self) -> bool:
-        table, name = self.columns.table, self.name
+    def _is_description(self, name: str) -> bool:
+        """A flag, a note, a range, a unit, a measurement, or the names of specimens that rule nothing out."""
+        table = self.columns.table
         if holds(table, name, _is_measurement, 0.3) or is_saved_index(table, name):
             return True
-        if all(map(specimen_named, filter(None, table.distinct(name)[1]))):  # and none of them is unfit
+        if all(map(specimen_named, filter(None, table.distinct(name)[1]))) or name in self.columns.all("description"):
             return True
-        if self._is_headed_as_a_person or name == HEADING:
-            return False
-        is_result = _OF_A_RESULT.search(key_of(name)) or split_unit(name)[1]
-        return bool(self._is_remark or is_result or holds(table, name, _FLAG.fullmatch) or holds_units(table, name))
+        is_headed_so = is_remark(table, name) or _OF_A_RESULT.search(key_of(name)) or split_unit(name)[1]
+        is_described = is_headed_so or holds(table, name, _FLAG.fullmatch) or holds_units(table, name)
+        return bool(is_described) and name != HEADING and not _is_headed_as_a_person(name)
 
-    def _could_be_ids(self) -> bool:
-        is_alone, is_wide = not has_ids(self.columns), not self.columns.get("code")
-        if self._is_headed_as_a_person and (is_alone or not self._marks_moments):
-            return bool((self._rows.groupby("stay")["cell"].nunique() > 1).any())
-        if not self._split_rows.any():  # in a small table, two patients may have no variable in common
-            is_coarser = 1 < len(self._spans) < self._rows["code"].nunique() and not self._marks_moments
-            return is_alone and is_coarser and self._has_digits and self._is_in_blocks
-        if self._settles_clashes:
-            return True
-        # Whole numbers in a wide table are more likely results, and so are 0 and 1 anywhere.
-        is_binary = {*self._texts} == {"0", "1"}
-        is_result = is_wide and self._is_numeric and not (self._stands_before_the_time or self._are_arbitrary_numbers)
-        if (is_binary or is_result) and not self._is_in_blocks:
+    def _holds_results(self, name: str, rows: pd.DataFrame, texts: list[str]) -> bool:
+        """0 and 1, or a wide table's numbers after the time. But ids recur, in blocks or as numbers far apart."""
+        numbers, rows = np.array(texts, dtype=float), rows.drop_duplicates("row").sort_values("row")[["stay", "cell"]]
+        if {*texts} != {"0", "1"} and (self.columns.get("code") or self._comes_first(name)):
             return False
-        if self._marks_moments:  # as a row's or a tube's number does, but so does a patient who was seen once
-            could_be_patients = is_wide or (self._stands_before_the_time and not words_of(self.name) & _OF_AN_ID)
-            return is_alone and could_be_patients and not self._counts_the_rows
-        return is_alone or self._overlaps  # a second stay shows itself by starting the clock again
+        groups = len(rows.dropna().drop_duplicates())
+        is_in_blocks = (rows.diff() != 0).any(axis=1).sum() == groups
+        is_apart = numbers.min() >= 1000 or np.ptp(numbers) > 3 * len(numbers)
+        return not (2 * groups <= len(rows.dropna()) and (is_in_blocks or is_apart))
 
-    def _could_be_specimens(self) -> bool:
-        """In words that we do not know, since the others have been dealt with."""
-        is_id = words_of(self.name) & _OF_AN_ID or all(re.search(r"\d.*\d", text) for text in self._texts)
-        known = any(map(specimen_named, self._texts))
-        if is_id or self._is_headed_as_a_person:
-            return False
-        if self._is_numeric and (not self.columns.get("code") or self._counts_the_rows or "0" in self._texts):
-            return False
-        split = self._rows[self._split_rows & (self._rows["specimen"] == "")]
-        # What splits the heart rate too is no specimen.
-        return bool((split["needs"] != "").any() and (known or not (split["needs"] == "").any()))
-
-    @cached_property
-    def _texts(self) -> list[str]:
-        return typical_texts(self.columns.table, self.name)
-
-    @cached_property
-    def _rows(self) -> pd.DataFrame:
+    def _rows(self, name: str) -> pd.DataFrame:
         """The other columns' results, each with this column's `cell`, which is NaN for a blank."""
-        index, texts = self.columns.table.distinct(self.name)
+        index, texts = self.columns.table.distinct(name)
         cells = pd.Series(index).where(np.array([text.casefold() not in BLANKS for text in texts])[index])
-        could_be_ids = self._stands_before_the_time and not any(map(str.islower, self._texts))
-        if could_be_ids and not has_ids(self.columns) and pd.notna(cells[0]):
+        if self._comes_first(name) and pd.notna(cells[0]):
             cells = cells.ffill()  # an id may be written once, at the head of its rows
-        rows = self.results[self.results["code"] != self.name]
+        rows = self.results[self.results["code"] != name]
         return rows.assign(cell=cells.to_numpy()[rows["row"]])
 
-    @cached_property
-    def _split_rows(self) -> "pd.Series[bool]":
-        """Those of a variable that it splits within a stay. What is mostly blank is a note, and splits nothing."""
-        cells = self._rows.groupby(["stay", "code"], observed=True)["cell"]
-        return (cells.transform("nunique") > 1) & (2 * cells.transform("count") > cells.transform("size"))
+    def _comes_first(self, name: str) -> bool:
+        """Before the time and the measurements, where ids stand."""
+        columns, before = self.columns, self.columns.table.columns[: self.columns.table.columns.index(name)]
+        times = {column for role in TIME_ROLES for column in columns.all(role)}
+        return not times <= {*before} and all(one.fixed for one in map(variable_named, before) if one)
 
-    @cached_property
-    def _spans(self) -> pd.DataFrame:
-        return self._rows.groupby(["stay", "cell"])["seconds"].agg(["min", "max"]).sort_values("min")
 
-    @property
-    def _marks_moments(self) -> bool:
-        return not (self._spans["max"] > self._spans["min"]).any()
+def _are_whole(texts: list[str]) -> bool:
+    return all(re.fullmatch(r"-?\d+(\.0)?", text, re.ASCII) for text in texts)
 
-    @property
-    def _overlaps(self) -> bool:
-        spans = self._spans[self._spans["max"] > self._spans["min"]]
-        return bool((spans["min"] < spans.groupby("stay")["max"].shift()).any())
 
-    @property
-    def _settles_clashes(self) -> bool:
-        """Whether many rows give one variable twice at one time, and none would if it split them."""
-        rows = self._rows[["stay", "seconds", "code", "cell"]].dropna()
-        is_clashing = rows.duplicated(["stay", "seconds", "code"], keep=False)
-        return bool(is_clashing.mean() >= 0.5 and not rows.duplicated().any())
-
-    @property
-    def _is_in_blocks(self) -> bool:
-        """Each cell's rows stand together, as a patient's do, and there are a few of them on average."""
-        rows = self._rows.drop_duplicates("row").sort_values("row")[["stay", "cell"]]
-        blocks = int((rows.diff() != 0).any(axis=1).sum())
-        return blocks == len(self._spans) and 2 * blocks <= len(rows)
-
-    @property
-    def _stands_before_the_time(self) -> bool:
-        place = self.columns.table.columns.index
-        return any(place(self.name) < place(column) for role in TIME_ROLES for column in self.columns.all(role))
-
-    @property
-    def _counts_the_rows(self) -> bool:
-        return self._is_numeric and bool((np.diff(self.columns.table.numbers(self.name, strict=False)) == 1).all())
-
-    @property
-    def _are_arbitrary_numbers(self) -> bool:
-        """They recur, and are large or far apart. Results that recur are a scale's steps, which lie close together."""
-        numbers = [float(text) for text in self._texts]
-        is_apart = min(numbers) >= 1000 or np.ptp(numbers) > 3 * len(numbers)
-        return bool(is_apart and 2 * len(self._spans) <= self._rows.dropna(subset="cell")["row"].nunique())
-
-    @property
-    def _has_digits(self) -> bool:
-        return all(re.search(r"\d", text) for text in self._texts)
-
-    @property
-    def _is_numeric(self) -> bool:
-        return all(text.removeprefix("-").removesuffix(".0").isdecimal() for text in self._texts)
-
-    @property
-    def _is_headed_as_a_person(self) -> bool:
-        """`Pt` and `Case no` are, and `Patient position` is not."""
-        words = words_of(self.name)
-        others = words - _OF_A_PERSON - _OF_A_STAY - _OF_AN_ID - _OF_A_NAME
-        return not others and bool(words & (_OF_A_PERSON | _OF_A_STAY))
-
-    @cached_property
-    def _is_remark(self) -> bool:
-        return self.name in self.columns.all("description") or is_remark(self.columns.table, self.name)
+def _is_headed_as_a_person(header: str) -> bool:
+    """`Pt` and `Case no` are, and `Patient position` is not."""
+    words = words_of(header)
+    return bool(words & _OF_A_PERSON) and words <= _OF_A_PERSON | _OF_AN_ID | _OF_A_NAME
 
 
 def _is_measurement(text: str) -> bool:

@@ -12,13 +12,20 @@ from heedmap.models.data.files.roles import ColumnRoles, match_roles, usual_name
 from heedmap.models.data.files.source import Source
 from heedmap.models.data.files.tables import read_table
 from heedmap.models.data.patients.cells import BLANKS
-from heedmap.models.data.patients.identities import identities_in, require_ids
 from heedmap.models.data.patients.record import Identity, Record
-from heedmap.models.data.patients.roles import LABEL, OUTCOMES, PATIENT, STAY, holds_outcomes
+from heedmap.models.data.patients.roles import (
+    LABEL,
+    OUTCOMES,
+    PATIENT,
+    STAY,
+    holds_outcomes,
+    identities_in,
+    require_ids,
+)
 
 UNKNOWN = {*BLANKS, "unknown"}
 LABEL_ROLES = (
-    replace(PATIENT, usual=(*PATIENT.usual, "id"), fits=lambda table, column: not holds_outcomes(table, column)),
+    replace(PATIENT, fits=lambda table, column: not holds_outcomes(table, column)),
     STAY,
     replace(LABEL, fits=holds_outcomes),
 )

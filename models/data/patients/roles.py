@@ -1,19 +1,25 @@
-"""The roles of a record's columns, and how to tell from a column's contents whether it could play one."""
+"""The roles of a record's columns, how to tell whether a column could play one, and the ids that it gives."""
 
 import re
 from collections.abc import Callable
 
+import numpy as np
+import pandas as pd
+
+from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.contents import MOST, is_row_number, sample
 from heedmap.models.data.files.numbers import readings
-from heedmap.models.data.files.roles import Role, usual_names
-from heedmap.models.data.files.tables import Table, folded, key_of
+from heedmap.models.data.files.roles import ColumnRoles, Role, usual_names
+from heedmap.models.data.files.tables import Table, key_of
 from heedmap.models.data.files.times import possible_time
 from heedmap.models.data.patients.cells import BLANKS, is_result, names_of
-from heedmap.models.data.patients.clocks import is_clock, is_date
-from heedmap.models.data.patients.record import Kind
+from heedmap.models.data.patients.clocks import is_clock, is_date, words_of
+from heedmap.models.data.patients.record import Identity, Indices, Kind
 from heedmap.models.data.patients.units import is_unit, without_range
 from heedmap.models.data.patients.variables import Variable, icu_variables
 
+ID_ROLES = ("patient", "stay")
+TIME_ROLES = ("time", "clock", "hours", "minutes")
 JUDGED_TEXTS = 40
 OUTCOMES = {
     **dict.fromkeys(["1", "1.0", "true", "t", "yes", "y", "died", "dead", "death", "deceased", "expired"], 1),
@@ -30,11 +36,7 @@ _OF_A_REMARK = {
     *("by", "nurse", "doctor", "clinician", "physician", "consultant", "caregiver", "provider", "user", "operator"),
 }
 _PUBLISHED_REMARK = re.compile(r"nursingchart|lab(result|measure|type)|(ordercategory|status)description|.*offset$")
-
-
-def words_of(header: str) -> set[str]:
-    """`PatientNo` and `patient_no` have the words patient and no."""
-    return set(re.findall(r"[^\W\d_]+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header))))
+_ROUNDED = re.compile(r"\d([.,]\d{1,5})?E\+\d\d")
 
 
 def typical_texts(table: Table, column: str) -> list[str]:
@@ -106,7 +108,7 @@ PATIENT = Role(
     "patient",
     (
         *("patient", "patient id", "subject id", "subject", "record id", "mrn", "pid", "person id", "patient no"),
-        *("patient number", "hospital number", "hospital no", "nhs number", "uniquepid"),
+        *("patient number", "hospital number", "hospital no", "nhs number", "uniquepid", "id"),
     ),
     "patients' ids",
     ranked=True,
@@ -137,7 +139,7 @@ ROLES = (
         "code",
         (
             *("code", "itemid", "loinc", "loinc code", "parameter", "variable", "test", "measurement", "item"),
-            *("measurement source value", "labname", "nursingchartcelltypevalname", "test name", "test code"),
+            *("measurement source value", "labname", "nursingchartcelltypevalname", "test name", "test code", "name"),
         ),
         "what was measured",
         holds_codes,
@@ -146,13 +148,7 @@ ROLES = (
     Role(
         "value",
         (
-            "valuenum",
-            "numeric value",
-            "value as number",
-            "value",
-            "result",
-            "result value",
-            "labresult",
+            *("valuenum", "numeric value", "value as number", "value", "result", "result value", "labresult"),
             "nursingchartvalue",
         ),
         "the results",
@@ -163,4 +159,38 @@ ROLES = (
     Role("specimen", (), "the kind of specimen, such as venous blood", several=True),
     LABEL,
 )
-COLUMN_NAMES = (*usual_names(ROLES), "name", "date", "datetime", "timestamp", "charttime", "hour", "day")
+COLUMN_NAMES = (*usual_names(ROLES), "date", "datetime", "timestamp", "charttime", "hour", "day")
+
+
+def identities_in(columns: ColumnRoles) -> tuple[Indices, list[Identity]]:
+    """Each row's index into the patients and stays."""
+    (patient_index, patients), (stay_index, stays) = (_ids(columns, role) for role in ID_ROLES)
+    index, pairs = pd.factorize(patient_index * len(stays) + stay_index)
+    return index, [Identity(patients[pair // len(stays)], stays[pair % len(stays)]) for pair in pairs.tolist()]
+
+
+def has_ids(columns: ColumnRoles) -> bool:
+    return any(map(columns.get, ID_ROLES))
+
+
+def require_ids(columns: ColumnRoles, rows: Indices) -> None:
+    """Each of these rows must say whose it is. Others, such as a footer, need not."""
+    for role in filter(columns.get, ID_ROLES):
+        index, ids = _ids(columns, role)
+        if any(ids) and len(nameless := rows[np.array([not text for text in ids])[index[rows]]]):
+            raise InputError(f"{columns.table.where(nameless.min())} names no {role}. Fill in {columns.get(role)!r}.")
+
+
+def _ids(columns: ColumnRoles, role: str) -> tuple[Indices, list[str]]:
+    table = columns.table
+    if (column := columns.get(role)) is None:
+        return np.zeros(len(table), dtype=np.int64), [""]
+    index, ids = table.distinct(column)
+    if rounded := next(filter(_ROUNDED.fullmatch, ids), None):
+        raise InputError(
+            f"{table.where(int((index == ids.index(rounded)).argmax()))}: Excel has rounded {column!r} to {rounded}, "
+            f"so {role}s may have run together. Export it again with that column as text."
+        )
+    if len(named := set(ids) - {""}) == 1:  # a lone id may be written once
+        return np.zeros_like(index), list(named)
+    return index, ids

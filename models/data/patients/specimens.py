@@ -6,6 +6,12 @@ import re
 SPECIMENS = ("", "blood", "arterial", "venous", "other")
 # Codes of the rows that name the specimen of the results beside them: MIMIC's, LOINC's, and in words.
 SPECIMEN_CODE = re.compile(r"52033|50800|31208-2|66746-9|(specimen|sample)([ _]?(type|source))?", re.IGNORECASE)
+# What a user may say that a cell of the specimen's column means, as in "Harn=other".
+MEANINGS = {
+    "blood": "blood (arterial, for a gas)",
+    "venous": "venous or capillary blood",
+    "other": "urine or another fluid",
+}
 LONGEST_NAME = 4  # words
 
 _WORDS = {

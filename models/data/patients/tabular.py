@@ -12,18 +12,19 @@ from heedmap.models.data.files.reading import PREVIEW_ROWS, Cells, Reading, list
 from heedmap.models.data.files.roles import ColumnRoles, match_roles
 from heedmap.models.data.files.tables import Table, key_of
 from heedmap.models.data.patients import physionet
-from heedmap.models.data.patients.doubts import facts_in, require_no_groups, require_one_birth
-from heedmap.models.data.patients.identities import has_ids, identities_in, require_ids
-from heedmap.models.data.patients.layouts import Observations, joined, long_observations, wide_observations
-from heedmap.models.data.patients.outcomes import labels_in
-from heedmap.models.data.patients.qualifiers import (
+from heedmap.models.data.patients.clocks import words_of
+from heedmap.models.data.patients.doubts import Doubts
+from heedmap.models.data.patients.observations import (
+    Observations,
     constants,
     described,
     fill_qualifiers,
+    joined,
+    long_observations,
     qualified,
-    specimen_words,
-    with_specimens,
+    wide_observations,
 )
+from heedmap.models.data.patients.outcomes import labels_in
 from heedmap.models.data.patients.record import (
     BIRTH,
     Identity,
@@ -34,24 +35,21 @@ from heedmap.models.data.patients.record import (
     clock_time,
     time_in_words,
 )
-from heedmap.models.data.patients.reshaping import (
-    with_serial_dates,
-    with_times_as_rows,
-    with_times_joined,
-    without_unit_rows,
-)
 from heedmap.models.data.patients.roles import (
     ROLES,
+    TIME_ROLES,
+    has_ids,
     holds,
     holds_codes,
     holds_outcomes,
     holds_units,
+    identities_in,
+    require_ids,
     typical_texts,
     variable_named,
-    words_of,
 )
-from heedmap.models.data.patients.sections import with_headings_as_columns
-from heedmap.models.data.patients.time_columns import TIME_ROLES, fill_time, require_one_time
+from heedmap.models.data.patients.sheets import plain_table
+from heedmap.models.data.patients.specimens import MEANINGS
 from heedmap.models.data.patients.timing import TimeReader, Timing
 from heedmap.models.data.patients.variables import icu_variables
 
@@ -61,15 +59,13 @@ _WARD = re.compile(r"(?i).*(icu|ccu|csru|hdu|itu|ward|care|\b(ed|er|north|south|
 
 
 def records_from_table(table: Table, date_order: str | None = None, options: ReadOptions = NO_OPTIONS) -> Records:
-    table, stated_units = without_unit_rows(with_times_as_rows(with_headings_as_columns(table)))
+    table, stated_units = plain_table(table, options.columns.get("time", ()))
     if not len(table):
         raise InputError(f"{table.name} has no rows under its header. Add some observations.")
-    table = with_times_joined(with_serial_dates(table, options.columns.get("time", ())))
-    options, words = specimen_words(options, table)
+    options, words = _specimen_words(options, table)
     columns = _named_columns(table, options)
     stays, identities = _identities(columns)
-    fill_time(columns, stays, date_order)
-    time_reader = TimeReader(columns, stays, date_order, options)
+    time_reader = TimeReader(columns, stays, date_order, options.columns.keys())
     timing = time_reader.timing()
     if is_long := _fill_code_and_value(columns):
         _fill_unit(columns, options)
@@ -80,20 +76,19 @@ def records_from_table(table: Table, date_order: str | None = None, options: Rea
         columns.settle()
     else:
         observations = wide_observations(columns, stated_units)
-        if options.columns.keys().isdisjoint(TIME_ROLES):
-            require_one_time(columns)
     observations, left_out = _without_remarks(table, observations, stays, timing)
     require_ids(columns, observations.rows)
-    observations = with_specimens(qualified(observations, columns, stays, timing), columns, stays, timing, words)
+    observations = qualified(observations, columns, stays, timing, words)
     if _is_physionet(columns):
         observations = _without_physionet_marks(observations)
     if not len(observations.rows):
         raise InputError(f"{table.name} has no values in it. Add some observations.")
     fixed = [part.where(np.isin(stays[part.rows], stays[observations.rows])) for part in fixed]
     whole, rows = _record(table, observations, fixed, timing)
-    facts = facts_in(Observations(rows, whole.kind, list(whole.kinds), whole.values), stays)
-    require_no_groups(columns, observations, facts, stays, timing)
-    require_one_birth(columns, facts)
+    doubts = Doubts.about(columns, whole, rows, stays)
+    doubts.require_known_specimens(words)
+    doubts.require_no_groups()
+    doubts.require_one_birth()
     if has_ids(columns) or not any(identities[0]):  # PhysioNet's times, under a RecordID row, count from admission
         time_reader.require_one_day(timing)
     labels, label_notes = _labels(columns, options)
@@ -101,6 +96,17 @@ def records_from_table(table: Table, date_order: str | None = None, options: Rea
     reading = replace(reading, parsed=_parsed(reading, timing))
     records = Records.grouped(replace(whole, notes=reading.notes, reading=reading), stays[rows], identities)
     return replace(records, labels={name: labels[who] for name, who in records.identities.items() if who in labels})
+
+
+def _specimen_words(options: ReadOptions, table: Table) -> tuple[ReadOptions, dict[str, str]]:
+    """The options without the entries such as "Harn=other" that follow the specimen's columns, and those entries."""
+    given = options.columns.get("specimen", ())
+    names = tuple(name for name in given if "=" not in name or name in table.cells)
+    words = {word.strip(): said.strip() for word, _, said in (one.rpartition("=") for one in given if one not in names)}
+    if unknown := [said for said in words.values() if said not in MEANINGS]:
+        raise InputError(f"A specimen is one of {listed(list(MEANINGS))}, not {unknown[0][:40]!r}.")
+    chosen = [(role, names if role == "specimen" else taken) for role, taken in options.chosen]
+    return replace(options, chosen=tuple(one for one in chosen if one != ("specimen", ()) or not words)), words
 
 
 def _without_remarks(
@@ -121,13 +127,9 @@ def _without_remarks(
 def _named_columns(table: Table, options: ReadOptions) -> ColumnRoles:
     """The roles that the user gave, and those whose usual names settle them."""
     columns = match_roles(table, ROLES, options)
-    for role in [role for role in columns.filled if role not in options.columns and _is_in_doubt(columns, role)]:
-        del columns.filled[role]
-    vague = table.find("id")
-    if vague and vague in columns.unused and columns.is_open("patient") and not columns.get("stay"):
-        numbers_rows = columns.get("value") and pd.Series(table.cells[vague]).is_unique
-        if not numbers_rows:
-            columns.fill("patient", vague)
+    for role in list(columns.filled):
+        if role not in options.columns and _is_in_doubt(columns, role):
+            del columns.filled[role]
     return columns
 
 
@@ -139,6 +141,10 @@ def _is_in_doubt(columns: ColumnRoles, role: str) -> bool:
             return bool(columns.get("patient")) and "" in table.distinct(column)[1]
         case "label":  # MIMIC's word for a test's name
             return is_long and key_of(column) == "label" and not holds_outcomes(table, column)
+        case "patient" if key_of(column) == "id":  # it may number the rows
+            return bool(columns.get("stay")) or (is_long and pd.Series(table.cells[column]).is_unique)
+        case "code" if key_of(column) == "name":  # it may be the patient's
+            return not is_long or bool(columns.candidates("code") and not holds_codes(table, column))
         case "patient":
             return not typical_texts(table, column)
         case "unit":  # beside a column for each variable, it is the ward's or only one variable's
@@ -159,10 +165,6 @@ def _identities(columns: ColumnRoles) -> tuple[Indices, list[Identity]]:
 
 def _fill_code_and_value(columns: ColumnRoles) -> bool:
     """Whether the table is long."""
-    table, vague = columns.table, columns.table.find("name")
-    could_be_code = vague in columns.unused and columns.is_open("code") and columns.get("value")
-    if vague and could_be_code and (holds_codes(table, vague) or not columns.candidates("code")):
-        columns.fill("code", vague)
     if not columns.get("code") and (not columns.is_open("code") or (not columns.get("value") and _looks_wide(columns))):
         columns.fill("code")
         columns.fill("value")

@@ -1,37 +1,56 @@
-"""When each row of a table was measured: hours since admission, or clock times."""
+"""When each row of a table was measured.
 
+1. The time's columns are those that the user names, or else those with the best headers.
+2. Each meaning that their headers allow and their cells fit makes a way to read the time.
+3. If all the ways give the same times, those are the times. Otherwise one question offers the ways.
+
+Times of day with no dates must also show that they do not pass midnight.
+"""
+
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from heedmap.attribution.errors import InputError, Question
-from heedmap.models.data.files.numbers import readings
-from heedmap.models.data.files.options import ReadOptions
+from heedmap.models.data.files.contents import is_row_number
 from heedmap.models.data.files.reading import listed
 from heedmap.models.data.files.roles import ColumnRoles
-from heedmap.models.data.files.tables import key_of
-from heedmap.models.data.patients.clocks import (
-    decimals_in,
-    elapsed_seconds,
-    is_clock,
-    is_dotted,
-    is_military,
-    is_share_of_day,
-    lengths_in,
-    midnights_in,
-    times_of_day,
-)
+from heedmap.models.data.files.tables import Table, key_of
+from heedmap.models.data.patients import clocks
+from heedmap.models.data.patients.clocks import is_length, scale_of, words_of
 from heedmap.models.data.patients.record import DAY, HOUR, Floats, Indices, seconds_and_offsets
-from heedmap.models.data.patients.roles import has_time_of_day, holds_clocks, holds_dates, typical_texts
-from heedmap.models.data.patients.time_columns import TIME_ROLES, scale_of
+from heedmap.models.data.patients.roles import (
+    TIME_ROLES,
+    has_time_of_day,
+    holds,
+    holds_clocks,
+    holds_dates,
+    holds_times,
+    is_remark,
+    typical_texts,
+    variable_named,
+)
+
+Layout = dict[str, Sequence[str]]  # the columns of each role. Under `time`, what their numbers mean is still open
+Way = dict[str, str]  # one column for each role, which says what it means
 
 MOST_HOURS = 20_000  # larger numbers are spreadsheet dates or Unix times, not hours of a stay
-MOST_UNSTATED_HOURS = 240
+MOST_UNSTATED_HOURS = 48
+# What a header says of its column, from the best to the least.
+PAIRED, WHEN_MEASURED, USUAL, SOME_TIME, NOTHING, UNFIT = range(6)
 
-_QUARTERS = ("", "25", "5", "75")
-_MEANINGS = {"clock": "times of one day", "hours": "hours since admission", "minutes": "minutes since admission"}
+_USUAL = ("datetime", "timestamp", "time", "eventtime", "date", "t", "timeofday", "hourofday")
+_WHEN_MEASURED = re.compile(r"collect|chart|observ|measur|sampl|specimen|draw|taken|effective")
+_OTHER_EVENT = re.compile(r"birth|born|^dob$|^dod$|admi|disch|death|export|print")
+_HOUR = ("hour", "hr")  # in the singular, it may be the time of day
+_BARE_HOURS = {*_HOUR, "hours", "hrs", "h", "time", "t"}  # words that do not say since when
+_HOLDING = {"time": "the time", "clock": "times of one day"}
+_HOLDING |= {unit: f"{unit} since admission" for unit in ("hours", "minutes")}
+_HOLDING_ON_A_DAY = {"time": "the day", "clock": "the time of day", "hours": "hours since midnight"}
 
 
 class Timing(NamedTuple):
@@ -43,17 +62,31 @@ class Timing(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class TimeReader:
-    """The roles `clock`, `hours` and `minutes` say what their numbers are. Under `time`, the cells must show it."""
-
     columns: ColumnRoles
     stays: Indices  # whose each row is
     date_order: str | None
-    options: ReadOptions
+    named: Collection[str]  # the roles that the user has filled or closed
+
+    @property
+    def table(self) -> Table:
+        return self.columns.table
 
     def timing(self) -> Timing:
-        table, timing = self.columns.table, self._timing()
-        names = [column for role in TIME_ROLES for column in self.columns.all(role)]
-        if np.isnan(timing.seconds).all() and all(texts := [typical_texts(table, column) for column in names]):
+        """This also fills or closes the time's roles."""
+        table, unsure = self.table, list[str]()
+        if not (layouts := self._given() or self._lengths()):
+            layouts, unsure = self._dates_and_clocks()
+        ways = [way for layout in layouts for way in self._ways(layout)]
+        names = list(dict.fromkeys(column for way in ways for column in way.values()))
+        if unsure:
+            doubt = f"In {table.name}, {listed(unsure)} could say when results were measured, and a row has one time."
+            raise self._question(doubt, ways, unsure)
+        timing, *others = map(self._timing, ways)
+        if not all(np.array_equal(other.seconds, timing.seconds, equal_nan=True) for other in others):
+            raise self._question(f"In {table.name}, {listed(names)} could give the time in several ways.", ways)
+        for role in TIME_ROLES:
+            self.columns.fill(role, *layouts[0].get(role, ()))
+        if np.isnan(timing.seconds).all() and all(texts := [typical_texts(table, name) for name in names]):
             raise InputError(
                 f"In {table.name}, no time can be read from {listed(names)}, as in {listed([t[0] for t in texts])}. "
                 "Give hours, or dates written as 2024-01-31 08:00."
@@ -61,67 +94,160 @@ class TimeReader:
         return timing
 
     def require_one_day(self, timing: Timing) -> None:
-        """Ask about times of day with no dates, if they may pass midnight."""
-        table, names = self.columns.table, [name for role in TIME_ROLES for name in self.columns.all(role)]
-        if len(names) != 1 or timing.clock or self.options.columns.get("hours") or self.columns.get("minutes"):
+        """Ask about what may be times of day with no dates, if they may pass midnight."""
+        table, (column, *others) = self.table, [name for role in TIME_ROLES for name in self.columns.all(role)]
+        is_length = self.columns.get("hours") or self.columns.get("minutes") or _is_stated_length(column)
+        if others or timing.clock or is_length or ((timing.seconds < 0) | (timing.seconds > DAY)).any():
             return
-        [column] = names
-        if (scale_of(column) and key_of(column) != "hour") or ((timing.seconds < 0) | (timing.seconds > DAY)).any():
-            return
-        rows = pd.DataFrame({"stay": self.stays, "seconds": timing.seconds}).dropna()
+        rows = self._rows(timing.seconds)
         steps = rows.groupby("stay")["seconds"].diff()
+        is_clock = holds_clocks(table, column) or clocks.is_military(table.distinct(column)[1])
+        days = [day for day in self._unused() if words_of(day) & {"date", "day"} and typical_texts(table, day)[1:]]
         # The times lie closer together across midnight than within one day. Sorting the sheet does not hide that.
-        by_stay = rows.sort_values("seconds").groupby("stay")["seconds"]
-        is_doubtful = by_stay.diff() > DAY - (by_stay.transform("max") - by_stay.transform("min"))
-        meanings = {role: _MEANINGS[role] for role in ("clock", "hours")}
-        if (steps < -DAY / 2).any():  # this is no one day, whatever has been said
-            is_doubtful, meanings = steps < -DAY / 2, {"hours": _MEANINGS["hours"]}
-        elif self.columns.get("clock"):
-            return
-        elif holds_clocks(table, column) or is_military(table.distinct(column)[1]):
-            is_doubtful |= self._steps(timing.seconds) < 0
-        elif not (steps < 0).any():  # rising numbers are hours since admission
-            return
-        if is_doubtful.any():
-            row = int(is_doubtful.idxmax())
+        ordered = rows.sort_values("seconds").groupby("stay")["seconds"]
+        has_gap = (ordered.diff() > DAY - (ordered.transform("max") - ordered.transform("min"))).any()
+        goes_back = (rows.groupby(["stay", "code"])["seconds"].diff() < 0).any()
+        may_be_night = days or (has_gap or goes_back if is_clock else has_gap and (steps < 0).any())
+        is_night = (steps < -DAY / 2).any()  # this is no one day, whatever has been said
+        if is_night or (may_be_night and not self.columns.get("clock")):
             doubt = (
-                f"{table.where(row)}: {column!r} jumps to {table.text(column)[row]!r}, and with no dates the day is "
-                "unknown. If the times pass midnight, add a date column."
+                f"In {table.name}, the times in {column!r} have no full dates, such as 2024-01-31, so their days are "
+                "unknown. If they pass midnight, add a date column."
             )
-            raise self._question(doubt, column, meanings)
+            raise self._question(doubt, [{role: column} for role in (["hours"] if is_night else ["clock", "hours"])])
 
-    def _timing(self) -> Timing:
-        columns, table = self.columns, self.columns.table
+    # Which columns.
+
+    def _given(self) -> list[Layout]:
+        """The user's. Roles that cannot be parts of one time are rivals."""
+        given: Layout = {role: self.columns.all(role) for role in TIME_ROLES if self.columns.get(role)}
+        (day, *more), hours = given.get("time", [""]), self.columns.get("hours")
+        is_whole = day and (more or holds_clocks(self.table, day) or has_time_of_day(self.table, day))
+        is_count = hours and day and (clocks.lengths_in(self.table, hours, HOUR) > DAY).any()
+        if is_whole or is_count or (hours and "clock" in given):
+            return [{role: names} for role, names in given.items()]
+        return [given] if given else []
+
+    def _lengths(self) -> list[Layout]:
+        """Headers that state a unit, hours before any other. Beside days, a bare `hours` may count from midnight."""
+        table, found = self.table, dict[str, list[str]]()
+        for column in filter(scale_of, self.columns.unused):
+            role = {HOUR: "hours", 60: "minutes"}.get(scale_of(column) or 0, "time")
+            if role not in self.named and not _is_result(table, column) and holds(table, column, is_length, 0.5):
+                found.setdefault(role, []).append(column)
+        if "hours" not in found:
+            return [{role: [column]} for role in sorted(found)[:1] for column in found[role]]
+        hours = min(found["hours"], key=lambda column: key_of(column) != "hours")
+        numbers, is_singular = _numbers(table, hours), key_of(hours) in _HOUR
+        # Minutes that all lie within an hour belong to the whole hours beside them.
+        minutes = [column for column in found.get("minutes", ()) if (_numbers(table, column) < 60).all()][:1]
+        minutes = minutes if numbers.any() and not (numbers % 1).any() else []
+        since: Layout = {"time": [hours]} if is_singular and not minutes else {"hours": [hours], "minutes": minutes}
+        day = next((day for day in self._days() if not has_time_of_day(table, day)), None)
+        if not (day and words_of(hours) <= _BARE_HOURS and _could_be_times_of_day(table, hours)):
+            return [since]
+        of_day: Layout = {"time": [day, hours, *minutes]}
+        midnight = clocks.midnights_in(table, day, self.date_order)[0]
+        rows = pd.DataFrame({"day": midnight, "admitted": midnight - clocks.lengths_in(table, hours, HOUR)})
+        spread = (rows.groupby(self.stays).max() - rows.groupby(self.stays).min()).max()
+        if not spread["day"] > 0:  # the date may be that of admission; only 800 for 08:00 reads differently
+            return [of_day if is_singular and numbers.any() and numbers.min() >= 100 else since]
+        if spread["admitted"] >= DAY:  # no one time of admission fits the dates
+            return [of_day]
+        return [since] if not is_singular and (0 in numbers or (numbers > 24).any()) else [since, of_day]
+
+    def _dates_and_clocks(self) -> tuple[list[Layout], list[str]]:
+        """The best dates with their best clocks, or clocks alone. Also the columns that only their cells speak for."""
+        table, unused = self.table, self._unused()
+        dates = [column for column in unused if holds_dates(table, column)]
+        found = dates or [column for column in unused if _is_clock(table, column) or _rank(column) == USUAL]
+        if not found:
+            others = self.columns.candidates("time")
+            hint = f"{listed(others)} could be it" if others else f"its columns are {listed(table.columns)}"
+            doubt = f"{table.name} has no 'time' column, and none of hours or minutes since admission; {hint}."
+            raise self.columns.unclear(doubt, "time", others, optional=False)
+        ranks, lists = _best({column: _rank(column) for column in found}), list[list[str]]()
+        for column in list(ranks):
+            if not dates:
+                lists.append([*self._days()[:1], column] if _could_be_times_of_day(table, column) else [column])
+            else:
+                others = [] if has_time_of_day(table, column) else [other for other in unused if other != column]
+                best = _best({other: self._rank_as_clock(other, column) for other in others})
+                lists += [[clock] if clock in dates else [column, clock] for clock in best] or [[column]]
+                ranks |= best
+        # In a wide table, a second column of times may belong to the variables after it, or to one that it names.
+        known = [column for column in table.columns if (named := variable_named(column)) and not named.fixed]
+        among = table.columns[table.columns.index(known[0]) : table.columns.index(known[-1])] if known else []
+        for column in unused:
+            is_second = column in among or _stem(column) in map(key_of, known)
+            if is_second and not any(column in names for names in lists) and holds_times(table, column):
+                ranks[column] = NOTHING
+        return [{"time": names} for names in lists], [column for column, rank in ranks.items() if rank == NOTHING]
+
+    def _rank_as_clock(self, column: str, date: str) -> int:
+        table, rank = self.table, _rank(column)
+        is_paired = rank < NOTHING and _stem(column) == _stem(date)
+        if holds_dates(table, column):  # it may be of another event
+            is_same = is_paired or (key_of(date) == "date" and rank <= USUAL)
+            return UNFIT if not has_time_of_day(table, column) else PAIRED if is_same else NOTHING
+        if _is_clock(table, column):
+            return PAIRED if is_paired else rank
+        if not _could_be_times_of_day(table, column):
+            return UNFIT
+        if rank == SOME_TIME:  # such as `Prothrombin time`
+            return PAIRED if is_paired else NOTHING
+        # Under any other header, numbers are suspect if they tell apart the rows of one day.
+        varies = pd.Series(table.cells[column]).groupby([self.stays, table.cells[date]]).nunique().max() > 1
+        return NOTHING if varies and not is_remark(table, column) and not is_row_number(table, column) else UNFIT
+
+    def _unused(self) -> list[str]:
+        """The columns that could be about the time of measurement."""
+        unused = [] if "time" in self.named else self.columns.unused
+        return [name for name in unused if not _OTHER_EVENT.search(key_of(name)) and not _is_result(self.table, name)]
+
+    def _days(self) -> list[str]:
+        """The columns of dates, or of days' numbers."""
+        numbered = re.compile(r"(?i)(day ?|d)?-?\d{1,3}").fullmatch
+        return [
+            column
+            for column in sorted(self._unused(), key=_rank)
+            if holds_dates(self.table, column)
+            or (words_of(column) & {"day", "time", "hour"} == {"day"} and holds(self.table, column, numbered))
+        ]
+
+    # What they mean.
+
+    def _ways(self, layout: Layout) -> list[Way]:
+        table, stated = self.table, {role: names[0] for role, names in layout.items() if names}
         # A date comes before a clock time, in whichever order they were named.
-        times = sorted(columns.all("time"), key=lambda name: holds_clocks(table, name) - holds_dates(table, name))
-        scales = {"hours": HOUR, "minutes": 60}
-        lengths = [self._elapsed(column, scale) for role, scale in scales.items() for column in columns.all(role)]
-        day, clocks = next(iter(times), None), [*times[1:], *columns.all("clock")]
-        hour = columns.get("hours") or ""  # in the singular, it may be the time of day
-        is_open = key_of(hour) in ("hour", "hr") and "hours" not in self.options.columns
-        if is_open and self._has_unclear_decimals(hour, is_beside_day=False):
-            raise self._question_on_decimals(hour)
-        if day and not clocks and not lengths:
-            return self._dated(day) if holds_dates(table, day) else self._undated(day)
-        if day and lengths and (clocks or has_time_of_day(table, day) or np.nanmax(sum(lengths)) > DAY):
-            role = next(filter(columns.get, scales))
-            ways = {"time": role, role: "time"}
-            choices = {f"The time is in {listed(columns.all(one))}": {other: None} for one, other in ways.items()}
-            raise columns.question(f"Only one of 'time' and {role!r} can give the time.", choices)
-        offsets = None
-        if clocks:
-            if day and not columns.get("clock") and self._has_unclear_decimals(clocks[0], is_beside_day=True):
-                raise self._question_on_decimals(clocks[0], day)
-            seconds, offsets = self._times_of_day(clocks[0])
-            lengths += [seconds, *(self._elapsed(minutes, 60) for minutes in clocks[1:])]
-        timing = Timing(np.sum(lengths, axis=0), utc_offsets=offsets if day else None)
-        return self._on_days(day, timing) if day else timing
+        times = sorted(layout.get("time", ()), key=lambda name: holds_clocks(table, name) - holds_dates(table, name))
+        if times[3:]:
+            raise InputError("The role 'time' takes at most three columns: a date, an hour and a minute.")
+        if times[1:]:
+            minutes = {"minutes": times[2]} if times[2:] else {}
+            return [{"time": times[0], role: times[1], **minutes} for role in _meanings_on_a_day(table, times[1])]
+        if stated.keys() != {"time"} or holds_dates(table, times[0]) or _is_stated_length(times[0]):
+            return [stated]
+        return [{role: times[0]} for role in _meanings_alone(table, times[0])]
+
+    def _timing(self, way: Way) -> Timing:
+        day, parts, offsets = way.get("time"), list[Floats](), None
+        if day and len(way) == 1 and holds_dates(self.table, day):
+            return self._dated(day)
+        if day and len(way) == 1:
+            return Timing(self._elapsed(day, scale_of(day) or HOUR))
+        if "clock" in way:
+            index, texts = self.table.distinct(way["clock"])
+            seconds, offsets = clocks.times_of_day(texts)
+            parts, offsets = [seconds[index]], None if offsets is None else offsets[index]
+        parts += [self._elapsed(way[role], scale) for role, scale in (("hours", HOUR), ("minutes", 60)) if role in way]
+        return self._on_days(day, np.sum(parts, axis=0), offsets) if day else Timing(np.sum(parts, axis=0))
 
     def _dated(self, column: str) -> Timing:
-        table = self.columns.table
+        table = self.table
         index, times = table.times(column, self.date_order)
         for place, (text, time) in enumerate(zip(table.distinct(column)[1], times, strict=True)):
-            if time is None and (is_clock(text) or readings(text)):
+            if time is None and (clocks.is_clock(text) or is_length(text)):
                 row = int((index == place).argmax())
                 raise InputError(f"{table.where(row)}: the time {text!r} has no date, though others do. Add one.")
         seconds, offsets = seconds_and_offsets(times)
@@ -129,98 +255,121 @@ class TimeReader:
         notes = () if is_timed else (f"{column!r} gives no times of day, so each row is read as at midnight.",)
         return Timing(seconds[index], True, None if offsets is None else offsets[index], notes)
 
-    def _undated(self, column: str) -> Timing:
-        if scale := scale_of(column):
-            return Timing(self._elapsed(column, scale))
-        table = self.columns.table
-        texts = table.distinct(column)[1]
-        if self._has_unclear_decimals(column, is_beside_day=False):
-            raise self._question_on_decimals(column)
-        numbers = table.numbers(column, strict=False)
-        numbers = numbers[~np.isnan(numbers)]
-        is_packed = is_military(texts) and not decimals_in(texts)
-        # A count from admission starts low, and one of minutes often goes in round steps.
-        is_round = len(numbers) > 0 and not (numbers % 15).any()
-        is_padded = any(text[:1] == "0" and len(text) > 2 for text in texts)
-        if is_packed and (is_padded or not (is_round or (numbers < 100).any())):
-            return Timing(self._times_of_day(column)[0])
-        if any(is_clock(text) and np.isnan(elapsed_seconds(text)) for text in texts):
-            return Timing(self._times_of_day(column)[0])
-        if MOST_HOURS >= numbers.max(initial=0) > (30 if is_round else MOST_UNSTATED_HOURS):
-            meanings = {role: meaning for role, meaning in _MEANINGS.items() if is_packed or role != "clock"}
-            raise self._question(f"In {table.name}, {column!r} has numbers with no unit.", column, meanings)
-        return Timing(self._elapsed(column, HOUR))
-
-    def _has_unclear_decimals(self, column: str, *, is_beside_day: bool) -> bool:
-        """8.3 may be 08:30 or 8.3 hours, and 0.35 a share of a day or of an hour."""
-        texts = self.columns.table.distinct(column)[1]
-        decimals = [rest for _, rest in decimals_in(texts).values()]
-        are_quarters = all(rest.rstrip("0") in _QUARTERS for rest in decimals)
-        if not any(map(int, decimals)):
-            return False
-        if not is_beside_day:  # 0, 0.5, 1.25 is how hours are counted
-            return (is_dotted(texts) or is_share_of_day(texts)) and not (are_quarters and {"0", "0.0"} & {*texts})
-        # Beside a date, 8.30 with both its decimals is how many countries write a time.
-        is_written_out = all(len(rest) == 2 for rest in decimals) and not are_quarters
-        return is_dotted(texts) and not is_share_of_day(texts) and not is_written_out
-
-    def _question_on_decimals(self, column: str, day: str | None = None) -> Question:
-        table = self.columns.table
-        texts = table.distinct(column)[1]
-        text = next(text for text, (_, rest) in decimals_in(texts).items() if int(rest))
-        on_clock, in_hours = (
-            "{:02}:{:02}".format(*divmod(round(seconds[texts.index(text)] / 60), 60))
-            for seconds, _ in (times_of_day(texts), times_of_day(texts, hours_are_decimal=True))
-        )
-        clock = "times of day" if day else "times of one day"
-        meanings = {"clock": f"{clock}: {text} is {on_clock}", "hours": f"decimal hours: {text} is {in_hours}"}
-        doubt = f"In {table.name}, {text} in {column!r} could be the time {on_clock}, or a number of hours."
-        return self._question(doubt, column, meanings, day)
-
-    def _question(self, doubt: str, column: str, meanings: dict[str, str], day: str | None = None) -> Question:
-        """Which role `column` has, out of `meanings`."""
-        time: dict[str, Any] = {"time": day} if day or self.options.columns.get("time") else {}
-        time |= {"clock": None} if self.options.columns.get("clock") else {}
-        choices = {f"{column!r} holds {meaning}": {**time, role: column} for role, meaning in meanings.items()}
-        return self.columns.question(doubt, choices)
-
-    def _times_of_day(self, column: str) -> tuple[Floats, Floats | None]:
-        index, texts = self.columns.table.distinct(column)
-        seconds, offsets = times_of_day(texts)
-        return seconds[index], None if offsets is None else offsets[index]
-
     def _elapsed(self, column: str, scale: int) -> Floats:
-        seconds = lengths_in(self.columns.table, column, scale)
+        seconds = clocks.lengths_in(self.table, column, scale)
         if (is_far := np.abs(seconds) > MOST_HOURS * HOUR).any():
             raise InputError(
-                f"{self.columns.table.where(int(is_far.argmax()))}: {column!r} is over {MOST_HOURS:,} hours, so it is "
-                "no time since admission. Give hours, or dates written as 2024-01-31 08:00."
+                f"{self.table.where(int(is_far.argmax()))}: {column!r} is over {MOST_HOURS:,} hours, so it is no time "
+                "since admission. Give hours, or dates written as 2024-01-31 08:00."
             )
         return seconds
 
-    def _on_days(self, day: str, of_day: Timing) -> Timing:
+    def _on_days(self, day: str, of_day: Floats, offsets: Floats | None) -> Timing:
         """`day` holds dates or the days' numbers. One that is written once stands for the rows below it."""
-        table = self.columns.table
-        midnights, offsets = midnights_in(table, day, self.date_order)
-        is_blank = (table.text(day) == "") & ~np.isnan(of_day.seconds)
-        rows = pd.Series(np.arange(len(table)))
+        table, rows = self.table, pd.Series(np.arange(len(self.table)))
+        midnights, zones = clocks.midnights_in(table, day, self.date_order)
         written = rows.where(table.text(day) != "").groupby(self.stays).ffill().fillna(rows).to_numpy(np.int64)
-        seconds = midnights[written] + of_day.seconds
-        notes: tuple[str, ...] = ()
+        seconds, is_blank = midnights[written] + of_day, (table.text(day) == "") & ~np.isnan(of_day)
         if is_blank.any():
-            steps = self._steps(seconds).reindex(rows)
+            steps = self._rows(seconds).groupby(["stay", "code"])["seconds"].diff().reindex(rows)
             is_overnight = pd.Series(seconds).groupby(self.stays).diff() < -DAY / 2
-            if (goes_back := is_blank & (is_overnight | ((steps < 0) & (steps > 0).any()))).any():
-                raise InputError(
-                    f"{table.where(goes_back.argmax())} has no {day!r}, and may be past midnight. Add one."
-                )
-            notes = (f"Rows with no {day!r} take the one above them.",)
-        offsets = of_day.utc_offsets if of_day.utc_offsets is not None or offsets is None else offsets[written]
+            if (is_back := is_blank & (is_overnight | ((steps < 0) & (steps > 0).any()))).any():
+                raise InputError(f"{table.where(is_back.argmax())} has no {day!r}, and may be past midnight. Add one.")
+        notes = (f"Rows with no {day!r} take the one above them.",) if is_blank.any() else ()
+        offsets = zones[written] if offsets is None and zones is not None else offsets
         return Timing(seconds, holds_dates(table, day), offsets, notes)
 
-    def _steps(self, seconds: Floats) -> "pd.Series[float]":
-        """From each row's time back to that of the stay's last row with the same code."""
-        code = self.columns.get("code")
-        codes = self.columns.table.distinct(code)[0] if code else 0
-        rows = pd.DataFrame({"stay": self.stays, "code": codes, "seconds": seconds}).dropna()
-        return rows.groupby(["stay", "code"])["seconds"].diff()
+    def _rows(self, seconds: Floats) -> pd.DataFrame:
+        codes = self.table.distinct(code)[0] if (code := self.columns.get("code")) else 0
+        return pd.DataFrame({"stay": self.stays, "code": codes, "seconds": seconds}).dropna()
+
+    def _question(self, doubt: str, ways: list[Way], unsure: Sequence[str] = ()) -> Question:
+        withdrawn = dict.fromkeys(role for role in TIME_ROLES if role in self.named)
+        choices = {_title(self.table, way): withdrawn | way for way in ways}
+        return self.columns.question(doubt, choices | (self.columns.dismissal(unsure) if unsure else {}))
+
+
+def _meanings_on_a_day(table: Table, column: str) -> list[str]:
+    """8.3 may be 08:30 or 8.3 hours. But 8.30, with the zero that a number would drop, is how many write a time."""
+    texts = table.distinct(column)[1]
+    decimals = [rest for _, rest in clocks.decimals_in(texts).values()]
+    is_written_out = all(len(rest) == 2 for rest in decimals) and any(rest.endswith("0") for rest in decimals)
+    is_clock = is_written_out and (_numbers(table, column) % 0.25).any()
+    return ["clock", "hours"] if clocks.decimal_kind(texts) == "minutes" and not is_clock else ["clock"]
+
+
+def _meanings_alone(table: Table, column: str) -> list[str]:
+    """A count from admission starts low, and one of minutes runs high or goes in round steps."""
+    texts, numbers, is_hour = table.distinct(column)[1], _numbers(table, column), key_of(column) in _HOUR
+    if (numbers % 1).any():
+        counts_quarters = 0 in numbers and not (numbers % 0.25).any()
+        could_be_clock = clocks.decimal_kind(texts) != "hours" and not counts_quarters
+    else:
+        starts_low = (numbers < 100).any()
+        could_be_clock = clocks.is_military(texts) and not (is_hour and starts_low)
+        is_count = is_hour or starts_low or (len(numbers) and not (numbers % 15).any())
+        is_padded = any(re.fullmatch(r"0\d{3}", text) for text in texts)
+        is_spelt = any(clocks.is_clock(text) and not is_length(text) for text in texts)  # 8 PM, 08h00
+        if is_spelt or (clocks.is_military(texts) and (is_padded or not is_count)):
+            return ["clock"]
+    could_be_minutes = (
+        not is_hour and numbers.any() and (numbers.max() > MOST_UNSTATED_HOURS or not (numbers % 5).any())
+    )
+    return [role for role, fits in (("hours", True), ("clock", could_be_clock), ("minutes", could_be_minutes)) if fits]
+
+
+def _title(table: Table, way: Way) -> str:
+    """With what it makes of a number such as 8.3."""
+    holding = _HOLDING_ON_A_DAY if "time" in way and len(way) > 1 else _HOLDING
+    title = " and ".join(f"{name!r} holds {holding.get(role, role)}" for role, name in way.items())
+    texts = table.distinct(column)[1] if (column := way.get("clock") or way.get("hours")) else []
+    for text, (hour, rest) in clocks.decimals_in(texts).items():
+        if int(rest) and hour < 24:
+            on_clock = clocks.times_of_day(texts)[0][texts.index(text)] / HOUR
+            minutes = round(60 * (on_clock if "clock" in way else float(f"{hour}.{rest}")))
+            return f"{title}: {text} is {minutes // 60:02}:{minutes % 60:02}"
+    return title
+
+
+def _rank(header: str) -> int:
+    if not clocks.ABOUT_TIME.search(key := key_of(header)):
+        return NOTHING
+    return WHEN_MEASURED if _WHEN_MEASURED.search(key) else USUAL if key in _USUAL else SOME_TIME
+
+
+def _best(ranks: dict[str, int]) -> dict[str, int]:
+    return {column: rank for column, rank in ranks.items() if rank == min(ranks.values()) < UNFIT}
+
+
+def _stem(header: str) -> str:
+    """What `Collection Date` and `Collection Time` share."""
+    return re.sub("date|time|hour|day", "", key_of(header))
+
+
+def _is_stated_length(header: str) -> bool:
+    return bool(scale_of(header)) and key_of(header) not in _HOUR
+
+
+def _numbers(table: Table, column: str) -> Floats:
+    numbers = table.numbers(column, strict=False)
+    return numbers[~np.isnan(numbers)]
+
+
+def _is_result(table: Table, column: str) -> bool:
+    """Or a limit for one. HR is the heart rate, unless it never passes 24."""
+    is_hour = key_of(column) == "hr" and 0 <= _numbers(table, column).max(initial=-1) <= 24
+    return bool((variable_named(column) and not is_hour) or (key_of(column) == "min" and table.find("max")))
+
+
+def _is_clock(table: Table, column: str) -> bool:
+    """By its cells, or by a header that says so above digits."""
+    is_headed_so = _rank(column) <= USUAL and holds(table, column, lambda text: text[0].isdigit(), 0.5)
+    return is_headed_so or holds_clocks(table, column)
+
+
+def _could_be_times_of_day(table: Table, column: str) -> bool:
+    """Every one of its numbers could, and so could most of its cells."""
+    if not holds(table, column, lambda text: text[0].isdigit(), 0.5) or len(texts := table.distinct(column)[1]) > DAY:
+        return False
+    is_clock = ~np.isnan(clocks.times_of_day(texts)[0])
+    return bool(is_clock.any() and not (~is_clock & np.array(list(map(is_length, texts)), dtype=bool)).any())

@@ -344,3 +344,35 @@ def test_hidden_rows_and_unsaved_formulas_are_asked_about():
     file = as_workbook(pd.DataFrame({"hours": [0, 1, 2], "HR": [80, 150, "=B2+10"]}), hide)
     assert read(file, **answering(file, "hidden rows too", "as empty")) == "0 HR 80, 1 HR 150"
     assert read(file, **answering(file, "only the rows", "as empty")) == "0 HR 80"
+
+
+@pytest.mark.parametrize(
+    ("text", "choice", "hours"),
+    [
+        ("time,HR / 0,80 / 10,85 / 15,90", "minutes", 0.25),
+        ("time,HR / 1,80 / 47,85 / 91,90", "minutes", 1.5),
+        ("hour,HR / 800,80 / 900,85 / 1030,90", "one day", 2.5),
+        ("Date,Time,HR / 2024-03-13,8.15,80 / 2024-03-13,14.45,90", "is 08:15", 6.5),
+        ("Date,Time,HR / 2024-03-13,8.15,80 / 2024-03-13,14.45,90", "is 08:09", 6.3),
+        ("time,timestamp,HR / 2024-03-13 08:00,2024-03-13 09:00,80 / 2024-03-13 10:00,2024-03-13 12:00,90", "stamp", 3),
+        ("Time,HR,Lab time,K / 08:00,80,07:00, / 10:00,90,07:30,", "does not matter", 2),
+    ],
+)
+def test_ways_to_read_the_time_that_differ_are_one_question(text, choice, hours):
+    assert read(text, **answering(text, choice)).endswith(f", {hours} HR 90")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "time,timestamp,HR / 2024-03-13 08:00,13 Mar 2024 8:00,80 / 2024-03-13 10:00,13 Mar 2024 10:00,90",
+        "Date,Hour of day,HR / 2024-03-13,23,80 / 2024-03-14,1,90",
+        "hour,HR / 0800,80 / 1000,90",
+        "hours,code,value,min,max / 1,HR,80,50,100 / 3,HR,90,40,100",
+        "time,code,value,Collected by / 08:00,HR,80,AB / 10:00,HR,90,CD",
+        "HR|EtCO2|Chloride|ICULOS / 80|31|104|1 / NaN|35|109|2 / 90|33|106|3",
+        "id,hours,name,value / 1,0,HR,80 / 2,2,HR,90",
+    ],
+)
+def test_a_time_that_can_be_read_in_only_one_way_asks_nothing(text):
+    assert read(text) == "0 HR 80, 2 HR 90"
