@@ -138,17 +138,21 @@ class Doubts:
         can_be_specimen = bool(columns.get("specimen")) or columns.is_open("specimen")
         if can_be_specimen and not _are_whole(texts) and self._names_an_unfit_specimen(name):
             return ["specimen"]
-        if self._is_description(name):
+        role = "stay" if columns.get("patient") else "patient"
+        # With dates, one person's stays lie on one time line, so reading them together mixes nothing up.
+        can_be_ids = columns.is_open(role) and not (role == "stay" and self.is_dated)
+        can_be_specimen = can_be_specimen and self._could_name_specimens(name, texts)
+        if not (can_be_ids or can_be_specimen) or self._is_description(name):
             return []
         rows = self._rows(name)
         cells = rows.groupby(["stay", "code"], observed=True)["cell"]
         # What is mostly blank is a note, and splits nothing.
         split = rows[(cells.transform("nunique") > 1) & (2 * cells.transform("count") > cells.transform("size"))]
-        role = "stay" if columns.get("patient") else "patient"
-        # With dates, one person's stays lie on one time line, so reading them together mixes nothing up.
-        can_be_ids = columns.is_open(role) and not (role == "stay" and self.is_dated)
+        # What splits the heart rate too is no specimen.
+        is_of_blood = split["needs"][split["specimen"] == ""] != ""
+        splits_specimens = is_of_blood.any() and (is_of_blood.all() or any(map(specimen_named, texts)))
         ids = [role] if can_be_ids and self._could_be_ids(name, texts, rows, split) else []
-        return ids + (["specimen"] if can_be_specimen and self._could_be_specimens(name, texts, split) else [])
+        return ids + (["specimen"] if can_be_specimen and splits_specimens else [])
 
     def _could_be_ids(self, name: str, texts: list[str], rows: pd.DataFrame, split: pd.DataFrame) -> bool:
         columns, is_alone, has_digits = self.columns, not has_ids(self.columns), all(map(_DIGIT.search, texts))
@@ -169,14 +173,11 @@ class Doubts:
         is_a_samples = columns.get("code") and (words_of(name) & _OF_AN_ID or not self._comes_first(name))
         return not (has_digits and lasting.empty and (counts_rows or is_a_samples))
 
-    def _could_be_specimens(self, name: str, texts: list[str], split: pd.DataFrame) -> bool:
-        """In words or codes that we do not know. What is an id, a result, or splits the heart rate too, is not."""
+    def _could_name_specimens(self, name: str, texts: list[str]) -> bool:
+        """In words or short codes that we do not know."""
         is_id = words_of(name) & _OF_AN_ID or all(_DIGIT.findall(text)[1:] for text in texts)
         is_result = _are_whole(texts) and (not self.columns.get("code") or "0" in texts)
-        is_of_blood = split["needs"][split["specimen"] == ""] != ""
-        fits = is_of_blood.any() and (is_of_blood.all() or any(map(specimen_named, texts)))
-        is_other = is_id or is_result or _is_headed_as_a_person(name) or is_row_number(self.columns.table, name)
-        return bool(fits and not is_other)
+        return not (is_id or is_result or _is_headed_as_a_person(name) or is_row_number(self.columns.table, name))
 
     def _names_an_unfit_specimen(self, name: str) -> bool:
         columns, results = self.columns, self.results

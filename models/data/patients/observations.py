@@ -221,9 +221,9 @@ def _is_marking(table: Table, column: str, role: str) -> bool:
     """Judged on every row, since one cancelled result in thousands is what the column is there for."""
     if len(pd.unique(table.cells[column][: 10 * FEW_TEXTS])) > FEW_TEXTS or variable_named(column):
         return False
-    texts = table.distinct(column)[1]
     if role == "error":
-        return key_of(column) == "error" and {*texts} <= {"0", "1", ""}
+        return key_of(column) == "error" and {*table.distinct(column)[1]} <= {"0", "1", ""}
+    texts = table.distinct(column)[1]
     return any(map(_MARKS[role], texts)) and not any(is_result(text) and len(text) < 6 for text in texts)
 
 

@@ -107,14 +107,13 @@ class TimeReader:
         ordered = rows.sort_values("seconds").groupby("stay")["seconds"]
         has_gap = (ordered.diff() > DAY - (ordered.transform("max") - ordered.transform("min"))).any()
         goes_back = (rows.groupby(["stay", "code"])["seconds"].diff() < 0).any()
-        may_be_night = days or (has_gap or goes_back if is_clock else has_gap and (steps < 0).any())
+        may_be_night = has_gap or goes_back if is_clock else has_gap and (steps < 0).any()
         is_night = (steps < -DAY / 2).any()  # this is no one day, whatever has been said
-        if is_night or (may_be_night and not self.columns.get("clock")):
-            doubt = (
-                f"In {table.name}, the times in {column!r} have no full dates, such as 2024-01-31, so their days are "
-                "unknown. If they pass midnight, add a date column."
-            )
-            raise self._question(doubt, [{role: column} for role in (["hours"] if is_night else ["clock", "hours"])])
+        if is_night or days or (may_be_night and not self.columns.get("clock")):
+            doubt = f"In {table.name}, the times in {column!r} have no dates. If they pass midnight, add some."
+            ways = [{"time": day, "clock": column} for day in self._days()]
+            ways += [{role: column} for role in (["hours"] if is_night or days else ["clock", "hours"])]
+            raise self._question(doubt, ways, days)
 
     # Which columns.
 

@@ -376,3 +376,9 @@ def test_ways_to_read_the_time_that_differ_are_one_question(text, choice, hours)
 )
 def test_a_time_that_can_be_read_in_only_one_way_asks_nothing(text):
     assert read(text) == "0 HR 80, 2 HR 90"
+
+
+def test_naming_only_the_clock_does_not_drop_the_dates():
+    text = "Date,Time,HR / 2024-03-13,08:00,80 / 2024-03-14,09:00,90"
+    question = asked(text, columns={"clock": "Time"})
+    assert read(text, **question.answered({}, next(iter(question.choices)))) == "0 HR 80, 25 HR 90"
