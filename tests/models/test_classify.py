@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from sentence_transformers import CrossEncoder
+from transformers import AutoModelForSequenceClassification
 
 import heedmap
 from tests.cases.classify import TEXT, tiny_classifier
@@ -59,6 +60,7 @@ def test_a_model_that_states_that_it_reads_pairs_asks_for_the_second_text(stated
     ("name", "settings", "text"),
     [
         ("bge-reranker", {"num_labels": 1, "problem_type": "regression"}, TEXT),
+        ("model", {"num_labels": 1}, TEXT),
         ("bert-base-uncased-MRPC", {}, TEXT),
         ("model", {"finetuning_task": "qnli"}, TEXT),
         ("model", {"num_labels": 2, "id2label": {0: "not_duplicate", 1: "duplicate"}}, TEXT),
@@ -78,7 +80,7 @@ def test_a_likely_pair_is_asked_and_one_text_is_then_read_as_the_tokenizer_reads
     assert list(next(iter(result.context.values())).values()) == pytest.approx(own.tolist(), abs=1e-5)
 
 
-@pytest.mark.parametrize("settings", [{"problem_type": "regression"}, {}])
+@pytest.mark.parametrize("settings", [{"problem_type": "regression"}, {"id2label": {0: "readability"}}])
 def test_a_score_of_one_text_needs_no_question_and_carries_its_warnings(settings):
     network, tokenizer = tiny_classifier(1, **settings)
     model = heedmap.wrap(network, tokenizer, name="online-reporter-tests")
@@ -100,6 +102,18 @@ def test_a_saved_cross_encoder_gives_its_librarys_score(tmp_path, activation):
     predicted = model.predict(text=TEXT, text_pair="slow")
     ours = predicted.value if activation is torch.nn.Identity else predicted.probability
     assert ours == pytest.approx(stock.predict([TEXT, "slow"]).item(), abs=1e-5)
+
+
+def test_a_cross_encoder_with_another_activation_is_not_given_its_logit_for_a_score(tmp_path):
+    for part in tiny_classifier(1):
+        part.save_pretrained(tmp_path / "base")
+    stock = CrossEncoder(str(tmp_path / "base"), device="cpu", activation_fn=torch.nn.Tanh())
+    stock.save(str(tmp_path / "model"), create_model_card=False)
+    with pytest.raises(heedmap.InputError, match="ends in Tanh"):
+        heedmap.load(tmp_path / "model")
+    saved = AutoModelForSequenceClassification.from_pretrained(tmp_path / "model")
+    logit = heedmap.wrap(saved, stock.tokenizer, returns="values").predict(text=TEXT, text_pair="slow").value
+    assert np.tanh(logit) == pytest.approx(stock.predict([TEXT, "slow"]).item(), abs=1e-5)
 
 
 def test_sst2_credits_the_word_that_carries_the_sentiment(hub_model):

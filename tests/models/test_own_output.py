@@ -67,7 +67,8 @@ def classifier_giving(biases, **config):
 
 
 @pytest.mark.parametrize(
-    ("biases", "config", "label"), [([3.51], {}, None), ([0.2, 3.51], {"problem_type": "regression"}, "LABEL_1")]
+    ("biases", "config", "label"),
+    [([3.51], {"id2label": {0: "stars"}}, None), ([0.2, 3.51], {"problem_type": "regression"}, "LABEL_1")],
 )
 def test_a_regression_head_gives_its_value(biases, config, label, tmp_path):
     study = heedmap.wrap(*classifier_giving(biases, **config)).study(text=TEXT, label=label)

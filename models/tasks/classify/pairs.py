@@ -44,8 +44,8 @@ class Pairing:
                 )
 
 
-def pairing_of(config: Any, usage: Mapping[str, Any], name: str) -> Pairing:
-    """`usage` is what sentence-transformers saved beside the config."""
+def pairing_of(config: Any, usage: Mapping[str, Any], name: str, returns: str | None) -> Pairing:
+    """`usage` is what sentence-transformers saved beside the config, and `returns` what the outputs are said to be."""
     labels = [str(label) for label in config.id2label.values()]
     if any("entail" in label.casefold() for label in labels):
         return Pairing(name, "judges entailment", is_stated=True)
@@ -54,6 +54,9 @@ def pairing_of(config: Any, usage: Mapping[str, Any], name: str) -> Pairing:
     if hasattr(config, "sentence_transformers") or hasattr(config, "sbert_ce_default_activation_function"):
         # A classifier that was fine-tuned from a reranker inherits this mark, with other labels.
         return Pairing(name, "was saved as a cross-encoder", is_stated=len(labels) == 1)
+    # Rerankers are published so. A regressor's config gets its problem_type when transformers trains it.
+    if labels == ["LABEL_0"] and not (returns or config.problem_type):
+        return Pairing(name, "gives one unnamed score, as a reranker does", is_stated=False)
     names = [
         name,
         *re.split(r"[/\\]", config.name_or_path)[-1:],

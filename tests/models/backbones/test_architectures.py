@@ -165,7 +165,7 @@ def test_what_stands_and_a_heads_share_do_not_depend_on_a_regressions_scale():
     for scale in (1.0, 1e-7):
         network, tokenizer = tiny("AutoModelForSequenceClassification", "bert", num_labels=1)
         network.classifier.weight.mul_(scale)
-        study = heedmap.wrap(network, tokenizer).study(text=SOURCE)
+        study = heedmap.wrap(network, tokenizer, returns="values").study(text=SOURCE)
         every = np.arange(len(study.problem.units))
         assert not study.without_units(every.tolist(), "occlusion").outcome.holds
         found.append(study.patch_together([(0, 0)], without=every)["shares"][0])
