@@ -16,7 +16,7 @@ FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")  # Pillow hands 
 MOST_PIXELS = 50_000_000
 MOST_ELONGATED = 20  # a processor that scales the short side would make a sliver enormous
 DEPTHS = (8, 10, 12, 14, 16)  # the bits that sensors give
-NEARLY_BLACK = 1 / 16  # as a share of white
+FAINT = 1 / 16  # as a share of white: the least brightness, and the least contrast, that a picture can be seen by
 HARMLESS_TRANSPARENCY = 0.01  # as a share of the pixels, such as a screenshot's rounded corners
 BACKDROPS = {
     "White": "white",
@@ -37,7 +37,7 @@ class Picture:
 def read_image(
     source: object, pixel_range: object = None, frame: int | None = None, backdrop: str | None = None
 ) -> Picture:
-    """From a path, an upload, a Pillow image, or an array of bytes shaped [height, width] or [height, width, 3 or 4].
+    """From a path, an upload, a Pillow image, an array of grey levels, or one of bytes shaped [height, width, 3 or 4].
 
     An address is never fetched. Each further argument answers a question that some images raise.
 
@@ -82,12 +82,13 @@ def _opened(content: bytes) -> Image.Image:
 
 
 def _from_array(array: np.ndarray[Any, Any]) -> Image.Image:
-    if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in ((), (3,), (4,)) or not array.size:
+    is_grey = array.ndim == 2 and array.dtype.kind in "iuf"
+    if not (is_grey or (array.dtype == np.uint8 and array.shape[2:] in ((3,), (4,)))) or not array.size:
         raise InputError(
-            "An image's array must hold uint8, shaped [height, width] or [height, width, 3 or 4]. "
+            "An image's array must hold numbers shaped [height, width], or uint8 shaped [height, width, 3 or 4]. "
             f"This one holds {array.dtype}, shaped {list(array.shape)}."
         )
-    return Image.fromarray(array)
+    return Image.fromarray(array if array.dtype == np.uint8 else array.astype(np.float32))
 
 
 def _require_size(image: Image.Image, name: str) -> None:
@@ -153,7 +154,7 @@ def _eight_bit(
 
 
 def _known_range(levels: Levels, tags: Any, name: str) -> tuple[float, float]:
-    """A scan seldom fills its file's 16 bits. Its depth is the one that holds it and does not leave it nearly black."""
+    """A scan seldom fills its file's 16 bits. Its depth is the one that holds it and leaves its picture visible."""
     darkest, brightest = float(levels.min()), float(levels.max())
     if tags.get(ExifTags.Base.BitsPerSample) == (12,):
         return 0, 2**12 - 1
@@ -167,7 +168,8 @@ def _known_range(levels: Levels, tags: Any, name: str) -> tuple[float, float]:
     holding = [white for white in whites if brightest <= white]
     # A few saturated pixels, such as a label that was burned in, would hide the depth of all the rest.
     usual = float(np.quantile(abs(levels[levels != 0]), 0.95))
-    if darkest >= 0 and holding and (is_whole or holding[0] <= 255) and usual >= NEARLY_BLACK * holding[0]:
+    visible = min(usual, brightest - darkest or usual)  # levels that sit on a large offset would be one flat grey
+    if darkest >= 0 and holding and (is_whole or holding[0] <= 255) and visible >= FAINT * holding[0]:
         return 0, holding[0]
     choices = {"Its darkest pixel is black, and its brightest white": "own"}
     if darkest >= -1 and brightest <= 1 and darkest < 0:

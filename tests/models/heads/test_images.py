@@ -185,6 +185,8 @@ SIGNED = {"tiffinfo": {ExifTags.Base.SampleFormat: 2}}
         (lambda: pages((30, 20)), "frame", {0: 0}),
         (lambda: tiff(HOUNSFIELD), "pixel_range", {"own": 76, "-160,240": 230, (0, 1000): 51}),
         (lambda: tiff(np.float32([[0.5, -0.6], [0, 1]])), "pixel_range", {"-1,1": 191}),
+        (lambda: tiff(np.uint16([[33168, 32768], [34768, 33000]])), "pixel_range", {"own": 51, "0,65535": 129}),
+        (lambda: np.int16(HOUNSFIELD), "pixel_range", {"own": 76, "-160,240": 230}),
         (lambda: tiff(np.float32([[1.5, 0], [0, 3.75]])), "pixel_range", {"own": 102}),
         (lambda: tiff(np.uint16([4095] + [3000] * 98 + [65535]).reshape(10, 10)), "pixel_range", {"0,4095": 255}),
     ],
@@ -225,6 +227,8 @@ def scan(bits):
     "file",
     [
         *(lambda bits=bits: encoded(Image.fromarray(scan(bits))) for bits in (8, 10, 12, 14, 16)),
+        lambda: scan(12),
+        lambda: RAMP,
         lambda: tiff(scan(12)),
         lambda: tiff(scan(12), **SIGNED),
         lambda: tiff(scan(12).astype(np.float32)),
