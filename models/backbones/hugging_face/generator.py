@@ -243,17 +243,18 @@ class HubGenerator(HubBackbone, Generator):
 
     @torch.no_grad()
     def _lacks_space(self, source: Tokenised, text: str) -> bool:
-        """Where a word follows a word. An ending that the model itself expects, as in "unbeliev|able", is no word."""
+        """Where a word follows a word. An ending that the model would rather join on, as in "cat|s", is no word."""
         if not word_follows_word(source.text, text):
             return False
         word = text[: word_spans(text)[0][1]]
         joined, spaced = (tokens.continuation(self.tokenizer, one, source.text).ids for one in (word, f" {word}"))
-        if len(joined) != 1:
+        completes_token = len(tokens.tokenised(self.tokenizer, {"source": source.text + word})) <= len(source)
+        if len(joined) != 1 and not completes_token:
             return True
         vectors = self.embed(source)
         logits = self.decode(source, source, vectors, vectors[:, :0], None, [0])[0, 0]
-        is_expected = (logits > logits[joined[0]]).sum() < ALTERNATIVES and logits[joined[0]] > logits[spaced[0]]
-        return not is_expected
+        is_ending = completes_token or (logits > logits[joined[0]]).sum() < ALTERNATIVES
+        return not (is_ending and logits[joined[0]] > logits[spaced[0]])
 
     def _up_to_end(self, ids: list[int]) -> list[int]:
         return ids[: next((at + 1 for at, token in enumerate(ids) if self.is_end(token)), None)]

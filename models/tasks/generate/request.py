@@ -60,6 +60,8 @@ def chosen_step(labels: Sequence[str], token: object) -> int:
         require_whole("token", token, 0, len(labels) - 1)
         return range(len(labels))[token]  # type: ignore[call-overload]
     matches = [step for step, label in enumerate(labels) if label == token.strip()]
+    if not matches and token in map(str, range(len(labels))):  # a flag gives a number as text
+        return int(token)
     if not matches:
         raise InputError(f"The output has no token “{token[:30]}”. Give a number, or one of {quoted(labels, 30)}.")
     if len(matches) > 1:

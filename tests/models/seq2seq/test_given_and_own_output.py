@@ -63,6 +63,12 @@ def test_the_rest_of_a_year_has_no_space_before_it(hub_model):
     assert (result.prediction["output"], result.warnings) == ("49", ())
 
 
+@pytest.mark.parametrize(("token", "label"), [("0", "knew"), ("2", "2"), ("3", "songs")])
+def test_a_token_from_a_flag_is_its_text_or_else_its_number(hub_model, token, label):
+    result = hub_model(GPT2).explain(source="She", output=" knew 2 old songs", token=token, method="attention")
+    assert [target.label for target in result.targets] == [label]
+
+
 @pytest.mark.parametrize(
     ("source", "given", "scored"),
     [
@@ -73,6 +79,9 @@ def test_the_rest_of_a_year_has_no_space_before_it(hub_model):
         ("The capital of France is ", {"output": "Paris"}, "Paris"),
         ("The view was truly unbeliev", {"output": "able"}, "able"),
         ("Visit www.example.", {"output": "com"}, "com"),
+        ("Visit www.", {"output": "google"}, "google"),
+        ("It was unbe", {"output": "lievable"}, "lievable"),
+        ("It rained.", {"output": "Then"}, " Then"),
         ("He was not", {"output": "able"}, " able"),
         ("中国的首都是", {"output": "北京"}, "北京"),
     ],
