@@ -38,7 +38,7 @@ OF_A_COHORT = ("codes", "date_order", "value_units", "partial_bundle")
 @click.option("--exact-patching", is_flag=True, help="Really patch every part, and not only the strongest.")
 @click.option("--set", "shared", multiple=True, metavar="NAME=VALUE", help="An argument of explain for every input.")
 @labels_option
-@click.option("--label-numbers", metavar="from_0|from_1|in_names", help="How numeric labels stand for classes.")
+@click.option("--label-numbers", metavar="from_0|from_1|in_names|in_order", help="How numbers stand for classes.")
 @code_option
 @value_units_option
 @partial_bundle_option

@@ -95,8 +95,11 @@ def listing(comparison: Comparison, kind: str = "All") -> pd.DataFrame:
         "rank_correlation": CORRELATION,
         "leans_on_a": "A leans on",
         "leans_on_b": "B leans on",
+        "warnings_a": "Warnings in A",
+        "warnings_b": "Warnings in B",
     }
-    shown = rows.assign(change=change)[list(titles)].dropna(axis=1, how="all")
+    warnings = {name: rows[name].map(" ".join).replace("", None) for name in ("warnings_a", "warnings_b")}
+    shown = rows.assign(change=change, **warnings)[list(titles)].dropna(axis=1, how="all")
     return shown[FILTERS[kind](rows)].rename(columns=titles)
 
 

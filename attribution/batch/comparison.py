@@ -18,7 +18,7 @@ from heedmap.attribution.errors import InputError, require_whole
 from heedmap.attribution.explanation import Explanation
 
 SIDES = ("a", "b")
-SIDED_COLUMNS = ("position", "prediction", "confidence", "correct", "leans_on")
+SIDED_COLUMNS = ("position", "prediction", "confidence", "correct", "leans_on", "warnings")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,7 +28,7 @@ class Comparison:
     Attributes:
         rows: One for each input, flipped predictions first and then by how far the ranking moved. Besides `id`,
             `input` and `label` it has `flipped`, `rank_correlation`, and for each side (`_a`, `_b`) the `position`,
-            `prediction`, `confidence`, `correct` and `leans_on`.
+            `prediction`, `confidence`, `correct`, `leans_on` and `warnings`.
         units: By feature, its mean share of an input's attribution in `a` and in `b`, largest `change` first.
         heads: By `maps`, `layer` and `head`, its importance in `a` and in `b`, largest `change` first.
         notes: How the runs' settings differ, and what was left out.

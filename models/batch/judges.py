@@ -26,11 +26,13 @@ from heedmap.models.family import OPTIONS
 LONGEST_INPUT = 200
 NO_TEXT = {"n/a", "N/A", "#N/A", "NA", "NaN", "NULL"}  # as programs write a gap; "?" and "null" may be real answers
 NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "?", "-"}
-FROM_0, FROM_1, IN_NAMES = "from_0", "from_1", "in_names"
+_NUMBER_IN_NAME = r"(?:(?<!\w)[-−])?\d+(?:\.\d+)?"
+FROM_0, FROM_1, IN_NAMES, IN_ORDER = "from_0", "from_1", "in_names", "in_order"
 NUMBERINGS = {
     FROM_0: "The labels count from 0",
     FROM_1: "The labels count from 1",
     IN_NAMES: "The labels are the numbers in the classes' names",
+    IN_ORDER: "The labels rise in the order of the classes",
 }
 
 
@@ -159,22 +161,24 @@ class ClassJudge(Judge):
     def _numbered(self, number: int, classes: Sequence[str]) -> Mapping[int, str]:
         """The class that each whole number stands for in this data set, which has `number` among its labels."""
         ways = _numberings(*classes)
+        if len(self.numbers) == len(classes):  # such as -1, 0 and 1
+            ways = ways | {IN_ORDER: dict(zip(sorted(self.numbers), classes, strict=True))}
         if self.numbering:
             if self.numbering not in ways:
-                raise InputError(f"The classes, such as {classes[0]!r}, are not each named by a number of their own.")
+                lacking = "The classes' names" if self.numbering == IN_NAMES else "The labels"
+                raise InputError(f"{lacking} do not hold one number for each of {listed(classes)}.")
             return ways[self.numbering]
         used = {number, *self.numbers} & {one for way in ways.values() for one in way}  # the rest fail their rows
         fitting = [name for name, way in ways.items() if used <= way.keys()]
         are_numbers = all(_whole(name) is not None for name in classes)
         if IN_NAMES in fitting and (are_numbers or FROM_0 not in fitting or ways[IN_NAMES] == ways[FROM_0]):
             return ways[IN_NAMES]
-        # An index is the usual thing, unless every class but the first is used, as labels from 1 might be.
-        lacks_only_0 = len(classes) > 2 and len(used) == len(classes) - 1 and 0 not in used
+        are_indices = FROM_0 in fitting and (0 in used or len(classes) == 2)  # of two classes, 1 is "yes"
         names_another = any(str(one) in classes and ways[FROM_0].get(one) != str(one) for one in used)
-        if number not in used or (FROM_0 in fitting and not (IN_NAMES in fitting or names_another or lacks_only_0)):
+        if number not in used or (are_indices and not (IN_NAMES in fitting or names_another)):
             return ways[FROM_0]
         choices: dict[str, str] = {}
-        for name in fitting if len(fitting) > 1 else ways:
+        for name in fitting if FROM_0 in fitting and len(fitting) > 1 else ways:
             if not any(ways[name] == ways[other] for other in choices.values()):
                 first = next(iter(ways[name].items()))
                 choices[f"{NUMBERINGS[name]}, so {first[0]} is {first[1]!r}"] = name
@@ -205,8 +209,8 @@ def _is_multi_hot(marks: Sequence[str], classes: Sequence[str]) -> bool:
 
 @lru_cache(maxsize=16)
 def _numberings(*classes: str) -> dict[str, dict[int, str]]:
-    """Each way in which numbers could stand for these classes."""
-    found = [re.findall(r"(?:(?<!\w)[-−])?\d+(?:\.\d+)?", name) for name in classes]
+    """Each way in which numbers could stand for these classes. `LABEL_1` is how transformers writes no name at all."""
+    found = [[] if name.startswith("LABEL_") else re.findall(_NUMBER_IN_NAME, name) for name in classes]
     named = {_whole(own[0]): name for own, name in zip(found, classes, strict=True) if len(own) == 1}
     in_names = {number: name for number, name in named.items() if number is not None}
     ways = {IN_NAMES: in_names} if len(in_names) == len(classes) else {}

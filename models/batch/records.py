@@ -21,7 +21,7 @@ from heedmap.attribution.errors import InputError
 from heedmap.models.batch.answers import label_in, texts_in
 from heedmap.models.data.files.contents import holds_numbers, holds_words, is_row_number, is_saved_index, sample
 from heedmap.models.data.files.numbers import marks_shown, parse_number
-from heedmap.models.data.files.options import UNUSED, ReadOptions
+from heedmap.models.data.files.options import NO_OPTIONS, ReadOptions
 from heedmap.models.data.files.reading import Reading, listed
 from heedmap.models.data.files.roles import ColumnRoles, Role, match_roles
 from heedmap.models.data.files.sheets import cell_text
@@ -89,7 +89,8 @@ class RecordReader:
 
     def settled(self, table: Table) -> tuple["RecordReader", Reading]:
         """The reader for this table's rows, and how they will be read. Raises a Question where that is in doubt."""
-        columns = self._matched(table)
+        own, passed_on = self._divided_options(table)
+        columns = replace(self, options=own)._matched(table)
         self._require_arguments(columns)
         roles = {column: role for role, named in columns.filled.items() for column in named}
         indexes = [column for column in columns.unused if not column.isidentifier() and is_saved_index(table, column)]
@@ -108,12 +109,11 @@ class RecordReader:
         defaults: dict[str, Any] = {
             name: [] for name, one in given.items() if one.lists_texts and name not in self.shared
         }
-        elsewhere = [name for name in self.options.unused if not table.find(name)]  # in the files that rows name
-        defaults |= {"columns": {UNUSED: elsewhere}} if elsewhere and "columns" in self.arguments else {}
         numeric = [column for column, role in roles.items() if role in given and given[role].type in (int, float)]
         reader = replace(
             self,
-            defaults={**defaults, **self.defaults},
+            defaults={**defaults, **passed_on.arguments(), **self.defaults},
+            options=own,
             roles=roles,
             slices=slices,
             unused={*reading.unused, *self.options.unused},
@@ -146,6 +146,18 @@ class RecordReader:
         slices = {name: _slice(value) for name, value in others.items()}
         return Item(item_id, {**self.defaults, **arguments}, label, slices)
 
+    def _divided_options(self, table: Table) -> tuple[ReadOptions, ReadOptions]:
+        """Those about this table, and the part of `columns=` that can only be about the files which its rows name."""
+        options = self.options
+        given = {*self.shared, *options.columns}
+        files = (one for one in self.arguments.values() if one.names_file)
+        if "columns" not in self.arguments or not any(one.name in given or table.find(one.name) for one in files):
+            return options, NO_OPTIONS
+        known = {role.name for role in input_roles(self.arguments)}
+        own = {role for role, names in options.chosen if role in known and all(map(table.find, names))}
+        elsewhere = tuple(name for name in options.unused if not table.find(name))
+        return options.only(own), ReadOptions(options.only(options.columns.keys() - own).chosen, unused=elsewhere)
+
     def _matched(self, table: Table) -> ColumnRoles:
         options = self.options
         # A role's own name outranks its other names. Between two of those, the user is asked.
@@ -163,7 +175,7 @@ class RecordReader:
         column = columns.get(OUTPUT)
         if column and columns.is_open("label") and OUTPUT not in options.columns:
             is_call = key_of(column) == OUTPUT and any(map(columns.get, OUTPUT_SETTINGS))
-            if key_of(column) in (OUTPUT, *LABEL_NAMES) and not is_call:
+            if not is_call:
                 raise columns.question(
                     f"In {table.name}, {column!r} could hold the right answers, or outputs to explain.",
                     {
@@ -180,7 +192,15 @@ class RecordReader:
             doubt = (
                 f"{table.name} has no column that this model takes, such as {first}. It has {listed(table.columns)}."
             )
-            raise columns.unclear(doubt, first, columns.candidates(first), optional=False)
+            question = columns.unclear(doubt, first, columns.candidates(first), optional=False)
+            if table.may_lack_header and self.options.header is None and not table.find("1"):
+                headerless = {
+                    f"The first row is data, and column {place} holds the {first}": {first: str(place)}
+                    for place, column in enumerate(table.columns, 1)
+                    if {first: column} in question.choices.values()
+                }
+                question = columns.question(doubt, {**question.choices, **headerless})
+            raise question
         for name, argument in self.arguments.items():
             if argument.required and name not in (*given, *self.shared) and columns.candidates(name):
                 columns.require(name)

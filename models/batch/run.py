@@ -77,7 +77,8 @@ def run_batch(
     """Explain every input into the folder `out`, or go on with the run that stopped there.
 
     `arguments` go to `explain` for every input that does not give its own. `labels` is a table of a cohort's outcomes.
-    `label_numbers` says how numbers stand for classes, where the labels do not: "from_0", "from_1" or "in_names".
+    `label_numbers` says how numbers stand for classes, where the labels do not: "from_0", "from_1", "in_names"
+    or "in_order".
     `limit` stops after that many inputs, and `sample` takes that many at random, the same each time.
     `workers` sets the number of processes, which is otherwise chosen for the model and the machine, and `scheduler`
     joins a Dask cluster.

@@ -17,14 +17,14 @@ from heedmap.attribution.errors import InputError
 from heedmap.models.batch.answers import questions_in, squad_records
 from heedmap.models.batch.lines import encoding_of, filled_lines, json_lines
 from heedmap.models.batch.parquet import parquet_records
-from heedmap.models.batch.records import RecordReader, cell_shown, input_roles
-from heedmap.models.data.files.contents import holds_words, is_saved_index
+from heedmap.models.batch.records import LABEL_NAMES, RecordReader, cell_shown, input_roles
+from heedmap.models.data.files.contents import holds_numbers, holds_words, is_saved_index, sample
 from heedmap.models.data.files.headers import counts_columns
 from heedmap.models.data.files.json_tables import rows_of
 from heedmap.models.data.files.numbers import readings
 from heedmap.models.data.files.options import NO_OPTIONS, ReadOptions
-from heedmap.models.data.files.reading import Reading
-from heedmap.models.data.files.roles import Role, match_roles, usual_names
+from heedmap.models.data.files.reading import Reading, listed
+from heedmap.models.data.files.roles import ColumnRoles, Role, match_roles, usual_names
 from heedmap.models.data.files.source import (
     Source,
     Upload,
@@ -113,10 +113,8 @@ def _options_for(inputs: Inputs, arguments: Mapping[str, Field], options: ReadOp
         options = replace(options, header=None)
     if "columns" not in arguments:
         return options
-    knows_roles = set(options.columns) <= {role.name for role in input_roles(arguments)}
     return replace(
         options,
-        chosen=options.chosen if knows_roles else (),
         sheet=options.sheet if file and suffix_of(file) in WORKBOOK_SUFFIXES else None,
         encoding=options.encoding if file else None,
     )
@@ -158,14 +156,17 @@ class _Request:
         return self._from_table(replace(table, may_lack_header=True))
 
     def _from_molecules(self, source: Source) -> DataSet:
-        """The one column that holds molecules needs no name."""
+        """The one column that holds molecules needs no name, and nor do their labels in a file that has no names."""
         from heedmap.models.data.graphs.smiles_table import ROLES, molecule_table  # imports PyG
 
         table, options = molecule_table(source, self.options), self.options
-        columns = match_roles(table, [role for role in ROLES if role.name == SMILES], options.only([SMILES]))
+        roles = [role for role in ROLES if role.name in (SMILES, "label")]
+        columns = match_roles(table, roles, options.only([SMILES]))
         columns.fill_in_order(SMILES)
         if (column := columns.get(SMILES)) and column not in options.column_names and not table.find("graph"):
             options = replace(options, chosen=(*options.chosen, (SMILES, (column,))))
+        if column and "label" not in options.columns and (label := _unnamed_label(columns, options)):
+            options = replace(options, chosen=(*options.chosen, ("label", (label,))))
         return replace(self, reader=replace(self.reader, options=options))._from_table(table)
 
     def _from_table(self, table: Table) -> DataSet:
@@ -229,7 +230,9 @@ class _Request:
         expected = [*names, *(self.cohort.headings if self.cohort else ())]
         table = read_table(source, expect=expected, options=self.options)
         is_named = table.find(*expected, *(name for name in self.options.column_names if not name.isdecimal()))
-        if self.options.header is None and not is_named and not self.cohort and _starts_with_data(table):
+        is_open = self.options.header is None and not is_named and not self.cohort
+        by_place = any(name.isdecimal() and not table.find(name) for name in self.options.column_names)
+        if is_open and (by_place or _starts_with_data(table)):
             return read_table(source, options=replace(self.options, header=False))
         return table
 
@@ -237,6 +240,20 @@ class _Request:
         """The cohort, unless these are the columns of a list of inputs."""
         roles = (*self.options.columns, *map(key_of, columns))
         return self.cohort if self.cohort and self.cohort.argument not in roles else None
+
+
+def _unnamed_label(columns: ColumnRoles, options: ReadOptions) -> str | None:
+    """The column that training would take, where no header says what it is. Codes and categories are asked about."""
+    table = columns.table
+    unnamed = {str(place) for place in range(2, len(table.columns) + 1)} - {*options.column_names}
+    fitting = [column for column in columns.candidates("label") if column in unnamed]
+    if not fitting or table.find(*LABEL_NAMES):
+        return None
+    cells = sample(table, fitting[0])
+    are_codes = all(map(str.isdecimal, cells)) and len({*cells}) == len(cells) and not {*cells} <= {"0", "1"}
+    if len(fitting) > 1 or are_codes or not holds_numbers(table, fitting[0]):
+        raise columns.unclear(f"In {table.name}, {listed(fitting)} could hold the right answers.", "label", fitting)
+    return fitting[0]
 
 
 def _starts_with_data(table: Table) -> bool:

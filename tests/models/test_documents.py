@@ -186,6 +186,22 @@ def test_a_web_page_is_read_as_the_text_that_it_shows(name):
     assert document.notes == (f"The hidden text of {name} is left out.",)
 
 
+@pytest.mark.parametrize(
+    ("page", "shown"),
+    [
+        ("<ul><li hidden>Never<li>Seen</ul>", "Seen"),
+        ("<p style='display: none'>Never<p>Seen", "Seen"),
+        ("<html><head><title>Tab</title><body>Seen", "Seen"),
+        ("<?xml version='1.0'?><p>Seen</p>", "Seen"),
+        ("Costs <del>9</del>5", "Costs 5"),
+        ("<p>A" * 2000, "\n\n".join("A" * 2000)),
+    ],
+    ids=["item", "paragraph", "head", "XHTML", "struck out", "long"],
+)
+def test_a_web_page_may_omit_end_tags_and_strike_out_text(page, shown):
+    assert read_document(Upload("a.html", page.encode())).text == shown
+
+
 def test_a_page_with_no_text_is_reported():
     assert "page 2 of a.pdf" in read_document(Upload("a.pdf", pdf("One", "", "Three"))).notes[0]
 

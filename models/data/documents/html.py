@@ -1,9 +1,10 @@
 """The text of a web page, as a browser shows it."""
 
 import re
+import warnings
 from collections.abc import Iterator
 
-from bs4 import BeautifulSoup, NavigableString, PageElement, Tag
+from bs4 import BeautifulSoup, NavigableString, PageElement, Tag, UnusualUsageWarning
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.documents.characters import subscript, superscript
@@ -13,6 +14,7 @@ _UNSEEN = {"head", "title", "script", "style", "template", "noscript", "svg", "i
 _PARAGRAPHS = {"p", "div", "section", "article", "header", "footer", "main", "nav", "aside", "blockquote", "pre", "hr"}
 _PARAGRAPHS |= {"h1", "h2", "h3", "h4", "h5", "h6", "ul", "ol", "dl", "table", "figure", "form", "address", "details"}
 _LINES = {"br", "li", "tr", "dt", "dd", "caption", "figcaption", "summary"}
+_STRUCK_OUT = {"del", "s", "strike"}
 _SCRIPTS = {"sup": superscript, "sub": subscript}
 _HIDING = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECASE)
 # Stand-ins for the breaks that tags make, so that those of neighbouring tags can be merged into one.
@@ -22,8 +24,10 @@ _PARAGRAPH, _LINE, _CELL = "\ue000", "\ue001", "\ue002"
 def read_html(markup: str, name: str) -> Document:
     """Nothing that the page links to is fetched, and no script is run."""
     omitted: set[str] = set()
+    with warnings.catch_warnings(action="ignore", category=UnusualUsageWarning):  # such as that this is XHTML
+        page = BeautifulSoup(markup, "lxml")  # which, unlike Python's parser, supplies the end tags that HTML omits
     try:
-        text = "".join(within_limit(_pieces(BeautifulSoup(markup, "html.parser"), omitted, as_typed=False), name))
+        text = "".join(within_limit(_pieces(page, omitted, as_typed=False), name))
     except RecursionError:
         raise InputError(f"{name} is nested too deeply to read. Save it from a browser as plain text.") from None
     for mark, shown in ((_PARAGRAPH, "\n\n"), (_LINE, "\n"), (_CELL, "\t")):
@@ -37,8 +41,9 @@ def _pieces(element: PageElement, omitted: set[str], *, as_typed: bool) -> Itera
         yield str(element) if as_typed else re.sub(r"[ \t\r\n\f]+", " ", element)
     if not isinstance(element, Tag) or element.name in _UNSEEN:
         return
-    if element.has_attr("hidden") or _HIDING.search(str(element.get("style", ""))):
-        omitted.update(["hidden text"] if element.get_text(strip=True) else [])
+    is_hidden = element.has_attr("hidden") or _HIDING.search(str(element.get("style", "")))
+    if is_hidden or element.name in _STRUCK_OUT:
+        omitted.update(["hidden text" if is_hidden else "struck-out text"] if element.get_text(strip=True) else [])
         return
     inner = (
         piece

@@ -2,6 +2,7 @@ import csv
 import io
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import spearmanr
 
@@ -11,6 +12,7 @@ from heedmap.attribution.batch.folder import claimed
 from heedmap.attribution.batch.items import Item
 from heedmap.attribution.errors import InputError
 from tests.attribution.batch import toy
+from tests.cases import classify
 
 WEIGHTS_A, WEIGHTS_B = [1.0, 2.0, 3.0], [3.0, 2.0, -2.0]
 NUMBERS = [[1.0, 1.0, 1.0], [0.1, 0.2, 1.0], [5.0, 1.0, 0.1], [1.0, -1.0, -0.1]]
@@ -116,3 +118,15 @@ def test_the_command_prints_the_flips_and_writes_its_files(runs, tmp_path, capsy
     rows = list(csv.DictReader(io.StringIO(table.read_text(encoding="utf-8-sig"))))
     assert {row["Id"]: row["Change"] for row in rows} == {"0": "", "1": "broken", "2": "", "3": "fixed"}
     assert "How far rankings moved" in report.read_text(encoding="utf-8")
+
+
+def test_each_runs_warnings_are_in_the_file_of_a_comparison(tmp_path):
+    inputs = [{"text": text} for text in ("the film", "the film 🦄")]
+    warned = heedmap.batch(
+        heedmap.wrap(*classify.tiny_classifier(2)), inputs, tmp_path / "a", method="gradient"
+    ).results()
+
+    main(["compare", str(tmp_path / "a"), str(tmp_path / "a"), "--out", str(tmp_path / "changes.csv")])
+
+    written = pd.read_csv(tmp_path / "changes.csv").set_index("Id")
+    assert "🦄" in written["Warnings in B"][1] and written["Warnings in A"][1] == " ".join(warned["warnings"][1])

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -147,6 +148,7 @@ def read_as(form, rows, task, **options):
         ("seq2seq", {"source": "cat"}, "output"),
         ("chat", {"question": "Who?"}, "answer"),
         ("chat", {"question": "Who?"}, "output"),
+        ("chat", {"question": "Who?"}, "response"),
     ],
 )
 def test_a_column_that_could_be_right_answers_or_outputs_to_explain_is_asked_about(form, task, given, column):
@@ -164,7 +166,6 @@ def test_a_column_that_could_be_right_answers_or_outputs_to_explain_is_asked_abo
 def test_nothing_is_asked_where_the_other_columns_say_what_an_output_is(form):
     log = read_as(form, [{"question": "Who?", "answer": "Bo", "ground_truth": "Ada"}], "chat")
     assert seen(log) == [({"question": "Who?", "output": "Bo"}, "Ada")] and "as it is given" in log.reading.notes[0]
-    assert seen(read_as(form, [{"question": "Who?", "response": "Bo"}], "chat"))[0][0]["output"] == "Bo"
     call = {"source": "cat", "output": "K AE T", "token": "AE"}
     assert seen(read_as(form, [call], "seq2seq")) == [(call, None)]
 
@@ -203,16 +204,57 @@ def test_a_stream_is_not_read_ahead_and_its_later_names_mean_what_they_would_at_
 
 
 @pytest.mark.parametrize(
-    ("name", "text"),
+    ("name", "text", "labels"),
     [
-        ("m.csv", "CCO,M1,6.9\nCCN,M2,6.15"),
-        ("m.smi", "CCO ethanol\nCCN ethylamine"),
-        ("m.csv", "Nr,Struktur\n4,CCO\n9,CCN"),
+        ("m.csv", "CCO,M1,6.9\nCCN,M2,6.15", ["6.9", "6.15"]),
+        ("m.smi", "CCO ethanol 1\nCCN ethylamine 0", ["1", "0"]),
+        ("m.smi", "CCO ethanol\nCCN ethylamine", [None, None]),
+        ("m.csv", "Nr,Struktur,Masse\n4,CCO,46.07\n9,CCN,45.08", [None, None]),
     ],
 )
-def test_molecules_need_no_header(name, text):
+def test_molecules_need_no_header(name, text, labels):
     pytest.importorskip("rdkit")
-    assert [item.arguments for item in read(text, "whole_graph", name).items] == [{"smiles": "CCO"}, {"smiles": "CCN"}]
+    assert seen(read(text, "whole_graph", name)) == [({"smiles": "CCO"}, labels[0]), ({"smiles": "CCN"}, labels[1])]
+
+
+@pytest.mark.parametrize(("text", "first"), [("CCO,6.9,46.07\nCCN,6.15,45.08", "6.9"), ("CCO,702\nCCN,6341", "702")])
+def test_unnamed_numbers_beside_molecules_are_asked_about_unless_plainly_their_labels(text, first):
+    pytest.importorskip("rdkit")
+    with pytest.raises(Question, match="could hold the right answers") as asked:
+        read(text, "whole_graph")
+
+    chosen, *_, dismissed = asked.value.choices.values()
+
+    assert [seen(read(text, "whole_graph", columns=answer))[0][1] for answer in (chosen, dismissed)] == [first, None]
+
+
+def test_a_first_row_that_may_be_data_is_kept_by_the_answer_that_says_so():
+    text = "knight\tN AY T\ncat\tK AE T"
+    with pytest.raises(Question) as asked:
+        read(text, "seq2seq")
+
+    answer = asked.value.answered({}, "The first row is data, and column 1 holds the source")
+
+    assert [item.arguments["source"] for item in read(text, "seq2seq", **answer).items] == ["knight", "cat"]
+
+
+def test_a_question_about_the_graph_that_a_row_names_is_answered_beside_the_lists_own_columns(tmp_path):
+    from torch_geometric.nn.models import GCN
+
+    (tmp_path / "g").mkdir()
+    (tmp_path / "g" / "nodes.csv").write_text("id,size,Kind\nA,1,0\nB,3,1\nC,7,0")
+    (tmp_path / "g" / "edges.csv").write_text("source,target,calls\nA,B,3\nB,C,9")
+    (tmp_path / "in.csv").write_text("graph,who\ng,B")
+    model = heedmap.wrap(network := GCN(1, 4, 1, 1), returns="values")
+    given = {"method": "gradient", "directed": True, "columns": {"node": "who", "label": "Kind"}}
+    with pytest.raises(Question, match="'calls'") as asked:
+        heedmap.batch(model, tmp_path / "in.csv", tmp_path / "out", **given)
+
+    given = asked.value.answered(given, next(iter(asked.value.choices)))
+    rows = heedmap.batch(model, tmp_path / "in.csv", tmp_path / "out", **given).results()
+
+    own = network(torch.tensor([[1.0], [3], [7]]), torch.tensor([[0, 1], [1, 2]]), torch.tensor([3.0, 9]))
+    assert rows["value"][0] == pytest.approx(own[1].item(), rel=1e-4)
 
 
 def test_an_sd_file_gives_its_molecules_with_their_properties(tmp_path):
