@@ -116,7 +116,9 @@ def test_any_json_values_give_a_row_each(case, tmp_path_factory):
     @given(st.lists(st.tuples(st.sampled_from(NAMES), VALUES), min_size=20, max_size=20))
     def run(changes):
         records = [inputs | {name: value} for name, value in changes if (name, value) != ("check", True)]
-        batch = run_batch(model, records, tmp_path_factory.mktemp("any"), method="gradient", heads="none")
+        numbering = "from_0" if model.task == "graph" else None
+        folder = tmp_path_factory.mktemp("any")
+        batch = run_batch(model, records, folder, method="gradient", heads="none", label_numbers=numbering)
         assert len(Summary.of(batch)) == len(records)
 
     run()
