@@ -18,7 +18,7 @@ from heedmap.models.batch.answers import questions_in, squad_records
 from heedmap.models.batch.lines import encoding_of, filled_lines, json_lines
 from heedmap.models.batch.parquet import parquet_records
 from heedmap.models.batch.records import LABEL_NAMES, RecordReader, cell_shown, input_roles
-from heedmap.models.data.files.contents import holds_numbers, holds_words, is_saved_index, sample
+from heedmap.models.data.files.contents import holds_words, is_saved_index, sample
 from heedmap.models.data.files.headers import counts_columns
 from heedmap.models.data.files.json_tables import rows_of
 from heedmap.models.data.files.numbers import readings
@@ -245,13 +245,14 @@ class _Request:
 def _unnamed_label(columns: ColumnRoles, options: ReadOptions) -> str | None:
     """The column that training would take, where no header says what it is. Codes and categories are asked about."""
     table = columns.table
-    unnamed = {str(place) for place in range(2, len(table.columns) + 1)} - {*options.column_names}
+    first = 2 if table.has_header else 1  # under a header, an unnamed first column is pandas' index
+    unnamed = {str(place) for place in range(first, len(table.columns) + 1)} - {*options.column_names}
     fitting = [column for column in columns.candidates("label") if column in unnamed]
     if not fitting or table.find(*LABEL_NAMES):
         return None
     cells = sample(table, fitting[0])
     are_codes = all(map(str.isdecimal, cells)) and len({*cells}) == len(cells) and not {*cells} <= {"0", "1"}
-    if len(fitting) > 1 or are_codes or not holds_numbers(table, fitting[0]):
+    if len(fitting) > 1 or are_codes or not any(map(readings, cells)):
         raise columns.unclear(f"In {table.name}, {listed(fitting)} could hold the right answers.", "label", fitting)
     return fitting[0]
 

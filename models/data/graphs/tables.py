@@ -51,7 +51,9 @@ class Candidate(NamedTuple):
         except Question as question:
             if not file.sheet:
                 raise
-            return cls(file, replace(file, ways="[all rows][no formulas]").read(expected, header, None), options, question)
+            return cls(
+                file, replace(file, ways="[all rows][no formulas]").read(expected, header, None), options, question
+            )
 
     @property
     def title(self) -> str:

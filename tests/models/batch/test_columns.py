@@ -207,6 +207,7 @@ def test_a_stream_is_not_read_ahead_and_its_later_names_mean_what_they_would_at_
     ("name", "text", "labels"),
     [
         ("m.csv", "CCO,M1,6.9\nCCN,M2,6.15", ["6.9", "6.15"]),
+        ("m.csv", "6.9,CCO\nn/a,CCN", ["6.9", "n/a"]),
         ("m.smi", "CCO ethanol 1\nCCN ethylamine 0", ["1", "0"]),
         ("m.smi", "CCO ethanol\nCCN ethylamine", [None, None]),
         ("m.csv", "Nr,Struktur,Masse\n4,CCO,46.07\n9,CCN,45.08", [None, None]),

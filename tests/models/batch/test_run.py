@@ -168,18 +168,21 @@ def test_the_command_asks_for_a_patients_units_and_takes_the_answer(tmp_path, ca
 
 
 def test_the_command_names_only_flags_that_it_has(tmp_path, capsys):
-    link = [{"relation": "next", "url": "Observation?page=2"}]
-    code = {"coding": [{"system": "http://loinc.org", "code": "8867-4"}]}
-    pulse = {"resourceType": "Observation", "status": "final", "code": code, "subject": {"reference": "Patient/1"}}
-    pulse |= {"effectiveDateTime": "2024-01-01T10:00:00Z", "valueQuantity": {"value": 80, "unit": "/min"}}
-    bundle = {"resourceType": "Bundle", "type": "searchset", "link": link, "entry": [{"resource": pulse}]}
-    (tmp_path / "page.json").write_text(json.dumps(bundle))
-    command = ["batch", "icu-risk", f"{tmp_path}/page.json", f"--out={tmp_path}/out", "--method=gradient"]
+    (tmp_path / "g").mkdir()
+    (tmp_path / "g" / "nodes.csv").write_text("id,size\nA,1\nB,3\nC,7")
+    (tmp_path / "g" / "edges.csv").write_text("source,target\nA,B\nB,C")
+    (tmp_path / "in.csv").write_text("graph,node\ng,B")
+    (tmp_path / "net.py").write_text(
+        "import heedmap\nfrom torch_geometric.nn.models import GCN\n"
+        "def build(): return heedmap.wrap(GCN(1, 4, 1, 1), returns='values')"
+    )
+    model = f"--model=net={tmp_path}/net.py:build"
+    command = ["batch", model, f"{tmp_path}/in.csv", f"--out={tmp_path}/out", "--method=gradient"]
     with pytest.raises(SystemExit):
         main(command)
-    assert "--set partial_bundle=true" in capsys.readouterr().err
+    assert "--set directed=true" in capsys.readouterr().err
 
-    main([*command, "--set", "partial_bundle=true"])
+    main([*command, "--set", "directed=true"])
 
     assert "Explained 1 of 1" in capsys.readouterr().out
 
