@@ -102,6 +102,9 @@ def test_a_scan_whose_range_is_unknown_is_asked_and_then_painted(app, page, tmp_
     choose(page, "Your answer", "Its darkest pixel is black, and its brightest white")
 
     expect(page.locator(".hm-image span[title]")).to_have_count(9)
+    type_in(page, "Black and white levels", "-160,240")
+    expect(page.get_by_text("-160 as black and 240 as white")).to_be_visible()
+    expect(page.get_by_text("Your choices")).to_have_count(0)
 
 
 def test_a_tagger_asks_which_of_two_words_is_meant(app, page, tmp_path):

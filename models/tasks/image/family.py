@@ -25,7 +25,6 @@ IMAGE = Family(
             "its darkest and its brightest.",
             label="Black and white levels",
             placeholder="From its bit depth",
-            expert=True,
         ),
         Field("frame", "For a file with several frames or pages: the one to read, counted from 0.", int),
         Field("backdrop", "What lies behind transparent parts: white, black, or stored for the colours under them."),
