@@ -8,8 +8,9 @@ import click
 from heedmap.app.commands.terminal import device_option, named_values, progress_bar, train_aloud
 from heedmap.attribution.errors import InputError, require_choice
 from heedmap.models.data.files.options import ReadOptions
-from heedmap.models.data.files.places import require_data
+from heedmap.models.data.files.places import ASSETS, require_data
 from heedmap.models.data.squad import Example, read_squad
+from heedmap.models.families import BUNDLED
 
 
 @click.command()
@@ -21,7 +22,7 @@ from heedmap.models.data.squad import Example, read_squad
 @click.option("--teacher", help="The model to distil from, with --set distillation=0.7. [DistilBERT]")
 @click.option("--cache", type=Path, help="Where word vectors and the teacher's labels are kept. [OUT/cache]")
 @click.option(
-    "--start-from", type=Path, help="A QANet checkpoint of the same sizes, whose weights are trained further."
+    "--start-from", type=Path, help="qanet, or another checkpoint of the same sizes, whose weights are trained further."
 )
 @click.option(
     "--trained-on",
@@ -67,6 +68,8 @@ def train(
     earlier = (
         [one for path in trained_on if path != "none" for one in _read(Path(path), "train")] if trained_on else None
     )
+    if start_from and str(start_from) in BUNDLED and not start_from.exists():
+        start_from = ASSETS / start_from
     if start := start_from and Checkpoint.load(start_from):
         split_by_article(examples, settings.validation, read_by(start, earlier))  # refuses before the slow steps
     vocabulary, table = word_vectors(settings.vectors, settings.network.word_width, cache / "vectors")

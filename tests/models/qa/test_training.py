@@ -105,6 +105,17 @@ def test_a_further_run_validates_only_on_what_no_earlier_stage_has_read():
         one_epoch(renamed).start_from(trained)
 
 
+def test_the_bundled_model_is_started_from_by_name_and_knows_what_it_has_read(tmp_path):
+    squad = lookups(2)
+    for article, title in zip(squad["data"], ["University_of_Notre_Dame", "Beyoncé"], strict=True):
+        article["title"] = title
+    (data := tmp_path / "train.json").write_text(json.dumps(squad))
+    arguments = [f"--data={data}", f"--out={tmp_path / 'out'}", "--start-from=qanet"]
+
+    with pytest.raises(heedmap.InputError, match="has read every article"):
+        CliRunner().invoke(train, arguments, catch_exceptions=False)
+
+
 def test_a_checkpoint_with_no_record_of_its_reading_is_asked_about():
     trained = Run(one_epoch(articles(["Tin", "Tea"]))).train()
     old = replace(trained, config={name: value for name, value in trained.config.items() if name != "read"})
