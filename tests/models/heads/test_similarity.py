@@ -243,7 +243,8 @@ def test_minilm_gives_the_cosine_that_sentence_transformers_does(hub_model):
 
 def test_a_decoder_that_pads_with_its_end_token_is_compared_with_the_zero_vector():
     tokenizer = wordpiece()
-    tokenizer.pad_token, tokenizer.mask_token = tokenizer.eos_token, None
+    tokenizer.pad_token = tokenizer.unk_token = tokenizer.eos_token  # as GPT-2 has them
+    tokenizer.mask_token = None
     config = transformers.GPT2Config(vocab_size=len(tokenizer), n_embd=16, n_layer=1, n_head=2)
     model = heedmap.wrap(transformers.GPT2Model(config), tokenizer)
     problem = model.problem(text="the old bridge", text_pair="the bridge", pooling="lasttoken")
