@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 import uuid
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,8 +12,9 @@ import streamlit as st
 from heedmap.app.figures.blocks import Note
 from heedmap.app.workbench.blocks import draw
 from heedmap.app.workbench.choices import choice
-from heedmap.app.workbench.inputs import literal
+from heedmap.app.workbench.inputs import literal, short_key
 from heedmap.app.workbench.jobs import progress_bar
+from heedmap.app.workbench.questions import Answers
 from heedmap.app.workbench.server import is_shared
 from heedmap.app.workbench.worker import Job
 from heedmap.app.workbench.workspace_jobs import Order, WorkspaceJob, WorkspaceJobs
@@ -47,6 +49,19 @@ def latest(kind: Kind, fingerprint: str) -> Item | None:
 
 def running(fingerprint: str) -> WorkspaceJob | None:
     return next((job for job in workspace_jobs().running() if job.fingerprint == fingerprint), None)
+
+
+def remember(answers: Answers, topic: object, without: Collection[str]) -> bool:
+    """Keep the answers for later files of this `topic`. Returns whether a new file has just been given earlier ones."""
+    setting = f"answers.{short_key(topic)}"
+    with suppress(InputError):  # the sidebar reports a workspace that cannot be used
+        if answers.kept is None:
+            answers.kept = workspace().setting(setting, Answers().to_json())
+            return answers.take_over(answers.kept)
+        if (given := answers.to_json(without)) != answers.kept:
+            workspace().set(setting, given)
+            answers.kept = given
+    return False
 
 
 def where_kept() -> Note:

@@ -14,7 +14,7 @@ from heedmap.app.workbench.blocks import draw
 from heedmap.app.workbench.controls import CONTROLS
 from heedmap.app.workbench.inputs import KEPT, short_key
 from heedmap.app.workbench.jobs import background
-from heedmap.app.workbench.keeping import workspace
+from heedmap.app.workbench.keeping import remember
 from heedmap.app.workbench.questions import Answers, answers_about, ask_or_refuse, show_answers
 from heedmap.attribution.errors import InputError, Question
 from heedmap.models.data.files.options import UNUSED, ReadOptions
@@ -110,7 +110,9 @@ def read_with_pickers(
     attempt = background(job, lambda: _attempted(uploads, roles, read, options), "Reading the file")
     if attempt is None:
         return None, options
-    _remember(answers, key, attempt.readings)
+    headers = [list(reading.written) for reading in attempt.readings if reading.header is not False]
+    if any(headers) and remember(answers, (key, headers), without=OF_ONE_FILE):
+        st.rerun()
     if attempt.error:
         ask_or_refuse(attempt.error, answers)
     show_answers(answers)
@@ -122,22 +124,6 @@ def read_with_pickers(
                 with place:
                     _preview(reading, is_settled=attempt.error is None, is_alone=len(attempt.readings) == 1)
     return attempt.content, options
-
-
-def _remember(answers: Answers, key: str, readings: Sequence[Reading]) -> None:
-    """Keep the answers for files with these headers, or give a new file those that were kept."""
-    headers = [list(reading.written) for reading in readings if reading.header is not False]
-    if not any(headers):
-        return
-    setting, is_new = f"answers.{short_key((key, headers))}", answers.kept is None
-    with suppress(InputError):  # the sidebar reports a workspace that cannot be used
-        if is_new:
-            answers.kept = workspace().setting(setting, Answers().to_json())
-            if answers.take_over(answers.kept):
-                st.rerun()
-        if (given := answers.to_json(without=OF_ONE_FILE)) != answers.kept:
-            workspace().set(setting, given)
-            answers.kept = given
 
 
 def encoding_picker(file: Upload, key: str) -> str | None:

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import streamlit as st
 
 from heedmap.app.workbench.form import controls
-from heedmap.app.workbench.inputs import KEPT, identity, literal, short_key, upload
-from heedmap.app.workbench.keeping import workspace
+from heedmap.app.workbench.inputs import KEPT, identity, literal, upload
+from heedmap.app.workbench.keeping import remember
 from heedmap.app.workbench.questions import Answers, answers_about
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.source import PACKED_SUFFIXES, Upload, parse_json
@@ -90,14 +90,7 @@ def answers_for(model: Any, arguments: Any) -> Answers:
     if answers.key not in headers:
         headers[answers.key] = [columns for file in files if (columns := _columns(file))]
     if headers[answers.key]:
-        setting = f"answers.{short_key((model.name, headers[answers.key]))}"
-        with suppress(InputError):  # the sidebar reports a workspace that cannot be used
-            if answers.kept is None:
-                answers.kept = workspace().setting(setting, Answers().to_json())
-                answers.take_over(answers.kept)
-            if (given := answers.to_json(without=answers.arguments.keys() - REMEMBERED)) != answers.kept:
-                workspace().set(setting, given)
-                answers.kept = given
+        remember(answers, (model.name, headers[answers.key]), without=answers.arguments.keys() - REMEMBERED)
     return answers
 
 
