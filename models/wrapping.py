@@ -79,6 +79,8 @@ def wrap(
         raise InputError(f"level and featuriser are for a PyG network, and {name} is not wrapped as one.")
     of_module = {"vocabulary": vocabulary, "feature_names": feature_names, "output": output, "attribute": attribute}
     of_module |= {"channels_first": channels_first, "padding_value": padding_value}
+    if problem is None and tokenizer is None and _passes_messages(model):
+        del of_module["output"]  # which a PyG network takes too
     if problem is None and _is_plain_module(model, tokenizer, example):
         of_module["vocabulary"] = tokenizer if vocabulary is None else vocabulary
         task = from_module(model, name, example, class_names=class_names, returns=returns, **of_module)
@@ -95,7 +97,7 @@ def wrap(
     elif _passes_messages(model):
         from heedmap.models.tasks.graph.loading import from_pyg  # imports PyG
 
-        task = from_pyg(model, name, class_names, returns, level, featuriser)
+        task = from_pyg(model, name, class_names, returns, level, featuriser, output)
     else:
         raise InputError(
             f'Give wrap an example of {name}\'s arguments, such as example={{"tokens": ids}}. '

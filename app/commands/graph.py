@@ -18,6 +18,7 @@ from heedmap.app.commands.terminal import (
 )
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.options import ReadOptions
+from heedmap.models.data.files.reading import in_one_line
 
 SCORE_FORMATS = {"accuracy": ("accuracy", ".2%"), "auc": ("AUC", ".3f")}
 
@@ -96,7 +97,8 @@ def train_on_graph(
         raise InputError(SET_OF_GRAPHS.format(data))
     graph = graph_of(data, **reading)
     settings = changed(settings_for(graph), flags, named_values(changes, "--set"))
-    for remarks in graph.remarks:
+    unused = ["This network takes no weights or features on edges, so they are not used."] * bool(graph.edge_values)
+    for remarks in in_one_line([*graph.remarks, *unused]):
         click.echo(remarks, err=True)
     best, tests = None, []
     for run in range(settings.seed, settings.seed + runs):

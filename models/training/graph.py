@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch_geometric.utils import add_self_loops, remove_self_loops
 
-from heedmap.attribution.errors import InputError, require_whole
+from heedmap.attribution.errors import InputError, Question, require_whole
 from heedmap.attribution.wording import percent
 from heedmap.models.checkpoint import Checkpoint
 from heedmap.models.data.graphs.graph import SPLITS, Graph, Ints
@@ -134,6 +134,10 @@ def summary_of(checkpoint: Checkpoint) -> str:
 def labelled_splits(graph: Graph, seed: int = 0) -> Mapping[str, Ints]:
     """The graph's own split, or else 60%, 20% and 20% of each class. Nodes with no label are in none."""
     labels = graph.labels
+    if labels is None and graph.readings and "id" in (table := graph.readings[0]).roles:
+        columns = [name for name in table.written if name in (*table.roles.get("features", ()), *table.unused)]
+        if choices := {f"{name!r} holds the nodes' classes": {"label": name} for name in columns}:
+            raise Question(f"No column of {table.file} is known to hold the classes.", "columns", choices, "--column")
     if labels is None or len(np.unique(labels[labels >= 0])) < 2:
         raise InputError("Training needs nodes labelled with at least two classes. Add or name the label column.")
     given = {name: nodes[labels[nodes] >= 0] for name, nodes in graph.splits.items()}

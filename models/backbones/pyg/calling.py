@@ -9,13 +9,20 @@ from torch_geometric.data import Data
 from torch_geometric.nn import HANConv, HeteroConv, HeteroDictLinear, HGTConv
 
 from heedmap.attribution.errors import InputError
+from heedmap.models.backbones.module.backbone import tensors_returned
+from heedmap.models.data.graphs.graph import EDGE_VALUES
 
 LINKS = "edge_label_index"  # PyG's name for the pairs of nodes to score, [2, link]
 OTHER_INPUTS = ("edge_attr", "edge_weight", "batch")
+UNNAMED = "*"
 
 
 def callable_network(network: nn.Module, name: str, level: str) -> tuple[nn.Module, set[str] | None]:
-    """The network or an adapter around it, and the names that it takes. None stands for any name."""
+    """The network or an adapter around it, and the names that it takes. None stands for any name.
+
+    A `forward` that names neither `edge_weight` nor `edge_attr` may take one of them under a name of its own, or in
+    `**kwargs`. The names then include UNNAMED, and a trial must show which of the two it has a use for.
+    """
     if _is_heterogeneous(network):
         raise InputError(
             f"{name} is a heterogeneous network, with several types of node or edge. Heedmap explains networks that "
@@ -24,10 +31,8 @@ def callable_network(network: nn.Module, name: str, level: str) -> tuple[nn.Modu
     parameters = inspect.signature(network.forward).parameters
     if level == "link":
         further = [key for key in _needed(network.forward)[2:] if key not in OTHER_INPUTS]
-        if LINKS in parameters:
-            return network, set(parameters)
-        if len(further) == 1:
-            return _TakesLinksAs(network, further[0]), set(parameters)
+        if LINKS in parameters or len(further) == 1:
+            return _by_our_names(network, {} if LINKS in parameters else {LINKS: further[0]})
         if hasattr(network, "encode") and hasattr(network, "decode"):
             encoder: Any = getattr(getattr(network, "encoder", None), "forward", network.encode)
             return _EncodesAndDecodes(network), set(inspect.signature(encoder).parameters)
@@ -35,7 +40,35 @@ def callable_network(network: nn.Module, name: str, level: str) -> tuple[nn.Modu
         return _TakesData(network), None
     if level == "link":
         raise InputError(f"{name} must take the links to score: give it forward(x, edge_index, {LINKS}).")
-    return network, set(parameters)
+    return _by_our_names(network, {})
+
+
+def _by_our_names(network: nn.Module, theirs: dict[str, str]) -> tuple[nn.Module, set[str]]:
+    parameters = inspect.signature(network.forward).parameters
+    takes = set(parameters)
+    spare = [
+        one
+        for one in list(parameters.values())[2:]
+        if one.name not in (*OTHER_INPUTS, LINKS, *theirs.values())
+        and (one.default is None or one.default is one.empty)
+        and one.kind is not one.VAR_POSITIONAL
+    ]
+    if spare and takes.isdisjoint(EDGE_VALUES):
+        takes |= {UNNAMED, *EDGE_VALUES}
+        theirs = theirs if spare[0].kind is spare[0].VAR_KEYWORD else theirs | dict.fromkeys(EDGE_VALUES, spare[0].name)
+    return _Renames(network, theirs) if theirs else network, takes
+
+
+class PicksOutput(nn.Module):
+    """Where there is no such output, all of them are passed on, and the self-test asks again."""
+
+    def __init__(self, network: nn.Module, output: str | int) -> None:
+        super().__init__()
+        self.network, self.output = network, output
+
+    def forward(self, x: Tensor, edge_index: Tensor, **others: Tensor) -> Any:
+        returned = self.network(x, edge_index, **others)
+        return tensors_returned(returned).get(self.output, returned)
 
 
 class _TakesData(nn.Module):
@@ -51,13 +84,13 @@ class _TakesData(nn.Module):
         return self.network(data)
 
 
-class _TakesLinksAs(nn.Module):
-    def __init__(self, network: nn.Module, argument: str) -> None:
+class _Renames(nn.Module):
+    def __init__(self, network: nn.Module, theirs: dict[str, str]) -> None:
         super().__init__()
-        self.network, self.argument = network, argument
+        self.network, self.theirs = network, theirs
 
-    def forward(self, x: Tensor, edge_index: Tensor, edge_label_index: Tensor, **others: Tensor) -> Any:
-        return self.network(x, edge_index, **{self.argument: edge_label_index}, **others)
+    def forward(self, x: Tensor, edge_index: Tensor, **others: Tensor) -> Any:
+        return self.network(x, edge_index, **{self.theirs.get(name, name): value for name, value in others.items()})
 
 
 class _EncodesAndDecodes(nn.Module):

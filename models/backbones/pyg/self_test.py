@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch_geometric.nn import SAGPooling
 
-from heedmap.attribution.errors import InputError
+from heedmap.attribution.errors import InputError, Question
 from heedmap.attribution.probe import Probe
+from heedmap.models.backbones.module.backbone import tensors_returned
 from heedmap.models.backbones.pyg.backbone import Abilities, PyGBackbone
 from heedmap.models.backbones.pyg.calling import LINKS
 from heedmap.models.backbones.pyg.codes import Codes, embedding_tables, find_codes
@@ -154,12 +155,14 @@ class Trial:
                     calls = _record_calls(backbone.body)
                     output = whole_output(backbone, graph, self.links)
                 except Exception as error:  # the user's own code may raise anything
-                    causes.append(" ".join(str(error).split())[:150])
+                    # A code that its table lacks says more than the wrong shapes that were tried before it.
+                    place = 0 if isinstance(error, IndexError) and features is not None else len(causes)
+                    causes.insert(place, " ".join(str(error).split())[:150])
                     continue
                 try:
                     return graph, backbone.on(self.network), self._rows(output), calls
                 except InputError as error:
-                    if not embedding_tables(self.network):
+                    if isinstance(error, Question) or not embedding_tables(self.network):
                         raise
                     misshapen = error  # a table takes codes of any shape, and layers broadcast a wrong one
         if misshapen:
@@ -184,11 +187,17 @@ class Trial:
         return PyGBackbone(self.network, replace(abilities, codes=find_codes(self.network, codes, *arguments, **named)))
 
     def _rows(self, output: Any) -> Tensor:
-        if isinstance(output, Tensor) and output.dim() <= 2:
-            if self.level != "graph" and output.shape[:1] == (NODES,):
-                return output.reshape(NODES, -1)
-            if self.level == "graph" and output.shape[:1] != (NODES,) and output.shape[:-1] in ((), (1,)):
-                return output.reshape(1, -1)
+        def fits(part: Tensor) -> bool:
+            if self.level == "graph":
+                return part.shape[:1] != (NODES,) and part.shape[:-1] in ((), (1,))
+            return part.dim() <= 2 and part.shape[:1] == (NODES,)
+
+        if isinstance(output, Tensor) and fits(output):
+            return output.reshape(1 if self.level == "graph" else NODES, -1)
+        parts = tensors_returned(output)
+        if fitting := [key for key, part in parts.items() if fits(part)]:
+            doubt = f"{self.name} returns several things, and wrap cannot tell which to explain."
+            raise Question(doubt, "output", {f"Output {key}, shaped {list(parts[key].shape)}": key for key in fitting})
         raise InputError(f"{self.name} must return one tensor, with {WRONG_SHAPE[self.level]}.")
 
     def _graphs(self, edge_values: EdgeValues | None, features: NDArray[Any] | None) -> Iterator[Graph]:

@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from heedmap.attribution.errors import InputError, Question
-from heedmap.models.data.files.contents import holds_numbers, is_row_number, is_saved_index
+from heedmap.models.data.files.contents import holds_numbers, is_row_number, is_saved_index, mostly
 from heedmap.models.data.files.reading import Reading, listed
 from heedmap.models.data.files.roles import ColumnRoles, Role, match_roles
 from heedmap.models.data.files.tables import Table, folded, key_of
+from heedmap.models.data.graphs.features import QUANTITY, quantities
 from heedmap.models.data.graphs.graph import EDGE_ATTR, EDGE_WEIGHT, Graph, Ints, lacks_reverse, made_two_way
-from heedmap.models.data.graphs.nodes import loose_id
+from heedmap.models.data.graphs.nodes import LABEL, loose_id
 from heedmap.models.data.graphs.options import EDGE_FEATURES, EDGE_ROLE_NAMES, ENDS, LINKED, WEIGHT, GraphOptions
 
 Flags = NDArray[np.bool_]
@@ -130,13 +131,14 @@ def _one_way(edges: Ints, stated: Flags | None, options: GraphOptions, reading: 
 def _match_values(columns: ColumnRoles, options: GraphOptions) -> None:
     """Numbers on the edges are in doubt only where the model has a use for them, or a 0 may mean no edge."""
     table, takes = columns.table, options.model_edge_values
-    numbers = [name for name in columns.unused if holds_numbers(table, name) and not _only_numbers_rows(table, name)]
+    numbers = [name for name in columns.unused if _holds_amounts(table, name) and not _only_numbers_rows(table, name)]
     if columns.is_open(WEIGHT):
         if (linked := columns.get(LINKED)) and key_of(linked) == WEIGHT:
             columns.fill(WEIGHT, linked)
         elif (
             numbers == ["3"]
             and "4" not in table.cells
+            and holds_numbers(table, "3")
             and np.nanmin(table.numbers("3", strict=False)) < UNIX_TIMES_FROM
         ):
             columns.fill(WEIGHT, numbers.pop())
@@ -150,9 +152,10 @@ def _match_values(columns: ColumnRoles, options: GraphOptions) -> None:
     if fitting and EDGE_ATTR in takes and columns.is_open(EDGE_FEATURES):
         doubt = f"The model takes features on each edge, and in {table.name} {listed(fitting)} could be them."
         raise columns.unclear(doubt, EDGE_FEATURES, fitting, together=True)
-    if EDGE_WEIGHT not in takes and columns.is_open(LINKED):  # a matrix in long form lists every pair of nodes
-        amounts = [*spare, *(name for name in numbers if key_of(name) in AMOUNTS)]
-        if with_zeros := [name for name in amounts if _is_zero(table, name).any()]:
+    if columns.is_open(LINKED):  # a matrix in long form lists every pair, and a link model's data some that have none
+        amounts = [] if EDGE_WEIGHT in takes else [*spare, *(name for name in numbers if key_of(name) in AMOUNTS)]
+        labels = [name for name in columns.unused if key_of(name) in LABEL and len(table.distinct(name)[1]) == 2]
+        if with_zeros := [name for name in (*amounts, *labels) if _is_zero(table, name).any()]:
             doubt = (
                 f"In {table.name}, some rows have a 0 in {listed(with_zeros)}, which may mean that they are no edges."
             )
@@ -166,13 +169,22 @@ def _values(columns: ColumnRoles, options: GraphOptions) -> dict[str, NDArray[np
         if not (names := columns.all(role)):
             continue
         is_needed = name in options.model_edge_values
-        rows = np.stack([table.numbers(column, strict=is_needed) for column in names], axis=1)
+        rows = np.stack([_amounts(table, column, strict=is_needed) for column in names], axis=1)
         if not np.isnan(rows).any():
             values[name] = rows[:, 0] if role == WEIGHT else rows
         elif is_needed:
             row, place = np.argwhere(np.isnan(rows))[0]
             raise InputError(f"{table.where(row)}: a value is missing in {names[place]!r}. Put a number there.")
     return values
+
+
+def _holds_amounts(table: Table, column: str) -> bool:
+    return holds_numbers(table, column) or mostly(table, column, QUANTITY.fullmatch)
+
+
+def _amounts(table: Table, column: str, *, strict: bool) -> NDArray[np.float64]:
+    amounts = quantities(table, column) if strict and not holds_numbers(table, column) else None
+    return table.numbers(column, strict=strict) if amounts is None else amounts
 
 
 def _only_numbers_rows(table: Table, column: str) -> bool:

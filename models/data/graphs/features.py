@@ -25,7 +25,7 @@ _DRAWING = ("x", "y", "z", "size", "r", "g", "b", "color")  # as Gephi exports t
 _REMARK = re.compile(r"(note|comment|remark)s?|description")
 _COUNTER = re.compile(r"(row|line)?(n|no|nr|num|number|id|idx|index)?|unnamed0\d*|level0|indexlevel0")
 _GRADE = re.compile(r"[a-e+]?|st|nd|rd|th")  # what follows the number in 1a, 2+ or 3rd, which are categories
-_QUANTITY = re.compile(r"(?P<sign>[-+−]?)(?P<before>[$€£¥]?)\s*(?P<number>-?\d[\d.,]*)\s*(?P<after>[^\d\s]*)")
+QUANTITY = re.compile(r"(?P<sign>[-+−]?)(?P<before>[$€£¥]?)\s*(?P<number>-?\d[\d.,]*)\s*(?P<after>[^\d\s]*)")
 
 
 @dataclass
@@ -42,8 +42,10 @@ class Features:
         numbers = np.array([YES_NO.get(key, np.nan) for key in keys])[index]
         if np.isnan(numbers[filled]).any():
             numbers = table.numbers(column, strict=False)
-        if with_units and np.isnan(numbers[filled]).any():
-            numbers = self._quantities(table, column, otherwise=numbers)
+        if with_units and np.isnan(numbers[filled]).any() and (amounts := quantities(table, column)) is not None:
+            numbers = amounts
+            if any(text.endswith("%") for text in texts):
+                self.notes.append(f"The column {column!r} holds percentages, so 10% is read as 0.1.")
         categories = set(keys) - NO_VALUE
         if 2 * (~np.isnan(numbers)).sum() > filled.sum():
             if np.isnan(numbers).any():
@@ -61,27 +63,21 @@ class Features:
         self.columns.append(column)
         require_size(len(table), 0, len(self.values))
 
-    def _quantities(self, table: Table, column: str, otherwise: NDArray[np.float64]) -> NDArray[np.float64]:
-        """The numbers of a column whose cells all carry one unit: `10%`, `$5`, `12 kg`."""
-        index, texts = table.distinct(column)
-        matches = {text: _QUANTITY.fullmatch(text) for text in texts if folded(text) not in NO_VALUE}
-        quantities = {text: match for text, match in matches.items() if match}
-        if len(quantities) < len(matches):
-            return otherwise
-        units = sorted({folded(match["before"] + match["after"]) for match in quantities.values()})
-        if len(units) > 1:
-            if all(map(_GRADE.fullmatch, units)):
-                return otherwise
-            raise InputError(
-                f"In {table.name}, {column!r} mixes {listed(units)}. "
-                "Give it in one unit, or name it as unused in columns=."
-            )
-        bare = {text: match["sign"] + match["number"] for text, match in quantities.items()}
-        numbers = table.numbers_in(index, [bare.get(text, "") for text in texts])
-        if units == ["%"]:  # as a workbook holds the same cell
-            self.notes.append(f"The column {column!r} holds percentages, so 10% is read as 0.1.")
-            return numbers / 100
-        return numbers
+
+def quantities(table: Table, column: str) -> NDArray[np.float64] | None:
+    """The numbers of a column whose cells all carry one unit: `$5`, `12 kg`. `10%` is 0.1, as a workbook holds it."""
+    index, texts = table.distinct(column)
+    matches = {text: QUANTITY.fullmatch(text) for text in texts if folded(text) not in NO_VALUE}
+    found = {text: match for text, match in matches.items() if match}
+    units = sorted({folded(match["before"] + match["after"]) for match in found.values()})
+    if len(found) < len(matches) or (len(units) > 1 and all(map(_GRADE.fullmatch, units))):
+        return None
+    if len(units) > 1:
+        raise InputError(
+            f"In {table.name}, {column!r} mixes {listed(units)}. Give it in one unit, or name it as unused in columns=."
+        )
+    bare = {text: match["sign"] + match["number"] for text, match in found.items()}
+    return table.numbers_in(index, [bare.get(text, "") for text in texts]) / (100 if units == ["%"] else 1)
 
 
 def features_of(table: Table, columns: Sequence[str], options: GraphOptions) -> Features:

@@ -43,7 +43,7 @@ def read_graph(
 
     `directed` overrules what the files say, and is asked for where they say nothing. `label` names the class column.
     `columns` gives the node table's `id`, `label`, `title`, `split` and `features`, and the edge table's `source`,
-    `target` and `weight`. `sheet` names one sheet to read, or both as `Nodes/Edges`, and `header` is about the edge table.
+    `target` and `weight`. `sheet` names a sheet, or both as `Nodes/Edges`. `header` is about the edge table.
     """
     return read_files(sources, GraphOptions.of(directed, label, columns, sheet, encoding, header))
 

@@ -12,6 +12,7 @@ from heedmap.models.data.graphs.molecules import require_rdkit
 
 SMILES_FILES = (".smi", ".smiles", ".cxsmiles")
 SD_FILES = (".sdf", ".sd", ".mol")
+UNREADABLE = "(unreadable)"
 
 _EXTENSION = re.compile(r"^(\S+) \|[^|]*\|(?=\s|$)")  # of CXSMILES: coordinates and labels, which are no atoms
 
@@ -55,11 +56,11 @@ def sd_records(text: str, name: str) -> pd.DataFrame:
         unchecked.SetData(text, sanitize=False)
         for record in range(len(checked)):
             if (molecule := checked[record] or unchecked[record]) is None:
-                rows.append({"smiles": ""})
+                rows.append({"smiles": UNREADABLE})
                 continue
             fields = {field: molecule.GetProp(field) for field in molecule.GetPropNames() if key_of(field) != "smiles"}
             title = {} if "name" in map(key_of, fields) else {"name": molecule.GetProp("_Name")}
             rows.append({"smiles": Chem.MolToSmiles(molecule), **title, **fields})
-    if not any(row["smiles"] for row in rows):
+    if all(row["smiles"] in ("", UNREADABLE) for row in rows):
         raise InputError(f"{name} holds no molecule that RDKit can read. Export it again as an SD file.")
     return pd.DataFrame(rows, dtype=object)

@@ -15,6 +15,7 @@ from heedmap.models.data.files.tables import Table, folded, key_of
 from heedmap.models.data.graphs.features import (
     FEW_NODES,
     NO_VALUE,
+    YES_NO,
     features_of,
     identities,
     likely_features,
@@ -27,6 +28,7 @@ LABEL = ("class", "label", "category", "y")
 TITLE = ("title", "name", "label")
 NO_LABEL = NO_VALUE | {"-1", "unlabelled", "unlabeled"}
 SPLIT_NAMES = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1, "test": 2, "testing": 2}
+MASK_COLUMNS = {f"{name}mask": SPLITS[part] for name, part in SPLIT_NAMES.items()}  # PyG's `train_mask`
 PREVIEW_FEATURES = 4
 
 NODE_ROLES = (
@@ -44,7 +46,7 @@ def nodes_of(table: Table, options: GraphOptions, ends: Collection[str] = ()) ->
         raise InputError(f"{table.name} lists no nodes. Add a row for each.")
     columns = _match_node_roles(table, options, ends)
     ids = _ids(table, columns.require("id"))
-    label, title, split = (columns.get(role) for role in ("label", "title", "split"))
+    label, title = columns.get("label"), columns.get("title")
     if columns.is_open("features"):
         features = likely_features(table, columns.unused, options)
     else:
@@ -67,7 +69,7 @@ def nodes_of(table: Table, options: GraphOptions, ends: Collection[str] = ()) ->
         feature_names=list(values),
         ids=ids,
         titles=table.text(title).tolist() if title else None,
-        splits=_splits(table, split) if split else {},
+        splits=_splits(table, columns.all("split")),
         notes=notes,
     )
     return replace(graph, readings=[replace(columns.settle(), parsed=_preview(graph))])
@@ -104,7 +106,8 @@ def _match_node_roles(table: Table, options: GraphOptions, ends: Collection[str]
         columns.fill("title", *_unused_called(columns, TITLE)[:1])
     if columns.is_open("split"):
         spare = [column for column in columns.unused if key_of(column) not in options.model_features]
-        columns.fill("split", *[column for column in spare if _holds_splits(table, column)][:1])
+        masks = [column for column in spare if key_of(column) in MASK_COLUMNS]
+        columns.fill("split", *([column for column in spare if _holds_splits(table, column)][:1] or masks))
     return columns
 
 
@@ -163,13 +166,21 @@ def _holds_splits(table: Table, column: str) -> bool:
     return names <= SPLIT_NAMES.keys() and len(names) > 1 and not names.isdisjoint(("train", "training"))
 
 
-def _splits(table: Table, column: str) -> dict[str, Ints]:
-    texts = [folded(text) for text in table.text(column)]
+def _splits(table: Table, columns: Sequence[str]) -> dict[str, Ints]:
+    """From one column that names each node's split, or from PyG's masks."""
+    if all(key_of(column) in MASK_COLUMNS for column in columns):
+        marked = {column: np.flatnonzero([_is_marked(text) for text in table.text(column)]) for column in columns}
+        return {MASK_COLUMNS[key_of(column)]: nodes for column, nodes in marked.items() if len(nodes)}
+    texts = [folded(text) for text in table.text(columns[0])]
     for row, text in enumerate(texts):
         if text not in SPLIT_NAMES and text not in NO_VALUE:
             raise InputError(f"{table.where(row)}: {text[:40]!r} is not a split. Use train, validation or test.")
     part = np.array([SPLIT_NAMES.get(text, -1) for text in texts])
     return {name: np.flatnonzero(part == number) for number, name in enumerate(SPLITS) if (part == number).any()}
+
+
+def _is_marked(text: str) -> bool:
+    return loose_id(text) == "1" or bool(YES_NO.get(folded(text)))
 
 
 def _preview(graph: Graph) -> Cells:

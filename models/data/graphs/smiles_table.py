@@ -1,5 +1,6 @@
 """A table with a molecule on each row: its SMILES string, and a class, labels or values."""
 
+import re
 from dataclasses import replace
 from functools import partial
 
@@ -11,6 +12,7 @@ from heedmap.models.data.files.contents import holds_numbers, holds_words, is_ro
 from heedmap.models.data.files.headers import counts_columns, first_full_row, named_row
 from heedmap.models.data.files.numbers import readings
 from heedmap.models.data.files.options import NO_OPTIONS, Columns, ReadOptions
+from heedmap.models.data.files.reading import listed
 from heedmap.models.data.files.roles import ColumnRoles, Role, match_roles, usual_names
 from heedmap.models.data.files.source import Source, decode, name_of, read_bytes, suffix_of
 from heedmap.models.data.files.tables import Table, key_of, parse_table, require_no_sheet, table_of
@@ -108,6 +110,7 @@ def read_smiles_table(
     if not table.has_header and columns.is_open("name"):
         columns.fill("name", *_names_in(columns)[:1])
     reading = columns.settle()
+    _require_one_unit(columns)
     molecules, faults = {}, []
     for row, text in enumerate(table.text(columns.require("smiles"))):
         progress.report("Reading molecules", row, len(table))
@@ -135,6 +138,18 @@ def read_smiles_table(
         notes=notes,
         reading=reading,
     )
+
+
+def _require_one_unit(columns: ColumnRoles) -> None:
+    """An assay's export may give some values in nM and others in µM."""
+    table, labels = columns.table, columns.all("label")
+    for column in columns.unused if labels else ():
+        if re.search("units?$", key_of(column)) and len(units := sorted({*table.distinct(column)[1]} - {""})) > 1:
+            doubt = (
+                f"In {table.name}, {column!r} holds {listed(units)}. "
+                f"If those are the units of {listed(labels)}, convert the values to one of them."
+            )
+            raise columns.question(doubt, columns.dismissal([column]))
 
 
 def _names_in(columns: ColumnRoles) -> list[str]:

@@ -30,7 +30,9 @@ class AlignedGraph:
         elif count not in (None, graph.feature_count):
             named = f" ({_listed(graph.feature_names)})" if graph.feature_names else ""
             has = f"{graph.name} has {graph.feature_count:,}{named}"
-            raise InputError(f"{model} takes {count:,} features per node, but {has}. {ADVICE}")
+            has_spare = graph.readings and count is not None and graph.feature_count > count
+            advice = 'Name those that it takes, in its order: columns={"features": [...]}.' if has_spare else ADVICE
+            raise InputError(f"{model} takes {count:,} features per node, but {has}. {advice}")
         elif not features and graph.readings:
             _require_known_places(graph, model, count)
 

@@ -40,6 +40,7 @@ def from_pyg(
     returns: str | None,
     level: str | None = None,
     featuriser: Featuriser | None = None,
+    output: str | int | None = None,
 ) -> PyGTask:
     """A network that takes `x, edge_index` or `data`, self-tested and left as it is."""
     require_choice("level", level := level or "node", WRAPPED)
@@ -47,7 +48,7 @@ def from_pyg(
         raise InputError(f"{name} has no PyG message-passing layer. Pass a module that holds layers such as GATConv.")
     if featuriser is not None and (level != "graph" or not callable(featuriser)):
         raise InputError('featuriser is a function from a SMILES string to a PyG Data object, for level="graph".')
-    task = WRAPPED[level](network, name, class_names, returns)
+    task = WRAPPED[level](network, name, class_names, returns, output)
     if isinstance(task, WrappedWholeGraphTask):
         task.featuriser = featuriser
     return task

@@ -23,7 +23,7 @@ BASELINES = {
     "average": "average neighbours, or average features",
     "masked": MASKED,
 }
-ISOLATED = "No edge leads into this node, so only its own features decide its class."
+ISOLATED = "No edge leads into this node, so only its own features decide the prediction."
 NODES_AT_ONCE, EDGES_AT_ONCE = 20_000, 1_000_000
 
 

@@ -14,7 +14,7 @@ from torch_geometric.utils.smiles import x_map
 
 from heedmap.attribution.errors import InputError, Question
 from heedmap.models.backbones.pyg.backbone import Abilities, PyGBackbone
-from heedmap.models.backbones.pyg.calling import LINKS, callable_network
+from heedmap.models.backbones.pyg.calling import LINKS, UNNAMED, PicksOutput, callable_network
 from heedmap.models.backbones.pyg.codes import embedding_tables
 from heedmap.models.backbones.pyg.self_test import NOT_LOCAL, CannotRun, Trial, close, whole_output
 from heedmap.models.data.graphs.graph import EDGE_VALUES, Graph, edge_keys
@@ -35,8 +35,16 @@ PYG_FEATURES = "Atoms and bonds were encoded by PyG's from_smiles."
 class _Wrapped(PyGTask):
     """Features reach the network exactly as they are given, and so do the edge values that its `forward` takes."""
 
-    def __init__(self, network: nn.Module, name: str, class_names: Sequence[str] | None, returns: str | None) -> None:
+    def __init__(
+        self,
+        network: nn.Module,
+        name: str,
+        class_names: Sequence[str] | None,
+        returns: str | None,
+        output: str | int | None,
+    ) -> None:
         adapted, self._takes = callable_network(network, name, self.level)
+        adapted = adapted if output is None else PicksOutput(adapted, output)
         if not (weights := list(network.parameters())) or any(map(nn.parameter.is_lazy, weights)):
             raise InputError(f"{name} has no weights yet. Train it, or run it once, before wrapping it.")
         self._offered = [name for name in EDGE_VALUES if self._takes is None or name in self._takes]
@@ -73,7 +81,11 @@ class _Wrapped(PyGTask):
         self.abilities = trial.abilities()
         if not self.outputs.names:
             self.outputs = self._outputs(trial)
-            self.config = {**self.config, "edge_values": list(filter(trial.uses, self._offered))}
+            used = list(filter(trial.uses, self._offered))
+            if self._takes and UNNAMED in self._takes:
+                used = used[:1]
+                self._takes -= {*EDGE_VALUES} - {*used}
+            self.config = {**self.config, "edge_values": used}
         return trial
 
     def _outputs(self, trial: Trial) -> Outputs:

@@ -192,3 +192,54 @@ def test_a_weight_that_gexf_leaves_out_is_1():
         "<edge ", '<edge weight="3" ', 1
     )
     assert read_graph(Upload("a.gexf", text.encode())).edge_values["edge_weight"].tolist() == [3, 1]
+
+
+class OwnName(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = GCNConv(3, 3)
+
+    def forward(self, x, edge_index, strength=None):
+        return self.layer(x, edge_index, strength)
+
+
+class Required(OwnName):
+    def forward(self, x, edge_index, w):
+        return self.layer(x, edge_index, w)
+
+
+class PassedOn(OwnName):
+    def forward(self, x, edge_index, **others):
+        return self.layer(x, edge_index, **others)
+
+
+class NoWeights(OwnName):
+    def forward(self, x, edge_index, return_hidden=None):
+        return self.layer(x, edge_index) if return_hidden is None else x.T
+
+
+@pytest.mark.parametrize("kind", [OwnName, Required, PassedOn, NoWeights])
+def test_weights_reach_a_forward_that_has_its_own_name_for_them(kind):
+    network = lively(kind())
+    model, expected = heedmap.wrap(network, class_names=CLASSES), network.layer(X, ENDS, WEIGHTS)
+    expected = network(X, ENDS) if kind is NoWeights else expected
+    assert_same(model, expected, listed(), directed=True)
+    assert_same(model, expected, Data(x=X, edge_index=ENDS, edge_weight=WEIGHTS))
+
+
+@pytest.mark.parametrize("row", ["{},{},${}\n", "{},{},{} km\n"])
+def test_an_amount_with_a_unit_may_be_the_weight(network, model, row):
+    graph = listed("source,target,amount\n", row)
+    with pytest.raises(heedmap.Question, match="'amount' could be it"):
+        model.predict(graph=graph, node=0, directed=True)
+    assert_same(model, network(X, ENDS, WEIGHTS), graph, directed=True, columns={"weight": "amount"})
+
+
+@pytest.mark.parametrize(("yes", "no"), [(1, 0), (True, False)])
+def test_pairs_that_are_labelled_0_may_be_no_edges(yes, no):
+    pairs = f"source,target,label\n0,1,{yes}\n1,2,{no}\n2,3,{yes}\n"
+    with pytest.raises(heedmap.Question, match="a 0 in 'label'"):
+        read_graph(Upload("a.csv", pairs.encode()), directed=True)
+    graph = read_graph(Upload("a.csv", pairs.encode()), directed=True, columns={"linked": "label"})
+    assert edges_of(graph) == [(0, 1), (2, 3)]
+    assert read_graph(Upload("a.csv", pairs.replace("label", "checked").encode()), directed=True).edge_count == 3

@@ -99,3 +99,14 @@ def test_training_and_evaluation_see_every_molecule(suffix, tmp_path, capsys):
     run(capsys, "train", "whole_graph", "--data", data, "--out", tmp_path / "model", "--epochs", 1)
     assert sum(heedmap.load(tmp_path / "model").config["graphs"].values()) == 20
     assert json.loads(run(capsys, "evaluate", "gat-solubility", "--data", data))["graphs"] == 20
+
+
+def test_values_in_several_units_are_not_mixed():
+    text = "smiles,standard_value,standard_units\nCCO,6.9,nM\nCCN,6.15,uM\n"
+    with pytest.raises(heedmap.Question, match="holds 'nM', 'uM'.*unused=standard_units"):
+        read("a.csv", text)
+    for data in (
+        read("a.csv", text.replace("uM", "nM")),
+        read("a.csv", text, columns={"unused": ["standard_units"]}),
+    ):
+        assert data.targets.rows[:, 0].tolist() == [6.9, 6.15]

@@ -350,3 +350,18 @@ def test_hidden_rows_and_unsaved_formulas_are_asked_about_in_the_sheets_that_are
     twins = sheets("a.xlsx", Sheet1=AGES), sheets("b.xlsx", Sheet1=MAY)
     assert answers_to(*(with_hidden_row(one, "Sheet1") for one in twins)) == both * 2
     assert answers_to(with_hidden_row(sheets(May=MAY), "May")) == [("abba", 1, 0), ("ab", 1, 0)]
+
+
+def test_pygs_masks_are_the_split_and_no_features():
+    nodes = "id,age,train_mask,val_mask,test_mask\na,30,True,0,0.0\nb,41,False,0,1.0\nc,52,False,1,0.0\n"
+    graph = read_graph(*tables(nodes, MAY))
+    assert graph.feature_names == ["age"]
+    assert {name: list(nodes) for name, nodes in graph.splits.items()} == {"train": [0], "validation": [2], "test": [1]}
+
+
+def test_training_asks_which_column_holds_the_classes():
+    files = tables(NUMBERED.replace("label", "Kind"), "source,target\n0,1\n1,0\n")
+    with pytest.raises(heedmap.Question) as asked:
+        GraphRecipe(read_graph(*files), GraphSettings(epochs=1), "cpu")
+    graph = read_graph(*files, **asked.value.answered({}, "'Kind' holds the nodes' classes"))
+    assert (graph.labels.tolist(), graph.feature_names) == ([0, 1, 0, 1], ["age"])

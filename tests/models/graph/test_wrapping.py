@@ -133,7 +133,7 @@ def test_edge_weights_that_the_network_is_not_given_get_a_remark():
         (lambda: Tutorial(lambda x: x - x.mean(dim=0)), {}, "another output on its neighbourhood"),
         (lambda: GAT(FEATURES, 8, 2, 3, flow="target_to_source"), {}, "another output on its neighbourhood"),
         (lambda: Tutorial(lambda x: x.mean(dim=0)), {}, "a row of scores for each node"),
-        (lambda: Tutorial(lambda x: (x, x)), {}, "must return one tensor"),
+        (lambda: Tutorial(lambda x: (x.T, x.sum())), {}, "must return one tensor"),
         (lambda: geometric.RGCNConv(FEATURES, 3, 2), {}, "cannot be run on x and edge_index alone"),
         (lambda: GAT(-1, 8, 2, 3), {}, "no weights yet"),
         (Tutorial, {"class_names": ["a", "b"]}, "must list 3 different names"),
@@ -166,3 +166,13 @@ def test_sigmoids_are_not_put_through_a_softmax():
         heedmap.wrap(network)
     found = heedmap.wrap(network, class_names=["a", "b", "c"]).predict(graph=DATA, node=0).probabilities
     np.testing.assert_allclose(list(found.values()), network(DATA)[0], atol=1e-6)
+
+
+def test_of_several_outputs_the_user_names_the_one_to_explain():
+    network = lively(Tutorial(lambda x: (x.tanh(), x.sum(), x + 5)))
+    for output in (None, 7):
+        with pytest.raises(heedmap.Question) as asked:
+            heedmap.wrap(network, returns="values", output=output)
+        assert (asked.value.argument, list(asked.value.choices.values())) == ("output", [0, 2])
+    result = heedmap.wrap(network, returns="values", output=2).explain(graph=DATA, node=0, method="attention")
+    assert result.prediction["value"] == pytest.approx(network(DATA)[2][0, 0].item(), abs=1e-5)
