@@ -43,6 +43,10 @@ class Codes:
         return x[:, 0] if self.is_flat else x
 
 
+class UnknownCode(InputError):
+    """A table has no row for it, however the network is called."""
+
+
 class TakesCodes(nn.Module):
     """Its `x` is [node, 2 * feature]: the features, and then their shares."""
 
@@ -108,7 +112,7 @@ def _as_indices(table: nn.Embedding, inputs: tuple[Tensor, ...]) -> Tensor:
     indices = inputs[0].round().long()
     if (outside := inputs[0][(indices != inputs[0]) | (indices < 0) | (indices >= table.num_embeddings)]).numel():
         code = outside[0].item()
-        raise InputError(
+        raise UnknownCode(
             f"The network looks up the code {code:g}, but its table has codes from 0 to {table.num_embeddings - 1}."
         )
     return indices

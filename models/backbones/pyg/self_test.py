@@ -17,7 +17,7 @@ from heedmap.attribution.probe import Probe
 from heedmap.models.backbones.module.backbone import tensors_returned
 from heedmap.models.backbones.pyg.backbone import Abilities, PyGBackbone
 from heedmap.models.backbones.pyg.calling import LINKS
-from heedmap.models.backbones.pyg.codes import Codes, embedding_tables, find_codes
+from heedmap.models.backbones.pyg.codes import Codes, UnknownCode, embedding_tables, find_codes
 from heedmap.models.backbones.pyg.replica import message_layers, with_scaled_weights
 from heedmap.models.backbones.pyg.subgraph import Subgraph
 from heedmap.models.data.graphs.graph import EDGE_VALUES, EDGE_WEIGHT, Graph, edge_keys
@@ -147,7 +147,8 @@ class Trial:
         self, known: Abilities, edge_values: EdgeValues | None, features: NDArray[Any] | None
     ) -> tuple[Graph, PyGBackbone, Tensor, dict[tuple[int, int], Any]]:
         """Also the edges that each call of a message-passing layer was given, by the call's number and the layer's."""
-        causes, misshapen = [], None
+        causes: list[str] = []
+        misshapen = None
         for graph in self._graphs(edge_values, features):
             for codes in self._ways_to_take_codes(graph):
                 try:
@@ -155,9 +156,9 @@ class Trial:
                     calls = _record_calls(backbone.body)
                     output = whole_output(backbone, graph, self.links)
                 except Exception as error:  # the user's own code may raise anything
-                    # A code that its table lacks says more than the wrong shapes that were tried before it.
-                    place = 0 if isinstance(error, IndexError) and features is not None else len(causes)
-                    causes.insert(place, " ".join(str(error).split())[:150])
+                    if isinstance(error, UnknownCode) and features is not None:
+                        raise
+                    causes.append(" ".join(str(error).split())[:150])
                     continue
                 try:
                     return graph, backbone.on(self.network), self._rows(output), calls

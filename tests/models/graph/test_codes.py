@@ -100,3 +100,17 @@ def test_edges_may_have_codes_too():
     network, bonds = lively(CodedBonds()), torch.arange(EDGES.shape[1]) % 3
     result = heedmap.wrap(network, returns="values").explain(graph=Data(CODES[:, :1], EDGES, bonds), node=0)
     assert result.prediction["value"] == pytest.approx(network(CODES[:, :1], EDGES, bonds)[0].item(), abs=1e-5)
+
+
+class FlatCodes(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.layer = nn.Embedding(5, 4), GATConv(4, 1)
+
+    def forward(self, x, edge_index):
+        return self.layer(self.table(x), edge_index)
+
+
+def test_a_code_that_the_table_lacks_is_named_in_the_first_graph_too():
+    with pytest.raises(heedmap.InputError, match="code 7, but its table has codes from 0 to 4"):
+        heedmap.wrap(FlatCodes(), returns="values").predict(graph=Data(CODES[:, 0].clamp(min=7), EDGES), node=0)

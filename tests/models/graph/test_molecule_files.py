@@ -103,7 +103,7 @@ def test_training_and_evaluation_see_every_molecule(suffix, tmp_path, capsys):
 
 def test_values_in_several_units_are_not_mixed():
     text = "smiles,standard_value,standard_units\nCCO,6.9,nM\nCCN,6.15,uM\n"
-    with pytest.raises(heedmap.Question, match="holds 'nM', 'uM'.*unused=standard_units"):
+    with pytest.raises(heedmap.Question, match=r"holds 'nM', 'uM'.*unused=standard_units"):
         read("a.csv", text)
     for data in (
         read("a.csv", text.replace("uM", "nM")),
