@@ -22,7 +22,7 @@ class Question(InputError):
         argument: The keyword that settles it.
         choices: Each answer in words, and the value that it gives `argument`. Where that argument is a dict, the
             value holds the entries to add to it.
-        flag: The command line's flag for `argument`, if it has one.
+        flag: The command line's flag for `argument`, if it has one. It may be `--set`.
         preview: What had been understood so far, for a page to show beside the question.
     """
 
@@ -36,7 +36,8 @@ class Question(InputError):
         ways = [self._spelt_out(title, value) for title, value in self.choices.items()]
         more = len(ways) - MOST_CHOICES_SPELT_OUT
         listed = "; or ".join(ways[:MOST_CHOICES_SPELT_OUT]) + (f"; or one of {more:,} more" if more > 0 else "")
-        return f"{self.doubt} Pass {listed or f'{self.argument}='}."
+        free = f"{self.argument}=" + (f" ({self.flag})" if self.flag else "")
+        return f"{self.doubt} Pass {listed or free}."
 
     def answered(self, arguments: Mapping[str, Any], choice: str) -> dict[str, Any]:
         """`arguments`, with this question settled by one of its `choices`."""
@@ -46,7 +47,8 @@ class Question(InputError):
 
     def _spelt_out(self, title: str, value: Any) -> str:
         keyword = f"{self.argument}={_as_python(value)}"
-        flags = f" ({_as_flags(self.flag, value)})" if self.flag else ""
+        setting = value if self.flag != "--set" else {self.argument: json.dumps(value, ensure_ascii=False)}
+        flags = f" ({_as_flags(self.flag, setting)})" if self.flag else ""
         return keyword + flags + ("" if json.dumps(title, ensure_ascii=False) in keyword else f" for “{title}”")
 
 

@@ -71,7 +71,8 @@ def workbench(
     with top:
         if answers is None:
             answers = answers_about(model.token, identity(inputs))
-            extra = {**extra, **answers.arguments}
+            answers.withdraw(extra)  # a setting that was changed since outranks an answer
+            extra = {**answers.arguments, **extra}
             show_answers(answers)
         first = Bench(model, {**inputs, **extra}, view.quick_method if from_hub else first_method, options, answers)
         if (found := first.explained()) is None:

@@ -99,5 +99,5 @@ def chosen_contrast(generator: Generator, request: Request, logits: Tensor, cont
     if len(ids) > 1:
         first = generator.label(ids[0])
         doubt = f"“{text}” is {len(ids)} tokens, and a contrast is one. Its first stands for all that starts that way."
-        raise Question(doubt, "contrast", {f"Contrast it with the first token, “{first}”": ids[0]})
+        raise Question(doubt, "contrast", {f"Contrast it with the first token, “{first}”": ids[0]}, "--set")
     return ids[0]
