@@ -70,8 +70,8 @@ class Account:
         if len(stay) < FEW_OBSERVATIONS:
             warnings.append(f"This risk rests on very few observations ({len(stay)}).")
         if (age := self.variables.index_of("Age")) is not None and age not in stay.codes:
-            fix = "Give it as age=" if self.variables.all[age].fixed else "Add it if you can"
-            warnings.append(f"The record gives no age, which the model relies on. {fix}.")
+            other_way = ", or for a single patient give it as age=" if self.variables.all[age].fixed else ""
+            warnings.append(f"The record gives no age, which the model relies on. Add it to the record{other_way}.")
         causes = [cause for cause in stay.left_out if cause["reason"] not in _UNREMARKABLE]
         if lost := [_in_words(cause) for cause in causes if cause["reason"] in _UNREADABLE]:
             warnings.append(f"Some measurements were left out: {'; '.join(lost)}.")

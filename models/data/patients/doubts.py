@@ -45,10 +45,11 @@ HOLDING = {"patient": "patients' ids", "stay": "stays' ids", "specimen": "the ki
 _OF_A_PERSON = {"patient", "pat", "pt", "person", "subject", "mrn", "case", "nhs", "participant", "surname"}
 _OF_A_PERSON |= {"stay", "icustay", "encounter", "visit", "admission", "episode", "hadm", "csn"}
 _OF_AN_ID = {"id", "no", "nr", "num", "number", "identifier"}
+_OF_A_SAMPLE = {"sample", "specimen", "spec", "lab", "tube", "order", "request", "panel", "test", "result"}
 _OF_A_NAME = {"name", "first", "last", "code", "key", "ref", "reference"}
 # Whole numbers that a wide table often has, and that no model of ours reads.
 _OF_A_RESULT = re.compile(r"spo2|etco2|excess|cvp|sat(s|uration)?$|peep|news|mews|rass|sofa|score|pain|label$")
-_FLAG = re.compile(rf"{FLAG}|[AY]|(?i:yes|no|true|false)")
+_FLAG = re.compile(rf"{FLAG}|[AY]|[+-]+|(?i:yes|no|true|false)")
 _DIGIT = re.compile(r"\d")
 _RANGE = re.compile(r"([1-9]\d{0,2}|0) ?[-–] ?([1-9]\d{0,2})( .*)?")
 
@@ -155,23 +156,31 @@ class Doubts:
         return ids + (["specimen"] if can_be_specimen and splits_specimens else [])
 
     def _could_be_ids(self, name: str, texts: list[str], rows: pd.DataFrame, split: pd.DataFrame) -> bool:
-        columns, is_alone, has_digits = self.columns, not has_ids(self.columns), all(map(_DIGIT.search, texts))
+        is_alone, has_digits = not has_ids(self.columns), all(map(_DIGIT.search, texts))
         spans = rows.groupby(["stay", "cell"])["seconds"].agg(["min", "max"]).sort_values("min")
         lasting = spans[spans["max"] > spans["min"]]
         if _is_headed_as_a_person(name) and (is_alone or len(lasting)):
             return bool(spans.index.droplevel("cell").has_duplicates)
+        # A row's or a sample's number is of one moment, but so is that of a patient who was seen once.
+        is_a_samples = has_digits and lasting.empty and self._numbers_rows_or_samples(name, rows)
         if split.empty:  # in a small table, two patients may have no variable in common
-            return is_alone and has_digits and not lasting.empty and 1 < len(spans) < rows["code"].nunique()
+            could_be_two = 1 < len(spans) < rows["code"].nunique() and (self._comes_first(name) or not lasting.empty)
+            return is_alone and has_digits and could_be_two and not is_a_samples
         if self.is_mixed:
             return True
         if _are_whole(texts) and self._holds_results(name, rows, texts):
             return False
         if not is_alone:  # a second stay shows itself by starting the clock again
             return bool((lasting["min"] < lasting.groupby("stay")["max"].shift()).any())
-        # A row's or a sample's number is of one moment, but so is that of a patient who was seen once.
-        counts_rows = (np.diff(columns.table.numbers(name, strict=False)) == 1).all()
-        is_a_samples = columns.get("code") and (words_of(name) & _OF_AN_ID or not self._comes_first(name))
-        return not (has_digits and lasting.empty and (counts_rows or is_a_samples))
+        return not is_a_samples
+
+    def _numbers_rows_or_samples(self, name: str, rows: pd.DataFrame) -> bool:
+        """Where ids stand, `Lab No` is a sample's, and `Hosp No` or `Fall Nr` may be anything."""
+        if (np.diff(self.columns.table.numbers(name, strict=False)) == 1).all():
+            return True
+        words, is_each_rows = words_of(name), rows["cell"].is_unique and rows["code"].nunique() > 1
+        is_headed_so = words & _OF_A_SAMPLE or words <= _OF_AN_ID
+        return bool(self.columns.get("code") and (is_headed_so or is_each_rows or not self._comes_first(name)))
 
     def _could_name_specimens(self, name: str, texts: list[str]) -> bool:
         """In words or short codes that we do not know."""
@@ -233,6 +242,8 @@ def _are_whole(texts: list[str]) -> bool:
 def _is_headed_as_a_person(header: str) -> bool:
     """`Pt` and `Case no` are, and `Patient position` is not."""
     words = words_of(header)
+    if key_of(header) in ("unitno", "unitnumber"):  # a British patient's, though a unit alone is a ward
+        return True
     return bool(words & _OF_A_PERSON) and words <= _OF_A_PERSON | _OF_AN_ID | _OF_A_NAME
 
 

@@ -25,14 +25,11 @@ from heedmap.models.data.patients.record import (
     seconds_and_offsets,
     seconds_of,
 )
-from heedmap.models.data.patients.specimens import specimen_named
+from heedmap.models.data.patients.specimens import OXIMETER, OXIMETRY, SATURATION, specimen_named
 
 LOINC = ("http://loinc.org", "https://loinc.org", "urn:oid:2.16.840.1.113883.6.1")
 UCUM = "http://unitsofmeasure.org"
 WITHOUT_RESULT = ("entered-in-error", "cancelled", "registered")
-# The vital signs profile has an oximeter's reading carry the code of arterial saturation, with or without its own.
-SATURATION, OXIMETRY = "2708-6", "59408-5"
-OXIMETER = re.compile(r"(?i)vital.?signs?|pulse.?ox|sp ?o2")
 
 Json = dict[str, Any]
 Entry = tuple[str, Json]  # a resource and its address in a Bundle

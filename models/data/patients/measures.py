@@ -137,9 +137,13 @@ def _settle_units(measures: Measures, record: Record, plans: list[Plan], system:
             groups.append((variable, rows, Unstated(variable, record.values[rows], stated)))
     # A hospital's own results may have been put in a published data set's layout.
     is_borrowed = any("SI" in other.systems for *_, unstated in groups for other in unstated.contradict("US"))
+    # US hospitals weigh in kg, but where a chart has °F or inches, "US" may as well mean pounds.
+    shown = [*(plan.unit for plan in plans), *(unit for *_, unstated in groups for unit in unstated.plausible_units())]
+    may_be_pounds = system == "US" and not {"f", "in"}.isdisjoint(map(unit_key, shown))
     for variable, rows, unstated in groups:
+        said = "" if may_be_pounds and variable.code == "Weight" else system
         is_published = bool(is_us[rows[0]]) and not is_borrowed and system != "SI"
-        units, index, measures.is_unclear[rows] = unstated.within("US") if is_published else unstated.choose(system)
+        units, index, measures.is_unclear[rows] = unstated.within("US") if is_published else unstated.choose(said)
         factor, offset = np.array([variable.conversion_from(unit) for unit in units])[index].T
         measures.values[rows] = converted(record.values[rows], factor, offset)
         measures.units[rows] = np.where((factor == 1) & (offset == 0), "", np.array(units, dtype=object)[index])

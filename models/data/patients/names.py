@@ -33,9 +33,11 @@ def is_spelled_by(words: Words, names: Iterable[Words], *meanings: str) -> bool:
 
 
 def resembles(words: Words, names: Collection[Words]) -> bool:
-    """Whether `words` hold one of a variable's `names`, perhaps misspelt, and none that makes it another test."""
+    """Whether `words` hold one of a variable's `names`, perhaps misspelt or cut short, and no word for another test."""
     if (words - Words().union(*(name for name in names if name <= words))) & _words()["other test"]:
         return False
+    if len(words) == 1 and any(words == {own for own in name - _words()["blood"] if own[1:]} for name in names):
+        return True  # CO2 may be total CO2, and Troponin may be troponin I
     # Urine is a variable, but the word more often names another test's specimen.
     telling = (name for name in names if len("".join(name - _words()["other test"])) >= SHORTEST_TELLING)
     return any(all(any(_is_like(word, own) for word in words) for own in name) for name in telling)

@@ -26,7 +26,15 @@ from heedmap.models.data.patients.roles import (
     variable_named,
 )
 from heedmap.models.data.patients.sheets import HEADING, specimens_above
-from heedmap.models.data.patients.specimens import SPECIMEN_CODE, SPECIMENS, specimen_mentioned, specimen_named
+from heedmap.models.data.patients.specimens import (
+    OXIMETER,
+    OXIMETRY,
+    SATURATION,
+    SPECIMEN_CODE,
+    SPECIMENS,
+    specimen_mentioned,
+    specimen_named,
+)
 from heedmap.models.data.patients.timing import Timing
 from heedmap.models.data.patients.units import split_unit
 
@@ -237,6 +245,7 @@ def qualified(
             index, texts = table.distinct(column)
             observations = observations.amended(index[observations.rows], list(map(mark, texts)))
     observations = _with_latest_stages(observations, columns, stays, timing)
+    observations = _with_oximetry(observations, columns)
     ranks = _specimens_by_rows(observations, columns, stays, timing)
     for column in columns.all("specimen"):
         index, texts = table.distinct(column)
@@ -264,6 +273,18 @@ def _with_latest_stages(
             is_replaced = stage < stage.groupby([stays[rows], timing.seconds[rows], tests]).transform("max")
             return observations.amended(is_replaced.to_numpy(np.int64), [{}, {"problem": Reason.SUPERSEDED}])
     return observations
+
+
+def _with_oximetry(observations: Observations, columns: ColumnRoles) -> Observations:
+    """A table that was made from FHIR has the category or the text in a column."""
+    is_saturation = np.array([kind.code == SATURATION for kind in observations.kinds], dtype=bool)[observations.kind]
+    if not is_saturation.any():
+        return observations
+    is_said = np.zeros(len(columns.table), dtype=bool)
+    for index, texts in map(columns.table.distinct, (*columns.unused, *columns.all("description"))):
+        is_said |= np.array([bool(OXIMETER.search(text)) for text in texts])[index]
+    is_oximetry = (is_saturation & is_said[observations.rows]).astype(np.int64)
+    return observations.amended(is_oximetry, [{}, {"names": ((OXIMETRY, "%"),), "label": OXIMETRY}])
 
 
 def _specimens_by_rows(observations: Observations, columns: ColumnRoles, stays: Indices, timing: Timing) -> Indices:

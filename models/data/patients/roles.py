@@ -31,7 +31,7 @@ BIRTH_COLUMN = re.compile(r"birth(date|day|datetime)|dateofbirth|^(patient)?dob$
 _OF_A_REMARK = {
     *("note", "notes", "comment", "comments", "remark", "remarks", "quality", "status", "state", "priority"),
     *("flag", "flags", "abnormal", "abn", "critical", "warning", "alert", "interpretation", "valid", "verified"),
-    *("range", "reference", "normal", "low", "high", "lower", "upper", "row", "index", "accession", "order", "concept"),
+    *("range", "reference", "normal", "low", "high", "lower", "upper", "row", "index", "accession", "concept"),
     *("ward", "unit", "department", "dept", "location", "shift", "day", "analyser", "analyzer", "device"),
     *("by", "nurse", "doctor", "clinician", "physician", "consultant", "caregiver", "provider", "user", "operator"),
 }

@@ -13,6 +13,9 @@ MEANINGS = {
     "other": "urine or another fluid",
 }
 LONGEST_NAME = 4  # words
+# FHIR's vital signs profile has an oximeter's reading carry the code of arterial saturation, with or without its own.
+SATURATION, OXIMETRY = "2708-6", "59408-5"
+OXIMETER = re.compile(r"(?i)vital.?signs?|pulse.?ox|sp ?o2")
 
 _WORDS = {
     "other": r"urin(?!(e|ary) (out|cath))\w*|ur|harn|orina|[mc]su|csf|cerebrospinal|liquor|pleural|periton[ei]al"

@@ -39,6 +39,9 @@ class Unstated:
         is_expected = np.array([not at or conversion in others for at, conversion in enumerate(conversions)])
         is_conceivable = (read >= variable.valid[0]) & (read <= variable.valid[1] * MARGIN)
         self._plausible = self._usual | (is_conceivable & is_expected[:, None])
+        # Lactate 60 can only be in mg/dL, so the 8 beside it may be too.
+        is_shown = self._plausible[:, self._plausible.sum(axis=0) == 1].any(axis=1)
+        self._plausible |= self._possible & is_shown[:, None]
         self._real = self._plausible.any(axis=0)  # the others are errors in any unit, and show nothing
 
     def contradict(self, system: str) -> list[Plausible]:

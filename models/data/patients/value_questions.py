@@ -68,7 +68,9 @@ def _unstated_unit_question(record: Record, variables: Variables, unclear: Mappi
     doubts = [(variable, *examples[variable]) for variable in examples if variable]
     alone = [doubt for doubt in doubts if variables.system or _unit_in(doubt[0], "SI") == _unit_in(doubt[0], "US")]
     variable, kind, values = (alone or doubts)[0]
-    units = Unstated(variable, values, stated_units(variable, plans)).plausible_units()
+    alike = [at for at, one in enumerate(record.kinds) if one.code == kind.code and plans[at].numbers.lacks_unit]
+    unstated = Unstated(variable, record.values[np.isin(record.kind, alike)], stated_units(variable, plans))
+    units = unstated.plausible_units()
     whose = f"{record.name}, for patient {record.id[:40]!r}" if record.id else record.name
     doubt = f"In {whose}, {kind.label[:60]} {values[0]:g} has no unit, and could be in {' or '.join(units)}."
     choices: dict[str, str | Mapping[str, str | None]] = {}

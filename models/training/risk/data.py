@@ -67,7 +67,9 @@ def cohort_of(
             continue
         try:
             stay = stay_of(record, variables, horizon_hours)
-        except Question:
+        except Question as question:
+            if question.argument == "age":  # which is one patient's, and so no argument of a cohort
+                raise InputError(f"{question.doubt} If not, correct the one that is wrong.") from None
             raise
         except InputError:
             left_out["patients whose record cannot be used"] += 1

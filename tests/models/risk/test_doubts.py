@@ -126,6 +126,37 @@ def test_small_ids_under_any_header_are_asked_about(text):
         assert patients(text, columns={"patient": None}) == patients(text, columns={"unused": ["Fall"]}) == [""]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Hosp No,hours,code,value / X17,1,HR,120 / X42,2,HR,70",
+        "Fall Nr,hours,code,value / 17,1,Na,120 / 17,1,K,6 / 42,2,Na,140 / 42,2,K,4",
+        "Fall,hours,code,value / 17,1,HR,120 / 17,1,Na,120 / 42,2,K,4 / 42,2,Temp,37",
+        "Unit No,hours,code,value / 1017,1,HR,120 / 1017,3,HR,121 / 2042,2,HR,70 / 2042,4,HR,70",
+    ],
+)
+def test_patients_who_were_seen_once_or_have_a_unit_number_are_told_apart(text):
+    assert len(patients(text, **answering(text, "patients' ids"))) == 2
+
+
+@pytest.mark.parametrize("header", ["Lab No", "Sample ID", "Order ID", "Nr."])
+def test_a_samples_number_may_come_first(header):
+    text = f"{header},hours,code,value / 17,1,Na,120 / 17,1,K,6 / 42,2,Na,140 / 42,2,K,4"
+    assert read(text) == "0 Na 120, 0 K 6, 1 Na 140, 1 K 4"
+
+
+def test_an_order_that_splits_a_test_is_asked_about_and_signs_are_flags():
+    text = "hours,code,value,{} / 0,Glucose,130,{} / 1,Glucose,500,{}"
+    orders = text.format("Order", "BMP", "UA")
+    assert read(orders, **answering(orders, "kind of specimen", "urine")) == "0 Glucose 130"
+    assert read(text.format("Kennz.", "+", "++")) == "0 Glucose 130, 1 Glucose 500"
+
+
+def test_a_saturation_that_a_table_calls_a_vital_sign_is_no_blood_gas():
+    text = "hours,category,code,value / 0,vital-signs,8867-4,80 / 1,vital-signs,2708-6,88 / 2,laboratory,2708-6,95"
+    assert read(text) == "0 HR 80, 2 SaO2 95"
+
+
 def test_one_patient_has_one_date_of_birth():
     text = "patient,time,DOB,HR / A,2024-03-13 08:00,1939-01-01,80 / A,2024-03-13 09:00,1999-01-01,90"
     assert "line 3 gives a second date of birth" in asked(text).doubt

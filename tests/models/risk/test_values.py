@@ -232,6 +232,40 @@ def test_a_name_that_may_be_a_variables_is_a_question(name, code):
     assert outcomes == [f"HR 80 / {code} 4.1", "HR 80"]
 
 
+@pytest.mark.parametrize(("name", "codes"), [("Troponin", {"TroponinI", "TroponinT"}), ("CO2", {"HCO3"})])
+def test_a_name_that_is_cut_short_is_a_question(name, codes):
+    with pytest.raises(Question) as raised:
+        read(f"HR,80 / {name},22")
+    assert {choice[name] for choice in raised.value.choices.values()} == {*codes, None}
+
+
+@pytest.mark.parametrize(
+    ("text", "given", "choice", "steps"),
+    [
+        ("Lactate,8 / Lactate,60", None, "Lactate is in mg/dL", "Lactate 0.888 / Lactate 6.66"),
+        ("Creatinine,900,umol/L / Urea,80", None, "Urea is in mmol/L", "Creatinine 10.2 / BUN 224"),
+        ("Temp,98.6 / Weight,180", "US", "Weight is in lb", "Temp 37 / Weight 81.6"),
+        ("Height,70,in / Weight,150", "US", "Weight is in lb", "Height 178 / Weight 68"),
+    ],
+)
+def test_the_rest_of_a_record_can_put_a_unit_in_doubt(text, given, choice, steps):
+    with pytest.raises(Question) as raised:
+        read(text, value_units=given)
+    assert read(text, **raised.value.answered({"value_units": given}, choice)) == steps
+
+
+def test_us_weights_are_in_kg_on_a_metric_chart():
+    assert read("Temp,37 / Weight,165", value_units="US") == "Temp 37 / Weight 165"
+
+
+def test_a_cohort_is_not_told_to_pass_an_age():
+    records = read_records(sheet("patient,hours,code,value,label / A,0,Age,25,1 / A,1,Age,85,1 / B,0,HR,80,0"))
+    with pytest.raises(InputError, match="ages from 25 to 85") as raised:
+        cohort_of(records, icu_variables(), 48)
+    assert "age=" not in str(raised.value)
+    assert "Add it to the record" in " ".join(MODEL.predict(events=records.choose("B")).warnings)
+
+
 def test_an_age_can_be_given():
     without, stated = "HR,80 / K,4", sheet("hours,code,value / 0,Age,85 / 0,HR,80 / 1,K,4")
     assert any("no age" in warning for warning in MODEL.predict(events=events(without)).warnings)
