@@ -218,7 +218,8 @@ def _sheet_picker(sheets: list[str], readings: Sequence[Reading], choices: _Choi
     if choices.most_sheets == 1:
         st.selectbox(CONTROLS["sheet"], sheets, sheets.index(read[0]) if read else None, **settings)
     else:
-        chosen = [sheet for sheet in (choices.options.sheet or "").split(SHEET_SEPARATOR) if sheet in sheets]
+        titles = (sheet.partition("[")[0] for sheet in (choices.options.sheet or "").split(SHEET_SEPARATOR))
+        chosen = [title for title in titles if title in sheets]
         st.multiselect("Sheets", sheets, chosen or read, max_selections=choices.most_sheets, **settings)
 
 

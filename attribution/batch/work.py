@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, fields, replace
 from typing import Any, Protocol, cast
 
+import numpy as np
 import torch
 
 from heedmap.attribution import progress
@@ -21,7 +22,7 @@ from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.methods import METHODS, attribute
 from heedmap.attribution.methods.base import Options
 from heedmap.attribution.problem import Problem
-from heedmap.attribution.provenance import change_in
+from heedmap.attribution.provenance import SAME_VALUES, change_in
 from heedmap.attribution.study import Study
 
 PART_STAGE = "Explaining a part"
@@ -111,7 +112,8 @@ def outdated_rows(model: Model, job: Job, stored: Sequence[Row]) -> list[int]:
             is_first = False
             with suppress(InputError):
                 marked = explained_row(row["position"], item, result, job.judge)
-                if all(marked.get(name) == row.get(name) for name in ("label", "correct")):
+                is_marked_alike = all(marked.get(name) == row.get(name) for name in ("label", "correct"))
+                if is_marked_alike and _has_same_heads(row, problem):
                     continue
             outdated.append(row["position"])
     return outdated
@@ -145,6 +147,14 @@ def _row(model: Model, job: Job, at: int) -> Row:
         return failed_row(position, item, str(error))
     except INPUT_FAULTS as error:
         return failed_row(position, item, f"{type(error).__name__}: {error}")
+
+
+def _has_same_heads(row: Row, problem: Problem) -> bool:
+    """So that one batch never averages estimates of two kinds of ablation."""
+    if not (stored := row.get("head_values")):
+        return True
+    values = _heads(problem).get("head_values", [])
+    return len(values) == len(stored) and np.allclose(values, stored, atol=SAME_VALUES * np.abs(stored).max() + 1e-6)
 
 
 def _heads(problem: Problem) -> Row:

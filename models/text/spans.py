@@ -20,7 +20,7 @@ _WORD_AFTER_WORD = regex.compile(
     | (?<=\d) \p{L}{3}                      # 3|apples, and not 3|rd
     | (?<=[\w\p{M}][,;:!?]) \p{L}           # Hello,|world
     | (?<=\p{L}[,;:!?]) \d                  # Answer:|42, and not 1,|000
-    | (?<=\w\w\.) \p{Lu}                    # over.|Then, and not U.|S or www.|example
+    | (?<=\w\w\.) (?<!www\.) \p{L}          # over.|Then, and not U.|S or www.|example
     """,
     regex.VERBOSE,
 )

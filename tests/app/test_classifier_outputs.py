@@ -56,7 +56,9 @@ def test_a_node_may_have_a_value_or_labels_too(returns, title, tmp_path):
 
 def test_a_data_set_of_values_gets_errors_and_no_accuracy(tmp_path):
     inputs = [{"text": "the film", "label": label} for label in (0, "7", "high")]
-    summary = Summary.of(heedmap.batch(text_model([3.0]), inputs, tmp_path, method="gradient"))
+    summary = Summary.of(
+        heedmap.batch(text_model([3.0], problem_type="regression"), inputs, tmp_path, method="gradient")
+    )
     expected = {"Mean absolute error": 3.5, "Root mean squared error": 12.5**0.5}
     assert summary.metrics() == pytest.approx(expected, abs=0.01)
     assert "not a number" in summary.rows["error"][2]

@@ -117,5 +117,7 @@ def test_the_graph_page_takes_a_node_sheet_and_an_edge_sheet():
     )
     assert choose(settled(app), "Sheets", ["Pupils"]) is None
     assert app.multiselect[0].value == ["Pupils"]
-    graph = choose(app, "Sheets", ["Pupils", "June"])
+    assert choose(app, "Sheets", ["Pupils", "June"]) is None
+    question = next(box for box in app.selectbox if box.label == "Your answer")
+    graph = choose(app, "Your answer", next(option for option in question.options if "both" in option))
     assert (list(graph.ids), sorted(graph.edges.T.tolist())) == (["c", "d", "e"], [[0, 2], [2, 0]])

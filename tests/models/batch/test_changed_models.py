@@ -11,6 +11,7 @@ from torch import nn
 
 import heedmap
 from heedmap.app.workbench.models import setup_of, shared_model
+from heedmap.attribution.batch import work
 from heedmap.models.code import source_named
 from tests.cases import all_cases, chat, classify, seq2seq
 
@@ -180,3 +181,15 @@ def test_the_setup_is_the_same_after_use_and_in_another_process(tmp_path):
         [sys.executable, "-c", script], capture_output=True, text=True, check=True, cwd=root
     ).stdout
     assert printed.split() == [model.setup_sha256() for model in models]
+
+
+def test_heads_that_were_estimated_by_zeroing_are_estimated_again(tmp_path, monkeypatch):
+    model, settings = heedmap.wrap(*classify.tiny_classifier()), {"inputs": [{"text": classify.TEXT}], "heads": "all"}
+    with monkeypatch.context() as earlier:
+        earlier.setattr(work, "head_importance", lambda problem, exact: torch.ones(len(problem.heads.names), 1))
+        earlier.setattr(model, "setup_sha256", lambda: "of an earlier release")
+        rerun(model, tmp_path / "run", **settings)
+
+    resumed, fresh = (rerun(model, tmp_path / name, **settings).results() for name in ("run", "fresh"))
+
+    assert list(resumed["head_values"][0]) == pytest.approx(list(fresh["head_values"][0]))
