@@ -149,6 +149,9 @@ class Doubts:
         cells = rows.groupby(["stay", "code"], observed=True)["cell"]
         # What is mostly blank is a note, and splits nothing.
         split = rows[(cells.transform("nunique") > 1) & (2 * cells.transform("count") > cells.transform("size"))]
+        splitting = np.array(table.distinct(name)[1], dtype=object)[split["cell"].dropna().unique().astype(int)]
+        if len(splitting) and all(map(specimen_named, splitting)):  # none of them rules anything out, as was seen above
+            return []
         # What splits the heart rate too is no specimen.
         is_of_blood = split["needs"][split["specimen"] == ""] != ""
         splits_specimens = is_of_blood.any() and (is_of_blood.all() or any(map(specimen_named, texts)))
@@ -199,11 +202,11 @@ class Doubts:
         return any(is_telling if pd.isna(needs) else rules_out(specimen, needs) for specimen, needs in pairs)
 
     def _is_description(self, name: str) -> bool:
-        """A flag, a note, a range, a unit, a measurement, or the names of specimens that rule nothing out."""
+        """A flag, a note, a range, a unit or a measurement."""
         table = self.columns.table
         if holds(table, name, _is_measurement, 0.3) or is_saved_index(table, name):
             return True
-        if all(map(specimen_named, filter(None, table.distinct(name)[1]))) or name in self.columns.all("description"):
+        if name in self.columns.all("description"):
             return True
         is_headed_so = is_remark(table, name) or _OF_A_RESULT.search(key_of(name)) or split_unit(name)[1]
         is_described = is_headed_so or holds(table, name, _FLAG.fullmatch) or holds_units(table, name)

@@ -89,6 +89,10 @@ def measures_of(record: Record, variables: Variables) -> Measures:
     is_settled = (lacks_unit == 0) | (is_us & (values >= low) & (values <= high) & (variables.system != "SI"))
     if (measures.usable & ~is_settled).any():
         _settle_units(measures, record, plans, variables.system, is_us)
+    # Glucose <9 is also <10, the least that the model takes. To drop it would leave an older, normal value standing.
+    signs = np.array([kind.bound for kind in record.kinds])[record.kind]
+    np.maximum(values, low, out=values, where=np.isin(signs, ("<", "≤")))
+    np.minimum(values, high, out=values, where=np.isin(signs, (">", "≥")))
     measures.leave_out(~((values >= low) & (values <= high) | is_unclear), Reason.OUT_OF_RANGE)
     if part.any():
         _add_up_parts(measures, part.astype(np.int64), record.seconds.round(), variables)

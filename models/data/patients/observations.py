@@ -326,11 +326,11 @@ def _with_described_unit(kind: Kind) -> Kind:
 
 
 def constants(columns: ColumnRoles, stays: Indices, timing: Timing, date_order: str | None) -> list[Observations]:
-    """What holds for a whole stay and has a column of its own, such as sex or a date of birth, once for each stay."""
+    """What has a column of its own and is repeated down it, such as sex, birth or weight: once for each change."""
     table, parts = columns.table, []
     for column in columns.unused:
         variable = variable_named(column) if columns.get("code") else None
-        if variable and variable.fixed:
+        if variable and (variable.fixed or holds_results(table, column)):
             columns.fill("variables", *columns.all("variables"), column)
             parts.append(_column_observations(table, column, column))
         elif timing.clock and BIRTH_COLUMN.search(key_of(column)) and holds_dates(table, column):
@@ -341,11 +341,13 @@ def constants(columns: ColumnRoles, stays: Indices, timing: Timing, date_order: 
             # A two-digit year cannot put a birth after the record.
             born -= CENTURY * (born > np.nanmax(timing.seconds, initial=-np.inf))
             parts.append(Observations(rows, np.zeros_like(rows), [BIRTH], born[rows]))
-    if not parts:
-        return []
-    every = joined(parts)
-    is_repeat = pd.DataFrame({"stay": stays[every.rows], "kind": every.kind, "value": every.values}).duplicated()
-    return [every.where(~is_repeat.to_numpy())]
+    return [_changes(part, stays, timing) for part in parts]
+
+
+def _changes(part: Observations, stays: Indices, timing: Timing) -> Observations:
+    part = part.where(np.lexsort((timing.seconds[part.rows], stays[part.rows])))
+    cells = np.stack([stays[part.rows], part.kind, np.nan_to_num(part.values)])
+    return part.where((np.diff(cells, prepend=-1) != 0).any(axis=0))
 
 
 def _order_shown(columns: ColumnRoles) -> str | None:

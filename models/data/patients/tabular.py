@@ -47,6 +47,7 @@ from heedmap.models.data.patients.roles import (
     require_ids,
     typical_texts,
     variable_named,
+    variable_of,
 )
 from heedmap.models.data.patients.sheets import plain_table
 from heedmap.models.data.patients.specimens import MEANINGS
@@ -206,9 +207,10 @@ def _without_physionet_marks(observations: Observations) -> Observations:
 
 
 def _record(table: Table, timed: Observations, fixed: list[Observations], timing: Timing) -> tuple[Record, Indices]:
-    """All the table's observations, and the row that each came from. `fixed` ones and births have no time."""
+    """All the table's observations, and the row that each came from. A column's ages and the like have no time."""
     rows, kind, kinds, values = joined([timed, *fixed])
-    seconds = np.where(np.arange(len(rows)) < len(timed.rows), timing.seconds[rows], np.nan)
+    can_change = np.array([bool(variable and not variable.fixed) for variable in map(variable_of, kinds)])[kind]
+    seconds = np.where((np.arange(len(rows)) < len(timed.rows)) | can_change, timing.seconds[rows], np.nan)
     if any(is_birth := [entry.label == MEDS_BIRTH for entry in kinds]):
         kinds = [BIRTH if entry.label == MEDS_BIRTH else entry for entry in kinds]
         births = np.array(is_birth)[kind]

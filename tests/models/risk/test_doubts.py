@@ -152,6 +152,16 @@ def test_an_order_that_splits_a_test_is_asked_about_and_signs_are_flags():
     assert read(text.format("Kennz.", "+", "++")) == "0 Glucose 130, 1 Glucose 500"
 
 
+def test_panels_of_blood_beside_one_of_vital_signs_ask_nothing():
+    text = "hours,code,value,Panel / 0,Na,130,U&E / 2,Na,131,Arterial blood gas / 2,HR,90,Vitals"
+    assert read(text) == "0 Na 130, 2 HR 90, 2 Na 131"
+
+
+def test_a_long_tables_column_of_weights_is_read_where_it_changes():
+    text = "hours,code,value,Weight (lb),RR / 2,HR,92,180,60-100 / 1,HR,91,176,60-100 / 0,HR,90,176,60-100"
+    assert read(text) == "0 Weight 79.83, 0 HR 90, 1 HR 91, 2 Weight 81.65, 2 HR 92"
+
+
 def test_a_saturation_that_a_table_calls_a_vital_sign_is_no_blood_gas():
     text = "hours,category,code,value / 0,vital-signs,8867-4,80 / 1,vital-signs,2708-6,88 / 2,laboratory,2708-6,95"
     assert read(text) == "0 HR 80, 2 SaO2 95"

@@ -254,6 +254,10 @@ def test_the_rest_of_a_record_can_put_a_unit_in_doubt(text, given, choice, steps
     assert read(text, **raised.value.answered({"value_units": given}, choice)) == steps
 
 
+def test_a_bound_beyond_the_valid_range_is_read_as_its_end():
+    assert read("Glucose,<0.5,mmol/L / Lactate,>45,mmol/L / Lactate,<45,mmol/L") == "Glucose <10 / Lactate >40"
+
+
 def test_us_weights_are_in_kg_on_a_metric_chart():
     assert read("Temp,37 / Weight,165", value_units="US") == "Temp 37 / Weight 165"
 
