@@ -154,9 +154,8 @@ def head_importance(summary: Summary) -> list[Block]:
         left_out = summary.manifest["heads"] == "none"
         reason = "the batch was run without it" if left_out else "the model has no heads, or the sample missed them"
         return [Note(f"These inputs have no head importance: {reason}.")]
-    ablated = "switched off" if summary.manifest["heedmap"].startswith("0.1.") else "giving only its mean output"
     caption = (
-        f"How far the score would move with one head {ablated}, estimated from gradients and averaged in size over "
+        "How far the score would move with one head ablated, estimated from gradients and averaged in size over "
         f"{summary.head_values.index.nunique():,} of the {len(summary.explained):,} inputs."
     )
     return [head_chart(heads), Note(caption)]
