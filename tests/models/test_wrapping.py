@@ -94,3 +94,8 @@ def test_results_name_the_new_weights_after_more_training():
 def test_what_cannot_be_wrapped_says_what_is_missing(model, cause):
     with pytest.raises(InputError, match=cause):
         heedmap.wrap(model)
+
+
+def test_class_names_that_would_be_ignored_are_refused():
+    with pytest.raises(InputError, match="id2label"):
+        heedmap.wrap(*tiny_classifier(), class_names=["a", "b", "c"])

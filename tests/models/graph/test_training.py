@@ -147,6 +147,8 @@ def test_the_commands_train_evaluate_and_explain_a_folder_of_tables(tmp_path, ca
     main(["evaluate", str(out), f"--data={folder}"])
     scores = json.loads(capsys.readouterr().out)
     assert (scores["nodes"], scores["accuracy"] > 0.85) == (81, True)
+    main(["evaluate", str(out), f"--data={folder}", "--no-directed"])
+    assert json.loads(capsys.readouterr().out) == scores
     main(["explain", str(out), f"--graph={folder}", "--node=n4", f"--out={tmp_path / 'why.json'}"])
     assert heedmap.read(tmp_path / "why.json").prediction["label"] == "b"
     with pytest.raises(heedmap.InputError, match="needs a graph"):  # the folder's name does not make it Cora

@@ -327,3 +327,9 @@ def test_the_commands_take_the_units(tmp_path, capsys):
 def test_an_ambiguous_time_of_prediction_is_to_be_written_otherwise():
     with pytest.raises(InputError, match="Write it as 2024-01-31"):
         read(sheet("time,HR / 2024-02-01 08:00,80"), at="01/02/2024 08:00", date_order="dmy")
+
+
+def test_a_troponin_at_the_foot_of_a_sensitive_assay_is_not_taken_for_an_infarct():
+    with pytest.raises(Question, match="value_units"):
+        read("Creatinine,88,umol/L / TroponinT,2")
+    assert read("TroponinT,2", value_units="SI") == "TroponinT 0.002"
