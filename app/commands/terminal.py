@@ -12,7 +12,7 @@ from tqdm import tqdm
 from heedmap.attribution import progress
 from heedmap.attribution.cost import Pace, duration
 from heedmap.attribution.errors import InputError
-from heedmap.models.data.files.options import ReadOptions
+from heedmap.models.data.files.options import READ_ARGUMENTS, ReadOptions
 from heedmap.models.data.files.reading import Reading, listed
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def reading_options(command: Command) -> Command:
 
 def read_options_in(flags: dict[str, Any]) -> ReadOptions:
     """Take the values of `reading_options` and `header_option` out of a command's flags."""
-    return ReadOptions.of(*(flags.pop(name, None) for name in ("columns", "sheet", "encoding", "header")))
+    return ReadOptions.of(*(flags.pop(name, None) for name in READ_ARGUMENTS))
 
 
 def tell_reading(reading: Reading) -> None:

@@ -28,7 +28,7 @@ from heedmap.attribution.batch.items import LABEL_NUMBERS, fingerprint
 from heedmap.attribution.batch.summary import Summary
 from heedmap.attribution.catalogue import CATALOGUE, title_of
 from heedmap.attribution.errors import Question
-from heedmap.models.data.files.options import ReadOptions
+from heedmap.models.data.files.options import READ_ARGUMENTS, ReadOptions
 from heedmap.models.data.files.places import ASSETS
 from heedmap.models.data.files.source import Upload
 from heedmap.models.families import FAMILIES, family_named
@@ -47,7 +47,6 @@ FORMATS = (
     f"patients' records. Of more than {MOST_UPLOADED} inputs, a random {MOST_UPLOADED} are run. For all, use "
     "`heedmap batch`."
 )
-READ_OPTIONS = ("columns", "sheet", "encoding", "header")
 SOURCE, RUN = "dataset.source", "dataset.run"
 
 
@@ -135,7 +134,7 @@ def _uploaded() -> Results | None:
         return None
     key = f"dataset.inputs.{model.task}"  # each task has roles of its own, and so choices of its own
     answers = file_answers(file, key)
-    told = {name: value for name, value in answers.arguments.items() if name not in READ_OPTIONS}
+    told = {name: value for name, value in answers.arguments.items() if name not in READ_ARGUMENTS}
     if (options := _reading_options(model, file, labels, told, key)) is None:
         return None
     if (setup := background(("setup", model.token), lambda: setup_of(model), "Reading the model")) is None:

@@ -17,7 +17,7 @@ from heedmap.app.workbench.jobs import background
 from heedmap.app.workbench.keeping import remember
 from heedmap.app.workbench.questions import Answers, answers_about, ask_or_refuse, show_answers
 from heedmap.attribution.errors import InputError, Question
-from heedmap.models.data.files.options import UNUSED, ReadOptions
+from heedmap.models.data.files.options import READ_ARGUMENTS, UNUSED, ReadOptions
 from heedmap.models.data.files.reading import Reading
 from heedmap.models.data.files.roles import ColumnRoles, Role, match_roles, usual_names
 from heedmap.models.data.files.source import ENCODING_TITLES, Upload, read_bytes, text_and_encoding
@@ -54,7 +54,7 @@ class _Choices:
 
     @property
     def options(self) -> ReadOptions:
-        return ReadOptions.of(*map(self.answers.arguments.get, ("columns", "sheet", "encoding", "header")))
+        return ReadOptions.of(*map(self.answers.arguments.get, READ_ARGUMENTS))
 
     def set_role(self, role: str, widget: str) -> None:
         picked = st.session_state[widget]

@@ -9,6 +9,7 @@ from heedmap.models.data.files.source import require_encoding
 
 Columns: TypeAlias = Mapping[str, str | Sequence[str] | None]
 
+READ_ARGUMENTS = ("columns", "sheet", "encoding", "header")  # in the order that `ReadOptions.of` takes them
 UNUSED = "unused"  # in `columns=`, beside the roles: the columns that do not matter
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from heedmap.attribution.errors import InputError
-from heedmap.models.data.files.options import Columns
+from heedmap.models.data.files.options import READ_ARGUMENTS, Columns
 from heedmap.models.data.files.source import Source, Upload, name_of, suffix_of
 from heedmap.models.data.graphs.arrays import read_npz
 from heedmap.models.data.graphs.graph import Graph
@@ -58,7 +58,7 @@ def read_files(sources: Sequence[Source], options: GraphOptions) -> Graph:
         if suffix in OTHER_FORMATS:
             raise InputError(f"{name_of(file)} is {OTHER_FORMATS[suffix]}, which is not read. A graph is {WANTED}.")
     if suffixes == [".npz"]:
-        _refuse_given(files[0], options, ("columns", "sheet", "encoding", "header"))
+        _refuse_given(files[0], options, READ_ARGUMENTS)
         graph = read_npz(files[0], options)
     elif len(files) == 1 and suffixes[0] in FORMATS:
         _refuse_given(files[0], options, ("sheet", "header", *ENDS))

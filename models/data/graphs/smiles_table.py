@@ -21,7 +21,6 @@ from heedmap.models.data.graphs.graph_set import MAX_GRAPHS, MOST_NUMBERED_CLASS
 from heedmap.models.data.graphs.molecule_files import SD_FILES, SMILES_FILES, sd_records, tab_separated
 from heedmap.models.data.graphs.molecules import molecule_graph, parse_smiles, require_rdkit, scaffold_of
 
-MOLECULE_FILES = (*SMILES_FILES, *SD_FILES)
 SMILES_NAMES = ("smiles", "canonical_smiles", "isomeric_smiles", "smi", "mol", "molecule", "structure")
 UNKNOWN = NO_VALUE - {"-"}  # which may be the class opposite "+"
 PARTS = {"train": "train", "training": "train", "test": "test"} | dict.fromkeys(
