@@ -51,3 +51,20 @@ def test_a_squad_file_lists_its_questions_and_a_bad_file_gets_a_message(app, pag
 
     upload(page, "scan.pdf", "not a PDF")
     expect(page.get_by_role("alert")).to_contain_text("scan.pdf is damaged")
+
+
+def test_what_a_document_lost_is_in_the_page_and_its_report(app, page, browser, tmp_path):
+    lost = "The hidden text of mill.html is left out."
+    page.goto(f"{app}/qa")
+    settle(page)
+
+    upload(page, "mill.html", "<p>The mill opened in 1851.</p><p hidden>Or in 1900.</p>")
+    expect(page.get_by_text("Type a question about the passage")).to_be_visible()
+    page.get_by_role("textbox", name="Question").fill("When did the mill open?")
+    page.keyboard.press("Enter")
+    expect(page.locator(".hm-answer")).to_have_text("1851")
+    expect(page.get_by_text(lost)).to_be_visible()
+    settle(page)
+
+    report = open_offline(browser, download(page, "Report (HTML)", tmp_path))
+    expect(report.get_by_text(lost)).to_be_visible()

@@ -32,7 +32,7 @@ def question_and_documents(texts: Any, examples: Any, more: Any) -> dict[str, An
     with more:
         kinds = [*SUFFIXES, ".json", *PACKED_SUFFIXES]
         files = uploads(
-            "Or read the documents from files", "chat.files", kinds, "Text, Markdown, PDF, Word or SQuAD JSON."
+            "Or read the documents from files", "chat.files", kinds, "Text, Markdown, HTML, PDF, Word or SQuAD JSON."
         )
     with examples:
         boxes = ExampleBoxes.pick(

@@ -8,7 +8,7 @@ import streamlit as st
 from heedmap.app.figures.blocks import Note
 from heedmap.app.workbench.blocks import draw
 from heedmap.app.workbench.choices import ExampleBoxes
-from heedmap.app.workbench.inputs import KEPT, short_key, upload
+from heedmap.app.workbench.inputs import KEPT, note_on_input, short_key, upload
 from heedmap.app.workbench.jobs import background
 from heedmap.app.workbench.reading import encoding_picker
 from heedmap.models.data.documents import SUFFIXES, Document, read_document
@@ -27,7 +27,7 @@ def question_and_passage(texts: Any, examples: Any, files: Any) -> dict[str, str
     with files:
         kinds = [*SUFFIXES, ".json", *PACKED_SUFFIXES]
         file = upload(
-            "Or read the passage from a file", "qa.passage", kinds, "Text, Markdown, PDF, Word or SQuAD JSON."
+            "Or read the passage from a file", "qa.passage", kinds, "Text, Markdown, HTML, PDF, Word or SQuAD JSON."
         )
     with examples:
         boxes = ExampleBoxes.pick(
@@ -39,7 +39,7 @@ def question_and_passage(texts: Any, examples: Any, files: Any) -> dict[str, str
         encoding = encoding_picker(file, "qa.passage")
         found = background(("qa.file", file, encoding), lambda: read_passage_file(file, encoding), "Reading the file")
         if isinstance(found, Document):
-            draw(*(Note(note, "warning") for note in found.notes))
+            note_on_input(found.notes)
             start = {"question": _typed_question(boxes), "passage": found.text}
             return _editors(ExampleBoxes(f"qa.document.{short_key(found.text)}", start))
         return from_squad(found) if found else None

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from heedmap.attribution.errors import InputError
+from heedmap.attribution.errors import InputError, Question
 from heedmap.models.data.documents import read_document
 from heedmap.models.data.files.source import Upload, name_of, parse_json
 from heedmap.models.tasks.chat.conversation import (
@@ -45,7 +45,10 @@ def _asked(question: object, passage: object, system: object, most: int, *, is_a
     for number, document in enumerate([passage] if listed is None else listed, 1):
         title = "Document" if listed is None else f"Document {number}"
         if isinstance(document, os.PathLike | Upload):
-            read = read_document(document)
+            try:
+                read = read_document(document)
+            except Question as unclear:  # of the encoding, for which a list of documents has no argument
+                raise InputError(f"{unclear.doubt} Save it as UTF-8.") from None
             title, document = name_of(document), read.text
             warnings += read.notes
         elif isinstance(document, Mapping):

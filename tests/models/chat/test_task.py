@@ -11,6 +11,7 @@ import heedmap
 from heedmap.app.views.checks import check_details, verdict_sentence
 from heedmap.attribution import progress
 from heedmap.attribution.verdicts import whole_verdicts
+from heedmap.models.data.files.source import Upload
 from heedmap.models.tasks.chat.schema import citations
 from tests.cases.chat import ANSWER, DOCUMENTS, QUESTION, TEMPLATE, saved_chat, tiny_chat
 
@@ -286,3 +287,8 @@ def test_a_template_that_rewrites_the_text_gets_real_deletions():
 def test_bad_input_gets_a_message(inputs, message):
     with pytest.raises(heedmap.InputError, match=message):
         wrapped().explain(**inputs)
+
+
+def test_a_document_in_an_unknown_code_page_is_refused_with_advice_that_works():
+    with pytest.raises(heedmap.InputError, match=r"Save it as UTF-8\.$"):
+        wrapped().predict(question=QUESTION, passage=[Upload("a.txt", "Мост открыт".encode("cp1251"))])
