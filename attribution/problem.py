@@ -57,6 +57,17 @@ class Outcome:
 
     text: str  # for a person: '“1932” (93%)'
     holds: bool  # it is still what the model predicts on the real input
+    clause: str = ""  # completes "Without “this”, ...", where "the model says" and "it is still" would not do
+
+
+@dataclass(frozen=True, eq=False)
+class Decision:
+    """What a task knows about its prediction giving way, beyond `Problem.predict_without`."""
+
+    # keep, target -> one outcome per row, where a target is judged by itself, as a generated token is
+    outcomes: Callable[[Tensor, int], Sequence[Outcome]] | None = None
+    # keep -> the scores and, from the same pass, how far each target leads its best rival; both [batch, target]
+    scores_and_margins: Callable[[Tensor], tuple[Tensor, Tensor]] | None = None
 
 
 @dataclass(frozen=True)
@@ -153,11 +164,15 @@ class Problem:
     score_without: Callable[[Tensor], Tensor] | None = None  # keep -> [batch, target]; by default, reset to baseline
     predict_without: Callable[[Tensor], Sequence[Outcome]] | None = None  # keep -> one outcome per row
     inputs_without: Callable[[Tensor], tuple[Tensor, ...]] | None = None  # where removal also changes what stays
-    protected: Sequence[int] = ()  # units that deletion tests leave in place
+    decision: Decision = field(default_factory=Decision)
+    deletes: bool = False  # removal deletes text, so the baseline serves gradients alone
+    protected: Sequence[int] = ()  # units that are never evidence, and that deletion tests leave in place
+    anchors: Sequence[int] = ()  # protected units at which the score is read, so that they cannot be deleted
+    nouns: str = "units"  # what a sentence calls them: "words", "edges"
+    names: Sequence[str] = ()  # what a sentence calls each unit, where its label would not do
     reaches: Tensor | None = None  # [unit, target] booleans; False where the unit comes after the target
     groups: Sequence[Group] = ()  # what "this alone keeps the prediction" is searched over; by default, units
     two_sided: bool = False  # a fall in the score is explained as a rise is, so evidence may be negative
-    explains_prediction: bool = True  # False for a runner-up, another class or a forced output
     parts: Parts | None = None
     attention: Attention | None = None
     maps_on_request: bool = False  # they cost a pass of their own, so a result has none until they are asked for

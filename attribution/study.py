@@ -118,7 +118,7 @@ class Study:
             require_whole("target", target, 0, len(result.targets) - 1)
         values = torch.from_numpy(result.values.sum(axis=1) if target is None else result.values[:, target])
         with self._extending(result) as problem:
-            if result.signed and not problem.explains_prediction:
+            if result.signed and not all(one.is_predicted for one in problem.targets):
                 values = -values  # the prediction rests on what counts against its rival
             if problem.two_sided and result.signed:
                 nothing = torch.zeros(1, len(problem.units), dtype=torch.bool)

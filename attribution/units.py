@@ -34,3 +34,5 @@ class Target:
 
     label: str
     score_kind: str = "score"
+    about: str = ""  # what a verdict calls it, such as "the runner-up “1932”"; by default, its label
+    is_predicted: bool = True  # False for a runner-up, another class or a forced token that the model would not write

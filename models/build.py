@@ -10,7 +10,7 @@ from torch import Tensor
 
 from heedmap.attribution.maps import AttentionRecord
 from heedmap.attribution.probe import Probe, Site
-from heedmap.attribution.problem import Case, Head, Heads, HeadStart, Problem, Trace
+from heedmap.attribution.problem import Case, Decision, Head, Heads, HeadStart, Problem, Trace
 from heedmap.models.encoded import Encoded, FirstPass, Maps, Readout, Wiring
 from heedmap.models.inside.network import EncodedInside
 from heedmap.models.scrambling import scrambled_copy
@@ -39,9 +39,13 @@ def build_problem(first: FirstPass[Any], readout: Readout, case: Case) -> Proble
         groups=layout.groups,
         reaches=layout.reaches,
         protected=[*layout.protected, *readout.protected],
+        anchors=readout.anchors,
+        deletes=encoded.deletes,
+        nouns=layout.nouns,
+        names=layout.names,
+        decision=_decision(encoded, readout),
         targets=readout.targets,
         two_sided=readout.two_sided,
-        explains_prediction=readout.explains_prediction,
         chunk=encoded.chunk,
         path=encoded.path(first.maps),
         refusals=encoded.refusals,
@@ -61,6 +65,17 @@ def build_problem(first: FirstPass[Any], readout: Readout, case: Case) -> Proble
         heads=_heads(encoded, readout, first.maps),
         inside=EncodedInside(first, readout) if encoded.can_be_patched else None,
     )
+
+
+def _decision(encoded: Encoded, readout: Readout) -> Decision:
+    margins, outcomes = readout.margins, readout.outcomes_of
+
+    def scores_and_margins(keep: Tensor) -> tuple[Tensor, Tensor]:
+        assert margins is not None
+        output = encoded.run_keeping(keep)
+        return readout.score(output), margins(output)
+
+    return Decision(outcomes and partial(outcomes, encoded), margins and scores_and_margins)
 
 
 @dataclass(frozen=True, eq=False)

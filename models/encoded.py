@@ -33,6 +33,8 @@ class Layout:
     groups: Sequence[Group] = ()
     protected: Sequence[int] = ()
     reaches: Tensor | None = None
+    nouns: str = "units"
+    names: Sequence[str] = ()
 
 
 class Wiring(Protocol):
@@ -54,7 +56,7 @@ class Wiring(Protocol):
 class Encoded(ABC):
     """One input on one network: a text, a source with its output, a subgraph or a stay.
 
-    It has one baseline. Removal and every method use that one, so a result cannot name another than it used.
+    It has one baseline, where gradient paths start. Removal puts that in a unit's place, unless it `deletes`.
     """
 
     network: nn.Module
@@ -63,6 +65,7 @@ class Encoded(ABC):
     baselines: tuple[Tensor, ...]
     baseline_name: str
     chunk: int  # rows that fit in one pass
+    deletes = False  # `run_keeping` runs the text as it would be retyped without those units
     wiring: Wiring | None = None  # None where the network gives no attention maps
     refusals: Mapping[str, str] = MappingProxyType({})  # method -> why it does not apply
     running_prediction: Callable[[], Tensor] | None = None  # for a network that predicts after every unit
@@ -130,9 +133,13 @@ class Readout(ABC):
     """What is explained in an output: a class, a value, a span or tokens."""
 
     targets: Sequence[Target]
-    explains_prediction = True  # and not a runner-up, another class or a forced output
     two_sided = False  # a fall in the score is explained as a rise is
     protected: Sequence[int] = ()  # units that deletion tests leave in place, such as an answer's own words
+    anchors: Sequence[int] = ()  # those of them at which the score is read, where removal deletes
+    # output -> [batch, target]: how far each target leads its best rival. It is 0 or less once the model prefers that.
+    margins: Callable[[Tensor], Tensor] | None = None
+    # encoded, keep, target -> outcomes, where each of several targets is judged by itself
+    outcomes_of: Callable[[Any, Tensor, int], list[Outcome]] | None = None
 
     @abstractmethod
     def score(self, output: Tensor) -> Tensor:

@@ -244,8 +244,14 @@ class ClassReadout(Readout):
             kind,
         )
         name = outputs.names[index]
-        self.targets = [Target(name if against is None else f"{name} against {outputs.names[against]}", kind)]
-        self.explains_prediction = name == predicted.label or name in (predicted.labels or ())
+        label = name if against is None else f"{name} against {outputs.names[against]}"
+        is_predicted = name == predicted.label or name in (predicted.labels or ())
+        self.targets = [Target(label, kind, f"the label “{name}”", is_predicted)]
+
+    def margins(self, output: Tensor) -> Tensor:
+        logits, index = self._outputs.logits(output), self._index
+        rivals = torch.cat([logits[:, :index], logits[:, index + 1 :]], dim=1)
+        return logits[:, index, None] - (rivals.amax(dim=1, keepdim=True) if self._outputs.compete else 0)
 
     def score(self, output: Tensor) -> Tensor:
         logits, index = self._outputs.logits(output), self._index

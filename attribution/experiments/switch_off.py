@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from heedmap.attribution.errors import require_whole
-from heedmap.attribution.problem import Problem
+from heedmap.attribution.problem import Decision, Problem
 
 
 def keeping_all_but(problem: Problem, units: Collection[int]) -> Tensor:
@@ -30,6 +30,7 @@ def switched_off(problem: Problem, keep: Tensor) -> Problem:
         inputs=without(keep) if without else problem.blend(problem.positions_kept(keep)),
         score_without=lambda further: problem.scores_keeping(further & keep, stage=None),
         predict_without=None,
+        decision=Decision(),
         attention=None,
         heads=None,
         inside=None,

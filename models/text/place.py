@@ -19,7 +19,7 @@ class PlaceReadout(Readout):
     def __init__(self, outputs: Outputs, output: Tensor, place: int, label: object, against: object) -> None:
         self._outputs, self._place = outputs, place
         self._row = outputs.readout(output[:, place], label, against)
-        self.targets, self.explains_prediction = self._row.targets, self._row.explains_prediction
+        self.targets = self._row.targets
         self.predicted = class_at(outputs, output, place)
 
     def score(self, output: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """Where a text's characters, words and sentences begin and end."""
 
+from collections.abc import Sequence
+
 import regex
 
 Span = tuple[int, int]
@@ -63,3 +65,19 @@ def trimmed(text: str, span: Span) -> Span:
     piece = text[span[0] : span[1]]
     first = span[0] + len(piece) - len(piece.lstrip())
     return first, first + len(piece.strip())
+
+
+def retyped(text: str, spans: Sequence[Span]) -> str:
+    """Of the white space on the two sides of a deletion the wider stays, and at either end of the text none does."""
+    if not spans:
+        return text
+    edges = [0, *(edge for span in spans for edge in span), len(text)]
+    kept, gap = "", ""
+    for piece in (text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)):
+        body = piece.strip()
+        before, _, after = piece.partition(body) if body else (piece, "", "")
+        gap = max(gap, before, key=lambda space: (space.count("\n"), len(space)))
+        if body:
+            kept, gap = f"{kept}{gap}{body}" if kept else body, after
+    first, last = trimmed(text, (0, len(text)))
+    return f"{text[:first]}{kept}{text[last:]}"

@@ -74,7 +74,8 @@ def text_units(
             for one, (at, _) in zip(index, own, strict=True):
                 owners[name][at] = len(found[name]) + one
             found[name] += [Token(kind, *span, one in unknown).unit(text) for one, span in enumerate(merged)]
-    return Layout(found["units"], torch.tensor(owners["units"]), Parts(found["parts"], torch.tensor(owners["parts"])))
+    finer = Parts(found["parts"], torch.tensor(owners["parts"]))
+    return Layout(found["units"], torch.tensor(owners["units"]), finer, nouns=level)
 
 
 def _visible(text: str, spans: list[Span]) -> list[Span]:

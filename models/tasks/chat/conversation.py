@@ -11,7 +11,7 @@ import regex
 
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.units import Unit
-from heedmap.models.text.spans import Span, sentence_spans, trimmed, word_spans
+from heedmap.models.text.spans import Span, retyped, sentence_spans, trimmed, word_spans
 
 Message = Mapping[str, Any]
 
@@ -74,7 +74,7 @@ class Conversation(ABC):
         spans = defaultdict(list)
         for text, start, end in sorted(deleted):
             spans[text].append((start, end))
-        return self.messages([_deleted(text, spans[at]) for at, text in enumerate(self.texts)])
+        return self.messages([retyped(text, spans[at]) for at, text in enumerate(self.texts)])
 
     def without_sources(self) -> list[Message]:
         return self.without(stretch for stretch in self.stretches("sentences") if not self.is_question(stretch))
@@ -172,19 +172,3 @@ def _asking(question: str, documents: Sequence[str], system: str | None) -> list
     context = "\n\n".join(text for text in documents if text.strip())
     user = {"role": "user", "content": f"Context: {context}\n\nQuestion: {question}"}
     return [user] if system is None else [{"role": "system", "content": system}, user]
-
-
-def _deleted(text: str, spans: Sequence[Span]) -> str:
-    """Of the white space on the two sides of a deletion the wider stays, and at either end of the text none does."""
-    if not spans:
-        return text
-    edges = [0, *(edge for span in spans for edge in span), len(text)]
-    kept, gap = "", ""
-    for piece in (text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)):
-        body = piece.strip()
-        before, _, after = piece.partition(body) if body else (piece, "", "")
-        gap = max(gap, before, key=lambda space: (space.count("\n"), len(space)))
-        if body:
-            kept, gap = f"{kept}{gap}{body}" if kept else body, after
-    first, last = trimmed(text, (0, len(text)))
-    return f"{text[:first]}{kept}{text[last:]}"

@@ -34,13 +34,15 @@ class TokenReadout(Readout):
         self._kind, self._contrast = kind if contrast is None else "log_odds", contrast
         self._tokens = request.output.codes[list(request.steps), 0].to(logits.device)
         against = "" if contrast is None else f" against {generator.label(contrast)}"
-        self.targets = [Target(generator.label(token) + against, self._kind) for token in self._tokens.tolist()]
         if generator.searches and own is not None:
-            end = request.steps[-1] + 1
-            self.explains_prediction = own.ids[:end] == request.output.ids[:end]
+            are_own = [own.ids[: step + 1] == request.output.ids[: step + 1] for step in request.steps]
         else:
             is_own = own is not None and own.ids == request.output.ids
-            self.explains_prediction = is_own or torch.equal(logits[0].argmax(dim=-1), self._tokens)
+            are_own = ((logits[0].argmax(dim=-1) == self._tokens) | is_own).tolist()
+        self.targets = [
+            Target(generator.label(token) + against, self._kind, is_predicted=is_predicted)
+            for token, is_predicted in zip(self._tokens.tolist(), are_own, strict=True)
+        ]
 
     def score(self, output: Tensor, targets: Sequence[int] | None = None) -> Tensor:
         """`targets` are those that the output has steps for, if not all."""

@@ -28,8 +28,8 @@ class SpanReadout(Readout):
         require_choice("score", kind, SCORES)
         self._candidates, self._chosen, self._kind, self._abstain = candidates, chosen, kind, abstain
         self._best = candidates.ranked(abstain)[0]
-        self.explains_prediction = chosen == self._best
-        self.targets = [Target("answer" if self.explains_prediction else "chosen answer", kind)]
+        is_best = chosen == self._best
+        self.targets = [Target("answer" if is_best else "chosen answer", kind, is_predicted=is_best)]
         self.protected = [unit for unit in layout.owners[chosen.first : chosen.last + 1].unique().tolist() if unit >= 0]
         window = candidates.windows[chosen.window]
         self._others = window.allowed.clone()  # [position, 2]: where else an answer may start and end

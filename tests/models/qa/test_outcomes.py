@@ -63,4 +63,4 @@ def test_with_a_runner_up_explained_it_is_still_the_models_own_answer_that_stand
     study = model.study(**INPUTS, answer=model.predict(**INPUTS).runners_up[0])
 
     assert study.without_units([], "gradient").outcome.holds
-    assert not study.problem.explains_prediction
+    assert not study.problem.targets[0].is_predicted
