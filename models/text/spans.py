@@ -1,13 +1,15 @@
 """Where a text's characters, words and sentences begin and end."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import regex
 
 Span = tuple[int, int]
+Splitter = Callable[[str, int, int], list[Span]]  # text, start, end -> its words
 
 LEVELS = ("words", "tokens", "sentences")
 
+_CONTEXT = 8  # characters that show where a word ends: a letter, its accents and an apostrophe
 _UNSPACED = r"[\p{Han}\p{Hiragana}]"
 _LETTERS = rf"(?:(?!{_UNSPACED})[\w\p{{M}}])+"
 # A run of letters or digits, with "don't", "3.14" and "1,000" whole; otherwise one visible character.
@@ -67,17 +69,37 @@ def trimmed(text: str, span: Span) -> Span:
     return first, first + len(piece.strip())
 
 
-def retyped(text: str, spans: Sequence[Span]) -> str:
-    """Of the white space on the two sides of a deletion the wider stays, and at either end of the text none does."""
+def retyped(text: str, spans: Sequence[Span], words: Splitter | None = word_spans) -> str:
+    """The text without these spans, which are in order, as a person would type it.
+
+    Of the white space on the two sides of a deletion the wider stays, and at either end of the text none does. Two
+    `words` never become one: "well-known" less its hyphen is "well known". A string of symbols has no words.
+    """
     if not spans:
         return text
-    edges = [0, *(edge for span in spans for edge in span), len(text)]
-    kept, gap = "", ""
-    for piece in (text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)):
-        body = piece.strip()
-        before, _, after = piece.partition(body) if body else (piece, "", "")
-        gap = max(gap, before, key=lambda space: (space.count("\n"), len(space)))
-        if body:
-            kept, gap = f"{kept}{gap}{body}" if kept else body, after
+    kept, gap, kept_to = "", "", 0
+    for piece in outside(text, spans):
+        start, end = trimmed(text, piece)
+        gap = max(gap, text[piece[0] : start], key=lambda space: (space.count("\n"), len(space)))
+        if start < end:
+            if words and not gap and _would_fuse(text, (kept_to, start), kept, text[start:end], words):
+                gap = " "
+            kept, gap, kept_to = f"{kept}{gap if kept else ''}{text[start:end]}", text[end : piece[1]], end
     first, last = trimmed(text, (0, len(text)))
     return f"{text[:first]}{kept}{text[last:]}"
+
+
+def outside(text: str, spans: Sequence[Span]) -> list[Span]:
+    """The stretches before, between and after these spans."""
+    edges = [0, *(edge for span in spans for edge in span), len(text)]
+    return list(zip(edges[::2], edges[1::2], strict=True))
+
+
+def _would_fuse(text: str, cut: Span, before: str, after: str, words: Splitter) -> bool:
+    def is_inside_word(whole: str, start: int, end: int) -> bool:
+        nearby = words(whole, max(start - _CONTEXT, 0), end + _CONTEXT)
+        return any(first < start and end < last for first, last in nearby)
+
+    if regex.search(_NEVER_SPACED, before[-2:] + after[:1]) or is_inside_word(text, *cut):
+        return False
+    return is_inside_word(before + after, len(before), len(before))

@@ -16,6 +16,8 @@ from heedmap.attribution.problem import PathPlan
 from heedmap.models.text.spans import Span
 from heedmap.models.text.units import Token
 
+DELETE = "delete"
+
 
 @dataclass(frozen=True, eq=False)
 class Tokenised:
@@ -83,6 +85,10 @@ class Backbone(ABC):
     def baseline_vector(self, baseline: str, text: Tokenised) -> Tensor:
         """[width]: what stands in for a word of this text."""
 
+    def stand_in(self, baseline: str) -> str:
+        """The baseline that gradients, patching and all else that needs every position use. Deletion borrows one."""
+        return next(name for name in self.baselines if name != DELETE) if baseline == DELETE else baseline
+
     def baseline_token(self, baseline: str) -> int | None:
         """The token whose vector that is, if it is a token's."""
         return None
@@ -107,6 +113,11 @@ class Backbone(ABC):
     def baseline(self, baseline: str, text: Tokenised, vectors: Tensor) -> Tensor:
         """`vectors` with every word replaced. Special tokens are the model's own furniture, and stay."""
         return torch.where(text.is_word.to(vectors.device)[:, None], self.baseline_vector(baseline, text), vectors)
+
+
+def with_deletion(stand_ins: Mapping[str, str]) -> dict[str, str]:
+    """A backbone's `baselines`, with deletion as the default. Its gradients start from the first stand-in."""
+    return {DELETE: "the text retyped without the removed words", **stand_ins}
 
 
 def axis_of(name: str, text: Tokenised, units: Sequence[int], names: Sequence[str] = ()) -> Axis:

@@ -4,7 +4,7 @@ Words come from the text and not from the tokenizer, so WordPiece, byte BPE and 
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import regex
@@ -14,7 +14,7 @@ from heedmap.attribution.errors import InputError, require_choice
 from heedmap.attribution.problem import Parts
 from heedmap.attribution.units import Unit
 from heedmap.models.encoded import Layout
-from heedmap.models.text.spans import LEVELS, Span, character_spans, sentence_spans, trimmed, word_spans
+from heedmap.models.text.spans import LEVELS, Span, Splitter, character_spans, sentence_spans, trimmed, word_spans
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def text_units(
     texts: Mapping[str, str],
     tokens: Sequence[Token | None],
     level: str = "words",
-    words: Callable[[str, int, int], list[Span]] = word_spans,
+    words: Splitter = word_spans,
 ) -> Layout:
     """Units and their parts for one model input. `texts` maps each kind of token to its string, in reading order."""
     require_choice("units", level, LEVELS)
