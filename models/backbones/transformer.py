@@ -20,6 +20,7 @@ from heedmap.models.text.units import require_text
 
 MOST_LISTED = 40
 BASELINES = {
+    "delete": "every symbol deleted",
     "blank": "a blank in place of every symbol",
     "mean": "the average symbol in place of every symbol",
 }
@@ -47,6 +48,12 @@ class SymbolGenerator(Generator):
                 f"{self.model.longest_source}, so the output may be poor."
             )
         return replace(source, warnings=warnings)
+
+    def reread(self, text: str, following: int) -> Tokenised:
+        """The network has never read an empty source, and cannot, so one blank stands for it."""
+        symbols = self.model.source
+        ids = [symbols.stand_in if number is None else number for number in symbols.numbers(text)]
+        return Tokenised.of("source", text, ids or [symbols.padding], [*symbols.spans(text)] or [None])
 
     def read_output(self, text: str, source: Tokenised, space: bool | None = None) -> Tokenised:
         return _read("output", "prefix", text, self.model.output).ended(self.model.output.end)

@@ -27,6 +27,10 @@ class Generator(Backbone):
     def read_source(self, text: str) -> Tokenised: ...
 
     @abstractmethod
+    def reread(self, text: str, following: int) -> Tokenised:
+        """What is left of a source after a deletion, before so many tokens of output. It is never refused or empty."""
+
+    @abstractmethod
     def read_output(self, text: str, source: Tokenised, space: bool | None = None) -> Tokenised:
         """A forced output, with its end token where outputs have one. `space` is whether one is put before it."""
 

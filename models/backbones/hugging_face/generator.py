@@ -58,7 +58,7 @@ class HubGenerator(HubBackbone, Generator):
         self._trial_output = Tokenised.of("prefix", "", any_two, [None, None])
         self._self_test = SelfTest(self, self.read_source("The old bridge"), DECODER)
         named = [name for name in ("mask", "pad") if self.named_token(name) is not None]
-        self.baselines = self.baselines_among(*named, "zero", "mean")
+        self.baselines = {"delete": "every word deleted"} | self.baselines_among(*named, "zero", "mean")
         self.has_maps = bool(self.sites)
 
     def confirm(self, text: Tokenised) -> None:
@@ -88,6 +88,15 @@ class HubGenerator(HubBackbone, Generator):
         if not any(source.tokens):
             raise InputError("The model's tokenizer finds nothing to read in the source. Type some words.")
         return source
+
+    def reread(self, text: str, following: int) -> Tokenised:
+        source = tokens.tokenised(self.tokenizer, {"source": text})
+        if not len(source):  # `generate` starts from this token when it has no prompt
+            firsts = (self.network.generation_config.bos_token_id, *self.ends, self.tokenizer.eos_token_id, 0)
+            return Tokenised.of("source", text, [next(token for token in firsts if token is not None)], [None])
+        # Fewer words can be more tokens, and the model has no positions for those past its limit.
+        excess = len(source) - (self.limit - (0 if self.has_encoder else following))
+        return source if excess <= 0 else source.taking([0, *range(1 + excess, len(source))])
 
     def read_output(self, text: str, source: Tokenised, space: bool | None = None) -> Tokenised:
         if not self.has_encoder:
@@ -218,7 +227,10 @@ class HubGenerator(HubBackbone, Generator):
             return lead, logits_processor
 
         prompt = source.codes[:, 0].to(self.device).expand(len(logits), -1)
-        lead, adjusted = self.stock_generate(prompt, limit, num_beams=1, stop_strings=None, custom_generate=settings)
+        unread = {"encoder_outputs": BaseModelOutput(logits)} if self.has_encoder else {}  # or the encoder would run
+        lead, adjusted = self.stock_generate(
+            prompt, limit, num_beams=1, stop_strings=None, custom_generate=settings, **unread
+        )
         ids = torch.cat([lead, output.codes[:, 0].to(lead).expand(len(lead), -1)], dim=1)
         scores = [adjusted(ids[:, : lead.shape[1] + step], logits[:, at].clone()) for at, step in enumerate(steps)]
         return torch.stack(scores, dim=1).argmax(dim=-1)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from heedmap.attribution import progress
 from heedmap.attribution.chunks import rows_per_pass
@@ -18,6 +19,8 @@ from heedmap.models.networks.layers.attention import CROSS, DECODER, ENCODER
 from heedmap.models.networks.transformer.symbols import START
 from heedmap.models.tasks.generate.request import Request
 from heedmap.models.text.generator import LAST_STATES, Generator
+from heedmap.models.text.spans import retyped
+from heedmap.models.text.tokens import Tokenised
 from heedmap.models.text.units import text_units
 from heedmap.models.text.wiring import TransformerWiring
 
@@ -29,21 +32,27 @@ MOST_FROM_FIRST_PASS = 1024  # steps times positions; past it, passes of a few s
 
 
 class EncodedGeneration(Encoded):
-    """The inputs are the source's vectors, then the prefix's unless it is held fixed. It gives each step's logits."""
+    """The inputs are the source's vectors, then the prefix's unless it is held fixed. It gives each step's logits.
+
+    Where removal deletes, the source is retyped and read again. The output keeps its very tokens, less those of its
+    deleted words, and each step is read after what is left.
+    """
 
     def __init__(self, generator: Generator, request: Request) -> None:
         generator.confirm(request.source)
         self.generator, self.request = generator, request
         self.network, self.refusals = generator.network, generator.refusals
+        self.deletes = request.baseline == "delete"
+        self._stand_in = list(generator.baselines)[1] if self.deletes else request.baseline
         self.prefix = request.output.taking(range(request.steps[-1]))
         self._prefix_vectors = generator.embed(self.prefix)
         is_attributed = request.attribute_prefix and any(self.prefix.tokens)
         self.texts = [request.source, self.prefix] if is_attributed else [request.source]
         self.inputs = (generator.embed(request.source), self._prefix_vectors)[: len(self.texts)]
         pairs = zip(self.texts, self.inputs, strict=True)
-        self.baselines = tuple(generator.baseline(request.baseline, text, vectors) for text, vectors in pairs)
+        self.baselines = tuple(generator.baseline(self._stand_in, text, vectors) for text, vectors in pairs)
         scope = "of the source and the earlier output" if is_attributed else "of the source"
-        self.baseline_name = f"{generator.baselines[request.baseline]} {scope}"
+        self.baseline_name = f"{generator.baselines[self._stand_in]} {scope}"
         self.layout = self._layout()
         self.wiring = self._wiring() if generator.has_maps else None
         floats = generator.floats_per_row(len(request.source) + len(self.prefix) + 1)
@@ -54,6 +63,49 @@ class EncodedGeneration(Encoded):
     def run(self, inputs: Sequence[Tensor], probe: Probe | None = None) -> Tensor:
         memory = self.generator.encode(self.request.source, inputs[0], probe)
         return self._decode(memory, inputs, probe, self.request.steps)
+
+    def run_keeping(self, keep: Tensor, probe: Probe | None = None, steps: Sequence[int] | None = None) -> Tensor:
+        """[batch, step, token], at the explained steps or at these. A probe needs every position, so has a stand-in."""
+        generator, steps = self.generator, list(steps or self.request.steps)
+        if probe or not self.deletes:
+            inputs = self.inputs_keeping(keep)
+            return self._decode(generator.encode(self.request.source, inputs[0], probe), inputs, probe, steps)
+        # Deleted tokens of the output go to its end, where no step sees them, so that its rows stay equally long.
+        kept = self._prefix_kept(keep)
+        prefixes, places = self._prefix_vectors[0, (~kept).argsort(stable=True)], _kept_before(kept)[:, steps]
+        logits: dict[int, Tensor] = {}
+        for rows, sources in self._batches(keep):
+            distinct = list(dict.fromkeys(sources))
+            memory = generator.encode(sources[0], torch.cat([generator.embed(one) for one in distinct]), None)
+            read, own = places[rows].unique(return_inverse=True)
+            memory, prefix = memory[list(map(distinct.index, sources))], prefixes[rows, : int(read[-1])]
+            found = generator.decode(sources[0], self.prefix, memory, prefix, None, read.tolist())
+            logits |= {row: found[at, own[at]] for at, row in enumerate(rows)}
+        return torch.stack([logits[row] for row in range(len(keep))])
+
+    def choices_keeping(self, keep: Tensor, logits: Tensor, steps: Sequence[int]) -> Tensor:
+        """[batch, step]: what writing would choose from these logits. A penalty on repeats reads only what is left."""
+        generator, request = self.generator, self.request
+        if not self.deletes:
+            return generator.choices(request.source, request.output, logits, steps, request.longest)
+        kept = self._prefix_kept(keep)
+        earlier = [self.prefix.taking(row.nonzero().flatten().tolist()) for row in kept]
+        rows = zip(self._sources(keep), earlier, logits.split(1), _kept_before(kept)[:, steps].tolist(), strict=True)
+        return torch.cat([generator.choices(*row, request.longest) for row in rows])
+
+    def written_keeping(self, keep: Tensor, probe: Probe | None = None) -> list[list[int]]:
+        """What the model writes afresh from what is left of the source."""
+        generator, request = self.generator, self.request
+        if probe or not self.deletes:
+            ids = request.source.codes[:, 0].to(keep.device).expand(len(keep), -1)
+            if (stand_in := generator.baseline_token(self._stand_in)) is not None:
+                ids = ids.where(self.positions_kept(keep)[:, : ids.shape[1]], stand_in)  # for a penalty on repeats
+            return generator.generate(ids, self.inputs_keeping(keep)[0], request.limit, probe)
+        written: dict[int, list[int]] = {}
+        for rows, sources in self._batches(keep):
+            ids, vectors = torch.tensor([one.ids for one in sources]), torch.cat([*map(generator.embed, sources)])
+            written |= zip(rows, generator.generate(ids, vectors, request.limit), strict=True)
+        return [written[row] for row in range(len(keep))]
 
     def run_everywhere(self, probe: Probe) -> Tensor:
         """The real input's logits at every position of the decoder. Steps below 0 are a language model's prompt."""
@@ -93,13 +145,35 @@ class EncodedGeneration(Encoded):
         prefix = inputs[1] if len(inputs) > 1 else self._prefix_vectors.expand(len(memory), -1, -1)
         return self.generator.decode(self.request.source, self.prefix, memory, prefix[:, : max(steps)], probe, steps)
 
+    def _sources(self, keep: Tensor) -> list[Tokenised]:
+        """Each row's source, retyped. Rows with the same text share one object."""
+        units, source = self.layout.units, self.request.source
+        gone = ([unit for unit, stays in zip(units, row, strict=True) if not stays] for row in keep.tolist())
+        texts = [retyped(source.text, [(one.start, one.end) for one in row if one.kind == "source"]) for row in gone]
+        read = {text: self.generator.reread(text, self.request.longest) for text in set(texts)}
+        return [read[text] for text in texts]
+
+    def _batches(self, keep: Tensor) -> list[tuple[list[int], list[Tokenised]]]:
+        """Rows and their sources, together where they have the same length and special tokens, so none is padded."""
+        sources = self._sources(keep)
+        frames: dict[tuple[int | None, ...], list[int]] = {}
+        for row, source in enumerate(sources):
+            frame = tuple(None if word else token for word, token in zip(source.tokens, source.ids, strict=True))
+            frames.setdefault(frame, []).append(row)
+        return [(rows, [sources[row] for row in rows]) for rows in frames.values()]
+
+    def _prefix_kept(self, keep: Tensor) -> Tensor:
+        """[batch, position]. A prefix that is held fixed has no units, and all of it stays."""
+        kept = self.positions_kept(keep)[:, len(self.request.source) :]
+        return functional.pad(kept, (0, len(self.prefix) - kept.shape[1]), value=True)
+
     def _layout(self) -> Layout:
         texts = {kind: whole for text in self.texts for kind, whole in text.texts.items()}
         tokens = [token for text in self.texts for token in text.tokens]
         if self.generator.symbols_are_units:
             units = [token.unit(texts[token.kind]) for token in tokens if token]
             is_symbol = torch.tensor([token is not None for token in tokens])
-            layout = Layout(units, torch.where(is_symbol, is_symbol.cumsum(0) - 1, -1))
+            layout = Layout(units, torch.where(is_symbol, is_symbol.cumsum(0) - 1, -1), nouns="symbols")
         else:
             layout = text_units(texts, tokens, self.request.units)
         return replace(
@@ -129,6 +203,11 @@ class EncodedGeneration(Encoded):
             written = earlier = Axis("Text so far", [*read.labels, *labels[:-1]], [*read.units, *units[:-1]])
         axes = {CROSS: (written, read), ENCODER: (read, read), DECODER: (written, earlier)}
         return TransformerWiring(axes, len(owners), decoder_from=len(source), all_layers=True)
+
+
+def _kept_before(kept: Tensor) -> Tensor:
+    """[batch, step]: how many of the prefix's tokens are left before each step."""
+    return functional.pad(kept.cumsum(dim=1), (1, 0))
 
 
 def _each_step_alone(scores: Tensor, states: Tensor, leaves: tuple[Tensor, ...]) -> tuple[Tensor, ...]:

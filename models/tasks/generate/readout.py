@@ -37,11 +37,12 @@ class TokenReadout(Readout):
         if generator.searches and own is not None:
             are_own = [own.ids[: step + 1] == request.output.ids[: step + 1] for step in request.steps]
         else:
-            is_own = own is not None and own.ids == request.output.ids
-            are_own = ((logits[0].argmax(dim=-1) == self._tokens) | is_own).tolist()
+            is_all_own = own is not None and own.ids == request.output.ids
+            are_own = ((logits[0].argmax(dim=-1) == self._tokens) | is_all_own).tolist()
+        self._labels = list(map(generator.label, request.output.ids))
         self.targets = [
-            Target(generator.label(token) + against, self._kind, is_predicted=is_predicted)
-            for token, is_predicted in zip(self._tokens.tolist(), are_own, strict=True)
+            Target(self._labels[step] + against, self._kind, self._about(step, is_own), is_own)
+            for step, is_own in zip(request.steps, are_own, strict=True)
         ]
 
     def score(self, output: Tensor, targets: Sequence[int] | None = None) -> Tensor:
@@ -52,6 +53,14 @@ class TokenReadout(Readout):
             return output.gather(2, chosen)[..., 0] - output[..., self._contrast]
         log_probability = output.log_softmax(dim=-1).gather(2, chosen)[..., 0]
         return log_probability.exp() if self._kind == "probability" else log_probability
+
+    def margins(self, output: Tensor) -> Tensor:  # type: ignore[override]
+        """Each token's logit less the contrast's, or less the best other token's."""
+        if self._contrast is not None:
+            return self.score(output)
+        best, tokens = output.topk(2)
+        rival = best[..., 0].where(tokens[..., 0] != self._tokens, best[..., 1])
+        return output.gather(2, self._tokens[None, :, None].expand(len(output), -1, 1))[..., 0] - rival
 
     def choices(self, encoded: EncodedGeneration, target: int, probe: Probe) -> Choices:
         """The next token at every position up to the target's own, a language model's prompt among them."""
@@ -64,47 +73,96 @@ class TokenReadout(Readout):
         return [lead + self._request.steps[target]]
 
     def outcomes(self, encoded: EncodedGeneration, keep: Tensor, probe: Probe | None) -> list[Outcome]:
+        if self._request.step is not None:
+            return self.outcomes_of(encoded, keep, 0, probe)
+        return self._outcomes(encoded, keep, probe, range(len(self.targets)), None, rewrites=True)
+
+    def outcomes_of(  # type: ignore[override]
+        self, encoded: EncodedGeneration, keep: Tensor, target: int, probe: Probe | None = None
+    ) -> list[Outcome]:
+        """The choice at one step, after the original tokens. One that was made by a search has to be made again."""
+        rewrites = self._generator.searches and self._contrast is None
+        return self._outcomes(encoded, keep, probe, [target], self._request.steps[target], rewrites=rewrites)
+
+    def _outcomes(
+        self,
+        encoded: EncodedGeneration,
+        keep: Tensor,
+        probe: Probe | None,
+        targets: Sequence[int],
+        step: int | None,
+        *,
+        rewrites: bool,
+    ) -> list[Outcome]:
         # Earlier output can be removed only while the rest of it is held, so then each step is judged by itself.
-        is_held = ~encoded.positions_kept(keep)[:, len(self._request.source) :].all(dim=1)
-        # So is a single step, unless it was chosen by a search, which has to be run again.
-        if self._request.step is not None and (self._contrast is not None or not self._generator.searches):
-            is_held[:] = True
+        is_rewritten = encoded.positions_kept(keep)[:, len(self._request.source) :].all(dim=1) & rewrites
         outcomes: dict[int, Outcome] = {}
-        if rows := is_held.nonzero().flatten().tolist():
-            outcomes |= zip(rows, self._step_by_step(encoded.run_keeping(keep[rows], probe)), strict=True)
-        if rows := (~is_held).nonzero().flatten().tolist():
-            outcomes |= zip(rows, self._rewritten(encoded, keep[rows], probe), strict=True)
+        if rows := (~is_rewritten).nonzero().flatten().tolist():
+            outcomes |= zip(rows, self._step_by_step(encoded, keep[rows], probe, targets, step), strict=True)
+        if rows := is_rewritten.nonzero().flatten().tolist():
+            written = encoded.written_keeping(keep[rows], probe)
+            outcomes |= {row: self._rewritten(ids, step) for row, ids in zip(rows, written, strict=True)}
         return [outcomes[row] for row in range(len(keep))]
 
-    def _rewritten(self, encoded: EncodedGeneration, keep: Tensor, probe: Probe | None) -> list[Outcome]:
+    def _rewritten(self, ids: list[int], step: int | None) -> Outcome:
+        """A new output against the model's own: all of it, or up to one step."""
         generator, request = self._generator, self._request
         if self._own is None:
             self._own = generator.write(request.source, request.limit)
-        ids = request.source.codes[:, 0].to(keep.device).expand(len(keep), -1)
-        if (stand_in := generator.baseline_token(request.baseline)) is not None:
-            ids = ids.where(encoded.positions_kept(keep)[:, : ids.shape[1]], stand_in)  # a penalty on repeats reads ids
-        outputs = generator.generate(ids, encoded.inputs_keeping(keep)[0], request.limit, probe)
-        end = None if request.step is None else request.step + 1
-        return [Outcome(_shown(generator.spelled(new).text), new[:end] == self._own.ids[:end]) for new in outputs]
+        end = None if step is None else step + 1
+        holds, text = ids[:end] == self._own.ids[:end], generator.spelled(ids).text
+        opening = generator.spelled(ids[:end]).text if holds else text
+        clause = f"still writes {_shown(opening + '…' * (opening != text))}" if holds else f"writes {_shown(text)}"
+        return Outcome(_shown(text), holds, f"the model {clause}")
 
-    def _step_by_step(self, logits: Tensor) -> list[Outcome]:
-        before, *rows = self._choices(torch.cat([self._logits, logits])).tolist()
-        outcomes = []
-        for row, choices in zip(logits, rows, strict=True):
-            if self._request.step is None:
-                text = f"{_shown(self._generator.spelled(choices).text)}, each token chosen after the original ones"
-            else:
-                probability = row[0].softmax(dim=-1)[choices[0]].item()
-                text = f"“{self._generator.label(choices[0])}” ({percent(probability, rough=True)})"
-            outcomes.append(Outcome(text, choices == before))
-        return outcomes
+    def _step_by_step(
+        self, encoded: EncodedGeneration, keep: Tensor, probe: Probe | None, targets: Sequence[int], step: int | None
+    ) -> list[Outcome]:
+        steps = [self._request.steps[target] for target in targets]
+        logits = torch.cat([self._logits[:, list(targets)], encoded.run_keeping(keep, probe, steps)])
+        if self._contrast is None:
+            choices = encoded.choices_keeping(torch.cat([torch.ones_like(keep[:1]), keep]), logits, steps)
+        else:
+            choices = torch.where(self.score(logits) >= 0, self._tokens, self._contrast)
+        before, *rows = choices.tolist()
+        if step is not None:
+            return [self._chosen(one[0], row[0], before[0]) for one, row in zip(logits[1:], rows, strict=True)]
+        texts = [_shown(self._generator.spelled(row).text) for row in rows]
+        return [
+            Outcome(f"{text}, each token chosen after the original ones", row == before)
+            for text, row in zip(texts, rows, strict=True)
+        ]
 
-    def _choices(self, logits: Tensor) -> Tensor:
-        """Each step's token; in a contrast, the likelier of the two."""
+    def _chosen(self, logits: Tensor, token: int, before: int) -> Outcome:
+        """`logits` [token] are those of one step, where `before` was chosen at the real input."""
+        label, holds = self._generator.label(token), token == before
+        share = f"({percent(logits.softmax(dim=-1)[token].item(), rough=True)})"
         if self._contrast is not None:
-            return torch.where(self.score(logits) >= 0, self._tokens, self._contrast)
-        request = self._request
-        return self._generator.choices(request.source, request.output, logits, request.steps, request.longest)
+            other = self._contrast if token != self._contrast else int(self._tokens[0])
+            does = f"prefers “{label}” {share} to “{self._generator.label(other)}” there"
+        elif self._generator.is_end(token):
+            does = f"ends the output there {share}"
+        else:
+            is_alike = not holds and label == self._generator.label(before)  # a label does not show a leading space
+            does = f"writes “{label}” {share} there" + ", with other spacing" * is_alike
+        return Outcome(f"“{label}” {share}", holds, f"the model {'still ' * holds}{does}")
+
+    def _about(self, step: int, is_own: bool) -> str:
+        """A token that the output repeats is told apart by its turn, as in: the 2nd “the”."""
+        generator, ids = self._generator, self._request.output.ids
+        label, given = self._labels[step], "" if is_own else "given "
+        turn = f"{_ordinal(self._labels[: step + 1].count(label))} " if self._labels.count(label) > 1 else ""
+        if self._contrast is not None:
+            return f"{turn and f'the {turn}'}“{label}” rather than “{generator.label(self._contrast)}”"
+        if generator.is_end(ids[step]) and step == len(ids) - 1:
+            return f"the end of the {given}output"
+        noun = "" if turn else "symbol " if generator.symbols_are_units else "token "
+        return f"the {turn}{given}{noun}“{label}”"
+
+
+def _ordinal(number: int) -> str:
+    ending = "th" if number % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
+    return f"{number}{ending}"
 
 
 def _shown(text: str) -> str:
