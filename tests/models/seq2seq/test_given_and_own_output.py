@@ -171,7 +171,7 @@ def test_a_beam_search_is_run_again_on_each_changed_source():
     model = cases.llama()
     greedy = model.predict(source=SOURCE, max_tokens=6).output
     model.network.generation_config.update(num_beams=4, max_new_tokens=6)
-    problem = model.problem(source=SOURCE, prefix="fixed")
+    problem = model.problem(source=SOURCE, prefix="fixed", baseline="zero")
     keep = ~torch.eye(len(problem.units), dtype=torch.bool)[:3]
 
     with model.running():
