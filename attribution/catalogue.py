@@ -5,19 +5,13 @@ from typing import Literal
 
 from heedmap.attribution.errors import InputError
 
-
-class Unchosen(str):
-    """A default method's name, which gives way to a family's own default as a chosen one would not."""
-
-    __slots__ = ()
-
-
-DEFAULT_METHOD: str = Unchosen("integrated_gradients")
+DEFAULT_METHOD = "auto"
 
 CITED_SHARE = 0.2  # of the top source's value, from which another is cited too
 LEAST_CITED = 0.25  # nats
 
 Checking = bool | Literal["quick"]
+DEFAULT_CHECK: Checking = "quick"
 
 
 @dataclass(frozen=True)
@@ -27,10 +21,7 @@ class Entry:
 
 
 CATALOGUE = {
-    "auto": Entry(
-        "Auto",
-        "how far the score falls when a unit is really removed, with the three that do the most together first",
-    ),
+    "auto": Entry("Auto", "how far the score falls when that unit alone is really removed"),
     "integrated_gradients": Entry(
         "Integrated gradients", "each unit's share of the change in score from the baseline to the real input"
     ),
@@ -49,9 +40,8 @@ CATALOGUE = {
     ),
 }
 
-
-def chosen_or(method: str, default: str) -> str:
-    return str(default) if isinstance(method, Unchosen) else method
+GRADIENT_METHODS = ("integrated_gradients", "gradient", "gradient_x_input")
+BY_REMOVAL = ("auto", "occlusion", "shapley")
 
 
 def require_checking(check: object) -> Checking:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from heedmap.attribution.catalogue import BY_REMOVAL
 from heedmap.attribution.explanation import Explanation, TargetResult, frozen
 from heedmap.attribution.methods.base import Attribution
 from heedmap.attribution.problem import Problem, sum_by_owner
@@ -43,10 +44,16 @@ def explanation_of(
         columns(attribution.values),
         columns(attribution.standard_error),
         columns(part_values),
+        [None] * count if attribution.found is None else list(map(tuple, attribution.found)),
+        [tuple(attribution.unmeasured)] * count,
         strict=True,
     )
     case = problem.case
-    settings = {"baseline_name": problem.baseline_name, "signed": attribution.signed, "device": problem.device.type}
+    settings = {
+        "baseline_name": baseline_meaning(problem, method),
+        "signed": attribution.signed,
+        "device": problem.device.type,
+    }
     return Explanation(
         task=origin.task,
         model=origin.model,
@@ -67,6 +74,12 @@ def explanation_of(
         if maps and problem.attention and not problem.maps_on_request
         else (),
     )
+
+
+def baseline_meaning(problem: Problem, method: str) -> str:
+    """Completes "compared with ...". A text that removal deletes still has a baseline for gradients."""
+    is_deleted = problem.deletes and method in BY_REMOVAL
+    return f"the text with those {problem.nouns} deleted" if is_deleted else problem.baseline_name
 
 
 def _split_into_parts(problem: Problem, attribution: Attribution) -> tuple[tuple[Unit, ...], Tensor | None]:

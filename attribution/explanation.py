@@ -2,18 +2,26 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from heedmap.attribution import notebook
+from heedmap.attribution.catalogue import title_of
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.maps import Attention, AttentionRecord, Floats, record_from_dict
 from heedmap.attribution.units import Unit
+from heedmap.attribution.verdicts import summary_of, tally, whole_verdicts
+from heedmap.attribution.wording import enumerated, percent, printable
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FORMAT = 1
+SHOWN = 5  # units, in print
 
 HeadChoice = Collection[tuple[str, int, int]]  # (name of the maps, layer, head)
 
@@ -28,7 +36,34 @@ class TargetResult:
     values: Floats  # [unit], raw and signed
     standard_error: Floats | None = None  # [unit], for sampled methods
     part_values: Floats | None = None  # [part]; the parts of a unit sum to its value
+    found: Sequence[int] | None = None  # the evidence that `auto` found, which may be none; a check may find fewer
+    unmeasured: Sequence[int] = ()  # units that have no value. They hold 0
     checks: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    units: Sequence[Unit] = field(default=(), repr=False)  # the explanation's, which sets them
+
+    @property
+    def measured(self) -> NDArray[np.bool_]:
+        """[unit]: whether each has a value."""
+        return ~np.isin(np.arange(len(self.values)), self.unmeasured)
+
+    @property
+    def verdict(self) -> str | None:
+        """`pass`, `fail` or `inconclusive`, or None if it has not been checked."""
+        return self.checks.get("challenge", {}).get("verdict")
+
+    @property
+    def summary(self) -> str:
+        """The verdict as a sentence: what was removed, and what the model then said."""
+        return summary_of(self.checks, self.units)
+
+    @property
+    def evidence_indices(self) -> list[int]:
+        return list(self.checks["challenge"]["top"] if "challenge" in self.checks else self.found or ())
+
+    @property
+    def evidence(self) -> list[Unit]:
+        """The units that the verdict is about. If it is `pass`, their removal changed the prediction."""
+        return [self.units[unit] for unit in self.evidence_indices]
 
     def to_dict(self) -> dict[str, Any]:
         optional = {"standard_error": self.standard_error, "part_values": self.part_values}
@@ -40,18 +75,28 @@ class TargetResult:
             "converged": self.converged,
             "values": self.values.tolist(),
             **{name: values.tolist() for name, values in optional.items() if values is not None},
+            **({} if self.found is None else {"found": list(self.found)}),
+            **({"measured": self.measured.tolist()} if self.unmeasured else {}),
             "checks": deepcopy(dict(self.checks)),
         }
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "TargetResult":
-        given = {known.name: data.get(known.name) for known in fields(cls)}
-        return cls(**{name: frozen(value) if isinstance(value, list) else value for name, value in given.items()})  # type: ignore[arg-type]
+        arrays = ("values", "standard_error", "part_values")
+        return cls(
+            **{name: data[name] for name in ("label", "score_kind", "score", "baseline_score", "converged", "checks")},
+            **{name: frozen(data[name]) for name in arrays if data.get(name) is not None},  # type: ignore[arg-type]
+            found=data.get("found"),
+            unmeasured=tuple(unit for unit, has_value in enumerate(data.get("measured", ())) if not has_value),
+        )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Explanation:
-    """A units x targets matrix, with the prediction and the settings that made it."""
+    """A units x targets matrix of values, the evidence and the verdict, with the prediction and the settings.
+
+    `print(result)` shows it in a few lines, `to_frame()` gives it as a table, and `heedmap.export` writes a report.
+    """
 
     task: str
     model: str
@@ -71,11 +116,56 @@ class Explanation:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "attention", Attention(self.attention))
+        targets = (one if one.units is self.units else replace(one, units=self.units) for one in self.targets)
+        object.__setattr__(self, "targets", tuple(targets))
 
     @property
     def values(self) -> Floats:
         """[unit, target]"""
         return np.stack([target.values for target in self.targets], axis=1)
+
+    @property
+    def measured(self) -> NDArray[np.bool_]:
+        """[unit, target]: False where a value is 0 only because it was not measured."""
+        return np.stack([target.measured for target in self.targets], axis=1)
+
+    @property
+    def verdict(self) -> str | None:
+        """`pass`, `fail` or `inconclusive`, or None if it has not been checked. Several targets go by proportion."""
+        return whole_verdicts(self).get("challenge")
+
+    @property
+    def summary(self) -> str:
+        """The verdict as a sentence. For several targets it counts their verdicts, and gives the first that agrees."""
+        first = next((target for target in self.targets if target.verdict == self.verdict), self.targets[0])
+        return f"{tally(self)} {first.summary}" if self.verdict and len(self.targets) > 1 else first.summary
+
+    @property
+    def evidence(self) -> list[Unit]:
+        """The units that the verdict is about. For several targets, those of each that agrees with it."""
+        agreeing = (target for target in self.targets if target.verdict == self.verdict)
+        return [self.units[unit] for unit in dict.fromkeys(unit for one in agreeing for unit in one.evidence_indices)]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each unit and target. `value` is NaN where `measured` is false."""
+        import pandas as pd  # takes a while, and nothing else here needs it
+
+        places = pd.DataFrame([unit.to_dict() for unit in self.units]).rename(columns={"value": "observed"})
+        frames = []
+        for number, target in enumerate(self.targets):
+            columns = {
+                "unit": places.index,
+                "label": places["label"],
+                "target": number,
+                "target_label": target.label,
+                "value": np.where(target.measured, target.values, np.nan),
+                "measured": target.measured,
+                "evidence": places.index.isin(target.evidence_indices),
+            }
+            columns |= {} if target.standard_error is None else {"standard_error": target.standard_error}
+            # An edge has a `target` of its own.
+            frames.append(pd.DataFrame(columns).join(places.drop(columns="label"), rsuffix="_node"))
+        return pd.concat(frames, ignore_index=True)
 
     @property
     def signed(self) -> bool:
@@ -124,7 +214,7 @@ class Explanation:
             units=tuple(map(Unit.from_dict, data["units"])),
             parts=tuple(map(Unit.from_dict, data.get("parts", ()))),
             experiments=data.get("experiments", {}),
-            targets=tuple(map(TargetResult.from_dict, data["targets"])),
+            targets=tuple(map(TargetResult.from_dict, _with_measured(data))),
             attention=tuple(map(record_from_dict, data["attention"])),
         )
 
@@ -133,8 +223,44 @@ class Explanation:
         warnings = f", warnings {list(self.warnings)}" if self.warnings else ""
         return f"<Explanation of {self.model} by {self.method}: {shape}, prediction {dict(self.prediction)}{warnings}>"
 
+    def __str__(self) -> str:
+        lines = [f"{self.model} predicts {_in_words(self.prediction)}"] if self.prediction else []
+        lines += [f"Warning: {warning}" for warning in self.warnings]
+        for target in self.targets:
+            order = np.argsort(-np.abs(target.values), kind="stable")
+            strongest = (unit for unit in order[:SHOWN].tolist() if target.values[unit])
+            values = ", ".join(
+                f"{enumerated([self.units[unit].label])} {target.values[unit]:+.3g}" for unit in strongest
+            )
+            lines.append(
+                f"{title_of(self.method)} for {enumerated([target.label])}: {values or 'no unit has an effect'}"
+            )
+            lines.append(f"  {target.summary}")
+        lines += [self.summary] if self.verdict and len(self.targets) > 1 else []
+        return "\n".join(map(printable, lines))
+
     def _repr_html_(self) -> str | None:
         return notebook.display(self)
+
+
+def _in_words(prediction: Mapping[str, Any]) -> str:
+    said = next((prediction[key] for key in ("answer", "output", "label") if prediction.get(key)), None)
+    if said is None:
+        plain = {key: value for key, value in prediction.items() if key != "index" and value not in (None, "")}
+        return ", ".join(
+            f"{key} {value:.4g}" if isinstance(value, float) else f"{key} {value}" for key, value in plain.items()
+        )
+    probability = prediction.get("probability")
+    return f"“{said}”" + (f" ({percent(probability, rough=True)})" if isinstance(probability, float) else "")
+
+
+def _with_measured(data: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """Release 0.1 stored only how many units were measured. The others hold exactly 0 for every target."""
+    targets = data["targets"]
+    if data["settings"].get("units_measured", len(data["units"])) == len(data["units"]) or "measured" in targets[0]:
+        return list(targets)
+    measured = np.any([target["values"] for target in targets], axis=0).tolist()
+    return [{**target, "measured": measured} for target in targets]
 
 
 def frozen(values: Any) -> Floats:

@@ -12,11 +12,10 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from heedmap.attribution.catalogue import DEFAULT_METHOD
 from heedmap.attribution.chunks import in_chunks
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.inside.network import Inside
-from heedmap.attribution.maps import AttentionRecord
+from heedmap.attribution.maps import AttentionRecord, Floats
 from heedmap.attribution.units import Target, Unit
 
 # inputs [batch, position, ...], target indices -> gradients [some targets, batch, position, ...], targets in order
@@ -68,6 +67,8 @@ class Decision:
     outcomes: Callable[[Tensor, int], Sequence[Outcome]] | None = None
     # keep -> the scores and, from the same pass, how far each target leads its best rival; both [batch, target]
     scores_and_margins: Callable[[Tensor], tuple[Tensor, Tensor]] | None = None
+    # Such as "the documents": a target then gives way when it loses most of what all the units gave its score.
+    reliance_on: str = ""
 
 
 @dataclass(frozen=True)
@@ -184,9 +185,8 @@ class Problem:
     refusals: Mapping[str, str] = field(default_factory=dict)  # method -> why it does not apply here
     estimate: Estimate | None = None
     rounding: Tensor | None = None  # [target]: in half precision, a smaller change in score is not evidence
-    default_method: str = DEFAULT_METHOD
     inside: Inside | None = None  # for patching and the lens
-    sourceless: Sequence[int] = ()  # targets that do not rest on the units, so that there is no source to challenge
+    sourceless: Sequence[int] = ()  # targets that do not rest on the units, so that no evidence is sought
 
     def __post_init__(self) -> None:
         shapes = [tuple(x.shape) for x in self.inputs]
@@ -215,6 +215,11 @@ class Problem:
         """[position]: each position's unit, or -1."""
         return (torch.arange(len(self.units)) if self.owners is None else self.owners).to(self.device)
 
+    @property
+    def free_units(self) -> list[int]:
+        """Those that removal can give a value: all but the anchors."""
+        return sorted(set(range(len(self.units))).difference(self.anchors))
+
     @cached_property
     def trace(self) -> Trace:
         if self.attention is not None:
@@ -227,6 +232,15 @@ class Problem:
     def scores(self) -> Tensor:
         """[target]: the scores at the real input."""
         return self.head_start.scores[1.0] if self.head_start else self.trace.scores.detach()
+
+    @cached_property
+    def known_scores(self) -> dict[tuple[bool, bytes], Floats]:
+        """The one cache of removals. The score is pure, so whoever asks next is spared the pass."""
+        return {}
+
+    @cached_property
+    def known_outcomes(self) -> dict[tuple[frozenset[int], int | None], Outcome]:
+        return {}
 
     def pool(self, values: Tensor) -> Tensor:
         """[position, target] -> [unit, target], by summing."""

@@ -12,6 +12,7 @@ from heedmap.attribution.errors import InputError
 Verdict = Literal["pass", "fail", "inconclusive"]
 Reason = Literal[
     "confirmed",
+    "diffuse",
     "beaten",
     "overlooked",
     "backwards",
@@ -75,6 +76,16 @@ class Challenge(Check):
     direction: Literal[-1, 0, 1]
     basis: Literal["together", "alone", "estimated"]
     passes: int
+    # Release 0.1 stored none of these.
+    lead: str = ""
+    summary: str = ""
+    after: str | None = None
+    changes: bool = False
+
+    @model_validator(mode="after")
+    def _has_a_sentence(self) -> Self:
+        require(self.summary or self.reason != "diffuse", "its verdict has no sentence")
+        return self
 
 
 class Deletion(Check):
@@ -123,6 +134,8 @@ class SavedTarget(Record):
     values: list[float]
     standard_error: list[float] | None = None
     part_values: list[float] | None = None
+    found: list[int] | None = None
+    measured: list[bool] = []
     checks: dict[str, dict[str, Any]]
 
     @model_validator(mode="after")
@@ -196,6 +209,7 @@ class Alternative(Record):
 
     values: Matrix  # [target, unit]
     warnings: list[str]
+    unmeasured: list[int] = []
 
 
 class MethodRow(Alternative):
@@ -206,6 +220,7 @@ class MethodRow(Alternative):
     verdicts: list[Verdict]
     reasons: list[Reason] | None = None
     shares: list[float | None] | None = None
+    challenges: list[Challenge] | None = None
 
 
 class BaselineRow(Alternative):
@@ -256,7 +271,8 @@ class SavedResult(Record):
     def _counts_agree(self) -> Self:
         units, targets, experiments = len(self.units), len(self.targets), self.experiments
         for target in self.targets:
-            require_length("a target's values", units, target.values, target.standard_error)
+            require_length("a target's values", units, target.values, target.standard_error, target.measured or None)
+            require_indices("the evidence", units, target.found or ())
             require_length("a target's part values", len(self.parts), target.part_values)
             require(target.checks.keys() == self.targets[0].checks.keys(), "its targets have different checks")
             if challenge := target.checks.get("challenge"):
@@ -264,6 +280,9 @@ class SavedResult(Record):
                 require_indices("a challenge's units", units, named)
         for method in experiments.comparison:
             require_length("a method's targets", targets, method.gaps, method.verdicts, method.reasons, method.shares)
+            require_length("a method's verdicts", targets, method.challenges)
+            for check in method.challenges or ():
+                require_indices("a method's units", units, [*check.top, *check.best, *check.missed, *check.overstated])
         require_length("a baseline's targets", targets, *(row.correlations for row in experiments.baselines))
         for row in (*experiments.comparison, *experiments.baselines):
             require_length("an experiment's targets", targets, row.values)

@@ -7,9 +7,8 @@ from typing import Any, Protocol
 
 import torch
 
-from heedmap.attribution.catalogue import DEFAULT_METHOD, Checking, chosen_or, require_checking
+from heedmap.attribution.catalogue import CATALOGUE, DEFAULT_CHECK, DEFAULT_METHOD, Checking, require_checking
 from heedmap.attribution.checks import with_checks
-from heedmap.attribution.checks.deletion import DeletionTest
 from heedmap.attribution.checks.similarity import rank_correlation
 from heedmap.attribution.errors import InputError, require_choice, require_whole
 from heedmap.attribution.experiments.brief import brief_evidence
@@ -22,17 +21,25 @@ from heedmap.attribution.experiments.heads import (
     zero_ablation,
 )
 from heedmap.attribution.experiments.switch_off import keeping_all_but, switched_off
-from heedmap.attribution.explain import Origin, explanation_of
+from heedmap.attribution.explain import Origin, baseline_meaning, explanation_of
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.inside.gates import Activations
 from heedmap.attribution.inside.lens import lens
 from heedmap.attribution.inside.network import Inside, on_offer
 from heedmap.attribution.inside.patching import ABLATIONS, Part, Patching, reference_ablation
-from heedmap.attribution.methods import METHODS, attribute, methods_for
-from heedmap.attribution.methods.base import Options
+from heedmap.attribution.methods import METHODS, attribute, methods_for, values_only
+from heedmap.attribution.methods.base import Attribution, Options
+from heedmap.attribution.methods.given import given_values
 from heedmap.attribution.problem import Head, Outcome, Problem
 from heedmap.attribution.provenance import require_same_case
+from heedmap.attribution.removal.cache import Removals
+from heedmap.attribution.removal.search import Search
 from heedmap.attribution.storage import existing_paths
+
+ANCHOR_MASKED = (
+    "The score is read at a word that was deleted, so for the score and the values that word is masked instead. The "
+    "new prediction is for the text without it."
+)
 
 Changes = Mapping[str, Any] | str  # arguments that differ from a study's; a text stands for its only text
 
@@ -63,8 +70,8 @@ class WhatIf:
 class Study:
     """One input on one model, for asking several questions that share their passes.
 
-        study = model.study(text="A dull mess.")
-        result = study.brief(study.explain("auto", check="quick"))
+        study = model.study("A dull mess.")
+        result = study.brief(study.explain())
 
     `options` are the fields of `Options`. The methods that take a result return it with more filled in, and refuse
     one that came from another input or another model.
@@ -74,7 +81,7 @@ class Study:
         self.model = model
         self.inputs = dict(inputs)
         self._problem = problem
-        self._deletion: DeletionTest | None = None
+        self._judged: dict[str, Explanation] = {}
         self._built_on: Origin | None = None
 
     @property
@@ -90,25 +97,52 @@ class Study:
         """The methods that apply to this model and input."""
         return methods_for(self.problem)
 
-    def explain(self, method: str = DEFAULT_METHOD, *, check: Checking = False, **options: Any) -> Explanation:
+    def explain(self, method: str = DEFAULT_METHOD, *, check: Checking = DEFAULT_CHECK, **options: Any) -> Explanation:
         """Give each unit a value. `check` is as for `Study.check`."""
         require_choice("method", method, METHODS)
         require_checking(check)
         with self._running():
-            result = self._explained(self.problem, chosen_or(method, self.problem.default_method), Options(**options))
+            result = self._explained(self.problem, method, Options(**options))
             return self.check(result, check) if check else result
 
     def check(self, result: Explanation, check: Checking = True) -> Explanation:
         """Fill in each target's `checks`, whoever made its values. "quick" runs only the challenge and completeness."""
         options = options_of(result)
         with self._extending(result) as problem:
-            return with_checks(result, problem, options, self._deletion_test(options.seed), check=check)
+            return with_checks(result, problem, options, check=check)
+
+    def judge(
+        self, values: Any, name: str = "Your values", *, signed: bool = True, check: Checking = DEFAULT_CHECK
+    ) -> Explanation:
+        """Test values from anywhere on the model. They then take part in `compare` under their name.
+
+            study.judge([0.1, 2.3, -0.4], name="LIME").summary
+
+        Args:
+            values: One for each of `problem.units`, or for each of the model's tokens. With several targets, a column
+                for each.
+            name: What pages and reports call them.
+            signed: False if they say only how much a unit matters, as attention does, and not which way it pushes.
+            check: As for `check`.
+        """
+        if not isinstance(name, str) or not name.strip() or name in CATALOGUE:
+            raise InputError(f"name must be a text that is not one of Heedmap's own methods, and {name!r} is not.")
+        with self._running():
+            result = self._frozen(self.problem, name, given_values(self.problem, values, signed=signed), Options())
+            self._judged[name] = result
+            return self.check(result, check)
 
     def compare(self, result: Explanation, methods: Sequence[str] | None = None) -> Explanation:
-        """Fill in `experiments["comparison"]`: every method on this input, best first by the challenge."""
+        """Fill in `experiments["comparison"]`: every method and all judged values, best first by the challenge."""
         options = options_of(result)
-        with self._extending(result):
-            rows, left_out = compare_methods(self._deletion_test(options.seed), methods or self.methods, options)
+        with self._extending(result) as problem:
+            given = self._judged | ({} if result.method in CATALOGUE else {result.method: result})
+
+            def explained(method: str) -> Explanation:
+                return given.get(method) or self._explained(problem, method, options, maps=False)
+
+            names = list(dict.fromkeys([*(methods or self.methods), *given]))
+            rows, left_out = compare_methods(problem, names, explained, options.seed)
         result = _with_experiment(result, "comparison", rows)
         return _with_experiment(result, "not_compared", left_out) if left_out else result
 
@@ -116,14 +150,13 @@ class Study:
         """Fill in `experiments["brief"]`, searching in the order of one target's values, or of their sum."""
         if target is not None:
             require_whole("target", target, 0, len(result.targets) - 1)
-        values = torch.from_numpy(result.values.sum(axis=1) if target is None else result.values[:, target])
+        targets = list(range(len(result.targets))) if target is None else [target]
         with self._extending(result) as problem:
-            if result.signed and not all(one.is_predicted for one in problem.targets):
-                values = -values  # the prediction rests on what counts against its rival
-            if problem.two_sided and result.signed:
-                nothing = torch.zeros(1, len(problem.units), dtype=torch.bool)
-                values = values * (problem.scores - problem.scores_keeping(nothing, None)[0]).sum().sign().item()
-            return _with_experiment(result, "brief", brief_evidence(problem, values))
+            removals = Removals(problem, 0, "")
+            directions = [Search(removals, at).direction if result.signed else 1 for at in targets]
+            confirmed = [result.targets[at].evidence_indices for at in targets if result.targets[at].verdict == "pass"]
+            found = brief_evidence(problem, result.values[:, targets] @ directions, min(confirmed, key=len, default=()))
+            return _with_experiment(result, "brief", found)
 
     def compare_baselines(self, result: Explanation) -> Explanation:
         """Fill in `experiments["baselines"]`: how like this result's ranking each baseline's is, per target."""
@@ -133,32 +166,34 @@ class Study:
         for baseline in self.model.baselines:
             with self._extending(result):
                 problem = self.model.problem(**{**self.inputs, "baseline": baseline})
-                found = attribute(problem, result.method, options_of(result))
+                found = attribute(values_only(problem), result.method, options_of(result))
             pairs = zip(torch.from_numpy(result.values).T, found.values.T, strict=True)
             correlations = [rank_correlation(*pair) for pair in pairs]
             rows.append(
                 {
                     "baseline": baseline,
-                    "meaning": problem.baseline_name,
+                    "meaning": baseline_meaning(problem, result.method),
                     "correlations": correlations,
                     "method": result.method,
                     "signed": result.signed,
                     "values": found.values.T.tolist(),
+                    "unmeasured": found.unmeasured,
                     "warnings": list(found.warnings),
                 }
             )
         return _with_experiment(result, "baselines", rows)
 
     def without_units(self, units: Collection[int], method: str = DEFAULT_METHOD, **options: Any) -> WhatIf:
-        """Switch units off, by their index. A method that reads attention gives way to one that does not."""
+        """Remove units, by their index. A method that cannot run on what is left gives way to `auto`."""
         require_choice("method", method, METHODS)
         with self._running():
             problem = self.problem
             keep = keeping_all_but(problem, units)
             changed = switched_off(problem, keep)
-            choices = (chosen_or(name, problem.default_method) for name in (method, DEFAULT_METHOD, "auto"))
-            method = next(name for name in choices if name in methods_for(changed))
+            method = method if method in methods_for(changed) else DEFAULT_METHOD
             before, after = (self._explained(one, method, Options(**options)) for one in (problem, changed))
+            if set(units) & set(problem.anchors):
+                after = replace(after, warnings=(*after.warnings, ANCHOR_MASKED))
             return WhatIf(before, after, problem.outcomes_keeping(keep)[0] if problem.predict_without else None)
 
     def head_importance(self, ablation: str = "mean", references: Sequence[Changes] = ()) -> dict[Head, list[float]]:
@@ -281,7 +316,7 @@ class Study:
         """The model, ready to run. Passes that were kept are dropped if its owner has since trained it further."""
         with self.model.running():
             if self._built_on is not None and self._built_on != self.model.origin:
-                self._problem = self._deletion = self._built_on = None
+                self._problem, self._built_on, self._judged = None, None, {}
             yield
 
     @contextmanager
@@ -290,17 +325,17 @@ class Study:
             require_same_case(result, self.problem, self._origin)
             yield self.problem
 
-    def _explained(self, problem: Problem, method: str, options: Options) -> Explanation:
-        result = explanation_of(problem, method, attribute(problem, method, options), self._origin)
+    def _explained(self, problem: Problem, method: str, options: Options, *, maps: bool = True) -> Explanation:
+        return self._frozen(problem, method, attribute(problem, method, options), options, maps=maps)
+
+    def _frozen(
+        self, problem: Problem, method: str, attribution: Attribution, options: Options, *, maps: bool = True
+    ) -> Explanation:
+        result = explanation_of(problem, method, attribution, self._origin, maps=maps)
         chosen = {option.name: getattr(options, option.name) for option in fields(Options)}
         asked = {name: value for name, value in chosen.items() if value != getattr(Options(), name)}
         files = [path.resolve() for path in existing_paths(self.inputs.values())]
         return replace(result, settings={**result.settings, "options": asked}, input_files=files)
-
-    def _deletion_test(self, seed: int) -> DeletionTest:
-        if self._deletion is None or self._deletion.seed != seed:
-            self._deletion = DeletionTest(self.problem, seed=seed)
-        return self._deletion
 
 
 def options_of(result: Explanation) -> Options:

@@ -2,22 +2,80 @@
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from heedmap.attribution.explanation import Explanation
+from heedmap.attribution.units import Unit
+from heedmap.attribution.wording import enumerated
 
+if TYPE_CHECKING:
+    from heedmap.attribution.explanation import Explanation
+
+Check = Mapping[str, Any]
+
+VERDICT_OF = {
+    "confirmed": "pass",
+    **dict.fromkeys(("beaten", "overlooked", "backwards"), "fail"),
+    **dict.fromkeys(("diffuse", "overstated", "too_few_units", "nothing_moves", "no_source"), "inconclusive"),
+}
 # The challenge's reasons that say nothing about the explanation, for or against.
 UNJUDGED = ("too_few_units", "nothing_moves", "out_of_passes", "no_source")
 MOST_FAILING = 1 / 3
 _POINTS = {"pass": 2, "inconclusive": 1, "fail": 0}
 
+# Results of release 0.1 hold no sentence and no outcome. Their challenge set the top three against the best three.
+_SHARES = {
+    "confirmed": "Confirmed: {removing} {measure}.",
+    "beaten": "Incomplete: {misses}{removing} {measure}.",
+    "overlooked": "Incomplete: it misses {missed}, whose removal moves the score about as much as any shown, or more.",
+    "backwards": "Misleading: {misses}{removing} moves the score the opposite way to what is shown.",
+    "overstated": "Partly confirmed: {removing} {measure}, but {overstated} added little in any removal tried.",
+    "many_alike": "Partly confirmed: {removing} {measure}, but many others do nearly as much.",
+    "in_reserve": "Partly confirmed: {removing} {measure}, but {missed} does more once many others are gone.",
+    "nothing_moves": "Not judged: none of the removals tried moves the score.",
+    "too_few_units": "Not judged: there are not even two units that can be removed.",
+    "no_source": "Not judged: this part has no source to confirm.",
+    "out_of_passes": "Not judged: the check's passes went to other parts of the output.",
+}
+_BASES = {"together": "", "alone": " one at a time", "estimated": ", by an estimate from groups,"}
 
-def whole_verdicts(result: Explanation) -> dict[str, str]:
+
+def summary_of(checks: Mapping[str, Check], units: Sequence[Unit]) -> str:
+    """One target's sentence. Only the challenge decides it, though values that do not add up are flagged."""
+    flag = " Its values do not add up." if checks.get("completeness", {}).get("verdict") == "fail" else ""
+    if "challenge" not in checks:
+        return ("Its top units have not been challenged." if checks else "It has not been checked on the model.") + flag
+    check = checks["challenge"]
+    if "summary" in check:
+        return f"{check['summary']}{flag}"
+    named = {key: enumerated([units[unit].label for unit in check[key]]) for key in ("top", "missed", "overstated")}
+    text = _SHARES[check["reason"]].format(
+        removing=f"removing {named['top'] or 'nothing'}{_BASES[check['basis']]}",
+        measure=f"does {int(100 * (check['share'] or 0) + 1e-6)}% as much as the best that a search found",
+        misses=f"it misses {named['missed']}; " if check["missed"] else "",
+        **named,
+    )
+    lowers = " This tests what lowers the score." if check["direction"] < 0 and check["share"] is not None else ""
+    return f"{text}{lowers}{flag}"
+
+
+def whole_verdicts(result: "Explanation") -> dict[str, str]:
     """Each check's one verdict on all the targets. It goes by proportion, so length alone does not worsen it."""
     return {name: _whole([target.checks[name] for target in result.targets]) for name in result.targets[0].checks}
 
 
-def judged(checks: Sequence[Mapping[str, Any]]) -> list[str]:
+def tally(result: "Explanation") -> str:
+    """The verdicts on an output of several parts, counted."""
+    verdicts = judged([target.checks["challenge"] for target in result.targets])
+    counts = {
+        "it failed for": verdicts.count("fail"),
+        "it was inconclusive for": verdicts.count("inconclusive"),
+        "there was nothing to judge for": len(result.targets) - len(verdicts),
+    }
+    rest = "".join(f"; {what} {count}" for what, count in counts.items() if count)
+    return f"The evidence was confirmed for {verdicts.count('pass')} of the output's {len(result.targets)} parts{rest}."
+
+
+def judged(checks: Sequence[Check]) -> list[str]:
     """The verdicts on the targets that could be judged."""
     return [check["verdict"] for check in checks if check.get("reason") not in UNJUDGED]
 
@@ -32,11 +90,11 @@ def standing(row: Mapping[str, Any], targets: Sequence[int]) -> tuple[float, flo
     )
 
 
-def missed_units(result: Explanation, target: int) -> list[int]:
+def missed_units(result: "Explanation", target: int) -> list[int]:
     return list(result.targets[target].checks.get("challenge", {}).get("missed", ()))
 
 
-def _whole(checks: Sequence[Mapping[str, Any]]) -> str:
+def _whole(checks: Sequence[Check]) -> str:
     verdicts = judged(checks)
     if verdicts and verdicts.count("fail") / len(verdicts) > MOST_FAILING:
         return "fail"

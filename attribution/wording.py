@@ -1,7 +1,7 @@
 """How numbers and arguments are written in text that people read."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 # Quoted text is the user's own, and is matched only so that it is passed over.
 _ARGUMENT = re.compile(
@@ -9,6 +9,7 @@ _ARGUMENT = re.compile(
     |(?<![\w./\\-])(?P<name>[a-z]+(?:_[a-z]+)+|[a-z]+(?==))(?![\w/\\-]|\.\w)(?:=(?P<value>\w*))?""",
     re.VERBOSE,
 )
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def percent(fraction: float, *, rough: bool = False, counted: bool = False) -> str:
@@ -24,6 +25,19 @@ def percent(fraction: float, *, rough: bool = False, counted: bool = False) -> s
     if fraction < 0.001:
         return "<0.1%"
     return f"{fraction:.0%}" if rough and 0.095 <= fraction < 0.99 else f"{fraction:.1%}"
+
+
+def enumerated(names: Sequence[str], longest: int = 60, most: int = 12) -> str:
+    """A user's texts in a sentence: “one”, “two” and “three”."""
+    lines = (" ".join(name.split()) for name in names[:most])
+    quoted = [f"“{line if len(line) <= longest else line[: longest - 1] + '…'}”" for line in lines]
+    quoted += [f"{len(names) - most:,} more"] if len(names) > most else []
+    return " and ".join(filter(None, (", ".join(quoted[:-1]), *quoted[-1:])))
+
+
+def printable(text: str) -> str:
+    """One line for a terminal, which would obey the control characters in a user's text."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def naming_controls(message: str, controls: Mapping[str, str]) -> str:

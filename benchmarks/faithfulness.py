@@ -25,9 +25,9 @@ from torch import Tensor
 import heedmap
 from benchmarks.faithfulness_models import SETUPS, Setup
 from heedmap.attribution.catalogue import CATALOGUE, title_of
-from heedmap.attribution.challenge import challenge
 from heedmap.attribution.methods import attribute, methods_for
 from heedmap.attribution.problem import Problem
+from heedmap.attribution.removal.challenge import challenge
 
 RANDOM = "Random values"
 TOP, ENOUGH = 3, 0.8

@@ -14,9 +14,9 @@ import numpy as np
 import torch
 from numpy.random import Generator
 
-from heedmap.attribution.challenge import challenge
 from heedmap.attribution.maps import Floats
 from heedmap.attribution.problem import Problem
+from heedmap.attribution.removal.challenge import challenge
 from heedmap.attribution.units import Target, Unit
 
 SIZES = (6, 12, 30, 100, 500)
@@ -123,7 +123,7 @@ def pass_rate(model: str, kind: str, count: int, seeds: range, *, signed: bool =
         random = np.random.default_rng([seed, count])
         truths = [MODELS[model](random, count) for _ in range(targets)]
         values = np.column_stack([VALUES[kind](random, truth) for truth in truths])
-        checks = challenge(problem_of(truths), values if signed else np.abs(values), signed=signed).checks
+        checks = challenge(problem_of(truths), values if signed else np.abs(values), signed=signed)
         verdicts += [check["verdict"] for check in checks]
     return verdicts.count("pass") / len(verdicts)
 

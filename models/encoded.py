@@ -16,7 +16,6 @@ from heedmap.attribution.probe import ATTENTION, Probe, Site
 from heedmap.attribution.problem import Estimate, Gradients, Group, Outcome, Parts, PathPlan
 from heedmap.attribution.units import Target, Unit
 
-GRADIENT_METHODS = ("integrated_gradients", "gradient", "gradient_x_input")
 ROLLOUT_METHODS = ("attention_rollout", "gradient_attention")
 
 Maps = Mapping[Site, Tensor]

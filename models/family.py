@@ -7,8 +7,6 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from heedmap.attribution.catalogue import DEFAULT_METHOD
-
 ENCODER_DECODER = "EncoderDecoder"  # stands for the architecture of any encoder-decoder that no family names
 BARE_ENCODER = "BareEncoder"  # and for that of a text model with no head
 MORE_MODELS = "models"  # the page that shows the form of whichever model is named
@@ -68,7 +66,6 @@ class Family:
     bundled: Sequence[str] = ()  # its page opens on the first
     suggested: Sequence[str] = ()  # Hugging Face models that the tests cover
     download_sizes: Mapping[str, str] = field(default_factory=dict)  # told beside the names of suggested models
-    default_method: str = DEFAULT_METHOD
     second_task_of: str = ""  # the family whose models have this one as a further task
     recognised_by: Sequence[Sequence[str]] = ()  # as a model's second task, it takes data with any such set of inputs
     architectures: Mapping[str, str] = field(default_factory=dict)  # how a class's name ends -> its Auto class

@@ -17,7 +17,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import torch
 from torch import nn
 
-from heedmap.attribution.catalogue import CATALOGUE, DEFAULT_METHOD, Checking
+from heedmap.attribution.catalogue import CATALOGUE, DEFAULT_CHECK, DEFAULT_METHOD, Checking
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.explain import Origin
 from heedmap.attribution.explanation import Explanation
@@ -102,7 +102,7 @@ class Task(ABC, Generic[Prediction]):
     def explain(self) -> Callable[..., Explanation]:
         """Explain one prediction. `help(model.explain)` lists that model's own arguments."""
 
-        def explain(*, method: str = DEFAULT_METHOD, check: Checking = False, **arguments: Any) -> Explanation:
+        def explain(*, method: str = DEFAULT_METHOD, check: Checking = DEFAULT_CHECK, **arguments: Any) -> Explanation:
             inputs, options = split_arguments(arguments)
             return self.study(**inputs).explain(method, check=check, **asdict(options))
 

@@ -8,15 +8,15 @@ import torch
 
 from heedmap.attribution import cost
 from heedmap.attribution.catalogue import Checking, require_checking
-from heedmap.attribution.challenge import challenge
 from heedmap.attribution.checks.agreement import agreement
 from heedmap.attribution.checks.completeness import completeness
 from heedmap.attribution.checks.deletion import DeletionTest
 from heedmap.attribution.checks.randomisation import randomisation
 from heedmap.attribution.explanation import Explanation
-from heedmap.attribution.methods import attribute, methods_for
+from heedmap.attribution.methods import attribute, methods_for, values_only
 from heedmap.attribution.methods.base import Options
 from heedmap.attribution.problem import Problem
+from heedmap.attribution.removal.challenge import challenge
 
 Checks = dict[str, Sequence[Any]]  # by name, one for each target; None where it does not apply
 
@@ -25,7 +25,6 @@ def with_checks(
     result: Explanation,
     problem: Problem,
     options: Options | None = None,
-    deletion: DeletionTest | None = None,
     *,
     check: Checking = True,
 ) -> Explanation:
@@ -34,18 +33,24 @@ def with_checks(
         return result
     options = options or Options()
     checks: Checks = {
-        "challenge": challenge(problem, result.values, signed=result.signed, seed=options.seed).checks,
+        "challenge": challenged(result, problem, options.seed),
         "completeness": [completeness(target, result.method, options.tolerance) for target in result.targets],
     }
     if check != "quick":
         with cost.limited("The full checks", options.max_hours, 'check="quick"'):
-            deletion = deletion or DeletionTest(problem, seed=options.seed)
+            deletion = DeletionTest(problem, seed=options.seed)
             checks |= _further_checks(result, options, deletion, checks["challenge"])
     targets = [
         replace(target, checks={name: each[index] for name, each in checks.items() if each[index] is not None})
         for index, target in enumerate(result.targets)
     ]
     return replace(result, targets=tuple(targets))
+
+
+def challenged(result: Explanation, problem: Problem, seed: int) -> list[dict[str, Any]]:
+    found = [target.found for target in result.targets]
+    measured = result.targets[0].measured.nonzero()[0].tolist()
+    return challenge(problem, result.values, signed=result.signed, seed=seed, found=found, measured=measured)
 
 
 def _further_checks(result: Explanation, options: Options, test: DeletionTest, challenges: Sequence[Any]) -> Checks:
@@ -57,6 +62,6 @@ def _further_checks(result: Explanation, options: Options, test: DeletionTest, c
         pairs = zip(challenges, checks["deletion"], strict=True)
         grounded = [any(check["verdict"] == "pass" for check in pair) for pair in pairs]
         checks["randomisation"] = randomisation(
-            problem, values, lambda twin: attribute(twin, result.method, quick).values, grounded
+            problem, values, lambda twin: attribute(values_only(twin), result.method, quick).values, grounded
         )
     return checks | {"agreement": agreement(problem, result.method, values, signed=result.signed)}

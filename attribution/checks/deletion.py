@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from heedmap.attribution.problem import Problem
-from heedmap.attribution.removals import removable_units
+from heedmap.attribution.removal.cache import removable_units, scores_and_margins
 
 SHARES = (0.03, 0.1, 0.25, 0.5, 0.75, 0.9)
 RANDOM_ORDERS = 20
@@ -28,7 +28,7 @@ ROUNDING = 1e-5  # gaps closer than this share of the scores' size are ties
 
 
 class DeletionTest:
-    """Made once per problem. Every target and method shares its random orders, and no removal is run twice."""
+    """Every target and method shares its random orders."""
 
     def __init__(self, problem: Problem, *, seed: int = 0) -> None:
         self.problem = problem
@@ -38,7 +38,6 @@ class DeletionTest:
         few = count <= FEW_UNITS
         amounts = range(1, count) if few else {min(max(round(share * count), 1), count - 1) for share in SHARES}
         self.amounts = sorted(amounts)
-        self._known: dict[bytes, Tensor] = {}
 
     def run(self, values: Tensor, *, signed: bool = True) -> list[dict[str, Any]]:
         """One verdict per column of `values` [unit, target]."""
@@ -122,9 +121,4 @@ class DeletionTest:
         return start - (~keep[:, sample]).double() @ changes
 
     def _scores(self, keep: Tensor) -> Tensor:
-        keys = [row.tobytes() for row in keep.numpy()]
-        new = {key: at for at, key in enumerate(keys) if key not in self._known}
-        if new:
-            scores = self.problem.scores_keeping(keep[list(new.values())], "Testing by deletion")
-            self._known.update(zip(new, scores.cpu().double(), strict=True))
-        return torch.stack([self._known[key] for key in keys])
+        return torch.from_numpy(scores_and_margins(self.problem, keep, "Testing by deletion")[:, 0])

@@ -6,75 +6,47 @@ The attribution only orders the search. Every set that is returned has been run 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from heedmap.attribution import progress
-from heedmap.attribution.problem import Group, Outcome, Problem
-from heedmap.attribution.removals import removable_units
+from heedmap.attribution.maps import Floats
+from heedmap.attribution.problem import Group, Problem
+from heedmap.attribution.removal.cache import UnitSet, outcome_without, removable_units
+from heedmap.attribution.removal.search import leaves_text, smallest_subset
 
 LARGEST_SET = 32  # a longer list is no longer brief
 
 
-def brief_evidence(problem: Problem, support: Tensor) -> dict[str, Any]:
-    """`support` [unit] ranks the units by their evidence for the model's own prediction.
+def brief_evidence(problem: Problem, support: Floats, evidence: Sequence[int] = ()) -> dict[str, Any]:
+    """`support` [unit] ranks the units by their evidence for the model's own prediction, after any known `evidence`.
 
     Each set is None where none was found, and may be empty.
     """
-    support = support.cpu()
     single = [Group(problem.units[unit].label, [unit]) for unit in removable_units(problem)]
+    grouped = frozenset(unit for group in problem.groups or single for unit in group.members)
+    allows, tried = leaves_text(problem), 0
 
-    def ranked(groups: Sequence[Group]) -> list[Group]:
-        return sorted(groups, key=lambda group: -support[list(group.members)].sum().item())
+    def smallest(groups: Sequence[Group], removed: Callable[[UnitSet], UnitSet], *, holds: bool) -> Any:
+        def units(chosen: UnitSet) -> list[int]:
+            return [unit for at in sorted(chosen) for unit in groups[at].members]
 
-    candidates = ranked(problem.groups or single)
+        def works(chosen: UnitSet) -> bool:
+            nonlocal tried
+            progress.report("Searching for brief evidence", tried, (tried := tried + 1) + LARGEST_SET)
+            gone = removed(frozenset(units(chosen)))
+            return allows(gone) and outcome_without(problem, gone).holds == holds
 
-    def only(chosen: Sequence[Group]) -> Tensor:
-        return _marked(_marked(_all_kept(problem), candidates, False), chosen, True)
-
-    def without(chosen: Sequence[Group]) -> Tensor:
-        return _marked(_all_kept(problem), chosen, False)
+        line = sorted(range(len(groups)), key=lambda at: -support[list(groups[at].members)].sum())
+        known = [] if holds else [at for at in line if groups[at].members[0] in evidence]
+        chosen = smallest_subset(known if known and works(frozenset(known)) else line[:LARGEST_SET], works, LARGEST_SET)
+        if chosen is None:
+            return None
+        return {
+            "labels": [groups[at].label for at in sorted(chosen)],
+            "units": units(chosen),
+            "among": len(groups),
+            "prediction": outcome_without(problem, removed(frozenset(units(chosen)))).text,
+        }
 
     return {
-        "sufficient": _smallest(problem, candidates, only, holds=True),
-        "necessary": _smallest(problem, ranked(single), without, holds=False),
+        "sufficient": smallest(problem.groups or single, grouped.difference, holds=True),
+        "necessary": smallest(single, frozenset, holds=False),
     }
-
-
-def _smallest(
-    problem: Problem, ranked: list[Group], keep: Callable[[Sequence[Group]], Tensor], *, holds: bool
-) -> dict[str, Any] | None:
-    """The shortest run of top-ranked groups with the wanted outcome, less every member that it can do without."""
-
-    def first_that_works(trials: list[list[Group]]) -> tuple[list[Group], Outcome] | None:
-        step = min(problem.chunk, 8)
-        for start in range(0, len(trials), step):
-            progress.report("Searching for brief evidence", start, len(trials))
-            some = trials[start : start + step]
-            outcomes = problem.outcomes_keeping(torch.stack([keep(trial) for trial in some]))
-            for trial, outcome in zip(some, outcomes, strict=True):
-                if outcome.holds == holds:
-                    return trial, outcome
-        return None
-
-    best = first_that_works([ranked[:count] for count in range(min(len(ranked), LARGEST_SET) + 1)])
-    if best is None:
-        return None
-    while smaller := first_that_works([best[0][:at] + best[0][at + 1 :] for at in reversed(range(len(best[0])))]):
-        best = smaller
-    chosen = sorted(best[0], key=lambda group: min(group.members))
-    return {
-        "labels": [group.label for group in chosen],
-        "units": [unit for group in chosen for unit in group.members],
-        "among": len(ranked),
-        "prediction": best[1].text,
-    }
-
-
-def _all_kept(problem: Problem) -> Tensor:
-    return torch.ones(len(problem.units), dtype=torch.bool)
-
-
-def _marked(keep: Tensor, groups: Sequence[Group], kept: bool) -> Tensor:
-    keep[[unit for group in groups for unit in group.members]] = kept
-    return keep

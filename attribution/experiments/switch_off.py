@@ -6,8 +6,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from heedmap.attribution.catalogue import GRADIENT_METHODS
 from heedmap.attribution.errors import require_whole
-from heedmap.attribution.problem import Decision, Problem
+from heedmap.attribution.methods import values_only
+from heedmap.attribution.problem import Decision, HeadStart, Problem
 
 
 def keeping_all_but(problem: Problem, units: Collection[int]) -> Tensor:
@@ -25,8 +27,11 @@ def switched_off(problem: Problem, keep: Tensor) -> Problem:
         guess = estimate.score_without
         error = guess(keep) - problem.scores_keeping(keep, stage=None)
         estimate = replace(estimate, score_without=lambda further: guess(further & keep) - error)
+    # Gradients run along the path from the baseline, on which text is masked and not deleted.
+    refusals = dict.fromkeys(GRADIENT_METHODS, "deleted text has no gradient") if problem.deletes else {}
     return replace(
-        problem,
+        values_only(problem),
+        refusals={**problem.refusals, **refusals},
         inputs=without(keep) if without else problem.blend(problem.positions_kept(keep)),
         score_without=lambda further: problem.scores_keeping(further & keep, stage=None),
         predict_without=None,
@@ -36,7 +41,6 @@ def switched_off(problem: Problem, keep: Tensor) -> Problem:
         inside=None,
         scrambled=None,
         running_prediction=None,
-        head_start=None,
+        head_start=HeadStart({1.0: problem.scores_keeping(keep, stage=None)[0]}) if problem.deletes else None,
         estimate=estimate,
-        sourceless=(),
     )

@@ -8,9 +8,8 @@ from heedmap.attribution import cost
 from heedmap.attribution.catalogue import title_of
 from heedmap.attribution.errors import InputError, require_choice
 from heedmap.attribution.methods.attention import attention, attention_rollout, gradient_attention
-from heedmap.attribution.methods.auto import auto
+from heedmap.attribution.methods.auto import auto, key_masking
 from heedmap.attribution.methods.base import Attribution, Method, Options
-from heedmap.attribution.methods.citing import confirmed, key_masking
 from heedmap.attribution.methods.gradient import gradient, gradient_x_input
 from heedmap.attribution.methods.integrated_gradients import integrated_gradients
 from heedmap.attribution.methods.occlusion import occlusion
@@ -18,13 +17,8 @@ from heedmap.attribution.methods.prediction_difference import prediction_differe
 from heedmap.attribution.methods.shapley import shapley
 from heedmap.attribution.problem import Problem
 
-
-def _auto(problem: Problem, options: Options) -> Attribution:
-    return (auto if problem.estimate is None else confirmed)(problem, options)
-
-
 METHODS = {
-    "auto": Method(_auto),
+    "auto": Method(auto),
     "integrated_gradients": Method(integrated_gradients),
     "gradient": Method(gradient),
     "gradient_x_input": Method(gradient_x_input),
@@ -54,6 +48,11 @@ def refusal(problem: Problem, method: str) -> str | None:
 
 def methods_for(problem: Problem) -> list[str]:
     return [method for method in METHODS if refusal(problem, method) is None]
+
+
+def values_only(problem: Problem) -> Problem:
+    """The same problem, on which no evidence is sought."""
+    return replace(problem, sourceless=range(len(problem.targets)))
 
 
 def _cheaper_than(problem: Problem, method: str) -> str:

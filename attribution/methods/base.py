@@ -1,6 +1,6 @@
 """What every method takes and gives."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,9 +46,15 @@ class Attribution:
     baseline_scores: Tensor | None = None  # [target], for methods whose values sum to the change from it
     converged: Tensor | None = None  # [target] booleans
     standard_error: Tensor | None = None  # [unit, target]
+    measured: Sequence[int] | None = None  # the units that have a value, if not all. The others hold 0
+    found: Sequence[Sequence[int]] | None = None  # each target's evidence, from a method that searches for it
     signed: bool = True
     settings: Mapping[str, Any] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+
+    @property
+    def unmeasured(self) -> list[int]:
+        return [] if self.measured is None else sorted(set(range(len(self.values))).difference(self.measured))
 
     @classmethod
     def by_position(cls, problem: Problem, values: Tensor, **details: Any) -> "Attribution":

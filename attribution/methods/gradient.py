@@ -3,7 +3,7 @@
 They reuse the prediction's forward pass, which Captum cannot. The tests hold them to Captum's results.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -27,10 +27,16 @@ def gradient_x_input(problem: Problem, options: Options) -> Attribution:
     return Attribution.by_position(problem, _by_position(problem, lambda gradients, x: (gradients * x).sum(dim=-1)))
 
 
-def _by_position(problem: Problem, reduce: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-    """[position, target], from `reduce(gradients [target, position, width], input [1, position, width])`."""
+def slopes(problem: Problem) -> Tensor:
+    """[unit, target]: the fall that each unit's removal would cause if the score were linear."""
+    steps = [x - baseline for x, baseline in zip(problem.inputs, problem.baselines, strict=True)]
+    return problem.pool(_by_position(problem, lambda gradients, step: (gradients * step).sum(dim=-1), steps)).detach()
+
+
+def _by_position(problem: Problem, reduce: Callable[[Tensor, Tensor], Tensor], others: Sequence[Tensor] = ()) -> Tensor:
+    """[position, target], from `reduce(gradients [target, position, width], input or other [1, position, width])`."""
     chunks = []
     for gradients in gradients_at_input(problem):
-        pairs = zip(gradients, problem.inputs, strict=True)
+        pairs = zip(gradients, others or problem.inputs, strict=True)
         chunks.append(torch.cat([reduce(flat_positions(g[:, 0], 1), flat_positions(x, 1)) for g, x in pairs], dim=1))
     return torch.cat(chunks).T

@@ -9,18 +9,20 @@ from heedmap.attribution.problem import Problem
 
 
 def shapley(problem: Problem, options: Options) -> Attribution:
-    count = len(problem.units)
-    generator = torch.Generator().manual_seed(options.seed)
-    nothing = problem.scores_keeping(torch.zeros(1, count, dtype=torch.bool), stage=None)
+    free = torch.tensor(problem.free_units, dtype=torch.long)
+    count, generator = len(free), torch.Generator().manual_seed(options.seed)
+    places = torch.full((len(problem.units),), -1)  # in the order of adding; anchors are there from the start
+    places[free] = 0
+    nothing = problem.scores_keeping(places[None] < 0, stage=None)
 
     def contributions(sample: int) -> Tensor:
         """[unit, target]: what each unit adds to those before it in one random order."""
-        places = torch.randperm(count, generator=generator).argsort()
-        scores = [nothing]
-        for added in torch.arange(count).split(problem.chunk):
+        places[free] = torch.randperm(count, generator=generator).argsort()
+        scores = [nothing, nothing]
+        for added in torch.arange(count).split(problem.chunk) if count else ():
             progress.report("Sampling orders", sample * count + int(added[0]), options.samples * count)
             scores.append(problem.scores_keeping(places <= added[:, None], stage=None))
-        return torch.cat(scores).double().diff(dim=0)[places]
+        return torch.cat(scores).double().diff(dim=0)[places + 1]
 
     total = squares = torch.zeros((), dtype=torch.float64, device=problem.device)
     for draw in map(contributions, range(options.samples)):
@@ -31,6 +33,7 @@ def shapley(problem: Problem, options: Options) -> Attribution:
         mean.to(nothing.dtype),
         baseline_scores=nothing[0],
         converged=torch.ones(len(problem.targets), dtype=torch.bool),  # every order adds up by construction
+        measured=problem.free_units,
         standard_error=variance.sqrt(),
         settings={"samples": options.samples, "seed": options.seed},
     )

@@ -14,7 +14,7 @@ from heedmap.attribution.batch import engine
 from heedmap.attribution.batch.folder import Batch
 from heedmap.attribution.batch.items import CORRUPTED, HEAD_CHOICES, LABEL_NUMBERS, PATCHING, Item, Settings
 from heedmap.attribution.batch.work import MethodChoice
-from heedmap.attribution.catalogue import DEFAULT_METHOD, Checking, chosen_or
+from heedmap.attribution.catalogue import DEFAULT_METHOD, Checking
 from heedmap.attribution.errors import InputError, Question, require_choice, require_whole
 from heedmap.attribution.inside.network import OVER
 from heedmap.models.batch.judges import NUMBERINGS, judge_for
@@ -110,7 +110,6 @@ def run_batch(
             start = list(islice(inputs, RECORDS_HELD))
             inputs = chain(start, inputs)
         signature = signature_for(signatures, start, options, arguments)
-        settings = replace(settings, method=chosen_or(method, family_named(signature.task).default_method))
         if patching:
             signature = replace(signature, fields={**signature.fields, **PATCHING_FIELDS})
         if not signature.any_name and (unknown := [name for name in arguments if name not in signature.fields]):

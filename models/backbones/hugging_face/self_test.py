@@ -6,11 +6,12 @@ from itertools import product
 
 import torch
 
+from heedmap.attribution.catalogue import GRADIENT_METHODS
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.probe import Probe, Site
 from heedmap.models.backbones.hugging_face.backbone import HubBackbone
 from heedmap.models.backbones.hugging_face.model import quietly
-from heedmap.models.encoded import GRADIENT_METHODS, ROLLOUT_METHODS
+from heedmap.models.encoded import ROLLOUT_METHODS
 from heedmap.models.networks.layers.attention import CROSS, DECODER, ENCODER
 from heedmap.models.task import frozen
 from heedmap.models.text.tokens import Tokenised

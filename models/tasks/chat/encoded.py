@@ -9,11 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from heedmap.attribution.catalogue import GRADIENT_METHODS
 from heedmap.attribution.probe import Probe
 from heedmap.attribution.problem import Estimate, Outcome
 from heedmap.attribution.units import Target
 from heedmap.models.backbones.hugging_face.chat import TOKENS_AT_ONCE, Message
-from heedmap.models.encoded import GRADIENT_METHODS, ROLLOUT_METHODS, Encoded, Layout, Readout
+from heedmap.models.encoded import ROLLOUT_METHODS, Encoded, Layout, Readout
 from heedmap.models.tasks.chat.prompt import Prompt
 
 PASSES_FOR_ESTIMATES = 1.5  # the estimates together read this many times the input's tokens

@@ -52,7 +52,6 @@ CHAT = Family(
     ),
     suggested=tuple(SIZES),
     download_sizes=SIZES,
-    default_method="auto",
     second_task_of="seq2seq",
     recognised_by=(("question", "passage"), ("messages",)),
 )

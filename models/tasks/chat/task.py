@@ -7,7 +7,7 @@ from typing import Any
 
 from heedmap.attribution import progress
 from heedmap.attribution.errors import InputError, require_choice, require_whole
-from heedmap.attribution.problem import Case, Problem
+from heedmap.attribution.problem import Case, Decision, Problem
 from heedmap.models.backbones.hugging_face.chat import ChatBackbone
 from heedmap.models.backbones.hugging_face.generator import HubGenerator
 from heedmap.models.build import build_problem
@@ -16,7 +16,7 @@ from heedmap.models.task import Task
 from heedmap.models.tasks.chat.answer import Answer
 from heedmap.models.tasks.chat.attention import PooledAttention
 from heedmap.models.tasks.chat.encoded import AnswerReadout, EncodedChat
-from heedmap.models.tasks.chat.family import CHAT, UNITS
+from heedmap.models.tasks.chat.family import UNITS
 from heedmap.models.tasks.chat.prompt import Prompt
 from heedmap.models.tasks.chat.request import conversation_of
 from heedmap.models.tasks.generate.task import Generation
@@ -118,7 +118,9 @@ class ChatTask(Task[Generation]):
             maps_on_request=not attention,
             rounding=rounding,
             sourceless=(~rests).nonzero().flatten().tolist(),
-            default_method=CHAT.default_method,
+            decision=Decision(reliance_on="the documents"),
+            deletes=True,
+            nouns=units,
         )
 
     def _prompt(

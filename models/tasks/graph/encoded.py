@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from heedmap.attribution.catalogue import GRADIENT_METHODS
 from heedmap.attribution.chunks import rows_per_pass
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.probe import Probe
@@ -17,7 +18,7 @@ from heedmap.attribution.problem import PathPlan
 from heedmap.attribution.units import Unit
 from heedmap.models.backbones.pyg.subgraph import Subgraph
 from heedmap.models.data.graphs.graph import NodeId
-from heedmap.models.encoded import GRADIENT_METHODS, ROLLOUT_METHODS, Encoded, Layout, Maps
+from heedmap.models.encoded import ROLLOUT_METHODS, Encoded, Layout, Maps
 from heedmap.models.tasks.graph.wiring import TreeWiring
 
 NO_EDGE_WEIGHTS = "this network's layers cannot fade an edge so that weight 0 is the edge deleted"

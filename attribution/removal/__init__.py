@@ -1,0 +1,1 @@
+"""Experiments that really remove units: one cache, one search, and the challenge that gives the verdict."""

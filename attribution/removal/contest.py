@@ -1,0 +1,162 @@
+"""Judging values by their top units: remove those, and look for what the values leave out."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import takewhile
+
+import numpy as np
+
+from heedmap.attribution.maps import Floats
+from heedmap.attribution.removal.cache import UnitSet, alone
+from heedmap.attribution.removal.search import TOP, Search, smallest_subset
+
+ENOUGH = 0.8  # of the best effect found
+FAINT = 0.25  # of the top value: a reader overlooks a unit painted more weakly
+
+
+@dataclass(frozen=True)
+class Finding:
+    reason: str
+    top: Sequence[int] = ()  # the units that the verdict is about, the strongest first
+    best: UnitSet = frozenset()
+    share: float = 0.0  # of the best set's effect
+    missed: Sequence[int] = ()
+    overstated: Sequence[int] = ()
+
+
+class Contest:
+    def __init__(self, search: Search, values: Floats, shuffled: Sequence[int], *, signed: bool) -> None:
+        """Ties fall in the order of `shuffled`, so that flat values gain nothing from the order of the input."""
+        self.search, self.removals, self.values, self._signed = search, search.removals, values, signed
+        self._shuffled = shuffled
+        self.size = TOP if len(shuffled) > TOP + 1 else len(shuffled) // 2  # some must be left to beat them with
+
+    @cached_property
+    def _claimed(self) -> Floats:
+        """How much each unit is said to do for the prediction."""
+        return self.values * (self.search.direction if self._signed else 1)
+
+    @cached_property
+    def ranking(self) -> list[int]:
+        return sorted(self._shuffled, key=lambda unit: -self._claimed[unit])
+
+    def seconded(self, search: Search) -> Finding:
+        """For `auto`, whose values are measurements and whose evidence is a claim of its own."""
+        top = frozenset(self.ranking[: self.size])
+        if search.found is None:
+            self._try(top, search)
+        if search.found is not None:
+            return Finding("confirmed", self._in_order(search.found), search.found, 1.0)
+        is_flat = max(np.abs(self.values).max(), abs(search.change)) <= search.noise
+        return Finding("nothing_moves" if is_flat else "diffuse", self._in_order(top), top, 1.0)
+
+    def judged(self, passes: int) -> Finding:
+        search, removals, end = self.search, self.removals, self.removals.passes + passes
+        shown = list(takewhile(lambda unit: self._claimed[unit] > 0, self.ranking))
+        top = shown[: self.size]
+        removals.measure([frozenset(top), *alone(top)])
+        self._try(frozenset(top), search)
+        with removals.at_most(passes // TOP):
+            search.shrink(sorted(search.found or shown[: search.few], key=self.ranking.index))
+        evidence = search.found
+        if evidence and self._worth(top) < FAINT * self._worth(evidence):  # they repeat one fact more than three times
+            top = self._in_order(evidence)
+        strengths = self._strengths(top[:TOP])
+        strongest = max([search.noise, *strengths.values()])
+        with removals.at_most(end - removals.passes - 2):
+            self._look_among_faint(strongest)
+        finding = self._compared(top, strongest)
+        if finding.reason != "confirmed":
+            return finding
+        # A top unit's value leads a reader to expect as much of it, in proportion, as the strongest does.
+        expected = {unit: strongest * self._claimed[unit] / self._claimed[top[0]] for unit in strengths}
+        if idle := [unit for unit in strengths if FAINT * strongest < expected[unit] > strengths[unit] / FAINT]:
+            return replace(finding, reason="overstated", overstated=idle)
+        if evidence:
+            return replace(finding, top=self._in_order(evidence))
+        if search.problem.predict_without is None:
+            return finding
+        if self._try(finding.best, search):
+            return replace(finding, reason="beaten", missed=self._in_order(finding.best.difference(top)))
+        return replace(finding, reason="diffuse")
+
+    def _try(self, units: UnitSet, search: Search) -> bool:
+        """The outcome has the last word on a set that a sentence will name, whatever its margin."""
+        self.removals.measure([units])
+        if changes := bool(units) and search.allows(units) and not search.outcome(units).holds:
+            search.found = min(search.found or units, units, key=len)
+        return changes
+
+    def _effect(self, fall: float) -> float:
+        return self.search.direction * fall if self._signed else abs(fall)
+
+    def _worth(self, units: Iterable[int]) -> float:
+        """What they do together. Units that overlap, or that pull apart under values with no sign, count singly."""
+        units = frozenset(units)
+        singly = sum(self._effect(self.search.fall(one)) for one in alone(units) if one in self.removals.falls)
+        return max(self._effect(self.search.fall(units)), singly)
+
+    def _strengths(self, top: Sequence[int]) -> dict[int, float]:
+        """What each unit does alone, or else once the others that are painted are gone, if it repeats one of them."""
+        self.removals.measure(alone(top))
+        strengths = {unit: self._effect(self.search.fall([unit])) for unit in top}
+        painted = frozenset(unit for unit in self.ranking[: TOP * TOP] if not self._is_faint(unit, None))
+        for unit in painted.intersection(top):
+            if strengths[unit] < FAINT * max(self._worth(top), self._worth(painted)) / TOP:
+                added = self.search.fall(painted) - self.search.fall(painted - {unit})
+                strengths[unit] = max(strengths[unit], self._effect(added))
+        return strengths
+
+    def _is_faint(self, unit: int, fall: float | None) -> bool:
+        """Whether the values give little to a unit that causes this fall, or give it the wrong sign."""
+        value = self.values[unit] * np.sign(fall) if self._signed and fall is not None else self._claimed[unit]
+        return bool(value <= FAINT * self._claimed[self.ranking[0]].clip(min=0))
+
+    def _look_among_faint(self, strongest: float) -> None:
+        """From the faintest up, remove ever more until they do what their values cannot account for, and halve."""
+        search, top = self.search, self.ranking[0]
+        scale = strongest / self._claimed[top] if self._claimed[top] > 0 else 0.0
+
+        def is_surprising(units: UnitSet) -> bool:
+            fall, expected = search.fall(units), scale * self.values[list(units)].sum()
+            return bool((abs(fall - expected) if self._signed else abs(fall) - expected) > ENOUGH * strongest)
+
+        others = self.ranking[self.size :]
+        line = sorted(others, key=lambda unit: abs(self.values[unit]))
+        self.removals.measure(alone([*others[:1], *line[:TOP], *others[-1:]]))
+        while culprits := smallest_subset(line, is_surprising, TOP):
+            self.removals.measure(alone(sorted(culprits)))
+            line = [unit for unit in line if unit not in culprits]
+        self.removals.measure(alone(others))
+
+    def _compared(self, top: Sequence[int], strongest: float) -> Finding:
+        """Set the top units against the best that were found."""
+        search, removals, removable = self.search, self.removals, set(self.ranking)
+        falls = {unit: search.fall([unit]) for unit in removals.singles()[1] if unit in removable}
+        leaders = sorted(falls, key=lambda unit: -self._effect(falls[unit]))[: self.size]
+        removals.measure([frozenset(unit for unit in leaders if self._effect(falls[unit]) > search.noise)])
+        small = [units for units in removals.falls if len(units) <= self.size and units <= removable]
+        best, worth = max([frozenset(top), *small], key=self._worth), self._worth(top)
+        share = min(max(worth / self._worth(best), 0.0), 1.0) if self._worth(best) > search.noise else 0.0
+        matter = {unit: fall for unit, fall in falls.items() if abs(fall) > max(ENOUGH * strongest, search.noise)}
+        for units in small:  # and those that do as much as all the top units, but only together
+            fall = search.fall(units)
+            if abs(fall) > max(worth, search.noise) and all(
+                abs(falls.get(unit, fall)) < FAINT * abs(fall) for unit in units
+            ):
+                matter |= dict.fromkeys(sorted(units), fall)
+        missed = [
+            unit for unit in sorted(matter, key=lambda unit: -abs(matter[unit])) if self._is_faint(unit, matter[unit])
+        ]
+        if not missed and self._worth(best) <= search.noise and abs(search.fall(top)) <= search.noise:
+            return Finding("nothing_moves", top)
+        if self._effect(search.fall(top)) < -search.noise:
+            return Finding("backwards", top, best, 0.0, missed[:TOP])
+        if share < ENOUGH:
+            better = sorted(best.difference(top), key=lambda unit: -self._effect(falls.get(unit, 0.0)))
+            return Finding("beaten", top, best, share, list(dict.fromkeys([*better, *missed]))[:TOP])
+        return Finding("overlooked" if missed else "confirmed", top, best, share, missed[:TOP])
+
+    def _in_order(self, units: UnitSet) -> list[int]:
+        return [unit for unit in self.ranking if unit in units]

@@ -1,0 +1,207 @@
+"""The search for evidence: the smallest set of units whose removal changes a prediction.
+
+1. Take the set so far that comes nearest to changing it, and try each promising unit on top of that set.
+2. Stop when the prediction changes, or when the set is no longer a few units.
+3. Units that repeat one fact show nothing until all are gone, so also remove ever more, and halve back to those needed.
+4. Put back every unit that the set can do without.
+
+Margins and estimates only guide it. A set counts as found once the model's own prediction has changed.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from heedmap.attribution.problem import Outcome, Problem
+from heedmap.attribution.removal.cache import Removals, UnitSet, outcome_without, scores_and_margins
+from heedmap.attribution.wording import percent
+
+TOP = 3  # how many units a reader takes in
+FEW, FEW_IN_EVERY = 5, 10  # a few units are five, or a tenth of them if that is more
+WIDE, NARROW = 40, 8  # units that are tried on top of a set, for up to three members and then for more
+ROUNDING = 1000  # a change within this many rounding errors of the score is no change
+MOST_OF_CHANGE = 0.5
+
+
+def smallest_subset(line: Sequence[int], works: Callable[[UnitSet], bool], most: int) -> UnitSet | None:
+    """Up to `most` members of `line` that work together and have none to spare, if such are found. The first go first.
+
+    The start of the line is doubled until it works. Halving finds the last member that is needed, which then stays in
+    while those before it are searched for the next.
+    """
+    sizes = sorted(
+        {min(size, len(line)) for size in (0, most, *(2**power for power in range(len(line).bit_length() + 1)))}
+    )
+    size = next((size for size in sizes if works(frozenset(line[:size]))), None)
+    if size is None:
+        return None
+    found: UnitSet = frozenset()
+
+    def works_with_first(count: int) -> bool:
+        return works(found.union(line[:count]))
+
+    while size := bisect_left(range(size), True, key=works_with_first):
+        if len(found) == most:
+            return None
+        size -= 1
+        found |= {line[size]}
+    while (spare := next((unit for unit in sorted(found) if works(found - {unit})), None)) is not None:
+        found -= {spare}
+    return found
+
+
+def leaves_text(problem: Problem) -> Callable[[UnitSet], bool]:
+    """Whether something of every text stays. That a model's answer changes with no question at all is no evidence."""
+    texts: dict[str, set[int]] = defaultdict(set)
+    for index, unit in enumerate(problem.units if problem.deletes and not problem.decision.reliance_on else ()):
+        texts[unit.kind].add(index)
+    return lambda units: not any(text <= units for text in texts.values())
+
+
+class Search:
+    """For one target. `found` is the smallest set so far whose removal changed the prediction."""
+
+    def __init__(self, removals: Removals, target: int, estimates: Removals | None = None) -> None:
+        problem = self.problem = removals.problem
+        self.removals, self.guide, self.target = removals, estimates or removals, target
+        self.few = max(FEW, len(removals.removable) // FEW_IN_EVERY)
+        self.found: UnitSet | None = None
+        self.is_by_score = bool(problem.decision.reliance_on) or problem.predict_without is None
+        self.allows = leaves_text(problem)
+        self._has_margins = problem.decision.scores_and_margins is not None and problem.targets[target].is_predicted
+
+    @cached_property
+    def change(self) -> float:
+        """The fall in score with every unit removed that may be."""
+        keep = torch.ones(1, len(self.problem.units), dtype=torch.bool)
+        keep[:, self.removals.removable] = False
+        return float((self.removals.scores - scores_and_margins(self.problem, keep)[0, 0])[self.target])
+
+    @cached_property
+    def direction(self) -> int:
+        """1 where the prediction gives way as the score falls, and -1 where it does as the score rises."""
+        if self.problem.two_sided or self.is_by_score:
+            return -1 if self.change < 0 else 1
+        return 1 if self.problem.targets[self.target].is_predicted else -1
+
+    @cached_property
+    def noise(self) -> float:
+        problem = self.problem
+        # A logit near 0 is the difference of numbers near 1, while a regression's output may be on any scale.
+        least = 0 if problem.targets[self.target].score_kind == "value" else 1
+        usual = ROUNDING * torch.finfo(problem.scores.dtype).eps * max(abs(self.removals.scores[self.target]), least)
+        return max(float(usual), 0.0 if problem.rounding is None else float(problem.rounding[self.target]))
+
+    def fall(self, units: Iterable[int]) -> float:
+        return float(self.removals.fall(frozenset(units))[self.target])
+
+    def distance(self, units: UnitSet) -> float:
+        """How far the prediction is from changing, as the guide sees it. Lower is nearer."""
+        fall = float(self.guide.fall(units)[self.target])
+        return float(self.guide.margins[units][self.target]) if self._has_margins else -self.direction * fall
+
+    def outcome(self, units: UnitSet) -> Outcome:
+        """A target with no prediction of its own stands while it keeps most of what the units gave its score."""
+        if not self.is_by_score:
+            return outcome_without(self.problem, units, self.target)
+        fall, before = self.fall(units), self.removals.scores[self.target]
+        kind = self.problem.targets[self.target].score_kind.replace("_", " ")
+        clause = f"its {kind} goes from {before:.4g} to {before - fall:.4g}"
+        if source := self.problem.decision.reliance_on:
+            share = fall / self.change if self.change else 0.0
+            lost = "all" if share >= 1 else "none" if share <= 0 else percent(share, rough=True)
+            clause = f"it loses {lost} of what {source} gave it"
+        return Outcome(f"{kind} {before - fall:.4g}", not self._takes_most(fall), clause)
+
+    def decides(self, units: UnitSet) -> bool:
+        """Really remove them, and keep them as found if the prediction changes and they are the fewest so far."""
+        if not units or not self.allows(units):
+            return False
+        self.removals.measure([units])
+        if (self._has_margins and self.distance(units) > 0) or self.outcome(units).holds:
+            return False
+        if len(units) < self.size_to_beat:
+            self.found = units
+        return True
+
+    @property
+    def size_to_beat(self) -> int:
+        return self.few + 1 if self.found is None else len(self.found)
+
+    @cached_property
+    def _gains(self) -> dict[int, float]:
+        """How much nearer each unit brought the change, when it was last tried alone or on top of others."""
+        singles = {min(units): self.distance(units) for units in self.guide.margins if len(units) == 1}
+        typical = float(np.median(list(singles.values()) or [0.0]))
+        return {unit: typical - distance for unit, distance in singles.items()}
+
+    def ranked(self, besides: UnitSet) -> list[int]:
+        """The other units, the most promising first."""
+        others = (unit for unit in self.removals.removable if unit not in besides)
+        return sorted(others, key=lambda unit: -self._gains.get(unit, 0.0))
+
+    def grow(self, size: int) -> None:
+        """One step of the greedy search, unless a set of this size has been found."""
+        if size >= self.size_to_beat:
+            return
+        if size == 1:  # the units have been removed alone, and a real removal counts for more than an estimate
+            sets = [units for units in self.removals.margins if len(units) == 1 and min(units) in self._removable]
+            for units in sorted(sets, key=lambda units: -self.direction * self.fall(units)):
+                if self.decides(units) or not self._has_margins:
+                    return
+        elif (base := self.nearest(size - 1)) is not None:
+            width = WIDE if size <= TOP and self.guide is self.removals else NARROW
+            trials = {unit: base | {unit} for unit in self.ranked(base)[:width] if self.allows(base | {unit})}
+            self.guide.measure(trials.values())
+            self._gains.update((unit, self.distance(base) - self.distance(units)) for unit, units in trials.items())
+            if (nearest := self.nearest(size)) is not None and self.decides(nearest):
+                self.shrink(sorted(nearest))
+
+    def shrink(self, line: Sequence[int]) -> UnitSet | None:
+        """The fewest units of this line that change the prediction."""
+        return smallest_subset(line, self.seems_to_decide, self.few)
+
+    @cached_property
+    def _removable(self) -> UnitSet:
+        return frozenset(self.removals.removable)
+
+    def nearest(self, size: int) -> UnitSet | None:
+        sets = (units for units in self.guide.margins if len(units) == size and units <= self._removable)
+        return min(filter(self.allows, sets), key=self.distance, default=None)
+
+    def seems_to_decide(self, units: UnitSet) -> bool:
+        """A set that is too large to be evidence is only a step on the way, so the guide's word for it is enough."""
+        if not units:
+            return False
+        if self.is_by_score:
+            seems = self._takes_most(float(self.guide.fall(units)[self.target]))
+        else:
+            seems = self.distance(units) <= 0 or not self._has_margins
+        is_step = len(units) > self.few and (self.is_by_score or self._has_margins)
+        return seems and (is_step or self.decides(units))
+
+    def _takes_most(self, fall: float) -> bool:
+        return abs(self.change) > self.noise and fall / self.change >= MOST_OF_CHANGE
+
+
+def find_evidence(searches: Sequence[Search]) -> None:
+    """The searches share one record, in which the units have been removed alone. Each step serves all in turn."""
+
+    def grow(sizes: range) -> None:
+        for size in sizes:
+            for search in searches:
+                with search.removals.at_most():
+                    search.grow(size)
+
+    grow(range(1, TOP + 1))
+    undecided = [search for search in searches if search.found is None]
+    for done, search in enumerate(undecided):
+        share = search.guide.left // (2 * (len(undecided) - done))
+        with search.guide.at_most(share):
+            start = search.nearest(TOP) or frozenset()
+            search.shrink([*sorted(start), *search.ranked(start)])
+    grow(range(TOP + 1, max((search.few for search in searches), default=0) + 1))

@@ -1,0 +1,49 @@
+"""The verdict in words that a newcomer can repeat. It is written once, and stored with the result."""
+
+from collections.abc import Sequence
+
+from heedmap.attribution.problem import Outcome, Problem
+from heedmap.attribution.removal.contest import Finding
+from heedmap.attribution.wording import enumerated
+
+_STRONGEST = {1: "the strongest", 2: "the strongest two", 3: "the strongest three"}
+
+
+def sentence(problem: Problem, target: int, finding: Finding, outcome: Outcome | None) -> tuple[str, str]:
+    """Its lead, which names what it is about, and the experiment. `outcome` is that of removing the top units."""
+    explained, nouns = problem.targets[target], problem.nouns
+    about = explained.about or f"“{explained.label}”"
+
+    def named(units: Sequence[int]) -> str:
+        return enumerated([problem.names[unit] if problem.names else problem.units[unit].label for unit in units])
+
+    def experiment(units: str) -> str:
+        if outcome is None:
+            return f"It puts no {nouns} forward."
+        # Where text is not deleted, a user who deleted it would see something else.
+        is_masked = not problem.deletes and "start" in problem.units[0].details
+        opening = f"With {units} replaced by the baseline" if is_masked else f"Without {units}"
+        if outcome.holds and not outcome.clause:
+            return f"{opening} it is still {outcome.text}."
+        return f"{opening}, {outcome.clause or f'the model says {outcome.text}'}."
+
+    shown, missed = experiment(named(finding.top)), named(finding.missed)
+    misses = f"It misses {missed}. " if missed else ""
+    # Evidence always changes the model's own prediction, so it is no evidence for a rival.
+    subject = f"for {about}" if explained.is_predicted else f"against {about}"
+    is_plain = explained.is_predicted and len(problem.targets) == 1 and not (outcome and outcome.clause)
+    decide = "decide this" if is_plain else f"decide {'' if explained.is_predicted else 'against '}{about}"
+    return {
+        "confirmed": (f"Confirmed evidence {subject}.", shown),
+        "diffuse": (f"No few {nouns} {decide}.", experiment(_STRONGEST.get(len(finding.top)) or named(finding.top))),
+        "beaten": (f"Incomplete evidence {subject}.", f"{misses}{shown}"),
+        "overlooked": (f"Incomplete evidence {subject}.", f"{misses}{shown}"),
+        "backwards": (f"Misleading evidence {subject}.", f"{shown} The score moves the opposite way to what is shown."),
+        "overstated": (
+            f"Overstated evidence {subject}.",
+            f"{shown} But {named(finding.overstated)} added little in any removal tried.",
+        ),
+        "nothing_moves": ("Not judged.", f"None of the removals tried moves the score of {about}."),
+        "too_few_units": ("Not judged.", f"Too few {nouns} can be removed to test {about}."),
+        "no_source": ("Not judged.", f"There is no source to test, since {about} does not rest on the {nouns} given."),
+    }[finding.reason]
