@@ -10,7 +10,6 @@ from heedmap.app.figures.attention import At, head_chart
 from heedmap.app.figures.blocks import Block, Chart, Heading, Headline, Html, Note
 from heedmap.app.figures.heatmap import bars
 from heedmap.app.figures.painted_text import Text, painted_result
-from heedmap.attribution.catalogue import DEFAULT_METHOD
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.maps import AttentionMaps, AttentionRecord
 from heedmap.models.families import family_named
@@ -22,7 +21,6 @@ LONGEST_NAME = 90
 class View:
     """Reads only the result, so that it works with no model. As it stands, it serves any wrapped model."""
 
-    first_method = DEFAULT_METHOD  # what the page opens on
     # Hugging Face models are large, so this gives the prediction and a first look while the chosen method runs.
     quick_method = "gradient_attention"
     attention_on_request = False

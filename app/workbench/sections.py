@@ -24,6 +24,7 @@ from heedmap.app.workbench.inside import inside, last_inside
 from heedmap.app.workbench.questions import Answers, answers_about, show_answers
 from heedmap.app.workbench.settings import expert_settings, method_picker
 from heedmap.app.workbench.what_if import last_what_if, what_if
+from heedmap.attribution.catalogue import DEFAULT_METHOD
 from heedmap.attribution.explanation import Explanation
 from heedmap.models.text.spans import LEVELS
 
@@ -52,7 +53,7 @@ def workbench(
     model: "Task[Any]",
     inputs: Mapping[str, Any],
     layout: Layout | None = None,
-    first_method: str | None = None,
+    first_method: str = DEFAULT_METHOD,
     scope: str | None = None,
     answers: Answers | None = None,
 ) -> Explanation | None:
@@ -65,7 +66,6 @@ def workbench(
     """
     layout, scope = layout or Layout(), scope or model.task
     view, from_hub = view_of(model.task), hasattr(model, "tokenizer")
-    first_method = first_method or view.first_method
     top, body = st.container(), st.container()
     extra, options = expert_settings(model, layout, scope)
     with top:

@@ -16,7 +16,7 @@ LONGEST_QUOTED = 160
 
 
 class ChatView(View):
-    first_method, quick_method = "auto", "key_masking"
+    quick_method = "key_masking"
     attention_on_request = True
     switching_off, switched_off = "Delete {}", "Deleted"
 

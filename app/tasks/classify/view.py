@@ -11,8 +11,6 @@ from heedmap.models.tasks.classify.schema import ClassifyDisplay
 
 
 class ClassifyView(View):
-    first_method = "auto"
-
     def headline(self, result: Explanation) -> Headline:
         display = ClassifyDisplay.of(result)
         return class_headline(display.prediction, display.context.probabilities, "Label")

@@ -17,8 +17,6 @@ MISSED = "⚠"
 
 
 class Seq2SeqView(View):
-    first_method = "auto"
-
     def nouns(self, result: Explanation) -> str:
         return "symbols" if _by_symbol(result) else Seq2SeqDisplay.of(result).settings.units
 

@@ -24,7 +24,6 @@ MOST_ROWS = 8
 
 
 class GraphView(View):
-    first_method = "auto"
     centres = 1  # the nodes that the prediction is about, which come first; 0 where it is about them all
     most_edges = MOST_EDGES
 

@@ -17,8 +17,6 @@ from heedmap.models.tasks.image.schema import ImageDisplay
 
 
 class ImageView(View):
-    first_method = "gradient_attention"  # one pass, where removing patches takes hundreds
-
     def nouns(self, result: Explanation) -> str:
         return "patches"
 

@@ -14,8 +14,6 @@ from heedmap.models.tasks.masked.schema import Gap, MaskedDisplay
 
 
 class MaskedView(View):
-    first_method = "auto"
-
     def headline(self, result: Explanation) -> Headline:
         if gap := _gap(result):
             return Headline("Word", gap.label, f"Probability {percent(gap.probability)}")

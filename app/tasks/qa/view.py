@@ -28,8 +28,6 @@ def explains_prediction(result: Explanation) -> bool:
 
 
 class QAView(View):
-    first_method = "auto"
-
     def headline(self, result: Explanation) -> Headline:
         answer = QADisplay.of(result).prediction
         doubt = ", so the model is unsure" if answer.probability < UNSURE_BELOW else ""

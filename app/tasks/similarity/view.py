@@ -9,8 +9,6 @@ POOLINGS = {"mean": "the mean of its tokens", "cls": "its first token", "lasttok
 
 
 class SimilarityView(View):
-    first_method = "auto"
-
     def headline(self, result: Explanation) -> Headline:
         display = SimilarityDisplay.of(result)
         pooled = POOLINGS.get(display.settings.pooling, f"its tokens, pooled by {display.settings.pooling}")

@@ -12,8 +12,6 @@ from heedmap.models.tasks.tag.schema import UNTAGGED, TagDisplay
 
 
 class TagView(View):
-    first_method = "auto"
-
     def headline(self, result: Explanation) -> Headline:
         word = TagDisplay.of(result).prediction
         return Headline(f"Tag of “{word.word}”", word.label, f"Probability {percent(word.probability)}")
