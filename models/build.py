@@ -30,7 +30,7 @@ def build_problem(first: FirstPass[Any], readout: Readout, case: Case) -> Proble
         baselines=encoded.baselines,
         baseline_name=encoded.baseline_name,
         score=lambda *inputs: readout.score(encoded.run(inputs)),
-        score_without=lambda keep: readout.score(encoded.run_keeping(keep)),
+        score_without=lambda keep: torch.cat([one.score(rows) for one, rows in readout.after_removal(encoded, keep)]),
         predict_without=lambda keep: readout.outcomes(encoded, keep, None),
         inputs_without=encoded.inputs_keeping,
         units=layout.units,
@@ -71,9 +71,8 @@ def _decision(encoded: Encoded, readout: Readout) -> Decision:
     margins, outcomes = readout.margins, readout.outcomes_of
 
     def scores_and_margins(keep: Tensor) -> tuple[Tensor, Tensor]:
-        assert margins is not None
-        output = encoded.run_keeping(keep)
-        return readout.score(output), margins(output)
+        read = [(one.score(rows), one.margins(rows)) for one, rows in readout.after_removal(encoded, keep) if one.margins]
+        return torch.cat([scores for scores, _ in read]), torch.cat([margins for _, margins in read])
 
     return Decision(outcomes and partial(outcomes, encoded), margins and scores_and_margins)
 

@@ -148,6 +148,10 @@ class Readout(ABC):
     def outcomes(self, encoded: Any, keep: Tensor, probe: Probe | None) -> list[Outcome]:
         """What the whole model predicts on the whole input, for each row of `keep` and of the probe's edits."""
 
+    def after_removal(self, encoded: Any, keep: Tensor) -> Sequence[tuple["Readout", Tensor]]:
+        """The output without those units, in batches, each with its readout: deletion moves the places to read."""
+        return [(self, encoded.run_keeping(keep))]
+
     def choices(self, encoded: Any, target: int, probe: Probe) -> Choices | None:
         """For the lens: what the output chooses among, in a pass with this probe. None where it is no choice."""
         return None

@@ -20,7 +20,7 @@ from heedmap.models.networks.qanet.layers import PASSAGE, QUESTION, TO_PASSAGE, 
 from heedmap.models.networks.qanet.network import PASSES, QANet
 from heedmap.models.networks.qanet.pieces import HIDDEN_PIECE, LONGEST_QUESTION, PADDING_PIECE, RESERVED, PieceSplitter
 from heedmap.models.text.encoded import Encoder
-from heedmap.models.text.tokens import Tokenised, axis_of
+from heedmap.models.text.tokens import Tokenised, axis_of, with_deletion
 from heedmap.models.text.units import Token
 from heedmap.models.text.wiring import flow_from, rolled_back, stack_of
 
@@ -33,7 +33,7 @@ BASELINES = {
 
 class QANetEncoder(Encoder):
     network: QANet
-    baselines = BASELINES
+    baselines = with_deletion(BASELINES)
     path = PathPlan(points=12)
 
     def __init__(self, network: QANet, vocabulary: Sequence[str]) -> None:
@@ -54,6 +54,9 @@ class QANetEncoder(Encoder):
 
     def room_beside(self, others: int) -> tuple[int, int]:
         return self.network.config.window, LONGEST_QUESTION
+
+    def can_run(self, text: Tokenised) -> bool:
+        return {token.kind for token in text.tokens if token} == set(text.texts)
 
     def embed(self, text: Tokenised) -> Tensor:
         return self.network.embed(text.codes[None].to(self.device)).detach()

@@ -1,18 +1,23 @@
 """Text on a network that reads all of it at once, as question answering and classification do."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Self
 
+import torch
 from torch import Tensor, nn
 
+from heedmap.attribution.chunks import in_chunks
 from heedmap.attribution.errors import require_choice
 from heedmap.attribution.probe import Probe
 from heedmap.attribution.problem import Group, PathPlan
 from heedmap.models.encoded import Encoded, Layout, Maps, Wiring
-from heedmap.models.text.spans import sentence_spans, word_spans
-from heedmap.models.text.tokens import Backbone, Tokenised, quoted
+from heedmap.models.text.retyping import Cuts, Retyped, unit_spans
+from heedmap.models.text.spans import Span, retyped, sentence_spans, word_spans
+from heedmap.models.text.tokens import DELETE, Backbone, Tokenised, quoted
 from heedmap.models.text.units import text_units
 
 
@@ -29,6 +34,10 @@ class Encoder(Backbone):
         """The most tokens of a passage that one window holds beside so many others, and the longest question."""
 
     @abstractmethod
+    def can_run(self, text: Tokenised) -> bool:
+        """Deletion may leave a network nothing to read, or split a word so that a full text no longer fits."""
+
+    @abstractmethod
     def run(self, texts: Sequence[Tokenised], vectors: Tensor, probe: Probe | None = None) -> Tensor:
         """The output for `vectors` [batch, position, width], with a text for each row or one for them all.
 
@@ -43,6 +52,20 @@ class Encoder(Backbone):
     def chunk(self, length: int) -> int:
         """How many rows of this length fit in one pass."""
 
+    def run_each(self, texts: Sequence[Tokenised], vectors: Sequence[Tensor] = (), stage: str | None = None) -> list[Tensor]:
+        """Each text's output, as a batch of one. Only texts of one shape share a pass, as padding sways some models."""
+        shapes, outputs = defaultdict(list), dict[int, Tensor]()
+        for row, text in enumerate(texts):
+            shapes[tuple(token and token.kind for token in text.tokens)].append(row)
+
+        def run(rows: Tensor) -> Tensor:
+            embedded = [vectors[row] if vectors else self.embed(texts[row]) for row in rows.tolist()]
+            return self.run([texts[row] for row in rows.tolist()], torch.cat(embedded))
+
+        for shape, rows in shapes.items():
+            outputs.update(zip(rows, in_chunks(run, torch.tensor(rows), self.chunk(len(shape)), stage).split(1), strict=True))
+        return [outputs[row] for row in range(len(texts))]
+
     def warnings_on(self, *texts: Tokenised) -> list[str]:
         """For a prediction and for its explanation."""
         unknown = [piece for text in texts for piece in text.unknown]
@@ -52,6 +75,8 @@ class Encoder(Backbone):
 
 
 class EncodedText(Encoded):
+    """Where removal deletes, the text is retyped without those units and tokenised again."""
+
     words = staticmethod(word_spans)
 
     def __init__(self, backbone: Encoder, text: Tokenised, level: str, baseline: str) -> None:
@@ -61,8 +86,9 @@ class EncodedText(Encoded):
         self.network, self.refusals, self.chunk = backbone.network, backbone.refusals, backbone.chunk(len(text))
         self.layout = _with_sentences(text_units(text.texts, text.tokens, level, self.words), text.texts.get("passage"))
         self.inputs = (backbone.embed(text),)
-        self.baselines = (backbone.baseline(baseline, text, self.inputs[0]),)
-        self.baseline_name, self.lens_from = backbone.baselines[baseline], backbone.lens_from
+        self.deletes, self.stand_in = baseline == DELETE, backbone.stand_in(baseline)
+        self.baselines = (backbone.baseline(self.stand_in, text, self.inputs[0]),)
+        self.baseline_name, self.lens_from = backbone.baselines[self.stand_in], backbone.lens_from
         self.wiring = backbone.wiring(text, self.layout.owners.tolist())
 
     @property
@@ -72,11 +98,61 @@ class EncodedText(Encoded):
     def run(self, inputs: Sequence[Tensor], probe: Probe | None = None) -> Tensor:
         return self.backbone.run([self.text], inputs[0], probe)
 
+    def run_keeping(self, keep: Tensor, probe: Probe | None = None) -> Tensor:
+        """For an output with no position axis. A probe's edits are made by position, so with one nothing is deleted."""
+        if probe or not self.deletes:
+            return super().run_keeping(keep, probe)
+        return torch.cat([output for _, output in self.run_retyped(keep)])
+
+    def run_retyped(self, keep: Tensor, anchors: Collection[int] = ()) -> list[tuple[Retyped, Tensor]]:
+        """Each row's text and its output. `anchors` are units at which that is read, so they are only hidden."""
+        rows = [self._without(stays, anchors) for stays in keep.tolist()]
+        vectors = [self.vectors_hiding(row.text, row.hidden) for row in rows]
+        return list(zip(rows, self.backbone.run_each([row.text for row in rows], vectors), strict=True))
+
+    def vectors_hiding(self, text: Tokenised, positions: Sequence[int]) -> Tensor:
+        """[1, position, width], with the stand-in at these positions."""
+        vectors = self.backbone.embed(text)
+        if positions:
+            vectors[0, list(positions)] = self.backbone.baseline_vector(self.stand_in, text)
+        return vectors
+
+    def cuts(self, units: Collection[int]) -> Cuts:
+        """The characters of these units."""
+        cuts = defaultdict(list)
+        for unit in sorted(units):
+            cuts[self.layout.units[unit].kind] += self._spans[unit]
+        return cuts
+
+    def tokenise_without(self, cuts: Cuts) -> Tokenised:
+        texts = {kind: retyped(text, cuts.get(kind, ()), self.words) for kind, text in self.text.texts.items()}
+        return self._tokenise(texts)
+
     def on(self, network: nn.Module) -> Self:
         return type(self)(self.backbone.on(network), self.text, self.level, self.baseline)
 
     def path(self, maps: Maps) -> PathPlan:
         return self.backbone.path
+
+    def _tokenise(self, texts: Mapping[str, str]) -> Tokenised:
+        return self.backbone.tokenise(texts, literal=self.text.literal)
+
+    def _retyped(self, cuts: Cuts) -> Retyped:
+        return Retyped(self.tokenise_without(cuts), self.text, cuts)
+
+    def _can_run(self, text: Tokenised) -> bool:
+        return self.backbone.can_run(text)
+
+    def _without(self, stays: Sequence[bool], anchors: Collection[int]) -> Retyped:
+        gone = {unit for unit, is_kept in enumerate(stays) if not is_kept}
+        deleted = gone.difference(anchors)
+        if not deleted or not self._can_run((row := self._retyped(self.cuts(deleted))).text):
+            row, deleted = Retyped(self.text, self.text), set()
+        return replace(row, hidden=row.covering(self.cuts(gone - deleted)))
+
+    @cached_property
+    def _spans(self) -> list[list[Span]]:
+        return unit_spans(self.layout)
 
 
 def _with_sentences(layout: Layout, passage: str | None) -> Layout:

@@ -25,6 +25,7 @@ class Tokenised:
     tokens: Sequence[Token | None]  # None for a token that stands for no words, such as a separator
     codes: Tensor  # [position, code]: the token's id, then whatever else the network takes for it
     warnings: Sequence[str] = ()
+    literal: bool = False  # the name of a special token was read as plain text
 
     @classmethod
     def of(
@@ -57,6 +58,14 @@ class Tokenised:
 
     def spelling(self, token: Token) -> str:
         return self.texts[token.kind][token.start : token.end].strip() or "␣"
+
+    def positions(self, kind: str, start: int, end: int) -> list[int]:
+        """Those whose tokens touch a slice of that text."""
+        return [
+            position
+            for position, token in enumerate(self.tokens)
+            if token and token.kind == kind and token.start < end and start < token.end
+        ]
 
     def ended(self, end: int) -> Self:
         """With an end token after the text."""

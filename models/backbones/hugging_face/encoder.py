@@ -19,7 +19,7 @@ from heedmap.models.backbones.hugging_face.self_test import SelfTest
 from heedmap.models.device import precise
 from heedmap.models.networks.layers.attention import CROSS, DECODER, ENCODER, SELF
 from heedmap.models.text.encoded import Encoder
-from heedmap.models.text.tokens import Tokenised, axis_of
+from heedmap.models.text.tokens import Tokenised, axis_of, with_deletion
 from heedmap.models.text.wiring import TransformerWiring
 
 CPU_POSITIONS = 400  # these keep a CPU busy, so more in one pass would only cost memory
@@ -33,7 +33,7 @@ class HubEncoder(HubBackbone, Encoder):
         self.path = path
         self.null_token = tokenizer.cls_token_id
         self._self_test = SelfTest(self, self.tokenise(sample), DECODER if self.has_encoder else SELF)
-        self.baselines = self.baselines_among("mask", "pad", "zero")
+        self.baselines = with_deletion(self.baselines_among("mask", "pad", "zero"))
 
     def tokenise(self, texts: Mapping[str, str], *, literal: bool = False) -> Tokenised:
         return tokens.tokenised(self.tokenizer, texts, literal=literal)
@@ -41,6 +41,9 @@ class HubEncoder(HubBackbone, Encoder):
     def room_beside(self, others: int) -> tuple[int, int]:
         limit = min(WINDOW, self.limit)
         return limit - others, min(LONGEST_QUESTION, limit // 2)
+
+    def can_run(self, text: Tokenised) -> bool:
+        return 0 < len(text) <= self.limit
 
     def confirm(self, text: Tokenised) -> None:
         self._self_test.confirm(text)

@@ -50,7 +50,7 @@ def tokenised(
     codes = [ids, *([encoded["token_type_ids"]] if "token_type_ids" in encoded else [])]
     named = [name for name in special.values() if literal and any(name in whole for whole in texts.values())]
     remarks = [f"Read as plain text, and not as the model's special token: {quoted(named)}."] if named else []
-    return Tokenised(texts, tokens, torch.tensor(codes, dtype=torch.long).T, in_one_line(remarks))
+    return Tokenised(texts, tokens, torch.tensor(codes, dtype=torch.long).T, in_one_line(remarks), literal)
 
 
 def continuation(tokenizer: Any, text: str, before: str, *, target: bool = False) -> Tokenised:

@@ -55,7 +55,7 @@ class ClassifyTask(TextTask[Classification | Regression]):
         candidate_labels: list[str] | str | None = None,
         hypothesis_template: str = TEMPLATE,
         units: str = "words",
-        baseline: str = "mask",
+        baseline: str = "delete",
     ) -> Problem:
         context: dict[str, Any] = {}
         if candidate_labels is None:

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.probe import Probe
@@ -45,9 +47,25 @@ class EncodedCandidates(EncodedText):
 
         return torch.stack([logits(*numbered)[:, self.entailment] for numbered in enumerate(self.pairs)], dim=1)
 
+    def run_keeping(self, keep: Tensor, probe: Probe | None = None) -> Tensor:
+        if probe or not self.deletes:
+            return super().run_keeping(keep, probe)
+        shared = keep[:, : len(self.layout.units) - len(self.layout.protected)]
+        columns = [
+            one.run_keeping(
+                keep if index == self.chosen else functional.pad(shared, (0, len(one.layout.units) - shared.shape[1]), value=True)
+            )
+            for index, one in enumerate(self._each)
+        ]
+        return torch.stack(columns, dim=1)[..., self.entailment]
+
     def on(self, network: nn.Module) -> Self:
         backbone = self.backbone.on(network)
         return type(self)(backbone, self.pairs, self.chosen, self.entailment, self.level, self.baseline)
+
+    @cached_property
+    def _each(self) -> list[EncodedText]:
+        return [EncodedText(self.backbone, pair, self.level, self.baseline) for pair in self.pairs]
 
 
 def entailment_among(labels: Sequence[str], model: str) -> int:

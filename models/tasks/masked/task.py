@@ -13,7 +13,7 @@ from heedmap.models.backbones.hugging_face.whole_text import checked_texts, read
 from heedmap.models.build import build_problem
 from heedmap.models.encoded import FirstPass
 from heedmap.models.readouts import Classification, Outputs
-from heedmap.models.tasks.similarity.pooling import Pooling
+from heedmap.models.tasks.similarity.pooling import PooledText, Pooling
 from heedmap.models.tasks.similarity.vector import vector_problem
 from heedmap.models.text.encoded import EncodedText
 from heedmap.models.text.place import PlaceReadout, class_at
@@ -50,16 +50,16 @@ class MaskedTask(TextTask[Classification]):
         against: str | None = None,
         mask: int = 0,
         units: str = "words",
-        baseline: str = "mask",
+        baseline: str = "delete",
     ) -> Problem:
         read = self._read(text)
         if self.tokenizer.mask_token_id not in read.ids and (label, against, mask) == (None, None, 0):
-            return vector_problem(EncodedText(self.body, read, units, baseline), Pooling())
+            return vector_problem(PooledText(self.body, read, units, baseline, Pooling()))
         place, span = self._gap(read, mask)
         chosen, contrast = (None if word is None else self._token(word, read, place, span) for word in (label, against))
         encoded = EncodedText(self.backbone, read, units, baseline)
         first = FirstPass(encoded)
-        readout = PlaceReadout(self.vocabulary, first.output, place, chosen, contrast)
+        readout = PlaceReadout(self.vocabulary, first.output, place, chosen, contrast, "the word “{}” in the gap".format)
         probabilities = readout.predicted.probabilities
         named = [self.vocabulary.names[token] for token in (chosen, contrast) if token is not None]
         listed = [*nlargest(LISTED, probabilities, key=probabilities.__getitem__), *named]

@@ -58,14 +58,14 @@ class Candidates:
             raise InputError("The model gave logits that are not finite. Check its weights.")
         nulls = [Choice(at, one.null, one.null) for at, one in enumerate(windows) if one.null is not None]
         self.null = min(nulls, key=self.score, default=None)
-        self._spans = sorted((one for at in range(len(windows)) for one in self._best(at)), key=lambda one: -one[0])
-        if not self._spans:
+        self.spans = sorted((one for at, pair in enumerate(zip(windows, self.logits, strict=True)) for one in best_in(at, *pair)), key=lambda one: -one[0])
+        if not self.spans:
             raise InputError("The passage has no word that this model can give as an answer. Check its text.")
         self._log_total = torch.stack([self._log_mass(at) for at in range(len(windows))]).logsumexp(dim=0).item()
 
     @property
     def leans_to_none(self) -> bool:
-        return self.null is not None and self.score(self.null) > self._spans[0][0]
+        return self.null is not None and self.score(self.null) > self.spans[0][0]
 
     def score(self, choice: Choice) -> float:
         logits = self.logits[choice.window]
@@ -83,7 +83,7 @@ class Candidates:
 
     def ranked(self, abstain: bool) -> list[Choice]:
         """The best choice and its runners-up, no two with the same text."""
-        spans = self._spans
+        spans = self.spans
         if abstain and self.null is not None:
             spans = sorted([*spans, (self.score(self.null), self.null)], key=lambda one: -one[0])
         distinct: dict[str, Choice] = {}
@@ -111,18 +111,17 @@ class Candidates:
             raise InputError("That answer is too long to read at once, or has no readable word. Name a shorter span.")
         return max(owned or others, key=self.score)
 
-    def _best(self, at: int) -> list[tuple[float, Choice]]:
-        scores, firsts, lasts = (
-            one.tolist() for one in best_spans(self.logits[at], self.windows[at].allowed, CONSIDERED)
-        )
-        found = zip(scores, firsts, lasts, strict=True)
-        return [(score, Choice(at, first, last)) for score, first, last in found if score > -torch.inf]
-
     def _log_mass(self, at: int) -> Tensor:
         allowed = self.windows[at].allowed.clone()
         if self.null is not None and self.null.window == at:
             allowed[self.null.first] = True
         return self.logits[at].masked_fill(~allowed, -torch.inf).logsumexp(dim=0).sum()
+
+
+def best_in(number: int, window: Window, logits: Tensor) -> list[tuple[float, Choice]]:
+    """The best spans of one window, with their scores."""
+    found = zip(*(one.tolist() for one in best_spans(logits, window.allowed, CONSIDERED)), strict=True)
+    return [(score, Choice(number, first, last)) for score, first, last in found if score > -torch.inf]
 
 
 def _slices(passage: str, answer: object) -> list[tuple[int, int]]:

@@ -24,11 +24,10 @@ QA = Family(
             "score",
             "Which score is explained. A raw logit ignores the rival answers.",
             choices={
-                "span_logit": "Start and end logits",
                 "log_odds": "Log-odds",
+                "span_logit": "Start and end logits",
                 "log_probability": "Log-probability",
             },
-            opens_on="log_odds",
             label="Score",
             expert=True,
         ),

@@ -21,8 +21,8 @@ from heedmap.models.encoded import FirstPass
 from heedmap.models.task import require_only
 from heedmap.models.tasks.qa.answers import Answer, Candidates
 from heedmap.models.tasks.qa.readout import SCORES, SpanReadout
-from heedmap.models.tasks.qa.windows import Window, windows_of
-from heedmap.models.text.encoded import EncodedText, Encoder
+from heedmap.models.tasks.qa.windows import EncodedWindow, Window, windows_of
+from heedmap.models.text.encoded import Encoder
 from heedmap.models.text.file_names import is_file_name
 from heedmap.models.text.task import TextTask
 from heedmap.models.text.units import LEVELS, require_text
@@ -76,9 +76,9 @@ class QATask(TextTask[Answer]):
         question: str,
         passage: str,
         answer: str | Sequence[int] | Answer | None = None,
-        score: str = "span_logit",
+        score: str = "log_odds",
         units: str = "words",
-        baseline: str = "mask",
+        baseline: str = "delete",
         abstain: bool | None = None,
     ) -> Problem:
         require_choice("score", score, SCORES)
@@ -87,8 +87,8 @@ class QATask(TextTask[Answer]):
         windows = self._windows(question, passage)
 
         @cache
-        def first_pass(window: int) -> FirstPass[EncodedText]:
-            return FirstPass(EncodedText(self.backbone, windows[window].text, units, baseline))
+        def first_pass(window: int) -> FirstPass[EncodedWindow]:
+            return FirstPass(EncodedWindow(self.backbone, windows[window].text, units, baseline))
 
         candidates = self._read([windows])[0] if len(windows) > 1 else Candidates(windows, first_pass(0).output)
         may_abstain = self._may_abstain(abstain, candidates)
@@ -107,17 +107,17 @@ class QATask(TextTask[Answer]):
             settings={"baseline": baseline, "units": units, "score": score},
             warnings=self._warnings(candidates, abstain),
         )
-        return build_problem(first, SpanReadout(candidates, chosen, first.encoded.layout, score, may_abstain), case)
+        return build_problem(first, SpanReadout(candidates, chosen, first.encoded, score, may_abstain), case)
 
     def _counterpart(
-        self, encoded: EncodedText, inputs: Mapping[str, Any], changes: Mapping[str, Any]
+        self, encoded: EncodedWindow, inputs: Mapping[str, Any], changes: Mapping[str, Any]
     ) -> FirstPass[Any]:
         """The same window of the other passage."""
         require_only(["question", "passage"], inputs, changes)
         own, other = (self._windows(given["question"], given["passage"]) for given in (inputs, {**inputs, **changes}))
         number = next(at for at, window in enumerate(own) if window.text.tokens == encoded.text.tokens)
         return FirstPass(
-            EncodedText(self.backbone, other[min(number, len(other) - 1)].text, encoded.level, encoded.baseline)
+            EncodedWindow(self.backbone, other[min(number, len(other) - 1)].text, encoded.level, encoded.baseline)
         )
 
     def _windows(self, question: str, passage: str) -> list[Window]:

@@ -14,8 +14,8 @@ from heedmap.attribution.problem import Outcome, PathPlan
 from heedmap.models.encoded import Encoded, Maps, Wiring
 from heedmap.models.networks.layers.attention import SELF
 from heedmap.models.readouts import Regression, ValueReadout, keeps_most
-from heedmap.models.tasks.similarity.pooling import Pooling
-from heedmap.models.text.encoded import EncodedText
+from heedmap.models.tasks.similarity.pooling import PooledText
+from heedmap.models.tasks.similarity.schema import SIMILARITIES
 from heedmap.models.text.units import text_units
 
 STACKS = ("first text", "second text")  # each text has its own maps and heads, as it has its own pass
@@ -25,15 +25,16 @@ SCORE, BOTH_CHANGED, EACH_CHANGED = 0, 1, slice(2, 4)  # the output's columns
 
 
 class EncodedPair(Encoded):
-    """Each text is compared with the other as it was written, and the score adds up the two changes in similarity.
+    """After a deletion, the score is the similarity of the two retyped texts.
 
-    The similarity of two changed texts would mislead: with every word masked they are the same text, so each word
-    would seem to make them less alike. Wherever at most one text is changed, the score is the model's own.
+    With stand-ins that would mislead: with every word masked they are the same text, so each word would seem to make
+    them less alike. There each text is compared with the other as it was written, and the score adds up the two
+    changes in similarity. Wherever at most one text is changed, the score is the model's own.
     """
 
-    def __init__(self, sides: Sequence[EncodedText], poolings: Sequence[Pooling]) -> None:
-        self.sides, self.poolings = sides, poolings
-        first, second = sides
+    def __init__(self, sides: Sequence[PooledText]) -> None:
+        first, second = self.sides = sides
+        self.pooling, self.deletes = first.pooling, first.deletes
         self.network, self.refusals, self.baseline_name = first.network, first.refusals, first.baseline_name
         self.inputs, self.baselines = first.inputs + second.inputs, first.baselines + second.baselines
         self.chunk = first.backbone.chunk(len(first.text) + len(second.text))
@@ -42,46 +43,75 @@ class EncodedPair(Encoded):
         owners = self.layout.owners.split([len(side.text) for side in sides])
         wirings = [side.backbone.wiring(side.text, units.tolist()) for side, units in zip(sides, owners, strict=True)]
         if wirings[0] and wirings[1]:
-            pooled = [pooling.places(len(side.text)) for side, pooling in zip(sides, poolings, strict=True)]
+            pooled = [side.pooling.places(len(side.text)) for side in sides]
             self.wiring = _PairWiring((wirings[0], wirings[1]), pooled)
         with torch.no_grad():
             self._written = self._vectors(self.inputs, None)
-        self.similarity = poolings[0].compare(*self._written)
+        self.similarity = self.pooling.compare(*self._written)
 
     def run(self, inputs: Sequence[Tensor], probe: Probe | None = None) -> Tensor:
         """[batch, 4]: the score, the similarity of the two as given, and that of each with the other as written."""
-        first, second = self._vectors(inputs, probe)
-        compare, written = self.poolings[0].compare, self._written
-        each = [compare(first, written[1]), compare(written[0], second)]
-        return torch.stack([each[0] + each[1] - self.similarity, compare(first, second), *each], dim=1)
+        return self._compared(*self._vectors(inputs, probe))
+
+    def run_keeping(self, keep: Tensor, probe: Probe | None = None) -> Tensor:
+        if probe or not self.deletes:
+            return super().run_keeping(keep, probe)
+        vectors = [written.repeat(len(keep), 1) for written in self._written]
+        for side, rows, stays in zip(self.sides, vectors, self.by_side(keep), strict=True):
+            if (changed := ~stays.all(dim=1)).any():
+                rows[changed] = side.run_keeping(stays[changed])
+        output = self._compared(*vectors)
+        # Two empty texts are the same text, so each of those is compared with the other as it was written.
+        output[:, SCORE] = torch.where(keep.any(dim=1), output[:, BOTH_CHANGED], output[:, EACH_CHANGED].mean(dim=1))
+        return output
+
+    def by_side(self, keep: Tensor) -> Sequence[Tensor]:
+        return keep.split([len(side.layout.units) for side in self.sides], dim=1)
 
     def on(self, network: nn.Module) -> Self:
-        return type(self)([side.on(network) for side in self.sides], self.poolings)
+        return type(self)([side.on(network) for side in self.sides])
 
     def path(self, maps: Maps) -> PathPlan:
         return self.sides[0].path(maps)
 
+    def _compared(self, first: Tensor, second: Tensor) -> Tensor:
+        compare, written = self.pooling.compare, self._written
+        each = [compare(first, written[1]), compare(written[0], second)]
+        return torch.stack([each[0] + each[1] - self.similarity, compare(first, second), *each], dim=1)
+
     def _vectors(self, inputs: Sequence[Tensor], probe: Probe | None) -> list[Tensor]:
         return [
-            pooling(side.run([vectors], _Renamed(probe, stack) if probe else None))
-            for side, pooling, vectors, stack in zip(self.sides, self.poolings, inputs, STACKS, strict=True)
+            side.run([vectors], _Renamed(probe, stack) if probe else None)
+            for side, vectors, stack in zip(self.sides, inputs, STACKS, strict=True)
         ]
 
 
 class SimilarityReadout(ValueReadout):
     def __init__(self, pair: EncodedPair) -> None:
-        name, value = pair.poolings[0].similarity, pair.similarity.item()
+        name, value = pair.pooling.similarity, pair.similarity.item()
         self.predicted = Regression(value, SCORE, {name: value})
         super().__init__(name, self.predicted)
+        title = SIMILARITIES[name]
+        self.targets = [replace(self.targets[0], about=f"the {title[0].lower()}{title[1:]}")]
 
-    def outcomes(self, encoded: Encoded, keep: Tensor, probe: Probe | None) -> list[Outcome]:
-        """The likeness stands while each text keeps most of its likeness to the other as written."""
+    def outcomes(self, encoded: EncodedPair, keep: Tensor, probe: Probe | None) -> list[Outcome]:
+        """The likeness stands while it keeps most of its lead over that of an emptied text to the other.
+
+        With stand-ins, each text must keep most of its likeness to the other as written.
+        """
         starts = encoded.run_keeping(torch.zeros_like(keep[:1]))[0, EACH_CHANGED].tolist()
         stands = partial(keeps_most, real=self.predicted.value)
-        return [
-            Outcome(f"{row[BOTH_CHANGED]:.3f}", all(map(stands, row[EACH_CHANGED], starts)))
-            for row in encoded.run_keeping(keep, probe).tolist()
-        ]
+        changed = torch.stack([~stays.all(dim=1) for stays in encoded.by_side(keep)], dim=1).tolist()
+        outcomes = []
+        for row, sides in zip(encoded.run_keeping(keep, probe).tolist(), changed, strict=True):
+            value = row[BOTH_CHANGED]
+            if encoded.deletes and all(sides):
+                holds = any(stands(value, start) for start in starts)
+            else:
+                holds = all(map(stands, row[EACH_CHANGED], starts))
+            clause = f"the similarity goes from {self.predicted.value:.2f} to {value:.2f}"
+            outcomes.append(Outcome(f"{value:.3f}", holds, clause))
+        return outcomes
 
 
 class _Renamed(Probe):

@@ -1,14 +1,18 @@
 """How an encoder's tokens become one vector, and how two vectors are compared."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
+from heedmap.attribution.probe import Probe
 from heedmap.models.tasks.similarity.schema import COSINE
+from heedmap.models.text.encoded import EncodedText, Encoder
+from heedmap.models.text.retyping import Retyped
+from heedmap.models.text.tokens import Tokenised
 
 # [batch, position, width] -> [batch, width], under sentence-transformers' names.
 MODES: dict[str, Callable[[Tensor], Tensor]] = {
@@ -50,3 +54,37 @@ class Pooling:
         if set(self.modes) <= set(single):
             return sorted({single[mode] for mode in self.modes})
         return range(self.first_pooled, length)
+
+
+class PooledText(EncodedText):
+    """A text whose output is its vector, [batch, width]."""
+
+    def __init__(self, backbone: Encoder, text: Tokenised, level: str, baseline: str, pooling: Pooling) -> None:
+        super().__init__(backbone, text, level, baseline)
+        self.pooling = pooling
+
+    def run(self, inputs: Sequence[Tensor], probe: Probe | None = None) -> Tensor:
+        return self.pooling(super().run(inputs, probe))
+
+    def run_retyped(self, keep: Tensor, anchors: Collection[int] = ()) -> list[tuple[Retyped, Tensor]]:
+        return [(row, self.pooling(states)) for row, states in super().run_retyped(keep, anchors)]
+
+    def on(self, network: nn.Module) -> Self:
+        return type(self)(self.backbone.on(network), self.text, self.level, self.baseline, self.pooling)
+
+    def _tokenise(self, texts: Mapping[str, str]) -> Tokenised:
+        prompt = self.pooling.prompt
+        return less_prompt(super()._tokenise({kind: prompt + text for kind, text in texts.items()}), prompt)
+
+    def _can_run(self, text: Tokenised) -> bool:
+        return super()._can_run(text) and len(text) > self.pooling.first_pooled
+
+
+def less_prompt(read: Tokenised, prompt: str) -> Tokenised:
+    """The prompt is the model's own, so its tokens belong to no unit, and are never removed."""
+    lead = len(prompt)
+    tokens = [
+        replace(token, start=max(token.start - lead, 0), end=token.end - lead) if token and token.end > lead else None
+        for token in read.tokens
+    ]
+    return replace(read, texts={kind: text[lead:] for kind, text in read.texts.items()}, tokens=tokens)

@@ -12,11 +12,10 @@ from heedmap.models.build import build_problem
 from heedmap.models.encoded import FirstPass
 from heedmap.models.readouts import Regression
 from heedmap.models.tasks.similarity.encoded import EncodedPair, SimilarityReadout
-from heedmap.models.tasks.similarity.pooling import MODES, Pooling
+from heedmap.models.tasks.similarity.pooling import MODES, PooledText, Pooling, less_prompt
 from heedmap.models.tasks.similarity.vector import VectorReadout, vector_problem
-from heedmap.models.text.encoded import EncodedText
 from heedmap.models.text.task import TextTask
-from heedmap.models.text.tokens import Tokenised
+from heedmap.models.text.tokens import DELETE, Tokenised, with_deletion
 
 if TYPE_CHECKING:
     from heedmap.models.tasks.similarity.sentence_model import SentenceModel
@@ -34,22 +33,22 @@ class SimilarityTask(TextTask[Regression]):
     backbone: HubEncoder
 
     def __init__(self, name: str, backbone: HubEncoder, stated: "SentenceModel | None") -> None:
-        super().__init__(name, backbone)
-        self.stated = stated
         # To a model that was tuned on sentences, a mask is a strange word that moves the whole vector. Padding is near
         # to none, unless it is the end token.
-        self._baseline = "mask" if backbone.baseline_token("pad") in backbone.boundaries else "pad"
-        self.baselines = {self._baseline: backbone.baselines[self._baseline], **backbone.baselines}
+        if backbone.baseline_token("pad") not in backbone.boundaries:
+            backbone.baselines = with_deletion({"pad": backbone.baselines["pad"], **backbone.baselines})
+        super().__init__(name, backbone)
+        self.stated = stated
 
     def _predict(
         self, *, text: str, text_pair: str | None = None, pooling: str = "own", prompts: str | None = None
     ) -> Regression:
         poolings = self._poolings(pooling, prompts, is_pair=text_pair is not None)
-        sides = self._sides(text, text_pair, poolings, "words", self._baseline)
+        sides = self._sides(text, text_pair, poolings, "words", DELETE)
         if text_pair is None:
-            predicted = VectorReadout(poolings[0], sides[0].run(sides[0].inputs)).predicted
+            predicted = VectorReadout(sides[0], sides[0].run(sides[0].inputs)).predicted
         else:
-            predicted = SimilarityReadout(EncodedPair(sides, poolings)).predicted
+            predicted = SimilarityReadout(EncodedPair(sides)).predicted
         return replace(predicted, warnings=_warnings(sides))
 
     def _problem(
@@ -60,14 +59,13 @@ class SimilarityTask(TextTask[Regression]):
         pooling: str = "own",
         prompts: str | None = None,
         units: str = "words",
-        baseline: str | None = None,
+        baseline: str = "delete",
     ) -> Problem:
-        baseline = self._baseline if baseline is None else baseline
         poolings = self._poolings(pooling, prompts, is_pair=text_pair is not None)
         sides = self._sides(text, text_pair, poolings, units, baseline)
         if text_pair is None:
-            return vector_problem(sides[0], poolings[0])
-        encoded = EncodedPair(sides, poolings)
+            return vector_problem(sides[0])
+        encoded = EncodedPair(sides)
         readout = SimilarityReadout(encoded)
         case = Case(
             inputs=encoded.texts,
@@ -87,36 +85,30 @@ class SimilarityTask(TextTask[Regression]):
             doubt = f"{self.name} does not say which vector stands for a text. Its training decides that."
             raise Question(doubt, "pooling", POOLINGS, "--pooling")
         poolings = self.stated.poolings(prompts) if self.stated else [Pooling(), Pooling()]
-        return poolings if mode == "own" else [pooling.by(mode) for pooling in poolings]
+        poolings = poolings if mode == "own" else [pooling.by(mode) for pooling in poolings]
+        return poolings if is_pair else [poolings[0].unscaled()]
 
     def _sides(
         self, text: str, text_pair: str | None, poolings: Sequence[Pooling], units: str, baseline: str
-    ) -> list[EncodedText]:
+    ) -> list[PooledText]:
         limits = self.stated.limits if self.stated else [None, None]
         return [
-            EncodedText(self.backbone, self._read(kind, given, pooling.prompt, limit), units, baseline)
+            PooledText(self.backbone, self._read(kind, given, pooling.prompt, limit), units, baseline, pooling)
             for (kind, given), pooling, limit in zip(
                 checked_texts(text, text_pair).items(), poolings, limits, strict=False
             )
         ]
 
     def _read(self, kind: str, text: str, prompt: str, limit: int | None) -> Tokenised:
-        """The prompt is the model's own, so its tokens belong to no unit, and are never removed."""
-        read, lead = read_whole(self.backbone, {kind: prompt + text}), len(prompt)
+        read = less_prompt(read_whole(self.backbone, {kind: prompt + text}), prompt)
         if limit and len(read) > limit:
             raise InputError(
                 f"The {TITLES[kind]} has {len(read):,} tokens, and {self.name} reads at most {limit:,}. Shorten it."
             )
-        tokens = [
-            replace(token, start=max(token.start - lead, 0), end=token.end - lead)
-            if token and token.end > lead
-            else None
-            for token in read.tokens
-        ]
-        if not any(tokens):
+        if not any(read.tokens):
             raise InputError(f"The {TITLES[kind]} has no characters that {self.name} can read. Type some words.")
-        return replace(read, texts={kind: text}, tokens=tokens)
+        return read
 
 
-def _warnings(sides: Sequence[EncodedText]) -> list[str]:
+def _warnings(sides: Sequence[PooledText]) -> list[str]:
     return list(dict.fromkeys(warning for side in sides for warning in side.warnings))

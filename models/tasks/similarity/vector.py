@@ -9,9 +9,8 @@ from heedmap.attribution.problem import Case, Problem
 from heedmap.models.build import build_problem
 from heedmap.models.encoded import FirstPass
 from heedmap.models.readouts import Regression, ValueReadout
-from heedmap.models.tasks.similarity.pooling import Pooling
+from heedmap.models.tasks.similarity.pooling import PooledText
 from heedmap.models.tasks.similarity.schema import LENGTH
-from heedmap.models.text.encoded import EncodedText
 
 
 class VectorReadout(ValueReadout):
@@ -21,24 +20,22 @@ class VectorReadout(ValueReadout):
     the same reason, the vector is read before any last step that scales it to the length 1.
     """
 
-    def __init__(self, pooling: Pooling, states: Tensor) -> None:
-        pooling = pooling.unscaled()
-        vector = pooling(states).detach()
-        self._pooling, self._direction = pooling, functional.normalize(vector)
-        self._places = pooling.places(states.shape[1])
+    def __init__(self, encoded: PooledText, vector: Tensor) -> None:
+        self._direction = functional.normalize(vector.detach())
+        self._places = encoded.pooling.places(len(encoded.text))
         self.predicted = Regression(vector.norm().item(), 0, {LENGTH: vector.norm().item()})
         super().__init__(LENGTH, self.predicted)
 
     def score(self, output: Tensor) -> Tensor:
-        return self._pooling(output) @ self._direction.T
+        return output @ self._direction.T
 
     def places(self, target: int) -> Sequence[int]:
         return self._places
 
 
-def vector_problem(encoded: EncodedText, pooling: Pooling) -> Problem:
-    first = FirstPass(encoded)
-    readout = VectorReadout(pooling, first.output)
+def vector_problem(encoded: PooledText) -> Problem:
+    first, pooling = FirstPass(encoded), encoded.pooling
+    readout = VectorReadout(encoded, first.output)
     case = Case(
         inputs=encoded.text.texts,
         prediction=readout.predicted.to_dict(),

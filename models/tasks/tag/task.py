@@ -74,16 +74,26 @@ class TagTask(TextTask[TaggedWords]):
         label: str | None = None,
         against: str | None = None,
         units: str = "words",
-        baseline: str = "mask",
+        baseline: str = "delete",
     ) -> Problem:
         encoded = EncodedForTags(self.backbone, read_whole(self.backbone, checked_texts(text)), units, baseline)
         first = FirstPass(encoded)
         words = self._words(encoded.text, first.output)
         number = _chosen(text, words, word)
-        readout = PlaceReadout(self.outputs, first.output, words[number].position, label, against)
+        tagged = words[number]
+        own = [at for at, unit in enumerate(encoded.layout.units) if unit.start < tagged.end and tagged.start < unit.end]
+        readout = PlaceReadout(
+            self.outputs,
+            first.output,
+            tagged.position,
+            label,
+            against,
+            about=lambda tag: f"the tag {tag} of “{tagged.word}”",
+            anchors=own if encoded.deletes else (),
+        )
         case = Case(
             inputs={"text": text, "word": number},
-            prediction=readout.predicted.to_dict() | asdict(words[number]),
+            prediction=readout.predicted.to_dict() | asdict(tagged),
             context={"probabilities": readout.predicted.probabilities, "words": list(map(asdict, words))},
             settings={"label": readout.targets[0].label, "units": units, "baseline": baseline},
             warnings=encoded.warnings,
