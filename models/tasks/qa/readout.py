@@ -124,7 +124,7 @@ class SpanReadout(Readout):
     def _outcome_on(self, encoded: EncodedWindow, text: Tokenised) -> Outcome:
         """The whole passage is cut into windows again. Those that come out as they were are not read twice."""
         backbone, candidates = encoded.backbone, self._candidates
-        if not answer_places(text).any():
+        if not len(text) or not answer_places(text).any():
             return Outcome("no answer", not candidates.answer(self._best).answer, "no words are left to answer with")
         if not any(token and token.kind == "question" for token in text.tokens) and not backbone.can_run(text):
             return Outcome("no answer", False, "no question is left to answer")

@@ -7,6 +7,7 @@ import torch
 import transformers
 
 import heedmap
+from heedmap.attribution.wording import percent
 from tests.cases import qa
 from tests.cases.heads import ENTAILMENT
 
@@ -200,8 +201,7 @@ def test_an_outcome_is_the_answer_on_the_whole_retyped_passage(family, passage):
     before = model.predict(**inputs)
     for (question, retyped), score, margin, outcome in removals(model, **inputs):
         after = model.predict(question=question, passage=retyped, abstain=False)
-        assert outcome.text.startswith(f"“{after.answer}”")
-        assert f"({after.probability:.1%})" in outcome.text or f"({after.probability:.0%})" in outcome.text
+        assert outcome.text == f"“{after.answer}” ({percent(after.probability, rough=True)})"
         assert outcome.holds == (after.answer == before.answer)
         if passage == PASSAGE:
             assert (margin > 0) == outcome.holds
