@@ -1,226 +1,254 @@
-"""Which method should I use? Every method on held-out inputs, judged by a search that no method saw.
+"""Do the values and the evidence hold when the input is really edited? docs/faithfulness.md gives the method.
 
-`python -m benchmarks.faithfulness FOLDER [MODEL ...]` keeps each input's figures in FOLDER, carries on from what is
-there, and prints Markdown tables. A method succeeds on an input when removing its top three units has 80% of the effect
-of the best three. Those are found by trying every triple where there are few. Otherwise every unit is tried as the
-first, the second and the third, and, where passes are cheap, in place of each member until nothing improves.
+`python -m benchmarks.faithfulness FOLDER [MODEL ...]` first has a judge make each input's reference: leave-one-out
+scores, a greedy search and random deletions. It then runs the methods, has the judge try what they found, and prints
+Markdown tables. FOLDER/MODEL/INPUT holds a file for the reference and one for each method. What is there is not
+measured again, so delete a method's files after changing it.
 """
 
 import argparse
 import json
-import math
-import statistics
+import random
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import partial
-from itertools import combinations
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from scipy.stats import spearmanr
 
 import heedmap
-from benchmarks.faithfulness_models import SETUPS, Setup
-from heedmap.attribution.catalogue import CATALOGUE, title_of
-from heedmap.attribution.methods import attribute, methods_for
-from heedmap.attribution.problem import Problem
-from heedmap.attribution.removal.challenge import challenge
+from benchmarks.faithfulness_judges import Judge, Reading, UnitSet
+from benchmarks.faithfulness_models import SETUPS
+from benchmarks.faithfulness_tables import LEAVE_ONE_OUT, RANDOM, REFERENCE, Record, tables
+from heedmap.attribution.catalogue import CATALOGUE
 
-RANDOM = "Random values"
-TOP, ENOUGH = 3, 0.8
-FEWEST_UNITS = 5  # of fewer, a reader takes in only the top one or two
-TUNING_FROM = 300  # settings are chosen on inputs from here on, and those before are published
-
-Trial = dict[str, Any]  # one input's figures
-
-
-class SharedRemovals:
-    """Runs each removal once, and charges its time to every method that asks for it."""
-
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        self.known: dict[bytes, tuple[Tensor, float]] = {}  # scores, seconds
-        self.seconds_saved = 0.0
-
-    def __call__(self, keep: Tensor) -> Tensor:
-        keys = [row.tobytes() for row in keep.cpu().numpy()]
-        self.seconds_saved += sum(self.known[key][1] for key in keys if key in self.known)
-        if new := [row for row, key in enumerate(keys) if key not in self.known]:
-            started = time.process_time()
-            scores = self.problem.scores_keeping(keep[new], stage=None)
-            each = (time.process_time() - started) / len(new)
-            self.known |= {keys[row]: (score, each) for row, score in zip(new, scores, strict=True)}
-        return torch.stack([self.known[key][0] for key in keys])
-
-    def clock(self) -> float:
-        return time.process_time() + self.seconds_saved
+FIRST = 20  # earlier inputs are for choosing settings
+FEWEST_UNITS = 4
+LARGEST_SET = 3  # of the greedy search
+MOST_TARGETS = 2  # of an output's tokens, for the search and the values
+DELETIONS, SHARE_DELETED = 40, 0.25
+GAP_SHARES = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5)
+AGREEMENT = 0.01  # between the judge's score and Heedmap's, on the real input
 
 
-class Judge:
-    """Measures the evidence for each target, or where the score has two sides, for the way that it moved."""
+class Experiments:
+    """A judge's readings of one input, each taken once, and the measures that are made of them."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        in_reach = [True] * len(problem.units) if problem.reaches is None else problem.reaches.all(dim=1).tolist()
-        self.units = [unit for unit, reaches in enumerate(in_reach) if reaches and unit not in problem.protected]
-        self.signs = np.ones(len(problem.targets))
-        if problem.two_sided:
-            self.signs = np.where(self.effects([self.units])[0] < 0, -1.0, 1.0)
+    def __init__(self, judge: Judge, seed: int, known: Mapping[UnitSet, Reading] | None = None) -> None:
+        self.judge, self.seed, self.known = judge, seed, dict(known or {})
 
-    def effects(self, sets: Sequence[Sequence[int]]) -> np.ndarray:
+    def readings(self, sets: Sequence[UnitSet]) -> list[Reading]:
+        if new := [units for units in dict.fromkeys(sets) if units not in self.known]:
+            self.known.update(zip(new, self.judge.read(new), strict=True))
+        return [self.known[units] for units in sets]
+
+    def falls(self, sets: Sequence[UnitSet]) -> np.ndarray:
         """[set, target]"""
-        keep = torch.ones(len(sets), len(self.problem.units), dtype=torch.bool)
-        for row, units in zip(keep, sets, strict=True):
-            row[list(units)] = False
-        return self.signs * (self.problem.scores - self.problem.scores_keeping(keep, stage=None)).cpu().numpy()
+        real, *others = (reading.scores for reading in self.readings([frozenset(), *sets]))
+        return np.subtract(real, others)  # type: ignore[no-any-return]
 
-    def best_of_all(self) -> list[float]:
-        return list(map(float, self.effects(list(combinations(self.units, TOP))).max(axis=0)))
+    @cached_property
+    def sign(self) -> float:
+        """Evidence for a value that the units lowered is what lowers it."""
+        return -1 if self.judge.two_sided and self.falls([frozenset(self.judge.removable)])[0, 0] < 0 else 1
 
-    def best_by_search(self, target: int, *, swaps: bool) -> float:
-        def completed(base: Sequence[int]) -> tuple[float, list[int]]:
-            sets = [[*base, unit] for unit in self.units if unit not in base]
-            return max(zip(self.effects(sets)[:, target].tolist(), sets, strict=True))
+    @cached_property
+    def targets(self) -> list[int]:
+        count = len(self.readings([frozenset()])[0].scores)
+        return sorted(random.Random(self.seed).sample(range(count), min(count, MOST_TARGETS)))
 
-        steps = [completed([])]
-        while len(steps) < TOP:
-            steps.append(completed(steps[-1][1]))
-        while swaps and (swapped := max(map(completed, combinations(steps[-1][1], TOP - 1))))[0] > steps[-1][0]:
-            steps.append(swapped)
-        return steps[-1][0]
+    @cached_property
+    def deletions(self) -> list[UnitSet]:
+        chance, sets = random.Random(self.seed), list[UnitSet]()
+        while len(sets) < DELETIONS:
+            units = frozenset(unit for unit in self.judge.removable if chance.random() < SHARE_DELETED)
+            if units and self.judge.allows(units):
+                sets.append(units)
+        return sets
 
-    def top_effects(self, values: np.ndarray, *, signed: bool) -> list[float]:
-        order = np.argsort(-values[self.units] * (self.signs if signed else 1), axis=0, kind="stable")
-        return self.effects(np.array(self.units)[order[:TOP].T].tolist()).diagonal().tolist()
+    def leave_one_out(self) -> np.ndarray:
+        """[unit, target]"""
+        units = [unit for unit in self.judge.removable if self.judge.allows(frozenset([unit]))]
+        falls = self.falls([frozenset([unit]) for unit in units])
+        values = np.zeros((len(self.judge.units), falls.shape[1]))
+        values[units] = falls
+        return values
 
+    def greedy(self, target: int) -> Record:
+        """Add the unit that lowers the score most, until the prediction changes.
 
-def extend(trial: Trial, shared: SharedRemovals, setup: Setup, methods: Sequence[str], seed: int) -> None:
-    """Add the methods that `trial` lacks."""
-    judge = Judge(replace(shared.problem, score_without=shared))
-    count = len(judge.units)
-    trial |= {"units": count, "exhaustive": math.comb(count, TOP) <= setup.most_triples}
-    if count < FEWEST_UNITS:
-        trial["left_out"] = list(methods)
-        return
-    trial["left_out"] += [method for method in methods if method not in (*methods_for(shared.problem), RANDOM)]
-    for method in _lacking(trial, methods):
-        problem = replace(judge.problem)  # a copy has no record of earlier removals
-        started = shared.clock()
-        if method == RANDOM:
-            values, signed = np.random.default_rng(seed).normal(size=(len(problem.units), len(judge.signs))), True
-        else:
-            attribution = attribute(problem, method)
-            values, signed = attribution.values.cpu().double().numpy(), attribution.signed
-        figures = {"seconds": shared.clock() - started, "effects": judge.top_effects(values, signed=signed)}
-        if method == "auto":
-            figures["passes"] = attribution.settings["passes"]
-        if method == "auto" or setup.challenge_all:
-            figures["verdicts"] = [check["verdict"] for check in challenge(problem, values, signed=signed).checks]
-        trial["methods"][method] = figures
-    if "best" not in trial:
-        searched = (judge.best_by_search(target, swaps=setup.swaps) for target in range(len(judge.signs)))
-        trial["best"] = judge.best_of_all() if trial["exhaustive"] else list(searched)
+        `chosen` is the set that did it, and `tried` the first that did among all that were tried on the way.
+        """
+        chosen, tried = frozenset[int](), None
+        for _ in range(LARGEST_SET):
+            larger = (chosen | {unit} for unit in self.judge.removable if unit not in chosen)
+            if not (sets := list(filter(self.judge.allows, larger))):
+                break
+            chosen = sets[int((self.sign * self.falls(sets)[:, target]).argmax())]
+            tried = tried or next((sorted(units) for units in sets if self.known[units].changed[target]), None)
+            if self.known[chosen].changed[target]:
+                return {"target": target, "chosen": sorted(chosen), "tried": tried}
+        return {"target": target, "chosen": None, "tried": tried}
 
+    def measures(self, values: np.ndarray, *, signed: bool = True) -> Record:
+        """Of `values` [unit, target], as means over the judged targets."""
+        values, correlations, gaps = values * (self.sign if signed else 1), [], []
+        for target in self.targets:
+            sums = [values[list(units), target].sum() for units in self.deletions]
+            falls = self.sign * self.falls(self.deletions)[:, target]
+            correlations.append(spearmanr(sums, falls).statistic if np.ptp(sums) and np.ptp(falls) else 0)
+            order = sorted(self.judge.removable, key=values[:, target].tolist().__getitem__)
+            highest, lowest = (self.falls(self._leading(units))[:, target].mean() for units in (order[::-1], order))
+            gaps.append(self.sign * (highest - lowest))
+        return {"correlation": float(np.mean(correlations)), "gap": float(np.mean(gaps))}
 
-def _lacking(trial: Trial, methods: Sequence[str]) -> list[str]:
-    return [method for method in methods if method not in (*trial["methods"], *trial["left_out"])]
+    def changes(self, evidence: Iterable[int], target: int) -> bool:
+        """A set that takes away the place where the prediction is read proves nothing."""
+        units = frozenset(evidence)
+        return units <= set(self.judge.removable) and self.readings([units])[0].changed[target]
 
-
-def best_effects(trial: Trial) -> np.ndarray:
-    """[target]. A method may have beaten the judge's search."""
-    return np.max([trial["best"], *(figures["effects"] for figures in trial["methods"].values())], axis=0)  # type: ignore[no-any-return]
-
-
-def succeeds(trial: Trial, method: str) -> bool:
-    """An output of several tokens counts as one input, with its tokens' effects added."""
-    best = best_effects(trial).sum()
-    return bool(sum(trial["methods"][method]["effects"]) >= min(ENOUGH * best, best))
-
-
-def _successes(trials: list[Trial], method: str) -> str:
-    return f"{sum(succeeds(trial, method) for trial in trials)}/{len(trials)}"
-
-
-def _seconds(trials: list[Trial], method: str) -> str:
-    return f"{statistics.median(trial['methods'][method]['seconds'] for trial in trials):.2g}"
+    def _leading(self, order: Sequence[int]) -> list[UnitSet]:
+        """The first units for each share, passing over one that would empty a text."""
+        taken: list[int] = []
+        for unit in order:
+            if self.judge.allows(frozenset([*taken, unit])):
+                taken.append(unit)
+        return [frozenset(taken[: max(1, round(share * len(order)))]) for share in GAP_SHARES]
 
 
-def _removals(trials: list[Trial], method: str) -> str:
-    return f"{statistics.median(trial['methods'][method]['passes'] for trial in trials):.0f}"
+@dataclass
+class Trial:
+    """One input on one model, and its folder."""
+
+    name: str
+    index: int
+    given: Mapping[str, Any]
+    folder: Path
+
+    def load(self, part: str) -> Record | None:
+        file = self.folder / f"{part}.json"
+        return json.loads(file.read_text()) if file.exists() else None
+
+    def records(self) -> dict[str, Record]:
+        return {file.stem: json.loads(file.read_text()) for file in self.folder.glob("*.json")}
+
+    def ensure(self, part: str) -> Record:
+        """The reference or a method's figures, measured now if they are not in the folder."""
+        if (record := self.load(part)) is None:
+            started, known = time.process_time(), set(self._experiments.known)
+            record = self._reference() if part == REFERENCE else self._method(part)
+            record["readings"] = [
+                [sorted(units), *reading] for units, reading in self._experiments.known.items() if units not in known
+            ]
+            self.folder.mkdir(parents=True, exist_ok=True)
+            partial = self.folder / f"{part}.partial"
+            partial.write_text(json.dumps(record))
+            partial.replace(partial.with_suffix(".json"))
+            print(f"<!-- {self.name} {self.index} {part}: {time.process_time() - started:.1f} s -->", flush=True)
+        return record
+
+    @cached_property
+    def _inputs(self) -> dict[str, Any]:
+        spaced = {name: " ".join(text.split()) for name, text in self.given.items() if isinstance(text, str)}
+        return {**self.given, **spaced, **SETUPS[self.name].arguments}
+
+    @cached_property
+    def _experiments(self) -> Experiments:
+        setup, model, records = SETUPS[self.name], _model_of(self.name), self.records()
+        judge = setup.judge(setup.model, model, self._inputs, model.problem(**self._inputs))
+        if REFERENCE in records and records[REFERENCE]["units"] != [unit.label for unit in judge.units]:
+            raise SystemExit(f"The units in {self.folder} are no longer Heedmap's. Delete {self.folder.parent}.")
+        stored = (row for record in records.values() for row in record["readings"])
+        return Experiments(judge, self.index, {frozenset(units): Reading(*reading) for units, *reading in stored})
+
+    def _reference(self) -> Record:
+        experiments, judge = self._experiments, self._experiments.judge
+        record: Record = {"units": [unit.label for unit in judge.units], "removable": len(judge.removable)}
+        if len(judge.removable) < FEWEST_UNITS or judge.problem.sourceless:
+            return record | {"skipped": True}
+        (real,) = experiments.readings([frozenset()])
+        if any(real.changed) or not np.allclose(real.scores, judge.problem.scores.cpu(), atol=AGREEMENT):
+            raise SystemExit(f"On {self.name}'s input {self.index}, the judge has {real}, not {judge.problem.scores}.")
+        chance = np.random.default_rng(self.index).normal(size=(len(judge.units), len(real.scores)))
+        values = experiments.leave_one_out()
+        return record | {
+            "judge": judge.how,
+            "values": values.tolist(),
+            "greedy": list(map(experiments.greedy, experiments.targets)),
+            LEAVE_ONE_OUT: experiments.measures(values),
+            RANDOM: experiments.measures(chance),
+        }
+
+    def _method(self, method: str) -> Record:
+        experiments, model = self._experiments, _model_of(self.name)
+        is_checked = method == "auto" or SETUPS[self.name].few is None
+        started = time.process_time()
+        study = model.study(**self._inputs)  # a new one, so that no method is spared a pass by another
+        if method not in study.methods:
+            return {"skipped": True}
+        result = study.explain(method, check="quick" if is_checked else False)
+        record: Record = {"seconds": time.process_time() - started, "values": result.values.tolist()}
+        if is_checked:
+            checks = [target.checks.get("challenge", {}) for target in result.targets]
+            record["passes"] = result.settings.get("passes", 0) + max(check.get("passes", 0) for check in checks)
+            record["verdicts"] = [
+                {
+                    "confirmed": (confirmed := check.get("verdict") == "pass"),
+                    "evidence": check.get("top"),
+                    "changes": confirmed and experiments.changes(check["top"], target),
+                }
+                for target, check in enumerate(checks)
+            ]
+        return record | experiments.measures(result.values, signed=result.signed)
 
 
-def _passes(trials: list[Trial], *, auto: bool, near_best: bool) -> str:
-    """How often the challenge passed the targets that the judge put on one side of the line."""
-    verdicts = [
-        verdict
-        for trial in trials
-        for method, figures in trial["methods"].items()
-        if "verdicts" in figures and (method == "auto") == auto
-        for verdict, effect, best in zip(figures["verdicts"], figures["effects"], best_effects(trial), strict=True)
-        if (effect >= ENOUGH * best) == near_best
-    ]
-    return f"{verdicts.count('pass')}/{len(verdicts)}" if verdicts else "–"
+@lru_cache(1)
+def _model_of(name: str) -> Any:
+    return heedmap.load(SETUPS[name].model, "cpu")
 
 
-def tables(results: dict[str, list[Trial]]) -> Iterator[str]:
-    def header(title: str) -> str:
-        return f"\n| {title} | {' | '.join(results)} |\n" + "|---" * (len(results) + 1) + "|"
-
-    def row(title: str, cell: Callable[[list[Trial]], str]) -> str:
-        return f"| {title} | {' | '.join(map(cell, results.values()))} |"
-
-    def method_row(method: str, cell: Callable[[list[Trial], str], str]) -> str:
-        ran = ([trial for trial in trials if method in trial["methods"]] for trials in results.values())
-        return f"| {title_of(method)} | {' | '.join(cell(trials, method) if trials else '–' for trials in ran)} |"
-
-    tried = {method for trials in results.values() for trial in trials for method in trial["methods"]}
-    methods = [method for method in CATALOGUE if method in tried]
-    yield header("Successes")
-    yield from (method_row(method, _successes) for method in (*methods, RANDOM))
-    yield row("Units, median", lambda trials: f"{statistics.median(trial['units'] for trial in trials):.0f}")
-    yield row("Every triple tried", lambda trials: str(sum(trial["exhaustive"] for trial in trials)))
-    yield header("Seconds, median")
-    yield from (method_row(method, _seconds) for method in methods)
-    yield method_row("auto", _removals).replace("Auto", "Auto's removals", 1)
-    yield header("Passed by the challenge")
-    for name, auto in (("Auto", True), ("Other methods", False)):
-        yield row(f"{name}, at 80% or more", partial(_passes, auto=auto, near_best=True))
-        yield row(f"{name}, under 80%", partial(_passes, auto=auto, near_best=False))
+def trials(name: str, arguments: argparse.Namespace) -> Iterator[Trial]:
+    """Those that have a reference, which is made on the way unless only the tables are wanted."""
+    listed = SETUPS[name].inputs(arguments.first + 3 * arguments.inputs)  # some will be skipped
+    for index, given in islice(enumerate(listed), arguments.first, None):
+        trial = Trial(name, index, given, arguments.folder / name / str(index))
+        reference = trial.load(REFERENCE) if arguments.tables else trial.ensure(REFERENCE)
+        if reference and "skipped" not in reference:
+            yield trial
 
 
-def run(name: str, arguments: argparse.Namespace) -> list[Trial]:
-    setup, first = SETUPS[name], TUNING_FROM if arguments.tuning else 0
-    methods = [method for method in arguments.only or (*CATALOGUE, RANDOM) if method not in arguments.without]
-    file = arguments.folder / f"{name}-{first}.json"
-    trials: list[Trial] = json.loads(file.read_text()) if file.exists() else []
-    trials += [{"methods": {}, "left_out": []} for _ in range(len(trials), arguments.inputs)]
-    if unfinished := [index for index in range(arguments.inputs) if _lacking(trials[index], methods)]:
-        model, inputs = heedmap.load(setup.model, arguments.device), setup.inputs(first + arguments.inputs)[first:]
-        for index in (index for index in unfinished if index < len(inputs)):  # some models have only a few
-            with model.running():
-                shared = SharedRemovals(model.problem(**inputs[index], **setup.arguments))
-                extend(trials[index], shared, setup, methods, first + index)
-            file.write_text(json.dumps(trials))
-    return [trial for trial in trials if trial["methods"]]
+def run(name: str, arguments: argparse.Namespace) -> list[dict[str, Record]]:
+    found, few = [], arguments.few or SETUPS[name].few or arguments.inputs
+    for number, trial in enumerate(islice(trials(name, arguments), arguments.inputs)):
+        for method in () if arguments.tables else arguments.methods:
+            if method == "auto" or number < few:
+                trial.ensure(method)
+        found.append({part: record for part, record in trial.records().items() if "skipped" not in record})
+    return found
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.faithfulness", description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("models", nargs="*", metavar="MODEL", help=f"any of: {', '.join(SETUPS)}")
-    parser.add_argument("--inputs", type=int, default=100)
-    parser.add_argument("--tuning", action="store_true", help="use the inputs that settings are chosen on")
-    parser.add_argument("--only", action="append", metavar="METHOD")
-    parser.add_argument("--without", action="append", default=[], metavar="METHOD")
-    parser.add_argument("--device", default="auto")
+    parser.add_argument(
+        "--methods", nargs="*", choices=CATALOGUE, default=CATALOGUE, help="name none to make only the references"
+    )
+    parser.add_argument("--inputs", type=int, default=50)
+    parser.add_argument("--few", type=int, help="inputs for methods other than auto; by default, fewer on slow models")
+    parser.add_argument("--first", type=int, default=FIRST, help="where in each list of inputs to start")
+    parser.add_argument("--tables", action="store_true", help="print what the folder holds, and measure nothing")
     arguments = parser.parse_args()
+    if unknown := set(arguments.models) - set(SETUPS):
+        parser.error(f"no model is named {min(unknown)}")
     torch.set_num_threads(1)
-    arguments.folder.mkdir(parents=True, exist_ok=True)
     results = {name: run(name, arguments) for name in arguments.models or SETUPS}
-    print("\n".join(tables({name: trials for name, trials in results.items() if trials})))
+    print("\n".join(tables({name: inputs for name, inputs in results.items() if inputs})))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@
 import random
 from typing import Any
 
+import numpy as np
+
 from benchmarks.harness import real_data
 from heedmap.models.checkpoint import Checkpoint
 from heedmap.models.data.files.places import ASSETS
@@ -27,18 +29,23 @@ def motif_members(count: int) -> list[dict[str, Any]]:
 def real_links(count: int) -> list[dict[str, Any]]:
     """From the test links of `gat-cora-links`."""
     real_data("graph", "Planetoid", "Cora")
-    return _test_links("cora", count)
+    return _links("cora", _split("cora").links["test"][:, :count])
 
 
-def character_links(count: int) -> list[dict[str, Any]]:
-    """From the test links of `gat-miserables-links`."""
-    return _test_links("miserables", count)
+def character_pairs(count: int) -> list[dict[str, Any]]:
+    """All that `gat-miserables-links` was not trained on: the held-out links, then the held-out pairs with none."""
+    split = _split("miserables")
+    parts = [pairs[part] for pairs in (split.links, split.unlinked) for part in ("test", "validation")]
+    return _links("miserables", np.concatenate(parts, axis=1)[:, :count])
 
 
-def _test_links(name: str, count: int) -> list[dict[str, Any]]:
+def _split(name: str) -> LinkSplit:
+    return LinkSplit(graph_of(name), _training_of(f"gat-{name}-links")["seed"])
+
+
+def _links(name: str, pairs: np.ndarray) -> list[dict[str, Any]]:
     graph = graph_of(name)
-    links = LinkSplit(graph, _training_of(f"gat-{name}-links")["seed"]).links["test"].T[:count].tolist()
-    return [{"graph": name, "link": [graph.ids[node] for node in link] if graph.ids else link} for link in links]
+    return [{"graph": name, "link": list(map(graph.id_of, pair))} for pair in pairs.T.tolist()]
 
 
 def real_molecules(count: int) -> list[dict[str, Any]]:

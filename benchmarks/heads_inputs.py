@@ -1,12 +1,10 @@
-"""Real inputs for masked words, tags, rerankers, sentence similarity and images. Each list has a fixed order."""
+"""Real inputs for masked words, tags, rerankers and sentence similarity. Each list has a fixed order."""
 
 import random
 import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
-
-from sklearn.datasets import load_sample_images
 
 from benchmarks.harness import real_data
 from heedmap.models.data.squad import read_squad
@@ -35,11 +33,6 @@ def names(count: int) -> list[dict[str, Any]]:
 def questions_and_sentences(count: int) -> list[dict[str, Any]]:
     found = ({"text": question, "text_pair": "".join(parts)} for question, *parts in _answer_sentences())
     return list(islice(found, count))
-
-
-def photos(count: int) -> list[dict[str, Any]]:
-    """The two that come with scikit-learn."""
-    return [{"image": image} for image in load_sample_images().images[:count]]
 
 
 def _answer_sentences() -> Iterator[tuple[str, str, str, str]]:
