@@ -9,7 +9,7 @@ import numpy as np
 
 import heedmap
 from benchmarks import risk_inputs
-from benchmarks.harness import Row, Scale, real_data, timed
+from benchmarks.harness import INTEGRATED_GRADIENTS, MASKED_QA, Row, Scale, real_data, timed
 from heedmap.models.batch.run import run_batch
 from heedmap.models.data.squad import read_squad
 from heedmap.models.text.units import sentence_spans
@@ -24,7 +24,7 @@ Inputs = list[dict[str, Any]]
 def rows(scale: Scale) -> Iterator[Row]:
     count = scale.count(INPUTS, 32)
     yield beside_the_loop("ICU stays", heedmap.load("icu-risk", "cpu"), risk_inputs.real_inputs(count), 3)
-    yield beside_the_loop("short `qanet` inputs", heedmap.load("qanet", "cpu"), short_questions(count), 1)
+    yield beside_the_loop("short `qanet` inputs", heedmap.load("qanet", "cpu"), short_questions(count), 1, **MASKED_QA)
 
 
 def short_questions(count: int) -> Inputs:
@@ -40,13 +40,15 @@ def short_questions(count: int) -> Inputs:
     return found
 
 
-def beside_the_loop(what: str, model: Any, inputs: Inputs, repeats: int) -> Row:
+def beside_the_loop(what: str, model: Any, inputs: Inputs, repeats: int, **arguments: str) -> Row:
+    settings = {**INTEGRATED_GRADIENTS, **arguments}
+
     def loop(some: Inputs) -> list[np.ndarray]:
-        return [model.explain(**one).values[:, 0] for one in some]
+        return [model.explain(**one, **settings).values[:, 0] for one in some]
 
     def batch(some: Inputs) -> tuple[float, list[np.ndarray]]:
         with TemporaryDirectory() as folder:
-            seconds, done = timed(partial(run_batch, model, some, folder, workers=1))
+            seconds, done = timed(partial(run_batch, model, some, folder, workers=1, **settings))
             return seconds, list(done.results()["values"])
 
     loop(inputs[:WARM_UP]), batch(inputs[:WARM_UP])

@@ -48,7 +48,9 @@ def main() -> None:
     print(f"Accuracy {model.config['scores'][f'{asked.part}_accuracy']:.2%}\n")
     print("| Method | Any of the rings | All the rings | Molecules |\n|---|---|---|---|")
     studies = (model.study(graph=data.graphs[row], label="1") for row in rows)
-    by_molecule = [{method: study.explain(method).values[:, 0] for method in study.methods} for study in studies]
+    by_molecule = [
+        {method: study.explain(method, check=False).values[:, 0] for method in study.methods} for study in studies
+    ]
     for method in by_molecule[0]:
         _show(method, molecules, [values[method] for values in by_molecule])
     _show("GNNExplainer", molecules, [_gnn_explainer(model.network, data.graphs[row]) for row in rows[:PEER_COUNT]])

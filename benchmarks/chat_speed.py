@@ -42,7 +42,9 @@ def memory_row(tokens: int = 4000) -> Row:
 
 
 def explained(case: Record) -> None:
-    _model().explain(question=case["question"], passage=case["passage"], max_tokens=LONGEST_ANSWER)
+    _model().explain(
+        question=case["question"], passage=case["passage"], max_tokens=LONGEST_ANSWER, method="auto", check=False
+    )
 
 
 def generated(case: Record) -> None:
@@ -69,8 +71,9 @@ def _measured(case: Record, peers: Sequence[str]) -> Record:
     model, asked = _model(), {"question": case["question"], "passage": case["passage"]}
     answer = model.predict(**asked, max_tokens=LONGEST_ANSWER).output
     study = model.study(**asked, output=answer, span=[0, len(answer)])
-    first, estimated = timed(partial(study.explain, "key_masking"))
-    confirming, result = timed(study.explain)  # goes on from the estimates, as the page does
+    first, estimated = timed(partial(study.explain, "key_masking", check=False))
+    # This goes on from the estimates, as the page does.
+    confirming, result = timed(partial(study.explain, "auto", check=False))
     ids = model.tokenizer(result.context["prompt"] + answer, add_special_tokens=False, return_tensors="pt").input_ids
     with torch.no_grad():
         forward, _ = timed(partial(model.network, ids, use_cache=False, logits_to_keep=LONGEST_ANSWER))

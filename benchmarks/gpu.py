@@ -14,7 +14,7 @@ import torch
 import transformers
 
 import heedmap
-from benchmarks.harness import timed
+from benchmarks.harness import INTEGRATED_GRADIENTS, MASKED_QA, timed
 from heedmap.models.data.files.places import ASSETS
 from tests.cases.seq2seq import OUTPUT, SOURCE, sentencepiece, wordpiece
 
@@ -41,9 +41,9 @@ def _framing(tokenizer: Any) -> Any:
 
 
 WORK: dict[str, tuple[Callable[[], Any], dict[str, Any]]] = {
-    "DistilBERT's size, 120 tokens": (distilbert, {"question": "The bridge", "passage": PASSAGE}),
+    "DistilBERT's size, 120 tokens": (distilbert, {"question": "The bridge", "passage": PASSAGE, **MASKED_QA}),
     "t5-small's size": (t5_small, {"source": SOURCE * 3, "output": " ".join([OUTPUT] * 4), "max_tokens": 1}),
-    "qanet": (partial(heedmap.load, "qanet"), {"question": "When did it open?", "passage": PASSAGE}),
+    "qanet": (partial(heedmap.load, "qanet"), {"question": "When did it open?", "passage": PASSAGE, **MASKED_QA}),
     "pronouncer": (partial(heedmap.load, "pronouncer"), {"source": "thoughtful"}),
     "gat-motifs": (partial(heedmap.load, "gat-motifs"), {"node": 0}),
     "icu-risk": (partial(heedmap.load, "icu-risk"), {"events": ASSETS / "examples/risk-synthetic-kidneys.csv"}),
@@ -62,7 +62,7 @@ def main() -> None:
         torch.cuda.reset_peak_memory_stats()
         for device, repeats in (("cuda", REPEATS), ("cpu", 1)):
             model.network.to(device)
-            explain = partial(model.explain, **inputs, steps=STEPS)
+            explain = partial(model.explain, **inputs, **INTEGRATED_GRADIENTS, steps=STEPS)
             explain(steps=STEPS if device == "cuda" else 2)
             runs = [timed(explain, time.perf_counter) for _ in range(repeats)]
             seconds[device], values[device] = statistics.median(run[0] for run in runs), runs[0][1].values

@@ -34,7 +34,7 @@ def areas(graph: Graph, nodes: Iterable[int], scorer: Scorer) -> list[float]:
 
 
 def ours(model: Any, graph: Graph, method: str) -> Scorer:
-    return lambda node: model.explain(graph=graph, node=node, method=method).values[:, 0]
+    return lambda node: model.explain(graph=graph, node=node, method=method, check=False).values[:, 0]
 
 
 def gnn_explainer(model: Any, graph: Graph) -> Scorer:

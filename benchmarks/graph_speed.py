@@ -17,7 +17,7 @@ from torch_geometric.utils import k_hop_subgraph
 
 import heedmap
 from benchmarks.graph_inputs import real_inputs, real_links, real_molecules
-from benchmarks.harness import Row, Scale, each_timed, timed
+from benchmarks.harness import INTEGRATED_GRADIENTS, Row, Scale, each_timed, timed
 from heedmap.attribution.explanation import Explanation
 from heedmap.models.data.graphs.molecules import molecule_graph, parse_smiles
 from heedmap.models.data.graphs.sources import graph_of
@@ -59,7 +59,7 @@ def _compared(
     **settings: Any,
 ) -> Row:
     model = heedmap.load(name, device="cpu")
-    explain = partial(model.explain, over=over, baseline="masked", steps=STEPS, **settings)
+    explain = partial(model.explain, **INTEGRATED_GRADIENTS, over=over, baseline="masked", steps=STEPS, **settings)
     ours, results = _quickest(explain, inputs)
     with warnings.catch_warnings(action="ignore"):
         theirs, expected = _quickest(peer(model.network, over), inputs)
@@ -124,6 +124,6 @@ def _on_random_graph(model: Any, edges: int, count: int) -> list[float]:
     generator, nodes = torch.Generator().manual_seed(0), edges // DEGREE
     ends = [torch.randint(nodes, (edges,), generator=generator), torch.arange(edges) % nodes]
     x = torch.rand(nodes, model.config["network"]["features"], generator=generator)
-    explain = partial(model.explain, graph=Data(x=x, edge_index=torch.stack(ends)), steps=STEPS)
+    explain = partial(model.explain, **INTEGRATED_GRADIENTS, graph=Data(x=x, edge_index=torch.stack(ends)), steps=STEPS)
     explain(node=0)  # loads the graph
     return [min(timed(partial(explain, node=node))[0] for _ in range(REPEATS)) for node in range(count)]

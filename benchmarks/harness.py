@@ -10,7 +10,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,6 +20,10 @@ ROOT = Path(__file__).resolve().parents[1]
 PEERS_PYTHON = Path(os.environ.get("HEEDMAP_PEERS", ROOT / ".venv-peers" / "bin" / "python"))
 # TransformerLens needs a later transformers than Inseq can use.
 LENS_PYTHON = Path(os.environ.get("HEEDMAP_LENS_PEER", ROOT / ".venv-lens" / "bin" / "python"))
+
+# Whatever is timed names its method and its check, so that a change of defaults does not change the work.
+INTEGRATED_GRADIENTS: Mapping[str, Any] = {"method": "integrated_gradients", "check": False}
+MASKED_QA: Mapping[str, Any] = {"baseline": "mask", "score": "span_logit"}
 
 Result = TypeVar("Result")
 
@@ -109,13 +113,10 @@ def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
-def in_own_process(
-    module: str, function: str, *arguments: Any, peers: bool | Path = False, checkout: Path | None = None
-) -> tuple[Any, float]:
+def in_own_process(module: str, function: str, *arguments: Any, peers: bool | Path = False) -> tuple[Any, float]:
     """`function(*arguments)` and the peak megabytes of a fresh process: ours, or the peers' environment.
 
-    Arguments and result are JSON data. A module run among the peers must not import heedmap. With `checkout`,
-    heedmap is imported from that copy of the repository.
+    Arguments and result are JSON data. A module run among the peers must not import heedmap.
     """
     python = peers if isinstance(peers, Path) else PEERS_PYTHON if peers else Path(sys.executable)
     if not python.exists():
@@ -124,9 +125,8 @@ def in_own_process(
         f"import json, sys; from benchmarks.harness import peak_megabytes; from {module} import {function} as run;"
         "result = run(*json.load(sys.stdin)); print(); print(json.dumps([result, peak_megabytes()]))"
     )
-    env = os.environ | {"PYTHONPATH": str(checkout / "src")} if checkout else None
     done = subprocess.run(
-        [python, "-c", program], input=json.dumps(arguments), text=True, capture_output=True, cwd=ROOT, env=env
+        [python, "-c", program], input=json.dumps(arguments), text=True, capture_output=True, cwd=ROOT
     )
     if done.returncode:
         raise RuntimeError(f"{module}.{function} failed:\n{done.stderr[-3000:]}")

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from benchmarks.harness import INTEGRATED_GRADIENTS
 from heedmap.attribution.batch.summary import Summary
 from heedmap.models.batch.run import run_batch
 from heedmap.models.data.files.source import Upload
@@ -68,7 +69,7 @@ def trained(*, flawed: bool, count: int = 600) -> Task[Any]:
 
 def explained(model: Task[Any], folder: str | Path, count: int = 200, **settings: Any) -> Summary:
     ward = Upload("synthetic-ward.csv", patients(count, flawed=False, seed=2).to_csv(index=False).encode())
-    return Summary.of(run_batch(model, ward, folder, **settings))
+    return Summary.of(run_batch(model, ward, folder, **{**INTEGRATED_GRADIENTS, **settings}))
 
 
 def main() -> None:

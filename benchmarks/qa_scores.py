@@ -27,7 +27,7 @@ def main() -> None:
     changes = []
     with model.running():
         for inputs in real_inputs(arguments.inputs):
-            problems = {kind: model.problem(**inputs, score=kind) for kind in SCORES}
+            problems = {kind: model.problem(**inputs, score=kind, baseline="mask") for kind in SCORES}
             problem = problems[SCORES[0]]
             keep = torch.rand(REMOVALS, len(problem.units), generator=generator) > SHARE_REMOVED
             keep[:, list(problem.protected)] = True

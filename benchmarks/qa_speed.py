@@ -8,12 +8,13 @@ from typing import Any
 import torch
 
 import heedmap
-from benchmarks.harness import Row, Scale, each_timed, in_own_process, timed
+from benchmarks.harness import MASKED_QA, Row, Scale, each_timed, in_own_process, timed
 from benchmarks.qa_inputs import real_inputs
 from heedmap.models.tasks.qa.metrics import f1
 
 MODEL = "distilbert/distilbert-base-cased-distilled-squad"
 FIRST_METHOD = "gradient_attention"
+SETTINGS = {"check": False, **MASKED_QA}
 TOKENS = range(112, 129)
 REPEATS = 3
 WARM_UP = {"question": "Who built it?", "passage": "The town built the bridge."}
@@ -50,7 +51,7 @@ def explain_each(inputs: list[Inputs], settings: dict[str, Any]) -> list[tuple[f
 
 def _ours(inputs: list[Inputs], **settings: Any) -> tuple[list[float], list[dict[str, Any]], float]:
     """Each input's seconds and facts, and the peak memory."""
-    runs, peak = in_own_process("benchmarks.qa_speed", "explain_each", [WARM_UP, *inputs], settings)
+    runs, peak = in_own_process("benchmarks.qa_speed", "explain_each", [WARM_UP, *inputs], SETTINGS | settings)
     return [seconds for seconds, _ in runs], [facts for _, facts in runs], peak
 
 
@@ -86,11 +87,11 @@ def _beside_a_bare_pass(model: Any, inputs: list[Inputs]) -> Row:
 
     ours, theirs, misses = [], [], []
     for one in inputs:
-        explain = partial(model.explain, **one, method=FIRST_METHOD, score="span_logit")
+        explain = partial(model.explain, **one, **SETTINGS, method=FIRST_METHOD)
         pairs = [(timed(explain)[0], timed(partial(bare, one))[0]) for _ in range(REPEATS)]
         ours.append(min(first for first, _ in pairs))
         theirs.append(min(second for _, second in pairs))
-        problem = model.problem(**one)
+        problem = model.problem(**one, **MASKED_QA)
         (gradient,) = torch.autograd.grad(problem.trace.scores[0], problem.trace.inputs)
         misses.append(abs((gradient * problem.inputs[0]).sum() - bare(one)).item())
     note = f"Gradient × input totals differ by {statistics.median(misses):.1g} (median)."

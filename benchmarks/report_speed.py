@@ -8,7 +8,7 @@ from typing import Any
 import heedmap
 from benchmarks.harness import Row, Scale, in_own_process
 from benchmarks.qa_inputs import real_inputs
-from benchmarks.qa_speed import FIRST_METHOD, MODEL
+from benchmarks.qa_speed import FIRST_METHOD, MODEL, SETTINGS
 
 TOKENS = 384
 MOST_MEGABYTES = 10
@@ -20,7 +20,7 @@ def rows(scale: Scale) -> Iterator[Row]:
     question, passage = inputs[0]["question"], " ".join(one["passage"] for one in inputs)
     kept = model.tokenizer(question, passage, truncation=True, max_length=TOKENS, return_offsets_mapping=True)
     passage = passage[: kept["offset_mapping"][-2][1]]
-    result = model.explain(question=question, passage=passage, method=FIRST_METHOD)
+    result = model.explain(question=question, passage=passage, method=FIRST_METHOD, **SETTINGS)
     with TemporaryDirectory() as folder:
         ours = heedmap.export(result, Path(folder, "why.html")).stat().st_size / 1e6
     theirs, _ = in_own_process("benchmarks.qa_peers", "bertviz_megabytes", MODEL, question, passage, peers=True)

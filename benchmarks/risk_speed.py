@@ -10,7 +10,7 @@ import torch
 from captum.attr import IntegratedGradients
 
 import heedmap
-from benchmarks.harness import Row, Scale, timed
+from benchmarks.harness import INTEGRATED_GRADIENTS, Row, Scale, timed
 from benchmarks.risk_inputs import real_inputs
 from heedmap.models.data.patients.stay import stay_of
 
@@ -22,7 +22,10 @@ def rows(scale: Scale) -> Iterator[Row]:
     model: Any = heedmap.load("icu-risk", device="cpu")
     ours, theirs, misses = [], [], []
     for one in real_inputs(scale.count(50, 3)):
-        works = partial(model.explain, **one), partial(with_captum_defaults, model, one["events"])
+        works = (
+            partial(model.explain, **one, **INTEGRATED_GRADIENTS),
+            partial(with_captum_defaults, model, one["events"]),
+        )
         mine, peer = zip(*([timed(work) for work in works] for _ in range(REPEATS)), strict=True)
         ours.append(min(seconds for seconds, _ in mine))
         theirs.append(min(seconds for seconds, _ in peer))

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 import heedmap
-from benchmarks.harness import timed
+from benchmarks.harness import INTEGRATED_GRADIENTS, timed
 from benchmarks.seq2seq_inputs import T5, t5_sources
 
 
@@ -15,13 +15,13 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.seq2seq_convergence", description=__doc__)
     parser.add_argument("--sentences", type=int, default=20)
     parser.add_argument("--part", default="test_2016_flickr", help="Multi30k's part; settings are chosen on val")
-    parser.add_argument("--baseline", action="append", help="by default, the model's default")
+    parser.add_argument("--baseline", action="append", help="by default, mask")
     arguments = parser.parse_args()
     model = heedmap.load(T5)
     print("| Baseline | Output tokens | Within 5% | Within the default tolerance | Most steps | Seconds a sentence |")
     print("|---|---|---|---|---|---|")
-    for baseline in arguments.baseline or list(model.baselines)[:1]:
-        explain = partial(model.explain, prefix="fixed", baseline=baseline)
+    for baseline in arguments.baseline or ["mask"]:
+        explain = partial(model.explain, **INTEGRATED_GRADIENTS, prefix="fixed", baseline=baseline)
         runs = [timed(partial(explain, source=source)) for source in t5_sources(arguments.sentences, arguments.part)]
         targets = [target for _, result in runs for target in result.targets]
         changes = np.array([target.score - target.baseline_score for target in targets])

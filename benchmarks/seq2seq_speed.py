@@ -43,7 +43,9 @@ def rows(scale: Scale) -> Iterator[Row]:
 
 def explain_each(inputs: list[dict[str, str]], method: str, steps: int) -> list[tuple[float, list]]:
     """The call that a user makes."""
-    explain = partial(heedmap.load(T5, device="cpu").explain, method=method, steps=steps, **LIKE_INSEQ)
+    explain = partial(
+        heedmap.load(T5, device="cpu").explain, method=method, check=False, baseline="mask", steps=steps, **LIKE_INSEQ
+    )
     return each_timed(lambda **one: explain(**one).values.tolist(), inputs)
 
 

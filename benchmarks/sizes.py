@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 import heedmap
-from benchmarks.harness import in_own_process, timed
+from benchmarks.harness import INTEGRATED_GRADIENTS, MASKED_QA, in_own_process, timed
 from heedmap.models.data.sequences import read_pairs
 from heedmap.models.data.vectors import read_vectors
 
@@ -20,7 +20,14 @@ SENTENCE = "The mill by the river opened in 1851, after nine years of work. "
 
 def passage(count: int, folder: Path) -> Work:
     text = SENTENCE * (count // len(SENTENCE))
-    return partial(heedmap.load("qanet", "cpu").explain, question="When?", passage=text, method="gradient_x_input")
+    return partial(
+        heedmap.load("qanet", "cpu").explain,
+        question="When?",
+        passage=text,
+        method="gradient_x_input",
+        check=False,
+        **MASKED_QA,
+    )
 
 
 def record(count: int, folder: Path) -> Work:
@@ -28,7 +35,9 @@ def record(count: int, folder: Path) -> Work:
     codes = np.array(["HR", "MAP", "Glucose"])[rows % 3]
     table = {"patient": rows // 500, "hours": rows % 500 / 12, "code": codes, "value": 60 + rows % 47}
     pd.DataFrame(table).to_csv(folder / "events.csv", index=False)
-    return partial(heedmap.load("icu-risk", "cpu").explain, events=folder / "events.csv", patient="0")
+    return partial(
+        heedmap.load("icu-risk", "cpu").explain, events=folder / "events.csv", patient="0", **INTEGRATED_GRADIENTS
+    )
 
 
 def graph(count: int, folder: Path) -> Work:
@@ -38,7 +47,7 @@ def graph(count: int, folder: Path) -> Work:
     nodes.to_csv(folder / "nodes.csv", index_label="id")
     edges = pd.DataFrame(random.integers(len(nodes), size=(count, 2)), columns=["source", "target"])
     edges.to_csv(folder / "edges.csv", index=False)
-    return partial(model.explain, graph=folder, node="0")
+    return partial(model.explain, graph=folder, node="0", **INTEGRATED_GRADIENTS)
 
 
 def pairs(count: int, folder: Path) -> Work:
