@@ -193,9 +193,12 @@ class Trial:
             return {"skipped": True}
         result = study.explain(method, check="quick" if is_checked else False)
         record: Record = {"seconds": time.process_time() - started, "values": result.values.tolist()}
+        if method == "auto" and "passes" in result.settings:  # its values are removals, as the judge's are
+            compared = result.measured & ((own := experiments.leave_one_out()) != 0)
+            record["miss"] = float(np.abs(result.values - own).max(initial=0, where=compared))
         if is_checked:
             checks = [target.checks.get("challenge", {}) for target in result.targets]
-            record["passes"] = result.settings.get("passes", 0) + max(check.get("passes", 0) for check in checks)
+            record["passes"] = result.settings.get("passes", 0) + sum(check.get("passes", 0) for check in checks)
             record["verdicts"] = [
                 {
                     "confirmed": (confirmed := check.get("verdict") == "pass"),

@@ -188,19 +188,23 @@ class Reranker(Judge):
 
 
 class Similarity(Judge):
-    """The score is the cosine of the two texts as retyped. Two empty texts are alike, so they give no start to measure
-    a change from: it changes once either text loses most of its likeness to the other as written."""
+    """The score is the cosine of the two texts as retyped.
+
+    Two empty texts are alike, so a change is measured from each edited text emptied, beside the other as written.
+    """
 
     how = "sentence-transformers"
 
     def read(self, sets: Sequence[UnitSet]) -> list[Reading]:
         ends = [frozenset(), frozenset(range(len(self.units)))]
         first, second = (self._vectors(kind, [*ends, *sets]) for kind in ("text", "text_pair"))
-        each = [(first @ second[0]).tolist(), (second @ first[0]).tolist()]
-        return [
-            Reading([float(first[at] @ second[at])], [any(loses_most(one[at], one[1], one[0]) for one in each)])
-            for at in range(len(ends), len(first))
-        ]
+        real, _, *values = (first * second).sum(dim=1).tolist()
+        starts = {"text": float(first[1] @ second[0]), "text_pair": float(first[0] @ second[1])}
+        readings = []
+        for removed, value in zip(sets, values, strict=True):
+            lost = [loses_most(value, starts[self.units[index].kind], real) for index in removed]
+            readings.append(Reading([value], [bool(lost) and all(lost)]))
+        return readings
 
     def _vectors(self, kind: str, sets: Sequence[UnitSet]) -> Tensor:
         texts = [self.retyped(kind, removed).text for removed in sets]

@@ -48,6 +48,7 @@ def tables(results: Mapping[str, Inputs]) -> Iterator[str]:
     yield from table(
         "Auto's values",
         {
+            "Furthest from the judge's": _furthest,
             "Correlation, of leave-one-out's": partial(_ratio, "correlation"),
             "Gap, of leave-one-out's": partial(_ratio, "gap"),
             "Gap less integrated gradients'": _lead,
@@ -83,7 +84,7 @@ def _median(method: str, key: str, form: str, inputs: Inputs) -> str:
 
 def _mean(method: str, key: str, inputs: Inputs) -> str:
     return (
-        f"{mean(found):.{2 if key == 'correlation' else 3}g} ({len(found)})"
+        f"{mean(found):.{2 if key == 'correlation' else 3}f} ({len(found)})"
         if (found := _figures(method, key, inputs))
         else NONE
     )
@@ -107,6 +108,10 @@ def _matches(key: str, inputs: Inputs) -> str:
         for search in one[REFERENCE]["greedy"]
     )
     return _tally(auto["changes"] and len(auto["evidence"]) <= len(units) + 1 for auto, units in pairs if units)
+
+
+def _furthest(inputs: Inputs) -> str:
+    return f"{max(misses):.1g}" if (misses := _figures("auto", "miss", inputs)) else NONE
 
 
 def _ratio(key: str, inputs: Inputs) -> str:
