@@ -14,13 +14,12 @@ from heedmap.models.networks.transformer.network import Seq2SeqTransformer
 from heedmap.models.networks.transformer.symbols import END, SPACE, Symbols
 from heedmap.models.networks.transformer.trained import MOST_SYMBOLS, SymbolModel
 from heedmap.models.text.generator import LAST_STATES, Generator
-from heedmap.models.text.spans import Span
-from heedmap.models.text.tokens import Tokenised, quoted
+from heedmap.models.text.spans import Span, retyped, word_spans
+from heedmap.models.text.tokens import Tokenised, quoted, with_deletion
 from heedmap.models.text.units import require_text
 
 MOST_LISTED = 40
 BASELINES = {
-    "delete": "every symbol deleted",
     "blank": "a blank in place of every symbol",
     "mean": "the average symbol in place of every symbol",
 }
@@ -28,7 +27,7 @@ BASELINES = {
 
 class SymbolGenerator(Generator):
     network: Seq2SeqTransformer
-    baselines = BASELINES
+    baselines = with_deletion(BASELINES)
     symbols_are_units = True
 
     def __init__(self, model: SymbolModel) -> None:
@@ -49,9 +48,10 @@ class SymbolGenerator(Generator):
             )
         return replace(source, warnings=warnings)
 
-    def reread(self, text: str, following: int) -> Tokenised:
+    def source_without(self, source: Tokenised, spans: Sequence[Span], following: int) -> Tokenised:
         """The network has never read an empty source, and cannot, so one blank stands for it."""
         symbols = self.model.source
+        text = retyped(source.text, spans, word_spans if symbols.split == "words" else None)
         ids = [symbols.stand_in if number is None else number for number in symbols.numbers(text)]
         return Tokenised.of("source", text, ids or [symbols.padding], [*symbols.spans(text)] or [None])
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from heedmap.attribution.probe import Probe, Site
 from heedmap.models.networks.layers.attention import DECODER
+from heedmap.models.text.spans import Span
 from heedmap.models.text.tokens import Backbone, Tokenised
 
 ALTERNATIVES = 5  # listed for each step
@@ -27,8 +28,8 @@ class Generator(Backbone):
     def read_source(self, text: str) -> Tokenised: ...
 
     @abstractmethod
-    def reread(self, text: str, following: int) -> Tokenised:
-        """What is left of a source after a deletion, before so many tokens of output. It is never refused or empty."""
+    def source_without(self, source: Tokenised, spans: Sequence[Span], following: int) -> Tokenised:
+        """The source retyped without these characters, with room for so many tokens after it. It is never empty."""
 
     @abstractmethod
     def read_output(self, text: str, source: Tokenised, space: bool | None = None) -> Tokenised:

@@ -24,8 +24,8 @@ from heedmap.models.backbones.hugging_face.self_test import SelfTest
 from heedmap.models.device import precise
 from heedmap.models.networks.layers.attention import DECODER
 from heedmap.models.text.generator import ALTERNATIVES, LAST_STATES, Generator
-from heedmap.models.text.spans import word_follows_word, word_spans
-from heedmap.models.text.tokens import Tokenised
+from heedmap.models.text.spans import Span, retyped, word_follows_word, word_spans
+from heedmap.models.text.tokens import Tokenised, with_deletion
 
 MOST_OUTPUT_TOKENS = 512
 # A language model seldom stops by itself, and every token that it writes is one more to explain.
@@ -58,7 +58,7 @@ class HubGenerator(HubBackbone, Generator):
         self._trial_output = Tokenised.of("prefix", "", any_two, [None, None])
         self._self_test = SelfTest(self, self.read_source("The old bridge"), DECODER)
         named = [name for name in ("mask", "pad") if self.named_token(name) is not None]
-        self.baselines = {"delete": "every word deleted"} | self.baselines_among(*named, "zero", "mean")
+        self.baselines = with_deletion(self.baselines_among(*named, "zero", "mean"))
         self.has_maps = bool(self.sites)
 
     def confirm(self, text: Tokenised) -> None:
@@ -89,14 +89,14 @@ class HubGenerator(HubBackbone, Generator):
             raise InputError("The model's tokenizer finds nothing to read in the source. Type some words.")
         return source
 
-    def reread(self, text: str, following: int) -> Tokenised:
-        source = tokens.tokenised(self.tokenizer, {"source": text})
-        if not len(source):  # `generate` starts from this token when it has no prompt
+    def source_without(self, source: Tokenised, spans: Sequence[Span], following: int) -> Tokenised:
+        left = tokens.tokenised(self.tokenizer, {"source": retyped(source.text, spans)})
+        if not len(left):  # `generate` starts from this token when it has no prompt
             firsts = (self.network.generation_config.bos_token_id, *self.ends, self.tokenizer.eos_token_id, 0)
-            return Tokenised.of("source", text, [next(token for token in firsts if token is not None)], [None])
+            return Tokenised.of("source", "", [next(token for token in firsts if token is not None)], [None])
         # Fewer words can be more tokens, and the model has no positions for those past its limit.
-        excess = len(source) - (self.limit - (0 if self.has_encoder else following))
-        return source if excess <= 0 else source.taking([0, *range(1 + excess, len(source))])
+        excess = len(left) - (self.limit - (0 if self.has_encoder else following))
+        return left if excess <= 0 else left.taking([0, *range(1 + excess, len(left))])
 
     def read_output(self, text: str, source: Tokenised, space: bool | None = None) -> Tokenised:
         if not self.has_encoder:

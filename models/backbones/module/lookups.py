@@ -13,6 +13,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from heedmap.models.backbones.module.capture import REORDERINGS, RESHAPINGS, function_name, tensors_in
+from heedmap.models.device import precise
 
 CASTS = frozenset({"to", "type", "type_as", "long", "int", "cpu", "cuda", "detach", "data"})
 # These change ids and leave each in its place.
@@ -28,6 +29,11 @@ class Table:
     weight: Tensor | None  # None for a one-hot code
     padding: int | None
     vectors: Tensor  # [position, width]; zero where it looked nothing up
+
+
+def vectors_of(tables: Sequence[Table]) -> Tensor:
+    """[1, position, width]: one argument's, side by side."""
+    return precise(torch.cat([table.vectors for table in tables], dim=1))[None]
 
 
 class Lookups(TorchFunctionMode):

@@ -8,15 +8,13 @@ import torch
 from torch import Tensor
 
 from heedmap.attribution.errors import InputError
-from heedmap.models.backbones.module.backbone import BoundModule
+from heedmap.models.backbones.module.backbone import BoundModule, repeated
 
 RANDOM = (
     "it gives another output each time, even in eval mode. Look for a dropout that ignores self.training, for "
     "sampling, or for a state that is kept between calls"
 )
-READS_IDS = (
-    "The network reads more of “{}” than its vectors. That part is held as it is, so the values do not account for it."
-)
+READS_IDS = "The network reads more of “{}” than its vectors. Gradients and stand-ins leave that part as it is."
 
 
 @torch.no_grad()
@@ -45,6 +43,22 @@ def require_unchanged(bound: BoundModule, inputs: Sequence[Tensor], captured: Te
             raise _failure(bound, "its output changes when its attention is spelled out")
     if not captured.requires_grad:
         raise _failure(bound, "no gradient reaches its input. Take torch.no_grad and detach out of its forward")
+
+
+def own_outputs(rows: Sequence[BoundModule]) -> Tensor:
+    """[row, class], for inputs that differ only in their ids. A batch of them is trusted if its last row is right."""
+    bound, last = rows[-1], rows[-1].own_output()
+    if bound.batched and len(rows) > 2:
+        arguments = {name: repeated(value, len(rows)) for name, value in bound.arguments.items()}
+        for slot in bound.slots:
+            arguments[slot.name] = slot.arranged(torch.cat([slot.rows(row.arguments[slot.name]) for row in rows]))
+        with suppress(InputError):
+            together = bound.backbone.call(arguments)
+            if together.numel() == len(rows) * last.numel() and together.dim() > bound.batched[0]:
+                together = together.movedim(bound.batched[0], 0).reshape(len(rows), *last.shape)
+                if _close(bound, together[-1], last):
+                    return bound.read(together, len(rows))
+    return torch.cat([*(row.read(row.own_output()) for row in rows[:-1]), bound.read(last)])
 
 
 def _batch_axis(

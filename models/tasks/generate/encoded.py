@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import TYPE_CHECKING, Self
 
 import torch
@@ -19,8 +20,7 @@ from heedmap.models.networks.layers.attention import CROSS, DECODER, ENCODER
 from heedmap.models.networks.transformer.symbols import START
 from heedmap.models.tasks.generate.request import Request
 from heedmap.models.text.generator import LAST_STATES, Generator
-from heedmap.models.text.spans import retyped
-from heedmap.models.text.tokens import Tokenised
+from heedmap.models.text.tokens import DELETE, Tokenised
 from heedmap.models.text.units import text_units
 from heedmap.models.text.wiring import TransformerWiring
 
@@ -42,8 +42,7 @@ class EncodedGeneration(Encoded):
         generator.confirm(request.source)
         self.generator, self.request = generator, request
         self.network, self.refusals = generator.network, generator.refusals
-        self.deletes = request.baseline == "delete"
-        self._stand_in = list(generator.baselines)[1] if self.deletes else request.baseline
+        self.deletes, self._stand_in = request.baseline == DELETE, generator.stand_in(request.baseline)
         self.prefix = request.output.taking(range(request.steps[-1]))
         self._prefix_vectors = generator.embed(self.prefix)
         is_attributed = request.attribute_prefix and any(self.prefix.tokens)
@@ -147,11 +146,10 @@ class EncodedGeneration(Encoded):
 
     def _sources(self, keep: Tensor) -> list[Tokenised]:
         """Each row's source, retyped. Rows with the same text share one object."""
-        units, source = self.layout.units, self.request.source
-        gone = ([unit for unit, stays in zip(units, row, strict=True) if not stays] for row in keep.tolist())
-        texts = [retyped(source.text, [(one.start, one.end) for one in row if one.kind == "source"]) for row in gone]
-        read = {text: self.generator.reread(text, self.request.longest) for text in set(texts)}
-        return [read[text] for text in texts]
+        places = [(unit.start, unit.end) for unit in self.layout.units if unit.kind == "source"]  # they come first
+        cuts = [tuple(compress(places, gone)) for gone in (~keep).tolist()]
+        read = {cut: self.generator.source_without(self.request.source, cut, self.request.longest) for cut in set(cuts)}
+        return [read[cut] for cut in cuts]
 
     def _batches(self, keep: Tensor) -> list[tuple[list[int], list[Tokenised]]]:
         """Rows and their sources, together where they have the same length and special tokens, so none is padded."""

@@ -15,12 +15,13 @@ from heedmap.attribution.probe import Probe
 from heedmap.attribution.problem import Parts
 from heedmap.attribution.units import Unit
 from heedmap.models.backbones.module.backbone import BoundModule, Slot
-from heedmap.models.backbones.module.lookups import Table
+from heedmap.models.backbones.module.lookups import Table, vectors_of
 from heedmap.models.backbones.module.self_test import tested
 from heedmap.models.backbones.module.survey import survey
 from heedmap.models.backbones.module.wiring import ModuleWiring, Positions
 from heedmap.models.device import precise
 from heedmap.models.encoded import ROLLOUT_METHODS, Encoded, Layout
+from heedmap.models.tasks.module.deletion import Deletion
 from heedmap.models.tasks.module.family import MODULE
 from heedmap.models.tasks.module.sequences import Given
 
@@ -44,11 +45,13 @@ class EncodedModule(Encoded):
         *,
         over: str,
         baseline: str,
+        deletion: Deletion | None,
     ) -> None:
         require_choice("over", over, MODULE.fields["over"].choices)
         if over != "positions" and all(given.slot.is_tokens for given in sequences):
             raise InputError(f"Tokens have no {over}. Leave over out.")
         self.network, self.baseline_name = bound.backbone.network, baseline_meaning(baseline, bound.slots)
+        self._deletion, self.deletes = deletion, deletion is not None
         pairs = [_with_baseline(bound, given, tables, padding.get(given.slot.name), baseline) for given in sequences]
         inputs, baselines = zip(*pairs, strict=True)
         self.bound, self.warnings = tested(bound, inputs, baselines)
@@ -78,6 +81,12 @@ class EncodedModule(Encoded):
             return self.bound.run(rows)
         return self.bound.run(rows, lambda row: self._survey.capture(self.bound, probe, row, len(rows[0])))
 
+    def run_keeping(self, keep: Tensor, probe: Probe | None = None) -> Tensor:
+        """A probe needs every position, so with one the baseline stands in."""
+        if probe or self._deletion is None:
+            return super().run_keeping(keep, probe)
+        return self._deletion.run(self.bound, keep)
+
     def on(self, network: nn.Module) -> Self:
         """Tokens get the other network's vectors, and keep their baseline."""
         twin = copy(self)
@@ -85,7 +94,7 @@ class EncodedModule(Encoded):
         twin.bound = replace(self.bound, backbone=replace(self.bound.backbone, network=network))
         tables = twin.bound.tables()
         pairs = zip(self.bound.slots, self.inputs, strict=True)
-        twin.inputs = tuple(_vectors(tables[slot.name]) if slot.is_tokens else x for slot, x in pairs)
+        twin.inputs = tuple(vectors_of(tables[slot.name]) if slot.is_tokens else x for slot, x in pairs)
         return twin
 
     def _positions(self, sequences: Sequence[Given]) -> list[Positions]:
@@ -105,10 +114,6 @@ def text_of(given: Given) -> str:
     return given.separator.join(given.labels)
 
 
-def _vectors(tables: Sequence[Table]) -> Tensor:
-    return precise(torch.cat([table.vectors for table in tables], dim=1))[None]
-
-
 def _with_baseline(
     bound: BoundModule, given: Given, tables: Mapping[str, Sequence[Table]], padding: float | None, baseline: str
 ) -> tuple[Tensor, Tensor]:
@@ -121,7 +126,7 @@ def _with_baseline(
         ) if baseline == "mean" else torch.zeros_like(rows)
     if not tables[name]:
         raise InputError(f"{bound.backbone.name} reads none of these {name}. Give a longer sequence.")
-    vectors = _vectors(tables[name])
+    vectors = vectors_of(tables[name])
     if baseline == "zero":
         return vectors, torch.zeros_like(vectors)
     weights = [torch.eye(table.vectors.shape[1]) if table.weight is None else table.weight for table in tables[name]]
@@ -136,7 +141,10 @@ def _layout(sequences: Sequence[Given], over: str) -> Layout:
     """Where a unit covers several numbers, those are its parts, so that one run also gives time by feature."""
     units, owners = _units(sequences, over)
     cells, cell_owners = _units(sequences, "cells")
-    return Layout(units, owners, Parts(cells, cell_owners) if len(cells) > len(units) else None)
+    parts, is_text = Parts(cells, cell_owners), all(given.slot.is_tokens for given in sequences)
+    names = [] if is_text or len(sequences) == 1 else [f"{unit.label} in {unit.kind}" for unit in units]
+    nouns = "tokens" if is_text else over
+    return Layout(units, owners, parts if len(cells) > len(units) else None, nouns=nouns, names=names)
 
 
 def _units(sequences: Sequence[Given], over: str) -> tuple[list[Unit], Tensor]:

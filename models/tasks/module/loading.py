@@ -72,8 +72,8 @@ def from_module(
         backbone = with_output_layout(Trials(backbone, example, slots), returned, _count(class_names))
         scores = backbone.table(returned)[0]
         outputs = _outputs(replace(bound, backbone=backbone), scores, readers, tables, class_names, returns)
-    per_position = len(scores) > 1 or (returned.dim() > 2 and not backbone.classes_first)
-    return ModuleTask(backbone, example, readers, outputs, per_position=per_position)
+        per_position = len(scores) > 1 or (returned.dim() > 2 and not backbone.classes_first)
+        return ModuleTask(backbone, example, readers, outputs, per_position=per_position)
 
 
 def _for_each(given: Any, usual: Any, allowed: Any, option: str, kind: str) -> dict[str, Any]:

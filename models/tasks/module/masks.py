@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import product
 from typing import Any
 
@@ -72,6 +73,18 @@ def remade(name: str, example: Any, then: Sequences, now: Sequences) -> Any:
             f"Give {name} too. The example's belongs to the example, and cannot be worked out for this input."
         )
     return made
+
+
+def shortened(name: str, given: Any, now: Sequences, left: Sequences, taken: Mapping[str, Tensor]) -> Any:
+    """An argument that came with the input, for what is `left` of it: the positions `taken` from each sequence."""
+    size = given.numel() if isinstance(given, Tensor) else 0
+    if size > 1 and not any(one.length in given.shape for one in now.values()):
+        return given
+    with suppress(InputError):
+        return remade(name, given, now, left)
+    if size > 1 and size in given.shape and "pos" not in name and (owner := _owner(name, size, now, left)):
+        return given.index_select(given.shape.index(size), taken[owner].to(given.device))  # as a token's segment does
+    raise InputError(f"What {name} would be at another length cannot be worked out.")
 
 
 def _require_no_length(name: str, example: object, then: Sequences, now: Sequences) -> None:

@@ -24,13 +24,16 @@ from heedmap.models.encoded import FirstPass
 from heedmap.models.family import OPTIONS, Field
 from heedmap.models.readouts import Classification, Outputs, Regression
 from heedmap.models.task import Task
+from heedmap.models.tasks.module.deletion import Arguments, Deletion
 from heedmap.models.tasks.module.encoded import BASELINES, EncodedModule, baseline_meaning, text_of
 from heedmap.models.tasks.module.example import parameters_of
 from heedmap.models.tasks.module.family import MODULE
-from heedmap.models.tasks.module.masks import padding_shown, passed, remade
+from heedmap.models.tasks.module.masks import padding_shown, passed, remade, shortened
 from heedmap.models.tasks.module.order import Ordering
 from heedmap.models.tasks.module.sequences import NO_PADDING, Given, Reader, Stated, asked_of
+from heedmap.models.text.tokens import DELETE, with_deletion
 
+STAND_IN = "zero"  # for gradients under deletion, and for an input that allows none
 MOST_KEPT, LIKELIEST = 1_000, 20  # of more classes than the first, a result keeps only the second
 RESERVED = {*MODULE.fields, *OPTIONS}  # arguments of `forward` with these names go in `inputs=`
 STATEMENTS = ("padding_value", "time_axis", "time_column", "row_order", "date_order", "header", "sheet", "encoding")
@@ -57,6 +60,10 @@ class ModuleTask(Task[Classification | Regression]):
         pads = [reader.padding for reader in readers if reader.slot.is_tokens]
         names = [name for name in BASELINES if name != "pad" or (pads and all(map(_is_id, pads)))]
         self.baselines = {name: baseline_meaning(name, slots) for name in names}
+        if all(slot.is_tokens for slot in slots):
+            with suppress(InputError):
+                self._deletion(*self._bound({"inputs": example}, None))
+                self.baselines = with_deletion(self.baselines)
 
     @property
     def arguments(self) -> dict[str, Field]:
@@ -64,7 +71,7 @@ class ModuleTask(Task[Classification | Regression]):
         return super().arguments | own
 
     def _predict(self, *, position: int | None = None, **given: Any) -> Classification | Regression:
-        bound, sequences = self._bound(given, position)
+        bound, sequences, _ = self._bound(given, position)
         output = bound.read(bound.own_output())
         return replace(self._outputs_of(output).prediction(output), warnings=_remarks(sequences))
 
@@ -75,16 +82,33 @@ class ModuleTask(Task[Classification | Regression]):
         label: str | None = None,
         against: str | None = None,
         over: str = "positions",
-        baseline: str = "zero",
+        baseline: str | None = None,
         **given: Any,
     ) -> Problem:
-        require_choice("baseline", baseline, self.baselines)
-        bound, sequences = self._bound(given, position)
+        chosen = next(iter(self.baselines)) if baseline is None else baseline
+        require_choice("baseline", chosen, self.baselines)
+        bound, sequences, arguments = self._bound(given, position)
+        deletion, remarks = None, _remarks(sequences)
+        if chosen == DELETE:
+            try:
+                deletion = self._deletion(bound, sequences, arguments)
+                if deletion.is_anchor.all():
+                    raise InputError("It has no token to spare.")
+            except InputError as error:
+                obstacle = f"Tokens cannot be deleted from this input. {error}"
+                if baseline is not None:
+                    raise InputError(f"{obstacle} Choose another baseline.") from error
+                deletion, chosen, remarks = None, STAND_IN, [*remarks, f"{obstacle} The zero vector stands in."]
         padding = {name: reader.padding for name, reader in self.readers.items()}
-        encoded = EncodedModule(bound, sequences, bound.tables(), padding, over=over, baseline=baseline)
+        stand_in = STAND_IN if deletion else chosen
+        encoded = EncodedModule(
+            bound, sequences, bound.tables(), padding, over=over, baseline=stand_in, deletion=deletion
+        )
         first = FirstPass(encoded)
         outputs = self._outputs_of(first.output)
         predicted, readout = outputs.prediction(first.output, label), outputs.readout(first.output, label, against)
+        if deletion:
+            readout.protected = readout.anchors = deletion.is_anchor.nonzero().flatten().tolist()
         values = {one.slot.name: one.rows[0, :, 0] if one.slot.is_tokens else one.rows[0] for one in sequences}
         context = {
             "classes": len(outputs.names),
@@ -106,15 +130,19 @@ class ModuleTask(Task[Classification | Regression]):
             settings={
                 "label": readout.targets[0].label,
                 "over": over,
-                "baseline": baseline,
+                "baseline": chosen,
                 "returns": outputs.returns,
                 **{name: str(given[name]) for name in STATEMENTS if given.get(name) is not None},
             },
-            warnings=[*encoded.warnings, *_remarks(sequences)],
+            warnings=[*encoded.warnings, *remarks],
         )
         return build_problem(first, readout, case)
 
-    def _bound(self, given: Mapping[str, Any], position: int | None) -> tuple[BoundModule, list[Given]]:
+    def _deletion(self, bound: BoundModule, sequences: Sequence[Given], arguments: Arguments) -> Deletion:
+        return Deletion.tested(bound, sequences, arguments, [one.vocabulary.frame for one in self.readers.values()])
+
+    def _bound(self, given: Mapping[str, Any], position: int | None) -> tuple[BoundModule, list[Given], Arguments]:
+        """The network with this input's arguments, the sequences among them, and how to make them for shorter ones."""
         stated = {name: given.get(name) for name in STATEMENTS}
         given = self._own_arguments({name: value for name, value in given.items() if name not in STATEMENTS})
         now = {name: self._read(name, given[name], stated) for name in self.readers}
@@ -123,20 +151,28 @@ class ModuleTask(Task[Classification | Regression]):
             if one.padding is None and (shown := padding_shown(name, now, others)) is not None:
                 now[name] = replace(one, padding=shown, may_pad=())
         then = {name: reader.given_example for name, reader in self.readers.items()}
-        sequences = list(now.values())
-        arguments = {}
-        for name in dict.fromkeys([*self.example, *given]):
-            if name in now:
-                value = self.readers[name].slot.arranged(now[name].rows)
-            elif name in given:
-                value = others[name]
-            else:
-                value = remade(name, self.example[name], then, now)
-            # Lengths for packing a sequence must stay on the CPU, where their owner keeps them.
-            is_lengths = isinstance(value, Tensor) and "len" in name and name not in now
-            arguments[name] = value if is_lengths else self.backbone.placed(value)
-        bound = BoundModule(self.backbone, [one.slot for one in sequences], arguments)
-        return replace(bound, position=self._position(bound, now, position)), sequences
+
+        def arguments(sequences: Mapping[str, Given], others: Mapping[str, Any]) -> dict[str, Any]:
+            made = {}
+            for name in dict.fromkeys([*self.example, *given]):
+                if name in sequences:
+                    value = self.readers[name].slot.arranged(sequences[name].rows)
+                else:
+                    value = others[name] if name in others else remade(name, self.example[name], then, sequences)
+                # Lengths for packing a sequence must stay on the CPU, where their owner keeps them.
+                is_lengths = isinstance(value, Tensor) and "len" in name and name not in now
+                made[name] = value if is_lengths else self.backbone.placed(value)
+            return made
+
+        def shorter(positions: Sequence[Tensor]) -> dict[str, Any]:
+            # The padding is settled by now, and a deletion that leaves a repeat at the end does not reopen that.
+            whole = {name: replace(one, may_pad=()) for name, one in now.items()}
+            taken = dict(zip(now, positions, strict=True))
+            left = {name: replace(one, rows=one.rows[:, taken[name]]) for name, one in whole.items()}
+            return arguments(left, {name: shortened(name, one, whole, left, taken) for name, one in others.items()})
+
+        bound = BoundModule(self.backbone, [one.slot for one in now.values()], arguments(now, others))
+        return replace(bound, position=self._position(bound, now, position)), list(now.values()), shorter
 
     def _read(self, name: str, value: Any, stated: Mapping[str, Any]) -> Given:
         """Each statement is one value for all sequences, or a dict by argument."""

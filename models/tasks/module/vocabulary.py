@@ -37,6 +37,11 @@ class Vocabulary:
         named = (token for name, token in self._ids.items() if PADDING_NAMES.fullmatch(name))
         return getattr(self._tokenizer, "pad_token_id", None) if self._tokenizer else next(named, None)
 
+    @property
+    def frame(self) -> list[int]:
+        """The ids that a tokenizer adds to any text, such as those of [CLS] and [SEP]."""
+        return self.ids("") if self._tokenizer else []
+
     def name(self, token: int) -> str:
         if not self._tokenizer:
             return self._names.get(token, str(token))

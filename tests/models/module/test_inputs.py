@@ -216,7 +216,7 @@ def test_ids_are_followed_to_their_vectors(look_up):
     network = Lambda(
         lambda *parts: look_up(*parts).cumsum(1).tanh().sum(1), nn.Embedding(12, 4, 0), nn.Embedding(12, 4, 0)
     )
-    result = heedmap.wrap(network, example=IDS, returns="values").explain(x=IDS, method="occlusion")
+    result = heedmap.wrap(network, example=IDS, returns="values").explain(x=IDS, method="occlusion", baseline="zero")
     without = network(IDS * (1 - torch.eye(6, dtype=torch.long)))  # the padding token's vector is zero
     np.testing.assert_allclose(result.values[:, 0], (network(IDS) - without)[:, 0].detach(), atol=1e-5)
 
@@ -264,7 +264,7 @@ def test_what_cannot_be_explained_is_refused_with_its_cause(network, example, ca
 
 def test_what_the_values_leave_out_is_said():
     network = embedded(lambda x, ids: x * ids.float().mean(dim=1, keepdim=True))
-    result = heedmap.wrap(network, example=IDS, returns="values").explain(x=IDS, method="occlusion")
+    result = heedmap.wrap(network, example=IDS, returns="values").explain(x=IDS, method="occlusion", baseline="zero")
 
     assert "reads more of “x”" in result.warnings[0]
     of_vectors = network.parts[0](IDS)[0, :, 0] * IDS.float().mean()

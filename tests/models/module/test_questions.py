@@ -405,8 +405,11 @@ def test_a_padded_stock_encoder_is_explained_as_it_predicts(norm):
 
     assert values(model, src=src) == expected.tolist()
     falls = [expected[0] - own(network, src * (torch.arange(5) != at), src == 0)[0, 0] for at in range(5)]
-    np.testing.assert_allclose(model.explain(src=src, method="occlusion").values[:, 0], falls, atol=1e-5)
-    assert model.explain(src=src, check=True).targets[0].converged
+    zeroed = model.explain(src=src, method="occlusion", baseline="zero")
+    np.testing.assert_allclose(zeroed.values[:, 0], falls, atol=1e-5)
+    falls = [expected[0] - own(network, shorter, shorter == 0)[0, 0] for shorter in (src[:, 1:], src[:, [0, 2, 3, 4]])]
+    np.testing.assert_allclose(model.explain(src=src, method="occlusion").values[:2, 0], falls, atol=1e-5)
+    assert model.explain(src=src, method="integrated_gradients", check=True).targets[0].converged
     assert not network.encoder._forward_hooks
 
 
