@@ -152,7 +152,7 @@ class EncodedText(Encoded):
 
     @cached_property
     def _spans(self) -> list[list[Span]]:
-        return unit_spans(self.layout)
+        return unit_spans(self.text, self.layout)
 
 
 def _with_sentences(layout: Layout, passage: str | None) -> Layout:

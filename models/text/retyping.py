@@ -60,14 +60,16 @@ class Retyped:
         }
 
 
-def unit_spans(layout: Layout) -> list[list[Span]]:
+def unit_spans(text: Tokenised, layout: Layout) -> list[list[Span]]:
     """The characters that go with each unit. A special token that is written inside a sentence is not among them."""
     assert layout.parts is not None
     spans: list[list[Span]] = [[] for _ in layout.units]
     previous = -1
-    for owner, part in zip(layout.owners.tolist(), layout.parts.owners.tolist(), strict=True):
-        if owner >= 0:
+    for token, owner, part in zip(text.tokens, layout.owners.tolist(), layout.parts.owners.tolist(), strict=True):
+        if token is None:
+            previous = -1
+        elif not text.texts[token.kind][token.start : token.end].isspace():
             piece = layout.parts.units[part]
             spans[owner].append((spans[owner].pop()[0] if owner == previous else piece.start, piece.end))
-        previous = owner
+            previous = owner
     return spans

@@ -117,7 +117,7 @@ def test_a_cross_encoder_with_another_activation_is_not_given_its_logit_for_a_sc
 
 
 def test_sst2_credits_the_word_that_carries_the_sentiment(hub_model):
-    result = hub_model(SST2).explain(text="The plot was dreadful [SEP].")
+    result = hub_model(SST2).explain(text="The plot was dreadful [SEP].", method="integrated_gradients")
     assert result.prediction["label"] == "NEGATIVE"
     assert result.units[result.values.argmax()].label == "dreadful"
     assert [unit.label for unit in result.units[-4:]] == ["[", "SEP", "]", "."]

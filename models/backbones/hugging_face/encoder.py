@@ -43,7 +43,7 @@ class HubEncoder(HubBackbone, Encoder):
         return limit - others, min(LONGEST_QUESTION, limit // 2)
 
     def can_run(self, text: Tokenised) -> bool:
-        return 0 < len(text) <= self.limit
+        return _fewest_tokens(self.network.config) <= len(text) <= self.limit
 
     def confirm(self, text: Tokenised) -> None:
         self._self_test.confirm(text)
@@ -104,6 +104,13 @@ class HubEncoder(HubBackbone, Encoder):
         if codes.shape[2] > 1:
             arguments["token_type_ids"] = codes[..., 1]
         return {name: rows.to(self.device) for name, rows in arguments.items()}
+
+
+def _fewest_tokens(config: Any) -> int:
+    """Funnel and CANINE pool their positions, and fail where too few are left."""
+    if config.model_type == "funnel":
+        return int(2 ** (config.num_blocks - 1) + 1)
+    return getattr(config, "downsampling_rate", 1)
 
 
 def _main_output(output: Any) -> Tensor:

@@ -2,6 +2,8 @@
 
 import os.path
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -47,6 +49,11 @@ def tokenised(
         else Token(kinds[side], *_covering(texts[kinds[side]], *span), token == unknown)
         for token, side, span in zip(ids, sides, offsets, strict=True)
     ]
+    for at, (token, following) in enumerate(pairwise(tokens)):
+        # A space's own token has an empty offset, which must not be grown into the name of a special token.
+        start, end = offsets[at]
+        if token and not following and start == end and texts[token.kind][start - 1 : start].isspace():
+            tokens[at] = replace(token, start=start - 1, end=start)
     codes = [ids, *([encoded["token_type_ids"]] if "token_type_ids" in encoded else [])]
     named = [name for name in special.values() if literal and any(name in whole for whole in texts.values())]
     remarks = [f"Read as plain text, and not as the model's special token: {quoted(named)}."] if named else []

@@ -106,7 +106,7 @@ class SimilarityReadout(ValueReadout):
         for row, sides in zip(encoded.run_keeping(keep, probe).tolist(), changed, strict=True):
             value = row[BOTH_CHANGED]
             if encoded.deletes and all(sides):
-                holds = any(stands(value, start) for start in starts)
+                holds = any(stands(row[SCORE], start) for start in starts)
             else:
                 holds = all(map(stands, row[EACH_CHANGED], starts))
             clause = f"the similarity goes from {self.predicted.value:.2f} to {value:.2f}"

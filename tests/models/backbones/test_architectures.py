@@ -83,24 +83,35 @@ def test_scores_equal_the_models_own_with_and_without_a_word(head, kind):
     model = heedmap.wrap(network, tokenizer)
     inputs = {
         "classify": {"text": SOURCE},
-        "qa": {"question": QUESTION, "passage": SOURCE.replace("ed today.", ""), "abstain": False},
+        "qa": {
+            "question": QUESTION,
+            "passage": SOURCE.replace("ed today.", ""),
+            "abstain": False,
+            "score": "span_logit",
+        },
         "seq2seq": {"source": SOURCE, "max_tokens": 3, "prefix": "fixed"},
     }[model.task]
-    encoded = tokenizer(
-        *[text for text in inputs.values() if isinstance(text, str) and " " in text], return_tensors="pt"
-    )
+    texts = [text for text in inputs.values() if isinstance(text, str) and " " in text]
+    encoded = tokenizer(*texts, return_tensors="pt")
     written = None
     if model.task == "seq2seq":
         written = network.generate(**encoded, max_new_tokens=3, do_sample=False)[0]
         written = written[1 if network.config.is_encoder_decoder else encoded["input_ids"].shape[1]]
 
     study = model.study(**inputs)
-    result = study.explain("occlusion")
+    result, masked = (
+        study.explain("occlusion"),
+        model.explain(**inputs, baseline="mask", method="occlusion", check=False),
+    )
 
     own = stock_score(network, encoded, result, written)
     assert result.targets[0].score == pytest.approx(own, abs=1e-4)
+    shorter = tokenizer(texts[0].partition(" ")[2], *texts[1:], return_tensors="pt")
+    assert result.values[0, 0] == pytest.approx(own - stock_score(network, shorter, result, written), abs=1e-4)
     encoded["input_ids"][0, 1] = tokenizer.mask_token_id
-    assert result.values[0, 0] == pytest.approx(own - stock_score(network, encoded, result, written), abs=1e-4)
+    assert masked.values[0, 0] == pytest.approx(own - stock_score(network, encoded, result, written), abs=1e-4)
+    with model.running():
+        assert study.problem.scores_keeping(torch.eye(len(result.units) + 1, len(result.units)).bool()).isfinite().all()
     assert "gradient" in study.methods
     for method in {"gradient", "gradient_attention", "attention"} & set(study.methods):
         assert study.explain(method).values.shape == result.values.shape
@@ -189,9 +200,8 @@ def spoiled(spoil):
 def test_a_model_that_reads_ids_besides_their_vectors_still_gets_the_removal_methods():
     network, tokenizer = spoiled(lambda logits, ids: logits * (1 + ids.float().sin().mean(dim=1, keepdim=True)))
     study = heedmap.wrap(network, tokenizer).study(text=SOURCE)
-    result, encoded = study.explain("occlusion"), tokenizer(SOURCE, return_tensors="pt")
+    result, encoded = study.explain("occlusion"), tokenizer(SOURCE.partition(" ")[2], return_tensors="pt")
 
-    encoded["input_ids"][0, 1] = tokenizer.mask_token_id
     assert result.targets[0].score - result.values[0, 0] == pytest.approx(
         stock_score(network, encoded, result, None), 1e-4
     )

@@ -94,7 +94,8 @@ def test_the_score_and_a_removal_are_the_librarys(tmp_path, kind):
     real = score(stock, TEXT, OTHER)
     assert model.predict(text=TEXT, text_pair=OTHER).value == pytest.approx(real, abs=1e-4)
     assert result.prediction["value"] == pytest.approx(real, abs=1e-4)
-    assert result.values[-1, 0] == pytest.approx(real - score(stock, TEXT, OTHER.replace("start", "[PAD]")), abs=1e-4)
+    assert result.values[0, 0] == pytest.approx(real - score(stock, TEXT.removeprefix("the "), OTHER), abs=1e-4)
+    assert result.values[-1, 0] == pytest.approx(real - score(stock, TEXT, OTHER.removesuffix(" start")), abs=1e-4)
     assert result.inputs == {"text": TEXT, "text_pair": OTHER}
     assert [unit.label for unit in result.units if unit.kind == "text_pair"] == OTHER.split()
     assert len(result.attention) == 2 and not result.warnings
@@ -161,6 +162,9 @@ def test_each_texts_values_add_up_to_its_own_share_of_the_cosine_and_what_if_giv
     assert values[:2].sum() == pytest.approx(real - score(stock, blank, "was slow"), abs=1e-4)
     assert values[2:].sum() == pytest.approx(real - score(stock, "the film", blank), abs=1e-4)
     with_gaps, nothing = study.problem.outcomes_keeping(torch.tensor([[True, False, True, False], [False] * 4]))
+    assert float(with_gaps.text) == pytest.approx(score(stock, "the", "was"), abs=1e-3)
+    padded = heedmap.load(folder).problem(text="the film", text_pair="was slow", baseline="pad")
+    (with_gaps,) = padded.outcomes_keeping(torch.tensor([[True, False, True, False]]))
     assert float(with_gaps.text) == pytest.approx(score(stock, "the [PAD]", "was [PAD]"), abs=1e-3)
     assert (nothing.text, nothing.holds) == ("1.000", False)
 

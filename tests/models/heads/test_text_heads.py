@@ -26,7 +26,9 @@ def test_a_masked_word_is_the_pipelines_and_a_contrast_is_their_log_odds():
         chances = {guess["token_str"]: guess["score"] for guess in (found[mask] if mask is not None else found)}
         return np.log(chances["warm"] / chances["slow"])
 
-    result = model.explain(text=GAPPED.replace("[MASK]", "<mask>"), label="warm", against="slow", method="occlusion")
+    result = model.explain(
+        text=GAPPED.replace("[MASK]", "<mask>"), label="warm", against="slow", method="occlusion", baseline="mask"
+    )
 
     best = fill(GAPPED)[0]
     assert (result.prediction["index"], result.prediction["label"]) == (best["token"], best["token_str"])
@@ -98,7 +100,7 @@ def test_zero_shot_labels_equal_the_pipelines_with_and_without_a_word():
 
     assert result.context["probabilities"] == pytest.approx(chances(OTHER), abs=1e-5)
     assert [unit.label for unit in result.units if unit.kind == "text_pair"] == ["the", "film", "was", "clever"]
-    without = torch.tensor(chances(OTHER.replace("slow", "[MASK]"))["clever"]).logit().item()
+    without = torch.tensor(chances(OTHER.removeprefix("slow "))["clever"]).logit().item()
     assert result.targets[0].score - result.values[0, 0] == pytest.approx(without, abs=1e-4)
 
 

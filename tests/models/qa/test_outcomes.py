@@ -27,7 +27,7 @@ def test_an_outcome_is_the_answer_on_the_whole_passage_with_the_word_masked_ther
     model = bert()
     is_early = model.predict(question=QUESTION, passage=LONG, abstain=False).start < len(LONG) / 2
     far_end = (len(LONG) - 5, len(LONG) - 1) if is_early else (0, 3)
-    problem = model.problem(question=QUESTION, passage=LONG, answer=far_end, abstain=False)
+    problem = model.problem(question=QUESTION, passage=LONG, answer=far_end, abstain=False, baseline="mask")
     single = [index for index, unit in enumerate(problem.units) if unit.label.lower() not in ("opened", "trains")]
     with model.running():
         outcomes = problem.outcomes_keeping(~torch.eye(len(problem.units), dtype=torch.bool)[single])

@@ -38,7 +38,9 @@ def test_a_saved_model_gives_the_logits_and_maps_of_a_plain_forward_pass(build, 
     first, last = max(((i, j) for i, j in product(inside, inside) if i <= j), key=lambda at: start[at[0]] + end[at[1]])
     chances = [logits[at].exp() / logits[[0, *inside]].exp().sum() for logits, at in ((start, first), (end, last))]
 
-    result = heedmap.load(tmp_path, device="cpu").explain(**INPUTS, method="attention", abstain=False)
+    result = heedmap.load(tmp_path, device="cpu").explain(
+        **INPUTS, method="attention", abstain=False, score="span_logit"
+    )
 
     assert result.targets[0].score == pytest.approx((start[first] + end[last]).item(), abs=1e-5)
     assert result.prediction["probability"] == pytest.approx((chances[0] * chances[1]).item(), rel=1e-4)
@@ -130,12 +132,15 @@ def test_a_runner_up_or_a_named_span_can_be_explained(task):
     second = best.runners_up[0]
 
     own, other, by_text, by_place = (
-        task.explain(**INPUTS, method="gradient", answer=answer) for answer in (None, second, "OLD  bridge", (4, 14))
+        task.explain(**INPUTS, method="gradient", answer=answer, score="span_logit")
+        for answer in (None, second, "OLD  bridge", (4, 14))
     )
 
     ratio = torch.tensor(other.targets[0].score - own.targets[0].score).exp().item()
     assert ratio == pytest.approx(second.probability / best.probability, rel=1e-4)
     assert other.prediction == own.prediction
+    about = [task.problem(**INPUTS, answer=answer).targets[0].about for answer in (None, second)]
+    assert about == [f"the answer “{best.answer}”", f"the runner-up “{second.answer}”"]
     assert by_text.context["explained"]["answer"] == "old bridge"
     assert (by_text.values == by_place.values).all()
 
@@ -163,7 +168,7 @@ def test_answer_maps_and_attribution_come_from_one_forward_pass():
     task.explain(**INPUTS, method="attention")  # the first input also serves the self-test
     task.network.register_forward_hook(lambda *_: passes.append(1))
 
-    result = task.explain(**INPUTS, method="gradient_attention")
+    result = task.explain(**INPUTS, method="gradient_attention", check=False)
 
     assert result.attention
     assert len(passes) == 1

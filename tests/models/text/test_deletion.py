@@ -140,11 +140,13 @@ def test_a_masked_word(family):
         assert outcome.holds == (margin > 0) == (logits.argmax() == best)
 
 
-def test_a_sentence_is_deleted_around_its_mask():
-    network, tokenizer = stock(qa.bert, "ForMaskedLM")
-    inputs = {"text": "It opened. The [MASK] was old.", "label": "bridge", "units": "sentences"}
-    score, _ = without(heedmap.wrap(network, tokenizer), ["The [MASK] was old."], **inputs)
-    assert score == near(log_odds(run(network, tokenizer, "It opened. [MASK]").logits[0, 5], tokenizer.vocab["bridge"]))
+@families
+def test_a_sentence_is_deleted_around_its_mask(family):
+    network, tokenizer = stock(family, "ForMaskedLM")
+    mask = tokenizer.mask_token
+    inputs = {"text": f"It opened. The {mask} was old.", "label": ".", "units": "sentences"}
+    score, _ = without(heedmap.wrap(network, tokenizer), [f"The {mask} was old."], **inputs)
+    assert score == near(log_odds(run(network, tokenizer, f"It opened. {mask}").logits[0, -2], tokenizer.vocab["."]))
 
 
 @families

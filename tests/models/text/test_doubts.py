@@ -40,11 +40,16 @@ def test_so_does_a_classifier_that_finds_its_last_token_by_that_id(pads):
     config.pad_token_id = tokenizer.pad_token_id
     network, text = transformers.GPT2ForSequenceClassification(config).eval(), "The old bridge"
 
-    result = heedmap.wrap(network, tokenizer).explain(text=text, label="LABEL_1", method="occlusion")
+    model = heedmap.wrap(network, tokenizer)
+    result = model.explain(text=text, label="LABEL_1", method="occlusion", baseline="mask")
 
     odds = [without_word(network, tokenizer.encode(text), place).diff().item() for place in range(3)]
     assert result.targets[0].score - result.values[:, 0] == pytest.approx(odds, abs=1e-4)
     assert "zero vector" in result.settings["baseline_name"]
+    with model.running():  # deleting every word would leave this model no token to read
+        emptied = model.problem(text=text, label="LABEL_1").scores_keeping(torch.zeros(1, 3, dtype=torch.bool))
+    zeros = torch.zeros(1, 3, config.n_embd)
+    assert emptied.item() == pytest.approx(network(inputs_embeds=zeros).logits[0].diff().item(), abs=1e-4)
 
 
 @pytest.mark.parametrize(
