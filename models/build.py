@@ -71,7 +71,9 @@ def _decision(encoded: Encoded, readout: Readout) -> Decision:
     margins, outcomes = readout.margins, readout.outcomes_of
 
     def scores_and_margins(keep: Tensor) -> tuple[Tensor, Tensor]:
-        read = [(one.score(rows), one.margins(rows)) for one, rows in readout.after_removal(encoded, keep) if one.margins]
+        read = [
+            (one.score(rows), one.margins(rows)) for one, rows in readout.after_removal(encoded, keep) if one.margins
+        ]
         return torch.cat([scores for scores, _ in read]), torch.cat([margins for _, margins in read])
 
     return Decision(outcomes and partial(outcomes, encoded), margins and scores_and_margins)

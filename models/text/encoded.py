@@ -52,7 +52,9 @@ class Encoder(Backbone):
     def chunk(self, length: int) -> int:
         """How many rows of this length fit in one pass."""
 
-    def run_each(self, texts: Sequence[Tokenised], vectors: Sequence[Tensor] = (), stage: str | None = None) -> list[Tensor]:
+    def run_each(
+        self, texts: Sequence[Tokenised], vectors: Sequence[Tensor] = (), stage: str | None = None
+    ) -> list[Tensor]:
         """Each text's output, as a batch of one. Only texts of one shape share a pass, as padding sways some models."""
         shapes, outputs = defaultdict(list), dict[int, Tensor]()
         for row, text in enumerate(texts):
@@ -63,7 +65,8 @@ class Encoder(Backbone):
             return self.run([texts[row] for row in rows.tolist()], torch.cat(embedded))
 
         for shape, rows in shapes.items():
-            outputs.update(zip(rows, in_chunks(run, torch.tensor(rows), self.chunk(len(shape)), stage).split(1), strict=True))
+            output = in_chunks(run, torch.tensor(rows), self.chunk(len(shape)), stage)
+            outputs.update(zip(rows, output.split(1), strict=True))
         return [outputs[row] for row in range(len(texts))]
 
     def warnings_on(self, *texts: Tokenised) -> list[str]:

@@ -50,13 +50,11 @@ class EncodedCandidates(EncodedText):
     def run_keeping(self, keep: Tensor, probe: Probe | None = None) -> Tensor:
         if probe or not self.deletes:
             return super().run_keeping(keep, probe)
-        shared = keep[:, : len(self.layout.units) - len(self.layout.protected)]
-        columns = [
-            one.run_keeping(
-                keep if index == self.chosen else functional.pad(shared, (0, len(one.layout.units) - shared.shape[1]), value=True)
-            )
-            for index, one in enumerate(self._each)
-        ]
+        shared = len(self.layout.units) - len(self.layout.protected)  # the text's units come first
+        columns = []
+        for index, pair in enumerate(self._each):
+            with_whole_hypothesis = functional.pad(keep[:, :shared], (0, len(pair.layout.units) - shared), value=True)
+            columns.append(pair.run_keeping(keep if index == self.chosen else with_whole_hypothesis))
         return torch.stack(columns, dim=1)[..., self.entailment]
 
     def on(self, network: nn.Module) -> Self:

@@ -59,7 +59,9 @@ class MaskedTask(TextTask[Classification]):
         chosen, contrast = (None if word is None else self._token(word, read, place, span) for word in (label, against))
         encoded = EncodedText(self.backbone, read, units, baseline)
         first = FirstPass(encoded)
-        readout = PlaceReadout(self.vocabulary, first.output, place, chosen, contrast, "the word “{}” in the gap".format)
+        readout = PlaceReadout(
+            self.vocabulary, first.output, place, chosen, contrast, "the word “{}” in the gap".format
+        )
         probabilities = readout.predicted.probabilities
         named = [self.vocabulary.names[token] for token in (chosen, contrast) if token is not None]
         listed = [*nlargest(LISTED, probabilities, key=probabilities.__getitem__), *named]

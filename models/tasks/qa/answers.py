@@ -58,7 +58,8 @@ class Candidates:
             raise InputError("The model gave logits that are not finite. Check its weights.")
         nulls = [Choice(at, one.null, one.null) for at, one in enumerate(windows) if one.null is not None]
         self.null = min(nulls, key=self.score, default=None)
-        self.spans = sorted((one for at, pair in enumerate(zip(windows, self.logits, strict=True)) for one in best_in(at, *pair)), key=lambda one: -one[0])
+        spans = (one for at, window in enumerate(windows) for one in best_in(at, window, self.logits[at]))
+        self.spans = sorted(spans, key=lambda one: -one[0])  # with their scores
         if not self.spans:
             raise InputError("The passage has no word that this model can give as an answer. Check its text.")
         self._log_total = torch.stack([self._log_mass(at) for at in range(len(windows))]).logsumexp(dim=0).item()

@@ -105,7 +105,8 @@ class SpanReadout(Readout):
 
     def _moved(self, row: Retyped) -> "SpanReadout":
         moved, chosen = copy(self), self._chosen
-        moved._read_at(self._window.retyped(row), Choice(chosen.window, row.place(chosen.first), row.place(chosen.last, -1)))
+        first, last = row.place(chosen.first), row.place(chosen.last, edge=-1)
+        moved._read_at(self._window.retyped(row), Choice(chosen.window, first, last))
         return moved
 
     def _margin(self, logits: Tensor) -> float:

@@ -11,7 +11,7 @@ from heedmap.attribution.errors import InputError
 from heedmap.models.tasks.qa.spans import whole_words
 from heedmap.models.text.encoded import EncodedText, Encoder
 from heedmap.models.text.retyping import Cuts, Retyped
-from heedmap.models.text.spans import Span, trimmed
+from heedmap.models.text.spans import Span, outside, trimmed
 from heedmap.models.text.tokens import Tokenised
 
 OVERLAP = 96  # tokens; over twice the longest answer, so that each answer is whole in the window that owns its start
@@ -47,7 +47,7 @@ class Window:
         if row.text is self.text:
             return self
         allowed = answer_places(row.text)
-        allowed[row.positions("passage", 0, self.owned[0]) + row.positions("passage", self.owned[1], len(self.passage)), 0] = False
+        allowed[row.covering({"passage": outside(self.passage, [self.owned])}), 0] = False
         return replace(self, text=row.text, allowed=allowed, null=None if self.null is None else row.place(self.null))
 
     def extent(self) -> Span:

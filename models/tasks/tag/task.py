@@ -81,7 +81,7 @@ class TagTask(TextTask[TaggedWords]):
         words = self._words(encoded.text, first.output)
         number = _chosen(text, words, word)
         tagged = words[number]
-        own = [at for at, unit in enumerate(encoded.layout.units) if unit.start < tagged.end and tagged.start < unit.end]
+        own = [at for at, one in enumerate(encoded.layout.units) if one.start < tagged.end and tagged.start < one.end]
         readout = PlaceReadout(
             self.outputs,
             first.output,

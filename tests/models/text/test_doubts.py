@@ -20,15 +20,15 @@ def without_word(network, ids, place):
     return network(inputs_embeds=vectors).logits[0]
 
 
-def test_a_generator_that_pads_with_its_end_token_removes_words_by_the_zero_vector():
+def test_a_generator_that_pads_with_its_end_token_has_the_zero_vector_stand_in_for_words():
     network, tokenizer = tiny_chat()
     model, ids = heedmap.wrap(network, tokenizer), tokenizer.encode("a b c")
 
-    result = model.explain(source="a b c", output=".", method="occlusion")
+    result = model.explain(source="a b c", output=".", method="occlusion", baseline="zero")
 
     fallen = without_word(network, ids, 1).log_softmax(dim=-1)[-1, tokenizer.encode(".")[0]].item()
     assert result.values[1, 0] == pytest.approx(result.targets[0].score - fallen, abs=1e-4)
-    assert result.settings["baseline"] == "zero"
+    assert "zero vector" in model.problem(source="a b c").baseline_name
     assert "also the end token" in model.problem(source="a b c", baseline="pad").baseline_name
 
 
