@@ -11,6 +11,7 @@ import click
 
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.version import VERSION
+from heedmap.attribution.wording import printable
 from heedmap.models.families import FAMILIES
 
 COMMANDS = "heedmap.app.commands"
@@ -84,7 +85,7 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(2)
     except (InputError, click.ClickException) as error:
         message = error.format_message() if isinstance(error, click.ClickException) else str(error)
-        click.echo(f"heedmap: {' '.join(message.split())}", err=True)
+        click.echo(f"heedmap: {printable(' '.join(message.split()))}", err=True)
         sys.exit(2)
     except click.Abort:
         sys.exit(130)

@@ -12,6 +12,7 @@ LEAST_CITED = 0.25  # nats
 
 Checking = bool | Literal["quick"]
 DEFAULT_CHECK: Checking = "quick"
+MEANING = ("baseline", "score")  # the arguments that, with the method, say what a value means
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,6 @@ class Field:
     type: builtins.type = str  # how a flag or a table's cell is read: str, int, float, bool, dict or list
     _: KW_ONLY
     choices: Mapping[str, str] = field(default_factory=dict)  # each value and its title, the default first
-    opens_on: str = ""  # the choice that a page starts with, where the library's default is not the best
     choices_from: str = ""  # or the model's attribute that lists them
     bounds: tuple[int, int] | None = None  # of a number in a form
     label: str = ""  # of its control in a page; with none, a form leaves it out
@@ -127,7 +126,7 @@ OPTIONS = {
     option.name: option
     for option in (
         Field("method", "How the values are computed."),
-        Field("check", 'Test the explanation on the model: True for every check, or "quick" for the challenge.', bool),
+        Field("check", 'How it is tested on the model: "quick" for the verdict, True for every check, or False.', bool),
         _setting("steps", "Integrated gradients uses exactly this many points.", "Fixed steps", "Refine as needed"),
         Field("rule", "Where those points lie.", choices=titled("gauss_legendre", "equal_weights")),
         _setting(

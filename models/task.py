@@ -5,7 +5,7 @@ import inspect
 import uuid
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import asdict, fields, replace
 from functools import cache
@@ -17,7 +17,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import torch
 from torch import nn
 
-from heedmap.attribution.catalogue import CATALOGUE, DEFAULT_CHECK, DEFAULT_METHOD, Checking
+from heedmap.attribution.catalogue import CATALOGUE, DEFAULT_CHECK, DEFAULT_METHOD, MEANING, Checking
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.explain import Origin
 from heedmap.attribution.explanation import Explanation
@@ -78,7 +78,9 @@ class Task(ABC, Generic[Prediction]):
         """The one among `tasks` that takes inputs of these names."""
         return self
 
-    def predict(self, **inputs: Any) -> Prediction:
+    def predict(self, /, *main: Any, **inputs: Any) -> Prediction:
+        """The prediction alone. The inputs are those of `explain`: `model.predict("A dull film.")`."""
+        inputs = self._named(main, inputs)
         task = self.task_for(inputs)
         with task.running(), torch.no_grad():
             return task._call(task._predict, inputs)
@@ -94,27 +96,53 @@ class Task(ABC, Generic[Prediction]):
         assert isinstance(inside, EncodedInside)
         return replace(inside, first=self._counterpart(inside.first.encoded, inputs, changes))
 
-    def study(self, **inputs: Any) -> Study:
-        """One input, for asking several questions that share their forward passes."""
+    def study(self, /, *main: Any, **inputs: Any) -> Study:
+        """One input, as for `explain`, for asking several questions that share their forward passes."""
+        inputs = self._named(main, inputs)
         return Study(self.task_for(inputs), inputs)
 
     @property
     def explain(self) -> Callable[..., Explanation]:
-        """Explain one prediction. `help(model.explain)` lists that model's own arguments."""
+        """Explain one prediction, and test that on the model. `help(model.explain)` lists this model's arguments."""
 
-        def explain(*, method: str = DEFAULT_METHOD, check: Checking = DEFAULT_CHECK, **arguments: Any) -> Explanation:
+        def explain(
+            *main: Any, method: str = DEFAULT_METHOD, check: Checking = DEFAULT_CHECK, **arguments: Any
+        ) -> Explanation:
             inputs, options = split_arguments(arguments)
-            return self.study(**inputs).explain(method, check=check, **asdict(options))
+            return self.study(*main, **inputs).explain(method, check=check, **asdict(options))
 
-        common = [*inspect.signature(explain).parameters.values()][:-1], inspect.signature(Options).parameters.values()
-        parameters = sorted(chain(self._parameters().values(), *common), key=lambda parameter: parameter.kind)
+        own, kinds = dict(self._parameters()), inspect.Parameter
+        first = [own.pop(name, kinds(name, kinds.KEYWORD_ONLY)) for name in self.main_inputs]
+        common = [*inspect.signature(explain).parameters.values()][1:-1], inspect.signature(Options).parameters.values()
+        parameters = [
+            *(parameter.replace(kind=kinds.POSITIONAL_OR_KEYWORD) for parameter in first),
+            *sorted(chain(own.values(), *common), key=lambda parameter: parameter.kind),
+        ]
         explain.__signature__ = inspect.Signature(parameters, return_annotation=Explanation)  # type: ignore[attr-defined]
         meanings = [f"    {name}: {field.meaning}" for name, field in self.arguments.items()]
         for task in (task for task in self.tasks.values() if task is not self):
             family = family_named(task.task)
-            meanings += ["", f"Or, for {family.title.lower()}:", *(f"    {f.name}: {f.meaning}" for f in family.inputs)]
-        explain.__doc__ = "\n".join([f"Explain one prediction of {self.name}.", "", "Args:", *meanings])
+            meanings += ["", f"Or explain({', '.join(task.main_inputs)}, ...), for {family.title.lower()}:"]
+            meanings += [f"    {field.name}: {field.meaning}" for field in family.inputs]
+        purpose = f"Explain one prediction of {self.name}, and test that on the model. Print the result to read it."
+        explain.__doc__ = "\n".join([purpose, "", "Args:", *meanings])
         return explain
+
+    @property
+    def main_inputs(self) -> list[str]:
+        """Those that may come first without their names: the first, and the next if it is a text that is read too."""
+        first, *others = self._parameters()
+        texts = {field.name for field in family_named(self.task).texts}
+        return [
+            first,
+            *(name for name in others[:1] if name in texts and name in inspect.signature(self._predict).parameters),
+        ]
+
+    @property
+    def defaults(self) -> dict[str, str]:
+        """The baseline and the score that values are about unless others are named, where the task has a choice."""
+        chosen = {name: field.choices for name, field in sorted(self.arguments.items()) if name in MEANING}
+        return {name: next(iter(choices)) for name, choices in chosen.items() if choices}
 
     @property
     def arguments(self) -> dict[str, Field]:
@@ -190,6 +218,21 @@ class Task(ABC, Generic[Prediction]):
             if "inputs" in parameters
             else parameters
         )
+
+    def _named(self, main: Sequence[Any], inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """All inputs by name. Of a model with several tasks, `main` are those of the first task that takes the call."""
+        if not main:
+            return dict(inputs)
+        roomy = [task for task in self.tasks.values() if len(main) <= len(task.main_inputs)]
+        if not roomy:
+            most = max((task.main_inputs for task in self.tasks.values()), key=len)
+            takes = f"only {' and '.join(most)}" if most else "no input"
+            raise InputError(f"{self.name} takes {takes} without a name, and was given {len(main)}. Name the others.")
+        task = next((task for task in roomy if inputs.keys() <= task._parameters().keys()), roomy[0])
+        named = dict(zip(task.main_inputs, main, strict=False))
+        if doubled := [name for name in named if name in inputs]:
+            raise InputError(f"{doubled[0]} was given twice, without its name and as {doubled[0]}=. Give it once.")
+        return {**named, **inputs}
 
     def _call(self, function: Any, inputs: Mapping[str, Any]) -> Any:
         signature = _signature_of(function.__func__)

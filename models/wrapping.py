@@ -13,7 +13,7 @@ from heedmap.attribution.errors import InputError
 from heedmap.attribution.problem import Problem
 from heedmap.models.device import on_supported_device
 from heedmap.models.families import hub_family
-from heedmap.models.family import BARE_ENCODER
+from heedmap.models.family import BARE_ENCODER, OPTIONS
 from heedmap.models.scrambling import scrambled_copy
 from heedmap.models.task import Task
 from heedmap.models.tasks.module.example import parameters_of
@@ -45,7 +45,7 @@ def wrap(
     """Make a model that is in memory explainable. It is left as it was found.
 
         model = heedmap.wrap(network, example={"tokens": ids}, vocabulary=words, class_names=["bad", "good"])
-        result = model.explain(tokens=ids)
+        print(model.explain(ids))
 
     Args:
         model: Any PyTorch module with an `example`, a PyG network, or a Hugging Face model.
@@ -120,6 +120,13 @@ class CustomTask(Task[Mapping[str, Any]]):
         self._build = build
         self._reference = reference
         self._tested = False
+
+    @property
+    def main_inputs(self) -> list[str]:
+        """The first that its function takes after the network, or else the first of the example."""
+        taken = [*inspect.signature(self._build).parameters.values()][1:]
+        named = [one.name for one in taken if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY)]
+        return [name for name in [*named, *self.example][:1] if name.isidentifier() and name not in OPTIONS]
 
     def _predict(self, **inputs: Any) -> Mapping[str, Any]:
         problem = self.problem(**inputs)

@@ -9,30 +9,31 @@ import click
 from tqdm import tqdm
 
 from heedmap.app.commands.flags import (
-    METHOD_DEFAULT,
+    checking_in,
     code_option,
     date_order_option,
     labels_option,
+    method_options,
     model_option,
     model_source,
     partial_bundle_option,
     value_units_option,
 )
 from heedmap.app.commands.terminal import device_option, header_option, reading_options, settings_from
-from heedmap.attribution.catalogue import CATALOGUE
 from heedmap.attribution.errors import MOST_CHOICES_SPELT_OUT, InputError, Question
 from heedmap.attribution.storage import existing_paths, require_safe_output, write_atomically
+from heedmap.attribution.wording import printable
 
-OF_A_COHORT = ("codes", "date_order", "value_units", "partial_bundle")
+OF_EXPLAIN = ("baseline", "score", "codes", "date_order", "value_units", "partial_bundle")
 
 
 @click.command()
 @click.argument("named", nargs=-1, required=True, metavar="[MODEL] INPUTS")
 @model_option
 @click.option("--out", required=True, type=click.Path(path_type=Path), help="The folder to write, or to resume.")
-@click.option("--method", help=f"One of: {', '.join(CATALOGUE)}.", **METHOD_DEFAULT)
-@click.option("--check", is_flag=True, help="Test each explanation with every check, which takes many times longer.")
-@click.option("--quick-check", is_flag=True, help="Test each with the challenge, in at most 48 passes.")
+@method_options
+@click.option("--baseline", help="What every input is compared with, such as delete or mask.")
+@click.option("--score", help="Which score is explained, such as log_odds.")
 @click.option("--heads", default="sample", show_default=True, help="Inputs given head importance: sample, all, none.")
 @click.option("--patching", metavar="heads|mlps|residual", help="Also patch each input from its `corrupted` one.")
 @click.option("--exact-patching", is_flag=True, help="Really patch every part, and not only the strongest.")
@@ -64,16 +65,16 @@ def batch(
     from heedmap.attribution import progress
     from heedmap.attribution.batch.engine import STAGE
     from heedmap.attribution.batch.folder import MANIFEST
+    from heedmap.attribution.batch.identity import OtherSettings
     from heedmap.attribution.batch.summary import Summary
     from heedmap.models.batch.run import run_batch
 
     if len(named) > 2 or (len(named) == 1 and named_model is None):
         raise click.UsageError("Give MODEL and INPUTS, or --model and INPUTS.")
     model, inputs = model_source(named[0] if len(named) == 2 else None, named_model), Path(named[-1])
-    of_cohort = {name: value for name in OF_A_COHORT if (value := settings.pop(name))}
-    arguments = of_cohort | settings_from(shared)
-    if settings.pop("quick_check") and not settings["check"]:
-        settings["check"] = "quick"
+    flagged = {name: value for name in OF_EXPLAIN if (value := settings.pop(name))}
+    arguments = flagged | settings_from(shared)
+    settings["check"] = checking_in(settings)
     if own := [name for name in arguments if name in (*settings, "model", "inputs", "out")]:
         raise InputError(f"--set cannot give {own[0]!r}, which is the command's own. See heedmap batch --help.")
     if report:
@@ -92,23 +93,27 @@ def batch(
             done = run_batch(model, inputs, out, **settings, **arguments)
     except Question as question:
         raise _in_own_flags(question) from None
+    except OtherSettings as other:
+        raise InputError(other.told(_as_flag, " ")) from None
     finally:
         for bar in bars:
             bar.close()
     count, failed = done.manifest["inputs"], done.manifest["failed"]
     click.echo(f"Explained {count - failed:,} of {count:,} inputs. The table is in {out / 'results'}.")
+    if verdicts := done.verdicts():
+        click.echo(f"Verdicts: {', '.join(f'{number:,} {verdict}' for verdict, number in verdicts.items())}.")
     if done.reused:
         click.echo(f"{done.reused:,} were already there and unchanged, and {count - done.reused:,} were run.")
     for note in done.manifest["notes"]:
-        click.echo(note)
+        click.echo(printable(note))
     for line in warning_lines(done.warnings):
-        click.echo(f"Caution: {line}", err=True)
+        click.echo(f"Caution: {printable(line)}", err=True)
     if failed:
         first = done.first_failure()
         message = f"{failed:,} failed; see the `error` column. The first, {first['id']!r}: {first['error']}"
         if failed == count:
             raise InputError(message)
-        click.echo(message)
+        click.echo(printable(message))
     if report:
         write_atomically(report, summary_report(Summary.of(done)).encode())
 
@@ -123,6 +128,16 @@ def _in_own_flags(question: Question) -> InputError:
     ways = [f"--set {shlex.quote(f'{question.argument}={value}')} for “{title}”" for title, value in written.items()]
     column = f"each input its own {question.argument}, in a column"
     return InputError(f"{question.doubt} Give {'; or '.join([*ways[:MOST_CHOICES_SPELT_OUT], column])}.")
+
+
+def _as_flag(name: str, value: Any) -> str:
+    if name == "check":
+        return {True: "--check", False: "--no-check", "quick": "--quick-check"}[value]
+    written = value if isinstance(value, str) else json.dumps(value)
+    flag = next((option.opts[0] for option in batch.params if option.name == name), None)
+    if flag is None:
+        return f"--set {shlex.quote(f'{name}={written}')}"
+    return flag if value is True else f"{flag} {shlex.quote(written)}"
 
 
 def _require_safe_report(report: Path, inputs: list[Path]) -> None:

@@ -7,6 +7,7 @@ import click
 from heedmap.app.commands.terminal import progress_bar
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.storage import require_safe_output, write_atomically
+from heedmap.attribution.wording import printable
 
 PATH = click.Path(path_type=Path)
 
@@ -27,7 +28,7 @@ def compare(a: Path, b: Path, outs: tuple[Path, ...]) -> None:
         require_safe_output(out)
     with progress_bar():
         comparison = compare_runs(a, b)
-    click.echo("\n".join(view.comparison_text(comparison)))
+    click.echo("\n".join(map(printable, view.comparison_text(comparison))))
     for out in outs:
         write_atomically(out, writers[out.suffix.lower()](comparison))
         click.echo(f"Wrote {out}")

@@ -6,27 +6,31 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from heedmap.app.commands.flags import FILE, METHOD_DEFAULT, arguments_from, input_flags, model_option, model_source
+from heedmap.app.commands.flags import (
+    FILE,
+    arguments_from,
+    checking_in,
+    input_flags,
+    method_options,
+    model_option,
+    model_source,
+)
 from heedmap.app.commands.terminal import device_option, progress_bar, settings_from
 from heedmap.app.report import FIGURE_VIEWS
-from heedmap.attribution.catalogue import CATALOGUE, Checking
+from heedmap.attribution.catalogue import Checking
 from heedmap.attribution.cost import TooSlowError
 from heedmap.attribution.storage import existing_paths, require_safe_output
-from heedmap.models.data.files.reading import REMARKS
+from heedmap.attribution.wording import enumerated, printable
 
 if TYPE_CHECKING:
     from heedmap.attribution.explanation import Explanation
     from heedmap.attribution.study import Study
 
-MOST_PRINTED = 8
-
 
 @click.command(params=[click.Argument(["model"], required=False), *input_flags()])
 @model_option
-@click.option("--method", type=click.Choice(list(CATALOGUE)), **METHOD_DEFAULT)
+@method_options
 @click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="Any other argument of explain.")
-@click.option("--check", is_flag=True, help="Test the explanation on the model, with every check.")
-@click.option("--quick-check", is_flag=True, help="Test it with the challenge, in at most 48 passes.")
 @click.option("--compare", is_flag=True, help="Run and rank every method.")
 @click.option("--brief", is_flag=True, help="Find small sets that keep and that change the prediction.")
 @click.option("--rank-heads", is_flag=True, help="Ablate each attention head in turn, and sort them in a report.")
@@ -51,8 +55,6 @@ def explain(
     named_model: str | None,
     method: str,
     settings: tuple[str, ...],
-    check: bool,
-    quick_check: bool,
     compare: bool,
     brief: bool,
     rank_heads: bool,
@@ -66,23 +68,22 @@ def explain(
     """Explain one prediction of MODEL: a bundled name, a checkpoint folder, a Hugging Face id or file.py:function."""
     from heedmap.app.report.files import export, suffix_for
 
-    source = model_source(model, named_model)
+    source, check = model_source(model, named_model), checking_in(given)
     arguments, notes = arguments_from(given, settings_from(settings))
     inputs = existing_paths([*given.values(), *arguments.values()])
     for out in outs:  # refused now, and not after the work
         suffix_for(out)
         require_safe_output(out, inputs)
-    checking: Checking = "quick" if quick_check and not check else check
     try:
         with progress_bar():
-            study, result = _explained(source, device, method, arguments, checking)
+            study, result = _explained(source, device, method, arguments, check)
             result = study.compare(result) if compare else result
             result = study.brief(result) if brief else result
             result = study.rank_heads(result) if rank_heads else result
     except TooSlowError as error:
         raise TooSlowError(str(error).replace("max_hours=", "--set max_hours=")) from error
     result = replace(result, warnings=(*notes, *result.warnings))
-    click.echo("\n".join(_summary(result)))
+    click.echo("\n".join([str(result), *map(printable, _further_lines(result))]))
     for out in outs:
         click.echo(f"Wrote {export(result, out, view=view, target=target, heads=heads)}")
 
@@ -98,24 +99,19 @@ def _explained(
     return study, study.explain(method, check=check, **asdict(options))
 
 
-def _summary(result: "Explanation") -> list[str]:
+def _further_lines(result: "Explanation") -> list[str]:
+    """What only a task's view can say, such as a sentence's sources, and what the experiments found."""
     from heedmap.app.views import experiments
     from heedmap.app.views.base import view_of
-    from heedmap.app.views.checks import verdict_notes, whole_output_sentence
 
-    view = view_of(result.task)
-    headline = view.headline(result)
-    lines = [f"{headline.label}: {headline.text}" + (f" ({headline.detail})" if headline.detail else "")]
-    shown = MOST_PRINTED if len(result.targets) == 1 else 3
-    if whole := whole_output_sentence(result):
-        lines.append(whole.text)
+    lines = []
     for at, target in enumerate(result.targets):
-        notes = [*reversed(verdict_notes(result, at)), *view.findings(result, at)]
-        lines += ["", *(note.text if note.tone == "plain" else f"{note.tone.upper()}. {note.text}" for note in notes)]
-        top = sorted(range(len(result.units)), key=lambda unit: -abs(target.values[unit]))[:shown]
-        lines += [f"  {target.values[unit]:+9.3g}  {view.unit_name(result, unit)}" for unit in top]
+        notes = view_of(result.task).findings(result, at)
         if "comparison" in result.experiments:
-            lines.append(experiments.comparison_sentence(result, at).text)
+            notes = [*notes, experiments.comparison_sentence(result, at)]
+        if notes:
+            lines += ["", *[f"For {enumerated([target.label])}:"] * (len(result.targets) > 1)]
+            lines += [note.text for note in notes]
     lines += result.experiments.get("not_compared", ())
     if "brief" in result.experiments:
         lines += ["", *(note.text for note in experiments.own_output_notes(result))]
@@ -123,4 +119,4 @@ def _summary(result: "Explanation") -> list[str]:
             found = result.experiments["brief"][name]
             told = f"{' | '.join(found['labels']) or 'nothing'} -> {found['prediction']}" if found else "none found"
             lines.append(f"{title}: {told}")
-    return lines + [warning if warning.startswith(REMARKS) else f"Caution: {warning}" for warning in result.warnings]
+    return lines

@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
-from heedmap.app.commands.terminal import columns_from
-from heedmap.attribution.catalogue import DEFAULT_METHOD
+from heedmap.app.commands.terminal import Command, columns_from
+from heedmap.attribution.catalogue import CATALOGUE, DEFAULT_CHECK, DEFAULT_METHOD, Checking
 from heedmap.attribution.errors import InputError
 from heedmap.models.code import source_named
 from heedmap.models.families import FAMILIES
@@ -70,16 +69,23 @@ def arguments_from(given: Mapping[str, Any], settings: Mapping[str, Any]) -> tup
     return arguments, notes
 
 
-def _method(context: click.Context, flag: click.Parameter, method: str) -> str:
-    return DEFAULT_METHOD if context.get_parameter_source("method") is ParameterSource.DEFAULT else method
+def method_options(command: Command) -> Command:
+    """Give a command `method`, and the flags that `checking_in` reads."""
+    for option in (
+        click.option("--quick-check", is_flag=True, help="Test it for the verdict alone. This is the default."),
+        click.option("--check/--no-check", default=None, help="Run every check, which takes much longer; or none."),
+        click.option("--method", type=click.Choice(list(CATALOGUE)), default=DEFAULT_METHOD, show_default=True),
+    ):
+        command = option(command)
+    return command
 
 
-# The default gives way to a family's own, and a method that was named does not.
-METHOD_DEFAULT: dict[str, Any] = {
-    "default": DEFAULT_METHOD,
-    "callback": _method,
-    "show_default": f"{DEFAULT_METHOD}, and auto for a chat model",
-}
+def checking_in(flags: dict[str, Any]) -> Checking:
+    """Take `check`, as the library has it, out of a command's flags."""
+    check: bool | None = flags.pop("check")
+    if flags.pop("quick_check") and check is False:
+        raise InputError("Give --quick-check or --no-check, not both.")
+    return DEFAULT_CHECK if check is None else check
 
 
 def model_source(argument: str | None, option: str | None) -> str:

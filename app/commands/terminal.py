@@ -12,6 +12,7 @@ from tqdm import tqdm
 from heedmap.attribution import progress
 from heedmap.attribution.cost import Pace, duration
 from heedmap.attribution.errors import InputError
+from heedmap.attribution.wording import printable
 from heedmap.models.data.files.options import READ_ARGUMENTS, ReadOptions
 from heedmap.models.data.files.reading import Reading, listed
 
@@ -53,7 +54,7 @@ def tell_reading(reading: Reading) -> None:
     """On standard error, so that a command's result stays alone on standard output."""
     roles = [f"{role} is {listed(columns)}" for role, columns in reading.roles.items()]
     for line in ([f"In {reading.file}, {' and '.join(roles)}."] if roles else []) + reading.remarks:
-        click.echo(line, err=True)
+        click.echo(printable(line), err=True)
 
 
 def columns_from(pairs: Sequence[str], flag: str = "--column") -> dict[str, list[str] | None] | None:

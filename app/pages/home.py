@@ -9,12 +9,10 @@ from heedmap.app.workbench.jobs import background
 from heedmap.app.workbench.models import listed_model_buttons, model_box, shared_model
 from heedmap.app.workbench.navigation import PLACES, page, require_frame
 from heedmap.app.workbench.sections import verdict
-from heedmap.attribution.catalogue import DEFAULT_METHOD
 
 EXAMPLE = {
     "question": "When did the bridge open?",
     "passage": "Work on the harbour bridge began in 1923. After nine hard years, the bridge opened to traffic in 1932.",
-    "score": "log_odds",
 }
 
 require_frame()
@@ -37,7 +35,7 @@ for row in (names[start : start + 4] for start in range(0, len(names), 4)):
 
 with example:
     model = background("home model", lambda: shared_model("qanet"), "Loading an example", patience=0.2)
-    if model and (found := (bench := Bench(model, EXAMPLE, DEFAULT_METHOD)).explained()):
+    if model and (found := (bench := Bench(model, EXAMPLE)).explained()):
         result = found[0]
         answer, evidence = st.columns([1, 4])
         with answer:

@@ -74,7 +74,7 @@ def methods_of(summary: Summary) -> str:
 
 
 def leading_features(summary: Summary, ranking: str = "overall") -> list[Block]:
-    features = summary.features(ranking)
+    features = summary.features(ranking).dropna(subset=ranking)
     if features.empty or not features[ranking].any():
         return [Note("None of these inputs has any attribution to rank.")]
     name, top = next(features.iterrows())
@@ -85,6 +85,9 @@ def leading_features(summary: Summary, ranking: str = "overall") -> list[Block]:
     caption = f"The top {min(len(features), MOST_FEATURES)} of {len(features):,} {summary.scoring.nouns}"
     caption += f" over {len(summary.explained):,} inputs. "
     caption += f"Those in fewer than {FEWEST_INPUTS} inputs are left out. " * (ranking == "where_present")
+    caption += "Where one was not measured, that input does not count for it. " * bool(
+        summary.shares["share"].isna().any()
+    )
     if summary.signed and summary.scoring.subject and not summary.manifest["arguments"]:
         caption += f"The score is that of {summary.scoring.subject}."
     chart = feature_chart(features.head(MOST_FEATURES), ranking, signed=summary.signed)
@@ -174,7 +177,7 @@ def listing(summary: Summary) -> pd.DataFrame:
     titles |= {"prediction": "Prediction", **summary.scoring.probabilities, "label": "Label", "result": "Result"}
     titles |= summary.scoring.listed
     titles |= {"absolute_error": "Absolute error", "leans_on": "Leans most on", "checks": "Checks"}
-    titles |= {"warnings": "Warnings", "error": "Error"}
+    titles |= {"summary": "Verdict", "warnings": "Warnings", "error": "Error"}
     kept = [name for name in titles if name in shown and shown[name].notna().any()]
     frame = shown[kept or ["id"]].rename(columns=titles)
     given = summary.given.rename(columns=lambda name: f"{name} (given)" if name in titles.values() else name)

@@ -11,6 +11,7 @@ import streamlit as st
 from heedmap.app.workbench.inputs import INPUT_NOTES, identity
 from heedmap.app.workbench.jobs import background, session_jobs
 from heedmap.app.workbench.questions import Answers
+from heedmap.attribution.catalogue import DEFAULT_CHECK, DEFAULT_METHOD
 from heedmap.attribution.explanation import Explanation
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class Bench:
 
     model: "Task[Any]"
     inputs: Mapping[str, Any]
-    method: str
+    method: str = DEFAULT_METHOD
     options: Mapping[str, Any] = field(default_factory=dict)
     answers: Answers | None = None  # to the questions that the input raises; `inputs` holds them already
     notes: Sequence[str] = field(default_factory=lambda: tuple(st.session_state.get(INPUT_NOTES, ())))
@@ -67,11 +68,11 @@ class Bench:
         return session_jobs().finished(self.key(name))
 
     def explained(self) -> tuple[Explanation, list[str]] | None:
-        """The result, and the methods that apply. A model may lack the method that its page opens on."""
+        """The result, not yet checked so that it shows at once, and the methods that apply. This one may not."""
 
         def work(study: "Study") -> tuple[Explanation, list[str]]:
             method = self.method if self.method in study.methods else study.methods[0]
-            result = study.explain(method, **self.options)
+            result = study.explain(method, check=False, **self.options)
             return replace(result, warnings=(*self.notes, *result.warnings)), study.methods
 
         return self.run("result", work, "Explaining")
@@ -93,4 +94,4 @@ class Bench:
 
 
 def _check(result: Explanation, study: "Study") -> Explanation:
-    return study.check(result, "quick")
+    return study.check(result, DEFAULT_CHECK)

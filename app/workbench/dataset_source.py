@@ -26,7 +26,7 @@ from heedmap.attribution import progress
 from heedmap.attribution.batch.folder import Batch
 from heedmap.attribution.batch.items import LABEL_NUMBERS, fingerprint
 from heedmap.attribution.batch.summary import Summary
-from heedmap.attribution.catalogue import CATALOGUE, title_of
+from heedmap.attribution.catalogue import CATALOGUE, DEFAULT_CHECK, title_of
 from heedmap.attribution.errors import Question
 from heedmap.models.data.files.options import READ_ARGUMENTS, ReadOptions
 from heedmap.models.data.files.places import ASSETS
@@ -66,7 +66,8 @@ class Results:
         """The model and the inputs, where its page would make the very same explanation from them."""
         manifest, inputs = self.batch.manifest, self.batch.arguments(position)
         plain = {text.name for text in family_named(manifest["task"]).texts}  # its page can be told nothing else
-        if inputs and set(inputs) <= plain and (model := model_of(manifest)):
+        model = model_of(manifest) if inputs and set(inputs) <= plain else None
+        if inputs and model and manifest.get("defaults") == model.defaults:
             return model, inputs
         return None, None
 
@@ -123,7 +124,7 @@ def _uploaded() -> Results | None:
     with right:
         model = model_picker(list(FAMILIES), "dataset_model", linked=False)
         method = st.selectbox("Method", list(CATALOGUE), format_func=title_of, key="dataset.method", **KEPT)
-        check = st.toggle("Test each explanation on the model", key="dataset.check", **KEPT) and "quick"
+        check = st.toggle("Test each explanation on the model", True, key="dataset.check", **KEPT) and DEFAULT_CHECK
     with left:
         file = upload("Inputs", "dataset.inputs")
         labels = upload("Outcomes (optional)", "dataset.labels") if model and family_named(model.task).cohorts else None
@@ -151,7 +152,7 @@ def _uploaded() -> Results | None:
         **options.arguments(),
     }
     name = f"{file.name} on {model.name}, by {title_of(method).lower()}"
-    made_from = fingerprint([model.origin, setup, file, settings])
+    made_from = fingerprint([model.origin, setup, model.defaults, file, settings])
     errors = (job.error for job in keeping.workspace_jobs().failed() if job.fingerprint == made_from)
     if isinstance(question := next(errors, None), Question) and question.argument in (*model.arguments, LABEL_NUMBERS):
         ask_or_refuse(question, numbering if question.argument == LABEL_NUMBERS else answers)

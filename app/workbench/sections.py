@@ -29,6 +29,7 @@ from heedmap.attribution.explanation import Explanation
 from heedmap.models.text.spans import LEVELS
 
 if TYPE_CHECKING:
+    from heedmap.attribution.study import Study
     from heedmap.models.task import Task
 
 
@@ -82,7 +83,9 @@ def workbench(
     with tools:
         # Two keys, so that a method chosen on a small model is not carried over to one on which it takes minutes.
         key = f"{scope}_hub" if from_hub else scope
-        bench = replace(first, method=method_picker(key, methods, first_method if first_method in methods else "auto"))
+        bench = replace(
+            first, method=method_picker(key, methods, first_method if first_method in methods else DEFAULT_METHOD)
+        )
     with body:
         chosen = found if bench.method == result.method else bench.explained()
         with headline:
@@ -190,7 +193,9 @@ def _evidence(result: Explanation, target: int, layout: Layout, bench: Bench | N
 def _attention_on_request(result: Explanation, target: int, bench: Bench) -> None:
     if not (found := bench.run("attention", lambda study: study.with_attention(result), "Reading the attention")):
         return
-    if mean := bench.run("mean attention", lambda study: study.explain("attention"), "Averaging the heads"):
+    if mean := bench.run(
+        "mean attention", lambda study: study.explain("attention", check=False), "Averaging the heads"
+    ):
         caption = "The mean attention of all heads. It shows where the model looked, and not what it relied on."
         draw(Note(caption), *view_of(result.task).compared(mean, target))
     if st.toggle("Show each head", key=f"{result.task}.each_head", **KEPT):
@@ -212,7 +217,10 @@ def _comparison(result: Explanation, target: int, bench: Bench | None) -> None:
         methods = pick("Compare", ["Methods", "Baselines"], f"{result.task}.compare")
     if bench and methods == "Baselines":
         from_baseline = _for_baselines(bench)
-        work = lambda study: study.compare_baselines(study.explain(from_baseline.method, **bench.options))  # noqa: E731
+
+        def work(study: "Study") -> Explanation:
+            return study.compare_baselines(study.explain(from_baseline.method, check=False, **bench.options))
+
         if found := from_baseline.run("baselines", work, "Trying each baseline"):
             draw(*experiments.baselines(found, target))
     elif (

@@ -1,6 +1,5 @@
 """The method picker, and the expert settings that are folded away."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import streamlit as st
@@ -10,7 +9,7 @@ from heedmap.app.workbench.form import controls
 from heedmap.app.workbench.inputs import LINKED
 from heedmap.attribution.catalogue import title_of
 from heedmap.models.families import family_named
-from heedmap.models.family import OPTIONS, Field
+from heedmap.models.family import OPTIONS
 
 if TYPE_CHECKING:
     from heedmap.models.task import Task
@@ -29,12 +28,5 @@ def expert_settings(model: "Task[Any]", layout: Layout, scope: str) -> tuple[dic
             baseline = st.selectbox("Baseline", baselines, key=f"{scope}_baseline", help=meanings, **LINKED)
             inputs |= {} if baseline == baselines[0] else {"baseline": baseline}
         own = [field for field in family_named(model.task).inputs if field.expert]
-        # A data set's row, which has a scope of its own, opens as the library explained it.
-        opening = {field.name: field.opens_on for field in own if field.opens_on and scope == model.task}
-        own = [_starting_with(field, opening[field.name]) if field.name in opening else field for field in own]
-        inputs |= layout.settings() if layout.settings else opening | controls(own, scope, model)
+        inputs |= layout.settings() if layout.settings else controls(own, scope, model)
         return inputs, controls([option for option in OPTIONS.values() if option.label], scope)
-
-
-def _starting_with(field: Field, choice: str) -> Field:
-    return replace(field, choices={choice: field.choices[choice], **field.choices})

@@ -147,20 +147,25 @@ def _rank_correlations(batches: Sequence[Batch], pairs: pd.DataFrame, unlike: Co
         elif np.array_equal(first["units"], second["units"]):
             values = np.array([first["values"], second["values"]])
         else:  # another window, output or tokenizer: only what units have in common can be ranked
-            pooled = [pd.Series(row["values"]).groupby(row["features"]).sum() for row in (first, second)]
-            both = pd.concat(pooled, axis=1)
+            pooled = [pd.Series(row["values"]).groupby(row["features"]).sum(min_count=1) for row in (first, second)]
             # With few in common, the ranking would only say which run a unit is from.
-            values = (
-                both.fillna(0).to_numpy().T if 2 * len(both.dropna()) >= max(map(len, pooled)) else np.empty((2, 0))
-            )
+            is_shared = 2 * len(pooled[0].index.intersection(pooled[1].index)) >= max(map(len, pooled))
+            values = _side_by_side(*pooled).to_numpy().T if is_shared else np.empty((2, 0))
+        values = values[:, ~np.isnan(values).any(axis=0)]  # only what both runs measured
         ranks = rankdata(values if first["signed"] and second["signed"] else np.abs(values), axis=1)
         is_ranked = ranks.size and np.ptp(ranks, axis=1).all()
         correlations.append(float(np.corrcoef(ranks)[0, 1]) if is_ranked else np.nan)
     return correlations
 
 
+def _side_by_side(first: pd.Series, second: pd.Series) -> pd.DataFrame:
+    """What one run lacks is 0 there, and what either did not measure is left out."""
+    names = first.index.union(second.index, sort=False)
+    return pd.DataFrame({"a": first.reindex(names, fill_value=0), "b": second.reindex(names, fill_value=0)}).dropna()
+
+
 def _changes(first: pd.Series, second: pd.Series) -> pd.DataFrame:
-    changes = pd.concat({"a": first, "b": second}, axis=1).fillna(0)
+    changes = _side_by_side(first, second)
     changes["change"] = changes["b"] - changes["a"]
     return changes.sort_values("change", key=abs, ascending=False, kind="stable")
 
@@ -188,7 +193,10 @@ def _notes(summaries: Sequence[Summary], paired: int, sides: Sequence[pd.DataFra
             )
         if warned := summary.count("With warnings"):
             notes.append(f"Run {side} has warnings on {warned:,} inputs, most often: {next(iter(summary.warnings))}")
-    first, second = (summary.manifest["arguments"] for summary in summaries)
+    former = [side for side, summary in zip("AB", summaries, strict=True) if "defaults" not in summary.manifest]
+    if len(former) == 1:
+        notes.append(f"Run {former[0]} is an earlier release's. Its defaults, auto and verdicts had other meanings.")
+    first, second = (({} if former else run.manifest["defaults"]) | run.manifest["arguments"] for run in summaries)
     for name in sorted({*first, *second}):
         if first.get(name) != second.get(name):
             in_a, in_b = (str(given.get(name, "the default"))[:80] for given in (first, second))

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from heedmap.attribution import progress
-from heedmap.attribution.batch.folder import SETUP, Batch, Part, Row, claimed
-from heedmap.attribution.batch.items import Fingerprints, Item, Settings, fingerprint
+from heedmap.attribution.batch.folder import SETUP, Batch, Part, Row
+from heedmap.attribution.batch.identity import claimed
+from heedmap.attribution.batch.items import HASHED, Fingerprints, Item, Settings, fingerprint
 from heedmap.attribution.batch.resume import Pending, parts_of
 from heedmap.attribution.batch.rows import Judge
 from heedmap.attribution.batch.work import PART_STAGE, ChangedModel, Job, Model, explain_part, outdated_rows, serving
@@ -159,7 +160,7 @@ class _Tally:
 def _manifest(origin: Origin, settings: Settings, name: str) -> dict[str, Any]:
     def recorded(value: Any) -> Any:
         plain = value is None or isinstance(value, str | int | float)
-        return value if plain else f"sha256:{fingerprint([value])}"
+        return value if plain else HASHED + fingerprint([value])
 
     return {
         "task": origin.task,

@@ -10,14 +10,12 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from filelock import FileLock, Timeout
 
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.explanation import Explanation
@@ -26,8 +24,7 @@ from heedmap.attribution.storage import write_atomically, write_together
 
 FORMAT = 1
 MANIFEST = "batch.json"
-# Results made with a difference in any of these must not share a folder.
-IDENTITY = ("format", "task", "weights_sha256", "method", "check", "heads", "arguments")
+REQUIRED = ("format", "task", "model", "weights_sha256", "method", "check", "heads", "arguments", "finished")
 SETUP = "setup_sha256"  # a hash of the model besides its weights
 # `question` is the argument that the last run stopped to ask for, and `answered` lists the earlier ones.
 OPTIONAL = (SETUP, "question", "answered")
@@ -52,10 +49,13 @@ COLUMNS = {
     "slices": pa.map_(pa.string(), pa.string()),
     "units": pa.list_(pa.string()),
     "features": pa.list_(pa.string()),
-    "values": pa.list_(pa.float64()),
+    "values": pa.list_(pa.float64()),  # null for a unit that was not measured
     "heads": pa.list_(pa.string()),
     "head_values": pa.list_(pa.float64()),
+    "summary": pa.string(),
+    "evidence": pa.list_(pa.string()),
 }
+LATER_COLUMNS = ("summary", "evidence")  # which the parts that earlier releases wrote lack
 EXPLANATIONS = pa.schema({"position": pa.int64(), **dict.fromkeys(("id", "arguments", "explanation"), pa.string())})
 
 SUCH_AS = "For example: "
@@ -107,7 +107,7 @@ class Batch:
                     f"This batch has format {manifest['format']}, and this Heedmap reads up to {FORMAT}. "
                     "Upgrade Heedmap."
                 )
-            if missing := [name for name in (*IDENTITY, "model", "finished") if name not in manifest]:
+            if missing := [name for name in REQUIRED if name not in manifest]:
                 raise KeyError(missing[0])
         return cls(folder, manifest)
 
@@ -117,8 +117,9 @@ class Batch:
             files = self.files()
             schema = pq.read_schema(files[0]) if files else pa.schema(COLUMNS)
             _require_columns(schema)
+            schema = pa.unify_schemas([schema, pa.schema({name: COLUMNS[name] for name in LATER_COLUMNS})])
             columns = [name for name in schema.names if name not in without]
-            table = _read(files, columns=columns) if files else schema.empty_table().select(columns)
+            table = _read(files, columns=columns, schema=schema) if files else schema.empty_table().select(columns)
             if self.manifest["finished"] and len(table) < self.manifest.get("inputs", 0):
                 raise ValueError(f"it holds {len(table):,} of its {self.manifest['inputs']:,} results")
             return table
@@ -147,9 +148,17 @@ class Batch:
     @property
     def warnings(self) -> dict[str, int]:
         """The inputs' warnings, commonest first, each with the number of inputs that have it."""
+        return counted_warnings(self.column("warnings"))
+
+    def verdicts(self) -> dict[str, int]:
+        """How many inputs have each verdict, commonest first."""
+        return dict(Counter(filter(None, self.column("verdict"))).most_common())
+
+    def column(self, name: str) -> Iterator[Any]:
+        """One column of `results/`, a part at a time."""
         with _damage_reported(self.folder):
-            parts = (_read(file, columns=["warnings"])["warnings"].to_pylist() for file in self.files())
-            return counted_warnings(chain.from_iterable(parts))
+            for file in self.files():
+                yield from _read(file, columns=[name])[name].to_pylist()
 
     def patching(self) -> Explanation:
         """The mean over the pairs of inputs of a run with `patching=`."""
@@ -242,7 +251,7 @@ class Batch:
     def delete_parts(self, keep: Collection[int] = ()) -> None:
         """The files of every part but those that start at the positions in `keep`."""
         names = {_name(first) for first in keep}
-        for file in _part_files(self.folder):
+        for file in part_files(self.folder):
             if file.name not in names:
                 file.unlink()
 
@@ -267,54 +276,10 @@ def counted_warnings(by_input: Iterable[Iterable[str] | None]) -> dict[str, int]
     return {titles[kind]: count for kind, count in counts.most_common()}
 
 
-@contextmanager
-def claimed(folder: Path, manifest: Mapping[str, Any]) -> Iterator[Batch]:
-    """A new batch, or the earlier one with the same settings, which no other run can write to meanwhile.
-
-    An earlier one in which every input failed, as after a misspelt setting, is replaced.
-    """
-    manifest = json.loads(json.dumps({"format": FORMAT, **manifest, "finished": False}))
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / ".lock").acquire(timeout=0)
-    except Timeout:
-        raise InputError(f"Another run is writing to {folder}. Wait for it, or choose another folder.") from None
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another folder.") from error
-    with lock:
-        batch = Batch(folder, manifest)
-        earlier = Batch.open(folder) if (folder / MANIFEST).exists() else None
-        if earlier is None and any([*folder.glob("results/[!.]*"), *_part_files(folder)]):
-            raise InputError(f"{folder} holds results that are not a batch's. Choose another folder.")
-        if earlier and any(part.failed < part.rows for _, part in earlier.sound_parts()):
-            batch = earlier
-            _require_same(batch, manifest)
-        else:
-            batch.delete_parts()
-            batch.updated()
-        for leftover in folder.glob("*/.*.partial"):
-            leftover.unlink()
-        yield batch
-
-
-def _require_same(batch: Batch, wanted: Mapping[str, Any]) -> None:
-    for name in IDENTITY:
-        had, asked = batch.manifest[name], batch.manifest.get("question")
-        if name == "arguments":  # the answer to the question that stopped the run is welcome
-            had, wanted = _without(had, asked), {**wanted, name: _without(wanted[name], asked)}
-        if had != wanted[name]:
-            weights = name in ("task", "weights_sha256")
-            what = f"other weights ({batch.manifest['model']})" if weights else f"{name} {had!r}, not {wanted[name]!r}"
-            cure = "Choose another folder" if weights else "Repeat its settings, or choose another folder"
-            raise InputError(f"{batch.folder} holds results made with {what}. {cure}.")
-
-
-def _without(arguments: Mapping[str, Any], name: str | None) -> dict[str, Any]:
-    return {other: value for other, value in arguments.items() if other != name}
-
-
 def _require_columns(schema: pa.Schema) -> None:
-    if wrong := [name for name, kind in COLUMNS.items() if schema.field(name).type != kind]:
+    if wrong := [
+        name for name, kind in COLUMNS.items() if name not in LATER_COLUMNS and schema.field(name).type != kind
+    ]:
         raise ValueError(f"the column {wrong[0]} has another type")
 
 
@@ -329,7 +294,7 @@ def _parquet(rows: Sequence[Row], schema: pa.Schema) -> bytes:
     return bytes(content.getvalue())
 
 
-def _part_files(folder: Path) -> list[Path]:
+def part_files(folder: Path) -> list[Path]:
     return [file for table in ("results", "explanations") for file in (folder / table).glob(_PART_FILES)]
 
 

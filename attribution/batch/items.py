@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from heedmap.attribution.catalogue import DEFAULT_METHOD, Checking
+from heedmap.attribution.catalogue import DEFAULT_CHECK, DEFAULT_METHOD, Checking
 from heedmap.attribution.storage import existing_paths, is_data_file
 
+HASHED = "sha256:"  # starts what a manifest holds for an argument that is not a plain value
 HEAD_CHOICES = ("sample", "all", "none")
 HEAD_SAMPLE = 20  # the sample is the first 20 inputs and every 20th after them
 # With the first among a batch's arguments, each input is patched from the one that it holds under the second.
@@ -33,9 +34,10 @@ class Item:
 @dataclass(frozen=True)
 class Settings:
     method: str = DEFAULT_METHOD
-    check: Checking = False
+    check: Checking = DEFAULT_CHECK
     heads: str = "sample"  # which inputs get head importance, which costs a pass of its own
     arguments: Mapping[str, Any] = field(default_factory=dict)  # of `explain`, for every input that gives none
+    defaults: Mapping[str, str] = field(default_factory=dict)  # the model's, where neither gives a baseline or a score
 
     def given_to(self, item: Item) -> dict[str, Any]:
         return {name: value for name, value in {**self.arguments, **item.arguments}.items() if name != LABEL_NUMBERS}

@@ -97,7 +97,8 @@ def _require_same_inputs(
 
     def asked_for(arguments: str | None) -> object:
         given = json.loads(arguments or "null")
-        return given and {name: value for name, value in given.items() if name not in fingerprints.answered}
+        meant = given and batch.manifest["defaults"] | given
+        return meant and {name: value for name, value in meant.items() if name not in fingerprints.answered}
 
     for row in batch.rows(first, with_explanations=has_explanations):
         item = changed.get(row["position"])

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, Protocol
 
+import numpy as np
 import pyarrow as pa
 
 from heedmap.attribution.batch.folder import Row
@@ -53,11 +54,13 @@ def explained_row(position: int, item: Item, result: Explanation, judge: Judge) 
         "score": sum(target.score for target in targets),
         "baseline_score": sum(target.baseline_score or 0 for target in targets) if complete else None,
         "converged": all(target.converged for target in targets) if complete else None,
-        "verdict": verdicts.get("challenge"),
+        "verdict": result.verdict,
+        "summary": result.summary if result.verdict else None,
+        "evidence": [unit.label for unit in result.evidence],
         "failed_checks": sorted(name for name, verdict in verdicts.items() if verdict == "fail"),
         "warnings": list(result.warnings),
         "units": [unit.label for unit in result.units],
-        "values": result.values.sum(axis=1),
+        "values": np.where(result.measured.any(axis=1), result.values.sum(axis=1), None).tolist(),
         # `to_dict` would copy the context, which takes longer than writing it out.
         "explanation": json.dumps(replace(result, context={}).to_dict() | {"context": dict(result.context)}),
     }

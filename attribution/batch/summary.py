@@ -1,7 +1,7 @@
 """What a batch's results say together: accuracy, and what the model leans on.
 
 A feature's *share* of one input is the sum of its units' values there, over the sum of all features' sizes. So every
-input counts the same, however large its scores are.
+input counts the same, however large its scores are. A feature that was not measured in an input has no share there.
 """
 
 from collections.abc import Mapping
@@ -62,7 +62,7 @@ class Summary:
             raise InputError(
                 f"This batch has {count:,} results, and a summary takes up to {MOST_RESULTS:,}. Read it with pandas."
             )
-        table = batch.table(without=("units",))
+        table = batch.table(without=("units", "evidence"))
         rows = table.drop_columns(list(LISTS)).to_pandas().set_index("position")
         shares = _shares(_unnested(table, features="feature", values="value"))
         sizes = shares["share"].abs()
@@ -150,18 +150,22 @@ class Summary:
 
     def features(self, ranking: str = "overall") -> pd.DataFrame:
         """By feature, highest first: its mean size of share `overall` (an absent feature's share is 0) and
-        `where_present`, the `inputs` that have it, and the part of its weight that `raises` the score.
+        `where_present`, the `inputs` that have it, and the part of its weight that `raises` the score. Inputs in
+        which it was not measured count in none of these, but in `unmeasured`.
         """
         require_choice("ranking", ranking, RANKINGS)
         share = self.shares["share"]
-        parts = pd.DataFrame({"size": share.abs(), "up": share.clip(lower=0), "inputs": 1})
+        parts = pd.DataFrame(
+            {"size": share.abs(), "up": share.clip(lower=0), "inputs": share.notna(), "unmeasured": share.isna()}
+        )
         sums = parts.groupby(self.shares["feature"].array).sum()
         found = pd.DataFrame(
             {
-                "overall": sums["size"] / len(self.explained),
+                "overall": (sums["size"] / (len(self.explained) - sums["unmeasured"])).where(sums["inputs"] > 0),
                 "where_present": sums["size"] / sums["inputs"],
                 "inputs": sums["inputs"],
                 "raises": sums["up"] / sums["size"],
+                "unmeasured": sums["unmeasured"],
             }
         )
         if ranking == "where_present":
@@ -198,8 +202,8 @@ def _unnested(table: pa.Table, **names: str) -> pd.DataFrame:
 
 
 def _shares(values: pd.DataFrame) -> pd.DataFrame:
-    pooled = values.groupby(["position", "feature"], sort=False)["value"].sum()
-    shares = (pooled / pooled.abs().groupby("position").transform("sum")).fillna(0)
+    pooled = values.groupby(["position", "feature"], sort=False)["value"].sum(min_count=1)
+    shares = (pooled / pooled.abs().groupby("position").transform("sum")).fillna(0).where(pooled.notna())
     return shares.rename("share").reset_index("feature")
 
 

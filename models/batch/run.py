@@ -14,7 +14,7 @@ from heedmap.attribution.batch import engine
 from heedmap.attribution.batch.folder import Batch
 from heedmap.attribution.batch.items import CORRUPTED, HEAD_CHOICES, LABEL_NUMBERS, PATCHING, Item, Settings
 from heedmap.attribution.batch.work import MethodChoice
-from heedmap.attribution.catalogue import DEFAULT_METHOD, Checking
+from heedmap.attribution.catalogue import DEFAULT_CHECK, DEFAULT_METHOD, Checking
 from heedmap.attribution.errors import InputError, Question, require_choice, require_whole
 from heedmap.attribution.inside.network import OVER
 from heedmap.models.batch.judges import NUMBERINGS, judge_for
@@ -40,10 +40,11 @@ class Signature:
     task: str
     fields: Mapping[str, Field]
     any_name: bool
+    defaults: Mapping[str, str]
 
     @classmethod
     def of(cls, model: Task[Any]) -> "Signature":
-        return cls(model.task, model.arguments, model.takes_any_input)
+        return cls(model.task, model.arguments, model.takes_any_input, model.defaults)
 
     @classmethod
     def all_of(cls, model: Task[Any]) -> "list[Signature]":
@@ -57,7 +58,7 @@ def run_batch(
     out: str | os.PathLike[str],
     *,
     method: str = DEFAULT_METHOD,
-    check: Checking = False,
+    check: Checking = DEFAULT_CHECK,
     heads: str = "sample",
     labels: Source | None = None,
     label_numbers: str | None = None,
@@ -75,6 +76,8 @@ def run_batch(
     **arguments: Any,
 ) -> Batch:
     """Explain every input into the folder `out`, or go on with the run that stopped there.
+
+        rows = heedmap.batch("qanet", "questions.jsonl", "run").results()
 
     `arguments` go to `explain` for every input that does not give its own. `labels` is a table of a cohort's outcomes.
     `label_numbers` says how numbers stand for classes, where the labels do not: "from_0", "from_1", "in_names"
@@ -110,6 +113,7 @@ def run_batch(
             start = list(islice(inputs, RECORDS_HELD))
             inputs = chain(start, inputs)
         signature = signature_for(signatures, start, options, arguments)
+        settings = replace(settings, defaults=signature.defaults)
         if patching:
             signature = replace(signature, fields={**signature.fields, **PATCHING_FIELDS})
         if not signature.any_name and (unknown := [name for name in arguments if name not in signature.fields]):

@@ -1,4 +1,14 @@
-"""Heedmap shows why an attention model gave its output, and tests that explanation on the model."""
+"""Heedmap shows why an attention model gave its output, and tests that explanation on the model.
+
+    import heedmap
+
+    model = heedmap.load("qanet")  # bundled; or a Hugging Face id, or heedmap.wrap(your_network, ...)
+    result = model.explain("When did the mill open?", "The mill by the river opened in 1851.")
+    print(result)  # the answer, the strongest words, and what the model says without its evidence
+    table = result.to_frame()
+
+`help(model.explain)` lists a model's arguments, `export` writes a report, and `batch` explains a data set.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +70,12 @@ class ModuleTask(Task[Classification | Regression]):
     def arguments(self) -> dict[str, Field]:
         own = {name: self._field(name) for name in self.example if name not in RESERVED}
         return super().arguments | own
+
+    @property
+    def main_inputs(self) -> list[str]:
+        """The sequences that get values, in the order of `forward`."""
+        names = (name for name in (*parameters_of(self.network), *self.readers) if name in self.readers)
+        return list(takewhile(lambda name: name not in RESERVED and name.isidentifier(), dict.fromkeys(names)))
 
     def _predict(self, *, position: int | None = None, **given: Any) -> Classification | Regression:
         bound, sequences, _ = self._bound(given, position)

@@ -8,7 +8,7 @@ from scipy.stats import spearmanr
 
 import heedmap
 from heedmap.app.cli import main
-from heedmap.attribution.batch.folder import claimed
+from heedmap.attribution.batch.identity import claimed
 from heedmap.attribution.batch.items import Item
 from heedmap.attribution.errors import InputError
 from tests.attribution.batch import toy

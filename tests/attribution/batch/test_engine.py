@@ -11,7 +11,8 @@ import pytest
 
 from heedmap.attribution import progress
 from heedmap.attribution.batch.engine import STAGE
-from heedmap.attribution.batch.folder import Batch, claimed
+from heedmap.attribution.batch.folder import Batch
+from heedmap.attribution.batch.identity import claimed
 from heedmap.attribution.batch.items import Item, fingerprint
 from heedmap.attribution.batch.resume import LARGEST_PART
 from heedmap.attribution.batch.summary import Summary
@@ -88,8 +89,8 @@ def test_added_inputs_and_a_deleted_part_are_all_that_is_run_again(tmp_path):
 @pytest.mark.parametrize(
     ("model", "some", "settings", "cause"),
     [
-        (Toy(), items(20), {"method": "gradient"}, "method 'integrated_gradients', not 'gradient'"),
-        (Toy(), items(20), {"check": True}, "check False"),
+        (Toy(), items(20), {"method": "gradient"}, 'give method="auto"'),
+        (Toy(), items(20), {"check": True}, 'give check="quick"'),
         (Toy(), items(20), {"arguments": {"steps": 4}}, "steps"),
         (Toy(2.0), items(20), {}, "other weights"),
         (Toy(), items(8), {}, "other inputs"),

@@ -22,14 +22,14 @@ def test_a_question_stops_the_run_and_its_answer_holds_for_earlier_inputs_too(tm
     with pytest.raises(Question, match=r"Input 'n18': 500 has no unit\. Pass scale=1"):
         run(Asking(), LATE_DOUBT, tmp_path, method="gradient")
     assert Batch.open(tmp_path).count() == 16
-    with pytest.raises(InputError, match="Repeat its settings"):
+    with pytest.raises(InputError, match="leave out steps"):
         run(Asking(), LATE_DOUBT, tmp_path, method="gradient", arguments={"scale": 0.001, "steps": 4})
 
     batch = run(Asking(), LATE_DOUBT, tmp_path, method="gradient", arguments={"scale": 0.001})
 
     assert list(batch.results()["input"]) == ["[0.001]"] * 18 + ["[0.5]"] * 2
     assert run(Asking(), LATE_DOUBT, tmp_path, method="gradient", arguments={"scale": 0.001}).reused == 20
-    with pytest.raises(InputError, match="Repeat its settings"):
+    with pytest.raises(InputError, match="leave out steps"):
         run(Asking(), LATE_DOUBT, tmp_path, method="gradient", arguments={"scale": 1})
 
 

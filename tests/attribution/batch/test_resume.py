@@ -138,9 +138,11 @@ def test_other_inputs_do_not_even_fill_a_damaged_part(folder):
 @pytest.mark.parametrize(("sample", "rerun"), [("format_1", 2), ("format_1_with_hashes", 1)])
 def test_a_stored_batch_is_kept_and_then_mended(sample, rerun, tmp_path):
     folder = shutil.copytree(HERE / sample, tmp_path / "run")
-    assert run(Toy(), STORED_INPUTS, folder, method="gradient_x_input").reused == 2
+    assert run(Toy(), STORED_INPUTS, folder, method="gradient_x_input", check=False).reused == 2
     model = Toy()
 
-    batch = run(model, [STORED_INPUTS[0], Item("b", {"numbers": [1.0]})], folder, method="gradient_x_input")
+    batch = run(
+        model, [STORED_INPUTS[0], Item("b", {"numbers": [1.0]})], folder, method="gradient_x_input", check=False
+    )
 
     assert (len(model.seen), batch.manifest["failed"], batch.arguments(0)) == (rerun, 0, {"numbers": [0.5, -0.25]})

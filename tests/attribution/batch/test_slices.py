@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from heedmap.app.views import dataset as view
-from heedmap.attribution.batch.folder import claimed
+from heedmap.attribution.batch.identity import claimed
 from heedmap.attribution.batch.summary import Summary
 from heedmap.models.batch.judges import ClassJudge
 

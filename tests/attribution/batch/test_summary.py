@@ -1,6 +1,6 @@
 import pytest
 
-from heedmap.attribution.batch.folder import claimed
+from heedmap.attribution.batch.identity import claimed
 from heedmap.attribution.batch.summary import Summary
 
 MANIFEST = {"task": "toy", "model": "toy", "weights_sha256": "", "method": "", "check": False, "heads": "all"}
