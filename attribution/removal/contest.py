@@ -60,13 +60,11 @@ class Contest:
         with removals.at_most(passes // TOP):
             search.shrink(sorted(search.found or shown[: search.few], key=self.ranking.index))
         evidence = search.found
-        if evidence and self._worth(top) < FAINT * self._worth(evidence):  # they repeat one fact more than three times
-            top = self._in_order(evidence)
-        strengths = self._strengths(top[:TOP])
+        strengths = self._strengths(top)
         strongest = max([search.noise, *strengths.values()])
         with removals.at_most(end - removals.passes - 2):
             self._look_among_faint(strongest)
-        finding = self._compared(top, strongest)
+        finding = self._compared(top, sum(strengths.values()), strongest)
         if finding.reason != "confirmed":
             return finding
         # A top unit's value leads a reader to expect as much of it, in proportion, as the strongest does.
@@ -119,8 +117,10 @@ class Contest:
         scale = strongest / self._claimed[top] if self._claimed[top] > 0 else 0.0
 
         def is_surprising(units: UnitSet) -> bool:
-            fall, expected = search.fall(units), scale * self.values[list(units)].sum()
-            return bool((abs(fall - expected) if self._signed else abs(fall) - expected) > ENOUGH * strongest)
+            fall, values = search.fall(units), scale * self.values[list(units)]
+            # Units of unknown sign add up like a random walk.
+            excess = abs(fall - values.sum()) if self._signed else abs(fall) - np.linalg.norm(values)
+            return bool(excess > ENOUGH * strongest)
 
         others = self.ranking[self.size :]
         line = sorted(others, key=lambda unit: abs(self.values[unit]))
@@ -130,33 +130,37 @@ class Contest:
             line = [unit for unit in line if unit not in culprits]
         self.removals.measure(alone(others))
 
-    def _compared(self, top: Sequence[int], strongest: float) -> Finding:
-        """Set the top units against the best that were found."""
+    def _compared(self, top: Sequence[int], strength: float, strongest: float) -> Finding:
+        """Set the top units against the best that were found. `strength` is the sum of their own."""
         search, removals, removable = self.search, self.removals, set(self.ranking)
         falls = {unit: search.fall([unit]) for unit in removals.singles()[1] if unit in removable}
         leaders = sorted(falls, key=lambda unit: -self._effect(falls[unit]))[: self.size]
         removals.measure([frozenset(unit for unit in leaders if self._effect(falls[unit]) > search.noise)])
         small = [units for units in removals.falls if len(units) <= self.size and units <= removable]
-        best, worth = max([frozenset(top), *small], key=self._worth), self._worth(top)
-        share = min(max(worth / self._worth(best), 0.0), 1.0) if self._worth(best) > search.noise else 0.0
+        best, together = max([frozenset(top), *small], key=self._worth), self._effect(search.fall(top))
         matter = {unit: fall for unit, fall in falls.items() if abs(fall) > max(ENOUGH * strongest, search.noise)}
-        for units in small:  # and those that do as much as all the top units, but only together
+        for units in small:  # and those that do as much as the top units, but only together
             fall = search.fall(units)
-            if abs(fall) > max(worth, search.noise) and all(
-                abs(falls.get(unit, fall)) < FAINT * abs(fall) for unit in units
-            ):
+            are_spare = all(
+                abs(falls.get(one, fall)) < FAINT * abs(fall) and self._is_faint(one, fall) for one in units
+            )
+            if are_spare and abs(fall) > max(ENOUGH * max(together, strongest), search.noise):
                 matter |= dict.fromkeys(sorted(units), fall)
-        missed = [
-            unit for unit in sorted(matter, key=lambda unit: -abs(matter[unit])) if self._is_faint(unit, matter[unit])
-        ]
-        if not missed and self._worth(best) <= search.noise and abs(search.fall(top)) <= search.noise:
+        faint = (unit for unit, fall in matter.items() if self._is_faint(unit, fall))
+        missed = sorted(faint, key=lambda unit: -abs(matter[unit]))[:TOP]
+        if not missed and max(self._worth(best), abs(together), strength) <= search.noise:
             return Finding("nothing_moves", top)
-        if self._effect(search.fall(top)) < -search.noise:
-            return Finding("backwards", top, best, 0.0, missed[:TOP])
-        if share < ENOUGH:
+        if together < -max(FAINT * strongest, search.noise):
+            return Finding("backwards", top, best, 0.0, missed)
+        worth, most = max(together, strength), max(self._worth(best), search.noise)
+        share = min(worth / most, 1.0) if worth > search.noise else 0.0
+        # Where any few units do much, the top ones must get most of the way from those to the best.
+        by_chance = np.clip(self.size * np.median([self._effect(fall) for fall in falls.values()]) / most, 0, ENOUGH)
+        if share < ENOUGH + (1 - ENOUGH) * by_chance:
             better = sorted(best.difference(top), key=lambda unit: -self._effect(falls.get(unit, 0.0)))
-            return Finding("beaten", top, best, share, list(dict.fromkeys([*better, *missed]))[:TOP])
-        return Finding("overlooked" if missed else "confirmed", top, best, share, missed[:TOP])
+            useful = [unit for unit in better if unit in matter or self._effect(falls.get(unit, np.inf)) > search.noise]
+            return Finding("beaten", top, best, share, list(dict.fromkeys([*(useful or better), *missed]))[:TOP])
+        return Finding("overlooked" if missed else "confirmed", top, best, share, missed)
 
     def _in_order(self, units: UnitSet) -> list[int]:
         return [unit for unit in self.ranking if unit in units]
