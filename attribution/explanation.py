@@ -150,12 +150,13 @@ class Explanation:
         """A row for each unit and target. `value` is NaN where `measured` is false."""
         import pandas as pd  # takes a while, and nothing else here needs it
 
-        places = pd.DataFrame([unit.to_dict() for unit in self.units]).rename(columns={"value": "observed"})
+        places = pd.DataFrame([unit.to_dict() for unit in self.units]).drop(columns="label")
+        places = places.rename(columns={"value": "observed", "source": "source_node", "target": "target_node"})
         frames = []
         for number, target in enumerate(self.targets):
             columns = {
                 "unit": places.index,
-                "label": places["label"],
+                "label": [unit.label for unit in self.units],
                 "target": number,
                 "target_label": target.label,
                 "value": np.where(target.measured, target.values, np.nan),
@@ -163,8 +164,7 @@ class Explanation:
                 "evidence": places.index.isin(target.evidence_indices),
             }
             columns |= {} if target.standard_error is None else {"standard_error": target.standard_error}
-            # An edge has a `target` of its own.
-            frames.append(pd.DataFrame(columns).join(places.drop(columns="label"), rsuffix="_node"))
+            frames.append(pd.DataFrame(columns).join(places[places.columns.difference(list(columns), sort=False)]))
         return pd.concat(frames, ignore_index=True)
 
     @property

@@ -13,7 +13,7 @@ from heedmap.attribution.problem import Problem
 def given_values(problem: Problem, values: Any, *, signed: bool) -> Attribution:
     """`values` are by unit, by the model's own positions with its special tokens, or by those without them."""
     try:
-        array = np.array(values.detach().cpu().double() if torch.is_tensor(values) else values, dtype=np.float64)
+        array = np.array(values.tolist() if torch.is_tensor(values) else values, dtype=np.float64)
     except (TypeError, ValueError):
         raise InputError("values must be numbers: one for each unit, or for each token.") from None
     if not np.isfinite(array).all():

@@ -158,7 +158,7 @@ class Contest:
         by_chance = np.clip(self.size * np.median([self._effect(fall) for fall in falls.values()]) / most, 0, ENOUGH)
         if share < ENOUGH + (1 - ENOUGH) * by_chance:
             better = sorted(best.difference(top), key=lambda unit: -self._effect(falls.get(unit, 0.0)))
-            useful = [unit for unit in better if unit in matter or self._effect(falls.get(unit, np.inf)) > search.noise]
+            useful = [unit for unit in better if unit in matter or self._effect(falls.get(unit, 0.0)) > search.noise]
             return Finding("beaten", top, best, share, list(dict.fromkeys([*(useful or better), *missed]))[:TOP])
         return Finding("overlooked" if missed else "confirmed", top, best, share, missed)
 

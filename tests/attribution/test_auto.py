@@ -1,3 +1,5 @@
+"""auto's values, evidence and verdict, on models that can be solved on paper."""
+
 from dataclasses import replace
 from itertools import combinations
 
@@ -5,90 +7,152 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.known_truth import MODELS, Truth, problem_of
-from heedmap.attribution.challenge import challenge
-from heedmap.attribution.methods import attribute
-from heedmap.attribution.methods.base import Options
-from heedmap.attribution.methods.screening import Screen
-from heedmap.attribution.removals import Removals, Side
-from tests.attribution.toys import linear, network, toy
+import heedmap
+from benchmarks.known_truth import Truth, problem_of
+from heedmap.attribution.catalogue import GRADIENT_METHODS
+from heedmap.attribution.removal.search import smallest_subset
+from tests.attribution.toys import linear, network, predicting, study_of, threshold, toy
 
-NO_GRADIENTS = dict.fromkeys(("integrated_gradients", "gradient", "gradient_x_input"), "it has no gradients")
+NO_GRADIENTS = dict.fromkeys(GRADIENT_METHODS, "it has no gradients")
 
 
-def auto(problem, **options):
-    return attribute(problem, "auto", Options(**options))
+def explained(problem, **options):
+    return study_of(problem).explain(**options)
 
 
-def falls(problem, sets):
-    keep = torch.ones(len(sets), len(problem.units), dtype=torch.bool).scatter(1, torch.tensor(sets), False)
-    return (problem.scores - problem.scores_keeping(keep))[:, 0]
+def evidence(result, target=0):
+    return sorted(result.targets[target].evidence_indices)
 
 
-@pytest.mark.parametrize("weights", [[4], [4, -1], [2, -3, 0, 5, 1, -0.5], [-1, -2, -3, -4, -5], [1] * 7])
+def fewest(problem, most):
+    """The size of the smallest set that changes the prediction, by trying every set."""
+    count = len(problem.units)
+    for size in range(1, most + 1):
+        sets = torch.tensor(list(combinations(range(count), size)))
+        keep = torch.ones(len(sets), count, dtype=torch.bool).scatter(1, sets, False)
+        if not all(outcome.holds for outcome in problem.outcomes_keeping(keep)):
+            return size
+    return None
+
+
+@pytest.mark.parametrize("weights", [[4], [4, -1], [2, -3, 0, 5, 1, -0.5], [-1, -2, -3, -4, -5], range(300)])
 def test_on_a_linear_model_the_values_are_the_weights(weights):
-    assert auto(linear(weights)).values[:, 0].tolist() == pytest.approx(weights)
+    result = explained(linear(weights))
+    assert result.values[:, 0].tolist() == pytest.approx(list(weights)) and result.measured.all()
 
 
-def test_the_top_three_come_near_the_best_of_all_triples():
-    for seed in range(8):
-        problem = network(seed, 14)
-        top = auto(problem).values[:, 0].topk(3).indices.tolist()
-        assert falls(problem, [top]) >= 0.8 * falls(problem, list(combinations(range(14), 3))).max()
+def test_the_verdict_reports_the_experiment():
+    result = explained(threshold([1, 6, 0.5, 5, 0.25], 3))
+    check = result.targets[0].checks["challenge"]
+    assert (result.verdict, [unit.label for unit in result.evidence]) == ("pass", ["x1", "x3"])
+    assert (check["top"], check["effect"], check["after"]) == ([1, 3], 11, "no")
+    assert result.summary == "Confirmed evidence for “y0”. Without “x1” and “x3”, the model says no."
+    assert result.summary in str(result) and "“x1” +6" in str(result)
+
+
+@pytest.mark.parametrize(
+    ("count", "needed", "verdict"), [(20, 5, "pass"), (20, 6, None), (90, 9, "pass"), (90, 10, None)]
+)
+def test_a_few_units_are_five_or_a_tenth(count, needed, verdict):
+    result = explained(threshold(np.linspace(1.01, 1, count), count - needed + 0.9))
+    if verdict:
+        assert (result.verdict, len(result.evidence)) == ("pass", needed)
+    else:
+        assert (result.verdict, result.targets[0].checks["challenge"]["reason"]) == ("inconclusive", "diffuse")
+        assert result.summary == "No few units decide this. Without the strongest three it is still yes."
+        assert evidence(result) == [0, 1, 2]
 
 
 @pytest.mark.parametrize("refusals", [{}, NO_GRADIENTS])
-@pytest.mark.parametrize("count", [10, 200])
-def test_units_that_repeat_one_fact_each_have_its_worth(count, refusals):
-    weights = np.zeros(count)
-    weights[0] = 1
-    problem = problem_of([Truth(weights, [(8.0, [4, count - 1])], any_is_enough=True)])
-    weights = weights + 8 * np.isin(np.arange(count), [4, count - 1])
-    assert auto(replace(problem, refusals=refusals)).values[:, 0].tolist() == pytest.approx(weights)
+@pytest.mark.parametrize(("count", "copies"), [(10, [4, 9]), (200, [4, 199]), (200, [4, 70, 71, 150]), (900, [5, 800])])
+def test_a_repeated_fact_is_in_the_evidence_and_not_in_the_values(count, copies, refusals):
+    weights = 0.001 * np.random.default_rng(0).normal(size=count) * ~np.isin(np.arange(count), copies)
+    problem = replace(problem_of([Truth(weights, [(8.0, copies)], any_is_enough=True)]), refusals=refusals)
+    result = explained(predicting(problem, 4))
+    assert (result.verdict, evidence(result)) == ("pass", copies)
+    assert result.values[:, 0].tolist() == pytest.approx(weights * result.measured[:, 0])
 
 
-@pytest.mark.parametrize("model", MODELS)
-def test_it_passes_a_challenge_that_it_never_met(model):
-    problem = problem_of([MODELS[model](np.random.default_rng(0), 100)])
-    assert challenge(problem, auto(problem).values.numpy(), seed=99).checks[0]["verdict"] == "pass"
+def test_the_evidence_changes_the_prediction_and_is_nearly_the_smallest_of_all_sets():
+    sizes = []
+    for seed in range(12):
+        problem = network(seed, 14)
+        problem = predicting(problem, problem.scores.item() - 1.5)
+        result, least = explained(problem), fewest(problem, 3)
+        if result.verdict == "pass":
+            keep = ~torch.isin(torch.arange(14), torch.tensor(evidence(result)))
+            assert not problem.outcomes_keeping(keep[None])[0].holds
+        if least:
+            sizes.append(least)
+            assert result.verdict == "pass" and least <= len(result.evidence) <= least + 1
+    assert {1, 2, 3} <= set(sizes)
 
 
-def test_by_removal_alone_it_finds_a_few_among_thousands_within_its_budget():
+def test_the_check_finds_a_smaller_set_that_the_greedy_search_walks_past():
+    weights = torch.tensor([3, 3, 3, 3, 1, 1, 0, 0]).double()
+    problem = toy(lambda x: x @ weights - 20 * (1 - x[:, 4]) * (1 - x[:, 5]), torch.ones(8))
+    study = study_of(predicting(problem, 5.5))
+    assert evidence(study.explain(check=False)) == [0, 1, 2]
+    assert evidence(study.explain()) == [4, 5]
+
+
+def test_the_check_does_not_take_autos_word_for_its_values_or_its_evidence():
+    study = study_of(threshold([1, 6, 0.5, 5, 0.25, 0.1], 3))
+    result = study.explain(check=False)
+    (target,) = result.targets
+    assert (
+        study.check(replace(result, targets=[replace(target, values=target.values[::-1])]), "quick").verdict == "fail"
+    )
+    assert evidence(study.check(replace(result, targets=[replace(target, found=[0])]), "quick")) == [1, 3]
+
+
+@pytest.mark.parametrize("refusals", [{}, NO_GRADIENTS])
+def test_it_finds_a_few_among_thousands_within_its_budget(refusals):
     weights, rows = torch.zeros(3000).double(), []
-    weights[[7, 1500, 2999]] = torch.tensor([5.0, 3, 2]).double()
-    problem = toy(lambda x: (rows.append(len(x)), x.detach() @ weights)[1], torch.ones(3000), refusals=NO_GRADIENTS)
-    result = auto(problem)
-    assert torch.equal(result.values[:, 0], weights)
-    assert result.settings["screened_by"] == [] and result.settings["passes"] == sum(rows) - 1 <= 300
+    weights[[7, 1500, 2999]] = torch.tensor([4.0, 3, 2]).double()
+    problem = toy(lambda x: (rows.append(len(x)), x @ weights)[1], torch.ones(3000), refusals=refusals)
+    result = explained(problem, check=False)
+    assert result.values[:, 0].tolist() == weights.tolist() and evidence(result) == [7, 1500]
+    assert result.settings["passes"] <= sum(rows) <= result.settings["budget"] + 2  # the input, and all removed
 
 
-def test_a_small_budget_gives_what_it_can():
-    result = auto(linear(range(1, 61)), budget=5)
-    assert result.values[:, 0].topk(3).indices.tolist() == [59, 58, 57]
-    assert result.settings["units_measured"] == 5
+def test_a_unit_that_was_not_measured_differs_from_one_that_does_nothing():
+    result = explained(linear([0, *range(1, 60)]), budget=9)
+    assert result.measured[:, 0].nonzero()[0].tolist() == [54, 55, 56, 57, 58, 59]
+    reopened = heedmap.Explanation.from_dict(result.to_dict()).to_frame()
+    assert reopened["measured"].sum() == 6 and reopened["value"].dropna().tolist() == [54, 55, 56, 57, 58, 59]
+    assert explained(linear([0, 1, 2])).to_frame().loc[0, ["value", "measured"]].tolist() == [0, True]
 
 
-def test_each_target_has_its_own_top_units():
-    weights = torch.from_numpy(np.random.default_rng(0).normal(size=(60, 3)))
-    values = auto(toy(lambda x: x @ weights, torch.ones(60), targets=3)).values
-    assert torch.equal(values.topk(3, dim=0).indices, weights.topk(3, dim=0).indices)
+@pytest.mark.parametrize("method", ["auto", "occlusion", "shapley"])
+def test_a_unit_at_which_the_score_is_read_is_never_removed(method):
+    rows, weights = [], torch.tensor([1.0, 9, 3]).double()
+    problem = toy(lambda x: (rows.extend(x.tolist()), x @ weights)[1], torch.ones(3), protected=[1], anchors=[1])
+    result = explained(problem, method=method)
+    assert result.values[:, 0].tolist() == [1, 0, 3] and result.measured[:, 0].tolist() == [True, False, True]
+    assert all(row[1] == 1 for row in rows)
 
 
-def test_gradients_taken_again_find_a_unit_that_counts_only_once_the_top_one_is_gone():
-    weights = torch.zeros(200).double()
-    weights[10:60] = torch.linspace(1, 0.5, 50)
-
-    def score(x):
-        return x @ weights + 10 * x[:, 0] + 9 * (x[:, 150] - 1) * (0.5 - x[:, 0]).relu() * 2
-
-    problem = toy(score, torch.ones(200))
-    removals = Removals(problem, 10, "")
-    screen, side = Screen(removals), Side(removals, 0, 1)
-    assert 150 not in screen.likeliest(side, 50) and screen.steepest(side, 1, frozenset([0])) == [150]
-    assert auto(problem).values[[0, 150, 10], 0].tolist() == pytest.approx([10 + 9, 9, 1])
+def test_deleting_a_whole_text_is_no_evidence():
+    problem = threshold([1, 1, 1], 0.5)
+    assert [explained(replace(problem, deletes=deletes)).verdict for deletes in (False, True)] == [
+        "pass",
+        "inconclusive",
+    ]
 
 
-def test_a_middling_unit_that_undoes_the_top_one_is_not_shown_among_the_top_three():
-    weights = torch.tensor([10, 4, 1.5, 1.4, 0.1, 0.1, 0.1]).double()
-    problem = toy(lambda x: x @ weights + 13 * (1 - x[:, 0]) * (1 - x[:, 1]), torch.ones(7))
-    assert auto(problem).values[:, 0].topk(3).indices.tolist() == [0, 2, 3]
+def test_each_target_has_its_own_evidence():
+    weights = torch.full((60, 3), 0.01).double()
+    weights[[5, 20, 41], [0, 1, 2]] = torch.tensor([9.0, -9, 9]).double()
+    result = explained(toy(lambda x: x @ weights, torch.ones(60), targets=3))
+    assert [evidence(result, target) for target in range(3)] == [[5], [20], [41]]
+    assert [unit.label for unit in result.evidence] == ["x5", "x20", "x41"]
+    assert result.summary.startswith("The evidence was confirmed for 3 of the output's 3 parts.")
+
+
+def test_the_smallest_subset_works_and_has_nothing_to_spare_even_where_more_can_undo_it():
+    for seed in range(200):
+        weights = np.random.default_rng(seed).normal(0.3, 1, 20)
+        found = smallest_subset(range(20), lambda units: weights[list(units)].sum() > 3, 20)  # noqa: B023
+        if weights.sum() > 3:
+            assert weights[list(found)].sum() > 3 >= weights[list(found)].sum() - weights[list(found)].min()

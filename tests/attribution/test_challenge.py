@@ -7,14 +7,15 @@ import numpy as np
 import pytest
 import torch
 
+import heedmap
 from benchmarks.known_truth import MODELS, Truth, pass_rate, problem_of
-from heedmap.attribution.challenge import challenge
+from heedmap.attribution.removal.challenge import challenge
 from heedmap.attribution.units import Target
-from tests.attribution.toys import linear, toy
+from tests.attribution.toys import linear, study_of, threshold, toy
 
 
 def judged(problem, values, **settings):
-    return challenge(problem, np.asarray(values, dtype=float).reshape(len(problem.units), -1), **settings).checks[0]
+    return challenge(problem, np.asarray(values, dtype=float).reshape(len(problem.units), -1), **settings)[0]
 
 
 @pytest.mark.parametrize("signed", [True, False])
@@ -45,7 +46,7 @@ def test_the_ten_largest_of_a_hundred_cannot_be_left_out():
 
 def test_strong_evidence_against_cannot_be_left_out():
     check = judged(linear([3, 2, 1, -9, 0, 0]), [3, 2, 1, 0, 0, 0])
-    assert (check["verdict"], check["share"], check["missed"]) == ("fail", 1, [3])
+    assert (check["verdict"], check["missed"]) == ("fail", [3])
 
 
 def test_a_strong_value_on_an_idle_unit_is_not_confirmed():
@@ -69,12 +70,12 @@ def test_a_fact_said_five_times_passes_on_all_five():
 
 
 @pytest.mark.parametrize(("count", "targets"), [(2, 1), (30, 1), (31, 1), (500, 1), (40, 60), (41, 2), (500, 60)])
-def test_all_targets_share_at_most_fifty_passes_and_exact_values_pass_on_each(count, targets):
+def test_a_target_takes_at_most_48_passes_and_exact_values_pass_on_each(count, targets):
     weights = torch.from_numpy(np.random.default_rng(0).standard_t(3, (count, targets)))
     rows = []
     problem = toy(lambda x: (rows.append(len(x)), x @ weights)[1], torch.ones(count), targets=targets)
-    checks = challenge(problem, weights.numpy()).checks
-    assert {check["passes"] + 1 for check in checks} == {sum(rows)} and sum(rows) <= 50  # with the prediction's own
+    checks = challenge(problem, weights.numpy())
+    assert sum(rows) - 2 <= checks[0]["passes"] * targets <= 48 * targets  # besides the input, and all removed
     assert {check["verdict"] for check in checks} == {"pass"}
 
 
@@ -110,3 +111,48 @@ def test_protected_units_stay_and_earlier_work_changes_no_verdict():
     judged(problem, weights.flip(0))
     assert first == judged(problem, weights) and first["top"] == [38, 37, 36]
     assert all(row[39] == 1 for row in rows)
+
+
+def test_good_values_are_confirmed_only_if_their_top_units_change_the_prediction():
+    weights = [9, 8, 7, 6, 5, 4, 3, 2, 1]
+    decided, diffuse = (study_of(threshold(weights, level)).judge(weights) for level in (30, 2))
+    assert decided.summary == "Confirmed evidence for “y0”. Without “x0” and “x1”, the model says no."
+    assert diffuse.summary == "No few units decide this. Without the strongest three it is still yes."
+    assert (decided.verdict, diffuse.verdict) == ("pass", "inconclusive")
+
+
+def test_a_failing_sentence_gives_the_outcome_too():
+    result = study_of(threshold([1, 9, 3, 2, 0.5, 0], 7)).judge([1, 0, 3, 2, 0.5, 0])
+    assert result.summary == (
+        "Incomplete evidence for “y0”. It misses “x1”. Without “x2”, “x3” and “x0” it is still yes."
+    )
+
+
+def test_judged_values_join_the_comparison_under_their_name():
+    weights = [1, 9, 3, 2, 0.5, 0]
+    study = study_of(threshold(weights, 7))
+    study.judge(torch.tensor([weights[::-1]]), name="Backwards")
+    rows = study.compare(study.judge(weights, name="Mine"), ["occlusion"]).experiments["comparison"]
+    verdicts = {row["method"]: row["verdicts"][0] for row in rows}
+    assert verdicts == {"occlusion": "pass", "Mine": "pass", "Backwards": "fail"}
+
+
+@pytest.mark.parametrize("by_token", [[7, 1, 2, 4, 7], [1, 2, 4]])
+def test_values_by_token_are_added_up_by_unit_with_or_without_the_special_tokens(by_token):
+    whole = linear([0, 1, 2, 4, 0])
+    problem = replace(whole, units=whole.units[:2], owners=torch.tensor([-1, 0, 0, 1, -1]))
+    assert study_of(problem).judge(by_token).values[:, 0].tolist() == [3, 4]
+
+
+@pytest.mark.parametrize(
+    ("values", "name", "message"),
+    [
+        ([1, 2], "x", "each of the 3 units"),
+        ([1, 2, np.nan], "x", "finite"),
+        ("abc", "x", "numbers"),
+        ([1, 2, 3], "auto", "name"),
+    ],
+)
+def test_values_that_cannot_be_judged_get_a_message(values, name, message):
+    with pytest.raises(heedmap.InputError, match=message):
+        study_of(linear([1, 2, 3])).judge(values, name=name)

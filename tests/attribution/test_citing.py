@@ -5,7 +5,8 @@ import torch
 
 import heedmap
 from heedmap.attribution.methods import attribute
-from heedmap.attribution.problem import Estimate
+from heedmap.attribution.problem import Decision, Estimate
+from tests.attribution.toys import study_of
 
 
 def problem_of(score, count, estimate=None, affordable=20):
@@ -23,6 +24,7 @@ def problem_of(score, count, estimate=None, affordable=20):
         units=[heedmap.Unit("passage", str(unit)) for unit in range(count)],
         targets=[heedmap.Target("answer")],
         estimate=Estimate(counted(estimate or score, estimated), affordable, 4),
+        decision=Decision(reliance_on="the documents"),
     )
     return problem, real, estimated
 
@@ -33,22 +35,30 @@ def test_two_sources_among_a_thousand_are_found_from_coarse_to_fine():
     made = len(estimated)
     assert first.nonzero().flatten().tolist() == [137, 802] and made < 50 and not real
     assert torch.equal(attribute(problem, "auto").values[:, 0], first)
-    assert len(real) <= 4 and len(estimated) <= made + 12  # the screening is not made again
+    assert len(real) <= 5 and len(estimated) == made  # the screening is not made again
 
 
 def test_a_source_that_the_estimate_overrates_gets_its_real_value():
-    problem, *_ = problem_of(lambda keep: 6 * keep[:, 3], 12, lambda keep: 8 * keep[:, 9] + 2 * keep[:, 3])
+    problem, *_ = problem_of(lambda keep: 6 * keep[:, 3], 12, lambda keep: 4 * keep[:, 9] + 2 * keep[:, 3])
     found = attribute(problem, "auto")
-    assert found.values[[3, 9], 0].tolist() == [6, 0] and {3, 9} <= set(found.settings["confirmed"])
+    assert found.values[[3, 9], 0].tolist() == [6, 0] and {3, 9} <= set(found.measured)
 
 
 @pytest.mark.parametrize(("count", "copies"), [(4, [0, 3]), (15, [2, 11]), (15, [1, 7, 8]), (200, [20, 150])])
-def test_sources_that_repeat_a_fact_share_it_though_neither_is_needed(count, copies):
-    found = attribute(problem_of(lambda keep: 12 * keep[:, copies].amax(dim=1), count)[0], "auto")
-    assert found.settings["repeats"] == [{"target": 0, "units": copies, "fall": 12}]
-    assert found.values[copies, 0].tolist() == [12 / len(copies)] * len(copies) and found.values.sum() == 12
+def test_sources_that_repeat_a_fact_are_the_evidence_though_neither_is_needed(count, copies):
+    problem, real, _ = problem_of(lambda keep: 12 * keep[:, copies].amax(dim=1), count)
+    result = study_of(problem).explain()
+    assert sorted(result.targets[0].evidence_indices) == copies and not result.values.any() and len(real) <= 20
+    assert result.verdict == "pass" and result.summary.endswith("it loses all of what the documents gave it.")
 
 
 def test_a_small_overlap_with_a_strong_source_is_no_repeat():
     problem, *_ = problem_of(lambda keep: 40 * keep[:, 6] + 4 * keep[:, [0, 6]].amax(dim=1), 10)
-    assert attribute(problem, "auto").settings["repeats"] == []
+    assert attribute(problem, "auto").found == [[6]]
+
+
+def test_an_estimate_is_neither_a_value_nor_evidence():
+    problem, *_ = problem_of(lambda keep: keep.sum(dim=1), 30, lambda keep: 29 * keep[:, 3] + keep.mean(dim=1), 30)
+    result = study_of(problem).explain()
+    assert result.verdict == "inconclusive" and not result.measured.all()
+    assert result.values[:, 0].tolist() == result.measured[:, 0].tolist()

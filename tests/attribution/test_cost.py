@@ -6,12 +6,10 @@ import pytest
 import torch
 
 from heedmap.attribution import cost
-from heedmap.attribution.checks.deletion import DeletionTest
 from heedmap.attribution.errors import InputError
-from heedmap.attribution.experiments.compare import compare_methods
 from heedmap.attribution.methods import attribute
 from heedmap.attribution.methods.base import Options
-from tests.attribution.toys import toy
+from tests.attribution.toys import study_of, toy
 
 
 @pytest.fixture
@@ -43,7 +41,9 @@ def test_a_user_can_insist(clock):
 
 
 def test_a_comparison_goes_on_without_a_method_that_is_too_slow(clock):
-    rows, left_out = compare_methods(DeletionTest(slow(clock, 20, 30)), ["shapley", "occlusion"], Options())
+    study = study_of(slow(clock, 20, 30))
+    compared = study.compare(study.explain("gradient", check=False), ["shapley", "occlusion"]).experiments
+    rows, left_out = compared["comparison"], compared["not_compared"]
     assert [row["method"] for row in rows] == ["occlusion"] and "Shapley values would take" in left_out[0]
 
 

@@ -100,9 +100,11 @@ def test_a_unit_at_its_baseline_scores_zero(problem):
 
 
 def test_occlusion_is_the_fall_in_score_and_shapley_adds_up(problem):
-    count = len(problem.units)
-    one_out = problem.score(*problem.blend(problem.positions_kept(~torch.eye(count, dtype=torch.bool))))
-    close(attribute(problem, "occlusion").values, problem.scores - one_out, 1e-6)
+    keep = ~torch.eye(len(problem.units), dtype=torch.bool)[problem.free_units]
+    blended = problem.blend(problem.positions_kept(keep))
+    one_out = torch.cat([*map(problem.score_without, keep.split(1))]) if problem.deletes else problem.score(*blended)
+    for method in ("occlusion", "auto"):
+        close(attribute(problem, method).values[problem.free_units], problem.scores - one_out, 1e-6)
     found = attribute(problem, "shapley", Options(samples=2))
     close(found.values.sum(0), problem.scores - found.baseline_scores, 1e-5)
 
@@ -174,7 +176,7 @@ def test_every_method_gives_a_result_that_reopens_whole(case):
 def test_checks_and_experiments_run_and_go_into_a_report(case, tmp_path):
     model, inputs = case
     study = model.study(**inputs)
-    result = study.brief(study.compare(study.explain(check=True, samples=2)))
+    result = study.brief(study.compare(study.explain("integrated_gradients", check=True, samples=2)))
     assert set(result.targets[0].checks) == {"challenge", "deletion", "completeness", "randomisation", "agreement"}
     reopened = heedmap.read(heedmap.export(result, tmp_path / "why.json"))
     report = heedmap.export(reopened, tmp_path / "why.html").read_text(encoding="utf-8")
@@ -185,6 +187,20 @@ def test_checks_and_experiments_run_and_go_into_a_report(case, tmp_path):
         removed = study.problem.scores_keeping(torch.arange(len(result.units))[None] != 0)[0]
     if "baseline" not in inputs:
         assert [target.score for target in changed.after.targets] == pytest.approx(removed.tolist())
+
+
+def test_by_default_a_confirmed_set_changes_the_prediction_and_no_other_is_confirmed(case):
+    model, inputs = case
+    study = model.study(**inputs)
+    result = study.explain()
+    assert result.method == "auto" and result.summary in str(result)
+    for target in result.targets:
+        rerun = study.without_units(target.evidence_indices)
+        fall = target.score - rerun.after.targets[result.targets.index(target)].score
+        assert target.checks["challenge"]["effect"] == pytest.approx(fall, abs=1e-5) or "baseline" in inputs
+        assert rerun.outcome.holds == (target.verdict != "pass") or (
+            len(result.targets) > 1 and not rerun.outcome.holds
+        )
 
 
 def test_a_cancelled_run_leaves_the_model_as_it_was(case):

@@ -1,47 +1,46 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
 from heedmap import Head
-from heedmap.attribution.checks.deletion import DeletionTest
 from heedmap.attribution.experiments.brief import brief_evidence
-from heedmap.attribution.experiments.compare import compare_methods
 from heedmap.attribution.experiments.heads import head_importance, without_heads
 from heedmap.attribution.experiments.switch_off import keeping_all_but, switched_off
 from heedmap.attribution.methods import attribute
-from heedmap.attribution.methods.base import Options
 from heedmap.attribution.problem import Group
 from tests.attribution.test_methods import WEIGHTS
-from tests.attribution.toys import FixedAttention, threshold, toy
+from tests.attribution.toys import FixedAttention, study_of, threshold, toy
 
 
 def test_brief_evidence_finds_the_smallest_sets():
     weights = [1, 6, 0.5, 5, 0.25]
-    found = brief_evidence(threshold(weights, 8), torch.tensor(weights))
+    found = brief_evidence(threshold(weights, 8), np.array(weights))
     assert (found["sufficient"]["labels"], found["sufficient"]["prediction"]) == (["x1", "x3"], "yes")
     assert (found["necessary"]["labels"], found["necessary"]["prediction"]) == (["x1"], "no")
 
 
 def test_a_misleading_ranking_still_gives_only_confirmed_and_pruned_sets():
-    found = brief_evidence(threshold([0, 0, 0, 9], 8), torch.tensor([4.0, 3, 2, 1]))
+    found = brief_evidence(threshold([0, 0, 0, 9], 8), np.array([4.0, 3, 2, 1]))
     assert found["sufficient"]["units"] == found["necessary"]["units"] == [3]
 
 
 def test_brief_evidence_says_when_there_is_none():
-    assert brief_evidence(threshold([1] * 100, 50), torch.ones(100)) == {"sufficient": None, "necessary": None}
-    unshakeable = brief_evidence(threshold([1, 1], -1), torch.ones(2))
+    assert brief_evidence(threshold([1] * 100, 50), np.ones(100)) == {"sufficient": None, "necessary": None}
+    unshakeable = brief_evidence(threshold([1, 1], -1), np.ones(2))
     assert (unshakeable["sufficient"]["units"], unshakeable["necessary"]) == ([], None)
 
 
 def test_sufficient_evidence_is_searched_by_group():
     problem = replace(threshold([1, 1, 5, 5], 8), groups=[Group("first", [0, 1]), Group("second", [2, 3])])
-    assert brief_evidence(problem, torch.tensor([1.0, 1, 5, 5]))["sufficient"]["labels"] == ["second"]
+    assert brief_evidence(problem, np.array([1.0, 1, 5, 5]))["sufficient"]["labels"] == ["second"]
 
 
 def test_comparison_ranks_a_saturated_gradient_below_occlusion():
     problem = toy(lambda x: (1 - (-x * 3).exp()).sum(1), torch.linspace(0.1, 2, 12))
-    rows, _ = compare_methods(DeletionTest(problem), ["gradient", "occlusion"], Options())
+    study = study_of(problem)
+    rows = study.compare(study.explain(), ["gradient", "occlusion"]).experiments["comparison"]
     assert [(row["method"], row["verdicts"]) for row in rows] == [("occlusion", ["pass"]), ("gradient", ["fail"])]
 
 

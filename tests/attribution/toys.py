@@ -1,8 +1,14 @@
 """Problems small enough to solve on paper."""
 
+from contextlib import nullcontext
+from dataclasses import replace
+from types import SimpleNamespace
+
 import torch
 
+from heedmap.attribution.explain import Origin
 from heedmap.attribution.problem import Head, Heads, Outcome, Problem, Trace
+from heedmap.attribution.study import Study
 from heedmap.attribution.units import Target, Unit
 from heedmap.models.text.wiring import rolled_back
 
@@ -20,20 +26,30 @@ def toy(score, values, *, targets=1, baseline=0.0, **fields):
     )
 
 
+def study_of(problem):
+    return Study(SimpleNamespace(origin=Origin("toy", "toy"), running=nullcontext), {}, problem)
+
+
 def linear(weights, **fields):
     """With every input at 1, each unit's true attribution is its weight."""
     weights = torch.as_tensor(weights, dtype=torch.float64)
     return toy(lambda x: x @ weights, torch.ones_like(weights), **fields)
 
 
-def threshold(weights, level):
-    """Predicts "yes" while the kept weights sum to more than `level`."""
-    total = torch.tensor(weights, dtype=torch.float64)
+def predicting(problem, level):
+    """The same problem, which says "yes" while its score is above `level`."""
 
     def outcomes(keep):
-        return [Outcome("yes" if above else "no", above) for above in (keep.double() @ total > level).tolist()]
+        return [
+            Outcome("yes" if above else "no", above)
+            for above in (problem.scores_keeping(keep) > level).flatten().tolist()
+        ]
 
-    return linear(weights, predict_without=outcomes)
+    return replace(problem, predict_without=outcomes)
+
+
+def threshold(weights, level):
+    return predicting(linear(weights), level)
 
 
 def network(seed, count=20):
