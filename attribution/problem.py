@@ -167,6 +167,7 @@ class Problem:
     inputs_without: Callable[[Tensor], tuple[Tensor, ...]] | None = None  # where removal also changes what stays
     decision: Decision = field(default_factory=Decision)
     deletes: bool = False  # removal deletes text, so the baseline serves gradients alone
+    removal: str = "Without {}"  # how a sentence opens that says what was done to some units: "With {} masked"
     protected: Sequence[int] = ()  # units that are never evidence, and that deletion tests leave in place
     anchors: Sequence[int] = ()  # protected units at which the score is read, so that they cannot be deleted
     nouns: str = "units"  # what a sentence calls them: "words", "edges"

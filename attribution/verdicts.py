@@ -8,7 +8,7 @@ from heedmap.attribution.units import Unit
 from heedmap.attribution.wording import enumerated
 
 if TYPE_CHECKING:
-    from heedmap.attribution.explanation import Explanation
+    from heedmap.attribution.explanation import Explanation, TargetResult
 
 Check = Mapping[str, Any]
 
@@ -90,8 +90,10 @@ def standing(row: Mapping[str, Any], targets: Sequence[int]) -> tuple[float, flo
     )
 
 
-def missed_units(result: "Explanation", target: int) -> list[int]:
-    return list(result.targets[target].checks.get("challenge", {}).get("missed", ()))
+def deciding_units(target: "TargetResult") -> list[int]:
+    """The target's evidence, if its removal was seen to change the prediction. Release 0.1 did not look."""
+    check = target.checks.get("challenge")
+    return target.evidence_indices if check is None or (check.get("changes") and check["reason"] != "diffuse") else []
 
 
 def _whole(checks: Sequence[Check]) -> str:

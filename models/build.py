@@ -25,6 +25,8 @@ def build_problem(first: FirstPass[Any], readout: Readout, case: Case) -> Proble
     def scrambled(seed: int) -> Problem:
         return build_problem(FirstPass(encoded.on(scrambled_copy(encoded.network, seed))), readout, case)
 
+    stand_in = " ".join(filter(None, ("the", case.settings.get("baseline"), "baseline")))
+    replaced = f"With {{}} replaced by {stand_in}"
     problem = Problem(
         inputs=encoded.inputs,
         baselines=encoded.baselines,
@@ -41,6 +43,7 @@ def build_problem(first: FirstPass[Any], readout: Readout, case: Case) -> Proble
         protected=[*layout.protected, *readout.protected],
         anchors=readout.anchors,
         deletes=encoded.deletes,
+        removal=encoded.removal or ("Without {}" if encoded.deletes else replaced),
         nouns=layout.nouns,
         names=layout.names,
         decision=_decision(encoded, readout),

@@ -65,6 +65,7 @@ class Encoded(ABC):
     baseline_name: str
     chunk: int  # rows that fit in one pass
     deletes = False  # `run_keeping` runs the text as it would be retyped without those units
+    removal = ""  # as in `Problem`, where a unit is neither deleted text nor simply replaced by the baseline
     wiring: Wiring | None = None  # None where the network gives no attention maps
     refusals: Mapping[str, str] = MappingProxyType({})  # method -> why it does not apply
     running_prediction: Callable[[], Tensor] | None = None  # for a network that predicts after every unit

@@ -246,7 +246,10 @@ class ClassReadout(Readout):
         name = outputs.names[index]
         label = name if against is None else f"{name} against {outputs.names[against]}"
         is_predicted = name == predicted.label or name in (predicted.labels or ())
-        self.targets = [Target(label, kind, f"the label “{name}”", is_predicted)]
+        about = f"the {'rival label' if outputs.compete and not is_predicted else 'label'} “{name}”"
+        about += "" if against is None else f" (compared with “{outputs.names[against]}”)"
+        self.targets = [Target(label, kind, about, is_predicted)]
+        self.outcomes_of = None if outputs.compete else self._own_outcomes
 
     def margins(self, output: Tensor) -> Tensor:
         logits, index = self._outputs.logits(output), self._index
@@ -270,6 +273,16 @@ class ClassReadout(Readout):
         name = "label" if self._outputs.compete else "labels"
         return [Outcome(str(new), getattr(new, name) == getattr(self._predicted, name)) for new in predictions]
 
+    def _own_outcomes(self, encoded: Encoded, keep: Tensor, target: int) -> list[Outcome]:
+        """Where labels are independent, a change in another is no evidence about this one."""
+        name, was_given = self._outputs.names[self._index], self.targets[0].is_predicted
+        outcomes = []
+        for chance in self._outputs.probabilities(encoded.run_keeping(keep))[:, self._index].tolist():
+            holds, text = (chance > 0.5) == was_given, f"“{name}” ({percent(chance, rough=True)})"
+            gives = ("still gives", "still does not give") if holds else ("now gives", "no longer gives")
+            outcomes.append(Outcome(text, holds, f"the model {gives[chance <= 0.5]} {text}"))
+        return outcomes
+
     def choices(self, encoded: Encoded, target: int, probe: Probe) -> Choices:
         return replace(self.choices_in(encoded.run(encoded.inputs, probe)), places=["Output"])
 
@@ -285,7 +298,8 @@ class ValueReadout(Readout):
 
     def __init__(self, name: str, predicted: Regression) -> None:
         self._predicted = predicted
-        self.targets = [Target(name, "value")]
+        about = f"the value of “{name}”" if len(predicted.values) > 1 else "the predicted value"
+        self.targets = [Target(name, "value", about)]
 
     def score(self, output: Tensor) -> Tensor:
         return output[:, self._predicted.index, None]
@@ -293,7 +307,11 @@ class ValueReadout(Readout):
     def outcomes(self, encoded: Encoded, keep: Tensor, probe: Probe | None) -> list[Outcome]:
         start = self.score(encoded.run_keeping(torch.zeros_like(keep[:1]))).item()
         values = self.score(encoded.run_keeping(keep, probe))[:, 0].tolist()
-        return [Outcome(f"{value:.4g}", keeps_most(value, start, self._predicted.value)) for value in values]
+        real = self._predicted.value
+        return [
+            Outcome(f"{value:.4g}", keeps_most(value, start, real), f"the value goes from {real:.4g} to {value:.4g}")
+            for value in values
+        ]
 
 
 def keeps_most(value: float, start: float, real: float) -> bool:

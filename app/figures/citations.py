@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from markupsafe import Markup, escape
 
 from heedmap.app.figures.blocks import Html
-from heedmap.app.figures.markup import number
+from heedmap.app.figures.marks import key, marks_of
+from heedmap.app.figures.painted_text import painted_span
 from heedmap.app.figures.theme import Scale
 from heedmap.attribution.explanation import Explanation
-from heedmap.attribution.verdicts import missed_units
 from heedmap.models.tasks.chat.schema import ChatDisplay, citations, source_units
 
 SMALLEST_SCALE = 5.0  # nats; without it, a sentence that has no source would have its noise painted in full colour
@@ -49,24 +49,16 @@ def painted_documents(result: Explanation, target: int) -> Html:
     numbers = source_numbers(result)
     sources = source_units(result) or list(range(len(result.units)))
     scale = Scale.of([*values[sources], SMALLEST_SCALE * result.signed], result.signed)
-    states = {"struck": result.experiments.get("switched_off", ()), "missed": missed_units(result, target)}
-    marks: dict[int, dict[int, Markup]] = defaultdict(dict)
+    marks = marks_of(result, target)
+    spans: dict[int, dict[int, Markup]] = defaultdict(dict)
     for at, unit in enumerate(display.units):
-        mark = Markup('<span class="hm-mark{}" data-unit="{}" style="background:{}" title="{}">{}</span>').format(
-            "".join(f" hm-{state}" for state, units in states.items() if at in units),
-            at,
-            scale.colour(values[at]),
-            number(values[at], sign=result.signed),
-            display.documents[unit.document][unit.start : unit.end],
-        )
-        marks[unit.document][at] = mark + (
-            Markup('<sup class="hm-cite">{}</sup>').format(numbers[at]) if at in cited else ""
-        )
-    documents = Markup().join(_document(display, at, marks[at]) for at in range(len(display.documents)))
+        text = display.documents[unit.document][unit.start : unit.end]
+        cite = Markup('<sup class="hm-cite">{}</sup>').format(numbers[at]) if at in cited else ""
+        spans[unit.document][at] = painted_span(text, marks[at], scale, Markup(' data-unit="{}"').format(at)) + cite
+    documents = Markup().join(_document(display, at, spans[at]) for at in range(len(display.documents)))
     first = cited[0] if cited else max(sources, key=lambda unit: values[unit])
-    key = Markup('<p class="hm-caption"><span class="hm-missed">Dashed box</span>: it matters more than is shown.</p>')
     box = Markup('<div class="hm-painted"><div class="hm-documents" data-shows="{}" data-first="{}">{}</div>{}{}</div>')
-    return Html(box.format(target, first, documents, scale.legend("log-probability"), key if states["missed"] else ""))
+    return Html(box.format(target, first, documents, scale.legend("log-probability"), key(marks)))
 
 
 def _document(display: ChatDisplay, place: int, marks: Mapping[int, Markup]) -> Markup:

@@ -4,18 +4,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from heedmap.app.figures.blocks import Chart
-from heedmap.app.figures.heatmap import heatmap
+from heedmap.app.figures.blocks import Block, Chart
+from heedmap.app.figures.heatmap import marked_heatmap
+from heedmap.app.figures.marks import legend, marks_of
 from heedmap.attribution.explanation import Explanation
 
 
-def matrix_chart(result: Explanation, kind: str, rows: Sequence[str], name: str) -> Chart:
+def matrix_chart(result: Explanation, kind: str, rows: Sequence[str], name: str) -> list[Block]:
     """Rows are scaled by their largest value of either kind, so that the two matrices can be read together."""
     columns = [at for at, unit in enumerate(result.units) if unit.kind == kind]
     values = result.values.T
     largest = np.abs(values).max(axis=1, keepdims=True)
-    figure = heatmap(
-        (values / np.where(largest > 0, largest, 1))[:, columns],
+    marks = (marks_of(result, target) for target in range(len(rows)))
+    cells = {(row, column): own[unit] for row, own in enumerate(marks) for column, unit in enumerate(columns)}
+    figure = marked_heatmap(
+        cells,
         rows,
         [result.units[at].label for at in columns],
         signed=result.signed,
@@ -23,10 +26,11 @@ def matrix_chart(result: Explanation, kind: str, rows: Sequence[str], name: str)
         column_title="Source" if kind == "source" else "Earlier output",
         value_title="of row's largest",
     )
-    figure.update_traces(
+    figure.data[0].update(
+        z=(figure.data[0].z / np.where(largest > 0, largest, 1)).astype(np.float32),
         zmin=-1 if result.signed else 0,
         zmax=1,
         customdata=values[:, columns].astype(np.float32),
         hovertemplate="%{y} · %{x}<br>%{customdata:.3g}<extra></extra>",
     )
-    return Chart(figure, name)
+    return [Chart(figure, name), *legend(cells.values())]

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from heedmap.app.figures import theme
 from heedmap.app.figures.graph_layout import Edge, arc, paths_home, rings, spread, unfolded
 from heedmap.app.figures.labels import DIRECTIONS, FONT_SIZE, Boxes, choose_places, places_around
-from heedmap.app.figures.markup import number
+from heedmap.app.figures.marks import OUTLINES, Mark, strongest
 from heedmap.attribution.maps import Floats
 
 MOST_EDGES, MOST_CAPTIONS = 40, 200
@@ -22,7 +22,8 @@ SYMBOLS = ("circle", "square", "diamond", "hexagon")  # once the colours run out
 PLOT_WIDTHS = (460, 900)  # pixels; captions stay apart from a side-by-side panel's width up to a report's
 PADDING = 0.1  # around the nodes, as a share of their extent
 SIDES = [f"{('middle', 'top', 'bottom')[y]} {('center', 'right', 'left')[x]}" for x, y in DIRECTIONS]
-TRUTH, MISSED = "rgba(0, 158, 115, 0.25)", "rgb(214, 54, 72)"
+TRUTH = "rgba(0, 158, 115, 0.25)"
+BOX_MARGIN = 8  # pixels on each side of an edge
 UNSEEN = "rgba(0, 0, 0, 0)"
 
 Trace = dict[str, Any]
@@ -34,17 +35,14 @@ class Network:
 
     nodes: Mapping[str, Sequence[Any]]
     classes: Sequence[str]
-    edges: Mapping[Edge, float]
+    edges: Mapping[Edge, Mark]
     scale: theme.Scale
     centres: int = 1  # a node, or a link's two ends; a whole graph has none
     paints_edges: bool = True  # otherwise their values only choose which are shown
     both_ways: Collection[Edge] = ()  # drawn once, with no arrow
-    node_values: Mapping[int, float] = field(default_factory=dict)
-    loops: Mapping[int, float] = field(default_factory=dict)
+    node_marks: Mapping[int, Mark] = field(default_factory=dict)
+    loops: Mapping[int, Mark] = field(default_factory=dict)
     planted: Collection[Edge] = ()
-    removed: Collection[Edge] = ()
-    missed_edges: Collection[Edge] = ()  # the challenge found that these matter more than their values say
-    missed_nodes: Collection[int] = ()
 
     def size_of(self, node: int) -> int:
         return 30 if node < self.centres else 17
@@ -61,16 +59,22 @@ class _Frame:
     def shares(self, points: ArrayLike) -> Floats:
         return (np.reshape(points, (-1, 2)) - self.low) / (self.high - self.low)
 
+    def around(self, points: Floats) -> Floats:
+        """A closed line round an arc, at about the same distance on the screen whichever way the arc runs."""
+        pixels = np.array([np.mean(PLOT_WIDTHS), self.height]) / (self.high - self.low)
+        across, down = (points[-1] - points[0]) * pixels
+        aside = BOX_MARGIN * np.array([-down, across]) / (np.hypot(across, down) or 1) / pixels
+        return np.concatenate([points + aside, points[::-1] - aside, points[:1] + aside])
+
 
 def network_figure(network: Network, most: int = MOST_EDGES) -> tuple[go.Figure, list[Edge]]:
-    """The figure, and the weak edges that were folded away. A point's `customdata` is [node], or [source, target]."""
+    """The figure, and the edges that were folded away. A point's `customdata` is [node], or [source, target]."""
     hops = network.nodes["hops"]
-    strengths = {edge: abs(value) for edge, value in network.edges.items()}
+    edges, strengths = list(network.edges), {edge: mark.size for edge, mark in network.edges.items()}
     parents = paths_home(strengths, hops)
-    strongest = sorted(strengths, key=lambda edge: (-strengths[edge], hops[edge[1]]))[:most]
-    planted, removed = ([edge for edge in edges if edge in strengths] for edges in (network.planted, network.removed))
-    missed = [*network.missed_edges, *((node, parents[node]) for node in network.missed_nodes if node in parents)]
-    wanted = [*strongest, *planted, *removed[:most], *missed]
+    edges.sort(key=lambda edge: hops[edge[1]])  # among equals, the nearer are shown
+    planted = [edge for edge in network.planted if edge in strengths]
+    wanted = [*(edges[at] for at in strongest([network.edges[edge] for edge in edges], most)), *planted]
     shown = sorted(unfolded(wanted, parents), key=lambda edge: (strengths[edge], edge))
     folded = sorted(strengths.keys() - set(shown))
     places = _places(network, shown, parents, most)
@@ -78,20 +82,19 @@ def network_figure(network: Network, most: int = MOST_EDGES) -> tuple[go.Figure,
     arcs = {edge: arc(places[edge[0]], places[edge[1]], bends[edge], ARC_POINTS) for edge in shown}
 
     traces = [_lines([arcs[edge] for edge in planted], TRUTH, 18, name="planted motif", showlegend=True)]
-    traces.append(_lines([arcs[edge] for edge in shown if edge not in removed], "rgba(135,140,150,0.4)", 1))
-    traces.append(_lines([arcs[edge] for edge in removed if edge in arcs], theme.MUTED, 2, "dot", name="removed"))
+    traces.append(_lines([*arcs.values()], "rgba(135,140,150,0.4)", 1))
     if network.centres == 2:
         link = arc(places[0], places[1], 0, 2)
         traces.append(_lines([link], theme.MUTED, 3, "dash", name="the link in question", showlegend=True))
-    if network.paints_edges:
-        for edge in shown:
-            if (share := strengths[edge] / network.scale.limit) > 0.02:
-                traces.append(_lines([arcs[edge]], _ink(network.scale, network.edges[edge]), 1 + 7 * share))
-    traces += [*_missed(network, places, arcs), _arrows(network, arcs), _halos(network, places)]
+    painted = {edge: network.edges[edge] for edge in shown if network.paints_edges}
+    for edge, mark in painted.items():
+        if (share := network.scale.share(mark.value)) > 0.02:
+            traces.append(_lines([arcs[edge]], _ink(network.scale, mark.value), 1 + 7 * share))
     points = np.array([*places.values()])
     low, high = np.minimum(points.min(axis=0), (-1, 0)), np.maximum(points.max(axis=0), (1, 0))
     padding = np.maximum(PADDING * (high - low), 0.25)
     frame = _Frame(low - padding, high + padding, 420 if len(places) > 8 else 340)
+    traces += [*_states(network, painted, places, arcs, frame), _arrows(network, arcs), _halos(network, places)]
     counts = Counter(target for _, target in folded)
     traces += _nodes(network, places, counts, _caption_sides(network, places, arcs, counts, frame))
     return theme.styled(
@@ -111,8 +114,7 @@ def _places(network: Network, shown: Sequence[Edge], parents: Mapping[int, int],
     if network.centres == 1:
         return rings(nodes, parents, hops)
     if not network.centres:  # a node with no edge is a part of the graph too
-        strongest = sorted(range(len(hops)), key=lambda node: -abs(network.node_values.get(node, 0)))
-        nodes |= {*strongest[:most], *network.missed_nodes}
+        nodes |= set(strongest([network.node_marks.get(node, Mark(0)) for node in range(len(hops))], most))
     return spread(nodes, shown, is_link=network.centres == 2)
 
 
@@ -127,39 +129,46 @@ def _ink(scale: theme.Scale, value: float) -> str:
     return scale.colour(float(np.sign(value)) * (0.3 * scale.limit + 0.7 * abs(value)), 1)
 
 
-def _lines(arcs: Sequence[Any], colour: str, width: float, dash: str = "solid", **more: Any) -> Trace:
+def _lines(arcs: Sequence[Any], color: str, width: float, dash: str = "solid", **more: Any) -> Trace:
     points = [point for one in arcs for point in (*one.round(3).tolist(), (None, None))]
-    line = {"color": colour, "width": width, "dash": dash}
+    line = {"color": color, "width": width, "dash": dash}
     return _trace(points, mode="lines", line=line, hoverinfo="skip", **more)
 
 
-def _missed(network: Network, places: Mapping[int, Any], arcs: Mapping[Edge, Any]) -> list[Trace]:
-    name = "{} that matters more than is shown".format
-    nodes = [node for node in network.missed_nodes if node in places]
-    box = {
-        "symbol": "square-open",
-        "size": [network.size_of(node) + 12 for node in nodes],
-        "color": MISSED,
-        "line": {"width": 2},
-    }
-    return [
-        _lines([arcs[edge] for edge in network.missed_edges], MISSED, 3, "dash", name=name("an edge"), showlegend=True),
-        _markers([places[node] for node in nodes], box, hoverinfo="skip", name=name("a node"), showlegend=True),
-    ]
+def _states(
+    network: Network, painted: Mapping[Edge, Mark], places: Mapping[int, Any], arcs: Mapping[Edge, Any], frame: _Frame
+) -> list[Trace]:
+    """Hatching across the edges and behind the nodes that were not measured, and the boxes round others."""
+
+    def along(state: str) -> list[Any]:
+        return [arcs[edge] for edge, mark in painted.items() if state in mark.states]
+
+    def behind(state: str, symbol: str, line: Trace) -> Trace:
+        nodes = [node for node, mark in network.node_marks.items() if state in mark.states and node in places]
+        sizes = [network.size_of(node) + 12 for node in nodes]
+        marker = {"symbol": symbol, "size": sizes, "color": line["color"], "line": line}
+        return _markers([places[node] for node in nodes], marker, hoverinfo="skip", name=state)
+
+    traces = [_lines(along("unmeasured"), "rgba(135,140,150,0.7)", 6, "1px,5px", name="unmeasured")]
+    traces.append(behind("unmeasured", "hash-open", {"color": theme.MUTED, "width": 1}))
+    for state, line in OUTLINES.items():
+        traces += [_lines([frame.around(one) for one in along(state)], **line, name=state)]
+        traces += [behind(state, "square-open", line)]
+    return traces
 
 
 def _arrows(network: Network, arcs: Mapping[Edge, Any]) -> Trace:
     """Each arrow follows an unseen point on its arc, and takes its direction from it."""
     points, sizes, colours, texts, ends = [], [], [], [], []
     for edge, along in arcs.items():
-        value = network.edges[edge] if network.paints_edges else 0.0
-        share = abs(value) / network.scale.limit
+        mark = network.edges[edge] if network.paints_edges else Mark(0)
+        share = network.scale.share(mark.value)
         is_two_way = edge in network.both_ways
         names = (" ↔ " if is_two_way else " → ").join(theme.label(node_name(network.nodes, end)) for end in edge)
-        told = f"<br><b>{number(value, sign=network.scale.signed)}</b>" if network.paints_edges else ""
+        told = f"<br><b>{mark.text(network.scale.signed)}</b>" if network.paints_edges else ""
         points += along[ARROW_AT - 1 : ARROW_AT + 1].round(3).tolist()
         sizes += [0, 9 + 13 * share]
-        ink = _ink(network.scale, value) if share > 0.02 else "rgba(135,140,150,0.6)"
+        ink = _ink(network.scale, mark.value) if share > 0.02 else "rgba(135,140,150,0.6)"
         colours += [UNSEEN if is_two_way else ink] * 2  # it is still there to be pointed at
         texts += [names + told] * 2
         ends += [list(edge)] * 2
@@ -169,8 +178,8 @@ def _arrows(network: Network, arcs: Mapping[Edge, Any]) -> Trace:
 
 def _halos(network: Network, places: Mapping[int, Any]) -> Trace:
     """Behind a node: its own value, or its self-loop's."""
-    values = {node: value for node, value in (network.node_values or network.loops).items() if node in places}
-    sizes = [network.size_of(node) + 4 + 24 * abs(value) / network.scale.limit for node, value in values.items()]
+    values = {node: mark.value for node, mark in (network.node_marks or network.loops).items() if node in places}
+    sizes = [network.size_of(node) + 4 + 24 * network.scale.share(value) for node, value in values.items()]
     colours = [network.scale.colour(value, 0.9) for value in values.values()]
     marker = {"size": sizes, "color": colours, "line": {"width": 0}}
     return _markers([places[node] for node in values], marker, hoverinfo="skip")
@@ -251,11 +260,11 @@ def _styled_caption(network: Network, node: int, folded: int) -> str:
 def _hover(network: Network, node: int, folded: int) -> str:
     label = network.nodes["label"][node]
     lines = [theme.label(node_name(network.nodes, node, 90)), *([] if label is None else [theme.label(label)])]
-    if network.node_values:
-        lines.append(f"<b>{number(network.node_values[node], sign=network.scale.signed)}</b>")
+    if network.node_marks:
+        lines.append(f"<b>{network.node_marks[node].text(network.scale.signed)}</b>")
     if node in network.loops:
-        lines.append(f"Self-loop <b>{number(network.loops[node])}</b>")
-    return "<br>".join([*lines, *([f"{folded:,} weak edges folded away"] if folded else [])])
+        lines.append(f"Self-loop <b>{network.loops[node].text(signed=False)}</b>")
+    return "<br>".join([*lines, *([f"{folded:,} edges folded away"] if folded else [])])
 
 
 def _markers(points: Sequence[Any], marker: Trace, mode: str = "markers", **more: Any) -> Trace:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import plotly.graph_objects as go
 
-from heedmap.app.figures.heatmap import heatmap
+from heedmap.app.figures.heatmap import add_points, heatmap
 from heedmap.app.figures.theme import MUTED, label
 
 MOST_WRITTEN = 16  # columns in which a word still fits
@@ -33,11 +33,10 @@ def layer_grid(
     for cell in cells:
         values[rows[cell.row], cell.column] = cell.value
     figure = heatmap(values, list(rows), columns, signed=signed, column_title=column_title, value_title=value_title)
-    drawn = figure.data[0]
-    drawn.update(hoverinfo="skip", hovertemplate=None)
-    points = go.Scatter(
-        x=[drawn.x[cell.column] for cell in cells],
-        y=[drawn.y[rows[cell.row]] for cell in cells],
+    figure.data[0].update(hoverinfo="skip", hovertemplate=None)
+    return add_points(
+        figure,
+        [(rows[cell.row], cell.column) for cell in cells],
         mode="markers+text" if len(columns) <= MOST_WRITTEN else "markers",
         text=[label(cell.text, 10) if cell.text else "" for cell in cells],
         textfont={"size": 11},
@@ -45,12 +44,4 @@ def layer_grid(
         customdata=[[cell.unit] for cell in cells],
         hovertext=["<br>".join(map(label, cell.hover)) for cell in cells],
         hoverinfo="text",
-        showlegend=False,
-    )
-    # Points would otherwise widen the axes, and leave a margin round the cells.
-    return figure.add_trace(points).update_layout(
-        xaxis={"range": [-0.5, len(columns) - 0.5], "zeroline": False},
-        yaxis={"autorange": False, "range": [len(rows) - 0.5, -0.5], "zeroline": False},
-        hoverdistance=100,
-        plot_bgcolor=EMPTY,
-    )
+    ).update_layout(xaxis_zeroline=False, yaxis_zeroline=False, hoverdistance=100, plot_bgcolor=EMPTY)

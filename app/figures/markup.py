@@ -1,5 +1,6 @@
 """Blocks as HTML, with all their text escaped."""
 
+import math
 import re
 from pathlib import Path
 
@@ -19,7 +20,8 @@ _TAGS = {
     "remark": "Note",
     "question": "Question",
 }
-_NUMBER = re.compile(r"[-+−<>]?[\d.,]+(e[-+]?\d+)? ?(%|m?s|h|×)?|–|")
+NOT_MEASURED = "not measured"
+_NUMBER = re.compile(rf"[-+−<>]?[\d.,]+(e[-+]?\d+)? ?(%|m?s|h|×)?|–|{NOT_MEASURED}|")
 
 
 def to_markup(block: Headline | Heading | Note | Table | Html) -> Markup:
@@ -48,6 +50,8 @@ def to_markup(block: Headline | Heading | Note | Table | Html) -> Markup:
 
 def number(value: float, *, sign: bool = False) -> str:
     """Three significant digits, with whole thousands written out."""
+    if math.isnan(value):
+        return NOT_MEASURED
     digits = ",.0f" if 999.5 <= abs(value) < 1e9 else ".3g"
     return re.sub("^-", "−", format(value, f"+{digits}" if sign else digits))
 

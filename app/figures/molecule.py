@@ -1,23 +1,27 @@
 """A molecule as RDKit draws it, with values painted under its atoms and bonds."""
 
 import base64
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from markupsafe import Markup
 
 from heedmap.app.figures.blocks import Html
 from heedmap.app.figures.graph_layout import Edge
-from heedmap.app.figures.graph_network import MISSED
-from heedmap.app.figures.markup import number
-from heedmap.app.figures.theme import MUTED, Scale
+from heedmap.app.figures.marks import OUTLINES, Mark, key
+from heedmap.app.figures.theme import Scale
 from heedmap.attribution.maps import Floats
 from heedmap.models.data.graphs.molecules import parse_smiles
 
 BOND_LENGTH, MARGIN, ATOM_RADIUS, BOND_WIDTH = 62, 34, 16, 16  # pixels
 RDKIT_BOND_LENGTH = 1.5  # in its own coordinates
+HATCH = (
+    '<pattern id="hatch" width="5" height="5" patternUnits="userSpaceOnUse" patternTransform="rotate(45)">'
+    '<rect width="1" height="5" fill="#878c96"/></pattern>'
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,10 +29,8 @@ class Painting:
     """Atoms are numbered as in the SMILES string. An edge is painted on the half of its bond that is at its target."""
 
     scale: Scale
-    atoms: Mapping[int, float] = field(default_factory=dict)
-    edges: Mapping[Edge, float] = field(default_factory=dict)
-    missed: Collection[tuple[int, ...]] = ()  # atoms or bonds that matter more than their values say
-    removed: Collection[tuple[int, ...]] = ()
+    atoms: Mapping[int, Mark] = field(default_factory=dict)
+    edges: Mapping[Edge, Mark] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,15 +45,16 @@ def painted_molecule(smiles: str, painting: Painting) -> Html:
     """On white in either theme, as structures are printed. Pointing at an atom or a bond shows its value."""
     skeleton = _skeleton(smiles)
     places, scale, (width, height) = skeleton.places, painting.scale, skeleton.size
-    shapes = [
-        _line(places[[target, source]], scale.colour(value)) for (source, target), value in painting.edges.items()
-    ]
-    shapes += [
-        _circle(places[atom], f'fill="{_on_white(scale.colour(value))}"') for atom, value in painting.atoms.items()
-    ]
-    for marked, colour, dashes in ((painting.missed, MISSED, "5 3"), (painting.removed, MUTED, "2 3")):
-        outline = f'fill="none" stroke="{colour}" stroke-width="2.5" stroke-dasharray="{dashes}"'
-        shapes += [_circle(places[list(atoms)].mean(axis=0), outline, ATOM_RADIUS + 3) for atoms in marked]
+
+    def paint(mark: Mark) -> str:
+        return "url(#hatch)" if "unmeasured" in mark.states else _on_white(scale.colour(mark.value))
+
+    shapes = [HATCH, *(_line(places[[*edge[::-1]]], paint(mark)) for edge, mark in painting.edges.items())]
+    shapes += [_circle(places[atom], paint(mark)) for atom, mark in painting.atoms.items()]
+    marked = [*(((atom,), mark) for atom, mark in painting.atoms.items()), *painting.edges.items()]
+    for state, line in OUTLINES.items():
+        centres = dict.fromkeys(tuple(places[[*atoms]].mean(axis=0)) for atoms, mark in marked if state in mark.states)
+        shapes += [_box(centre, state, line) for centre in centres]
     svg = (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}">'
         f'<rect width="{width}" height="{height}" rx="8" fill="white"/>{"".join(shapes)}{skeleton.svg}</svg>'
@@ -69,9 +72,10 @@ def painted_molecule(smiles: str, painting: Painting) -> Html:
     )
 
 
-def legend_on_white(scale: Scale) -> Html:
+def legend_on_white(painting: Painting) -> Html:
     """So that its colours are those of the drawing in a dark theme too."""
-    return Html(Markup('<div class="hm-on-white">{}</div>').format(scale.legend()))
+    marks = [*painting.atoms.values(), *painting.edges.values()]
+    return Html(Markup('<div class="hm-on-white">{}{}</div>').format(painting.scale.legend(), key(marks)))
 
 
 @lru_cache(maxsize=16)
@@ -103,31 +107,38 @@ def _skeleton(smiles: str) -> _Skeleton:
 def _hover_spots(skeleton: _Skeleton, painting: Painting) -> list[Markup]:
     names, places, signed = skeleton.names, skeleton.places, painting.scale.signed
     spots = []
-    for (source, target), value in painting.edges.items():
-        joint = "–" if painting.edges.get((target, source)) == value else " → "
-        spots.append((0.65 * places[target] + 0.35 * places[source], names[source] + joint + names[target], value))
-    spots += [(places[atom], names[atom], value) for atom, value in painting.atoms.items()]
+    for (source, target), mark in painting.edges.items():
+        joint = "–" if painting.edges.get((target, source)) == mark else " → "
+        spots.append((0.65 * places[target] + 0.35 * places[source], names[source] + joint + names[target], mark))
+    spots += [(places[atom], names[atom], mark) for atom, mark in painting.atoms.items()]
     across, down = 200 * ATOM_RADIUS * 0.75 / np.array(skeleton.size)
     spot = Markup('<span title="{}" style="left: {:.1f}%; top: {:.1f}%; width: {:.1f}%; height: {:.1f}%"></span>')
     return [
         spot.format(
-            f"{name}: {number(value, sign=signed)}",
+            f"{name}: {mark.text(signed)}",
             *(100 * place / skeleton.size - (across / 2, down / 2)),
             across,
             down,
         )
-        for place, name, value in spots
+        for place, name, mark in spots
     ]
 
 
-def _line(ends: Floats, colour: str) -> str:
+def _line(ends: Floats, paint: str) -> str:
     """From the first end to the middle."""
     (x1, y1), (x2, y2) = ends[0], ends.mean(axis=0)
-    return f'<path d="M{x1:.1f} {y1:.1f}L{x2:.1f} {y2:.1f}" stroke="{_on_white(colour)}" stroke-width="{BOND_WIDTH}"/>'
+    return f'<path d="M{x1:.1f} {y1:.1f}L{x2:.1f} {y2:.1f}" stroke="{paint}" stroke-width="{BOND_WIDTH}"/>'
 
 
-def _circle(centre: Floats, paint: str, radius: int = ATOM_RADIUS) -> str:
-    return f'<circle cx="{centre[0]:.1f}" cy="{centre[1]:.1f}" r="{radius}" {paint}/>'
+def _circle(centre: Floats, paint: str) -> str:
+    return f'<circle cx="{centre[0]:.1f}" cy="{centre[1]:.1f}" r="{ATOM_RADIUS}" fill="{paint}"/>'
+
+
+def _box(centre: Sequence[float], state: str, line: Mapping[str, Any]) -> str:
+    half = ATOM_RADIUS + 3
+    place = f'x="{centre[0] - half:.1f}" y="{centre[1] - half:.1f}" width="{2 * half}" height="{2 * half}" rx="6"'
+    stroke = f'stroke="{line["color"]}" stroke-width="2.5" stroke-dasharray="{line["dash"].replace("solid", "none")}"'
+    return f'<rect class="{state}" {place} fill="none" {stroke}/>'
 
 
 def _on_white(colour: str) -> str:

@@ -2,15 +2,15 @@
 
 import base64
 import io
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from markupsafe import Markup
 from PIL import Image, ImageDraw
 
 from heedmap.app.figures.blocks import Html
-from heedmap.app.figures.markup import number
-from heedmap.app.figures.theme import WEIGHT_RGB, Scale
+from heedmap.app.figures.marks import Mark, key, scale_of
+from heedmap.app.figures.theme import WEIGHT_RGB
 from heedmap.attribution.maps import Floats
 from heedmap.attribution.units import Unit
 
@@ -25,26 +25,25 @@ def painted_image(
     preview: Image.Image,
     size: Size,
     patches: Sequence[Unit],
-    values: Floats,
+    marks: Sequence[Mark],
     *,
     signed: bool,
-    marked: Mapping[str, Collection[int]] | None = None,
     original: bool = True,
 ) -> Html:
     """The patches on a pale grey copy, where no colour of the image's can pass for a value.
 
-    `marked` maps a CSS class to the patches that have it. With `original`, the image itself stands beside them.
+    With `original`, the image itself stands beside them.
     """
-    scale = Scale.of(values, signed)
+    scale = scale_of(marks, signed)
     boxes = [
-        Markup('<span class="{}" style="{}; background: {}" title="{}: {}"></span>').format(
-            " ".join(name for name, members in (marked or {}).items() if index in members),
+        Markup('<span class="{}" style="{}; background-color: {}" title="{}: {}"></span>').format(
+            mark.classes.strip(),
             _placed(patch.left, patch.top, patch.right, patch.bottom, size),
-            scale.colour(value, STRONGEST),
+            scale.colour(mark.value, STRONGEST),
             patch.label,
-            number(value, sign=signed),
+            mark.text(signed),
         )
-        for index, (patch, value) in enumerate(zip(patches, values.tolist(), strict=True))
+        for patch, mark in zip(patches, marks, strict=True)
     ]
     crop = patches[0].left, patches[0].top, patches[-1].right, patches[-1].bottom
     is_cropped = crop != (0, 0, *size)
@@ -53,7 +52,7 @@ def painted_image(
     panels.append(_panel(_pale(preview), "The image, with a value painted on each patch", [*boxes, *frame]))
     caption = Markup('<p class="hm-caption">The model sees only what is inside the frame.</p>') if is_cropped else ""
     whole = Markup('<div class="hm-painted"><div class="hm-images">{}</div>{}{}</div>')
-    return Html(whole.format(Markup().join(panels), scale.legend(strongest=STRONGEST), caption))
+    return Html(whole.format(Markup().join(panels), scale.legend(strongest=STRONGEST) + key(marks), caption))
 
 
 def thumbnails(preview: Image.Image, size: Size, patches: Sequence[Unit], weights: Mapping[str, Floats]) -> Html:

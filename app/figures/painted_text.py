@@ -1,17 +1,17 @@
 """Scores painted on the user's own characters."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 from markupsafe import Markup, escape
 
 from heedmap.app.figures.blocks import Html
-from heedmap.app.figures.markup import number
+from heedmap.app.figures.marks import Mark, key, marks_of, scale_of, total
 from heedmap.app.figures.theme import Scale
 from heedmap.attribution.explanation import Explanation
-from heedmap.attribution.units import Unit
-from heedmap.attribution.verdicts import missed_units
 from heedmap.models.text.spans import Span, sentence_spans
 
 SHOWN_AROUND = 240  # characters outside the attributed part that stay in view; the rest is folded
@@ -29,96 +29,78 @@ class Text:
 
 
 @dataclass(frozen=True)
-class Mark:
+class Stroke:
+    """Characters that are painted as one."""
+
     start: int
     end: int
-    value: float
-    unknown: bool = False  # the model cannot read it
-    struck: bool = False  # it was switched off
-    missed: bool = False  # the challenge found that it matters more than its value says
+    mark: Mark
 
 
 def painted_result(result: Explanation, target: int, texts: Mapping[str, Text], level: str = "words") -> Html:
     """`texts` maps each kind of unit to its string. `level` is words, tokens or sentences, which total the same."""
-    return painted(texts, marks_of(result, target, texts, level), signed=result.signed, divided=level == "tokens")
+    return painted(texts, strokes_of(result, target, texts, level), signed=result.signed, divided=level == "tokens")
 
 
-def marks_of(result: Explanation, target: int, texts: Mapping[str, Text], level: str) -> dict[str, list[Mark]]:
-    found = result.targets[target]
-    units, values = result.units, found.values
-    if level == "tokens" and found.part_values is not None:
-        units, values = result.parts, found.part_values
-    off = () if units is result.parts else result.experiments.get("switched_off", ())
-    marks = marks_by_kind(units, values.tolist(), off)
+def strokes_of(result: Explanation, target: int, texts: Mapping[str, Text], level: str) -> dict[str, list[Stroke]]:
+    of_parts = level == "tokens" and result.targets[target].part_values is not None
+    units = result.parts if of_parts else result.units
+    strokes: dict[str, list[Stroke]] = {}
+    for unit, mark in zip(units, marks_of(result, target, of_parts=of_parts), strict=True):
+        if unit.kind in texts:
+            is_unknown = unit.details.get("unknown") and level != "sentences"
+            own = replace(mark, states=mark.states | {"unknown"}) if is_unknown else mark
+            strokes.setdefault(unit.kind, []).append(Stroke(unit.start, unit.end, own))
     if level == "sentences":
-        marks = {kind: by_sentence(texts[kind].text, own) for kind, own in marks.items() if kind in texts}
-    for unit in (result.units[index] for index in missed_units(result, target)):
-        marks[unit.kind] = [
-            replace(mark, missed=True) if mark.start < unit.end and unit.start < mark.end else mark
-            for mark in marks.get(unit.kind, ())
-        ]
-    return marks
+        return {kind: by_sentence(texts[kind].text, own) for kind, own in strokes.items()}
+    return strokes
 
 
-def marks_by_kind(units: Sequence[Unit], values: Sequence[float], off: Collection[int] = ()) -> dict[str, list[Mark]]:
-    marks: dict[str, list[Mark]] = {}
-    for at, (unit, value) in enumerate(zip(units, values, strict=True)):
-        mark = Mark(unit.start, unit.end, value, bool(unit.details.get("unknown")), at in off)
-        marks.setdefault(unit.kind, []).append(mark)
-    return marks
-
-
-def by_sentence(text: str, marks: Sequence[Mark]) -> list[Mark]:
-    """Each mark counts towards the sentence that it starts in, so the total is kept."""
-    starts = iter([start for start, _ in sentence_spans(text, marks[0].start, marks[-1].end)][1:])
-    upcoming = next(starts, None)
-    merged: list[Mark] = []
-    for mark in marks:
-        opens = not merged
-        while upcoming is not None and mark.start >= upcoming:
-            opens, upcoming = True, next(starts, None)
-        last = Mark(mark.start, mark.end, 0.0) if opens else merged.pop()
-        merged.append(Mark(last.start, mark.end, last.value + mark.value))
-    return merged
+def by_sentence(text: str, strokes: Sequence[Stroke]) -> list[Stroke]:
+    """Each stroke counts towards the sentence that it starts in, so the total is kept."""
+    starts = [start for start, _ in sentence_spans(text, strokes[0].start, strokes[-1].end)][1:]
+    sentences = (list(own) for _, own in groupby(strokes, lambda stroke: bisect_right(starts, stroke.start)))
+    return [Stroke(own[0].start, own[-1].end, total(stroke.mark for stroke in own)) for own in sentences]
 
 
 def painted(
-    texts: Mapping[str, Text], marks: Mapping[str, Sequence[Mark]], *, signed: bool, divided: bool = False
+    texts: Mapping[str, Text], strokes: Mapping[str, Sequence[Stroke]], *, signed: bool, divided: bool = False
 ) -> Html:
     """Several texts on one colour scale, with its legend."""
-    shown = [mark for kind in texts for mark in marks.get(kind, ())]
+    shown = [stroke.mark for kind in texts for stroke in strokes.get(kind, ())]
     # An answer's own words would pale everything else, so they may run off the scale.
-    around = [mark.value for kind, text in texts.items() for mark in marks.get(kind, ()) if not _within(text, mark)]
-    scale = Scale.of(around if any(around) else [mark.value for mark in shown], signed)
-    parts = [_one_text(text, marks.get(kind, ()), scale, divided) for kind, text in texts.items()]
+    around = [one.mark for kind, text in texts.items() for one in strokes.get(kind, ()) if not _within(text, one)]
+    scale = scale_of(around if any(mark.size > 0 for mark in around) else shown, signed)
+    parts = [_one_text(text, strokes.get(kind, ()), scale, divided) for kind, text in texts.items()]
     parts.append(scale.legend())
-    if (largest := max((mark.value for mark in shown), key=abs, default=0)) and abs(largest) > scale.limit:
+    if (largest := max(shown, key=lambda mark: mark.size, default=Mark(0))).size > scale.limit:
         beyond = '<p class="hm-caption">The underlined text runs off the scale, to {}.</p>'
-        parts.append(Markup(beyond).format(number(largest, sign=signed)))
-    if any(mark.unknown for mark in shown):
-        key = '<p class="hm-caption"><span class="hm-unknown">Wavy underline</span>: the model cannot read it.</p>'
-        parts.append(Markup(key))
-    if any(mark.missed for mark in shown):
-        key = '<p class="hm-caption"><span class="hm-missed">Dashed box</span>: it matters more than is shown.</p>'
-        parts.append(Markup(key))
-    return Html(Markup('<div class="hm-painted">{}</div>').format(Markup().join(parts)))
+        parts.append(Markup(beyond).format(largest.text(signed)))
+    return Html(Markup('<div class="hm-painted">{}{}</div>').format(Markup().join(parts), key(shown)))
 
 
-def _within(source: Text, mark: Mark) -> bool:
-    return source.outline is not None and source.outline[0] <= mark.start and mark.end <= source.outline[1]
+def painted_span(text: str, mark: Mark, scale: Scale, attributes: str = "") -> Markup:
+    return Markup('<span class="hm-mark{}"{} style="background-color:{}" title="{}">{}</span>').format(
+        mark.classes, attributes, scale.colour(mark.value), mark.text(scale.signed), text
+    )
 
 
-def _one_text(source: Text, marks: Sequence[Mark], scale: Scale, divided: bool) -> Markup:
+def _within(source: Text, stroke: Stroke) -> bool:
+    return source.outline is not None and source.outline[0] <= stroke.start and stroke.end <= source.outline[1]
+
+
+def _one_text(source: Text, strokes: Sequence[Stroke], scale: Scale, divided: bool) -> Markup:
     text = source.text
-    first, last = (marks[0].start, marks[-1].end) if marks else (0, 0)
+    first, last = (strokes[0].start, strokes[-1].end) if strokes else (0, 0)
     if source.outline:
         first, last = min(first, source.outline[0]), max(last, source.outline[1])
     near_start, near_end = _in_view(text, first, last)
     pieces = [_outside(text[near_start:first])]
     at = first
-    for mark in marks:
-        pieces += [_outlined(source, at, mark.start), _mark(source, mark, scale)]
-        at = mark.end
+    for stroke in strokes:
+        inside = _outlined(source, stroke.start, stroke.end)
+        pieces += [_outlined(source, at, stroke.start), painted_span(inside, stroke.mark, scale)]
+        at = stroke.end
     pieces += [_outlined(source, at, last), _outside(text[last:near_end])]
     return Markup('<div class="hm-label">{}</div>{}<div class="hm-text{}" dir="auto">{}</div>{}').format(
         source.title,
@@ -137,15 +119,6 @@ def _in_view(text: str, first: int, last: int) -> Span:
     if end < len(text) and (gaps := list(_BETWEEN_WORDS.finditer(text, last, end + 1))):
         end = gaps[-1].start()
     return start, end
-
-
-def _mark(source: Text, mark: Mark, scale: Scale) -> Markup:
-    return Markup('<span class="hm-mark{}" style="background:{}" title="{}">{}</span>').format(
-        "".join(f" hm-{state}" for state in ("unknown", "struck", "missed") if getattr(mark, state)),
-        scale.colour(mark.value),
-        number(mark.value, sign=scale.signed),
-        _outlined(source, mark.start, mark.end),
-    )
 
 
 def _outlined(source: Text, start: int, end: int) -> Markup:

@@ -9,15 +9,14 @@ import plotly.graph_objects as go
 
 from heedmap.app.figures import theme
 from heedmap.app.figures.blocks import Chart
-from heedmap.app.figures.heatmap import heatmap
+from heedmap.app.figures.heatmap import add_points, marked_heatmap
+from heedmap.app.figures.marks import OUTLINES, Mark, marks_of, scale_of, total
 from heedmap.app.figures.risk_timeline import Timeline
-from heedmap.app.figures.theme import Scale, label, styled
+from heedmap.app.figures.theme import label, styled
 from heedmap.attribution.maps import Floats
-from heedmap.attribution.verdicts import missed_units
 from heedmap.attribution.wording import percent
 
 CURVE = theme.CATEGORIES[0]
-RING = "rgb(214, 54, 72)"
 SHADE = "rgba(135, 140, 150, 0.13)"
 HEADROOM = 1.15  # above the highest risk, for its label
 MOST_COLUMNS = 24
@@ -71,18 +70,17 @@ def risk_curve(timeline: Timeline) -> Chart:
     return Chart(figure, "Risk curve")
 
 
-def variables_by_time(timeline: Timeline, target: int, score_title: str) -> Chart:
+def variables_by_time(timeline: Timeline, target: int, codes: Sequence[str], score_title: str) -> Chart:
     result = timeline.result
-    codes = list(timeline.totals(target))[:MOST_ROWS]
     span = max(timeline.at - timeline.start, 1e-9)
     step = max(math.ceil(span / MOST_COLUMNS), 1) if span > 3 else 0.25
     count = math.ceil(span / step - 1e-9) or 1
-    cells = np.full((len(codes), count), np.nan)
-    for unit, value in zip(result.units, result.targets[target].values, strict=True):
+    cells: dict[tuple[int, int], Mark] = {}
+    for unit, mark in zip(result.units, marks_of(result, target), strict=True):
         if unit.code in codes:
             cell = codes.index(unit.code), count - 1 - min(int((timeline.at - unit.hours) / step + 1e-9), count - 1)
-            cells[cell] = np.nan_to_num(cells[cell]) + value
-    figure = heatmap(
+            cells[cell] = total([cells[cell], mark]) if cell in cells else mark
+    figure = marked_heatmap(
         cells,
         [timeline.title(code) for code in codes],
         [f"{(column + 1) * step:g}–{column * step:g}" for column in reversed(range(count))],
@@ -90,28 +88,25 @@ def variables_by_time(timeline: Timeline, target: int, score_title: str) -> Char
         column_title="hours before the prediction",
         value_title=score_title,
     )
-    # A cell near zero is as clear as an empty one, so a dot marks where something was measured.
-    rows, columns = np.nonzero(~np.isnan(cells))
-    grid = figure.data[0]
-    dots = {"mode": "markers", "marker": {"size": 3, "color": theme.MUTED}, "hoverinfo": "skip", "showlegend": False}
-    figure.add_scatter(x=[grid.x[at] for at in columns], y=[grid.y[at] for at in rows], **dots)
-    figure.update_layout(xaxis_range=[-0.5, count - 0.5], yaxis={"range": [len(codes) - 0.5, -0.5], "autorange": False})
+    # A cell near zero is as clear as an empty one, so a dot marks where something was observed.
+    add_points(figure, list(cells), marker={"size": 3, "color": theme.MUTED}, hoverinfo="skip")
     return Chart(figure, "Variables by time")
 
 
 def variable_traces(timeline: Timeline, target: int, codes: Sequence[str]) -> Chart:
     """One panel for each variable, over all that the model read, with the window's points coloured by their scores."""
-    curve, values = timeline.curve, timeline.result.targets[target].values
-    scale = Scale.of(values, timeline.result.signed)
-    missed = missed_units(timeline.result, target)
+    curve, signed = timeline.curve, timeline.result.signed
+    marks = dict(enumerate(marks_of(timeline.result, target), timeline.first))
+    scale = scale_of(marks.values(), signed)
+    styles = {state: ("square-open", 20, line) for state, line in OUTLINES.items()}
+    styles["unmeasured"] = "line-ne", 12, {"color": theme.MUTED, "width": 1.5}
     traces, layout, titles, shapes = [], {}, [], []
     for panel, code in enumerate(codes):
         steps = np.flatnonzero(curve["code"] == code)
         axis = f"y{panel + 1}".replace("y1", "y")
         inside = steps >= timeline.first
-        colours = [
-            scale.colour(values[step - timeline.first], 1) if step >= timeline.first else theme.MUTED for step in steps
-        ]
+        colours = [scale.colour(marks[step].value, 1) if step in marks else theme.MUTED for step in steps]
+        scores = [f"<br>Score: {marks[step].text(signed)}" if step in marks else "" for step in steps]
         traces.append(
             go.Scatter(
                 x=timeline.places(curve["hours"][steps]),
@@ -126,13 +121,15 @@ def variable_traces(timeline: Timeline, target: int, codes: Sequence[str]) -> Ch
                     "line": {"color": theme.MUTED, "width": 1},
                 },
                 text=[label(timeline.measured(step), 60) for step in steps.tolist()],
-                hovertemplate="%{text}<extra></extra>",
+                customdata=scores,
+                hovertemplate="%{text}%{customdata}<extra></extra>",
             )
         )
-        if ringed := [step for step in steps if step - timeline.first in missed]:
-            ring = {"symbol": "circle-open", "size": 20, "color": RING, "line": {"width": 2}}
-            places = {"x": timeline.places(curve["hours"][ringed]), "y": curve["value"][ringed], "yaxis": axis}
-            traces.append(go.Scatter(**places, mode="markers", marker=ring, hoverinfo="skip"))
+        for state, (symbol, size, line) in styles.items():
+            if marked := [step for step in steps if step in marks and state in marks[step].states]:
+                marker = {"symbol": symbol, "size": size, "color": line["color"], "line": line}
+                places = {"x": timeline.places(curve["hours"][marked]), "y": curve["value"][marked], "yaxis": axis}
+                traces.append(go.Scatter(**places, mode="markers", marker=marker, hoverinfo="skip", name=state))
         top = 1 - panel / len(codes)
         layout[axis.replace("y", "yaxis")] = {"domain": [top - 0.76 / len(codes), top], "nticks": 4, "zeroline": False}
         name = ", ".join(filter(None, (timeline.title(code), timeline.unit(code))))

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 from markupsafe import Markup
 
 from heedmap.app.figures.blocks import Html
-from heedmap.app.figures.markup import number
+from heedmap.app.figures.marks import Mark, strongest, total
 from heedmap.app.figures.theme import Scale
 
 MOST_OBSERVATIONS = 3  # under one variable
@@ -16,8 +17,8 @@ _BAR = Markup(
     'style="height: {height}rem; border-radius: 3px; min-width: 2px; width: {width:.0f}%; background: {colour}">'
     "</div></td>"
 )
-_VARIABLE = Markup('<tr><td style="{style}"><b><bdi>{title}</bdi></b> <bdi>{detail}</bdi></td>{bar}</tr>')
-_OBSERVATION = Markup('<tr><td style="padding-left: 1.2rem; {style}"><bdi>{text}</bdi></td>{bar}</tr>')
+_VARIABLE = Markup('<tr><td style="{style}"><b><bdi>{title}</bdi></b> {detail}</td>{bar}</tr>')
+_OBSERVATION = Markup('<tr><td style="padding-left: 1.2rem; {style}">{text}</td>{bar}</tr>')
 _TABLE = Markup(
     '<div class="hm-table"><table style="width: min(100%, 52rem)"><thead><tr><th>{}</th><th class="hm-number">{}</th>'
     "<td></td></tr></thead>{}</table></div>"
@@ -28,36 +29,38 @@ _BENEATH = "border: 0; padding-top: 0; padding-bottom: .25rem; font-size: .85rem
 
 class Ranked(NamedTuple):
     title: str
-    score: float
-    observations: Sequence[tuple[str, float]]  # in words, and its score; the strongest first
+    score: Mark
+    observations: Sequence[tuple[str, Mark]]  # in words, and its score; the strongest first
 
 
 def ranked_list(title: str, score_title: str, variables: Sequence[Ranked], scale: Scale) -> Html:
-    def bar(score: float, height: float, style: str) -> Markup:
-        colour = scale.colour(scale.limit if score >= 0 else -scale.limit, strongest=1)
-        width = 100 * min(abs(score) / scale.limit, 1)
-        return _BAR.format(
-            score=number(score, sign=scale.signed), height=height, width=width, colour=colour, style=style
-        )
+    def bar(mark: Mark, height: float, style: str) -> Markup:
+        colour = scale.colour(np.sign(mark.value) * scale.limit, strongest=1)
+        width = 100 * scale.share(mark.value)
+        return _BAR.format(score=mark.text(scale.signed), height=height, width=width, colour=colour, style=style)
+
+    def named(text: str, mark: Mark) -> Markup:
+        return Markup('<bdi class="hm-mark{}">{}</bdi>').format(mark.classes, text)
 
     def rows(variable: Ranked) -> Markup:
         is_single = len(variable.observations) == 1
-        detail = variable.observations[0][0] if is_single else ""
+        detail = named(*variable.observations[0]) if is_single else ""
         lines = [
             _VARIABLE.format(
                 title=variable.title, detail=detail, bar=bar(variable.score, 0.7, _LEADING), style=_LEADING
             )
         ]
-        for text, score in [] if is_single else _shortened(variable.observations):
-            lines.append(_OBSERVATION.format(text=text, bar=bar(score, 0.3, _BENEATH), style=_BENEATH))
+        for text, mark in [] if is_single else _shortened(variable.observations):
+            lines.append(_OBSERVATION.format(text=named(text, mark), bar=bar(mark, 0.3, _BENEATH), style=_BENEATH))
         return Markup("<tbody>{}</tbody>").format(Markup().join(lines))
 
     return Html(_TABLE.format(title, score_title, Markup().join(map(rows, variables))))
 
 
-def _shortened(observations: Sequence[tuple[str, float]]) -> Sequence[tuple[str, float]]:
+def _shortened(observations: Sequence[tuple[str, Mark]]) -> Sequence[tuple[str, Mark]]:
     """The weaker ones share a row, so that the rows still add up to the variable's score."""
     if len(observations) <= MOST_OBSERVATIONS:
         return observations
-    rest = observations[MOST_OBSERVATIONS - 1 :]
-    return [*observations[: MOST_OBSERVATIONS - 1], (f"{len(rest):,} more", sum(score for _, score in rest))]
+    shown = strongest([mark for _, mark in observations], MOST_OBSERVATIONS - 1)
+    rest = [mark for at, (_, mark) in enumerate(observations) if at not in shown]
+    return [*(observations[at] for at in shown), *([(f"{len(rest):,} more", total(rest))] if rest else [])]

@@ -1,6 +1,5 @@
 """A risk result's observations on their time axis, and each of them in clinical words."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -10,9 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from heedmap.app.figures.marks import Mark, marks_of, total
 from heedmap.attribution.explanation import Explanation
 from heedmap.models.data.patients.record import HOUR, time_in_words
-from heedmap.models.tasks.risk.schema import RiskDisplay
+from heedmap.models.tasks.risk.schema import RiskDisplay, ago, amount, unit_of
 
 MARGIN = 0.03  # of the time axis, at each end, so that the last step is not drawn on the chart's edge
 SHORTEST_AXIS = 2.0  # hours
@@ -77,8 +77,7 @@ class Timeline:
         return self.display.context.variables[code].title
 
     def unit(self, code: str) -> str:
-        unit = self.display.context.variables[code].unit
-        return "" if unit == "fraction" else unit
+        return unit_of(self.display.context.variables[code].unit)
 
     def written(self, step: int) -> tuple[float, str]:
         """The file's own number and unit. Where nothing was converted, the unit is spelled as the model's is."""
@@ -120,25 +119,16 @@ class Timeline:
         """Each variable's last step before the window."""
         return {code: step for step, code in enumerate(self.display.context.curve.code[: self.first])}
 
-    def totals(self, target: int) -> dict[str, float]:
+    def totals(self, target: int) -> dict[str, Mark]:
         """Each variable's summed values, largest in size first."""
-        totals: dict[str, float] = {}
-        for unit, value in zip(self.display.units, self.result.targets[target].values.tolist(), strict=True):
-            totals[unit.code] = totals.get(unit.code, 0.0) + value
-        return dict(sorted(totals.items(), key=lambda item: -abs(item[1])))
+        marks: dict[str, list[Mark]] = {}
+        for unit, mark in zip(self.display.units, marks_of(self.result, target), strict=True):
+            marks.setdefault(unit.code, []).append(mark)
+        return dict(sorted(((code, total(own)) for code, own in marks.items()), key=lambda item: -item[1].size))
 
 
 def moment(hours: float, origin: datetime | None) -> str:
     return time_in_words(hours * HOUR, origin and origin + timedelta(hours=hours))
-
-
-def amount(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
-
-
-def ago(hours: float) -> str:
-    minutes = math.floor(hours * 60 + 0.5)
-    return "just now" if minutes == 0 else f"{minutes} min ago" if minutes < 60 else f"{round(hours, 1):g} h ago"
 
 
 def _amounts(values: Sequence[tuple[str, float, str]]) -> str:

@@ -4,27 +4,22 @@ from collections.abc import Sequence
 
 import plotly.graph_objects as go
 
-from heedmap.app.figures import theme
-from heedmap.app.figures.heatmap import heatmap
-from heedmap.attribution.maps import Floats
+from heedmap.app.figures.heatmap import bar_trace, marked_heatmap
+from heedmap.app.figures.marks import Mark, total
 
 MOST_TIME_LABELS = 16
 TOTALS_HEIGHT, ROW_HEIGHT, TALLEST_ROWS, MARGINS = 80, 30, 560, 90  # pixels
 
 
-def time_by_feature(values: Floats, times: Sequence[str], features: Sequence[str], *, signed: bool) -> go.Figure:
-    """`values` is [feature, time]."""
-    figure = heatmap(values, features, times, signed=signed, value_title="value")
-    cells = figure.data[0]
-    by_time, by_feature = values.sum(axis=0), values.sum(axis=1)
-
-    def colours(totals: Floats) -> list[str]:
-        return [theme.WEIGHT if not signed else theme.RAISES if total >= 0 else theme.LOWERS for total in totals]
-
-    figure.add_bar(x=cells.x, y=by_time, yaxis="y2", marker_color=colours(by_time))
-    figure.add_bar(x=by_feature, y=cells.y, xaxis="x2", orientation="h", marker_color=colours(by_feature))
-    figure.data[1].hovertemplate = "%{x}: %{y:.3g}<extra></extra>"
-    figure.data[2].hovertemplate = "%{y}: %{x:.3g}<extra></extra>"
+def time_by_feature(marks: Sequence[Mark], times: Sequence[str], features: Sequence[str], *, signed: bool) -> go.Figure:
+    """`marks` has each feature at the first time, then each at the second, and so on."""
+    width = len(features)
+    cells = {(at % width, at // width): mark for at, mark in enumerate(marks)}
+    figure = marked_heatmap(cells, features, times, signed=signed, value_title="value")
+    by_time = [total(marks[start : start + width]) for start in range(0, len(marks), width)]
+    by_feature = [total(marks[feature::width]) for feature in range(width)]
+    figure.add_trace(bar_trace(figure.data[0].x, by_time, signed=signed, upright=True).update(yaxis="y2"))
+    figure.add_trace(bar_trace(figure.data[0].y, by_feature, signed=signed).update(xaxis="x2"))
     rows = min(ROW_HEIGHT * len(features), TALLEST_ROWS)
     share = rows / (rows + TOTALS_HEIGHT)
     totals = {"title": {"text": "Total", "font": {"size": 12}}, "nticks": 3, "showgrid": False, "zeroline": True}

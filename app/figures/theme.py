@@ -1,6 +1,7 @@
 """One set of colours and one chart style, legible on light and dark backgrounds."""
 
 import html
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,11 +49,15 @@ class Scale:
 
     @classmethod
     def of(cls, values: ArrayLike, signed: bool) -> "Scale":
-        return cls(float(np.abs(values).max(initial=0)) or 1.0, signed)
+        return cls(float(np.nanmax(np.abs(values), initial=0)) or 1.0, signed)
+
+    def share(self, value: float) -> float:
+        """Of the scale's length. A value that was not measured takes none."""
+        return 0.0 if math.isnan(value) else min(abs(value) / self.limit, 1)
 
     def colour(self, value: float, strongest: float = STRONGEST_PAINT) -> str:
         hue = WEIGHT_RGB if not self.signed else RAISES_RGB if value >= 0 else LOWERS_RGB
-        return rgba(hue, strongest * min(abs(value) / self.limit, 1))
+        return rgba(hue, strongest * self.share(value))
 
     def legend(self, what: str = "score", strongest: float = STRONGEST_PAINT) -> Markup:
         stops = [-self.limit, -1e-30, 0, self.limit] if self.signed else [0, self.limit]

@@ -3,16 +3,15 @@
 import base64
 from collections.abc import Sequence
 
-import numpy as np
 from markupsafe import Markup
 
-from heedmap.app.figures.blocks import Block, Chart, Html, Note, Table
-from heedmap.app.figures.markup import STYLE, number
+from heedmap.app.figures.blocks import Block, Chart, Html, Note
+from heedmap.app.figures.markup import STYLE
 from heedmap.app.report.document import blocks_markup
 from heedmap.app.report.explorer import explorer_page
 from heedmap.app.report.figure import figure
-from heedmap.app.views.base import MOST_BARS, view_of
-from heedmap.app.views.checks import verdict_sentence
+from heedmap.app.views.base import view_of
+from heedmap.app.views.checks import verdict_notes
 from heedmap.app.views.whole import summary, warnings
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.explanation import Explanation
@@ -38,11 +37,9 @@ def _picture(chart: Chart) -> Html:
 
 
 def _without_charts(result: Explanation) -> list[Block]:
-    view, values = view_of(result.task), result.targets[0].values
-    top = np.argsort(-np.abs(values), kind="stable")[:MOST_BARS].tolist()
-    rows = [[view.unit_name(result, unit), number(float(values[unit]), sign=result.signed)] for unit in top]
-    strongest = Table([f"The strongest {view.nouns(result)}", "Value"], rows)
-    return [view.headline(result), *warnings(result), strongest, verdict_sentence(result, 0)]
+    view = view_of(result.task)
+    strongest = view.strongest_table(result, 0, f"The strongest {view.nouns(result)}")
+    return [view.headline(result), *warnings(result), strongest, *verdict_notes(result, 0)]
 
 
 def _attention(records: Sequence[AttentionRecord]) -> Markup:

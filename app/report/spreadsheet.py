@@ -21,11 +21,15 @@ def to_csv(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
 
 
 def values_csv(results: Sequence[Explanation]) -> bytes:
-    """One row per unit and target. `score` is the attribution, since a risk observation has a `value` of its own."""
-    details = list(dict.fromkeys(name for result in results for unit in result.units for name in unit.details))
+    """One row per unit and target. `score` is the attribution, since a risk observation has a `value` of its own.
+
+    It is empty where the unit was not measured. Only patching has estimates, whose units say `measured` themselves.
+    """
+    named = (name for result in results for unit in result.units for name in unit.details)
+    details = [name for name in dict.fromkeys(named) if name != "measured"]
     several = ["result"] * (len(results) > 1)
     columns = [*several, "target_index", "target_label", "unit", "kind", "label", *details, "score", "standard_error"]
-    columns += ["model", "method", "prediction", "explained", "warnings"]
+    columns += ["measured", "evidence", "model", "method", "prediction", "explained", "warnings"]
 
     def rows() -> Iterator[list[Any]]:
         for number, result in enumerate(results):
@@ -39,10 +43,13 @@ def values_csv(results: Sequence[Explanation]) -> bytes:
                     view.explained(result, index),
                     " ".join(result.warnings),
                 ]
+                measured, evidence = target.measured.tolist(), set(target.evidence_indices)
                 for at, unit in enumerate(result.units):
-                    error = None if target.standard_error is None else float(target.standard_error[at])
                     about = [index, target.label, at, unit.kind, unit.label, *map(unit.details.get, details)]
-                    yield [*[number] * len(several), *about, float(target.values[at]), error, *origin]
+                    numbers = (target.values, target.standard_error)
+                    found = [float(one[at]) if one is not None and measured[at] else None for one in numbers]
+                    flags = [unit.details.get("measured", measured[at]), at in evidence]
+                    yield [*[number] * len(several), *about, *found, *flags, *origin]
 
     return to_csv(columns, rows())
 

@@ -76,7 +76,11 @@ function traceBox({x, y, width, height}, style) {
   const box = {x, y, width, height, rx: parseFloat(style.borderTopLeftRadius) || null};
   const shapes = isClear(style.backgroundColor) ? [] : [shape("rect", {...box, ...paint(style.backgroundColor)})];
   const stops = [...style.backgroundImage.matchAll(/(rgba?\(.*?\)) ([\d.]+%)/g)];
-  if (stops.length) {
+  if (style.backgroundImage.startsWith("repeating")) {
+    const id = `hatch${++gradients}`, stripe = shape("rect", {width: 1.4, height: 6, ...paint(stops[0][1])});
+    const tile = {id, width: 6, height: 6, patternUnits: "userSpaceOnUse", patternTransform: "rotate(45)"};
+    shapes.push(shape("pattern", tile, stripe), shape("rect", {...box, fill: `url(#${id})`}));
+  } else if (stops.length) {
     const id = `gradient${++gradients}`;
     const ramp = stops.map(([, colour, offset]) => shape("stop", {offset, ...paint(colour, "stop-color", "stop-opacity")}));
     shapes.push(shape("linearGradient", {id}, ...ramp), shape("rect", {...box, fill: `url(#${id})`}));
@@ -93,7 +97,7 @@ function traceBox({x, y, width, height}, style) {
   }
   if (style.outlineStyle !== "none") {
     const stroke = {fill: "none", "stroke-width": parseFloat(style.outlineWidth), ...paint(style.outlineColor, "stroke")};
-    shapes.push(shape("rect", {...box, ...stroke, "stroke-dasharray": style.outlineStyle === "dashed" ? "5 3" : null}));
+    shapes.push(shape("rect", {...box, ...stroke, "stroke-dasharray": {dashed: "5 3", dotted: "2 3"}[style.outlineStyle]}));
   }
   return shapes;
 }

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from importlib import import_module
 from importlib.util import find_spec
 
-import numpy as np
-
 from heedmap.app.figures.attention import At, head_chart
-from heedmap.app.figures.blocks import Block, Chart, Heading, Headline, Html, Note
-from heedmap.app.figures.heatmap import bars
+from heedmap.app.figures.blocks import Block, Chart, Heading, Headline, Html, Note, Table
+from heedmap.app.figures.heatmap import marked_bars
+from heedmap.app.figures.marks import legend, marks_of, strongest
 from heedmap.app.figures.painted_text import Text, painted_result
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.maps import AttentionMaps, AttentionRecord
@@ -24,7 +23,6 @@ class View:
     # Hugging Face models are large, so this gives the prediction and a first look while the chosen method runs.
     quick_method = "gradient_attention"
     attention_on_request = False
-    switching_off, switched_off = "Switch {} off", "Switched off"  # what removal is called in What if
     has_verdict = True  # its results can be checked
 
     def nouns(self, result: Explanation) -> str:
@@ -68,11 +66,21 @@ class View:
         """The values on the user's own input."""
         if texts := self.texts(result):
             return [painted_result(result, target, texts, level)]
-        values = result.targets[target].values
-        top = np.argsort(-np.abs(values), kind="stable")[:MOST_BARS]
-        figure = bars([self.unit_name(result, unit) for unit in top], values[top], signed=result.signed)
-        rest = [Note(f"The {len(top)} largest of {len(values):,} values.")] if len(values) > len(top) else []
-        return [Chart(figure, "Largest values"), *rest]
+        marks = marks_of(result, target)
+        shown = {unit: marks[unit] for unit in strongest(marks, MOST_BARS)}
+        figure = marked_bars([self.unit_name(result, unit) for unit in shown], [*shown.values()], signed=result.signed)
+        count = f"{len(shown)} of {len(marks):,} {self.nouns(result)} are shown, the strongest first."
+        rest = [Note(count + unmeasured_count(result, target))] if len(marks) > len(shown) else []
+        return [Chart(figure, "Largest values"), *legend(shown.values()), *rest]
+
+    def strongest_table(self, result: Explanation, target: int, title: str, most: int = MOST_BARS) -> Table:
+        marks = marks_of(result, target)
+        rows = [
+            [self.unit_name(result, unit) + " (evidence)" * ("evidence" in mark.states), mark.text(result.signed)]
+            for unit in strongest(marks, most)
+            if (mark := marks[unit])
+        ]
+        return Table([title, "Value"], rows)
 
     def compared(self, result: Explanation, target: int) -> list[Block]:
         """The part of the evidence that differs from one method or baseline to the next."""
@@ -101,9 +109,20 @@ class View:
         """A unit in words, for lists."""
         return result.units[unit].label
 
+    def deletes(self, result: Explanation) -> bool:
+        """Whether a unit that is removed is really deleted, and not replaced."""
+        return result.settings.get("baseline") == "delete"
+
     def holding(self, result: Explanation) -> tuple[str, str]:
         """What enough evidence does, and what its removal does."""
         return "keeps the prediction", "changes the prediction"
+
+
+def unmeasured_count(result: Explanation, target: int) -> str:
+    """A sentence to follow another, where a list leaves units out that a reader would take for weak."""
+    count, nouns = len(result.targets[target].unmeasured), view_of(result.task).nouns(result)
+    verb = "was" if count == 1 else "were"
+    return f" {count:,} of the {len(result.units):,} {nouns} {verb} not measured." if count else ""
 
 
 def view_of(task: str) -> View:

@@ -10,12 +10,20 @@ from heedmap.app.figures.blocks import Block, Heading, Html, Note, Table
 from heedmap.app.figures.markup import number
 from heedmap.app.figures.theme import one_line
 from heedmap.app.views.base import LONGEST_NAME, view_of
-from heedmap.app.views.checks import grade
-from heedmap.attribution.catalogue import title_of
+from heedmap.attribution.catalogue import CATALOGUE, title_of
 from heedmap.attribution.explanation import Explanation, frozen
-from heedmap.attribution.verdicts import standing
+from heedmap.attribution.verdicts import UNJUDGED, standing
 
 VERDICTS = {"pass": "Passed", "fail": "Failed", "inconclusive": "Inconclusive"}
+GRADES = {
+    "confirmed": "Confirmed",
+    "diffuse": "No few decide",
+    "backwards": "Misleading",
+    "overstated": "Overstated",
+    **dict.fromkeys(("beaten", "overlooked"), "Incomplete"),
+    **dict.fromkeys(("many_alike", "in_reserve"), "Partly confirmed"),
+    **dict.fromkeys(UNJUDGED, "Not judged"),
+}
 SETS = {"sufficient": "Enough on its own (sufficient set)", "necessary": "Needed (necessary set)"}
 
 
@@ -53,13 +61,18 @@ def _challenge_table(rows: Sequence[Mapping[str, Any]], target: int) -> Table:
     table = [
         [
             title_of(row["method"]),
-            grade(row["reasons"][target]),
+            GRADES[row["reasons"][target]],
             None if row["shares"][target] is None else f"{row['shares'][target]:.0%}",
-            f"{number(row['seconds'])} s",
+            f"{number(row['seconds'])} s" if row["method"] in CATALOGUE else None,  # the user's were made elsewhere
         ]
         for row in rows
     ]
-    return Table(["Method", "Verdict", "Share of the best effect found", "Time"], table)
+    columns = ["Method", "Verdict", "Share of the best effect found", "Time"]
+    if "challenges" in rows[0]:  # release 0.1 kept no outcomes
+        columns.insert(2, "Outcome")
+        for line, check in zip(table, (row["challenges"][target] for row in rows), strict=True):
+            line.insert(2, check["summary"].removeprefix(check["lead"]).strip())
+    return Table(columns, table)
 
 
 def _ranked_by_deletion(rows: Sequence[Mapping[str, Any]], target: int) -> list[Block]:
@@ -126,8 +139,11 @@ def _warnings(row: Mapping[str, Any]) -> list[Block]:
 
 def _with_values(result: Explanation, row: Mapping[str, Any], method: str, signed: bool) -> Explanation:
     blank: dict[str, Any] = {"part_values": None, "standard_error": None, "baseline_score": None, "converged": None}
+    # Release 0.1 kept neither a row's checks nor its unmeasured units, which are known only for the result's method.
+    checks = [{"challenge": check} for check in row.get("challenges", ())] or [{}] * len(result.targets)
+    unmeasured = row.get("unmeasured", result.targets[0].unmeasured if method == result.method else ())
     targets = [
-        replace(target, values=frozen(values), checks={}, **blank)
-        for target, values in zip(result.targets, row["values"], strict=True)
+        replace(target, values=frozen(values), checks=own, found=None, unmeasured=unmeasured, **blank)
+        for target, values, own in zip(result.targets, row["values"], checks, strict=True)
     ]
     return replace(result, method=method, targets=targets, settings={**result.settings, "signed": signed})

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import streamlit as st
 
 from heedmap.app.figures.blocks import Heading, Headline, Note, Table
-from heedmap.app.figures.markup import number
+from heedmap.app.figures.marks import marks_of, strongest
 from heedmap.app.views.base import view_of
 from heedmap.app.views.checks import what_was_explained
 from heedmap.app.views.what_if import BeforeAndAfter, Side
@@ -31,7 +30,7 @@ MOST_LISTED = 2_000
 def what_if(result: Explanation, target: int, layout: Layout, bench: Bench) -> None:
     view = view_of(result.task)
     experiments = {
-        "units": view.switching_off.format(view.nouns(result)),
+        "units": ("Delete {}" if view.deletes(result) else "Switch {} off").format(view.nouns(result)),
         "edit": "Edit the input",
         "heads": "Switch heads off",
     }
@@ -65,25 +64,30 @@ def last_what_if(bench: Bench, target: int) -> BeforeAndAfter | None:
 
 
 def unit_picker(result: Explanation, target: int, purpose: str, key: str) -> list[int]:
-    values = result.targets[target].values.tolist()
+    marks = marks_of(result, target)
+
+    def name(unit: int) -> str:
+        evidence = ", evidence" * ("evidence" in marks[unit].states)
+        return f"{_unit_name(result, unit)}  (no. {unit + 1}, {marks[unit].text(signed=True)}{evidence})"
+
     return st.multiselect(
         f"The {view_of(result.task).nouns(result)} to {purpose}, strongest first",
-        np.argsort(-np.abs(values), kind="stable")[:MOST_LISTED].tolist(),
-        format_func=lambda unit: f"{_unit_name(result, unit)}  (no. {unit + 1}, {number(values[unit], sign=True)})",
+        strongest(marks, MOST_LISTED),
+        format_func=name,
         key=key,
         **KEPT,
     )
 
 
 def _switch_units(result: Explanation, target: int, bench: Bench, key: str) -> BeforeAndAfter | None:
-    view = view_of(result.task)
-    off = unit_picker(result, target, view.switching_off.lower().replace(" {}", ""), key)
+    remove, removed = ("delete", "Deleted") if view_of(result.task).deletes(result) else ("switch off", "Switched off")
+    off = unit_picker(result, target, remove, key)
     work = lambda study: study.without_units(off, bench.method, **bench.options)  # noqa: E731
     if not off or not (rerun := bench.run(("without", *sorted(off)), work, "Rerunning")):
         return None
     after = replace(rerun.after, experiments={"switched_off": off})
     return _drawn(
-        f"{view.switched_off}: {', '.join(_unit_name(result, unit) for unit in off)}.",
+        f"{removed}: {', '.join(_unit_name(result, unit) for unit in off)}.",
         Side("Before", rerun.before, target),
         Side("After", after, target, rerun.outcome and _headline(result, rerun.outcome)),
         f"Both sides show {what_was_explained(after, target)}. Each has its own colour scale.",

@@ -20,11 +20,9 @@ def sentence(problem: Problem, target: int, finding: Finding, outcome: Outcome |
     def experiment(units: str) -> str:
         if outcome is None:
             return f"It puts no {nouns} forward."
-        # Where text is not deleted, a user who deleted it would see something else.
-        is_masked = not problem.deletes and "start" in problem.units[0].details
-        opening = f"With {units} replaced by the baseline" if is_masked else f"Without {units}"
+        opening = problem.removal.format(units)
         if outcome.holds and not outcome.clause:
-            return f"{opening} it is still {outcome.text}."
+            return f"{opening}{',' * (not opening.startswith('Without'))} it is still {outcome.text}."
         return f"{opening}, {outcome.clause or f'the model says {outcome.text}'}."
 
     shown, missed = experiment(named(finding.top)), named(finding.missed)
@@ -33,6 +31,7 @@ def sentence(problem: Problem, target: int, finding: Finding, outcome: Outcome |
     subject = f"for {about}" if explained.is_predicted else f"against {about}"
     is_plain = explained.is_predicted and len(problem.targets) == 1 and not (outcome and outcome.clause)
     decide = "decide this" if is_plain else f"decide {'' if explained.is_predicted else 'against '}{about}"
+    sources = problem.decision.reliance_on or f"the {nouns} given"
     return {
         "confirmed": (f"Confirmed evidence {subject}.", shown),
         "diffuse": (f"No few {nouns} {decide}.", experiment(_STRONGEST.get(len(finding.top)) or named(finding.top))),
@@ -45,5 +44,5 @@ def sentence(problem: Problem, target: int, finding: Finding, outcome: Outcome |
         ),
         "nothing_moves": ("Not judged.", f"None of the removals tried moves the score of {about}."),
         "too_few_units": ("Not judged.", f"Too few {nouns} can be removed to test {about}."),
-        "no_source": ("Not judged.", f"There is no source to test, since {about} does not rest on the {nouns} given."),
+        "no_source": ("Not judged.", f"There is no source to test, since {about} does not rest on {sources}."),
     }[finding.reason]

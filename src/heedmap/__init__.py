@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from heedmap.attribution.units import Target, Unit
     from heedmap.models.batch.run import run_batch as batch
     from heedmap.models.loading import load
+    from heedmap.models.tasks.chat.schema import citations
     from heedmap.models.wrapping import wrap
 
 __version__ = VERSION
@@ -42,6 +43,7 @@ __all__ = [
     "Target",
     "Unit",
     "batch",
+    "citations",
     "compare",
     "export",
     "load",
@@ -58,6 +60,7 @@ _HOMES = {
     "attribution.study": ("Study",),
     "attribution.units": ("Target", "Unit"),
     "models.loading": ("load",),
+    "models.tasks.chat.schema": ("citations",),
     "models.wrapping": ("wrap",),
 }
 

@@ -4,12 +4,14 @@ import math
 
 from heedmap.app.figures.blocks import Block, Heading, Headline, Html, Note, Table
 from heedmap.app.figures.citations import cited_answer, painted_documents, source_numbers
+from heedmap.app.figures.marks import marks_of
 from heedmap.app.figures.markup import number
 from heedmap.app.figures.painted_text import Text
 from heedmap.app.figures.theme import one_line
 from heedmap.app.views.base import LONGEST_NAME, View
 from heedmap.attribution.explanation import Explanation
-from heedmap.models.tasks.chat.schema import ChatDisplay, Repeat, citations, question_of, source_units
+from heedmap.attribution.verdicts import deciding_units
+from heedmap.models.tasks.chat.schema import ChatDisplay, Repeat, citations, question_of, source_name, source_units
 
 RELIANCE_NOT_TRUTH = "Citations show what the model relied on, not whether the answer is true."
 LONGEST_QUOTED = 160
@@ -18,7 +20,6 @@ LONGEST_QUOTED = 160
 class ChatView(View):
     quick_method = "key_masking"
     attention_on_request = True
-    switching_off, switched_off = "Delete {}", "Deleted"
 
     def nouns(self, result: Explanation) -> str:
         return ChatDisplay.of(result).settings.units
@@ -78,7 +79,7 @@ class ChatView(View):
             claim, cited = one_line(result.targets[at].label, LONGEST_QUOTED), citations(result, at)
             for unit in cited:
                 source = f"[{numbers[unit]}] {self.unit_name(result, unit)}"
-                fall = float(result.targets[at].values[unit])
+                fall = marks_of(result, at)[unit].value
                 rows.append([claim if unit == cited[0] else "", source, fall, _how_measured(result, at, unit)])
             if not cited:
                 source = "No one source" if sentence.rests_on_documents else "Not from the documents"
@@ -86,8 +87,10 @@ class ChatView(View):
         return [Heading("Citations"), Table(["Part of the answer", "Source", "Fall, in nats", "Measured by"], rows)]
 
     def unit_name(self, result: Explanation, unit: int) -> str:
-        name = one_line(result.units[unit].label, LONGEST_QUOTED)
-        return f"{_title(result, unit)}: {name}" if len(ChatDisplay.of(result).documents) > 1 else name
+        return one_line(source_name(result.units[unit], ChatDisplay.of(result).context.titles), LONGEST_QUOTED)
+
+    def deletes(self, result: Explanation) -> bool:
+        return True
 
     def holding(self, result: Explanation) -> tuple[str, str]:
         return "keeps the model's answer word for word", "changes the model's answer"
@@ -105,6 +108,11 @@ def _effect(result: Explanation, target: int, unit: int) -> str:
         return (
             f"source {numbers[unit]} is repeated by {others}. Deleting them together makes this {_rarer(repeat.fall)}."
         )
+    evidence = deciding_units(result.targets[target])
+    if len(evidence) > 1 or (evidence and not _is_deleted(result, unit)):
+        *others, last = sorted(numbers[one] for one in evidence)
+        sources = f"sources {', '.join(map(str, others))} and {last} together" if others else f"source {last}"
+        return f"deleting {sources} takes away most of what the documents gave this."
     if _is_deleted(result, unit):
         return f"deleting source {numbers[unit]} makes this {_rarer(fall)}."
     return f"source {numbers[unit]} has the highest value, {number(fall)} nats. No deletion has confirmed that."
@@ -113,7 +121,11 @@ def _effect(result: Explanation, target: int, unit: int) -> str:
 def _how_measured(result: Explanation, target: int, unit: int) -> str:
     if _repeat(result, target, unit):
         return "Deleting it with its repeats"
-    return "Deleting it" if _is_deleted(result, unit) else "An estimate"
+    evidence = deciding_units(result.targets[target])
+    how = "Deleting it" if _is_deleted(result, unit) else "An estimate"
+    if len(evidence) > 1 and unit in evidence:
+        return f"{how if result.targets[target].measured[unit] else 'Nothing'} alone. It counts with the other evidence"
+    return how
 
 
 def _repeat(result: Explanation, target: int, unit: int) -> Repeat | None:
@@ -122,7 +134,8 @@ def _repeat(result: Explanation, target: int, unit: int) -> Repeat | None:
 
 
 def _is_deleted(result: Explanation, unit: int) -> bool:
-    return result.method == "occlusion" or unit in ChatDisplay.of(result).settings.confirmed
+    is_auto = result.targets[0].found is not None
+    return is_auto or result.method == "occlusion" or unit in ChatDisplay.of(result).settings.confirmed
 
 
 def _rarer(nats: float) -> str:

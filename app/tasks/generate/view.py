@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from heedmap.app.figures.blocks import Block, Heading, Headline, Note, Table
 from heedmap.app.figures.generation import matrix_chart
-from heedmap.app.figures.painted_text import Text, marks_of, painted
+from heedmap.app.figures.painted_text import Text, painted, strokes_of
 from heedmap.app.views.base import View
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.wording import percent
@@ -45,12 +45,12 @@ class Seq2SeqView(View):
     def evidence(self, result: Explanation, target: int, level: str = "words") -> list[Block]:
         step, texts = _context(result).steps[target], dict(self.texts(result))
         start, end = _place_of(result, target)
-        marks = marks_of(result, target, texts, level)
+        strokes = strokes_of(result, target, texts, level)
         # A word that the token ends is painted only as far as it had been written.
-        earlier = [mark for mark in marks.get("prefix", ()) if mark.start < start]
-        marks["prefix"] = [replace(mark, end=min(mark.end, start)) for mark in earlier]
+        earlier = [stroke for stroke in strokes.get("prefix", ()) if stroke.start < start]
+        strokes["prefix"] = [replace(stroke, end=min(stroke.end, start)) for stroke in earlier]
         texts["prefix"] = replace(texts["prefix"], title=f"Output, up to “{step.label}”", outline=(start, end))
-        blocks: list[Block] = [painted(texts, marks, signed=result.signed, divided=level == "tokens")]
+        blocks: list[Block] = [painted(texts, strokes, signed=result.signed, divided=level == "tokens")]
         if result.targets[target].converged is False:
             blocks.append(Note(f"The values for “{step.label}” do not add up, so read them as rough.", "warning"))
         return blocks
@@ -62,7 +62,7 @@ class Seq2SeqView(View):
             labels = [marked(one.label, one.converged) for one in result.targets]
             for kind, title in (("source", "Source by output"), ("prefix", "Earlier output by output")):
                 if any(unit.kind == kind for unit in result.units):
-                    blocks += [Heading(title), matrix_chart(result, kind, labels, title)]
+                    blocks += [Heading(title), *matrix_chart(result, kind, labels, title)]
             missed = f" {MISSED} marks a {noun} whose values do not add up."
             caption = f"Each row is one output {noun}, coloured on its own scale. Hover for the raw value."
             blocks.append(Note(caption + missed * any(one.converged is False for one in result.targets)))

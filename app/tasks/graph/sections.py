@@ -9,6 +9,7 @@ import streamlit as st
 
 from heedmap.app.figures.blocks import Block, Chart, Heading, Note
 from heedmap.app.figures.graph_network import node_name
+from heedmap.app.figures.marks import marks_of, strongest
 from heedmap.app.tasks.graph.inputs import NodeBox
 from heedmap.app.tasks.graph.view import GraphView, layers_of, nodes_of, uniformity
 from heedmap.app.workbench.attention import chosen_attention
@@ -161,8 +162,9 @@ def chosen_head(result: Explanation) -> tuple[EdgeAttention, int | None] | None:
 
 def edges_to_delete(result: Explanation) -> Mapping[str, Any] | None:
     display, nodes = GraphDisplay.of(result), nodes_of(result)
-    strongest = (-abs(result.targets[0].values)).argsort(kind="stable")
-    edges = [edge for unit in strongest for edge in display.edges_in[unit]] or display.context.edges.pairs
+    edges = [
+        edge for unit in strongest(marks_of(result, 0)) for edge in display.edges_in[unit]
+    ] or display.context.edges.pairs
     chosen = st.multiselect(
         "Edges to delete from the graph",
         edges[:MOST_OFFERED],

@@ -5,20 +5,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
+from markupsafe import Markup
 
 from heedmap.app.figures import graph_heads
-from heedmap.app.figures.blocks import Block, Chart, Heading, Headline, Html, Note, Table
+from heedmap.app.figures.blocks import Block, Chart, Heading, Headline, Html, Note
 from heedmap.app.figures.graph_layout import Edge
 from heedmap.app.figures.graph_network import MOST_EDGES, Network, network_figure, node_name
+from heedmap.app.figures.marks import Mark, key, marks_of, scale_of
 from heedmap.app.figures.markup import number
 from heedmap.app.figures.theme import Scale
-from heedmap.app.views.base import View
+from heedmap.app.views.base import View, unmeasured_count
 from heedmap.app.views.classes import class_headline, outputs_table, score_of
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.maps import AttentionRecord, EdgeAttention
-from heedmap.attribution.verdicts import missed_units
-from heedmap.models.tasks.graph.schema import WHOLE_GRAPH, GraphDisplay
+from heedmap.models.tasks.graph.schema import WHOLE_GRAPH, GraphDisplay, nouns_of
 
 MOST_ROWS = 8
 
@@ -28,7 +28,7 @@ class GraphView(View):
     most_edges = MOST_EDGES
 
     def nouns(self, result: Explanation) -> str:
-        return GraphDisplay.of(result).inputs.over.replace("_", " ")
+        return nouns_of(GraphDisplay.of(result).inputs.over, is_molecule=bool(result.context.get("smiles")))
 
     def input_name(self, result: Explanation) -> str:
         return f"Node {node_name(nodes_of(result), 0)} of {result.inputs['graph']}"
@@ -65,11 +65,9 @@ class GraphView(View):
     def details(self, result: Explanation, target: int) -> list[Block]:
         blocks: list[Block] = []
         if (nouns := self.nouns(result)) != "features":
-            values = result.targets[target].values
-            top = np.argsort(-np.abs(values), kind="stable")[:MOST_ROWS].tolist()
-            rows = [[self.unit_name(result, unit), number(float(values[unit]), sign=result.signed)] for unit in top]
             noun = nouns.removesuffix("s").replace("s and ", " or ").capitalize()
-            blocks += [Heading(f"The strongest {nouns}"), Table([noun, "Value"], rows)]
+            blocks += [Heading(f"The strongest {nouns}"), self.strongest_table(result, target, noun, MOST_ROWS)]
+            blocks += [Note(count.strip())] if (count := unmeasured_count(result, target)) else []
         values_given = GraphDisplay.of(result).context.values
         return [*blocks, *outputs_table(probabilities_of(result), values_given, "Class", "classes")]
 
@@ -85,7 +83,7 @@ class GraphView(View):
 
     def picture(self, result: Explanation, target: int, *, truth: bool = True, most: int | None = None) -> list[Block]:
         """The values of edges or nodes on the neighbourhood. The drawing comes first."""
-        display, values = GraphDisplay.of(result), result.targets[target].values.tolist()
+        display, marks = GraphDisplay.of(result), marks_of(result, target)
         hops, over = display.context.nodes.hops, display.inputs.over
         by_node = {places[0]: unit for unit, places in enumerate(display.places) if len(places) == 1}
         # Of an edge's two directions, the one that leads towards a centre is drawn.
@@ -94,19 +92,15 @@ class GraphView(View):
         }
         both_ways = [edge for edge, unit in by_edge.items() if len(display.edges_in[unit]) > 1]
         if over == "nodes":
-            by_edge, both_ways = self._edges_between_nodes(display, values)
-        missed, off = missed_units(result, target), set(result.experiments.get("switched_off", ()))
+            by_edge, both_ways = self._edges_between_nodes(display, marks)
         network = Network(
             **self._setting(result),
-            edges={edge: values[unit] for edge, unit in by_edge.items()},
+            edges={edge: marks[unit] for edge, unit in by_edge.items()},
             both_ways=set(both_ways),
             paints_edges=over != "nodes",
-            scale=Scale.of(values, result.signed),
-            node_values={node: values[unit] for node, unit in by_node.items()},
+            scale=scale_of(marks, result.signed),
+            node_marks={node: marks[unit] for node, unit in by_node.items()},
             planted=indexed(result, display.context.planted) if truth else (),
-            removed=[edge for edge, unit in by_edge.items() if unit in off and (self.centres or over != "nodes")],
-            missed_edges=[] if over == "nodes" else [edge for edge, unit in by_edge.items() if unit in missed],
-            missed_nodes=[node for node, unit in by_node.items() if unit in missed],
         )
         told = ["A node's halo shows its value."] if by_node else []
         told += [] if over == "nodes" else ["An edge's width and colour show its value."]
@@ -119,7 +113,7 @@ class GraphView(View):
             weights = [on_nodes[node] for node in sorted(on_nodes)]
             units, both_ways = self._edges_between_nodes(GraphDisplay.of(result), weights)
             edges = {edge: weights[node] for edge, node in units.items()}
-            shown: dict[str, Any] = {"node_values": on_nodes, "both_ways": set(both_ways), "paints_edges": False}
+            shown: dict[str, Any] = {"node_marks": on_nodes, "both_ways": set(both_ways), "paints_edges": False}
             told = "A halo is a node's weight in the graph's summary. They sum to 1."
         else:
             edges, shown = on_edges, {"loops": on_nodes}
@@ -131,29 +125,27 @@ class GraphView(View):
         classes = GraphDisplay.of(result).context.classes if self.centres == 1 else ()
         return {"nodes": nodes_of(result), "classes": classes, "centres": self.centres}
 
-    def _edges_between_nodes(
-        self, display: GraphDisplay, values: Sequence[float]
-    ) -> tuple[dict[Edge, int], list[Edge]]:
+    def _edges_between_nodes(self, display: GraphDisplay, marks: Sequence[Mark]) -> tuple[dict[Edge, int], list[Edge]]:
         """Edges with no value, each with the node that decides whether it is shown; and the two-way ones."""
         hops, edges = display.context.nodes.hops, display.context.edges.pairs
         if self.centres:  # one way home for each node is enough
             return {edge: edge[0] for edge in edges if hops[edge[1]] < hops[edge[0]]}, []
         two_way = set(edges) & {edge[::-1] for edge in edges}
         once = [edge for edge in edges if edge not in two_way or edge[0] < edge[1]]
-        return {edge: max(edge, key=lambda node: abs(values[node])) for edge in once}, list(two_way)
+        return {edge: max(edge, key=lambda node: marks[node].size) for edge in once}, list(two_way)
 
 
 def attention_weights(
     result: Explanation, layer: EdgeAttention, head: int | None
-) -> tuple[dict[int, float], dict[Edge, float], Scale]:
+) -> tuple[dict[int, Mark], dict[Edge, Mark], Scale]:
     """Those on nodes, which are a pooling's or a layer's self-loops, and those on edges."""
     weights = layer.weights.mean(axis=0) if head is None else layer.weights[head]
     ends = zip(layer.source, layer.source if is_pooling(layer) else layer.target, strict=True)
     totals: dict[Edge, float] = defaultdict(float)  # the copies of a repeated edge add up
     for edge, weight in zip(indexed(result, ends), weights, strict=True):
         totals[edge] += float(weight)
-    on_nodes = {source: weight for (source, target), weight in totals.items() if source == target}
-    on_edges = {edge: weight for edge, weight in totals.items() if edge[0] != edge[1]}
+    on_nodes = {source: Mark(weight) for (source, target), weight in totals.items() if source == target}
+    on_edges = {edge: Mark(weight) for edge, weight in totals.items() if edge[0] != edge[1]}
     return on_nodes, on_edges, Scale.of(list(totals.values()), signed=False)
 
 
@@ -192,10 +184,13 @@ def _drawn(network: Network, most: int, name: str, told: str) -> list[Block]:
     sentences += ["Arrows show where messages go."] if set(network.edges) - set(network.both_ways) else []
     sentences.append(told)
     if folded:
-        largest = number(max(abs(network.edges[edge]) for edge in folded))
-        count = f"{len(folded):,} weak edges are" if len(folded) > 1 else "1 weak edge is"
-        sentences.append(f"{count} folded away (none above {largest}); +N beside a node counts its own.")
-    return [Chart(figure, name), Html(network.scale.legend()), Note(" ".join(sentences))]
+        sizes = [size for edge in folded if (size := network.edges[edge].size) >= 0]
+        kinds = [f"{len(sizes):,} weak (none above {number(max(sizes))})"] if sizes else []
+        kinds += [f"{len(folded) - len(sizes):,} not measured"] if len(sizes) < len(folded) else []
+        sentences.append(f"Edges folded away: {' and '.join(kinds)}. +N beside a node counts its own.")
+    drawn = [network.edges[edge] for edge in network.edges.keys() - folded if network.paints_edges]
+    legend = Markup("<div>{}{}</div>").format(network.scale.legend(), key([*drawn, *network.node_marks.values()]))
+    return [Chart(figure, name), Html(legend), Note(" ".join(sentences))]
 
 
 VIEW = GraphView()

@@ -6,14 +6,14 @@ import numpy as np
 
 from heedmap.app.figures.attention import At
 from heedmap.app.figures.blocks import Block, Heading, Headline, Note
+from heedmap.app.figures.marks import Mark, marks_of
 from heedmap.app.figures.painted_image import painted_image, thumbnails
 from heedmap.app.views.base import View
 from heedmap.app.views.classes import class_headline, outputs_table, score_of
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.maps import AttentionMaps, Floats
-from heedmap.attribution.verdicts import missed_units
 from heedmap.attribution.wording import percent
-from heedmap.models.tasks.image.schema import ImageDisplay
+from heedmap.models.tasks.image.schema import ImageDisplay, patch_name
 
 
 class ImageView(View):
@@ -49,7 +49,7 @@ class ImageView(View):
         weights, elsewhere = _attended(maps, at, rows)
         reader = "the class token gives" if rows == [0] else "the tokens that the classifier reads give, on average,"
         blocks: list[Block] = [
-            painted_image(*image, weights, signed=False),
+            painted_image(*image, [*map(Mark, weights.tolist())], signed=False),
             Note(f"The attention that {reader} to each patch. {percent(elsewhere, rough=True)} goes to no patch."),
         ]
         layer = {
@@ -62,16 +62,11 @@ class ImageView(View):
         return blocks
 
     def unit_name(self, result: Explanation, unit: int) -> str:
-        return f"the patch at {result.units[unit].label}"
+        return patch_name(result.units[unit])
 
     def _painted(self, result: Explanation, target: int, *, original: bool) -> list[Block]:
-        image, missed = ImageDisplay.of(result).context.image, missed_units(result, target)
-        marked = {"hm-missed": missed, "hm-off": result.experiments.get("switched_off", ())}
-        values = result.targets[target].values
-        painted = painted_image(
-            image.opened(), image.size, result.units, values, signed=result.signed, marked=marked, original=original
-        )
-        return [painted, Note("Dashed box: it matters more than is shown.")] if missed else [painted]
+        image, marks = ImageDisplay.of(result).context.image, marks_of(result, target)
+        return [painted_image(image.opened(), image.size, result.units, marks, signed=result.signed, original=original)]
 
 
 def _attended(maps: AttentionMaps, at: At, rows: Sequence[int]) -> tuple[Floats, float]:

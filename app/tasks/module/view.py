@@ -5,14 +5,14 @@ from collections.abc import Mapping
 import numpy as np
 
 from heedmap.app.figures.blocks import Block, Chart, Heading, Headline, Note
-from heedmap.app.figures.heatmap import bars
-from heedmap.app.figures.painted_text import Mark, Text, marks_by_kind, painted
+from heedmap.app.figures.heatmap import marked_bars
+from heedmap.app.figures.marks import Mark, legend, marks_of
+from heedmap.app.figures.painted_text import Text, painted_result
 from heedmap.app.figures.sequence import time_by_feature
 from heedmap.app.views.base import View
 from heedmap.app.views.classes import class_headline, outputs_table, score_of
 from heedmap.attribution.catalogue import title_of
 from heedmap.attribution.explanation import Explanation
-from heedmap.attribution.maps import Floats
 from heedmap.models.tasks.module.schema import Grid, ModuleDisplay
 
 MOST_BARS = 24
@@ -49,7 +49,7 @@ class ModuleView(View):
             return super().evidence(result, target)
         blocks: list[Block] = []
         if texts := _texts(result):
-            blocks.append(painted(texts, _token_marks(result, target, texts), signed=result.signed))
+            blocks.append(painted_result(result, target, texts))
         grids = ModuleDisplay.of(result).context.grids
         for name, grid in grids.items():
             if len(texts) + len(grids) > 1:
@@ -74,40 +74,34 @@ def _texts(result: Explanation) -> dict[str, Text]:
     return {name: Text(name, text) for name, text in ModuleDisplay.of(result).context.texts.items()}
 
 
-def _token_marks(result: Explanation, target: int, texts: Mapping[str, Text]) -> Mapping[str, list[Mark]]:
-    tokens = [index for index, unit in enumerate(result.units) if unit.kind in texts]
-    return marks_by_kind([result.units[index] for index in tokens], result.targets[target].values[tokens].tolist())
-
-
 def _grid_blocks(result: Explanation, target: int, name: str, grid: Grid) -> list[Block]:
-    found = result.targets[target]
-    units = [(unit, value) for unit, value in zip(result.units, found.values, strict=True) if unit.kind == name]
-    values = np.array([value for _, value in units])
-    if (cells := _cells(result, target, name, grid, values)) is not None:
-        figure = time_by_feature(cells.T, grid.times, grid.features, signed=result.signed)
-        return [Chart(figure, f"{name} by time and feature, with the total of each")]
-    labels, is_by_time = [unit.label for unit, _ in units], "position" in units[0][0].details
+    units = [unit for unit in result.units if unit.kind == name]
+    marks = [mark for unit, mark in zip(result.units, marks_of(result, target), strict=True) if unit.kind == name]
+    if cells := _cells(result, target, name, grid, marks):
+        figure = time_by_feature(cells, grid.times, grid.features, signed=result.signed)
+        return [Chart(figure, f"{name} by time and feature, with the total of each"), *legend(cells)]
+    is_by_time = "position" in units[0].details
     if is_by_time and len(units) > MOST_BARS:
-        figure = time_by_feature(values[None], grid.times, ["All features"], signed=result.signed)
+        figure = time_by_feature(marks, grid.times, ["All features"], signed=result.signed)
     else:
-        figure = bars(labels, values, signed=result.signed)
+        figure = marked_bars([unit.label for unit in units], marks, signed=result.signed)
     whole = f"{title_of(result.method)} gave one value to each whole {'position' if is_by_time else 'feature'} here."
     notes = [Note(f"{whole} For time by feature, use a gradient method, or values for cells.")]
-    return [Chart(figure, name), *(notes if len(grid.features) > 1 else ())]
+    return [Chart(figure, name), *legend(marks), *(notes if len(grid.features) > 1 else ())]
 
 
-def _cells(result: Explanation, target: int, name: str, grid: Grid, values: Floats) -> Floats | None:
-    """[time, feature], if the method saw single numbers. One that did not has shared each unit's value out evenly."""
+def _cells(result: Explanation, target: int, name: str, grid: Grid, marks: list[Mark]) -> list[Mark]:
+    """Each number's mark, if the method saw single numbers. One that did not has shared each unit's value evenly."""
     shape, part_values = (len(grid.times), len(grid.features)), result.targets[target].part_values
     if 1 in shape:
-        return None
-    if values.size == shape[0] * shape[1]:
-        return values.reshape(shape)
+        return []
+    if len(marks) == shape[0] * shape[1]:
+        return marks
     own = [index for index, part in enumerate(result.parts) if part.kind == name]
     if part_values is None or len(own) != shape[0] * shape[1]:
-        return None
-    cells = np.asarray(part_values)[own].reshape(shape)
-    return None if (cells == cells[:1]).all() or (cells == cells[:, :1]).all() else cells
+        return []
+    values, parts = np.asarray(part_values)[own].reshape(shape), marks_of(result, target, of_parts=True)
+    return [] if (values == values[:1]).all() or (values == values[:, :1]).all() else [parts[index] for index in own]
 
 
 VIEW = ModuleView()

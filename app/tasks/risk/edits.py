@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
-import numpy as np
 import streamlit as st
 
 from heedmap.app.figures.blocks import Note
+from heedmap.app.figures.marks import marks_of, strongest
 from heedmap.app.figures.risk_timeline import Timeline, moment
 from heedmap.app.workbench.blocks import draw
 from heedmap.app.workbench.inputs import KEPT, literal, short_key
@@ -40,7 +40,7 @@ def edit_observations(
 def _changes(timeline: Timeline) -> dict[int, float | None]:
     """Each changed step's new value in the file's own unit, or None for its removal."""
     result, curve = timeline.result, timeline.display.context.curve
-    ranked = (timeline.first + np.argsort(-np.abs(result.targets[0].values), kind="stable")).tolist()
+    ranked = [timeline.first + unit for unit in strongest(marks_of(result, 0))]
     key = f"risk.edit.{short_key((result.inputs, curve.code, curve.value))}"
 
     def name(step: int) -> str:

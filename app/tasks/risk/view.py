@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from heedmap.app.figures.blocks import Block, Folded, Heading, Headline, Note, Table
+from heedmap.app.figures.marks import Mark, legend, marks_of, scale_of, strongest
 from heedmap.app.figures.risk_charts import (
     MOST_ROWS,
     attention_over_time,
@@ -14,13 +13,12 @@ from heedmap.app.figures.risk_charts import (
     variables_by_time,
 )
 from heedmap.app.figures.risk_ranking import Ranked, ranked_list
-from heedmap.app.figures.risk_timeline import Timeline, amount, moment
-from heedmap.app.figures.theme import Scale
-from heedmap.app.views.base import View
+from heedmap.app.figures.risk_timeline import Timeline, moment
+from heedmap.app.views.base import View, unmeasured_count
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.maps import AttentionMaps
-from heedmap.attribution.verdicts import missed_units
 from heedmap.attribution.wording import percent
+from heedmap.models.tasks.risk.schema import amount
 
 ALERT_THRESHOLD = 1e-4
 MOST_LISTED, MOST_OPPOSING, MOST_TRACES = 6, 3, 4
@@ -66,31 +64,32 @@ class RiskView(View):
 
     def compared(self, result: Explanation, target: int) -> list[Block]:
         """The variables that push the way the values moved the risk, then the strongest that push against it."""
-        timeline, values = Timeline(result), result.targets[target].values
-        variables = _ranked(timeline, target)
-        scale = Scale.of(np.append(values, [variable.score for variable in variables]), result.signed)
-        rising = not result.signed or result.method == "gradient" or values.sum() >= 0
+        variables, marks = _ranked(Timeline(result), target), marks_of(result, target)
+        scale = scale_of([*marks, *(variable.score for variable in variables)], result.signed)
+        rising = not result.signed or result.method == "gradient" or result.targets[target].values.sum() >= 0
         blocks: list[Block] = []
         for sign, most in ((1 if rising else -1, MOST_LISTED), (-1 if rising else 1, MOST_OPPOSING)):
-            if pushing := [variable for variable in variables if sign * variable.score > ALERT_THRESHOLD]:
-                title = _list_title(result, sign) + (
-                    f" (top {most} of {len(pushing):,})" if len(pushing) > most else ""
-                )
-                blocks.append(ranked_list(title, _score_title(result).capitalize(), pushing[:most], scale))
-        return blocks or [Note(f"No variable in the window scores more than {ALERT_THRESHOLD:g} either way.")]
+            if pushing := [variable for variable in variables if sign * variable.score.value > ALERT_THRESHOLD]:
+                shown = [pushing[at] for at in strongest([variable.score for variable in pushing], most)]
+                title = _list_title(result, sign) + f" ({len(shown)} of {len(pushing):,})" * (shown != pushing)
+                blocks.append(ranked_list(title, _score_title(result).capitalize(), shown, scale))
+        blocks = blocks or [Note(f"No variable in the window scores more than {ALERT_THRESHOLD:g} either way.")]
+        count = unmeasured_count(result, target)
+        return [*blocks, *legend(marks), *([Note(f"{count.strip()} The totals leave them out.")] if count else [])]
 
     def details(self, result: Explanation, target: int) -> list[Block]:
         timeline = Timeline(result)
-        codes = list(timeline.totals(target))
-        missed = [timeline.display.units[index].code for index in missed_units(result, target)]
-        shown = f"The {MOST_ROWS} strongest of {len(codes)} variables. " * (len(codes) > MOST_ROWS)
+        totals = timeline.totals(target)
+        codes, marks = list(totals), list(totals.values())
+        rows, traced = ([codes[at] for at in strongest(marks, most)] for most in (MOST_ROWS, MOST_TRACES))
+        shown = f"The {len(rows)} strongest of {len(codes)} variables. " * (len(codes) > len(rows))
         return [
             Heading("Variables by time"),
-            variables_by_time(timeline, target, _score_title(result)),
-            Note(f"{shown}A dot marks a measurement. Scores in one cell are added up."),
+            variables_by_time(timeline, target, rows, _score_title(result)),
+            *legend(marks),
+            Note(f"{shown}A dot marks an observation. Scores in one cell are added up."),
             Heading("The leading variables"),
-            variable_traces(timeline, target, list(dict.fromkeys([*codes[:MOST_TRACES], *missed]))),
-            *([Note("A red ring marks an observation that matters more than is shown.")] if missed else []),
+            variable_traces(timeline, target, traced),
             *([Note(BOUNDS)] if any(timeline.display.context.curve.bound) else []),
             *_conversions(timeline),
             *_left_out(timeline),
@@ -114,10 +113,10 @@ class RiskView(View):
 
 
 def _ranked(timeline: Timeline, target: int) -> list[Ranked]:
-    values, totals = timeline.result.targets[target].values, timeline.totals(target)
-    observations: dict[str, list[tuple[str, float]]] = {code: [] for code in totals}
-    for index in np.argsort(-np.abs(values), kind="stable").tolist():
-        observations[timeline.display.units[index].code].append((timeline.change(index), float(values[index])))
+    marks, totals = marks_of(timeline.result, target), timeline.totals(target)
+    observations: dict[str, list[tuple[str, Mark]]] = {code: [] for code in totals}
+    for index in strongest(marks):
+        observations[timeline.display.units[index].code].append((timeline.change(index), marks[index]))
     return [Ranked(timeline.title(code), total, observations[code]) for code, total in totals.items()]
 
 

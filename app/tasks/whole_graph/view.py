@@ -3,18 +3,18 @@
 from dataclasses import replace
 
 from heedmap.app.figures.blocks import Block, Headline, Note
+from heedmap.app.figures.marks import marks_of, scale_of
 from heedmap.app.figures.molecule import Painting, legend_on_white, painted_molecule
-from heedmap.app.figures.theme import Scale, one_line
+from heedmap.app.figures.theme import one_line
 from heedmap.app.tasks.graph.view import GraphView, attention_weights, is_pooling, probabilities_of
 from heedmap.app.views.base import LONGEST_NAME
 from heedmap.app.views.classes import class_headline
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.maps import EdgeAttention
-from heedmap.attribution.verdicts import missed_units
 from heedmap.models.data.graphs.molecules import has_rdkit
+from heedmap.models.tasks.graph.schema import atoms_named
 from heedmap.models.tasks.whole_graph.schema import WholeGraphDisplay
 
-OF_MOLECULES = {"nodes_and_edges": "atoms and bonds", "nodes": "atoms", "edges": "bonds", "features": "features"}
 HALVES = "The half of a bond that is next to an atom shows"
 
 
@@ -22,10 +22,6 @@ class WholeGraphView(GraphView):
     """A molecule is drawn as its structure. With no RDKit to draw it, it is a graph like any other."""
 
     centres, most_edges = 0, 150
-
-    def nouns(self, result: Explanation) -> str:
-        display = WholeGraphDisplay.of(result)
-        return OF_MOLECULES[display.inputs.over] if display.context.smiles else super().nouns(result)
 
     def input_name(self, result: Explanation) -> str:
         context = WholeGraphDisplay.of(result).context
@@ -47,27 +43,21 @@ class WholeGraphView(GraphView):
     def unit_name(self, result: Explanation, unit: int) -> str:
         if not WholeGraphDisplay.of(result).context.smiles:
             return super().unit_name(result, unit)
-        return result.units[unit].label.replace(" ↔ ", "–")
+        return atoms_named(result.units[unit])
 
     def picture(self, result: Explanation, target: int, *, truth: bool = True, most: int | None = None) -> list[Block]:
-        display, values = WholeGraphDisplay.of(result), result.targets[target].values.tolist()
+        display, marks = WholeGraphDisplay.of(result), marks_of(result, target)
         if not (smiles := _drawable(result)):
             return super().picture(result, target, most=most)
         painting = Painting(
-            scale=Scale.of(values, result.signed),
-            atoms={places[0]: value for places, value in zip(display.places, values, strict=True) if len(places) == 1},
-            edges={edge: value for edges, value in zip(display.edges_in, values, strict=True) for edge in edges},
-            missed=[display.places[unit] for unit in missed_units(result, target)],
-            removed=[display.places[unit] for unit in result.experiments.get("switched_off", ())],
+            scale=scale_of(marks, result.signed),
+            atoms={places[0]: mark for places, mark in zip(display.places, marks, strict=True) if len(places) == 1},
+            edges={edge: mark for edges, mark in zip(display.edges_in, marks, strict=True) for edge in edges},
         )
         told = ["Atoms are numbered from 0 in the string's order, and each includes its hydrogens."]
         if painting.edges and not display.inputs.undirected:
             told.append(f"{HALVES} the edge into that atom.")
-        if painting.missed:
-            told.append("A dashed red ring marks what matters more than is shown.")
-        if painting.removed:
-            told.append("A dotted grey ring marks what is switched off.")
-        return [painted_molecule(smiles, painting), legend_on_white(painting.scale), Note(" ".join(told))]
+        return [painted_molecule(smiles, painting), legend_on_white(painting), Note(" ".join(told))]
 
     def attention_picture(self, result: Explanation, layer: EdgeAttention, head: int | None = None) -> list[Block]:
         if not (smiles := _drawable(result)):
@@ -79,11 +69,8 @@ class WholeGraphView(GraphView):
             else f"{HALVES} that atom's attention to its neighbour, and the atom shows its attention to itself. "
             "Each atom's weights sum to 1."
         )
-        return [
-            painted_molecule(smiles, Painting(scale=scale, atoms=atoms, edges=edges)),
-            legend_on_white(scale),
-            Note(told),
-        ]
+        painting = Painting(scale=scale, atoms=atoms, edges=edges)
+        return [painted_molecule(smiles, painting), legend_on_white(painting), Note(told)]
 
 
 def _drawable(result: Explanation) -> str | None:

@@ -13,9 +13,11 @@ from heedmap.attribution.catalogue import GRADIENT_METHODS
 from heedmap.attribution.probe import Probe
 from heedmap.attribution.problem import Estimate, Outcome
 from heedmap.attribution.units import Target
+from heedmap.attribution.wording import enumerated
 from heedmap.models.backbones.hugging_face.chat import TOKENS_AT_ONCE, Message
 from heedmap.models.encoded import ROLLOUT_METHODS, Encoded, Layout, Readout
 from heedmap.models.tasks.chat.prompt import Prompt
+from heedmap.models.tasks.chat.schema import source_name
 
 PASSES_FOR_ESTIMATES = 1.5  # the estimates together read this many times the input's tokens
 FEWEST_ESTIMATES = 9
@@ -32,7 +34,7 @@ class EncodedChat(Encoded):
     """Its input is one switch for each unit. Its output is each answer token's log-probability."""
 
     baseline_name = "the prompt with that text deleted"
-    chunk = 1
+    chunk, deletes = 1, True
 
     def __init__(self, prompt: Prompt, level: str, answer: Sequence[int], cache: Any) -> None:
         """`cache` has read the prompt, or is None where the model's cannot be reused."""
@@ -42,10 +44,13 @@ class EncodedChat(Encoded):
         self.stretches = conversation.stretches(level)
         self.token_owners = prompt.owners(self.stretches)
         self.split = 0 if self.token_owners is None else prompt.question_start(self.token_owners)
+        units = [conversation.unit(stretch) for stretch in self.stretches]
         self.layout = Layout(
-            [conversation.unit(stretch) for stretch in self.stretches],
+            units,
             torch.arange(len(self.stretches)),
             protected=[at for at, stretch in enumerate(self.stretches) if conversation.is_question(stretch)],
+            nouns=level,
+            names=[source_name(unit, conversation.titles) for unit in units],
         )
         self.inputs = (torch.ones(1, len(self.stretches), device=self.network.device),)
         self.baselines = (torch.zeros_like(self.inputs[0]),)
@@ -123,7 +128,7 @@ class AnswerReadout(Readout):
 
     def __init__(self, labels: Sequence[str], spelling: Tensor, limit: int, own: str | None) -> None:
         """`spelling` is [token, part]. `own` is the model's own answer, if it is known."""
-        self.targets = [Target(label, "log_probability") for label in labels]
+        self.targets = [Target(label, "log_probability", enumerated([label])) for label in labels]
         self.spelling, self._limit, self._own = spelling, limit, own
 
     def score(self, output: Tensor) -> Tensor:

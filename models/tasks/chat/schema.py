@@ -6,8 +6,11 @@ from typing import Any, Self
 from pydantic import NonNegativeInt, model_validator
 
 from heedmap.attribution.catalogue import CITED_SHARE, LEAST_CITED
+from heedmap.attribution.errors import InputError, require_whole
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.schema import Record, require, require_indices, require_length
+from heedmap.attribution.units import Unit
+from heedmap.attribution.verdicts import deciding_units
 from heedmap.models.display import Display, Span
 
 MOST_CITED = 3
@@ -56,7 +59,8 @@ class Repeat(Record):
 
 class Settings(Record):
     units: str
-    confirmed: Sequence[int] = ()  # the units that auto really deleted
+    # Only release 0.1 has these, whose auto gave estimates as values, and shared a joint fall among repeats.
+    confirmed: Sequence[int] = ()  # the units that it really deleted
     repeats: Sequence[Repeat] = ()
 
 
@@ -91,13 +95,30 @@ def source_units(result: Explanation) -> list[int]:
     return [at for at, unit in enumerate(result.units) if not unit.details.get("question")]
 
 
-def citations(result: Explanation, target: int) -> list[int]:
-    """The units that one sentence of the answer came from, the strongest first. It may have none."""
-    if not result.signed or not ChatDisplay.of(result).context.sentences[target].rests_on_documents:
+def citations(result: Explanation, target: int = 0) -> list[int]:
+    """The indices of the units that one sentence of a chat model's answer came from. It may have none.
+
+        [result.units[unit].label for unit in heedmap.citations(result, 0)]
+
+    The sentence's evidence comes first, which holds every copy of a fact that the documents repeat. Other units
+    follow, the strongest first, if deleting each alone does a fair share of that.
+    """
+    if result.task != "chat":
+        raise InputError("Only a chat model's result has citations. For any other, see result.evidence.")
+    require_whole("target", target, 0, len(result.targets) - 1)
+    sentence, values = ChatDisplay.of(result).context.sentences[target], result.targets[target].values
+    if not result.signed or not sentence.rests_on_documents:
         return []
-    values = result.targets[target].values
-    top = sorted(source_units(result), key=lambda unit: -values[unit])[:MOST_CITED]
-    return [unit for unit in top if values[unit] >= max(CITED_SHARE * values[top[0]], LEAST_CITED)]
+    evidence = deciding_units(result.targets[target])
+    ranked = sorted(source_units(result), key=lambda unit: (unit not in evidence, -values[unit]))
+    # Evidence takes half of the reliance or more, though each copy of a fact does next to nothing alone.
+    leading = max(values[ranked].max(initial=0), sentence.reliance / 2 if evidence else 0)
+    least = max(CITED_SHARE * leading, LEAST_CITED)
+    return [unit for unit in ranked[: max(MOST_CITED, len(evidence))] if unit in evidence or values[unit] >= least]
+
+
+def source_name(unit: Unit, titles: Sequence[str]) -> str:
+    return f"{titles[unit.document]}: {unit.label}" if len(titles) > 1 else unit.label
 
 
 def question_of(inputs: Mapping[str, Any]) -> str:

@@ -119,8 +119,6 @@ class ChatTask(Task[Generation]):
             rounding=rounding,
             sourceless=(~rests).nonzero().flatten().tolist(),
             decision=Decision(reliance_on="the documents"),
-            deletes=True,
-            nouns=units,
         )
 
     def _prompt(

@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +19,7 @@ from heedmap.attribution.units import Unit
 from heedmap.models.backbones.pyg.subgraph import Subgraph
 from heedmap.models.data.graphs.graph import NodeId
 from heedmap.models.encoded import ROLLOUT_METHODS, Encoded, Layout, Maps
+from heedmap.models.tasks.graph.schema import atoms_named, nouns_of
 from heedmap.models.tasks.graph.wiring import TreeWiring
 
 NO_EDGE_WEIGHTS = "this network's layers cannot fade an edge so that weight 0 is the edge deleted"
@@ -47,6 +48,7 @@ class NodeFeatures:
 class EncodedSubgraph(Encoded):
     """One input. Each unit has one position, or two where it is both directions of an edge."""
 
+    over: ClassVar[str]
     _owners: Tensor | None = None
     _protected: Sequence[int] = ()
 
@@ -59,7 +61,10 @@ class EncodedSubgraph(Encoded):
             raise InputError("This network makes edges of its own, which cannot be masked. Use baseline=blank.")
         units, x, baseline = self._units()
         owners = torch.arange(len(units)) if self._owners is None else self._owners
-        self.layout = Layout(units, owners, protected=self._protected)
+        nouns = nouns_of(self.over, is_molecule=bool(features.symbols))
+        names = [self._name(unit) for unit in units]
+        self.layout = Layout(units, owners, protected=self._protected, nouns=nouns, names=names)
+        self.removal = "With {} masked" if features.masked else self._removal()
         self.inputs, self.baselines = (x,), (baseline,)
         self.refusals = {} if self._can_fade else dict.fromkeys(GRADIENT_METHODS, NO_EDGE_WEIGHTS)
         if not abilities.attends:
@@ -79,6 +84,16 @@ class EncodedSubgraph(Encoded):
     @abstractmethod
     def _units(self) -> tuple[list[Unit], Tensor, Tensor]:
         """The units, the input and its baseline. It also sets `baseline_name`."""
+
+    def _removal(self) -> str:
+        return "With {} left blank" if self.features.average is None else "With {} set to the graph's average"
+
+    def _name(self, unit: Unit) -> str:
+        if unit.kind == "feature":
+            return unit.label
+        if self.features.symbols:
+            return f"{'atom' if unit.kind == 'node' else 'bond'} {atoms_named(unit)}"
+        return f"{unit.kind} {unit.label}"
 
     @abstractmethod
     def _faded(self, x: Tensor, probe: Probe | None) -> Tensor:
@@ -128,6 +143,11 @@ class EncodedSubgraph(Encoded):
 
 class Edges(EncodedSubgraph):
     """A repeated edge is one unit. Self-loops always stay, and one is listed only where there is no other edge."""
+
+    over = "edges"
+
+    def _removal(self) -> str:
+        return "Without {}" if self.features.average is None else "With an average neighbour in place of {}"
 
     def _units(self) -> tuple[list[Unit], Tensor, Tensor]:
         ids, average, level = self.features.ids, self.features.average, self.backbone.abilities.level
@@ -185,6 +205,12 @@ class Edges(EncodedSubgraph):
 class NodesAndEdges(Edges):
     """A whole graph's edges, followed by each node's features."""
 
+    over = "nodes_and_edges"
+
+    def _removal(self) -> str:
+        edge, node = ("a bond", "an atom") if self.features.symbols else ("an edge", "a node")
+        return f"With {{}} switched off ({edge} is deleted, {node} left blank)"
+
     def _units(self) -> tuple[list[Unit], Tensor, Tensor]:
         edges = super()._units()[0] if self.subgraph.pairs.numel() else []
         self._count, self._average, self._protected = self.subgraph.pairs.shape[1], None, []
@@ -207,6 +233,8 @@ class Nodes(EncodedSubgraph):
     Every node of a whole graph is a centre, and so is every node under PyG's masks.
     """
 
+    over = "nodes"
+
     @property
     def fades_edges(self) -> bool:
         return self.backbone.abilities.level != "graph" and not self.features.masked
@@ -218,6 +246,13 @@ class Nodes(EncodedSubgraph):
         self.baseline_name = f"{alone}, with {kind}" if self.fades_edges else f"every node with {kind}"
         x = self.features.x.new_ones(1, len(self.features.ids))
         return self._node_units(), x, torch.zeros_like(x)
+
+    def _removal(self) -> str:
+        return "Without {}" if self.fades_edges else super()._removal()
+
+    def _name(self, unit: Unit) -> str:
+        is_centre = self.fades_edges and unit.node in self.features.ids[: self._centres]
+        return f"node {unit.label}'s own features" if is_centre else super()._name(unit)
 
     def run_keeping(self, keep: Tensor, probe: Probe | None = None) -> Tensor:
         if not self.fades_edges:
@@ -239,6 +274,8 @@ class Nodes(EncodedSubgraph):
 
 class Features(EncodedSubgraph):
     """A unit is one feature on all the nodes at once. Features that are blank on all of them are not listed."""
+
+    over = "features"
 
     @property
     def fades_edges(self) -> bool:

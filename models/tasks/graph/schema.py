@@ -7,6 +7,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import Field, NonNegativeInt, model_validator
 
 from heedmap.attribution.schema import NodeId, Record, require, require_indices, require_length
+from heedmap.attribution.units import Unit
 from heedmap.models.display import ClassPrediction, Display
 
 Pair = Annotated[Sequence[NodeId], Field(min_length=2, max_length=2)]
@@ -118,6 +119,16 @@ class GraphDisplay(Display):
 class NodeDisplay(GraphDisplay):
     centres: ClassVar[int | None] = 1
     inputs: NodeInputs
+
+
+def nouns_of(over: str, *, is_molecule: bool) -> str:
+    nouns = over.replace("_", " ")
+    return nouns.replace("nodes", "atoms").replace("edges", "bonds") if is_molecule else nouns
+
+
+def atoms_named(unit: Unit) -> str:
+    """An atom, or a bond as chemists write it."""
+    return unit.label.replace(" ↔ ", "–")
 
 
 DISPLAY = NodeDisplay

@@ -20,6 +20,7 @@ from heedmap.attribution.units import Unit
 from heedmap.models.backbones.hugging_face.vision import Box, Grid, HubVision
 from heedmap.models.encoded import Encoded, Layout, Maps
 from heedmap.models.networks.layers.attention import SELF
+from heedmap.models.tasks.image.schema import patch_name
 from heedmap.models.text.wiring import TransformerWiring
 
 BASELINES = {"grey": "a plain grey image", "black": "a black image", "blur": "the image, heavily blurred"}
@@ -36,10 +37,12 @@ class EncodedImage(Encoded):
         self.backbone, self.grid, self.box = backbone, backbone.grid(pixels), backbone.seen_in(image.size)
         self.network, self.refusals = backbone.network, backbone.refusals
         owners = [*[-1] * backbone.leading, *range(len(self.grid))]
-        self.layout = Layout(_patches(self.grid, self.box, image.size), torch.tensor(owners))
+        patches = _patches(self.grid, self.box, image.size)
+        self.layout = Layout(patches, torch.tensor(owners), nouns="patches", names=[*map(patch_name, patches)])
         self.inputs = (self._positions(pixels),)
         self.baselines = (self._positions(backbone.pixels(_baseline(baseline, image))),)
         self.baseline_name = BASELINES[baseline]
+        self.removal = "With {} blurred" if baseline == "blur" else f"With {{}} filled in with {baseline}"
         most = 2 if pixels.device.type == "cpu" else 64  # two keep a CPU busy
         self.chunk = rows_per_pass(backbone.floats_for(self.grid), pixels.device, most)
         self.places = backbone.places(self.grid)

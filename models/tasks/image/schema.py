@@ -9,6 +9,7 @@ from PIL import Image
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from heedmap.attribution.schema import Record, require
+from heedmap.attribution.units import Unit
 from heedmap.models.display import ClassPrediction, Display
 from heedmap.models.tasks.classify.schema import Context
 
@@ -58,6 +59,10 @@ class ImageDisplay(Display):
     prediction: ClassPrediction
     context: ImageContext
     units: Sequence[Patch]
+
+
+def patch_name(patch: Unit) -> str:
+    return f"the patch at {patch.label}"
 
 
 DISPLAY = ImageDisplay

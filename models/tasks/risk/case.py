@@ -13,6 +13,7 @@ from heedmap.models.data.patients.account import Account, unknown_codes
 from heedmap.models.data.patients.record import HOUR, Record
 from heedmap.models.data.patients.variables import Variables
 from heedmap.models.tasks.risk.passes import Window, WindowPass
+from heedmap.models.tasks.risk.schema import ago, amount, unit_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +73,14 @@ def units_of(request: Request, typical: np.ndarray) -> list[Unit]:
             zip(*(column.tolist() for column in columns), strict=True), window.first
         )
     ]
+
+
+def name_of(observation: Unit, request: Request) -> str:
+    """As the user's file has it: Lactate 5.2 mmol/L, 3 h ago."""
+    title = next(variable.title for variable in request.variables.all if variable.code == observation.code)
+    unit = unit_of(observation.value_unit) if observation.file_value == observation.value else observation.file_unit
+    measured = f"{title} {observation.bound}{amount(observation.file_value)} {unit}".strip()
+    return f"{measured}, {ago(request.window.stay.at / HOUR - observation.hours)}"
 
 
 def case_of(request: Request, run: WindowPass) -> Case:

@@ -17,7 +17,7 @@ from heedmap.attribution.wording import percent
 from heedmap.models.encoded import Encoded, Layout, Maps, Readout
 from heedmap.models.networks.observation_rnn import ObservationRNN
 from heedmap.models.readouts import keeps_most
-from heedmap.models.tasks.risk.case import Request, units_of
+from heedmap.models.tasks.risk.case import Request, name_of, units_of
 from heedmap.models.tasks.risk.passes import WindowPass
 
 BASELINES = {
@@ -36,7 +36,10 @@ class EncodedStay(Encoded):
         self.network, self.request, self.window_pass = network, request, WindowPass(network, request.window)
         window, config, values = request.window, network.config, self.window_pass.values
         units = units_of(request, network.normaliser.typical().cpu().numpy())
-        self.layout = Layout(units, torch.arange(len(units)))
+        names = [name_of(unit, request) for unit in units]
+        self.layout = Layout(units, torch.arange(len(units)), nouns="observations", names=names)
+        starts = {"earlier" if unit.baseline_measured else "typical" for unit in units}
+        self.removal = f"With {{}} set back to {' or '.join(sorted(starts))} values"
         self.inputs = (values,)
         self.baselines = (
             self.window_pass.earlier_values if request.baseline == "previous" else torch.zeros_like(values),
@@ -74,7 +77,7 @@ class RiskReadout(Readout):
 
     def __init__(self, kind: str) -> None:
         self._kind = kind
-        self.targets = [Target("risk", SCORES[kind])]
+        self.targets = [Target("risk", SCORES[kind], "the predicted risk")]
 
     def score(self, output: Tensor) -> Tensor:
         if self._kind == "last":
@@ -85,7 +88,12 @@ class RiskReadout(Readout):
         logits = torch.cat([encoded.run(encoded.baselines), encoded.run_keeping(keep, probe)])
         start, *risks = logits[:, -1].double().sigmoid().tolist()
         real = float(encoded.window_pass.risks[-1])
-        return [Outcome(f"risk {percent(risk)}", keeps_most(risk, start, real)) for risk in risks]
+        return [Outcome(f"risk {percent(risk)}", keeps_most(risk, start, real), _goes(real, risk)) for risk in risks]
+
+
+def _goes(before: float, after: float) -> str:
+    rough = percent(before, rough=True) != percent(after, rough=True)
+    return f"the risk goes from {percent(before, rough=rough)} to {percent(after, rough=rough)}"
 
 
 @dataclass(frozen=True)

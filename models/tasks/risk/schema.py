@@ -1,5 +1,6 @@
-"""What a patient's result holds."""
+"""What a patient's result holds, and how its observations are written."""
 
+import math
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Literal, Self
@@ -99,6 +100,19 @@ class RiskDisplay(Display):
         ages = [round(self.inputs.at - unit.hours, 6) for unit in self.units]
         require(0 <= min(ages) <= max(ages) <= self.inputs.window_hours + 1e-6, "an observation is outside the window")
         return self
+
+
+def amount(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def ago(hours: float) -> str:
+    minutes = math.floor(hours * 60 + 0.5)
+    return "just now" if minutes == 0 else f"{minutes} min ago" if minutes < 60 else f"{round(hours, 1):g} h ago"
+
+
+def unit_of(unit: str) -> str:
+    return "" if unit == "fraction" else unit
 
 
 DISPLAY = RiskDisplay
