@@ -89,9 +89,11 @@ class Generator(Backbone):
         """Whether the limit stopped this output of its own."""
         return len(ids) == limit and not self.is_end(ids[-1])
 
-    def choices(self, source: Tokenised, output: Tokenised, logits: Tensor, steps: Sequence[int], limit: int) -> Tensor:
-        """[batch, step]: the token that writing would choose at each step, after the output's earlier ones."""
-        return logits.argmax(dim=-1)
+    def adjusted(
+        self, source: Tokenised, output: Tokenised, logits: Tensor, steps: Sequence[int], limit: int
+    ) -> Tensor:
+        """What writing chooses by at each step, after the output's earlier tokens: `logits` themselves, or others."""
+        return logits
 
     def write(self, source: Tokenised, limit: int) -> Tokenised:
         """The model's own output, with no sampling."""

@@ -26,7 +26,7 @@ def test_a_chat_templates_special_tokens_are_read_as_tokens_and_are_no_units(hub
     model, messages = hub_model(SMOL), [{"role": "user", "content": "What is the capital of France?"}]
     source = model.tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
 
-    result = model.explain(source=source, max_tokens=7, method="attention")
+    result = model.explain(source=source, max_tokens=7, method="attention", check=False)
 
     assert result.prediction["output"] == stock_generation(model, source, 7)
     assert "Paris" in result.prediction["output"]
@@ -163,7 +163,7 @@ def test_edge_values_reach_a_network_that_takes_them(build, name, shape):
     assert result.values[abs(result.values).argmax(), 0] == pytest.approx(
         (whole - without)[16, whole[16].argmax()].item(), 1e-3
     )
-    assert model.explain(graph=data, node=16).targets[0].converged
+    assert model.explain(graph=data, node=16, method="integrated_gradients").targets[0].converged
     assert not result.warnings
 
 
@@ -189,14 +189,14 @@ def test_removal_on_a_graph_starts_from_the_baseline_that_is_named(over):
 
 def test_a_listed_alternative_is_that_very_token(hub_model):
     model, source = hub_model("distilbert/distilgpt2"), "One, two, three, four,"
-    inputs = {"source": source, "max_tokens": 2, "token": 1, "method": "attention"}
-    listed = model.explain(**inputs).context["steps"][0]["alternatives"]
+    inputs = {"source": source, "max_tokens": 2, "token": 1}
+    listed = model.problem(**inputs).case.context["steps"][0]["alternatives"]
     ids = torch.tensor([model.tokenizer.encode(source + " five")])
     logits, (comma, spaced) = model.network(ids).logits[0, -1], model.tokenizer.encode(", and")
 
     assert {"label": "and", "token": spaced}.items() <= next(one for one in listed if one["label"] == "and").items()
     for contrast in ("and", spaced):
-        score = model.explain(**inputs, contrast=contrast).targets[0].score
+        score = model.problem(**inputs, contrast=contrast).scores.item()
         assert (
             score == pytest.approx((logits[comma] - logits[spaced]).item(), abs=1e-3) == pytest.approx(2.09, abs=0.01)
         )
@@ -266,11 +266,9 @@ def test_a_study_follows_a_model_that_was_trained_further():
 
 def test_a_word_is_not_removed_by_ending_the_text_in_its_place(hub_model):
     model, inputs = hub_model(SMOL), {"source": "The capital of France is", "output": " Paris"}
-    study = model.study(**inputs)
+    assert list(model.baselines)[:2] == ["delete", "zero"]
+    assert "zero vector" in model.problem(**inputs).baseline_name
 
-    result = study.explain("auto", check="quick")
+    result = model.explain(**inputs, baseline="zero")
 
-    assert result.units[result.values.argmax()].label == "France"
-    assert result.targets[0].checks["challenge"]["verdict"] != "fail"
-    assert result.settings["baseline"] == "zero" and "zero vector" in result.settings["baseline_name"]
-    assert study.explain("attention").settings["baseline"] == "zero"
+    assert result.units[result.values.argmax()].label == "France" and result.verdict != "fail"

@@ -220,7 +220,9 @@ class HubGenerator(HubBackbone, Generator):
             rows = self.stock_generate(self.ids_for(ids, vectors), limit, stopping_criteria=[report])
         return [self._up_to_end(row) for row in rows[:, 1 if self.has_encoder else ids.shape[1] :].tolist()]
 
-    def choices(self, source: Tokenised, output: Tokenised, logits: Tensor, steps: Sequence[int], limit: int) -> Tensor:
+    def adjusted(
+        self, source: Tokenised, output: Tokenised, logits: Tensor, steps: Sequence[int], limit: int
+    ) -> Tensor:
         """After the model's generation settings, such as a penalty on repeats."""
 
         def settings(_model: Any, lead: Tensor, logits_processor: Any, **_: Any) -> Any:
@@ -228,12 +230,14 @@ class HubGenerator(HubBackbone, Generator):
 
         prompt = source.codes[:, 0].to(self.device).expand(len(logits), -1)
         unread = {"encoder_outputs": BaseModelOutput(logits)} if self.has_encoder else {}  # or the encoder would run
-        lead, adjusted = self.stock_generate(
+        lead, adjust = self.stock_generate(
             prompt, limit, num_beams=1, stop_strings=None, custom_generate=settings, **unread
         )
+        if not adjust:
+            return logits
         ids = torch.cat([lead, output.codes[:, 0].to(lead).expand(len(lead), -1)], dim=1)
-        scores = [adjusted(ids[:, : lead.shape[1] + step], logits[:, at].clone()) for at, step in enumerate(steps)]
-        return torch.stack(scores, dim=1).argmax(dim=-1)
+        scores = [adjust(ids[:, : lead.shape[1] + step], logits[:, at].clone()) for at, step in enumerate(steps)]
+        return torch.stack(scores, dim=1)
 
     def stock_generate(self, ids: Tensor, limit: int, **arguments: Any) -> Any:
         """`generate` with the model's own settings, for one output of up to `limit` tokens with no sampling."""

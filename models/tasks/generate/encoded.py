@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import compress
+from functools import cached_property
+from itertools import chain, compress
 from typing import TYPE_CHECKING, Self
 
 import torch
@@ -20,6 +21,8 @@ from heedmap.models.networks.layers.attention import CROSS, DECODER, ENCODER
 from heedmap.models.networks.transformer.symbols import START
 from heedmap.models.tasks.generate.request import Request
 from heedmap.models.text.generator import LAST_STATES, Generator
+from heedmap.models.text.retyping import unit_spans
+from heedmap.models.text.spans import Span
 from heedmap.models.text.tokens import DELETE, Tokenised
 from heedmap.models.text.units import text_units
 from heedmap.models.text.wiring import TransformerWiring
@@ -82,15 +85,17 @@ class EncodedGeneration(Encoded):
             logits |= {row: found[at, own[at]] for at, row in enumerate(rows)}
         return torch.stack([logits[row] for row in range(len(keep))])
 
-    def choices_keeping(self, keep: Tensor, logits: Tensor, steps: Sequence[int]) -> Tensor:
-        """[batch, step]: what writing would choose from these logits. A penalty on repeats reads only what is left."""
+    def adjusted_keeping(self, keep: Tensor, logits: Tensor, steps: Sequence[int]) -> Tensor:
+        """These rows' logits after the model's generation settings. A penalty on repeats reads only what is left."""
         generator, request = self.generator, self.request
+        if not self._is_adjusted:
+            return logits
         if not self.deletes:
-            return generator.choices(request.source, request.output, logits, steps, request.longest)
+            return generator.adjusted(request.source, request.output, logits, steps, request.longest)
         kept = self._prefix_kept(keep)
         earlier = [self.prefix.taking(row.nonzero().flatten().tolist()) for row in kept]
         rows = zip(self._sources(keep), earlier, logits.split(1), _kept_before(kept)[:, steps].tolist(), strict=True)
-        return torch.cat([generator.choices(*row, request.longest) for row in rows])
+        return torch.cat([generator.adjusted(*row, request.longest) for row in rows])
 
     def written_keeping(self, keep: Tensor, probe: Probe | None = None) -> list[list[int]]:
         """What the model writes afresh from what is left of the source."""
@@ -144,10 +149,22 @@ class EncodedGeneration(Encoded):
         prefix = inputs[1] if len(inputs) > 1 else self._prefix_vectors.expand(len(memory), -1, -1)
         return self.generator.decode(self.request.source, self.prefix, memory, prefix[:, : max(steps)], probe, steps)
 
+    @cached_property
+    def _is_adjusted(self) -> bool:
+        request, logits = self.request, self.inputs[0].new_zeros(1, 1, self.generator.vocabulary_size)
+        return self.generator.adjusted(request.source, request.output, logits, [0], request.longest) is not logits
+
+    @cached_property
+    def _spans(self) -> list[list[Span]]:
+        """The characters of each of the source's units, which come before the prefix's."""
+        source = self.request.source
+        if self.generator.symbols_are_units:
+            return [[(token.start, token.end)] for token in source.tokens if token]
+        return unit_spans(source, text_units(source.texts, source.tokens, self.request.units))
+
     def _sources(self, keep: Tensor) -> list[Tokenised]:
         """Each row's source, retyped. Rows with the same text share one object."""
-        places = [(unit.start, unit.end) for unit in self.layout.units if unit.kind == "source"]  # they come first
-        cuts = [tuple(compress(places, gone)) for gone in (~keep).tolist()]
+        cuts = [tuple(chain(*compress(self._spans, gone))) for gone in (~keep).tolist()]
         read = {cut: self.generator.source_without(self.request.source, cut, self.request.longest) for cut in set(cuts)}
         return [read[cut] for cut in cuts]
 

@@ -1,6 +1,8 @@
 """The scores of an output's tokens, and what the model writes when its input or its heads are changed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from copy import copy
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -16,9 +18,13 @@ from heedmap.models.tasks.generate.request import Request
 from heedmap.models.text.generator import Generator
 from heedmap.models.text.tokens import Tokenised
 
+CERTAIN = 1e4  # in place of the infinite margin of a token that the settings force or forbid
+
 
 class TokenReadout(Readout):
     """A target for each explained step. With a `contrast`, the score is the log-odds against that token."""
+
+    _adjusted: Callable[[Tensor], Tensor] | None = None  # the generation settings, which read each row's own text
 
     def __init__(
         self,
@@ -54,13 +60,20 @@ class TokenReadout(Readout):
         log_probability = output.log_softmax(dim=-1).gather(2, chosen)[..., 0]
         return log_probability.exp() if self._kind == "probability" else log_probability
 
-    def margins(self, output: Tensor) -> Tensor:  # type: ignore[override]
-        """Each token's logit less the contrast's, or less the best other token's."""
+    def after_removal(self, encoded: EncodedGeneration, keep: Tensor) -> Sequence[tuple[Readout, Tensor]]:
+        after = copy(self)
+        after._adjusted = partial(encoded.adjusted_keeping, keep, steps=self._request.steps)
+        return [(after, encoded.run_keeping(keep))]
+
+    def margins(self, output: Tensor) -> Tensor:
+        """Each token's logit less the contrast's, or else, after the generation settings, less the best other's."""
         if self._contrast is not None:
             return self.score(output)
+        output = self._adjusted(output) if self._adjusted else output
         best, tokens = output.topk(2)
         rival = best[..., 0].where(tokens[..., 0] != self._tokens, best[..., 1])
-        return output.gather(2, self._tokens[None, :, None].expand(len(output), -1, 1))[..., 0] - rival
+        own = output.gather(2, self._tokens[None, :, None].expand(len(output), -1, 1))[..., 0]
+        return (own - rival).nan_to_num(posinf=CERTAIN, neginf=-CERTAIN)
 
     def choices(self, encoded: EncodedGeneration, target: int, probe: Probe) -> Choices:
         """The next token at every position up to the target's own, a language model's prompt among them."""
@@ -77,7 +90,7 @@ class TokenReadout(Readout):
             return self.outcomes_of(encoded, keep, 0, probe)
         return self._outcomes(encoded, keep, probe, range(len(self.targets)), None, rewrites=True)
 
-    def outcomes_of(  # type: ignore[override]
+    def outcomes_of(
         self, encoded: EncodedGeneration, keep: Tensor, target: int, probe: Probe | None = None
     ) -> list[Outcome]:
         """The choice at one step, after the original tokens. One that was made by a search has to be made again."""
@@ -121,7 +134,7 @@ class TokenReadout(Readout):
         steps = [self._request.steps[target] for target in targets]
         logits = torch.cat([self._logits[:, list(targets)], encoded.run_keeping(keep, probe, steps)])
         if self._contrast is None:
-            choices = encoded.choices_keeping(torch.cat([torch.ones_like(keep[:1]), keep]), logits, steps)
+            choices = encoded.adjusted_keeping(torch.cat([torch.ones_like(keep[:1]), keep]), logits, steps).argmax(-1)
         else:
             choices = torch.where(self.score(logits) >= 0, self._tokens, self._contrast)
         before, *rows = choices.tolist()

@@ -118,4 +118,5 @@ class Seq2SeqTask(TextTask[Generation]):
         if request.step is not None:
             encoded = EncodedGeneration(self.backbone, whole)
             logits = encoded.run(encoded.inputs)
-        return self.backbone.choices(whole.source, output, logits, whole.steps, whole.limit)[0].tolist() == output.ids
+        adjusted = self.backbone.adjusted(whole.source, output, logits, whole.steps, whole.limit)
+        return adjusted[0].argmax(dim=-1).tolist() == output.ids

@@ -21,23 +21,24 @@ def run(tmp_path, monkeypatch):
     return result_of
 
 
-def strongest(result, count=1):
-    return [result.units[unit] for unit in np.argsort(-result.values[:, 0])[:count]]
+def strongest(result):
+    return result.units[result.values[:, 0].argmax()]
 
 
 def test_the_translator_leans_on_the_word_that_it_translates(run):
     result = run("translator")
-    assert (result.prediction["label"], strongest(result)[0].label) == ("sept", "seven")
+    assert (result.prediction["label"], strongest(result).label) == ("sept", "seven")
     assert len(result.attention) == 3  # the encoder's, the decoder's, and across the two
 
 
 def test_the_gpt_leans_on_the_letter_that_it_repeats(run):
     result = run("gpt")
-    assert (result.prediction["label"], strongest(result)[0].label) == ("c", "c")
+    f, a, c = result.values[:3, 0]
+    assert result.prediction["label"] == "c" and c > 10 * max(abs(f), abs(a))
     assert all(not np.triu(head, 1).any() for head in result.attention[0].heads.values())
 
 
 def test_the_sensor_classifier_leans_on_the_burst(run):
     result = run("sensors")
     assert result.prediction["label"] == "overheating"
-    assert {unit.position for unit in strongest(result, 3)} == {5, 6, 7}
+    assert {unit.position for unit in result.evidence} == {5, 6, 7}

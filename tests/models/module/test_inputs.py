@@ -43,7 +43,10 @@ def test_each_of_several_arrays_is_drawn_under_its_name():
 
 def test_numbers_get_values_by_position_feature_or_cell(tmp_path):
     model, x = linear(feature_names=NAMES), torch.tensor([[1.0, 1.0, 1.0], [2.0, 0.0, -1.0]])
-    results = {over: model.explain(x=x, over=over) for over in ("positions", "features", "cells")}
+    results = {
+        over: model.explain(x=x, over=over, method="integrated_gradients")
+        for over in ("positions", "features", "cells")
+    }
 
     assert results["positions"].values[:, 0] == pytest.approx([2, -1])
     assert results["features"].values[:, 0] == pytest.approx([3, -2, 0], abs=1e-6)
@@ -123,7 +126,7 @@ def test_each_layout_agrees_with_captum_at_another_length(build, axes):
 
     network, rows = build(), torch.randn(1, 7, 3)
     model = heedmap.wrap(network, example={"x": arranged(torch.randn(1, 5, 3))}, returns="values")
-    result = model.explain(x=arranged(rows), over="cells", steps=16)
+    result = model.explain(x=arranged(rows), over="cells", method="integrated_gradients", steps=16, check=False)
 
     assert network.training and not result.attention
     plain = IntegratedGradients(lambda x: network.eval()(arranged(x)).reshape(1, -1))
@@ -160,7 +163,7 @@ def test_tokens_agree_with_captum_at_the_embedding_however_the_output_comes(give
     network, ids, lengths = Tagger(give), torch.tensor([[5, 2, 8, 0, 0]]), torch.tensor([3])
     example = {"tokens": IDS, "lengths": torch.tensor([6])}
     model = heedmap.wrap(network, example=example, vocabulary=WORDS, class_names=list("xyz"), **settings)
-    result = model.explain(tokens="f c i a a", label=2, against=0, steps=16)
+    result = model.explain(tokens="f c i a a", label=2, against=0, method="integrated_gradients", steps=16, check=False)
 
     network.give = lambda logits: logits[:, 2, 2] - logits[:, 2, 0]
     vectors = network.embedding(ids)
@@ -177,7 +180,8 @@ def test_tokens_agree_with_captum_at_the_embedding_however_the_output_comes(give
 def test_masks_that_are_left_out_are_made_for_the_new_input():
     model = heedmap.wrap(Seq2Seq(), example=seq2seq_inputs())
     inputs = seq2seq_inputs((3, 4, 0, 0, 0, 0, 0), (1, 2, 3))
-    given, made = model.explain(**inputs, position=1), model.explain(src=inputs["src"], tgt="1 2 3", position=1)
+    options = {"position": 1, "method": "integrated_gradients", "check": False}
+    given, made = model.explain(**inputs, **options), model.explain(src=inputs["src"], tgt="1 2 3", **options)
 
     np.testing.assert_array_equal(given.values, made.values)
     assert not given.values[2:7].any() and given.values[-1] == 0 and given.values[-2] != 0

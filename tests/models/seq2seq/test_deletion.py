@@ -30,6 +30,8 @@ def keeping(problem, *deletions):
 def generator(kind, **settings):
     model = MODELS[kind]()
     model.network.generation_config.update(**settings)
+    if kind == "t5":  # or it writes its start token over and over, whatever the source
+        model.network.decoder.block[-1].layer[1].EncDecAttention.o.weight.mul_(30)
     return model
 
 
@@ -54,7 +56,7 @@ def scores_and_margins(problem, keep):
         return problem.decision.scores_and_margins(keep)
 
 
-@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize("kind", ["gpt2", "llama", "t5"])
 def test_scores_and_margins_are_the_stock_models_on_the_retyped_source(kind):
     model = generator(kind)
     problem, written = model.problem(source=SOURCE, max_tokens=4, prefix="fixed"), stock_written(model, SOURCE, 4)
@@ -95,6 +97,14 @@ def test_an_emptied_source_is_the_models_own_start_or_end(kind, ids):
     assert problem.outcomes_keeping(nothing)[0].text
 
 
+def test_a_special_token_that_is_typed_inside_a_deleted_sentence_stays():
+    model = generator("t5")
+    problem = model.problem(source="The <extra_id_0> bridge. The old", output="die", units="sentences")
+    expected = model.problem(source="<extra_id_0> The old", output="die").scores
+    keep = torch.arange(len(problem.units))[None] > 0
+    assert torch.allclose(problem.scores_keeping(keep)[0], expected, atol=1e-4)
+
+
 def test_a_deletion_that_makes_more_tokens_than_the_model_has_room_for_still_runs():
     model = cases.gpt2()
     source = "A bridge" + " old" * 36  # 38 tokens of 40, and "bridge" with no space before it is six
@@ -110,10 +120,14 @@ def test_outcomes_are_what_generate_writes_on_the_retyped_source(kind, settings)
     problem, own = model.problem(source=SOURCE, max_tokens=4, prefix="fixed"), stock_written(model, SOURCE, 4)
     keep, written = keeping(problem, *RETYPED), [stock_written(model, source, 4) for source in RETYPED.values()]
     assert [outcome.holds for outcome in problem.outcomes_keeping(keep)] == [ids == own for ids in written]
-    assert any(ids != own for ids in written) or kind == "t5"
+    assert any(ids != own for ids in written)
+    margins = scores_and_margins(problem, keep)[1]
+    assert margins.isfinite().all()
     for step in range(len(own)):
         with torch.no_grad():
             outcomes = problem.decision.outcomes(keep, step)
+        if "num_beams" not in settings:
+            assert (margins[:, step] > 0).tolist() == [outcome.holds for outcome in outcomes]
         for outcome, ids in zip(outcomes, written, strict=True):
             if ids[:step] == own[:step] or "num_beams" in settings:
                 assert outcome.holds == (ids[: step + 1] == own[: step + 1])

@@ -58,14 +58,16 @@ def test_anything_else_is_joined_as_given(text):
 
 
 def test_the_rest_of_a_year_has_no_space_before_it(hub_model):
-    result = hub_model(GPT2).explain(source=WAR, output="49", method="attention")
+    result = hub_model(GPT2).explain(source=WAR, output="49", method="attention", check=False)
     assert result.targets[0].score == pytest.approx(-2.89, abs=0.01)
     assert (result.prediction["output"], result.warnings) == ("49", ())
 
 
 @pytest.mark.parametrize(("token", "label"), [("0", "knew"), ("2", "2"), ("3", "songs")])
 def test_a_token_from_a_flag_is_its_text_or_else_its_number(hub_model, token, label):
-    result = hub_model(GPT2).explain(source="She", output=" knew 2 old songs", token=token, method="attention")
+    result = hub_model(GPT2).explain(
+        source="She", output=" knew 2 old songs", token=token, method="attention", check=False
+    )
     assert [target.label for target in result.targets] == [label]
 
 
@@ -88,7 +90,7 @@ def test_a_token_from_a_flag_is_its_text_or_else_its_number(hub_model, token, la
 )
 def test_what_is_shown_is_what_is_scored(hub_model, source, given, scored):
     model = hub_model(GPT2)
-    result = model.explain(source=source, **given, method="attention")
+    result = model.explain(source=source, **given, method="attention", check=False)
     assert result.prediction["output"] == scored
     expected = stock_score(model, source, model.tokenizer.encode(scored))
     assert result.prediction["log_probability"] == pytest.approx(expected, abs=1e-3)

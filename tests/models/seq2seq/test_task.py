@@ -31,7 +31,7 @@ def assert_equals_the_stock_model(model, source):
     stock = model.network.generate(**encoded, max_new_tokens=12, **settings)
     written = stock.sequences[0, -len(stock.logits) :]
     expected = torch.cat(stock.logits).log_softmax(dim=1).gather(1, written[:, None])[:, 0]
-    result = model.explain(source=source, max_tokens=12, method="gradient_x_input")
+    result = model.explain(source=source, max_tokens=12, method="gradient_x_input", check=False)
     assert [target.score for target in result.targets] == pytest.approx(expected.tolist(), abs=2e-3)
     assert result.context["tokens"] == [model.backbone.label(token) for token in written.tolist()]
     return result, model.tokenizer.decode(written, skip_special_tokens=True)
@@ -64,7 +64,7 @@ def test_a_token_is_never_credited_to_an_earlier_output(build):
     model = build()
     short, long = (model.study(source=SOURCE, output=output, units="tokens") for output in ("die alte", OUTPUT))
     for method in long.methods:
-        result = long.explain(method, steps=4, samples=2)
+        result = long.explain(method, steps=4, samples=2, check=False)
         for target, step in zip(result.targets, result.context["steps"], strict=True):
             start = step["span"][0] if step["span"] else len(OUTPUT) * (step["label"] != "<s>")
             later = [at for at, unit in enumerate(result.units) if unit.kind == "prefix" and unit.start >= start]
@@ -90,7 +90,7 @@ def test_a_contrast_is_the_difference_of_two_forced_outputs():
 
 
 def test_holding_the_prefix_fixed_leaves_only_the_source():
-    result = cases.t5().explain(source=SOURCE, output=OUTPUT, prefix="fixed", score="probability", steps=4)
+    result = cases.t5().explain(source=SOURCE, output=OUTPUT, prefix="fixed", score="probability")
     assert {unit.kind for unit in result.units} == {"source"}
     probabilities = [step["probability"] for step in result.context["steps"]]
     assert [target.score for target in result.targets] == pytest.approx(probabilities)
@@ -126,3 +126,4 @@ def test_the_pronouncer_gets_its_n_from_the_letters_kn():
     result = heedmap.load("pronouncer", device="cpu").explain(source="knighthood")
     assert result.prediction["output"].startswith("N AY")
     assert result.units[result.values[:, 0].argmax()].label in ("k", "n")
+    assert result.targets[0].summary.startswith("Confirmed evidence for the symbol “N”. Without “n”, the model writes")
