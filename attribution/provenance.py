@@ -39,7 +39,9 @@ def require_same_case(result: Explanation, problem: Problem, origin: Origin) -> 
 def change_in(result: Explanation, problem: Problem, values: Tensor | None = None) -> str | None:
     """How a model now differs from the one that gave a stored result. `values` are its own, [unit, target]."""
     context = {name: value for name, value in problem.case.context.items() if name != "reading"}
-    if not _agree(result.prediction, json.loads(_saved(dict(problem.case.prediction)))):
+    # Release 0.1 stored 0 for a part of a prediction that does not exist, such as the risk before a record began.
+    prediction = {name: value for name, value in problem.case.prediction.items() if value is not None}
+    if not _agree(result.prediction, json.loads(_saved(prediction))):
         return "its prediction differs"
     if not _agree(result.context, json.loads(_saved(context))):
         return "its outputs or their names differ"

@@ -40,7 +40,7 @@ def test_explain_writes_what_the_library_gives(model, tmp_path, capsys):
     flags = [f"--{name}={value}" for name, value in INPUTS[model].items()]
     outs = [f"--out={tmp_path}/why.{suffix}" for suffix in ("json", "csv", "html")]
     main(["explain", model, *flags, *outs, "--check", "--brief", "--method=gradient_x_input"])
-    expected = heedmap.load(model).explain(**INPUTS[model], method="gradient_x_input")
+    expected = heedmap.load(model).explain(**INPUTS[model], method="gradient_x_input", check=False)
     saved = heedmap.read(tmp_path / "why.json")
     assert saved.prediction == expected.prediction and saved.values == pytest.approx(expected.values)
     assert pd.read_csv(tmp_path / "why.csv").score.to_numpy() == pytest.approx(expected.values.T.ravel())
@@ -64,6 +64,7 @@ def test_batch_writes_a_table_that_pandas_reads(tmp_path):
         (["explain", "qanet", "--passage-file=nowhere.txt"], "nowhere.txt"),
         (["explain", "qanet", "--out=why.docx"], ".html"),
         (["explain", "qanet", "--method=magic"], "magic"),
+        (["explain", "qanet", "--quick-check", "--no-check"], "not both"),
         (["explain", "qanet", "--device=tpu"], "tpu"),
         (["explain", "gat-motifs", "--node=nobody"], "nobody"),
         (["explain", "icu-risk", "--events=nowhere.csv"], "nowhere.csv"),
@@ -80,3 +81,15 @@ def test_bad_input_exits_2_with_one_line(arguments, cause, capsys, tmp_path, mon
         main(arguments)
     (line,) = capsys.readouterr().err.splitlines()
     assert stopped.value.code == 2 and cause in line
+
+
+@pytest.mark.parametrize(
+    ("flags", "check"), [([], "quick"), (["--quick-check"], "quick"), (["--no-check"], False), (["--check"], True)]
+)
+def test_explain_prints_what_print_does(flags, check, tmp_path, capsys):
+    passage = "The \x1b[2Jmill opened in 1851."
+    main(["explain", "qanet", "--question=When?", f"--passage={passage}", *flags, f"--out={tmp_path}/why.json"])
+
+    printed, expected = capsys.readouterr().out, heedmap.load("qanet").explain("When?", passage, check=check)
+    assert printed.startswith(f"{expected}\n") and "\x1b" not in printed
+    assert heedmap.read(tmp_path / "why.json").targets[0].checks.keys() == expected.targets[0].checks.keys()

@@ -130,3 +130,19 @@ def test_each_runs_warnings_are_in_the_file_of_a_comparison(tmp_path):
 
     written = pd.read_csv(tmp_path / "changes.csv").set_index("Id")
     assert "🦄" in written["Warnings in B"][1] and written["Warnings in A"][1] == " ".join(warned["warnings"][1])
+
+
+@pytest.mark.parametrize("order", [slice(None), slice(None, None, -1)], ids=["the same units", "others"])
+def test_what_either_run_did_not_measure_is_not_compared(order, tmp_path):
+    def stored(name, units, values):
+        row = {"position": 0, "id": "0", "input": "", "prediction": "up", "signed": True, "method": "auto"}
+        manifest = {"task": "toy", "model": name, "weights_sha256": "", "method": "", "check": False, "heads": "none"}
+        with claimed(tmp_path / name, manifest | {"arguments": {}}) as batch:
+            batch.write_part([row | {"units": units, "features": units, "values": values}], {}, "")
+        return batch
+
+    units, partly = ["p", "q", "r", "s"], [1.0, 2.0, 3.0, None]
+    comparison = heedmap.compare(stored("a", units, [1.0, 2.0, 3.0, 9.0]), stored("b", units[order], partly[order]))
+
+    assert comparison.rows["rank_correlation"][0] == pytest.approx(1)
+    assert set(comparison.units.index) == {"p", "q", "r"}

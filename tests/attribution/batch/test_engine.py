@@ -11,7 +11,7 @@ import pytest
 
 from heedmap.attribution import progress
 from heedmap.attribution.batch.engine import STAGE
-from heedmap.attribution.batch.folder import Batch
+from heedmap.attribution.batch.folder import LATER_COLUMNS, Batch
 from heedmap.attribution.batch.identity import claimed
 from heedmap.attribution.batch.items import Item, fingerprint
 from heedmap.attribution.batch.resume import LARGEST_PART
@@ -174,11 +174,11 @@ def test_a_stored_batch_of_format_1_still_reads_and_is_what_we_write(tmp_path):
     stored = Batch.open(FORMAT_1)
     some = [Item("a", {"numbers": [0.5, -0.25]}, "up", {"site": "north"}), Item("b", {"numbers": []})]
 
-    fresh = run(Toy(), some, tmp_path, method="gradient_x_input")
+    fresh = run(Toy(), some, tmp_path, method="gradient_x_input", check=False)
 
     assert stored.table().schema.equals(fresh.table().schema)
-    assert set(stored.manifest) == set(fresh.manifest)
-    pd.testing.assert_frame_equal(pd.read_parquet(FORMAT_1 / "results"), fresh.results())
+    assert {*stored.manifest, "defaults"} == set(fresh.manifest)
+    pd.testing.assert_frame_equal(pd.read_parquet(FORMAT_1 / "results"), fresh.table(LATER_COLUMNS).to_pandas())
     assert stored.explanation(0).values[:, 0] == pytest.approx(np.array([0.5, -0.25]) / math.cosh(0.25) ** 2)
     assert stored.arguments(0) == {"numbers": [0.5, -0.25]}
     assert Summary.of(stored).metrics() == {"Accuracy": 1.0}

@@ -45,3 +45,16 @@ def test_filters_and_accuracy_leave_out_inputs_with_no_label(summary):
 
 def test_head_importance_is_the_mean_size_over_the_inputs_that_have_it(summary):
     assert summary.heads().to_numpy().tolist() == [["q/k", 0, 0, 1.5], ["q/k", 0, 1, 2.0]]
+
+
+def test_an_unmeasured_feature_is_not_a_zero_and_a_diffuse_verdict_is_not_a_failure(tmp_path):
+    values = [[3.0, 1.0, None], [None, 2.0, None]]
+    common = {"features": ["a", "b", "c"], "signed": True, "verdict": "inconclusive", "failed_checks": []}
+    with claimed(tmp_path, {**MANIFEST, "arguments": {}}) as batch:
+        batch.write_part([common | {"position": at, "values": some} for at, some in enumerate(values)], {}, "")
+    summary = Summary.of(batch)
+    features = summary.features()
+
+    assert features["overall"].dropna().to_dict() == {"a": 0.75, "b": 0.625}
+    assert features[["inputs", "unmeasured"]].to_numpy().tolist() == [[1, 1], [2, 0], [0, 2]]
+    assert summary.count("Failed its checks") == 0
