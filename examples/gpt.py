@@ -52,5 +52,6 @@ def build(steps=150):
 
 
 if __name__ == "__main__":
-    result = build().explain(tokens="faced|fa", check="quick")
-    print(result.prediction["label"], heedmap.export(result, "gpt.html"))
+    result = build().explain("faced|fa")
+    print(result)
+    print("Wrote", heedmap.export(result, "gpt.html"))

@@ -48,5 +48,6 @@ def build(steps=80):
 
 
 if __name__ == "__main__":
-    result = build().explain(readings=machines(torch.tensor([0]), torch.tensor([5])), check="quick")
-    print(result.prediction["label"], heedmap.export(result, "sensors.html"))
+    result = build().explain(machines(torch.tensor([0]), torch.tensor([5])))
+    print(result)
+    print("Wrote", heedmap.export(result, "sensors.html"))

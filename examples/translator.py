@@ -48,5 +48,6 @@ def build(steps=150):
 
 
 if __name__ == "__main__":
-    result = build().explain(source="two seven five one", target="<start> deux", check="quick")
-    print(result.prediction["label"], heedmap.export(result, "translator.html"))
+    result = build().explain("two seven five one", "<start> deux")
+    print(result)
+    print("Wrote", heedmap.export(result, "translator.html"))

@@ -33,7 +33,7 @@ def test_every_method_equals_its_cpu_result(name):
     on_cpu, on_gpu = studies(name)
     assert on_gpu.methods == on_cpu.methods
     for method in on_cpu.methods:
-        expected, found = (study.explain(method, steps=32, samples=2) for study in (on_cpu, on_gpu))
+        expected, found = (study.explain(method, check=False, steps=32, samples=2) for study in (on_cpu, on_gpu))
         assert found.settings["device"] == "cuda"
         assert_close(found.values, expected.values)
         assert_close([target.score for target in found.targets], [target.score for target in expected.targets])
@@ -42,13 +42,19 @@ def test_every_method_equals_its_cpu_result(name):
 @pytest.mark.parametrize("name", CASES)
 def test_refinement_checks_and_experiments_equal_their_cpu_results(name):
     on_cpu, on_gpu = studies(name)
-    expected, found = (study.brief(study.explain(check=True)) for study in (on_cpu, on_gpu))
+    expected, found = (study.brief(study.explain("integrated_gradients", check=True)) for study in (on_cpu, on_gpu))
     for ours, theirs in zip(found.targets, expected.targets, strict=True):
         assert ours.converged == theirs.converged
         assert_close(ours.checks["deletion"]["random_gap"], theirs.checks["deletion"]["random_gap"])
-    assert_close(*(study.without_units([0], steps=32).after.values for study in (on_gpu, on_cpu)))
+    assert_close(*(study.without_units([0], "integrated_gradients", steps=32).after.values for study in (on_gpu, on_cpu)))
     if on_cpu.problem.heads:
         assert_close(*(list(study.head_importance().values()) for study in (on_gpu, on_cpu)))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_default_verdict_equals_its_cpu_result(name):
+    expected, found = (study.explain() for study in studies(name))
+    assert (found.verdict, len(found.evidence)) == (expected.verdict, len(expected.evidence))
 
 
 @pytest.mark.parametrize("name", BUNDLED)

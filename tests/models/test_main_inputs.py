@@ -57,7 +57,9 @@ def test_the_main_inputs_may_come_first_without_their_names(case):
     assert inspect.signature(model.explain).bind(*main).arguments == inputs
     assert model.study(*main).inputs == inputs
     assert repr(model.predict(*main)) == repr(model.predict(**inputs))
-    assert model.explain(*main, **quickly).values == pytest.approx(model.explain(**inputs, **quickly).values)
+    result = model.explain(*main, **quickly)
+    assert result.values == pytest.approx(model.explain(**inputs, **quickly).values)
+    assert model.defaults.items() <= result.settings.items()
     with pytest.raises(heedmap.InputError, match=f"only {' and '.join(inputs)} without a name"):
         model.explain(*main, "auto")
     with pytest.raises(heedmap.InputError, match=f"{next(iter(inputs))} was given twice"):
