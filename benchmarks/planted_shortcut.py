@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import INTEGRATED_GRADIENTS
 from heedmap.attribution.batch.summary import Summary
 from heedmap.models.batch.run import run_batch
 from heedmap.models.data.files.source import Upload
@@ -69,18 +68,18 @@ def trained(*, flawed: bool, count: int = 600) -> Task[Any]:
 
 def explained(model: Task[Any], folder: str | Path, count: int = 200, **settings: Any) -> Summary:
     ward = Upload("synthetic-ward.csv", patients(count, flawed=False, seed=2).to_csv(index=False).encode())
-    return Summary.of(run_batch(model, ward, folder, **{**INTEGRATED_GRADIENTS, **settings}))
+    return Summary.of(run_batch(model, ward, folder, **settings))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.planted_shortcut", description=__doc__)
-    parser.add_argument("out", nargs="?", help="keep the flawed model's batch, with its checks, in this folder")
+    parser.add_argument("out", nargs="?", help="keep the flawed model's batch, with its verdicts, in this folder")
     out = parser.parse_args().out
     print("| Model | AUROC on the ward | The bed's rank | The bed's share | Leads besides |\n|---|---|---|---|---|")
     for flawed in (True, False):
         with TemporaryDirectory() as scratch:
             kept = out if flawed else None
-            summary = explained(trained(flawed=flawed), kept or scratch, check=bool(kept))
+            summary = explained(trained(flawed=flawed), kept or scratch, check="quick" if kept else False)
         shares = summary.features()["overall"]
         rank, others = shares.index.get_loc(SHORTCUT) + 1, shares.drop(SHORTCUT)
         print(

@@ -118,7 +118,7 @@ def test_any_json_values_give_a_row_each(case, tmp_path_factory):
         records = [inputs | {name: value} for name, value in changes if (name, value) != ("check", True)]
         numbering = "from_0" if model.task == "graph" else None
         folder = tmp_path_factory.mktemp("any")
-        batch = run_batch(model, records, folder, method="gradient", heads="none", label_numbers=numbering)
+        batch = run_batch(model, records, folder, method="gradient", check=False, heads="none", label_numbers=numbering)
         assert len(Summary.of(batch)) == len(records)
 
     run()

@@ -10,7 +10,7 @@ from heedmap.models.data.files.places import ASSETS
 
 @pytest.mark.parametrize("flawed", [True, False], ids=["planted", "control"])
 def test_the_shortcut_leads_only_where_it_was_planted(flawed, tmp_path):
-    summary = explained(trained(flawed=flawed), tmp_path, count=100)
+    summary = explained(trained(flawed=flawed), tmp_path, count=100, check=False)
 
     shares = summary.features()["overall"]
     if flawed:

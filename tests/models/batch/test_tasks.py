@@ -34,14 +34,15 @@ def assert_same(found, expected):
 @pytest.mark.parametrize("name", CASES)
 def test_every_task_runs_and_can_be_summed_up(name, tmp_path):
     model, inputs = CASES[name]()
-    expected = model.explain(**inputs, steps=4)
+    expected = model.explain(**inputs, check=False)
 
-    batch = run_batch(model, [{**inputs, "id": "a"}, {"id": "empty"}, inputs], tmp_path, steps=4)
+    batch = run_batch(model, [{**inputs, "id": "a"}, {"id": "empty"}, inputs], tmp_path)
 
     rows = batch.results()
     assert list(rows["id"]) == ["a", "empty", "2"] and list(rows["error"].notna()) == [False, True, False]
     assert_same(batch.explanation(2), expected)
-    assert rows["values"][0] == pytest.approx(batch.explanation(0).values.sum(axis=1))
+    expected = batch.explanation(0).to_frame().groupby("unit")["value"].sum(min_count=1)
+    assert rows["values"][0] == pytest.approx(expected.to_numpy(), nan_ok=True)
     summary = Summary.of(batch)
     assert summary.features()["overall"].sum() == pytest.approx(1)
     problem = model.study(**inputs).problem
@@ -54,12 +55,14 @@ def test_every_task_runs_and_can_be_summed_up(name, tmp_path):
 def test_a_batch_gives_each_input_the_result_that_it_gets_alone(name, method, device, tmp_path):
     build, many = MANY[name]
     model = build()
-    expected = [model.explain(**one, method=method) for one in many]
+    # A passage of one word has no log-odds.
+    settings = {"method": method, "check": False} | ({"score": "span_logit"} if model.task == "qa" else {})
+    expected = [model.explain(**one, **settings) for one in many[:8]]
     model.network.to(device)
 
-    batch = run_batch(model, many[:8], tmp_path, method=method)
+    batch = run_batch(model, many[:8], tmp_path, **settings)
 
-    for at, own in enumerate(expected[:8]):
+    for at, own in enumerate(expected):
         assert_same(batch.explanation(at), own)
 
 
