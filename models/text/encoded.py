@@ -10,6 +10,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from heedmap.attribution import progress
 from heedmap.attribution.chunks import in_chunks
 from heedmap.attribution.errors import require_choice
 from heedmap.attribution.probe import Probe
@@ -61,12 +62,14 @@ class Encoder(Backbone):
             shapes[tuple(token and token.kind for token in text.tokens)].append(row)
 
         def run(rows: Tensor) -> Tensor:
+            if stage:
+                progress.report(stage, len(outputs) + alike.index(int(rows[0])), len(texts))
             embedded = [vectors[row] if vectors else self.embed(texts[row]) for row in rows.tolist()]
             return self.run([texts[row] for row in rows.tolist()], torch.cat(embedded))
 
-        for shape, rows in shapes.items():
-            output = in_chunks(run, torch.tensor(rows), self.chunk(len(shape)), stage)
-            outputs.update(zip(rows, output.split(1), strict=True))
+        for shape, alike in shapes.items():
+            output = in_chunks(run, torch.tensor(alike), self.chunk(len(shape)))
+            outputs.update(zip(alike, output.split(1), strict=True))
         return [outputs[row] for row in range(len(texts))]
 
     def warnings_on(self, *texts: Tokenised) -> list[str]:

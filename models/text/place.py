@@ -34,7 +34,8 @@ class PlaceReadout(Readout):
         self._row = cast(ClassReadout, outputs.readout(output[:, place], label, against))
         self.predicted = class_at(outputs, output, place)
         name = outputs.names[self.predicted.index if label is None else outputs.index_of(label)]
-        self.targets = [replace(target, about=about(name)) for target in self._row.targets]
+        contrast = "" if against is None else f" (compared with “{outputs.names[outputs.index_of(against)]}”)"
+        self.targets = [replace(target, about=about(name) + contrast) for target in self._row.targets]
         self.protected = self.anchors = anchors
 
     def score(self, output: Tensor) -> Tensor:

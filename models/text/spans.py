@@ -100,6 +100,6 @@ def _would_fuse(text: str, cut: Span, before: str, after: str, words: Splitter) 
         nearby = words(whole, max(start - _CONTEXT, 0), end + _CONTEXT)
         return any(first < start and end < last for first, last in nearby)
 
-    if regex.search(_NEVER_SPACED, before[-2:] + after[:1]) or is_inside_word(text, *cut):
+    if regex.search(_NEVER_SPACED, before[-2:] + after[:1]):
         return False
-    return is_inside_word(before + after, len(before), len(before))
+    return is_inside_word(before + after, len(before), len(before)) and not is_inside_word(text, *cut)

@@ -155,6 +155,9 @@ class QATask(TextTask[Answer]):
     @torch.no_grad()
     def _read(self, passages: Sequence[Sequence[Window]]) -> list[Candidates]:
         texts = [window.text for windows in passages for window in windows]
+        stage = "Reading the passage" if len(texts) > len(passages) else None
+        if len(passages) == 1:  # its windows have two lengths at most, so padding would save nothing
+            return [Candidates(passages[0], [rows[0] for rows in self.backbone.run_each(texts, stage=stage)])]
         longest = max(map(len, texts))
 
         def run(rows: Tensor) -> Tensor:
@@ -163,6 +166,5 @@ class QATask(TextTask[Answer]):
             return functional.pad(logits, (0, 0, 0, longest - logits.shape[1]))
 
         size = min(self.backbone.chunk(longest), WINDOWS_AT_ONCE)
-        stage = "Reading the passage" if len(texts) > len(passages) else None
         logits = iter(in_chunks(run, torch.arange(len(texts)), size, stage).cpu())
         return [Candidates(windows, list(islice(logits, len(windows)))) for windows in passages]

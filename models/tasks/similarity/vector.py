@@ -1,13 +1,15 @@
 """One text on an encoder with no head, which predicts nothing. Its attention is what most people come for."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from torch import Tensor
 from torch.nn import functional
 
-from heedmap.attribution.problem import Case, Problem
+from heedmap.attribution.probe import Probe
+from heedmap.attribution.problem import Case, Outcome, Problem
 from heedmap.models.build import build_problem
-from heedmap.models.encoded import FirstPass
+from heedmap.models.encoded import Encoded, FirstPass
 from heedmap.models.readouts import Regression, ValueReadout
 from heedmap.models.tasks.similarity.pooling import PooledText
 from heedmap.models.tasks.similarity.schema import LENGTH
@@ -25,9 +27,14 @@ class VectorReadout(ValueReadout):
         self._places = encoded.pooling.places(len(encoded.text))
         self.predicted = Regression(vector.norm().item(), 0, {LENGTH: vector.norm().item()})
         super().__init__(LENGTH, self.predicted)
+        self.targets = [replace(self.targets[0], about="the text's vector")]
 
     def score(self, output: Tensor) -> Tensor:
         return output @ self._direction.T
+
+    def outcomes(self, encoded: Encoded, keep: Tensor, probe: Probe | None) -> list[Outcome]:
+        change = f"the vector's length along its original direction goes from {self.predicted.value:.4g} to"
+        return [replace(one, clause=f"{change} {one.text}") for one in super().outcomes(encoded, keep, probe)]
 
     def places(self, target: int) -> Sequence[int]:
         return self._places
