@@ -125,7 +125,7 @@ class EncodedText(Encoded):
 
     def cuts(self, units: Collection[int]) -> Cuts:
         """The characters of these units."""
-        cuts = defaultdict(list)
+        cuts = defaultdict[str, list[Span]](list)
         for unit in sorted(units):
             cuts[self.layout.units[unit].kind] += self._spans[unit]
         return cuts

@@ -94,7 +94,7 @@ class SimilarityReadout(ValueReadout):
         title = SIMILARITIES[name]
         self.targets = [replace(self.targets[0], about=f"the {title[0].lower()}{title[1:]}")]
 
-    def outcomes(self, encoded: EncodedPair, keep: Tensor, probe: Probe | None) -> list[Outcome]:
+    def outcomes(self, encoded: Any, keep: Tensor, probe: Probe | None) -> list[Outcome]:
         """The likeness stands while it keeps most of its lead over that of an emptied text to the other.
 
         With stand-ins, each text must keep most of its likeness to the other as written.

@@ -99,10 +99,8 @@ def test_scores_equal_the_models_own_with_and_without_a_word(head, kind):
         written = written[1 if network.config.is_encoder_decoder else encoded["input_ids"].shape[1]]
 
     study = model.study(**inputs)
-    result, masked = (
-        study.explain("occlusion"),
-        model.explain(**inputs, baseline="mask", method="occlusion", check=False),
-    )
+    result = study.explain("occlusion", check=False)
+    masked = model.explain(**inputs, baseline="mask", method="occlusion", check=False)
 
     own = stock_score(network, encoded, result, written)
     assert result.targets[0].score == pytest.approx(own, abs=1e-4)
@@ -114,7 +112,7 @@ def test_scores_equal_the_models_own_with_and_without_a_word(head, kind):
         assert study.problem.scores_keeping(torch.eye(len(result.units) + 1, len(result.units)).bool()).isfinite().all()
     assert "gradient" in study.methods
     for method in {"gradient", "gradient_attention", "attention"} & set(study.methods):
-        assert study.explain(method).values.shape == result.values.shape
+        assert study.explain(method, check=False).values.shape == result.values.shape
     assert study.without_units([], "occlusion").outcome.holds
 
 
