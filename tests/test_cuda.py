@@ -46,7 +46,9 @@ def test_refinement_checks_and_experiments_equal_their_cpu_results(name):
     for ours, theirs in zip(found.targets, expected.targets, strict=True):
         assert ours.converged == theirs.converged
         assert_close(ours.checks["deletion"]["random_gap"], theirs.checks["deletion"]["random_gap"])
-    assert_close(*(study.without_units([0], "integrated_gradients", steps=32).after.values for study in (on_gpu, on_cpu)))
+    assert_close(
+        *(study.without_units([0], "integrated_gradients", steps=32).after.values for study in (on_gpu, on_cpu))
+    )
     if on_cpu.problem.heads:
         assert_close(*(list(study.head_importance().values()) for study in (on_gpu, on_cpu)))
 

@@ -94,7 +94,9 @@ class EncodedGeneration(Encoded):
             return generator.adjusted(request.source, request.output, logits, steps, request.longest)
         kept = self._prefix_kept(keep)
         earlier = [self.prefix.taking(row.nonzero().flatten().tolist()) for row in kept]
-        rows = zip(self._sources(keep), earlier, logits.split(1), _kept_before(kept)[:, steps].tolist(), strict=True)
+        rows = zip(
+            self._sources(keep), earlier, logits.split(1), _kept_before(kept)[:, list(steps)].tolist(), strict=True
+        )
         return torch.cat([generator.adjusted(*row, request.longest) for row in rows])
 
     def written_keeping(self, keep: Tensor, probe: Probe | None = None) -> list[list[int]]:

@@ -86,32 +86,19 @@ class TokenReadout(Readout):
         return [lead + self._request.steps[target]]
 
     def outcomes(self, encoded: EncodedGeneration, keep: Tensor, probe: Probe | None) -> list[Outcome]:
-        if self._request.step is not None:
-            return self.outcomes_of(encoded, keep, 0, probe)
-        return self._outcomes(encoded, keep, probe, range(len(self.targets)), None, rewrites=True)
+        return self.outcomes_of(encoded, keep, None if self._request.step is None else 0, probe)
 
     def outcomes_of(
-        self, encoded: EncodedGeneration, keep: Tensor, target: int, probe: Probe | None = None
+        self, encoded: EncodedGeneration, keep: Tensor, target: int | None, probe: Probe | None = None
     ) -> list[Outcome]:
-        """The choice at one step, after the original tokens. One that was made by a search has to be made again."""
-        rewrites = self._generator.searches and self._contrast is None
-        return self._outcomes(encoded, keep, probe, [target], self._request.steps[target], rewrites=rewrites)
-
-    def _outcomes(
-        self,
-        encoded: EncodedGeneration,
-        keep: Tensor,
-        probe: Probe | None,
-        targets: Sequence[int],
-        step: int | None,
-        *,
-        rewrites: bool,
-    ) -> list[Outcome]:
+        """The choice at one target's step after the original tokens, or with no target the whole output."""
+        step = None if target is None else self._request.steps[target]
+        rewrites = step is None or (self._generator.searches and self._contrast is None)  # a search must be run again
         # Earlier output can be removed only while the rest of it is held, so then each step is judged by itself.
         is_rewritten = encoded.positions_kept(keep)[:, len(self._request.source) :].all(dim=1) & rewrites
         outcomes: dict[int, Outcome] = {}
         if rows := (~is_rewritten).nonzero().flatten().tolist():
-            outcomes |= zip(rows, self._step_by_step(encoded, keep[rows], probe, targets, step), strict=True)
+            outcomes |= zip(rows, self._step_by_step(encoded, keep[rows], probe, target), strict=True)
         if rows := is_rewritten.nonzero().flatten().tolist():
             written = encoded.written_keeping(keep[rows], probe)
             outcomes |= {row: self._rewritten(ids, step) for row, ids in zip(rows, written, strict=True)}
@@ -129,16 +116,17 @@ class TokenReadout(Readout):
         return Outcome(_shown(text), holds, f"the model {clause}")
 
     def _step_by_step(
-        self, encoded: EncodedGeneration, keep: Tensor, probe: Probe | None, targets: Sequence[int], step: int | None
+        self, encoded: EncodedGeneration, keep: Tensor, probe: Probe | None, target: int | None
     ) -> list[Outcome]:
-        steps = [self._request.steps[target] for target in targets]
-        logits = torch.cat([self._logits[:, list(targets)], encoded.run_keeping(keep, probe, steps)])
+        targets = slice(None) if target is None else slice(target, target + 1)
+        steps = self._request.steps[targets]
+        logits = torch.cat([self._logits[:, targets], encoded.run_keeping(keep, probe, steps)])
         if self._contrast is None:
             choices = encoded.adjusted_keeping(torch.cat([torch.ones_like(keep[:1]), keep]), logits, steps).argmax(-1)
         else:
             choices = torch.where(self.score(logits) >= 0, self._tokens, self._contrast)
         before, *rows = choices.tolist()
-        if step is not None:
+        if target is not None:
             return [self._chosen(one[0], row[0], before[0]) for one, row in zip(logits[1:], rows, strict=True)]
         texts = [_shown(self._generator.spelled(row).text) for row in rows]
         return [

@@ -80,7 +80,7 @@ def _follows(own: Tensor, bound: BoundModule, arguments: Arguments, is_real: Seq
     times[index][real[len(real) // 2] if len(real) else 0] = 0 if len(real) > 1 else 2
     trial = replace(bound, arguments=arguments([torch.repeat_interleave(counts) for counts in times]))
     count = bound.backbone.table(trial.own_output()).shape[1]
-    if count != len(own) and (len(own), count) != (len(times[index]), times[index].sum()):
+    if count != len(own) and (len(own), count) != (len(times[index]), int(times[index].sum())):
         raise InputError(f"Its outputs do not line up with the positions of {bound.slots[index].name}.")
     return count != len(own)
 
