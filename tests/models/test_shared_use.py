@@ -17,7 +17,7 @@ from tests.cases.classify import TEXT, tiny_classifier
 
 def test_eight_threads_each_get_exactly_their_solo_result():
     model = heedmap.wrap(*tiny_classifier())
-    methods = ["integrated_gradients", "gradient_attention", "shapley", "occlusion"] * 2
+    methods = ["integrated_gradients", "gradient_attention", "shapley", "auto"] * 2
     asks = [{"text": TEXT[: 20 + 4 * at], "method": method, "check": True} for at, method in enumerate(methods)]
     solo = [model.explain(**ask).to_dict() for ask in asks]
     with ThreadPoolExecutor(8) as pool:
@@ -62,7 +62,7 @@ def test_memory_levels_off_over_500_explanations():
     def after(first, last):
         for year in range(first, last):
             passage = f"The bridge opened in {1500 + year}, after {year % 9 + 2} years of work" + " on it" * (year % 7)
-            model.explain(question="When did it open?", passage=passage, method="gradient_attention")
+            model.explain("When did it open?", passage, method="gradient_attention", check=year % 50 == 0 and "quick")
         gc.collect()
         tensors = sum(type(one) is torch.Tensor for one in gc.get_objects())
         return psutil.Process().memory_info().rss / 2**20, tensors

@@ -41,7 +41,7 @@ def test_a_batch_with_no_settings_gives_what_the_library_gives(model, tmp_path):
 
     assert (row["method"], row["verdict"], row["summary"]) == ("auto", "pass", result.summary)
     assert list(row["evidence"]) == [unit.label for unit in result.evidence] != []
-    assert row["values"] == pytest.approx(result.values[:, 0], abs=1e-4)
+    assert row["values"] == pytest.approx(result.to_frame()["value"].to_numpy(), abs=1e-4, nan_ok=True)
 
 
 def test_an_unmeasured_unit_has_no_value_in_the_table(model, tmp_path):
