@@ -6,7 +6,8 @@ import pytest
 from bs4 import BeautifulSoup
 
 import heedmap
-from heedmap.app.figures.painted_text import Mark, Text, painted
+from heedmap.app.figures.marks import Mark
+from heedmap.app.figures.painted_text import Stroke, Text, painted
 from heedmap.app.tasks.graph.view import VIEW as GRAPH_VIEW
 from heedmap.models.embeddings.model import ModelEmbeddings
 from heedmap.models.text.pieces import readable
@@ -16,8 +17,8 @@ from tests.cases import seq2seq
 @pytest.mark.parametrize("word", ["extraordinarily ", "a ", "seventeen\n", "北京大学的图书馆。"])
 def test_a_long_passage_folds_between_words_and_loses_nothing(word):
     text = word * 400
-    mark = Mark(200 * len(word), 201 * len(word) - 1, 1.0)
-    markup = painted({"passage": Text("Passage", text)}, {"passage": [mark]}, signed=True).markup
+    stroke = Stroke(200 * len(word), 201 * len(word) - 1, Mark(1.0))
+    markup = painted({"passage": Text("Passage", text)}, {"passage": [stroke]}, signed=True).markup
     parts = [part.text for part in BeautifulSoup(markup, "html.parser").select(".hm-text")]
     assert len(parts) == 3 and "".join(parts) == text
     assert all(part == word * (len(part) // len(word)) for part in parts)
@@ -33,16 +34,14 @@ def test_a_byte_level_piece_is_readable(piece, shown):
 
 @pytest.mark.parametrize("over", ["edges", "nodes"])
 def test_a_graph_shows_and_marks_a_weak_unit_that_the_challenge_found_missing(over):
-    result = heedmap.load("gat-motifs", "cpu").explain(graph="motifs", node=223, over=over, method="occlusion")
+    result = heedmap.load("gat-motifs", "cpu").explain(
+        graph="motifs", node=223, over=over, method="occlusion", check=False
+    )
     weakest = int(abs(result.targets[0].values).argmin())
     challenged = replace(result.targets[0], checks={"challenge": {"missed": [weakest]}})
 
     def marks(shown):
-        return [
-            trace
-            for trace in GRAPH_VIEW.picture(shown, 0, most=1)[0].figure.data
-            if "matters more" in (trace.name or "")
-        ]
+        return [trace for trace in GRAPH_VIEW.picture(shown, 0, most=1)[0].figure.data if trace.name == "missed"]
 
     assert not marks(result) and len(marks(replace(result, targets=[challenged]))) == 1
 

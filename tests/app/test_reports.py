@@ -12,7 +12,7 @@ from bs4 import BeautifulSoup
 import heedmap
 from heedmap.app.figures.blocks import Chart, Heading
 from heedmap.app.figures.heatmap import heatmap
-from heedmap.app.figures.painted_text import marks_of
+from heedmap.app.figures.painted_text import strokes_of
 from heedmap.app.views.base import view_of
 from heedmap.app.views.experiments import comparison
 from heedmap.models.data.files.places import ASSETS
@@ -68,14 +68,16 @@ def test_the_painted_passage_is_the_users_own_and_every_level_totals_the_same(tm
     result = heedmap.load("qanet").explain(question="When?", passage=passage, method="gradient_x_input")
     assert page_of(result, tmp_path).select(".hm-text")[1].text == passage
     for level in ("words", "tokens", "sentences"):
-        marks = marks_of(result, 0, view_of("qa").texts(result), level)
-        assert sum(mark.value for some in marks.values() for mark in some) == pytest.approx(
+        strokes = strokes_of(result, 0, view_of("qa").texts(result), level)
+        assert sum(one.mark.value for some in strokes.values() for one in some) == pytest.approx(
             result.values.sum(), abs=1e-5
         )
 
 
 def test_a_token_that_does_not_add_up_is_marked(tmp_path):
-    result = heedmap.load("pronouncer").explain(source="thoughtful", steps=2)
+    result = heedmap.load("pronouncer").explain(
+        source="thoughtful", method="integrated_gradients", steps=2, check=False
+    )
     missed = [target.label for target in result.targets if not target.converged]
     cells = [cell.text for cell in page_of(result, tmp_path).select("td") if "⚠" in cell.text]
     assert missed and cells == [f"{label} ⚠" for label in missed]

@@ -47,11 +47,11 @@ def test_the_files_numbers_stand_beside_the_converted_ones():
     assert VIEW.unit_name(result, 0) == "Glucose 5 to 10 mmol/L (90.08 to 180.2 mg/dL), just now"
 
 
-def test_an_observation_that_the_challenge_missed_is_ringed():
+def test_an_observation_that_the_challenge_missed_is_boxed():
     result = MODEL.explain(events=synthetic_events(), method="auto")
     flagged = replace(result, targets=[replace(result.targets[0], checks={"challenge": {"missed": [2]}})])
     chart = next(block for block in VIEW.details(flagged, 0) if getattr(block, "name", "") == "Leading variables")
-    (ring,) = (trace for trace in chart.figure.data if trace.marker.symbol == "circle-open")
+    (ring,) = (trace for trace in chart.figure.data if trace.name == "missed")
     assert (ring.x[0], ring.y[0]) == (result.units[2].hours, result.units[2].value)
 
 

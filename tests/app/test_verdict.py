@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from bs4 import BeautifulSoup
 
 import heedmap
 from heedmap.app.views.base import view_of
-from heedmap.app.views.checks import verdict_sentence, whole_output_sentence
+from heedmap.app.views.checks import check_details, verdict_notes, verdict_sentence
 from heedmap.app.views.experiments import brief, comparison
 from heedmap.attribution.catalogue import title_of
 from heedmap.attribution.verdicts import whole_verdicts
@@ -36,28 +37,56 @@ def with_target(result, **changes):
     return replace(result, targets=(replace(result.targets[0], **changes),))
 
 
-def test_the_sentence_is_graded_and_names_its_units():
+def said(blocks):
+    return " ".join(getattr(block, "text", "") for block in blocks)
+
+
+def test_the_sentence_gives_the_experiment_under_a_bold_lead():
     study = wrapped([1, 9, 3, 2, 0.5, 0]).study(values=[1] * 6)
-    right = study.explain(check="quick")
-    assert set(right.targets[0].checks) == {"challenge", "completeness"}
-    assert verdict_sentence(right, 0).text == (
-        "Confirmed: removing “x1”, “x2” and “x3” does as much as the best three that a search found."
-    )
-    wrong = study.check(with_target(right, values=np.array([1, 0, 3, 2, 0.5, 0])), "quick")
-    assert verdict_sentence(wrong, 0).text == (
-        "Incomplete: it misses “x1”; removing “x2”, “x3” and “x0” does 42% as much as the best three that a search "
-        "found. Its values do not add up."
-    )
+    right = verdict_sentence(study.explain(), 0)
+    assert (right.tone, right.lead) == ("pass", "Confirmed evidence for “y0”.")
+    assert right.text == f"{right.lead} Without “x1”, its score goes from 15.5 to 6.5."
+    wrong = verdict_sentence(study.judge([1, 0, 3, 2, 0.5, 0]), 0)
+    assert wrong.tone == "fail" and wrong.text.startswith(f"{wrong.lead} It misses “x1”.")
 
 
-def test_the_sentence_does_not_name_a_unit_that_is_near_zero():
-    result = wrapped([0.02, 9, 0.03, 0.01, 0, 0]).explain(values=[1] * 6, check="quick")
-    assert verdict_sentence(result, 0).text.startswith("Confirmed: removing “x1” plus two faint ones does as")
+def test_no_few_units_deciding_is_not_green():
+    note = verdict_sentence(wrapped([1] * 20).explain(values=[1] * 20), 0)
+    assert (note.tone, note.lead) == ("inconclusive", "No few units decide “y0”.")
 
 
-def test_the_sentence_says_when_its_units_count_against_the_output():
-    result = wrapped([-1, -9, -3, -2, 0.5, 0]).explain(values=[1] * 6, check="quick")
-    assert verdict_sentence(result, 0).text.endswith("found. This tests what lowers the score.")
+def test_the_details_say_which_check_was_made():
+    study = wrapped([1, 9, 3, 2, 0.5, 0]).study(values=[1] * 6)
+    result = study.explain(check=False)
+    assert "None was found" in said(check_details(study.check(result, "quick"), 0))
+    wasteful = study.check(with_target(result, found=(1, 4)), "quick")
+    assert "Auto's was “x1” and “x4”" in said(check_details(wasteful, 0))
+    other = check_details(study.explain("occlusion"), 0)
+    assert "The top units were really removed" in said(other) and "Auto" not in said(other)
+    assert next(block for block in other if hasattr(block, "rows")).rows[0][1:] == ["“x1”", 9, "score 6.5"]
+
+
+def test_an_earlier_releases_result_keeps_its_sentence_and_its_meaning():
+    result = wrapped([1, 9, 3, 2, 0.5, 0]).explain(values=[1] * 6)
+    check = {"verdict": "pass", "reason": "confirmed", "top": [1, 2, 3], "effect": 14.0, "best": [1, 2, 3]}
+    check |= {"best_effect": 14.0, "share": 1.0, "missed": [], "overstated": [], "direction": 1, "passes": 9}
+    earlier = with_target(result, found=None, checks={"challenge": check | {"basis": "together"}})
+    note = verdict_sentence(earlier, 0)
+    assert note.lead == "Confirmed:" and "removing “x1”, “x2” and “x3” does 100% as much as the best" in note.text
+    details = said(check_details(earlier, 0))
+    assert "the three that do the most together first" in details and "change the prediction" not in details
+    outlined = [len(view_of(one.task).evidence(one, 0)[0].figure.layout.shapes) for one in (result, earlier)]
+    assert outlined == [1, 0]
+
+
+def test_a_comparison_gives_each_outcome_and_a_users_name_as_text(study, tmp_path):
+    name = "<b>Mine</b>"
+    result = study.compare(study.judge(study.explain().values, name=name), ["auto"])
+    page = BeautifulSoup(heedmap.export(result, tmp_path / "why.html").read_bytes(), "html.parser")
+    table = page.find("th", string="Outcome").find_parent("table")
+    outcomes = {row.td.text: row("td")[2].text for row in table.tbody("tr")}
+    assert outcomes.keys() == {"Auto", name} and not page.find("b", string="Mine")
+    assert outcomes[name] and result.summary.endswith(outcomes[name])
 
 
 def test_older_checks_cannot_set_the_tone():
@@ -80,8 +109,8 @@ def test_in_brief_speaks_of_the_models_own_answer_when_another_is_explained(stud
     own = study.model.predict(**BRIDGE).answer
     other = study.model.study(**BRIDGE, answer="harbour")
     result = other.brief(other.explain("occlusion"))
-    said = " ".join(getattr(block, "text", "") for block in brief(result))
-    assert f"own answer, “{own}”" in said and "“harbour” the answer" not in said
+    told = said(brief(result))
+    assert f"own answer, “{own}”" in told and "“harbour” the answer" not in told
 
 
 def test_in_brief_finds_the_words_that_flip_a_review_when_the_other_label_is_explained(hub_model):
@@ -97,7 +126,7 @@ def test_a_result_from_another_input_or_model_is_refused(study):
     for extend in (other_question.check, other_question.brief, other_question.compare):
         with pytest.raises(heedmap.InputError, match="another input"):
             extend(result)
-    with pytest.raises(heedmap.InputError, match="its baseline is mask"):
+    with pytest.raises(heedmap.InputError, match="its baseline is delete"):
         study.model.study(**BRIDGE, baseline="zero").check(result)
     with pytest.raises(heedmap.InputError, match="parts of the model"):
         study.check(study.lens())
@@ -132,8 +161,8 @@ def test_methods_are_compared_by_the_verdict_that_each_gets_alone(study):
 @pytest.mark.parametrize(("verdicts", "whole"), [("pass pass pass fail", "pass"), ("pass fail", "fail")])
 def test_a_whole_outputs_verdict_goes_by_proportion(study, verdicts, whole, repeats):
     result = study.explain("attention")
-    checks = [{"verdict": verdict} for verdict in verdicts.split()]
+    checks = [{"verdict": verdict, "summary": "A: b."} for verdict in verdicts.split()]
     checks += [{"verdict": "inconclusive", "reason": "nothing_moves"}] * 5
     result = replace(result, targets=[replace(result.targets[0], checks={"challenge": c}) for c in checks * repeats])
     assert whole_verdicts(result) == {"challenge": whole}
-    assert whole_output_sentence(result).tone == whole
+    assert f"confirmed for {verdicts.count('pass') * repeats} of the output's" in said(verdict_notes(result, 0))

@@ -23,6 +23,7 @@ def test_a_saved_result_opens_whole(folder, tmp_path):
 @pytest.mark.parametrize("folder", SAMPLES, ids=lambda folder: folder.name)
 def test_a_saved_checkpoint_still_gives_its_result(folder):
     stored, inputs = heedmap.read(folder / "result.json"), json.loads((folder / "inputs.json").read_bytes())
-    found = heedmap.load(folder, device="cpu").explain(**inputs)
+    score = {"score": stored.targets[0].score_kind} if stored.task == "qa" else {}  # its default has changed
+    found = heedmap.load(folder, device="cpu").explain(method=stored.method, check=False, **score, **inputs)
     assert found.prediction == pytest.approx(stored.prediction, abs=1e-4)
     assert found.values == pytest.approx(stored.values, abs=1e-4)

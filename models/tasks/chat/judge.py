@@ -32,9 +32,9 @@ class ChatJudge(Judge):
     listed: ClassVar = {"sentences": "Sentences", "resting_sentences": "From the documents"}
 
     def describe(self, result: Explanation) -> Row:
-        cited = {unit for target in range(len(result.targets)) for unit in citations(result, target)}
-        top = max(cited, key=lambda unit: result.values[unit].max(), default=None)
-        source = None if top is None else result.units[top].label
+        reliance = [sentence["reliance"] for sentence in result.context["sentences"]]
+        targets = sorted(range(len(reliance)), key=lambda target: -reliance[target])
+        source = next((result.units[unit].label for target in targets for unit in citations(result, target)), None)
         return super().describe(result) | counted(result.context) | {"top_source": source}
 
     def mark(self, result: Explanation, label: Any) -> Row:

@@ -82,10 +82,10 @@ def test_a_blank_cell_gives_way_to_shared_documents_and_to_a_conversation(model,
 
 def test_the_printed_experiments_say_which_answer_and_sentence_they_are_about(folder, capsys):
     asked = ["--question", QUESTION, *(part for text in DOCUMENTS for part in ("--passage", text))]
-    experiments = ["--quick-check", "--compare", "--brief", "--set", "max_tokens=2", "--set", "samples=2"]
+    experiments = ["--compare", "--brief", "--set", "max_tokens=2", "--set", "samples=2"]
     main(["explain", str(folder), *asked, "--output", "Hi. Ada.", *experiments])
     printed = capsys.readouterr().out
-    assert "of the 2 parts of the output" in printed and "; 1 could not be judged." in printed
+    assert "of the output's 2 parts" in printed and "; there was nothing to judge for 1." in printed
     assert "the challenge on “Hi.”" in printed and "could not judge any method on “Ada.”" in printed
     assert "not about the output that it was given" in printed
 
@@ -116,7 +116,7 @@ def test_the_commands_take_logs_squad_files_and_several_documents(folder, expect
         flags += ["--passage-file", file]
     printed = run("explain", "--question", QUESTION, *flags, "--output", ANSWER, "--out", tmp_path / "why.json")
     assert heedmap.read(tmp_path / "why.json").values == pytest.approx(expected[0].values)
-    assert ".txt: " in printed and "not whether the answer is true" in printed
+    assert ".txt" in printed and "not whether the answer is true" in printed
     typed = [part for text in DOCUMENTS for part in ("--passage", text)]
     run("explain", "--question", QUESTION, *typed, "--output", ANSWER, "--out", tmp_path / "typed.json")
     assert heedmap.read(tmp_path / "typed.json").values == pytest.approx(expected[0].values)

@@ -8,11 +8,11 @@ import pytest
 import torch
 
 import heedmap
+from heedmap.app.views.base import view_of
 from heedmap.app.views.checks import check_details, verdict_sentence
 from heedmap.attribution import progress
 from heedmap.attribution.verdicts import whole_verdicts
 from heedmap.models.data.files.source import Upload
-from heedmap.models.tasks.chat.schema import citations
 from tests.cases.chat import ANSWER, DOCUMENTS, QUESTION, TEMPLATE, saved_chat, tiny_chat
 
 ASKED = {"question": QUESTION, "passage": DOCUMENTS}
@@ -71,11 +71,8 @@ def test_a_value_is_the_fall_when_that_text_is_really_deleted(kind):
     assert reliance == pytest.approx(whole - sentence_scores(model, []), abs=1e-3)
 
     auto = study.explain()
-    repeated = {unit for repeat in auto.settings["repeats"] for unit in repeat["units"]}
-    cited = {unit for target in (0, 1) for unit in citations(auto, target)}
-    assert auto.method == "auto" and cited <= {*auto.settings["confirmed"]} and auto.settings["confirmed"]
-    for unit in {*auto.settings["confirmed"]} - repeated:
-        assert auto.values[unit] == pytest.approx(result.values[unit], abs=1e-4)
+    assert auto.method == "auto" and auto.measured.any() and not auto.values[~auto.measured].any()
+    assert auto.values[auto.measured] == pytest.approx(result.values[auto.measured], abs=1e-4)
     assert ("key_masking" in study.methods) == (result.settings["route"] == "cached")
 
 
@@ -233,8 +230,8 @@ def test_only_a_sentence_that_rests_on_the_documents_is_challenged():
     sourced, unsourced = (target.checks["challenge"] for target in result.targets)
     assert (unsourced["reason"], unsourced["share"], unsourced["missed"]) == ("no_source", None, [])
     assert sourced["share"] is not None and whole_verdicts(result)["challenge"] == sourced["verdict"]
-    assert verdict_sentence(result, 1).text.startswith("Not judged: this part has no source")
-    assert ["really removed, and a search" in str(check_details(result, at)) for at in (0, 1)] == [True, False]
+    assert verdict_sentence(result, 1).text.endswith("since “Ada.” does not rest on the documents.")
+    assert ["shares no draws" in str(check_details(result, at)) for at in (0, 1)] == [True, False]
 
 
 @pytest.mark.parametrize("kind", ["llama", "mistral"])
@@ -292,3 +289,22 @@ def test_bad_input_gets_a_message(inputs, message):
 def test_a_document_in_an_unknown_code_page_is_refused_with_advice_that_works():
     with pytest.raises(heedmap.InputError, match=r"Save it as UTF-8\.$"):
         wrapped().predict(question=QUESTION, passage=[Upload("a.txt", "Мост открыт".encode("cp1251"))])
+
+
+def test_a_fact_that_is_stated_twice_cites_both_copies_though_each_does_little_alone(hub_model):
+    model = hub_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    fact = "The Lumo router's warranty lasts seventeen months."
+    documents = [f"It has two antennas. {fact} The box is blue.", f"Setup takes a minute. {fact} It has four ports."]
+    asked = {"question": "How long does the Lumo router's warranty last?", "output": "It lasts seventeen months."}
+    result = model.explain(passage=documents, **asked)
+    cited = heedmap.citations(result)
+    assert sorted((result.units[unit].document, result.units[unit].label) for unit in cited) == [(0, fact), (1, fact)]
+    assert result.verdict == "pass" and result.values[cited].max() < result.context["sentences"][0]["reliance"] / 4
+    assert "sources 1 and 2 together" in view_of("chat").findings(result, 0)[0].text
+
+
+def test_citations_refuse_another_task_and_a_sentence_that_is_not_there():
+    with pytest.raises(heedmap.InputError, match="target"):
+        heedmap.citations(wrapped().explain(**GIVEN, check=False), 2)
+    with pytest.raises(heedmap.InputError, match="chat model"):
+        heedmap.citations(heedmap.load("pronouncer").explain(source="cat", check=False))

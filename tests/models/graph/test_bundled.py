@@ -56,7 +56,10 @@ def test_cora_has_its_names_and_titles_and_the_model_its_accuracy(shared_data):
     assert (graph.node_count, graph.edge_count, sum(map(bool, graph.titles))) == (2708, 10556, 2666)
     assert model.class_names[np.bincount(graph.labels).argmax()] == "Neural_Networks"
     hub = np.bincount(graph.edges[1]).argmax()
-    assert all(model.explain(node=hub, over=over).targets[0].converged for over in ("edges", "nodes", "features"))
+    assert all(
+        model.explain(node=hub, over=over, method="integrated_gradients", check=False).targets[0].converged
+        for over in ("edges", "nodes", "features")
+    )
 
 
 def test_citeseers_missing_papers_have_no_label(shared_data):

@@ -59,8 +59,10 @@ def test_a_blank_node_is_one_whose_vectors_are_zero(way, level):
     assert result.prediction["value"] == pytest.approx(own, abs=1e-5)
     assert result.values[0, 0] == pytest.approx(own - blanked, abs=1e-5)
     all_blank = network.from_vectors(0 * vectors, data)[0, 0].item()
-    assert model.explain(**inputs, over="features").values.sum() == pytest.approx(own - all_blank, rel=0.02)
-    assert model.explain(**inputs, over="edges").targets[0].converged
+    assert model.explain(
+        **inputs, over="features", method="integrated_gradients", check=False
+    ).values.sum() == pytest.approx(own - all_blank, rel=0.02)
+    assert model.explain(**inputs, over="edges", method="integrated_gradients", check=False).targets[0].converged
     if level == "node":
         alone = model.predict(graph=inputs["graph"], node=ISOLATED).value
         assert alone == pytest.approx(network(data)[ISOLATED, 0].item(), abs=1e-5)

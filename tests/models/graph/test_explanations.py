@@ -132,7 +132,9 @@ def test_without_predicts_as_the_graph_with_those_edges_deleted(model):
 
 def test_integrated_gradients_over_features_equals_pygs_explainer():
     model = own(scaling="rows")
-    ours = model.explain(graph=DATA, node=0, over="features", score="logit", steps=50)
+    ours = model.explain(
+        graph=DATA, node=0, over="features", score="logit", steps=50, method="integrated_gradients", check=False
+    )
     kind = {"mode": "multiclass_classification", "task_level": "node", "return_type": "raw"}
     explainer = Explainer(model.network, CaptumExplainer("IntegratedGradients"), "model", kind, "attributes")
     theirs = explainer(model.network.scale(DATA.x), DATA.edge_index, index=0).node_mask
@@ -146,7 +148,9 @@ def test_the_average_baseline_is_the_graph_with_average_neighbours(model):
     targets = targets[targets == 0]
     edges = torch.stack([torch.full_like(targets, DATA.num_nodes), targets])
     expected = log_odds(whole(model, torch.cat([DATA.x, DATA.x.mean(0, keepdim=True)]), edges)[0], index)
-    (target,) = model.explain(graph=DATA, node=0, baseline="average").targets
+    (target,) = model.explain(
+        graph=DATA, node=0, baseline="average", method="integrated_gradients", check=False
+    ).targets
     assert target.baseline_score == pytest.approx(expected, abs=1e-4)
     assert target.score == pytest.approx(log_odds(whole(model)[0], index), abs=1e-4)
     assert target.converged
@@ -211,7 +215,12 @@ def test_an_isolated_node_is_explained_by_itself(over):
 def test_a_hub_adds_up_and_is_quick_to_settle():
     model, random = own(), torch.Generator().manual_seed(0)
     spokes = torch.stack([torch.arange(1, 800), torch.zeros(799, dtype=torch.long)])
-    result = model.explain(graph=Data(x=3 * torch.randn(800, FEATURES, generator=random), edge_index=spokes), node=0)
+    result = model.explain(
+        graph=Data(x=3 * torch.randn(800, FEATURES, generator=random), edge_index=spokes),
+        node=0,
+        method="integrated_gradients",
+        check=False,
+    )
     (target,) = result.targets
     assert target.values.sum() == pytest.approx(target.score - target.baseline_score, rel=0.02)
     assert result.settings["steps"] <= 128

@@ -124,8 +124,8 @@ def test_a_model_trained_on_smiles_finds_the_atom_that_gives_the_label(tmp_path,
 def test_a_tu_set_is_trained_on_explained_and_run_as_a_batch(tu_folder, tmp_path, capsys):
     model, report = tmp_path / "model", tmp_path / "why.html"
     run(capsys, "train", "whole_graph", "--data", tu_folder, "--out", model, "--epochs", 30)
-    told = run(capsys, "explain", model, "--graph", tu_folder, "--index", 1, "--quick-check", "--out", report)
-    assert "Predicted class: 1" in told and "Pooling" in report.read_text(encoding="utf-8")
+    told = run(capsys, "explain", model, "--graph", tu_folder, "--index", 1, "--out", report)
+    assert "predicts “1”" in told and "Pooling" in report.read_text(encoding="utf-8")
     rows = heedmap.batch(heedmap.load(model), tu_folder, tmp_path / "run", limit=4, workers=1).table().to_pandas()
     assert list(rows["label"]) == ["-1", "1", "1", "-1"] and rows["correct"].all()
 

@@ -108,7 +108,7 @@ def test_a_whole_graphs_occlusion_is_the_networks_own_change(name):
         assert value == pytest.approx((own - own_output(network, rest)[1]).item(), abs=1e-4)
     display_of(result)
     for over in ("nodes", "edges", "features"):
-        assert model.explain(graph=DATA, over=over).targets[0].converged
+        assert model.explain(graph=DATA, over=over, method="integrated_gradients", check=False).targets[0].converged
 
 
 def test_attention_is_the_layers_own():
@@ -201,7 +201,9 @@ class Coded(nn.Module):
 
 def test_smiles_reach_a_network_as_pyg_or_its_own_featuriser_encodes_them():
     network = lively(Coded())
-    result = heedmap.wrap(network, level="graph", returns="values").explain(smiles=ASPIRIN)
+    result = heedmap.wrap(network, level="graph", returns="values").explain(
+        smiles=ASPIRIN, method="integrated_gradients", check=False
+    )
     assert result.prediction["value"] == pytest.approx(own_output(network, from_smiles(ASPIRIN)).item(), abs=1e-5)
     assert result.targets[0].converged and result.context["smiles"] == ASPIRIN
 
@@ -264,7 +266,9 @@ def test_values_equal_pygs_captum_explainer(level, over):
     network, data = lively(Pooled(outputs=1) if level == "graph" else Linked()), without(DATA, (0, 1), (1, 0))
     inputs = {} if level == "graph" else {"link": [0, 1]}
     model = heedmap.wrap(network, level=level, returns="values")
-    result = model.explain(graph=data, over=over, baseline="masked", steps=50, **inputs)
+    result = model.explain(
+        graph=data, over=over, baseline="masked", steps=50, **inputs, method="integrated_gradients", check=False
+    )
 
     kind = {"mode": "regression", "task_level": "graph" if level == "graph" else "edge", "return_type": "raw"}
     masks = {"edge_mask_type": "object"} if over == "edges" else {"node_mask_type": "attributes"}

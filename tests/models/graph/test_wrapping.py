@@ -88,10 +88,14 @@ def test_the_methods_offered_are_exact_for_the_network(name):
         assert values.get(edge, 0) == pytest.approx((chance.logit() - rest.logit()).item(), abs=1e-3)
     if methods == REMOVAL:
         with pytest.raises(heedmap.InputError, match="cannot fade an edge"):
-            model.explain(graph=DATA, node=0)
+            model.explain(graph=DATA, node=0, method="integrated_gradients", check=False)
     else:
-        assert model.explain(graph=DATA, node=0).targets[0].converged
-    assert model.explain(graph=DATA, node=0, over="features").targets[0].converged
+        assert model.explain(graph=DATA, node=0, method="integrated_gradients", check=False).targets[0].converged
+    assert (
+        model.explain(graph=DATA, node=0, over="features", method="integrated_gradients", check=False)
+        .targets[0]
+        .converged
+    )
 
 
 def test_the_network_is_left_as_found_and_later_training_is_seen(tmp_path):

@@ -35,8 +35,8 @@ def summing_model(attention=False):
     return RiskTask("paper", network.eval(), Variables([Variable("a", "a"), Variable("b", "b")]))
 
 
-def values_of(model=None, **arguments):
-    return (model or summing_model()).explain(events=EVENTS, **arguments).values[:, 0]
+def values_of(model=None, method="integrated_gradients", **arguments):
+    return (model or summing_model()).explain(events=EVENTS, method=method, check=False, **arguments).values[:, 0]
 
 
 def sigmoid(x):
@@ -130,7 +130,7 @@ def test_nothing_after_the_time_of_prediction_affects_anything(changes):
 @pytest.mark.parametrize("changes", [{}, ATTENTION])
 def test_reusing_the_earlier_state_equals_captum_on_the_whole_stay(changes):
     model, record = tiny_model(**changes), read_records(synthetic_events()).choose()
-    found = model.explain(events=record, steps=50).values[:, 0]
+    found = model.explain(events=record, steps=50, method="integrated_gradients", check=False).values[:, 0]
     np.testing.assert_allclose(found, with_captum_defaults(model, record), atol=1e-5)
 
 
@@ -143,7 +143,7 @@ def test_the_curve_is_the_prediction_on_each_prefix(changes):
 
 
 def test_the_part_that_values_do_not_explain_is_the_risk_at_the_baseline():
-    result = tiny_model().explain(events=synthetic_events())
+    result = tiny_model().explain(events=synthetic_events(), method="integrated_gradients", check=False)
     unchanged = result.context["risks_with_values_unchanged"][-1]
     assert math.log(unchanged / (1 - unchanged)) == pytest.approx(result.targets[0].baseline_score, abs=1e-5)
 
