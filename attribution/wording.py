@@ -27,11 +27,20 @@ def percent(fraction: float, *, rough: bool = False, counted: bool = False) -> s
     return f"{fraction:.0%}" if rough and 0.095 <= fraction < 0.99 else f"{fraction:.1%}"
 
 
-def enumerated(names: Sequence[str], longest: int = 60, most: int = 12) -> str:
-    """A user's texts in a sentence: “one”, “two” and “three”."""
-    lines = (" ".join(name.split()) for name in names[:most])
-    quoted = [f"“{line if len(line) <= longest else line[: longest - 1] + '…'}”" for line in lines]
-    quoted += [f"{len(names) - most:,} more"] if len(names) > most else []
+def ordinal(number: int) -> str:
+    ending = "th" if number % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
+    return f"{number}{ending}"
+
+
+def enumerated(names: Sequence[str], chosen: Sequence[int] | None = None, longest: int = 60, most: int = 12) -> str:
+    """A user's texts in a sentence, or those `chosen` among them: “dull”, the 2nd “not” and “funny”."""
+    chosen = range(len(names)) if chosen is None else chosen
+    quoted = []
+    for at in chosen[:most]:
+        line = " ".join(names[at].split())
+        turn = f"the {ordinal(names[: at + 1].count(names[at]))} " if names.count(names[at]) > 1 else ""
+        quoted.append(f"{turn}“{line if len(line) <= longest else line[: longest - 1] + '…'}”")
+    quoted += [f"{len(chosen) - most:,} more"] if len(chosen) > most else []
     return " and ".join(filter(None, (", ".join(quoted[:-1]), *quoted[-1:])))
 
 

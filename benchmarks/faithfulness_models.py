@@ -1,6 +1,6 @@
 """The models and held-out inputs of `benchmarks.faithfulness`. To add a model, add a line to `SETUPS`.
 
-Texts are short, since the judge's cost grows with the square of their length.
+Texts for Hugging Face models are short, since the judge's cost grows with the square of their length.
 """
 
 import random
@@ -20,7 +20,7 @@ Inputs = list[dict[str, Any]]
 SHORT_OUTPUT = {"max_tokens": 4, "prefix": "fixed"}
 PROMPT_WORDS, CAPTION_WORDS, REVIEW_WORDS = 10, 10, 20  # at most
 QA_SENTENCES, QA_WORDS = 2, 30
-CHAT_SENTENCES, CHAT_WORDS = 4, 60
+CHAT_SENTENCES, CHAT_WORDS = 8, 130
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ SETUPS = {  # the cheapest first
     "gat-motifs": Setup("gat-motifs", judges.Edges, graph_inputs.motif_members),
     "gat-cora-links": Setup("gat-cora-links", judges.Edges, graph_inputs.real_links),
     "gat-miserables-links": Setup("gat-miserables-links", judges.Edges, graph_inputs.character_pairs),
-    "qanet": Setup("qanet", judges.OwnAnswers, questions, {"score": "log_odds"}),
+    "qanet": Setup("qanet", judges.OwnAnswers, qa_inputs.real_inputs, {"score": "log_odds"}),
     "minilm": Setup(
         "sentence-transformers/all-MiniLM-L6-v2", judges.Similarity, heads_inputs.questions_and_sentences, few=20
     ),

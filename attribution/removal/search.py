@@ -22,7 +22,7 @@ from heedmap.attribution.wording import percent
 
 TOP = 3  # how many units a reader takes in
 FEW, FEW_IN_EVERY = 5, 10  # a few units are five, or a tenth of them if that is more
-WIDE, NARROW = 40, 8  # units that are tried on top of a set, for up to three members and then for more
+WIDE, NARROW = 40, 8  # units that are tried on top of a set, for up to five members and then for more
 ROUNDING = 1000  # a change within this many rounding errors of the score is no change
 MOST_OF_CHANGE = 0.5
 
@@ -140,9 +140,9 @@ class Search:
         return {unit: typical - distance for unit, distance in singles.items()}
 
     def ranked(self, besides: UnitSet) -> list[int]:
-        """The other units, the most promising first."""
+        """The other units, those that did most first. One that pushed the other way may turn once others are gone."""
         others = (unit for unit in self.removals.removable if unit not in besides)
-        return sorted(others, key=lambda unit: -self._gains.get(unit, 0.0))
+        return sorted(others, key=lambda unit: -abs(self._gains.get(unit, 0.0)))
 
     def grow(self, size: int) -> None:
         """One step of the greedy search, unless a set of this size has been found."""
@@ -154,7 +154,7 @@ class Search:
                 if self.decides(units) or not self._has_margins:
                     return
         elif (base := self.nearest(size - 1)) is not None:
-            width = WIDE if size <= TOP and self.guide is self.removals else NARROW
+            width = WIDE if size <= FEW and self.guide is self.removals else NARROW
             trials = {unit: base | {unit} for unit in self.ranked(base)[:width] if self.allows(base | {unit})}
             self.guide.measure(trials.values())
             self._gains.update((unit, self.distance(base) - self.distance(units)) for unit, units in trials.items())

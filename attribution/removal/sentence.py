@@ -15,7 +15,7 @@ def sentence(problem: Problem, target: int, finding: Finding, outcome: Outcome |
     about = explained.about or f"“{explained.label}”"
 
     def named(units: Sequence[int]) -> str:
-        return enumerated([problem.names[unit] if problem.names else problem.units[unit].label for unit in units])
+        return enumerated(problem.names or [unit.label for unit in problem.units], units)
 
     def experiment(units: str) -> str:
         if outcome is None:

@@ -11,7 +11,7 @@ from heedmap.attribution.inside.network import Choices
 from heedmap.attribution.probe import Probe
 from heedmap.attribution.problem import Outcome
 from heedmap.attribution.units import Target
-from heedmap.attribution.wording import percent
+from heedmap.attribution.wording import ordinal, percent
 from heedmap.models.encoded import Readout
 from heedmap.models.tasks.generate.encoded import EncodedGeneration
 from heedmap.models.tasks.generate.request import Request
@@ -152,18 +152,13 @@ class TokenReadout(Readout):
         """A token that the output repeats is told apart by its turn, as in: the 2nd “the”."""
         generator, ids = self._generator, self._request.output.ids
         label, given = self._labels[step], "" if is_own else "given "
-        turn = f"{_ordinal(self._labels[: step + 1].count(label))} " if self._labels.count(label) > 1 else ""
+        turn = f"{ordinal(self._labels[: step + 1].count(label))} " if self._labels.count(label) > 1 else ""
         if self._contrast is not None:
             return f"{turn and f'the {turn}'}“{label}” rather than “{generator.label(self._contrast)}”"
         if generator.is_end(ids[step]) and step == len(ids) - 1:
             return f"the end of the {given}output"
         noun = "" if turn else "symbol " if generator.symbols_are_units else "token "
         return f"the {turn}{given}{noun}“{label}”"
-
-
-def _ordinal(number: int) -> str:
-    ending = "th" if number % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
-    return f"{number}{ending}"
 
 
 def _shown(text: str) -> str:
