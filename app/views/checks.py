@@ -64,8 +64,9 @@ def _challenge(check: Check, result: Explanation, target: int) -> list[Block]:
         return enumerated([view.unit_name(result, unit) for unit in units])
 
     rows = [["The explanation's top", named(check["top"]), check["effect"], check.get("after")]]
-    # Auto's values are judged by their top units too, if they prove not to be measurements.
-    if found is not None and check["reason"] in ("confirmed", "diffuse") and set(check["best"]) == set(check["top"]):
+    # Auto is judged as other methods are, if its values or its evidence did not hold when they were run again.
+    stands = not found or set(found) == set(check["top"]) or len(check["top"]) < len(found)
+    if found is not None and stands and check["reason"] in ("confirmed", "diffuse"):
         rows[0][0] = "The evidence" if check["reason"] == "confirmed" else "The strongest"
         text = _second_opinion(check, found, named(found), nouns, passes)
     else:

@@ -17,7 +17,7 @@ from heedmap.attribution.verdicts import UNJUDGED, standing
 VERDICTS = {"pass": "Passed", "fail": "Failed", "inconclusive": "Inconclusive"}
 GRADES = {
     "confirmed": "Confirmed",
-    "diffuse": "No few decide",
+    "diffuse": "Not decisive",
     "backwards": "Misleading",
     "overstated": "Overstated",
     **dict.fromkeys(("beaten", "overlooked"), "Incomplete"),

@@ -89,7 +89,7 @@ def workbench(
     with body:
         chosen = found if bench.method == result.method else bench.explained()
         with headline:
-            draw_headline(chosen[0] if chosen else result)
+            draw_headline(bench.known("checks") or (chosen[0] if chosen else result))  # a check may change citations
         if chosen is None:
             target = clicked_target(result) or 0
             draw(Note(f"Meanwhile, a first look that has not been checked: {what_was_explained(result, target)}."))

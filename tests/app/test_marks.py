@@ -15,12 +15,15 @@ from heedmap.app.figures.blocks import Chart, Html, Table
 from heedmap.app.views.base import view_of
 from heedmap.app.views.experiments import comparison
 from tests.cases import all_cases
+from tests.cases.chat import ANSWER, DOCUMENTS, QUESTION, tiny_chat
 from tests.cases.classify import tiny_classifier
 
-CASES = all_cases()
+CASES = all_cases() | {
+    "chat": lambda: (heedmap.wrap(*tiny_chat()), {"question": QUESTION, "passage": DOCUMENTS, "output": ANSWER})
+}
 IMATINIB = "Cc1ccc(NC(=O)c2ccc(CN3CCN(C)CC3)cc2)cc1Nc1nccc(-c2cccnc2)n1"
 PICTURES = {
-    **{name: {} for name in ("classify-bert", "qa-qanet", "seq2seq-t5", "heads-image", "risk-last", "chat-llama")},
+    **{name: {} for name in ("classify-bert", "qa-qanet", "seq2seq-t5", "heads-image", "risk-last", "chat")},
     **{f"graph-{name}": {} for name in ("edges", "nodes", "features", "link", "whole")},
     "module-transformer": {},
     "module-sensors": {"over": "cells"},
@@ -156,20 +159,22 @@ def test_the_sentence_says_what_was_done_to_the_units(name, settings, words):
 
 
 class TwoLabels(torch.nn.Module):
-    """The first label goes with the first feature. The second stays whatever is removed."""
-
-    def forward(self, readings):
-        totals = readings.sum(dim=1)
-        return torch.stack([totals[:, 0] - 1, -5 - totals[:, 0] - totals[:, 1]], dim=1) * self.scale
+    """Label a is given until the first feature is removed. Label b is never given."""
 
     def __init__(self):
         super().__init__()
-        self.scale = torch.nn.Parameter(torch.ones(()))
+        self.bias = torch.nn.Parameter(torch.tensor([-1.0, -5.0]))
+
+    def forward(self, readings):
+        totals = readings.sum(dim=1)
+        return torch.stack([totals[:, 0], -totals[:, 0] - totals[:, 1]], dim=1) + self.bias
 
 
 def test_a_change_in_another_independent_label_is_no_evidence():
     inputs = {"readings": torch.ones(1, 2, 4)}
-    model = heedmap.wrap(TwoLabels(), example=inputs, returns="label_logits", class_names=["a", "b"])
+    model = heedmap.wrap(
+        TwoLabels(), example=inputs, channels_first=False, returns="label_logits", class_names=["a", "b"]
+    )
     given, other = (model.explain(**inputs, over="features", label=label) for label in "ab")
     assert given.verdict == "pass" and "no longer gives “a” (27%)" in given.summary
     assert other.verdict == "inconclusive" and "still does not give “b”" in other.summary

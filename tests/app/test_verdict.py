@@ -59,8 +59,8 @@ def test_the_details_say_which_check_was_made():
     study = wrapped([1, 9, 3, 2, 0.5, 0]).study(values=[1] * 6)
     result = study.explain(check=False)
     assert "None was found" in said(check_details(study.check(result, "quick"), 0))
-    wasteful = study.check(with_target(result, found=(1, 4)), "quick")
-    assert "Auto's was “x1” and “x4”" in said(check_details(wasteful, 0))
+    wasteful = study.check(with_target(result, found=(1, 4, 5)), "quick")
+    assert "Auto's was “x1”, “x4” and “x5”" in said(check_details(wasteful, 0))
     other = check_details(study.explain("occlusion"), 0)
     assert "The top units were really removed" in said(other) and "Auto" not in said(other)
     assert next(block for block in other if hasattr(block, "rows")).rows[0][1:] == ["“x1”", 9, "score 6.5"]
@@ -81,6 +81,7 @@ def test_an_earlier_releases_result_keeps_its_sentence_and_its_meaning():
 
 def test_a_comparison_gives_each_outcome_and_a_users_name_as_text(study, tmp_path):
     name = "<b>Mine</b>"
+    study = study.model.study(**BRIDGE)  # a study remembers what it has judged
     result = study.compare(study.judge(study.explain().values, name=name), ["auto"])
     page = BeautifulSoup(heedmap.export(result, tmp_path / "why.html").read_bytes(), "html.parser")
     table = page.find("th", string="Outcome").find_parent("table")

@@ -3,7 +3,6 @@
 from playwright.sync_api import expect
 
 import heedmap
-from heedmap.models.tasks.chat.schema import citations
 from tests.browser.driver import choose, download, open_offline, pick_first, press, settle, type_in
 from tests.cases.chat import DOCUMENTS, QUESTION, saved_chat
 
@@ -37,9 +36,9 @@ def test_a_click_on_a_sentence_shows_its_source(app, page, browser, tmp_path):
     settle(page)
 
     page.locator(".hm-claim").last.click()
-    source = page.locator(f'.hm-documents[data-shows="1"] [data-unit="{citations(expected, 1)[0]}"]')
+    source = page.locator(f'.hm-documents[data-shows="1"] [data-unit="{heedmap.citations(expected, 1)[0]}"]')
     expect(source).to_be_in_viewport()
-    expect(source).to_have_attribute("title", f"{expected.values[citations(expected, 1)[0], 1]:+.3g}")
+    expect(source).to_have_attribute("title", f"{expected.values[heedmap.citations(expected, 1)[0], 1]:+.3g}")
     report = open_offline(browser, download(page, "Report (HTML)", tmp_path))
     expect(report.locator(".hm-documents .hm-text").nth(1)).to_contain_text("<b>x</b>")
     expect(report.get_by_role("heading", name="Citations")).to_be_visible()
@@ -50,4 +49,4 @@ def test_a_click_on_a_sentence_shows_its_source(app, page, browser, tmp_path):
     pick_first(page, page.get_by_test_id("stMultiSelect").locator("input"), "no. ")
     expect(page.get_by_text("The model now gives")).to_be_visible()
     expect(page.get_by_text("what it gives by itself without this change")).to_be_visible()
-    expect(page.locator(".hm-struck")).to_have_count(1)
+    expect(page.locator(".hm-mark.hm-struck")).to_have_count(1)

@@ -128,7 +128,7 @@ class AnswerReadout(Readout):
 
     def __init__(self, labels: Sequence[str], spelling: Tensor, limit: int, own: str | None) -> None:
         """`spelling` is [token, part]. `own` is the model's own answer, if it is known."""
-        self.targets = [Target(label, "log_probability", enumerated([label])) for label in labels]
+        self.targets = [Target(label, "log_probability", enumerated([label.removesuffix(".")])) for label in labels]
         self.spelling, self._limit, self._own = spelling, limit, own
 
     def score(self, output: Tensor) -> Tensor:

@@ -116,7 +116,8 @@ def test_the_commands_take_logs_squad_files_and_several_documents(folder, expect
         flags += ["--passage-file", file]
     printed = run("explain", "--question", QUESTION, *flags, "--output", ANSWER, "--out", tmp_path / "why.json")
     assert heedmap.read(tmp_path / "why.json").values == pytest.approx(expected[0].values)
-    assert ".txt" in printed and "not whether the answer is true" in printed
+    assert heedmap.read(tmp_path / "why.json").context["titles"] == ["a.txt", "b.txt", "c.txt"]
+    assert "not whether the answer is true" in printed
     typed = [part for text in DOCUMENTS for part in ("--passage", text)]
     run("explain", "--question", QUESTION, *typed, "--output", ANSWER, "--out", tmp_path / "typed.json")
     assert heedmap.read(tmp_path / "typed.json").values == pytest.approx(expected[0].values)

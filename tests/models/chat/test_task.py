@@ -230,7 +230,7 @@ def test_only_a_sentence_that_rests_on_the_documents_is_challenged():
     sourced, unsourced = (target.checks["challenge"] for target in result.targets)
     assert (unsourced["reason"], unsourced["share"], unsourced["missed"]) == ("no_source", None, [])
     assert sourced["share"] is not None and whole_verdicts(result)["challenge"] == sourced["verdict"]
-    assert verdict_sentence(result, 1).text.endswith("since “Ada.” does not rest on the documents.")
+    assert verdict_sentence(result, 1).text.endswith("since “Ada” does not rest on the documents.")
     assert ["shares no draws" in str(check_details(result, at)) for at in (0, 1)] == [True, False]
 
 
