@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, Protocol
 
-import numpy as np
 import pyarrow as pa
 
 from heedmap.attribution.batch.folder import Row
@@ -60,7 +59,7 @@ def explained_row(position: int, item: Item, result: Explanation, judge: Judge) 
         "failed_checks": sorted(name for name, verdict in verdicts.items() if verdict == "fail"),
         "warnings": list(result.warnings),
         "units": [unit.label for unit in result.units],
-        "values": np.where(result.measured.any(axis=1), result.values.sum(axis=1), None).tolist(),
+        "values": pa.array(result.values.sum(axis=1), mask=~result.measured.any(axis=1)).to_pylist(),
         # `to_dict` would copy the context, which takes longer than writing it out.
         "explanation": json.dumps(replace(result, context={}).to_dict() | {"context": dict(result.context)}),
     }
