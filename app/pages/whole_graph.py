@@ -8,11 +8,13 @@ from heedmap.app.figures.blocks import Note
 from heedmap.app.tasks.graph.inputs import class_pickers
 from heedmap.app.tasks.whole_graph.inputs import one_of, training, typed_molecule, uploaded_set
 from heedmap.app.tasks.whole_graph.sections import LAYOUT
-from heedmap.app.tasks.whole_graph.view import OF_MOLECULES
 from heedmap.app.workbench.blocks import draw
 from heedmap.app.workbench.inputs import LINKED, pick
 from heedmap.app.workbench.models import model_picker
 from heedmap.app.workbench.sections import start_page, workbench
+from heedmap.models.tasks.graph.schema import nouns_of
+
+LEVELS = ("nodes_and_edges", "nodes", "edges", "features")
 
 start_page("whole_graph")
 with st.container(border=True):
@@ -35,10 +37,7 @@ with st.container(border=True):
         st.stop()
 
     with row:
-        titles = {
-            over: (noun if "smiles" in inputs else over.replace("_", " ")).capitalize()
-            for over, noun in OF_MOLECULES.items()
-        }
+        titles = {over: nouns_of(over, is_molecule="smiles" in inputs).capitalize() for over in LEVELS}
         inputs["over"] = pick("Explain over", list(titles), "whole_graph_over", titles.__getitem__, **LINKED)
     inputs |= class_pickers(row, model, "whole_graph")
 
