@@ -20,7 +20,7 @@ Inputs = list[dict[str, Any]]
 SHORT_OUTPUT = {"max_tokens": 4, "prefix": "fixed"}
 PROMPT_WORDS, CAPTION_WORDS, REVIEW_WORDS = 10, 10, 20  # at most
 QA_SENTENCES, QA_WORDS = 2, 30
-CHAT_SENTENCES, CHAT_WORDS = 8, 130
+CHAT_SENTENCES, CHAT_WORDS = 7, 135
 
 
 @dataclass(frozen=True)
