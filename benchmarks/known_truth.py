@@ -1,6 +1,6 @@
 """How often does the challenge pass right and wrong values, on models whose truth is known?
 
-`python -m benchmarks.known_truth` prints a Markdown table. A model is a sum of facts, each with a weight and some
+`python -m benchmarks.known_truth` prints two Markdown tables. A model is a sum of facts, each with a weight and some
 units. A fact holds while all of its units are there (AND), or while any is (OR). Its exact Shapley values share its
 weight evenly among its units.
 """
@@ -9,12 +9,16 @@ import argparse
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain, combinations, product
 
 import numpy as np
 import torch
 from numpy.random import Generator
 
+from heedmap.attribution.checks import with_checks
+from heedmap.attribution.explain import Origin, explanation_of
 from heedmap.attribution.maps import Floats
+from heedmap.attribution.methods import attribute
 from heedmap.attribution.problem import Problem
 from heedmap.attribution.removal.challenge import challenge
 from heedmap.attribution.units import Target, Unit
@@ -43,6 +47,22 @@ class Truth:
         for weight, units in self.facts:
             values[list(units)] += weight / len(units)
         return values
+
+    @property
+    def fewest(self) -> int:
+        """The size of the smallest set that takes away half of the score, by trying every choice of facts to break."""
+        whole = self.weights.sum() + sum(weight for weight, _ in self.facts)
+        own, sizes = np.sign(whole) * self.weights, []
+        for broken in chain.from_iterable(combinations(self.facts, count) for count in range(len(self.facts) + 1)):
+            gone = [
+                unit
+                for _, units in broken
+                for unit in (units if self.any_is_enough else [max(units, key=own.__getitem__)])
+            ]
+            start = np.sign(whole) * sum(weight for weight, _ in broken) + own[gone].sum()
+            falls = start + np.cumsum([0, *np.sort(np.delete(own, gone))[::-1]])
+            sizes += [len(gone) + int(more) for more in np.flatnonzero(falls >= abs(whole) / 2)[:1]]
+        return min(sizes)
 
 
 def problem_of(truths: Sequence[Truth]) -> Problem:
@@ -150,13 +170,39 @@ def table(seeds: range, targets: int) -> Iterator[str]:
     yield from (row(f"All, {count} units", list(MODELS), [count]) for count in SIZES)
 
 
+def evidence_table(seeds: range) -> Iterator[str]:
+    """`auto` and its check against the smallest set that takes away half of the score's change, which is known."""
+    yield "| | A few units decide | Confirmed | With at most one unit more | None do | Confirmed |"
+    yield "|---" * 6 + "|"
+    for model in MODELS:
+        rows = []
+        for count, seed in product(SIZES, seeds):
+            truth = MODELS[model](np.random.default_rng([seed, count]), count)
+            problem = problem_of([truth])
+            result = explanation_of(problem, "auto", attribute(problem, "auto"), Origin("toy", model))
+            result = with_checks(result, problem, check="quick")
+            size = len(result.evidence) if result.verdict == "pass" else None
+            rows.append((truth.fewest, truth.fewest <= max(5, count // 10), size))
+        decided = [(least, size) for least, is_few, size in rows if is_few]
+        others = [size for _, is_few, size in rows if not is_few]
+        cells = [
+            len(decided),
+            sum(size is not None for _, size in decided),
+            sum(size is not None and size <= least + 1 for least, size in decided),
+            len(others),
+            sum(size is not None for size in others),
+        ]
+        yield f"| {model} | {' | '.join(map(str, cells))} |"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.known_truth", description=__doc__)
     parser.add_argument("--draws", type=int, default=100, help="models of each kind and size")
     parser.add_argument("--first-seed", type=int, default=1000, help="the challenge was designed on seeds below 1000")
     parser.add_argument("--targets", type=int, default=1)
     arguments = parser.parse_args()
-    for line in table(range(arguments.first_seed, arguments.first_seed + arguments.draws), arguments.targets):
+    seeds = range(arguments.first_seed, arguments.first_seed + arguments.draws)
+    for line in chain(table(seeds, arguments.targets), [""], evidence_table(seeds)):
         print(line, flush=True)
 
 

@@ -12,8 +12,8 @@ from heedmap.attribution.problem import Problem
 from heedmap.attribution.removal.cache import Removals, UnitSet, alone
 from heedmap.attribution.removal.search import FEW, TOP, Search, find_evidence
 
-BUDGET, BUDGET_PER_TARGET, LARGEST_BUDGET = 600, 50, 2400  # removals
-FOR_VALUES = 2 / 3  # of the budget, at most
+BUDGET, BUDGET_PER_TARGET, LARGEST_BUDGET = 800, 50, 2400  # removals
+FOR_VALUES = 0.5  # of the budget, at most
 WORTH_A_LOOK = 0.05  # of a target's largest fall: a group that does this much is split while that is affordable
 
 

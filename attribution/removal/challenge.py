@@ -16,7 +16,7 @@ from heedmap.attribution.removal.cache import Removals, alone
 from heedmap.attribution.removal.contest import Contest, Finding
 from heedmap.attribution.removal.search import NARROW, Search
 from heedmap.attribution.removal.sentence import sentence
-from heedmap.attribution.verdicts import UNJUDGED, VERDICT_OF
+from heedmap.attribution.verdicts import VERDICT_OF
 
 MOST_PASSES, PASSES_PER_TARGET = 48, 12  # the second is for each further target
 SINGLY = 30  # for each target, up to this many units are all removed alone
@@ -120,7 +120,7 @@ def _check(contest: Contest, finding: Finding) -> dict[str, Any]:
         "changes": bool(outcome and not outcome.holds),
         "best": sorted(finding.best),
         "best_effect": search.fall(finding.best),
-        "share": None if finding.reason in UNJUDGED else finding.share,
+        "share": finding.share,
         "missed": list(finding.missed),
         "overstated": list(finding.overstated),
         "direction": 0 if finding.reason == "no_source" else search.direction,

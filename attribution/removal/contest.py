@@ -1,6 +1,6 @@
 """Judging values by their top units: remove those, and look for what the values leave out."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
@@ -20,7 +20,7 @@ class Finding:
     reason: str
     top: Sequence[int] = ()  # the units that the verdict is about, the strongest first
     best: UnitSet = frozenset()
-    share: float = 0.0  # of the best set's effect
+    share: float | None = None  # of the best set's effect, where sets were compared
     missed: Sequence[int] = ()
     overstated: Sequence[int] = ()
 
@@ -43,22 +43,21 @@ class Contest:
 
     def seconded(self, search: Search) -> Finding:
         """For `auto`, whose values are measurements and whose evidence is a claim of its own."""
-        top = frozenset(self.ranking[: self.size])
+        top = frozenset(self._leading(TOP) or self._allowed(self.ranking, 1))
         if search.found is None:
             self._try(top, search)
         if search.found is not None:
             return Finding("confirmed", self._in_order(search.found), search.found, 1.0)
         is_flat = max(np.abs(self.values).max(), abs(search.change)) <= search.noise
-        return Finding("nothing_moves" if is_flat else "diffuse", self._in_order(top), top, 1.0)
+        return Finding("nothing_moves" if is_flat else "diffuse", self._in_order(top), top)
 
     def judged(self, passes: int) -> Finding:
         search, removals, end = self.search, self.removals, self.removals.passes + passes
-        shown = list(takewhile(lambda unit: self._claimed[unit] > 0, self.ranking))
-        top = shown[: self.size]
+        top = self._leading(self.size)
         removals.measure([frozenset(top), *alone(top)])
         self._try(frozenset(top), search)
         with removals.at_most(passes // TOP):
-            search.shrink(sorted(search.found or shown[: search.few], key=self.ranking.index))
+            search.shrink(sorted(search.found or self._leading(search.few), key=self.ranking.index))
         evidence = search.found
         strengths = self._strengths(top)
         strongest = max([search.noise, *strengths.values()])
@@ -78,6 +77,17 @@ class Contest:
         if self._try(finding.best, search):
             return replace(finding, reason="beaten", missed=self._in_order(finding.best.difference(top)))
         return replace(finding, reason="diffuse")
+
+    def _leading(self, count: int) -> list[int]:
+        """The first units that are said to do anything for the prediction."""
+        return self._allowed(takewhile(lambda unit: self._claimed[unit] > 0, self.ranking), count)
+
+    def _allowed(self, line: Iterable[int], count: int) -> list[int]:
+        chosen: list[int] = []
+        for unit in line:
+            if len(chosen) < count and self.search.allows(frozenset([*chosen, unit])):
+                chosen.append(unit)
+        return chosen
 
     def _try(self, units: UnitSet, search: Search) -> bool:
         """The outcome has the last word on a set that a sentence will name, whatever its margin."""
@@ -137,17 +147,9 @@ class Contest:
         leaders = sorted(falls, key=lambda unit: -self._effect(falls[unit]))[: self.size]
         removals.measure([frozenset(unit for unit in leaders if self._effect(falls[unit]) > search.noise)])
         small = [units for units in removals.falls if len(units) <= self.size and units <= removable]
+        small = list(filter(search.allows, small))
         best, together = max([frozenset(top), *small], key=self._worth), self._effect(search.fall(top))
-        matter = {unit: fall for unit, fall in falls.items() if abs(fall) > max(ENOUGH * strongest, search.noise)}
-        for units in small:  # and those that do as much as the top units, but only together
-            fall = search.fall(units)
-            are_spare = all(
-                abs(falls.get(one, fall)) < FAINT * abs(fall) and self._is_faint(one, fall) for one in units
-            )
-            if are_spare and abs(fall) > max(ENOUGH * max(together, strongest), search.noise):
-                matter |= dict.fromkeys(sorted(units), fall)
-        faint = (unit for unit, fall in matter.items() if self._is_faint(unit, fall))
-        missed = sorted(faint, key=lambda unit: -abs(matter[unit]))[:TOP]
+        missed = self._overlooked(falls, small, strongest, max(together, strongest))
         if not missed and max(self._worth(best), abs(together), strength) <= search.noise:
             return Finding("nothing_moves", top)
         if together < -max(FAINT * strongest, search.noise):
@@ -158,9 +160,22 @@ class Contest:
         by_chance = np.clip(self.size * np.median([self._effect(fall) for fall in falls.values()]) / most, 0, ENOUGH)
         if share < ENOUGH + (1 - ENOUGH) * by_chance:
             better = sorted(best.difference(top), key=lambda unit: -self._effect(falls.get(unit, 0.0)))
-            useful = [unit for unit in better if unit in matter or self._effect(falls.get(unit, 0.0)) > search.noise]
+            useful = [unit for unit in better if unit in missed or self._effect(falls.get(unit, 0.0)) > search.noise]
             return Finding("beaten", top, best, share, list(dict.fromkeys([*(useful or better), *missed]))[:TOP])
         return Finding("overlooked" if missed else "confirmed", top, best, share, missed)
+
+    def _overlooked(self, falls: Mapping[int, float], sets: Sequence[UnitSet], one: float, top: float) -> list[int]:
+        """Faint units that do about as much as the strongest `one`, or only together as much as the `top` ones."""
+        search = self.search
+        matter = {unit: fall for unit, fall in falls.items() if abs(fall) > max(ENOUGH * one, search.noise)}
+        for units in sorted(sets, key=len):
+            fall = search.fall(units)
+            are_spare = all(abs(falls.get(unit, fall)) < FAINT * abs(fall) for unit in units)
+            are_new = units.isdisjoint(matter) and all(self._is_faint(unit, fall) for unit in units)
+            if are_spare and are_new and abs(fall) > max(ENOUGH * top, search.noise):
+                matter |= dict.fromkeys(sorted(units), fall)
+        faint = (unit for unit, fall in matter.items() if self._is_faint(unit, fall))
+        return sorted(faint, key=lambda unit: -abs(matter[unit]))[:TOP]
 
     def _in_order(self, units: UnitSet) -> list[int]:
         return [unit for unit in self.ranking if unit in units]

@@ -13,7 +13,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
-import numpy as np
 import torch
 
 from heedmap.attribution.problem import Outcome, Problem
@@ -23,6 +22,7 @@ from heedmap.attribution.wording import percent
 TOP = 3  # how many units a reader takes in
 FEW, FEW_IN_EVERY = 5, 10  # a few units are five, or a tenth of them if that is more
 WIDE, NARROW = 40, 8  # units that are tried on top of a set, for up to five members and then for more
+FOR_REPEATS = 80  # passes: enough to halve back to six units of 500
 ROUNDING = 1000  # a change within this many rounding errors of the score is no change
 MOST_OF_CHANGE = 0.5
 
@@ -33,9 +33,8 @@ def smallest_subset(line: Sequence[int], works: Callable[[UnitSet], bool], most:
     The start of the line is doubled until it works. Halving finds the last member that is needed, which then stays in
     while those before it are searched for the next.
     """
-    sizes = sorted(
-        {min(size, len(line)) for size in (0, most, *(2**power for power in range(len(line).bit_length() + 1)))}
-    )
+    doubling = (2**power for power in range(len(line).bit_length() + 1))
+    sizes = sorted({min(size, len(line)) for size in (0, most, *doubling)})
     size = next((size for size in sizes if works(frozenset(line[:size]))), None)
     if size is None:
         return None
@@ -71,6 +70,7 @@ class Search:
         self.few = max(FEW, len(removals.removable) // FEW_IN_EVERY)
         self.found: UnitSet | None = None
         self.is_by_score = bool(problem.decision.reliance_on) or problem.predict_without is None
+        self._removable = frozenset(removals.removable)
         self.allows = leaves_text(problem)
         self._has_margins = problem.decision.scores_and_margins is not None and problem.targets[target].is_predicted
 
@@ -134,10 +134,8 @@ class Search:
 
     @cached_property
     def _gains(self) -> dict[int, float]:
-        """How much nearer each unit brought the change, when it was last tried alone or on top of others."""
-        singles = {min(units): self.distance(units) for units in self.guide.margins if len(units) == 1}
-        typical = float(np.median(list(singles.values()) or [0.0]))
-        return {unit: typical - distance for unit, distance in singles.items()}
+        """What each unit did when it was last tried, alone or on top of others."""
+        return {min(units): float(fall[self.target]) for units, fall in self.guide.falls.items() if len(units) == 1}
 
     def ranked(self, besides: UnitSet) -> list[int]:
         """The other units, those that did most first. One that pushed the other way may turn once others are gone."""
@@ -164,10 +162,6 @@ class Search:
     def shrink(self, line: Sequence[int]) -> UnitSet | None:
         """The fewest units of this line that change the prediction."""
         return smallest_subset(line, self.seems_to_decide, self.few)
-
-    @cached_property
-    def _removable(self) -> UnitSet:
-        return frozenset(self.removals.removable)
 
     def nearest(self, size: int) -> UnitSet | None:
         sets = (units for units in self.guide.margins if len(units) == size and units <= self._removable)
@@ -200,8 +194,7 @@ def find_evidence(searches: Sequence[Search]) -> None:
     grow(range(1, TOP + 1))
     undecided = [search for search in searches if search.found is None]
     for done, search in enumerate(undecided):
-        share = search.guide.left // (2 * (len(undecided) - done))
-        with search.guide.at_most(share):
+        with search.guide.at_most(min(search.guide.left // (2 * (len(undecided) - done)), FOR_REPEATS)):
             start = search.nearest(TOP) or frozenset()
             search.shrink([*sorted(start), *search.ranked(start)])
     grow(range(TOP + 1, max((search.few for search in searches), default=0) + 1))

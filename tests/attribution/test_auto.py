@@ -117,7 +117,7 @@ def test_it_finds_a_few_among_thousands_within_its_budget(refusals):
 
 
 def test_a_unit_that_was_not_measured_differs_from_one_that_does_nothing():
-    result = explained(linear([0, *range(1, 60)]), budget=9)
+    result = explained(linear([0, *range(1, 60)]), budget=12)
     assert result.measured[:, 0].nonzero()[0].tolist() == [54, 55, 56, 57, 58, 59]
     reopened = heedmap.Explanation.from_dict(result.to_dict()).to_frame()
     assert reopened["measured"].sum() == 6 and reopened["value"].dropna().tolist() == [54, 55, 56, 57, 58, 59]
@@ -139,6 +139,18 @@ def test_deleting_a_whole_text_is_no_evidence():
         "pass",
         "inconclusive",
     ]
+
+
+def test_a_word_that_occurs_again_is_named_by_its_text_and_its_turn():
+    words = [("question", "of"), ("question", "what"), *(("passage", word) for word in ("of", "a", "of", "mill"))]
+    problem = replace(threshold([0, 0, 0, 0, 5, 4], 1), units=[heedmap.Unit(*word) for word in words], deletes=True)
+    assert "Without the 2nd “of” and “mill” in the passage, the model" in explained(problem).summary
+
+
+def test_the_strongest_three_never_empty_a_text():
+    units = [heedmap.Unit("question" if at < 2 else "passage", f"w{at}") for at in range(12)]
+    result = explained(replace(threshold([9, 8, *np.linspace(0.2, 0.1, 10)], 2), units=units, deletes=True))
+    assert (result.verdict, evidence(result)) == ("inconclusive", [0, 2, 3]) and result.summary.endswith("still yes.")
 
 
 def test_each_target_has_its_own_evidence():

@@ -117,14 +117,14 @@ def test_good_values_are_confirmed_only_if_their_top_units_change_the_prediction
     weights = [9, 8, 7, 6, 5, 4, 3, 2, 1]
     decided, diffuse = (study_of(threshold(weights, level)).judge(weights) for level in (30, 2))
     assert decided.summary == "Confirmed evidence for “y0”. Without “x0” and “x1”, the model says no."
-    assert diffuse.summary == "No few units decide this. Without the strongest three it is still yes."
+    assert diffuse.summary == "No few of its top units decide this. Without the strongest three it is still yes."
     assert (decided.verdict, diffuse.verdict) == ("pass", "inconclusive")
 
 
 def test_a_failing_sentence_gives_the_outcome_too():
     result = study_of(threshold([1, 9, 3, 2, 0.5, 0], 7)).judge([1, 0, 3, 2, 0.5, 0])
     assert result.summary == (
-        "Incomplete evidence for “y0”. It misses “x1”. Without “x2”, “x3” and “x0” it is still yes."
+        "Incomplete evidence for “y0”. It misses “x1”. Without “x0”, “x2” and “x3” it is still yes."
     )
 
 
