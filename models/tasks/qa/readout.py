@@ -43,7 +43,7 @@ class SpanReadout(Readout):
         self.anchors = self.protected if encoded.deletes else ()
         self._read_at(candidates.windows[chosen.window], chosen)
         if not self._has_score:
-            raise InputError("The passage allows only one answer, which has no odds. Give a longer passage.")
+            raise InputError("The passage allows one answer, which has no odds. Lengthen it, or use score=span_logit.")
         # What the other windows offer, for `margins`.
         others = (one for one in candidates.spans if one[1].window != chosen.window)
         self._rival = next((score for score, one in others if candidates.answer(one).answer != self._text), NO_RIVAL)
