@@ -25,7 +25,7 @@ STATES = {
     "unmeasured": ("Hatched", "not measured"),
     "unknown": ("Wavy underline", "the model cannot read it"),
 }
-# The boxes in a chart, which cannot take the page's text colour.
+# The boxes in a chart. In a page, blocks.css turns the evidence's grey into the colour of the text.
 OUTLINES: dict[str, dict[str, Any]] = {
     "evidence": {"color": "rgb(108, 114, 126)", "width": 2, "dash": "solid"},
     "missed": {"color": "rgb(214, 54, 72)", "width": 2, "dash": "5px,3px"},

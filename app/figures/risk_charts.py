@@ -102,9 +102,8 @@ def variable_traces(timeline: Timeline, target: int, codes: Sequence[str]) -> Ch
     styles["unmeasured"] = "line-ne", 12, {"color": theme.MUTED, "width": 1.5}
     traces, layout, titles, shapes = [], {}, [], []
     for panel, code in enumerate(codes):
-        steps = np.flatnonzero(curve["code"] == code)
+        steps: list[int] = np.flatnonzero(curve["code"] == code).tolist()
         axis = f"y{panel + 1}".replace("y1", "y")
-        inside = steps >= timeline.first
         colours = [scale.colour(marks[step].value, 1) if step in marks else theme.MUTED for step in steps]
         scores = [f"<br>Score: {marks[step].text(signed)}" if step in marks else "" for step in steps]
         traces.append(
@@ -116,11 +115,11 @@ def variable_traces(timeline: Timeline, target: int, codes: Sequence[str]) -> Ch
                 line={"color": theme.MUTED, "width": 1},
                 marker={
                     "color": colours,
-                    "size": np.where(inside, 11, 4),
-                    "symbol": [BOUND_SYMBOLS.get(timeline.bound(step), "circle") for step in steps.tolist()],
+                    "size": [11 if step in marks else 4 for step in steps],
+                    "symbol": [BOUND_SYMBOLS.get(timeline.bound(step), "circle") for step in steps],
                     "line": {"color": theme.MUTED, "width": 1},
                 },
-                text=[label(timeline.measured(step), 60) for step in steps.tolist()],
+                text=[label(timeline.measured(step), 60) for step in steps],
                 customdata=scores,
                 hovertemplate="%{text}%{customdata}<extra></extra>",
             )

@@ -76,7 +76,7 @@ class View:
     def strongest_table(self, result: Explanation, target: int, title: str, most: int = MOST_BARS) -> Table:
         marks = marks_of(result, target)
         rows = [
-            [self.unit_name(result, unit) + " (evidence)" * ("evidence" in mark.states), mark.text(result.signed)]
+            [self.unit_name(result, unit) + " · evidence" * ("evidence" in mark.states), mark.text(result.signed)]
             for unit in strongest(marks, most)
             if (mark := marks[unit])
         ]

@@ -121,7 +121,8 @@ def test_imatinibs_bond_has_its_measured_value_or_says_that_it_has_none():
     fall = result.prediction["value"] - model.predict(smiles=IMATINIB, without=[(16, 17), (17, 16)]).value
     assert result.values[bond, 0] == pytest.approx(fall, abs=1e-4) and abs(fall) > 0.1
     table = next(block for block in shown(result) if isinstance(block, Table))
-    assert float(dict(table.rows)["N16–C17"].replace("−", "-")) == pytest.approx(fall, rel=0.01)
+    listed = next(value for name, value in table.rows if name.startswith("N16–C17"))
+    assert float(listed.replace("−", "-")) == pytest.approx(fall, rel=0.01)
 
     page = html_of(shown(with_targets(result, unmeasured=(bond,), found=(0,))))
     drawing = base64.b64decode(page.img["src"].partition(",")[2]).decode()

@@ -61,7 +61,8 @@ class ChatView(View):
             lead = "No one source:"
             text = f"deleting all the documents makes this {_rarer(sentence.reliance)}, but no one part stands out."
             return [Note(f"{lead} {text} {RELIANCE_NOT_TRUTH}", "remark", lead)]
-        lead = f"From {_title(result, cited[0])}:"
+        titles = dict.fromkeys(_title(result, unit) for unit in deciding_units(result.targets[target]) or cited[:1])
+        lead = f"From {' and '.join(titles)}:"
         return [Note(f"{lead} {_effect(result, target, cited[0])} {RELIANCE_NOT_TRUTH}", "remark", lead)]
 
     def evidence(self, result: Explanation, target: int, level: str = "words") -> list[Block]:
@@ -110,8 +111,8 @@ def _effect(result: Explanation, target: int, unit: int) -> str:
         )
     evidence = deciding_units(result.targets[target])
     if len(evidence) > 1 or (evidence and not _is_deleted(result, unit)):
-        *others, last = sorted(numbers[one] for one in evidence)
-        sources = f"sources {', '.join(map(str, others))} and {last} together" if others else f"source {last}"
+        *first, last = sorted(numbers[one] for one in evidence)
+        sources = f"sources {', '.join(map(str, first))} and {last} together" if first else f"source {last}"
         return f"deleting {sources} takes away most of what the documents gave this."
     if _is_deleted(result, unit):
         return f"deleting source {numbers[unit]} makes this {_rarer(fall)}."
