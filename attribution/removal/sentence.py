@@ -8,6 +8,7 @@ from heedmap.attribution.removal.cache import removable_units
 from heedmap.attribution.removal.contest import Finding
 from heedmap.attribution.wording import enumerated
 
+LONGEST_NAME = 100  # characters: a whole sentence of a document, as a rule
 _STRONGEST = {1: "the strongest", 2: "the strongest two", 3: "the strongest three"}
 _TEXTS = {"text": "first text", "text_pair": "second text"}
 
@@ -26,7 +27,7 @@ def sentence(problem: Problem, target: int, finding: Finding, outcome: Outcome |
             elsewhere = {names[at] for at in removable_units(problem) if not text[at]}
             chosen = list(own)
             place = f" in the {_TEXTS.get(kind, kind)}" if elsewhere & {names[at] for at in chosen} else ""
-            lists.append(enumerated(text, chosen) + place)
+            lists.append(enumerated(text, chosen, LONGEST_NAME) + place)
         return ", and ".join(lists)
 
     def experiment(units: str) -> str:

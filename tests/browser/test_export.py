@@ -21,7 +21,7 @@ def test_a_report_has_the_experiments_the_painting_and_a_verdict_though_evidence
     on_screen = page.locator(".hm-answer").all_inner_texts()
     report = report_in(download(page, "Report (HTML)", tmp_path))
     assert [answer.text for answer in report.select(".hm-answer")] == on_screen
-    assert "Switched off: " in report.text and "How it was checked" in report.text
+    assert "Deleted: " in report.text and "How it was checked" in report.text
 
     press(page, "Compare methods")
     press(page, "Baselines")
@@ -39,7 +39,7 @@ def test_a_report_has_the_experiments_the_painting_and_a_verdict_though_evidence
     settle(page)
     report = report_in(saved_by(page, "Download report", tmp_path))
     assert report.h2.text == "knight"
-    for shown in ("Switched off: ", "Integrated gradients from each baseline", head, "How it was checked"):
+    for shown in ("Deleted: ", "Integrated gradients from each baseline", head, "How it was checked"):
         assert shown in report.text
 
 
