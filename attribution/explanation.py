@@ -232,9 +232,8 @@ class Explanation:
             values = ", ".join(
                 f"{enumerated([self.units[unit].label])} {target.values[unit]:+.3g}" for unit in strongest
             )
-            lines.append(
-                f"{title_of(self.method)} for {enumerated([target.label])}: {values or 'no unit has an effect'}"
-            )
+            explained = f"the {target.score_kind.replace('_', ' ')} of {enumerated([target.label])}"
+            lines.append(f"{title_of(self.method)}, for {explained}: {values or 'no measured unit has an effect'}")
             lines.append(f"  {target.summary}")
         lines += [self.summary] if self.verdict and len(self.targets) > 1 else []
         return "\n".join(map(printable, lines))

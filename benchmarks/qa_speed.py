@@ -59,7 +59,7 @@ def _beside_the_peer(inputs: list[Inputs]) -> Iterator[Row]:
     peer, peer_peak = in_own_process("benchmarks.qa_peers", "explain_each", MODEL, [WARM_UP, *inputs], peers=True)
     theirs, beside = [seconds for seconds, _ in peer], "transformers-interpret"
 
-    ours, facts, peak = _ours(inputs, method="auto", check="quick")
+    ours, facts, peak = _ours(inputs, method="auto", check="quick", baseline="delete", score="log_odds")
     note = (
         "Different methods: the peer has only integrated gradients, and tests nothing. "
         f"Ours was confirmed on {sum(one['verdict'] == 'pass' for one in facts)} of {len(facts)}."
