@@ -156,9 +156,11 @@ def _drawn(change: str, before: Side, after: Side, caption: str) -> BeforeAndAft
 
 def _headline(result: Explanation, outcome: "Outcome") -> Headline:
     verdict = "The prediction stands." if outcome.holds else "The prediction has changed."
-    if outcome.clause and result.prediction.keys() & {"value", "risk"}:  # a number moves, and never simply stands
+    if outcome.clause and result.prediction.keys() & {"value", "risk"}:  # a number never simply stands
         verdict = f"{outcome.clause.capitalize()}."
-    elif result.prediction.get("forced"):  # the output beside it is the user's, and not the one that it is compared with
+    elif result.prediction.get(
+        "forced"
+    ):  # the output beside it is the user's, and not the one that it is compared with
         verdict = f"That {'is also' if outcome.holds else 'is not'} what it gives by itself without this change."
     return Headline("The model now gives", outcome.text, verdict)
 
