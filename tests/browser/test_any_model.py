@@ -16,6 +16,7 @@ def test_a_module_opens_on_its_example_and_takes_an_uploaded_table(app, page):
     rows = [f"{step},0,0,0,{2 if 5 <= step <= 7 else 0}" for step in range(24)]
     upload(page, "machine.csv", "\n".join(["time,Current,Pressure,Vibration,Temperature", *rows]))
     expect(page.locator(".hm-answer")).to_have_text("overheating")
+    choose(page, "Values for", "Cells")
     expect(page.locator(".js-plotly-plot").first).to_contain_text("temperature")
 
     press(page, "Attention")
