@@ -224,17 +224,24 @@ class Explanation:
         return f"<Explanation of {self.model} by {self.method}: {shape}, prediction {dict(self.prediction)}{warnings}>"
 
     def __str__(self) -> str:
-        lines = [f"{self.model} predicts {_in_words(self.prediction)}"] if self.prediction else []
+        says = "was given the output" if self.prediction.get("forced") else "predicts"
+        lines = [f"{self.model} {says} {_in_words(self.prediction)}"] if self.prediction else []
         lines += [f"Warning: {warning}" for warning in self.warnings]
         for target in self.targets:
             order = np.argsort(-np.abs(target.values), kind="stable")
-            strongest = (unit for unit in order[:SHOWN].tolist() if target.values[unit])
-            values = ", ".join(
-                f"{enumerated([self.units[unit].label])} {target.values[unit]:+.3g}" for unit in strongest
+            strongest = order[target.measured[order]][:SHOWN]
+            values = [f"{enumerated([self.units[unit].label])} {target.values[unit]:+.3g}" for unit in strongest]
+            values += [f"{len(target.unmeasured):,} not measured"] if target.unmeasured else []
+            explained = _in_words(
+                {"answer": self.context["explained"]["answer"] if self.task == "qa" else target.label}
             )
-            explained = f"the {target.score_kind.replace('_', ' ')} of {enumerated([target.label])}"
-            lines.append(f"{title_of(self.method)}, for {explained}: {values or 'no measured unit has an effect'}")
-            lines.append(f"  {target.summary}")
+            kind = target.score_kind.replace("_", " ")
+            lines += [
+                f"{title_of(self.method)}, for the {kind} of {explained}: {', '.join(values)}",
+                f"  {target.summary}",
+            ]
+            if target.evidence and not target.verdict:
+                lines[-1] += f" Auto's evidence is {enumerated([unit.label for unit in target.evidence])}."
         lines += [self.summary] if self.verdict and len(self.targets) > 1 else []
         return "\n".join(map(printable, lines))
 
@@ -243,6 +250,8 @@ class Explanation:
 
 
 def _in_words(prediction: Mapping[str, Any]) -> str:
+    if prediction.get("answer") == "":
+        return "no answer"
     said = next((prediction[key] for key in ("answer", "output", "label") if prediction.get(key)), None)
     if said is None:
         plain = {key: value for key, value in prediction.items() if key != "index" and value not in (None, "")}

@@ -139,7 +139,8 @@ class Study:
             given = self._judged | ({} if result.method in CATALOGUE else {result.method: result})
 
             def explained(method: str) -> Explanation:
-                return given.get(method) or self._explained(problem, method, options, maps=False)
+                # A copy knows no earlier removals, so that a method is timed for all of its work.
+                return given.get(method) or self._explained(replace(problem), method, options, maps=False)
 
             names = list(dict.fromkeys([*(methods or self.methods), *given]))
             rows, left_out = compare_methods(problem, names, explained, options.seed)

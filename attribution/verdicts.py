@@ -93,7 +93,7 @@ def standing(row: Mapping[str, Any], targets: Sequence[int]) -> tuple[float, flo
 def deciding_units(target: "TargetResult") -> list[int]:
     """The target's evidence, if its removal was seen to change the prediction. Release 0.1 did not look."""
     check = target.checks.get("challenge")
-    return target.evidence_indices if check is None or (check.get("changes") and check["reason"] != "diffuse") else []
+    return target.evidence_indices if check is None or check.get("changes") else []
 
 
 def _whole(checks: Sequence[Check]) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 
 # Quoted text is the user's own, and is matched only so that it is passed over.
 _ARGUMENT = re.compile(
@@ -32,15 +33,12 @@ def ordinal(number: int) -> str:
     return f"{number}{ending}"
 
 
-def enumerated(names: Sequence[str], chosen: Sequence[int] | None = None, longest: int = 60, most: int = 12) -> str:
-    """A user's texts in a sentence, or those `chosen` among them: “dull”, the 2nd “not” and “funny”."""
-    chosen = range(len(names)) if chosen is None else chosen
-    quoted = []
-    for at in chosen[:most]:
-        line = " ".join(names[at].split())
-        turn = f"the {ordinal(names[: at + 1].count(names[at]))} " if names.count(names[at]) > 1 else ""
-        quoted.append(f"{turn}“{line if len(line) <= longest else line[: longest - 1] + '…'}”")
-    quoted += [f"{len(chosen) - most:,} more"] if len(chosen) > most else []
+def enumerated(names: Sequence[str], notes: Sequence[str] = (), longest: int = 60, most: int = 12) -> str:
+    """A user's texts in a sentence, each with any note: “dull”, “not” (2nd) and “funny”."""
+    lines = (" ".join(name.split()) for name in names[:most])
+    quoted = [f"“{line if len(line) <= longest else line[: longest - 1] + '…'}”" for line in lines]
+    quoted = [f"{name} ({note})" if note else name for name, note in zip_longest(quoted, notes[:most])]
+    quoted += [f"{len(names) - most:,} more"] if len(names) > most else []
     return " and ".join(filter(None, (", ".join(quoted[:-1]), *quoted[-1:])))
 
 

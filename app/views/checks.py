@@ -9,7 +9,7 @@ from heedmap.app.figures.markup import number
 from heedmap.app.views.base import unmeasured_count, view_of
 from heedmap.attribution.catalogue import CATALOGUE, title_of
 from heedmap.attribution.explanation import Explanation
-from heedmap.attribution.verdicts import tally
+from heedmap.attribution.verdicts import UNJUDGED, tally
 from heedmap.attribution.wording import enumerated
 
 Check = Mapping[str, Any]
@@ -82,7 +82,7 @@ def _challenge(check: Check, result: Explanation, target: int) -> list[Block]:
         table = Table(["Removed", nouns.capitalize(), "Fall in score", "The model then gives"], rows)
     else:
         table = Table(["Removed", nouns.capitalize(), effect], [row[:3] for row in rows])
-    return [Heading("The challenge"), Note(text), *([] if check["share"] is None else [table])]
+    return [Heading("The challenge"), Note(text), *([] if check["reason"] in UNJUDGED else [table])]
 
 
 def _second_opinion(check: Check, found: Sequence[int], found_named: str, nouns: str, passes: str) -> str:

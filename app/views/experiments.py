@@ -48,7 +48,7 @@ def comparison_sentence(result: Explanation, target: int) -> Note:
     sentence = f"{passed} of {len(rows)} methods pass the challenge on {subject}, and {first} ranks first."
     if not passed:
         sentence = f"No method passes the challenge on {subject}. {first} comes closest."
-    if rows[0]["shares"][target] is None:
+    if rows[0]["reasons"][target] in UNJUDGED:
         sentence = f"The challenge could not judge any method on {subject}."
     return Note(sentence, verdict)
 

@@ -17,7 +17,7 @@ def given_values(problem: Problem, values: Any, *, signed: bool) -> Attribution:
     except (TypeError, ValueError):
         raise InputError("values must be numbers: one for each unit, or for each token.") from None
     if not np.isfinite(array).all():
-        raise InputError("Some of these values are not finite numbers.")
+        raise InputError("Some of these values are not finite numbers. Give 0 to a unit that has none.")
     if not signed and (array < 0).any():
         raise InputError("Values with no sign cannot be negative. Leave signed out.")
     owned, targets = (problem.unit_of >= 0).cpu(), len(problem.targets)

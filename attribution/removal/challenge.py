@@ -59,7 +59,7 @@ def challenge(
         spent = 0 if estimates else math.ceil(removals.passes / targets) + 1
         with seconded[target].guide.at_most(min(passes // len(doubtful), MOST_PASSES - spent - 1)):
             _look_for_fewer(seconded[target], contests[target].ranking, generator)
-    findings |= {target: contests[target].seconded(search) for target, search in seconded.items()}
+    findings |= {target: contests[target].seconded(search, measured) for target, search in seconded.items()}
 
     others = [target for target in range(targets) if target not in findings]
     if len(removals.removable) <= SINGLY * len(others):
@@ -77,7 +77,9 @@ def _is_as_claimed(contest: Contest, search: Search, evidence: Sequence[int], me
     allowed = max(search.noise, SAME_FALL * np.abs(contest.values).max())
     if any(abs(search.fall([unit]) - contest.values[unit]) > allowed for unit in units):
         return False
-    return not evidence or (set(evidence) <= set(search.removals.removable) and search.decides(frozenset(evidence)))
+    return not evidence or (
+        set(evidence) <= set(search.removals.removable) and search.decides(frozenset(evidence), surely=True)
+    )
 
 
 def _look_for_fewer(search: Search, ranking: Sequence[int], generator: np.random.Generator) -> None:
@@ -117,7 +119,7 @@ def _check(contest: Contest, finding: Finding) -> dict[str, Any]:
         "top": list(finding.top),
         "effect": search.fall(top),
         "after": outcome and outcome.text,
-        "changes": bool(outcome and not outcome.holds),
+        "changes": search.decides(top, surely=True),
         "best": sorted(finding.best),
         "best_effect": search.fall(finding.best),
         "share": finding.share,

@@ -1,6 +1,6 @@
 """Judging values by their top units: remove those, and look for what the values leave out."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
@@ -41,21 +41,22 @@ class Contest:
     def ranking(self) -> list[int]:
         return sorted(self._shuffled, key=lambda unit: -self._claimed[unit])
 
-    def seconded(self, search: Search) -> Finding:
+    def seconded(self, search: Search, measured: Collection[int]) -> Finding:
         """For `auto`, whose values are measurements and whose evidence is a claim of its own."""
-        top = frozenset(self._leading(TOP) or self._allowed(self.ranking, 1))
-        if search.found is None:
-            self._try(top, search)
+        top = self._leading(TOP) or self._allowed((unit for unit in self.ranking if unit in measured), TOP)
+        if search.found is None and search.decides(frozenset(top), surely=True):
+            search.shrink(top)
         if search.found is not None:
             return Finding("confirmed", self._in_order(search.found), search.found, 1.0)
-        is_flat = max(np.abs(self.values).max(), abs(search.change)) <= search.noise
-        return Finding("nothing_moves" if is_flat else "diffuse", self._in_order(top), top)
+        if not top or max(np.abs(self.values).max(), abs(search.change)) <= search.noise:
+            return Finding("nothing_moves")
+        return Finding("diffuse", top, frozenset(top))
 
     def judged(self, passes: int) -> Finding:
         search, removals, end = self.search, self.removals, self.removals.passes + passes
         top = self._leading(self.size)
         removals.measure([frozenset(top), *alone(top)])
-        self._try(frozenset(top), search)
+        search.decides(frozenset(top), surely=True)
         with removals.at_most(passes // TOP):
             search.shrink(sorted(search.found or self._leading(search.few), key=self.ranking.index))
         evidence = search.found
@@ -74,7 +75,7 @@ class Contest:
             return replace(finding, top=self._in_order(evidence))
         if search.problem.predict_without is None:
             return finding
-        if self._try(finding.best, search):
+        if search.decides(finding.best, surely=True):
             return replace(finding, reason="beaten", missed=self._in_order(finding.best.difference(top)))
         return replace(finding, reason="diffuse")
 
@@ -88,13 +89,6 @@ class Contest:
             if len(chosen) < count and self.search.allows(frozenset([*chosen, unit])):
                 chosen.append(unit)
         return chosen
-
-    def _try(self, units: UnitSet, search: Search) -> bool:
-        """The outcome has the last word on a set that a sentence will name, whatever its margin."""
-        self.removals.measure([units])
-        if changes := bool(units) and search.allows(units) and not search.outcome(units).holds:
-            search.found = min(search.found or units, units, key=len)
-        return changes
 
     def _effect(self, fall: float) -> float:
         return self.search.direction * fall if self._signed else abs(fall)
@@ -151,7 +145,7 @@ class Contest:
         best, together = max([frozenset(top), *small], key=self._worth), self._effect(search.fall(top))
         missed = self._overlooked(falls, small, strongest, max(together, strongest))
         if not missed and max(self._worth(best), abs(together), strength) <= search.noise:
-            return Finding("nothing_moves", top)
+            return Finding("nothing_moves")
         if together < -max(FAINT * strongest, search.noise):
             return Finding("backwards", top, best, 0.0, missed)
         worth, most = max(together, strength), max(self._worth(best), search.noise)

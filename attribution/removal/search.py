@@ -72,7 +72,8 @@ class Search:
         self.is_by_score = bool(problem.decision.reliance_on) or problem.predict_without is None
         self._removable = frozenset(removals.removable)
         self.allows = leaves_text(problem)
-        self._has_margins = problem.decision.scores_and_margins is not None and problem.targets[target].is_predicted
+        self._has_margins = problem.decision.scores_and_margins is not None
+        self._is_rival = not problem.targets[target].is_predicted
 
     @cached_property
     def change(self) -> float:
@@ -86,7 +87,7 @@ class Search:
         """1 where the prediction gives way as the score falls, and -1 where it does as the score rises."""
         if self.problem.two_sided or self.is_by_score:
             return -1 if self.change < 0 else 1
-        return 1 if self.problem.targets[self.target].is_predicted else -1
+        return -1 if self._is_rival else 1
 
     @cached_property
     def noise(self) -> float:
@@ -102,7 +103,7 @@ class Search:
     def distance(self, units: UnitSet) -> float:
         """How far the prediction is from changing, as the guide sees it. Lower is nearer."""
         fall = float(self.guide.fall(units)[self.target])
-        return float(self.guide.margins[units][self.target]) if self._has_margins else -self.direction * fall
+        return self.direction * (float(self.guide.margins[units][self.target]) if self._has_margins else -fall)
 
     def outcome(self, units: UnitSet) -> Outcome:
         """A target with no prediction of its own stands while it keeps most of what the units gave its score."""
@@ -117,12 +118,20 @@ class Search:
             clause = f"it loses {lost} of what {source} gave it"
         return Outcome(f"{kind} {before - fall:.4g}", not self._takes_most(fall), clause)
 
-    def decides(self, units: UnitSet) -> bool:
-        """Really remove them, and keep them as found if the prediction changes and they are the fewest so far."""
+    def decides(self, units: UnitSet, *, surely: bool = False) -> bool:
+        """Really remove them, and keep them as found if the prediction changes and they are the fewest so far.
+
+        A rival must become the prediction: that the model turns to something else again says nothing about it. A
+        margin spares the pass for the outcome, unless it is wanted `surely`, as for a set that a sentence will name.
+        """
         if not units or not self.allows(units):
             return False
         self.removals.measure([units])
-        if (self._has_margins and self.distance(units) > 0) or self.outcome(units).holds:
+        if self._has_margins:
+            is_unlikely = self.distance(units) > 0 and (self._is_rival or not surely)
+        else:
+            is_unlikely = self._is_rival and self.direction * self.fall(units) <= 0
+        if is_unlikely or self.outcome(units).holds:
             return False
         if len(units) < self.size_to_beat:
             self.found = units

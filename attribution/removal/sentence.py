@@ -1,15 +1,14 @@
 """The verdict in words that a newcomer can repeat. It is written once, and stored with the result."""
 
 from collections.abc import Sequence
-from itertools import groupby
 
 from heedmap.attribution.problem import Outcome, Problem
 from heedmap.attribution.removal.cache import removable_units
 from heedmap.attribution.removal.contest import Finding
-from heedmap.attribution.wording import enumerated
+from heedmap.attribution.wording import enumerated, ordinal
 
 LONGEST_NAME = 100  # characters: a whole sentence of a document, as a rule
-_STRONGEST = {1: "the strongest", 2: "the strongest two", 3: "the strongest three"}
+_STRONGEST = {1: "the strongest one", 2: "the strongest two", 3: "the strongest three"}
 _TEXTS = {"text": "first text", "text_pair": "second text"}
 
 
@@ -19,16 +18,7 @@ def sentence(problem: Problem, target: int, finding: Finding, outcome: Outcome |
     about = explained.about or f"“{explained.label}”"
 
     def named(units: Sequence[int]) -> str:
-        """In reading order. A word that a question shares with its passage is told by its text, and then its turn."""
-        names = problem.names or [unit.label for unit in problem.units]
-        lists = []
-        for kind, own in groupby(sorted(units), key=lambda unit: problem.units[unit].kind):
-            text = [name if unit.kind == kind else "" for name, unit in zip(names, problem.units, strict=True)]
-            elsewhere = {names[at] for at in removable_units(problem) if not text[at]}
-            chosen = list(own)
-            place = f" in the {_TEXTS.get(kind, kind)}" if elsewhere & {names[at] for at in chosen} else ""
-            lists.append(enumerated(text, chosen, LONGEST_NAME) + place)
-        return ", and ".join(lists)
+        return _named(problem, sorted(units))
 
     def experiment(units: str) -> str:
         if outcome is None:
@@ -40,15 +30,18 @@ def sentence(problem: Problem, target: int, finding: Finding, outcome: Outcome |
 
     shown, missed = experiment(named(finding.top)), named(finding.missed)
     misses = f"It misses {missed}. " if missed else ""
-    # Evidence always changes the model's own prediction, so it is no evidence for a rival.
     subject = f"for {about}" if explained.is_predicted else f"against {about}"
-    is_plain = explained.is_predicted and len(problem.targets) == 1 and not (outcome and outcome.clause)
-    decide = "decide this" if is_plain else f"decide {'' if explained.is_predicted else 'against '}{about}"
+    is_plain = len(problem.targets) == 1 and not (outcome and outcome.clause)  # the outcome then names it
+    decide = f"decide {'this' if is_plain else about}" if explained.is_predicted else f"keep the model from {about}"
     among = "" if finding.share is None else "of its top "  # only auto's search goes through all the units
+    they_are = "They are" if len(finding.top) > 1 else "That is"
+    strongest = f"{experiment(_STRONGEST.get(len(finding.top), ''))} {they_are} {named(finding.top)}."
+    # With no prediction to change, values that put the right units first can be confirmed for that alone.
+    confirmed = "Confirmed as the strongest" if outcome and outcome.holds else "Confirmed evidence"
     sources = problem.decision.reliance_on or f"the {nouns} given"
     return {
-        "confirmed": (f"Confirmed evidence {subject}.", shown),
-        "diffuse": (f"No few {among}{nouns} {decide}.", experiment(_STRONGEST.get(len(finding.top), ""))),
+        "confirmed": (f"{confirmed} {subject}.", shown),
+        "diffuse": (f"No few {among}{nouns} {decide}.", strongest),
         "beaten": (f"Incomplete evidence {subject}.", f"{misses}{shown}"),
         "overlooked": (f"Incomplete evidence {subject}.", f"{misses}{shown}"),
         "backwards": (f"Misleading evidence {subject}.", f"{shown} The score moves the opposite way to what is shown."),
@@ -60,3 +53,18 @@ def sentence(problem: Problem, target: int, finding: Finding, outcome: Outcome |
         "too_few_units": ("Not judged.", f"Too few {nouns} can be removed to test {about}."),
         "no_source": ("Not judged.", f"There is no source to test, since {about} does not rest on {sources}."),
     }[finding.reason]
+
+
+def _named(problem: Problem, units: Sequence[int]) -> str:
+    """A word that occurs again is told by its turn, and by its text where another has it too."""
+    names = list(
+        zip(problem.names or [unit.label for unit in problem.units], (unit.kind for unit in problem.units), strict=True)
+    )
+    removable = {names[unit] for unit in removable_units(problem)}
+    notes = []
+    for unit in units:
+        name, kind = names[unit]
+        turn = ordinal(names[: unit + 1].count(names[unit])) if names.count(names[unit]) > 1 else ""
+        is_shared = any(other == name and text != kind for other, text in removable)
+        notes.append(" ".join(filter(None, (turn, f"in the {_TEXTS.get(kind, kind)}" if is_shared else ""))))
+    return enumerated([names[unit][0] for unit in units], notes)

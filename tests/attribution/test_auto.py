@@ -59,7 +59,9 @@ def test_a_few_units_are_five_or_a_tenth(count, needed, verdict):
         assert (result.verdict, len(result.evidence)) == ("pass", needed)
     else:
         assert (result.verdict, result.targets[0].checks["challenge"]["reason"]) == ("inconclusive", "diffuse")
-        assert result.summary == "No few units decide this. Without the strongest three it is still yes."
+        assert result.summary == (
+            "No few units decide this. Without the strongest three it is still yes. They are “x0”, “x1” and “x2”."
+        )
         assert evidence(result) == [0, 1, 2]
 
 
@@ -144,13 +146,39 @@ def test_deleting_a_whole_text_is_no_evidence():
 def test_a_word_that_occurs_again_is_named_by_its_text_and_its_turn():
     words = [("question", "of"), ("question", "what"), *(("passage", word) for word in ("of", "a", "of", "mill"))]
     problem = replace(threshold([0, 0, 0, 0, 5, 4], 1), units=[heedmap.Unit(*word) for word in words], deletes=True)
-    assert "Without the 2nd “of” and “mill” in the passage, the model" in explained(problem).summary
+    assert "Without “of” (2nd in the passage) and “mill”, the model" in explained(problem).summary
 
 
 def test_the_strongest_three_never_empty_a_text():
     units = [heedmap.Unit("question" if at < 2 else "passage", f"w{at}") for at in range(12)]
     result = explained(replace(threshold([9, 8, *np.linspace(0.2, 0.1, 10)], 2), units=units, deletes=True))
-    assert (result.verdict, evidence(result)) == ("inconclusive", [0, 2, 3]) and result.summary.endswith("still yes.")
+    assert (result.verdict, evidence(result)) == ("inconclusive", [0, 2, 3]) and "still yes." in result.summary
+
+
+@pytest.mark.parametrize(("rival", "verdict", "units"), [(1, "pass", [0, 1]), (3, "inconclusive", [0, 1])])
+def test_evidence_against_a_rival_makes_it_the_prediction(rival, verdict, units):
+    """Without the first unit the third class wins, and without the first two the second does. The fourth never can."""
+    network = torch.nn.Linear(6, 4, bias=True).double()
+    network.weight.data = torch.tensor([[9.0, 0, 0, 0, 0, 0], [0] * 6, [0, 5, 0, 0, 0, 0], [0] * 6]).double()
+    network.bias.data = torch.tensor([0.0, 2, 0, -1]).double()
+
+    class Steps(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.head = network
+
+        def forward(self, x):
+            return self.head(x[..., 0])
+
+    x = torch.ones(1, 6, 1).double()
+    result = heedmap.wrap(Steps(), example={"x": x}, returns="logits", channels_first=False).explain(x, label=rival)
+    assert (result.verdict, evidence(result)) == (verdict, units)
+    assert result.targets[0].checks["challenge"]["changes"] == (verdict == "pass")
+
+
+def test_print_says_what_was_not_measured_and_gives_unchecked_evidence():
+    printed = str(explained(threshold(range(60), 1750), budget=4, check=False))
+    assert "“x59” +59, “x58” +58, 58 not measured" in printed and "evidence is “x59”" in printed
 
 
 def test_each_target_has_its_own_evidence():

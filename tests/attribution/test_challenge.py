@@ -117,7 +117,9 @@ def test_good_values_are_confirmed_only_if_their_top_units_change_the_prediction
     weights = [9, 8, 7, 6, 5, 4, 3, 2, 1]
     decided, diffuse = (study_of(threshold(weights, level)).judge(weights) for level in (30, 2))
     assert decided.summary == "Confirmed evidence for “y0”. Without “x0” and “x1”, the model says no."
-    assert diffuse.summary == "No few of its top units decide this. Without the strongest three it is still yes."
+    assert diffuse.summary.startswith(
+        "No few of its top units decide this. Without the strongest three it is still yes"
+    )
     assert (decided.verdict, diffuse.verdict) == ("pass", "inconclusive")
 
 

@@ -40,7 +40,9 @@ class TokenReadout(Readout):
         self._kind, self._contrast = kind if contrast is None else "log_odds", contrast
         self._tokens = request.output.codes[list(request.steps), 0].to(logits.device)
         against = "" if contrast is None else f" against {generator.label(contrast)}"
-        if generator.searches and own is not None:
+        if contrast is not None:
+            are_own = (self.score(logits)[0] >= 0).tolist()
+        elif generator.searches and own is not None:
             are_own = [own.ids[: step + 1] == request.output.ids[: step + 1] for step in request.steps]
         else:
             is_all_own = own is not None and own.ids == request.output.ids

@@ -107,7 +107,8 @@ class QATask(TextTask[Answer]):
             settings={"baseline": baseline, "units": units, "score": score},
             warnings=self._warnings(candidates, abstain),
         )
-        return build_problem(first, SpanReadout(candidates, chosen, first.encoded, score, may_abstain), case)
+        problem = build_problem(first, SpanReadout(candidates, chosen, first.encoded, score, may_abstain), case)
+        return replace(problem, nouns=f"{units} in the painted part") if len(windows) > 1 else problem
 
     def _counterpart(
         self, encoded: EncodedWindow, inputs: Mapping[str, Any], changes: Mapping[str, Any]

@@ -88,12 +88,16 @@ class RiskReadout(Readout):
         logits = torch.cat([encoded.run(encoded.baselines), encoded.run_keeping(keep, probe)])
         start, *risks = logits[:, -1].double().sigmoid().tolist()
         real = float(encoded.window_pass.risks[-1])
-        return [Outcome(f"risk {percent(risk)}", keeps_most(risk, start, real), _goes(real, risk)) for risk in risks]
+        return [
+            Outcome(f"risk {percent(risk)}", keeps_most(risk, start, real), _goes(real, risk, start)) for risk in risks
+        ]
 
 
-def _goes(before: float, after: float) -> str:
-    rough = percent(before, rough=True) != percent(after, rough=True)
-    return f"the risk goes from {percent(before, rough=rough)} to {percent(after, rough=rough)}"
+def _goes(real: float, risk: float, start: float) -> str:
+    """The values may explain little of a risk, so the scale of what they do explain is given, in enough digits."""
+    digits = next((digits for digits in range(1, 6) if abs(real - start) > 10 ** -(digits + 1)), 6)
+    real_text, risk_text, start_text = (f"{share:.{digits}%}" for share in (real, risk, start))
+    return f"the risk goes from {real_text} to {risk_text} ({start_text} with every observation set back)"
 
 
 @dataclass(frozen=True)

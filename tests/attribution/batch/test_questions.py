@@ -29,7 +29,7 @@ def test_a_question_stops_the_run_and_its_answer_holds_for_earlier_inputs_too(tm
 
     assert list(batch.results()["input"]) == ["[0.001]"] * 18 + ["[0.5]"] * 2
     assert run(Asking(), LATE_DOUBT, tmp_path, method="gradient", arguments={"scale": 0.001}).reused == 20
-    with pytest.raises(InputError, match="give scale=0.001"):
+    with pytest.raises(InputError, match=r"give scale=0.001"):
         run(Asking(), LATE_DOUBT, tmp_path, method="gradient", arguments={"scale": 1})
 
 
