@@ -80,11 +80,13 @@ def judged(checks: Sequence[Check]) -> list[str]:
     return [check["verdict"] for check in checks if check.get("reason") not in UNJUDGED]
 
 
-def standing(row: Mapping[str, Any], targets: Sequence[int]) -> tuple[float, float, float]:
-    """What methods are ranked by: the verdict, then the share, then the deletion test's gap."""
+def standing(row: Mapping[str, Any], targets: Sequence[int]) -> tuple[float, ...]:
+    """What methods are ranked by: the verdict, the smaller evidence, the share, and then the deletion test's gap."""
     shares = row.get("shares") or [None] * len(row["gaps"])  # a comparison by the deletion test alone has none
+    checks = [row["challenges"][target] for target in targets] if row.get("challenges") else []
     return (
         fmean(_POINTS[row["verdicts"][target]] for target in targets),
+        -sum(len(check["top"]) for check in checks if check["verdict"] == "pass"),
         round(fmean(shares[target] or 0.0 for target in targets), 2),
         fmean(row["gaps"][target] for target in targets),
     )

@@ -73,7 +73,7 @@ def _measured(case: Record, peers: Sequence[str]) -> Record:
     study = model.study(**asked, output=answer, span=[0, len(answer)])
     first, estimated = timed(partial(study.explain, "key_masking", check=False))
     # This goes on from the estimates, as the page does.
-    confirming, result = timed(partial(study.explain, "auto", check=False))
+    confirming, result = timed(partial(study.explain, "auto", check="quick"))
     ids = model.tokenizer(result.context["prompt"] + answer, add_special_tokens=False, return_tensors="pt").input_ids
     with torch.no_grad():
         forward, _ = timed(partial(model.network, ids, use_cache=False, logits_to_keep=LONGEST_ANSWER))

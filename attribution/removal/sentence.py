@@ -30,23 +30,24 @@ def sentence(problem: Problem, target: int, finding: Finding, outcome: Outcome |
 
     shown, missed = experiment(named(finding.top)), named(finding.missed)
     misses = f"It misses {missed}. " if missed else ""
-    subject = f"for {about}" if explained.is_predicted else f"against {about}"
+    # "Evidence for the answer" could be read as saying that the answer is right.
+    subject = f"explanation of {'' if explained.is_predicted else 'what keeps the model from '}{about}"
     is_plain = len(problem.targets) == 1 and not (outcome and outcome.clause)  # the outcome then names it
     decide = f"decide {'this' if is_plain else about}" if explained.is_predicted else f"keep the model from {about}"
     among = "" if finding.share is None else "of its top "  # only auto's search goes through all the units
     they_are = "They are" if len(finding.top) > 1 else "That is"
     strongest = f"{experiment(_STRONGEST.get(len(finding.top), ''))} {they_are} {named(finding.top)}."
     # With no prediction to change, values that put the right units first can be confirmed for that alone.
-    confirmed = "Confirmed as the strongest" if outcome and outcome.holds else "Confirmed evidence"
+    confirmed = f"Confirmed as the strongest for {about}." if outcome and outcome.holds else f"Confirmed {subject}."
     sources = problem.decision.reliance_on or f"the {nouns} given"
     return {
-        "confirmed": (f"{confirmed} {subject}.", shown),
+        "confirmed": (confirmed, shown),
         "diffuse": (f"No few {among}{nouns} {decide}.", strongest),
-        "beaten": (f"Incomplete evidence {subject}.", f"{misses}{shown}"),
-        "overlooked": (f"Incomplete evidence {subject}.", f"{misses}{shown}"),
-        "backwards": (f"Misleading evidence {subject}.", f"{shown} The score moves the opposite way to what is shown."),
+        "beaten": (f"Incomplete {subject}.", f"{misses}{shown}"),
+        "overlooked": (f"Incomplete {subject}.", f"{misses}{shown}"),
+        "backwards": (f"Misleading {subject}.", f"{shown} The score moves the opposite way to what is shown."),
         "overstated": (
-            f"Overstated evidence {subject}.",
+            f"Overstated {subject}.",
             f"{shown} But {named(finding.overstated)} added little in any removal tried.",
         ),
         "nothing_moves": ("Not judged.", f"None of the removals tried moves the score of {about}."),

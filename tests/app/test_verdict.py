@@ -44,7 +44,7 @@ def said(blocks):
 def test_the_sentence_gives_the_experiment_under_a_bold_lead():
     study = wrapped([1, 9, 3, 2, 0.5, 0]).study(values=[1] * 6)
     right = verdict_sentence(study.explain(), 0)
-    assert (right.tone, right.lead) == ("pass", "Confirmed evidence for “y0”.")
+    assert (right.tone, right.lead) == ("pass", "Confirmed explanation of “y0”.")
     assert right.text == f"{right.lead} Without “x1”, its score goes from 15.5 to 6.5."
     wrong = verdict_sentence(study.judge([1, 0, 3, 2, 0.5, 0]), 0)
     assert wrong.tone == "fail" and wrong.text.startswith(f"{wrong.lead} It misses “x1”.")

@@ -46,7 +46,7 @@ def test_the_verdict_reports_the_experiment():
     check = result.targets[0].checks["challenge"]
     assert (result.verdict, [unit.label for unit in result.evidence]) == ("pass", ["x1", "x3"])
     assert (check["top"], check["effect"], check["after"]) == ([1, 3], 11, "no")
-    assert result.summary == "Confirmed evidence for “y0”. Without “x1” and “x3”, the model says no."
+    assert result.summary == "Confirmed explanation of “y0”. Without “x1” and “x3”, the model says no."
     assert result.summary in str(result) and "“x1” +6" in str(result)
 
 

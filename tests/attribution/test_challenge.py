@@ -116,7 +116,7 @@ def test_protected_units_stay_and_earlier_work_changes_no_verdict():
 def test_good_values_are_confirmed_only_if_their_top_units_change_the_prediction():
     weights = [9, 8, 7, 6, 5, 4, 3, 2, 1]
     decided, diffuse = (study_of(threshold(weights, level)).judge(weights) for level in (30, 2))
-    assert decided.summary == "Confirmed evidence for “y0”. Without “x0” and “x1”, the model says no."
+    assert decided.summary == "Confirmed explanation of “y0”. Without “x0” and “x1”, the model says no."
     assert diffuse.summary.startswith(
         "No few of its top units decide this. Without the strongest three it is still yes"
     )
@@ -126,7 +126,7 @@ def test_good_values_are_confirmed_only_if_their_top_units_change_the_prediction
 def test_a_failing_sentence_gives_the_outcome_too():
     result = study_of(threshold([1, 9, 3, 2, 0.5, 0], 7)).judge([1, 0, 3, 2, 0.5, 0])
     assert result.summary == (
-        "Incomplete evidence for “y0”. It misses “x1”. Without “x0”, “x2” and “x3” it is still yes."
+        "Incomplete explanation of “y0”. It misses “x1”. Without “x0”, “x2” and “x3” it is still yes."
     )
 
 

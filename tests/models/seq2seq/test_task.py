@@ -126,4 +126,6 @@ def test_the_pronouncer_gets_its_n_from_the_letters_kn():
     result = heedmap.load("pronouncer", device="cpu").explain(source="knighthood")
     assert result.prediction["output"].startswith("N AY")
     assert result.units[result.values[:, 0].argmax()].label in ("k", "n")
-    assert result.targets[0].summary.startswith("Confirmed evidence for the symbol “N”. Without “n”, the model writes")
+    assert result.targets[0].summary.startswith(
+        "Confirmed explanation of the symbol “N”. Without “n”, the model writes"
+    )
