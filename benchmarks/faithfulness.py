@@ -172,6 +172,8 @@ class Trial:
         if len(judge.removable) < FEWEST_UNITS or judge.problem.sourceless:
             return record | {"skipped": True}
         (real,) = experiments.readings([frozenset()])
+        if len(real.scores) != len(judge.problem.targets):  # a marked answer of several sentences
+            return record | {"skipped": True}
         if any(real.changed) or not np.allclose(real.scores, judge.problem.scores.cpu(), atol=AGREEMENT):
             raise SystemExit(f"On {self.name}'s input {self.index}, the judge has {real}, not {judge.problem.scores}.")
         chance = np.random.default_rng(self.index).normal(size=(len(judge.units), len(real.scores)))

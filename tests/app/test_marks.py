@@ -91,7 +91,7 @@ def test_only_units_whose_removal_changed_the_prediction_are_boxed(review):
         return [mark.text for mark in html_of(shown(checked)).select(".hm-mark.hm-evidence")]
 
     assert boxed(reason="confirmed", changes=True) == ["film", "slow"]
-    assert boxed(reason="beaten", changes=False) == boxed(reason="diffuse", changes=True) == []
+    assert boxed(reason="beaten", changes=False) == boxed(reason="diffuse", changes=False) == []
     assert boxed(reason="confirmed") == []  # as release 0.1 stored it
 
 

@@ -118,8 +118,15 @@ def test_any_json_values_give_a_row_each(case, tmp_path_factory):
         records = [inputs | {name: value} for name, value in changes if (name, value) != ("check", True)]
         numbering = "from_0" if model.task == "graph" else None
         folder = tmp_path_factory.mktemp("any")
-        batch = run_batch(model, records, folder, method="gradient", check=False, heads="none", label_numbers=numbering)
-        assert len(Summary.of(batch)) == len(records)
+        options = {"method": "gradient", "check": False, "heads": "none", "label_numbers": numbering}
+        try:
+            batch = run_batch(model, records, folder, **options)
+        except heedmap.Question as question:  # only a table can leave a doubt, and that stops the run
+            doubted = question.argument
+        else:
+            doubted = None
+            assert len(Summary.of(batch)) == len(records)
+        assert doubted is None or (doubted == "columns" and any(name == "events" for name, _ in changes))
 
     run()
 

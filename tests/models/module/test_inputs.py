@@ -57,7 +57,7 @@ def test_numbers_get_values_by_position_feature_or_cell(tmp_path):
         cells, by_time, by_feature = view_of("module").evidence(reopened, 0)[0].figure.data
         np.testing.assert_allclose(cells.z, [[1, 2], [-2, 0], [3, -3]], atol=1e-5)
         np.testing.assert_allclose([*by_time.y, *by_feature.x], [2, -1, 3, -2, 0], atol=1e-5)
-    chart, note = view_of("module").evidence(model.explain(x=x, method="occlusion"), 0)
+    chart, note = view_of("module").evidence(model.explain(x=x, method="occlusion", check=False), 0)
     assert [trace.type for trace in chart.figure.data] == ["bar"] and "whole position" in note.text
 
 
