@@ -50,7 +50,12 @@ def with_checks(
 def challenged(result: Explanation, problem: Problem, seed: int) -> list[dict[str, Any]]:
     found = [target.found for target in result.targets]
     measured = result.targets[0].measured.nonzero()[0].tolist()
-    return challenge(problem, result.values, signed=result.signed, seed=seed, found=found, measured=measured)
+    checks = challenge(problem, result.values, signed=result.signed, seed=seed, found=found, measured=measured)
+    is_cut_short = result.method == "auto" and result.settings.get("passes", 0) >= result.settings.get("budget", 1)
+    for check in checks:
+        if is_cut_short and check["reason"] == "diffuse":
+            check["summary"] += " The search used up its budget, and a larger one may find some."
+    return checks
 
 
 def _further_checks(result: Explanation, options: Options, test: DeletionTest, challenges: Sequence[Any]) -> Checks:

@@ -181,6 +181,11 @@ def test_print_says_what_was_not_measured_and_gives_unchecked_evidence():
     assert "“x59” +59, “x58” +58, 58 not measured" in printed and "evidence is “x59”" in printed
 
 
+def test_a_search_that_was_cut_short_says_so():
+    problem = threshold(np.linspace(1.01, 1, 20), 2)
+    assert ["used up its budget" in explained(problem, budget=budget).summary for budget in (10, None)] == [True, False]
+
+
 def test_each_target_has_its_own_evidence():
     weights = torch.full((60, 3), 0.01).double()
     weights[[5, 20, 41], [0, 1, 2]] = torch.tensor([9.0, -9, 9]).double()
