@@ -90,10 +90,11 @@ def _look_for_fewer(search: Search, ranking: Sequence[int], generator: np.random
         others = generator.choice(ranking, size, replace=False, p=odds / odds.sum()).tolist()
         return frozenset(list(dict.fromkeys([*kept, *others]))[:size])
 
+    most = len(ranking) - (not search.allows(frozenset(ranking)))
     nearest = search.found or frozenset(ranking[: search.few])
     tried: set[frozenset[int]] = set()
     for _ in range(MOST_PASSES):  # few units have fewer sets than there are passes
-        if not (size := min(search.size_to_beat - 1, len(ranking))):
+        if not (size := min(search.size_to_beat - 1, most)):
             return
         kept = (
             generator.permutation(sorted(nearest))[: max(size - 1 - turn % 2, 0)].tolist() for turn in range(NARROW)

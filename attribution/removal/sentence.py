@@ -58,9 +58,8 @@ def sentence(problem: Problem, target: int, finding: Finding, outcome: Outcome |
 
 def _named(problem: Problem, units: Sequence[int]) -> str:
     """A word that occurs again is told by its turn, and by its text where another has it too."""
-    names = list(
-        zip(problem.names or [unit.label for unit in problem.units], (unit.kind for unit in problem.units), strict=True)
-    )
+    labels = problem.names or [unit.label for unit in problem.units]
+    names = [(label, unit.kind) for label, unit in zip(labels, problem.units, strict=True)]
     removable = {names[unit] for unit in removable_units(problem)}
     notes = []
     for unit in units:
@@ -68,4 +67,4 @@ def _named(problem: Problem, units: Sequence[int]) -> str:
         turn = ordinal(names[: unit + 1].count(names[unit])) if names.count(names[unit]) > 1 else ""
         is_shared = any(other == name and text != kind for other, text in removable)
         notes.append(" ".join(filter(None, (turn, f"in the {_TEXTS.get(kind, kind)}" if is_shared else ""))))
-    return enumerated([names[unit][0] for unit in units], notes)
+    return enumerated([names[unit][0] for unit in units], notes, LONGEST_NAME)
