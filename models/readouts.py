@@ -12,6 +12,7 @@ from heedmap.attribution.errors import InputError, Question, require_choice
 from heedmap.attribution.inside.network import Choices
 from heedmap.attribution.probe import Probe
 from heedmap.attribution.problem import Outcome
+from heedmap.attribution.removal.search import MOST_OF_CHANGE
 from heedmap.attribution.units import Target
 from heedmap.attribution.wording import percent
 from heedmap.models.encoded import Encoded, Readout
@@ -19,7 +20,6 @@ from heedmap.models.encoded import Encoded, Readout
 RETURNS = ("logits", "log_probabilities", "probabilities", "label_logits", "label_probabilities", "values")
 # A raw logit misleads: removing every unit can raise it while the class grows less likely.
 SCORES = ("log_odds", "logit", "log_probability", "probability")
-MOST_OF_CHANGE = 0.5
 ROUNDING = 1e-5  # as a share of a value, which may be on any scale
 HALF_ROUNDING = 2e-2  # of a sum of probabilities in half precision
 WEIGHT_FACTORS = (-1.0, 4.0, -4.0)  # under which logits leave any range that they lay in by chance

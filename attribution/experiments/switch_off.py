@@ -3,20 +3,20 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-import torch
 from torch import Tensor
 
 from heedmap.attribution.catalogue import GRADIENT_METHODS
 from heedmap.attribution.errors import require_whole
 from heedmap.attribution.methods import values_only
 from heedmap.attribution.problem import Decision, HeadStart, Problem
+from heedmap.attribution.removal.cache import keeping
 
 
 def keeping_all_but(problem: Problem, units: Collection[int]) -> Tensor:
     """[1, unit]"""
     for unit in units:
         require_whole("A unit's index", unit, 0, len(problem.units) - 1)
-    return torch.tensor([[unit not in units for unit in range(len(problem.units))]], device=problem.device)
+    return keeping(problem, [frozenset(map(int, units))]).to(problem.device)
 
 
 def switched_off(problem: Problem, keep: Tensor) -> Problem:

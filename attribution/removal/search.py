@@ -16,7 +16,7 @@ from functools import cached_property
 import torch
 
 from heedmap.attribution.problem import Outcome, Problem
-from heedmap.attribution.removal.cache import Removals, UnitSet, outcome_without, scores_and_margins
+from heedmap.attribution.removal.cache import Removals, UnitSet, keeping, outcome_without, scores_and_margins
 from heedmap.attribution.wording import percent
 
 TOP = 3  # how many units a reader takes in
@@ -24,7 +24,7 @@ FEW, FEW_IN_EVERY = 5, 10  # a few units are five, or a tenth of them if that is
 WIDE, NARROW = 40, 8  # units that are tried on top of a set, for up to five members and then for more
 FOR_REPEATS = 80  # passes: enough to halve back to six units of 500
 ROUNDING = 1000  # a change within this many rounding errors of the score is no change
-MOST_OF_CHANGE = 0.5
+MOST_OF_CHANGE = 0.5  # a number stands while it keeps more than this of what the units gave it
 
 
 def smallest_subset(line: Sequence[int], works: Callable[[UnitSet], bool], most: int) -> UnitSet | None:
@@ -78,8 +78,7 @@ class Search:
     @cached_property
     def change(self) -> float:
         """The fall in score with every unit removed that may be."""
-        keep = torch.ones(1, len(self.problem.units), dtype=torch.bool)
-        keep[:, self.removals.removable] = False
+        keep = keeping(self.problem, [self._removable])
         return float((self.removals.scores - scores_and_margins(self.problem, keep)[0, 0])[self.target])
 
     @cached_property
