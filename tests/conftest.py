@@ -6,6 +6,8 @@ import pytest
 
 import heedmap
 
+os.environ["HEEDMAP_SUPPORT_MODEL"] = "none"  # subprocesses too; a test of the entailment check names its model
+
 
 def missing(reason):
     """Skip, except in CI, where everything but a GPU must be there."""
