@@ -1,11 +1,15 @@
 """Text as a person reads it: its characters, words and sentences, and retyping it without some. It imports no torch."""
 
-from collections.abc import Callable, Sequence
+import reprlib
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate, pairwise
+from numbers import Integral
 from typing import Any
 
 import regex
 
 from heedmap.attribution.errors import InputError
+from heedmap.models.text.sentences import sentence_breaks
 
 Span = tuple[int, int]
 Splitter = Callable[[str, int, int], list[Span]]  # text, start, end -> its words
@@ -32,10 +36,6 @@ _WORD_AFTER_WORD = regex.compile(
     regex.VERBOSE,
 )
 _CHARACTER = regex.compile(r"\X")
-_ABBREVIATION = r"(?<!\b(?:\p{Lu}|Mr|Mrs|Ms|Dr|St|Prof|No|vs|e\.g|i\.e))"
-_SENTENCE_END = regex.compile(
-    rf"(?:{_ABBREVIATION}\.|[!?؟])[\"'”’)\]]*(?=\s+[^\s\p{{Ll}}])|[。！？]+[”」]?|(?<=\S)(?=[^\S\n]*\n[^\S\n]*\n)"
-)
 
 SPACE_MARKS = ("▁", "Ġ")  # how SentencePiece and byte BPE write the space before a word
 JOINED = "·"  # before a piece that has no space before it
@@ -72,10 +72,39 @@ def short_word_spans(text: str, start: int = 0, end: int | None = None) -> list[
 
 
 def sentence_spans(text: str, start: int = 0, end: int | None = None) -> list[Span]:
-    end = len(text) if end is None else end
-    stops = [match.end() for match in _SENTENCE_END.finditer(text, start, end)]
-    spans = [trimmed(text, span) for span in zip([start, *stops], [*stops, end], strict=True)]
-    return [(first, last) for first, last in spans if first < last]
+    """Sentences, and lines that stand alone, such as headings and list items. Every visible character is in one."""
+    return _between(text, [start + at for at in sentence_breaks(text[start:end])])
+
+
+def line_spans(text: str, start: int = 0, end: int | None = None) -> list[Span]:
+    """Each line that is not blank."""
+    return _between(text, accumulate(map(len, text[start:end].splitlines(keepends=True)), initial=start))
+
+
+def own_spans(text: str, spans: Iterable[Any], name: str = "text") -> list[Span]:
+    """A user's `[[start, end], ...]`, checked against the text that messages call `name`, trimmed and put in order."""
+    found = []
+    for given in spans:
+        pair = list(given) if isinstance(given, Iterable) else [given]
+        if len(pair) != 2 or not all(isinstance(edge, Integral) and not isinstance(edge, bool) for edge in pair):
+            raise InputError(f"Each unit must be [start, end], two whole numbers, not {reprlib.repr(given)}.")
+        start, end = map(int, pair)
+        if start >= end:
+            raise InputError(f"The unit [{start}, {end}] must end after it starts.")
+        if start < 0 or end > len(text):
+            raise InputError(
+                f"The unit [{start}, {end}] is outside the {name}, whose characters run from 0 to {len(text):,}."
+            )
+        if text[start:end].isspace():
+            raise InputError(f"The unit [{start}, {end}] holds only white space of the {name}.")
+        found.append((start, end))
+    if not found:
+        raise InputError("The list of units is empty. Give at least one [start, end].")
+    found.sort(key=lambda span: trimmed(text, span))
+    for first, second in pairwise(found):
+        if trimmed(text, first)[1] > trimmed(text, second)[0]:
+            raise InputError(f"The units {list(first)} and {list(second)} overlap. A character can be in only one.")
+    return [trimmed(text, span) for span in found]
 
 
 def trimmed(text: str, span: Span) -> Span:
@@ -132,6 +161,11 @@ def quoted(pieces: Sequence[str], most: int = 8) -> str:
     distinct = list(dict.fromkeys(pieces))
     more = f" and {len(distinct) - most} more" if len(distinct) > most else ""
     return ", ".join(f"“{piece[:30]}”" for piece in distinct[:most]) + more
+
+
+def _between(text: str, breaks: Iterable[int]) -> list[Span]:
+    spans = (trimmed(text, span) for span in pairwise(breaks))
+    return [(start, end) for start, end in spans if start < end]
 
 
 def _would_fuse(text: str, cut: Span, before: str, after: str, words: Splitter) -> bool:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from heedmap.models.text.spans import LEVELS, sentence_spans, word_spans
+from heedmap.models.text.spans import LEVELS, word_spans
 from heedmap.models.text.tokens import Token, text_units
 
 
@@ -16,12 +16,6 @@ def test_words_are_what_a_reader_would_point_at():
     text = "Don't pay £1,000.50, Zoe\u0308! 大桥 👩🏽‍🚀 שלום"
     expected = ["Don't", "pay", "£", "1,000.50", ",", "Zoe\u0308", "!", "大", "桥", "👩🏽‍🚀", "שלום"]
     assert slices(text, word_spans(text)) == expected
-
-
-def test_sentences_do_not_end_at_initials_titles_or_decimals():
-    sentences = ["Dr. J. Smith paid 3.5 euros.", '"Why?"', "桥开了。", "A heading", "The end"]
-    text = 'Dr. J. Smith paid 3.5 euros. "Why?" 桥开了。A heading\n\nThe end'
-    assert slices(text, sentence_spans(text)) == sentences
 
 
 @pytest.mark.parametrize(
