@@ -4,10 +4,12 @@ class VerseInputs(Arguments):
     verse: Annotated[str, Argument("The words to measure.", label="Verse", text=True)]
     sign: Annotated[Literal["plus", "minus"], Argument("Which way a letter counts.", label="Sign")] = "plus"
     weight: Annotated[float, Field(ge=0, le=1), "A bare string is an argument that has only its help."] = 1.0
+    feet: Annotated[Literal["all"] | list[Any], "A choice, or a list, which a flag or a cell gives as JSON."] = "all"
 """
 
 import builtins
 import inspect
+import json
 import math
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -49,6 +51,7 @@ class Argument:
     # `Arguments.declared` takes these from the annotation and the default.
     name: str = ""
     type: builtins.type = str  # how a flag or a table's cell is read: str, int, float, bool, dict or list
+    or_list: bool = False  # it takes a list too, besides its `choices`
     required: bool = False
     default: Any = None
     bounds: tuple[float | None, float | None] = (None, None)
@@ -64,7 +67,11 @@ class Argument:
 
     @property
     def meaning(self) -> str:
-        return f"{self.help} Choices: {', '.join(self.choices)}." if self.choices else self.help
+        return f"{self.help} Choices: {self.listed_choices}." if self.choices else self.help
+
+    @property
+    def listed_choices(self) -> str:
+        return ", ".join(self.choices) + ", or a list" * self.or_list
 
 
 class Arguments(BaseModel):
@@ -124,6 +131,7 @@ def _described(name: str, info: FieldInfo) -> Argument:
         argument,
         name=name,
         type=_TYPES.get(get_origin(first) or first, str),
+        or_list=bool(literals) and list in map(get_origin, get_args(info.annotation)),
         required=info.is_required(),
         default=None if info.is_required() else info.get_default(call_default_factory=True),
         choices={**titled(filter(None, literals)), **argument.choices},
@@ -137,6 +145,8 @@ def _has_default(argument: Argument | None) -> bool:
 
 def _plain(value: Any, argument: Argument | None) -> Any:
     """An array or a tensor of one number counts as that number, and 0 and 1 count as false and true."""
+    if argument is not None and argument.or_list:
+        return _choice_or_list(value, argument.name)
     if argument is None or argument.type not in (int, float, bool):
         return value
     if hasattr(value, "item") and math.prod(value.shape) == 1:
@@ -144,10 +154,25 @@ def _plain(value: Any, argument: Argument | None) -> Any:
     return bool(value) if argument.type is bool and type(value) is int and value in (0, 1) else value
 
 
+def _choice_or_list(value: Any, name: str) -> Any:
+    """JSON text, tuples and arrays all become plain lists, which a result can store."""
+    if not (isinstance(value, str) and value.lstrip().startswith("[")):
+        return _as_lists(value)
+    try:
+        return json.loads(value)
+    except (ValueError, RecursionError):
+        raise InputError(f"{name} starts as a list does, but {reprlib.repr(value)} is not JSON.") from None
+
+
+def _as_lists(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return list(map(_as_lists, value)) if isinstance(value, list | tuple) else value
+
+
 def _refusal(argument: Argument, value: object, fault: str, rule: str) -> str:
     shown, (least, most) = reprlib.repr(value), argument.bounds
     if fault == "literal_error":
-        return f"Unknown {argument.name} {shown}. Choose one of: {', '.join(argument.choices)}."
+        return f"Unknown {argument.name} {shown}. Choose one of: {argument.listed_choices}."
     if least is not None and most is not None:
         return f"{argument.name} must be {_KINDS[argument.type]} from {least:,} to {most:,}, not {shown}."
     wanted = _KINDS[argument.type] if fault.endswith(("_type", "_parsing")) else rule.removeprefix("Input should be ")

@@ -20,6 +20,7 @@ _typed: WeakKeyDictionary[Explanation, "Display"] = WeakKeyDictionary()
 Baseline = Annotated[
     str | None, Argument("What the input is compared with.", label="Baseline", expert=True, choices_from="baselines")
 ]
+OwnUnits = list[Any]  # [[start, end], ...]. Where there are several texts, each names its own: [text, start, end]
 Units = Annotated[Literal["words", "tokens", "sentences"], Argument("What gets a value.")]
 Label = Annotated[
     SkipValidation[str | int | None],
