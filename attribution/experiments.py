@@ -153,5 +153,6 @@ def switched_off(problem: Problem, keep: Tensor) -> Problem:
         internals=None,
         shortcuts=Shortcuts(first_pass=first, gradients=problem.shortcuts.gradients, path=problem.shortcuts.path),
         scrambled=None,
+        reviewed=None,
         refusals={**problem.refusals, **refusals},
     )

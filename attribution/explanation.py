@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -263,12 +264,13 @@ class Explanation:
         says = "was given the output" if self.prediction.get("forced") else "predicts"
         lines = [f"{self.model} {says} {_in_words(self.prediction)}"] if self.prediction else []
         lines += [f"Warning: {warning}" for warning in self.warnings]
-        for target in self.targets:
+        for target, remark in zip_longest(self.targets, self.context.get("remarks", ())[: len(self.targets)]):
             label = self.context["explained"]["answer"] if self.task == "qa" else target.label
             explained = f"the {target.score_kind.replace('_', ' ')} of {_in_words({'answer': label})}"
             lines += [f"{title_of(self.method)}, for {explained}: {_strongest(target)}", f"  {target.summary}"]
             if target.evidence and not target.verdict:
                 lines[-1] += f" Auto's evidence is {enumerated([unit.label for unit in target.evidence])}."
+            lines += [f"  {remark}"] if remark else []
         if self.verdict and len(self.targets) > 1:
             lines.append(self.summary)
         return "\n".join(map(printable, lines))

@@ -16,6 +16,7 @@ from torch.nn import functional
 
 from heedmap.attribution import progress
 from heedmap.attribution.errors import InputError
+from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.internals.network import Internals
 from heedmap.attribution.maps import AttentionRecord, Floats
 from heedmap.attribution.probe import Attention, Trace
@@ -171,6 +172,7 @@ class Problem:
         network: The module that `score` runs, for Captum's methods that hook its layers.
         forms: How the network itself takes each input, for baselines that a user gives.
         refusals: Why a method does not apply here, by its name.
+        reviewed: Adds to a result's context what depends on its values, such as whether a cited source bears it out.
     """
 
     inputs: tuple[Tensor, ...]
@@ -189,6 +191,7 @@ class Problem:
     network: nn.Module | None = None
     forms: Sequence[InputForm] = ()
     refusals: Mapping[str, str] = field(default_factory=dict)
+    reviewed: Callable[[Explanation], Explanation] | None = None
 
     def __post_init__(self) -> None:
         shapes = [tuple(x.shape) for x in self.inputs]

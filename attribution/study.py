@@ -424,6 +424,7 @@ class Study:
         self, problem: Problem, method: str, attribution: Attribution, options: Options, *, maps: bool = True
     ) -> Explanation:
         result = explanation_of(problem, method, attribution, self._origin, maps=maps)
+        result = problem.reviewed(result) if problem.reviewed and maps else result
         files = [path.resolve() for path in existing_paths(self.inputs.values())]
         return replace(with_options(result, options), input_files=files)
 

@@ -363,6 +363,8 @@ def _sentence(problem: Problem, target: int, finding: _Finding, outcome: Outcome
     strongest = f"{experiment(_STRONGEST.get(len(finding.top), ''))} {they_are} {named(finding.top)}."
     # With no prediction to change, values that put the right units first can be confirmed for that alone.
     confirmed = f"Confirmed as the strongest for {about}." if outcome and outcome.holds else f"Confirmed {subject}."
+    if problem.removal.reliance_on:  # which says nothing about whether the sources bear it out
+        confirmed = f"Confirmed what the model relied on for {about}."
     sources = problem.removal.reliance_on or f"the {nouns} given"
     return {
         "confirmed": (confirmed, shown),

@@ -12,7 +12,7 @@ from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.options import OPTIONS
 from heedmap.attribution.schema import Record
 from heedmap.models.core.schema import AnyInputs, ClassPrediction, Display, Inputs, TextDisplay
-from heedmap.models.tasks.chat.schema import ChatDisplay, ChatInputs
+from heedmap.models.tasks.chat.schema import ChatAnswer, ChatDisplay, ChatInputs
 from heedmap.models.tasks.classify.schema import (
     ClassifyDisplay,
     ClassifyInputs,
@@ -188,7 +188,7 @@ _ROWS = (
         "chat",
         "Chat with documents",
         ChatInputs,
-        Generation,
+        ChatAnswer,
         display=ChatDisplay,
         purpose="Which part of the documents did the answer come from?",
         page="qa",

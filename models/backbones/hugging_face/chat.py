@@ -1,7 +1,7 @@
 """A Hugging Face language model with a chat template, run with its own attention code and from its cache."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from typing import Any, Self
 
@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
 from heedmap.attribution import progress
-from heedmap.attribution.errors import InputError
 from heedmap.models.backbones.hugging_face.backbone import NO_LIMIT
 from heedmap.models.backbones.hugging_face.generator import HubGenerator
 from heedmap.models.backbones.hugging_face.model import quietly
@@ -47,19 +46,6 @@ class ChatBackbone:
         twin = copy(self)
         twin.generator, twin.network = self.generator.on(network), network
         return twin
-
-    def render(self, messages: Sequence[Mapping[str, Any]]) -> str:
-        try:
-            prompt: str = self.tokenizer.apply_chat_template(list(messages), add_generation_prompt=True, tokenize=False)
-        except Exception as error:  # a template raises what it likes
-            cause = " ".join(str(error).split())[:200]
-            raise InputError(f"{self.generator.name}'s chat template refuses this conversation: {cause}") from error
-        return prompt
-
-    def ids_of(self, prompt: str) -> list[int]:
-        """The template has already put in the special tokens."""
-        ids: list[int] = self.tokenizer(prompt, add_special_tokens=False, verbose=False)["input_ids"]
-        return ids
 
     def write(self, prompt: Sequence[int], limit: int, cache: DynamicCache | None = None) -> list[int]:
         """What `generate` writes with no sampling, its end token included. It fills `cache` on the way."""

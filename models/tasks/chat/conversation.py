@@ -1,90 +1,156 @@
-"""What a chat model is given, its units, and the same conversation with some of them deleted."""
+"""What a chat model is given, its units, and the same conversation with some of them deleted.
+
+Nothing in a conversation is taken to be the question. Every part of it is a unit, and is measured like any other.
+"""
 
 import json
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-import regex
-
-from heedmap.attribution.errors import InputError, Question
+from heedmap.attribution.errors import InputError, Question, require_whole
 from heedmap.attribution.units import Unit
+from heedmap.models.data.conversations import (
+    REASONING,
+    Message,
+    Request,
+    as_list,
+    read_request,
+    read_settings,
+    read_tools,
+)
 from heedmap.models.data.documents import read_document
-from heedmap.models.data.files.source import Upload, name_of, parse_json
-from heedmap.models.tasks.chat.schema import ChatInputs
+from heedmap.models.data.files.source import Upload, name_of
+from heedmap.models.tasks.chat.fields import Path, fields_of, is_json, leaves, replaced, without_fields
+from heedmap.models.tasks.chat.reasoning import reasoning_in
+from heedmap.models.tasks.chat.schema import ChatInputs, Text
 from heedmap.models.text.model import is_file_name
-from heedmap.models.text.spans import Span, require_text, retyped, sentence_spans, trimmed, word_spans
-
-Messages = Sequence[Mapping[str, Any]]
+from heedmap.models.text.spans import (
+    Span,
+    line_spans,
+    own_spans,
+    require_text,
+    retyped,
+    sentence_spans,
+    trimmed,
+    word_spans,
+)
 
 _TEXT_KEYS = ("text", "content", "page_content")  # where retrieval libraries put a document's text
-_HOW_TO_GIVE_MESSAGES = 'Give messages as a list such as [{"role": "user", "content": "..."}].'
-
-_LIST_ITEM = regex.compile(r"(?<=\n)[^\S\n]*(?:[-*•]|\d{1,3}[.)])[^\S\n]")
-_LIST_MARK = regex.compile(r"\d{1,3}\.")
-_QUESTION_LABEL = regex.compile(r"(?<!\S)(?:Question|Query|QUESTION|QUERY):")
-_QUESTION_MARK = regex.compile(r"[?？؟]")
-_REQUEST = regex.compile(
-    r"(?i)(?:please|tell|give|list|name|find|say|write|explain|describe|summari[sz]e|translate|compare|extract)\b"
-)
+_SAME_ROLE = {"developer": "system", "function": "tool", "ipython": "tool"}
+_SPLITTERS: Mapping[str, Callable[[str], list[Span]]] = {
+    "sentences": sentence_spans,
+    "lines": line_spans,
+    "words": word_spans,
+}
+_LONGEST_FIELD = 200  # characters. A longer string is prose, such as a document that a search returned
 
 
 @dataclass(frozen=True, kw_only=True)
 class Conversation:
-    """Texts that units are cut from, which are documents or the contents of messages, and how the model gets them."""
+    """The texts that units are cut from, and how the model gets them.
 
-    texts: Sequence[str]
+    They are documents, or else the messages' contents in order, and after those the calls, reasoning and descriptions.
+    """
+
+    texts: Sequence[Text]
     titles: Sequence[str]
-    messages: Callable[[Sequence[str]], Messages]  # for the template, with these in place of its own texts
+    request: Callable[[Mapping[int, str]], Request]  # for the template, with some texts changed
     inputs: Mapping[str, Any]  # as a result keeps them
-    warnings: Sequence[str]
-    roles: Sequence[str] = ()  # where the texts are messages
-    question: tuple[int, Span] | None = None  # its text and its characters, if it is among the texts. It is never cited
-    answer: str | None = None  # that the messages end on
+    question: str  # or the user's last message
+    answer: Message | None = None  # that the messages end on
+    warnings: Sequence[str] = ()
 
-    def units(self, level: str) -> list[Unit]:
-        whole = "messages" if self.roles else "documents"
-        if level not in ("sentences", "words", whole):
-            raise InputError(f"This input has no {level}. Choose units from: sentences, {whole}, words.")
-        split = sentences_of if level == "sentences" else word_spans
+    @property
+    def has_messages(self) -> bool:
+        return "messages" in self.inputs
+
+    def units(self, level: str | Sequence[Sequence[int]]) -> list[Unit]:
+        """In the order in which they were said, with the tools' descriptions first."""
+        whole = "messages" if self.has_messages else "documents"
+        if not isinstance(level, str):
+            units = [self._unit(at, span) for at, spans in self._own(level).items() for span in spans]
+        elif level in (*_SPLITTERS, whole):
+            units = [unit for at, one in enumerate(self.texts) if one.text.strip() for unit in self._cut(at, level)]
+        else:
+            raise InputError(f"This input has no {level}. Choose units from: {', '.join(_SPLITTERS)}, {whole}.")
+        return sorted(units, key=lambda unit: self.texts[unit.document].order)
+
+    def without(self, deleted: Iterable[Unit]) -> Request:
+        """What the model is given, retyped without these units."""
+        by_text = defaultdict(list)
+        for unit in deleted:
+            by_text[unit.document].append(unit)
+        return self.request(
+            {
+                at: (without_fields if "field" in units[0].details else retyped)(
+                    self.texts[at].text, [(unit.start, unit.end) for unit in units]
+                )
+                for at, units in by_text.items()
+            }
+        )
+
+    def documents_among(self, units: Iterable[Unit]) -> list[Unit]:
+        """What the model was given to go by: not what it said itself, nor a last message of one sentence, which asks."""
+        asked = [at for at, one in enumerate(self.texts) if one.role == "user"][-1:]
+        asked = [at for at in asked if len(self._cut(at, "sentences")) == 1]
+        return [unit for unit in units if self.texts[unit.document].is_source and unit.document not in asked]
+
+    def _cut(self, at: int, level: str) -> list[Unit]:
+        """A call is never divided, since the template writes it. Nor is a description, short of its words."""
+        text, kind = self.texts[at].text, self.texts[at].kind
+        if level not in _SPLITTERS or kind == "call" or (kind == "description" and level != "words"):
+            return [self._unit(at, trimmed(text, (0, len(text))))]
+        if level == "sentences" and is_json(text) and (fields := list(self._fields(at))):
+            return fields
+        # A template finds earlier reasoning by its marks, so those belong to no unit.
+        pieces = (self.texts[at].role == "assistant" and reasoning_in(text)) or [(0, len(text))]
         return [
-            self._unit(at, *span)
-            for at, text in enumerate(self.texts)
-            if text.strip()
-            for span in (self._around_question(at) if level == whole else split(text))
+            self._unit(at, (first + start, first + end))
+            for first, last in pieces
+            for start, end in _SPLITTERS[level](text[first:last])
         ]
 
-    def without(self, deleted: Iterable[Unit]) -> Messages:
-        """The messages, retyped without these units."""
-        spans = defaultdict(list)
-        for unit in deleted:
-            spans[unit.document].append((unit.start, unit.end))
-        return self.messages([retyped(text, spans[at]) for at, text in enumerate(self.texts)])
+    def _fields(self, at: int) -> Iterator[Unit]:
+        text = self.texts[at].text
+        for field in fields_of(text):
+            is_prose = field.value and field.value[1] - field.value[0] > _LONGEST_FIELD
+            sentences = sentence_spans(text, *field.value) if field.value and is_prose else []
+            for start, end in sentences if len(sentences) > 1 else [field.whole]:
+                if text[start:end].strip():
+                    yield self._unit(at, (start, end), field=field.name)
 
-    def without_sources(self) -> Messages:
-        """The messages with nothing left but the question."""
-        return self.without(unit for unit in self.units("sentences") if "question" not in unit.details)
+    def _own(self, spans: Sequence[Any]) -> dict[int, list[Span]]:
+        """The user's own units, by text. They may leave the text's number out where only one can be meant."""
+        rows = [as_list(span) or [] for span in as_list(spans) or [None]]
+        if all(len(row) == 2 and hasattr(row[1], "__index__") for row in rows):
+            fitting = [at for at, one in enumerate(self.texts) if len(one.text) >= max(end for _, end in rows)]
+            if len(fitting) > 1:
+                choices = {self.titles[at]: [[at, *row] for row in rows] for at in fitting}
+                raise Question("These units could be in more than one text.", "units", choices)
+            longest = max(range(len(self.texts)), key=lambda at: len(self.texts[at].text))
+            rows = [[longest, *row] for row in rows]
+        if any(len(row) != 3 for row in rows):
+            raise InputError("Give units of your own as [[start, end], ...], or as [[document, start, end], ...].")
+        by_text = defaultdict(list)
+        for at, *span in rows:
+            require_whole("A unit's document", at, 0, len(self.texts) - 1)
+            by_text[int(at)].append(span)
+        return {
+            at: [(0, len(one.text))] if (one := self.texts[at]).kind == "call" else own_spans(one.text, own)
+            for at, own in sorted(by_text.items())
+        }
 
-    def _around_question(self, at: int) -> list[Span]:
-        """A whole text. The question is cut out of its own, so that documents beside it can still be cited."""
-        text = self.texts[at]
-        edges = [0, *self._question_in(at), len(text)]
-        return [trimmed(text, span) for span in pairwise(edges) if text[slice(*span)].strip()]
-
-    def _unit(self, at: int, start: int, end: int) -> Unit:
-        details: dict[str, Any] = {"start": start, "end": end, "document": at}
-        question_start, question_end = self._question_in(at)
-        if start < question_end and question_start < end:
+    def _unit(self, at: int, span: Span, **more: str) -> Unit:
+        source, (start, end) = self.texts[at], span
+        details: dict[str, Any] = {"start": start, "end": end, "document": at, **more}
+        if source.kind == "question":
             details["question"] = True
-        if self.roles:
-            details |= {"message": at, "role": self.roles[at]}
-        return Unit("message" if self.roles else "passage", self.texts[at][start:end], details)
-
-    def _question_in(self, at: int) -> Span:
-        return self.question[1] if self.question and self.question[0] == at else (0, 0)
+        if source.role:
+            details |= {"message": source.message, "role": source.role}
+        return Unit("message" if self.has_messages else "passage", source.text[start:end], details)
 
 
 def conversation_of(inputs: ChatInputs, most: int, *, is_answered: bool) -> Conversation:
@@ -95,46 +161,54 @@ def conversation_of(inputs: ChatInputs, most: int, *, is_answered: bool) -> Conv
     if inputs.messages is None:
         if inputs.question is None or inputs.passage is None:
             raise InputError("A chat model needs a question and a passage, or a whole conversation as messages.")
+        if inputs.turn is not None:
+            raise InputError("turn picks one of the assistant's messages. Give the conversation as messages.")
         return _from_documents(inputs, most, is_answered=is_answered)
-    has_passage = inputs.passage is not None and _as_list(inputs.passage) != []
+    has_passage = inputs.passage is not None and as_list(inputs.passage) != []
     if has_passage or inputs.question is not None or inputs.system is not None:
         raise InputError("messages is the whole conversation. Leave question, passage and system out.")
-    return _from_messages(inputs.messages, most)
+    return _from_messages(inputs, most)
 
 
 def _from_documents(inputs: ChatInputs, most: int, *, is_answered: bool) -> Conversation:
-    listed = _as_list(inputs.passage)
-    texts, titles, warnings = [], [], list[str]()
+    listed = as_list(inputs.passage)
+    documents, titles, warnings = [], [], list[str]()
     for number, document in enumerate([inputs.passage] if listed is None else listed, 1):
         text, title, notes = _document(document)
-        texts.append(_text("passage", "" if text is None else text, most))
+        documents.append(_text("passage", "" if text is None else text, most))
         titles.append(title or ("Document" if listed is None else f"Document {number}"))
         warnings += notes
-    is_empty = not any(map(str.strip, texts))
+    is_empty = not any(map(str.strip, documents))
     if is_empty and not is_answered:
         raise InputError("The passage is empty. Type or upload one.")
-    system = None if inputs.system is None else _text("system message", inputs.system, most)
+    system = [] if inputs.system is None else [{"role": "system", "content": _text("system message", inputs.system, most)}]
     question = require_text("question", inputs.question, most)
+    tools, template = read_tools(inputs.tools), read_settings(inputs.template)
 
-    def asking(question: str, documents: Sequence[str]) -> Messages:
+    def asking(question: str, documents: Iterable[str]) -> Request:
         """The question comes last, so that it can be asked again of documents that have been read once."""
         context = "\n\n".join(text for text in documents if text.strip())
         user = {"role": "user", "content": f"Context: {context}\n\nQuestion: {question}"}
-        return [user] if system is None else [{"role": "system", "content": system}, user]
+        return Request([*system, user], tools, template)
 
-    kept: dict[str, Any] = {"question": question, "passage": texts[0] if listed is None else texts}
-    kept |= {} if system is None else {"system": system}
-    if is_empty:  # a search found no documents. The question stands in as the one text, since a result needs a unit
-        return Conversation(
-            texts=[question],
-            titles=["Question"],
-            messages=lambda left: asking(left[0], []),
-            inputs=kept | {"passage": []},
-            warnings=warnings,
-            question=(0, (0, len(question))),
-        )
-    return Conversation(
-        texts=texts, titles=titles, messages=lambda left: asking(question, left), inputs=kept, warnings=warnings
+    kept = {"question": question, "passage": documents[0] if listed is None else documents}
+    kept |= ({"system": system[0]["content"]} if system else {}) | _extras(tools, template)
+    conversation = Conversation(
+        texts=[Text(text=text) for text in documents],
+        titles=titles,
+        request=lambda changed: asking(question, (changed.get(at, text) for at, text in enumerate(documents))),
+        inputs=kept,
+        question=question,
+        warnings=warnings,
+    )
+    if not is_empty:
+        return conversation
+    return replace(  # a search found no documents. The question stands in as the one text, since a result needs a unit
+        conversation,
+        texts=[Text(text=question, kind="question")],
+        titles=["Question"],
+        request=lambda changed: asking(changed.get(0, question), []),
+        inputs=kept | {"passage": []},
     )
 
 
@@ -157,87 +231,79 @@ def _document(document: object) -> tuple[object, str, Sequence[str]]:
     return document, "", ()
 
 
-def _from_messages(messages: object, most: int) -> Conversation:
-    listed = _as_list(parse_json(messages, "messages") if isinstance(messages, str) else messages)
-    if not listed or not all(isinstance(one, Mapping) and isinstance(one.get("role"), str) for one in listed):
-        raise InputError(f"Each message needs a role and its content. {_HOW_TO_GIVE_MESSAGES}")
-    try:
-        given = json.loads(json.dumps([dict(message) for message in listed], allow_nan=False))
-    except (TypeError, ValueError) as error:
-        raise InputError(f"A message holds something other than plain data. {_HOW_TO_GIVE_MESSAGES}") from error
-    texts = [_text(f"content of message {number}", _content(one), most) for number, one in enumerate(given, 1)]
-    answer = None
-    if given[-1]["role"] == "assistant":
-        given, answer = given[:-1], texts.pop()
-        if not answer.strip():
-            raise InputError("The last message is the assistant's, and has no text to explain. Leave it out.")
-    roles = [message["role"] for message in given]
-    asking = [at for at, role in enumerate(roles) if role == "user" and texts[at].strip()]
-    if not asking:
-        raise InputError(f'No message has both the role "user" and some text. {_HOW_TO_GIVE_MESSAGES}')
-    question, is_plain = _question(last := texts[asking[-1]])
-    guess = (
-        f"“{last[slice(*question)][:80]}” was taken to be the question, so it is never cited. If it is a "
-        "source, give the question a message of its own, or use question and passage."
-    )
+def _from_messages(inputs: ChatInputs, most: int) -> Conversation:
+    log = read_request(inputs.messages)
+    tools = log.tools if inputs.tools is None else read_tools(inputs.tools)
+    template = {**log.template, **read_settings(inputs.template)}
+    messages = _up_to_turn(log.messages, inputs.turn)
+    answer = messages[-1] if messages[-1]["role"] == "assistant" else None
+    data = {"messages": messages[:-1] if answer else messages, "tools": tools}
+    paths, titles, texts = zip(*_texts_of(data), strict=True) if data["messages"] else ((), (), ())
+    for title, one in zip(titles, texts, strict=True):
+        _text(f"text of {title[0].lower()}{title[1:]}", one.text, most)
+    asked = [one.text for one in texts if one.role == "user" and one.text.strip()]
+    if not asked:
+        raise InputError('No message has both the role "user" and some text, so there is nothing to answer.')
 
-    def with_contents(contents: Sequence[str]) -> Messages:
+    def request(changed: Mapping[int, str]) -> Request:
         """A deleted message leaves its role in place, since many templates insist that roles take turns."""
-        return [{**message, "content": content} for message, content in zip(given, contents, strict=True)]
+        left = data
+        for at, text in changed.items():
+            if texts[at].kind != "call" or not text:
+                left = replaced(left, paths[at], text)
+        return Request([_less_deleted_calls(message) for message in left["messages"]], left["tools"], template)
 
-    answered = [] if answer is None else [{"role": "assistant", "content": answer}]
-    return Conversation(
-        texts=texts,
-        titles=[f"Message {number} ({role})" for number, role in enumerate(roles, 1)],
-        messages=with_contents,
-        inputs={"messages": [*with_contents(texts), *answered]},
-        warnings=[] if is_plain else [guess],
-        roles=roles,
-        question=(asking[-1], question),
-        answer=answer,
-    )
+    kept = {"messages": messages, **_extras(tools, template)}
+    return Conversation(texts=texts, titles=titles, request=request, inputs=kept, question=asked[-1], answer=answer)
 
 
-def sentences_of(text: str) -> list[Span]:
-    """An item of a list starts a sentence, and its number belongs to it. So does a question's label."""
-    marked = (match.start() for pattern in (_LIST_ITEM, _QUESTION_LABEL) for match in pattern.finditer(text))
-    starts = [0, *sorted(marked), len(text)]
-    sentences: list[Span] = []
-    for start, end in (span for item in pairwise(starts) for span in sentence_spans(text, *item)):
-        is_after_number = sentences and _LIST_MARK.fullmatch(text, *sentences[-1])
-        sentences.append((sentences.pop()[0] if is_after_number else start, end))
-    return sentences
+def _up_to_turn(messages: Sequence[Message], turn: int | None) -> list[Message]:
+    if turn is None:
+        return list(messages)
+    ends = [number for number, message in enumerate(messages, 1) if message["role"] == "assistant"]
+    if not 0 < abs(turn) <= len(ends):
+        raise InputError(
+            f"The assistant has {len(ends):,} turns here, so there is no turn {turn}. Count from 1, or back from -1."
+        )
+    return list(messages[: ends[turn - (turn > 0)]])
 
 
-def _question(text: str) -> tuple[Span, bool]:
-    """The sentence of a user's message that asks, and whether that is plain or a guess.
+def _texts_of(data: Mapping[str, Any]) -> Iterator[tuple[Path, str, Text]]:
+    """Each text of a request, with the way to it and its title."""
+    messages = data["messages"]
+    for at, message in enumerate(messages):
+        role = _SAME_ROLE.get(message["role"], message["role"])
+        text = Text(text=message["content"], role=role, message=at)
+        yield ("messages", at, "content"), f"Message {at + 1} ({message['role']})", text
+    for at, message in enumerate(messages):
+        if isinstance(reasoning := message.get(REASONING), str):
+            text = Text(text=reasoning, role="assistant", message=at, kind="reasoning")
+            yield ("messages", at, REASONING), f"Message {at + 1} (reasoning)", text
+        for number, call in enumerate(message.get("tool_calls", ())):
+            name, arguments = call["function"]["name"], json.dumps(call["function"]["arguments"], ensure_ascii=False)
+            text = Text(text=f"{name}({arguments})", role="assistant", message=at, kind="call")
+            yield ("messages", at, "tool_calls", number), f"Message {at + 1} (call)", text
+    for at, tool in enumerate(data["tools"]):
+        function = tool["function"] if isinstance(tool.get("function"), dict) else tool
+        for path, value in leaves(tool):
+            if path[-1] == "description" and isinstance(value, str):
+                parameter = f", {path[-2]}" if "properties" in path[:-2] else ""
+                text = Text(text=value, role="tools", kind="description")
+                yield ("tools", at, *path), f"Tool {function.get('name', at + 1)}{parameter}", text
 
-    Documents ask questions too, so one that opens or closes the message goes before one in the middle.
-    """
-    sentences = sentences_of(text)
 
-    def signs(span: Span) -> tuple[bool, bool, bool]:
-        is_labelled, has_mark = bool(_QUESTION_LABEL.match(text, *span)), bool(_QUESTION_MARK.search(text, *span))
-        asks = is_labelled or has_mark or bool(_REQUEST.match(text, *span))
-        return asks and span in (sentences[0], sentences[-1]), is_labelled or has_mark, asks
-
-    candidates = [span for span in sentences if any(signs(span))] or sentences
-    return max(reversed(candidates), key=signs), len(candidates) == 1
+def _less_deleted_calls(message: Message) -> Message:
+    if "tool_calls" not in message:
+        return message
+    others = {key: value for key, value in message.items() if key != "tool_calls"}
+    calls = list(filter(None, message["tool_calls"]))
+    return others | {"tool_calls": calls} if calls else others
 
 
-def _content(message: Mapping[str, Any]) -> object:
-    """Chat APIs also give content as a list of parts, and none at all beside a call of a tool."""
-    content = message.get("content", "" if "tool_calls" in message else None)
-    if isinstance(content, list) and all(isinstance(one, dict) and isinstance(one.get("text"), str) for one in content):
-        return "\n".join(part["text"] for part in content)
-    return "" if content is None and "tool_calls" in message else content
+def _extras(tools: Sequence[Any], template: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in {"tools": tools, "template": template}.items() if value}
 
 
 def _text(name: str, text: object, most: int) -> str:
     """One among several may be blank, and keeps its place so that the others keep their numbers."""
     return text if isinstance(text, str) and not text.strip() else require_text(name, text, most)
-
-
-def _as_list(value: Any) -> list[Any] | None:
-    value = value.tolist() if hasattr(value, "tolist") else value
-    return list(value) if isinstance(value, list | tuple) and not isinstance(value, Upload) else None

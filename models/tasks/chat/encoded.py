@@ -4,11 +4,10 @@ A real deletion reads the prompt again from that unit on. Masking the unit's key
 and the answer again, so that serves as the estimate which guides a search.
 """
 
-from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate, compress
+from itertools import compress
 from typing import Self
 
 import torch
@@ -27,11 +26,10 @@ from heedmap.models.backbones.hugging_face import tokens
 from heedmap.models.backbones.hugging_face.chat import TOKENS_AT_ONCE, ChatBackbone
 from heedmap.models.backbones.hugging_face.model import IMPLEMENTATION, attention_set_to
 from heedmap.models.core.encoded import ROLLOUT_METHODS, Encoded, Readout
-from heedmap.models.tasks.chat.conversation import Conversation, Messages
+from heedmap.models.tasks.chat.answer import own_reply
+from heedmap.models.tasks.chat.prompt import Prompt
 from heedmap.models.tasks.chat.schema import source_name
 from heedmap.models.text.spans import Span, quoted, trimmed
-
-_MARKER = "\ufdd0"  # Unicode keeps it from ever being a character
 
 _PASSES_FOR_ESTIMATES = 1.5  # the estimates together read this many times the input's tokens
 _FEWEST_ESTIMATES = 9
@@ -47,83 +45,6 @@ _ELSEWHERE = "(all else)"  # the template, the question and the answer so far
 _LONGEST_LABEL = 60
 
 
-class Prompt:
-    """A conversation as the chat template writes it, with the tokens that each unit has there."""
-
-    def __init__(self, backbone: ChatBackbone, conversation: Conversation) -> None:
-        self.backbone, self.conversation = backbone, conversation
-        self.text = backbone.render(conversation.messages(conversation.texts))
-        self.ids = backbone.ids_of(self.text)
-        self.room = backbone.limit - len(self.ids)  # for the answer
-        if self.room < 1:
-            raise InputError(
-                f"The conversation has {len(self.ids):,} tokens, and this model's context holds {backbone.limit:,} "
-                "with the answer. Give fewer or shorter documents."
-            )
-        if backbone.render(conversation.messages(["" for _ in conversation.texts])) == self.text:
-            raise InputError("This model's chat template leaves the documents out, so the model would not read them.")
-
-    @property
-    def warnings(self) -> list[str]:
-        special = (entry.content for entry in self.backbone.tokenizer.added_tokens_decoder.values() if entry.special)
-        named = [name for name in special if any(name in text for text in self.conversation.texts)]
-        warning = f"The text holds {quoted(named)}, which the model reads as part of its template and not as words."
-        return [*self.conversation.warnings, *([warning] if named else []), *self._left_out()]
-
-    def owners(self, units: Sequence[Unit]) -> Tensor | None:
-        """[token]: each one's place in `units`, or -1. None if the template rewrites the texts."""
-        places = self._places(units)
-        if places is None:
-            return None
-        ends = [end for _, end in places]
-        owners = []
-        for start, end in self._token_spans:
-            at = bisect_right(ends, start)
-            owners.append(at if at < len(places) and places[at][0] < end else -1)
-        return torch.tensor(owners)
-
-    def question_start(self, owners: Tensor) -> int:
-        """The token from which the prompt is read again, with the documents before it held in the cache."""
-        last = self.conversation.units("sentences")[-1]
-        is_question = self.conversation.question == (last.document, (last.start, last.end))
-        if is_question and (own := self.owners([last])) is not None and (own == 0).any():
-            return int((own == 0).nonzero()[0])
-        return min(int((owners >= 0).nonzero()[-1]) + 1, len(self.ids) - 1)
-
-    def shared_with(self, ids: Sequence[int]) -> int:
-        """How many tokens another prompt begins with as this one does."""
-        differing = (at for at, (own, other) in enumerate(zip(self.ids, ids, strict=False)) if own != other)
-        return next(differing, min(len(self.ids), len(ids)))
-
-    def _left_out(self) -> Iterator[str]:
-        """A template may pass over a role that it does not know, and say nothing."""
-        messages = self.conversation.messages(self.conversation.texts)
-        for role in dict.fromkeys(message["role"] for message in messages if message["content"].strip()):
-            changed = [{**one, "content": _MARKER} if one["role"] == role else one for one in messages]
-            if self.backbone.render(changed) == self.text:
-                yield f"This model's chat template leaves out “{role}” messages, so the model did not read them."
-
-    @cached_property
-    def _token_spans(self) -> list[Span]:
-        """Without white space, unless that is all. A special token has an empty span."""
-        read = tokens.tokenised(self.backbone.tokenizer, {"prompt": self.text}, framed=False)
-        spans = [(token.start, token.end) if token else (0, 0) for token in read.tokens]
-        return [trimmed(self.text, span) if self.text[slice(*span)].strip() else span for span in spans]
-
-    def _places(self, units: Sequence[Unit]) -> list[Span] | None:
-        """Each unit is put between markers, which show where the template puts it."""
-        texts = [list(text) for text in self.conversation.texts]
-        for unit in units:
-            characters = texts[unit.document]
-            characters[unit.start] = _MARKER + characters[unit.start]
-            characters[unit.end - 1] += _MARKER
-        pieces = self.backbone.render(self.conversation.messages(["".join(text) for text in texts])).split(_MARKER)
-        if "".join(pieces) != self.text or pieces[1::2] != [unit.label for unit in units]:
-            return None
-        edges = list(accumulate(map(len, pieces[:-1])))
-        return list(zip(edges[::2], edges[1::2], strict=True))
-
-
 @dataclass(eq=False)
 class EncodedChat(Encoded):
     """A prompt with its answer. The input is a switch for each unit, and the output each token's log-probability."""
@@ -131,8 +52,9 @@ class EncodedChat(Encoded):
     backbone: ChatBackbone
     prompt: Prompt
     units: Sequence[Unit]
+    token_owners: Tensor | None  # [token of the prompt]: its unit, or -1
     nouns: str
-    answer: Sequence[int]
+    answers: Sequence[Sequence[int]]  # the answer, and any that it is set against. The output has one after the other
     cache: DynamicCache | None  # it has read the prompt, or is None where the model's cannot be reused
 
     baseline_name = "the prompt with that text deleted"
@@ -149,32 +71,31 @@ class EncodedChat(Encoded):
         )
         self.inputs = (torch.ones(1, len(self.units), device=self.network.device),)
         self.baselines = (torch.zeros_like(self.inputs[0]),)
-        self.token_owners = self.prompt.owners(self.units)
         self.can_mask = self.cache is not None and self.token_owners is not None
         refusals = dict.fromkeys(GRADIENT_METHODS, _NO_GRADIENTS) | dict.fromkeys(ROLLOUT_METHODS, _NO_WHOLE_MAPS)
         self.refusals = refusals if self.can_mask else refusals | {"key_masking": _NO_MASKING}
-        self._scores: dict[int, tuple[Tensor, Tensor]] = {}  # by a prompt's hash, or every long one would be kept
+        self._scores: dict[int, tuple[Tensor, Tensor]] = {}  # by a hash, or every long prompt would be kept
 
     def run(self, inputs: Sequence[Tensor], probe: Probe | None = None) -> Tensor:
-        return torch.cat([self.after(self.messages_keeping(switches > 0.5)) for switches in inputs[0]])
+        return torch.cat([self.after(self.prompt_keeping(switches > 0.5)) for switches in inputs[0]])
 
     def on(self, network: nn.Module) -> Self:
         backbone = self.backbone.on(network)
         return replace(self, backbone=backbone, cache=backbone.read(self.prompt.ids))
 
-    def messages_keeping(self, keep: Tensor) -> Messages:
-        return self.prompt.conversation.without(compress(self.layout.units, (~keep).tolist()))
+    def prompt_keeping(self, keep: Tensor) -> str:
+        return self.prompt.without(list(compress(self.units, (~keep).tolist())))
 
-    def after(self, messages: Messages) -> Tensor:
-        """[1, token]: the answer after these messages."""
-        return self.score_after(self.backbone.render(messages))[0]
+    def after(self, prompt: str) -> Tensor:
+        """[1, token]: the answers after this prompt."""
+        return torch.cat([self.scored(prompt, answer)[0] for answer in self.answers], dim=1)
 
-    def score_after(self, text: str) -> tuple[Tensor, Tensor]:
+    def scored(self, prompt: str, answer: Sequence[int]) -> tuple[Tensor, Tensor]:
         """As `ChatBackbone.score`. What a prompt shares with the start of the real one is not read again."""
-        if hash(text) not in self._scores:
-            ids = self.backbone.ids_of(text)
-            self._scores[hash(text)] = self.backbone.score(ids, self.answer, self.cache, self.prompt.shared_with(ids))
-        return self._scores[hash(text)]
+        if (key := hash((prompt, *answer))) not in self._scores:
+            ids = self.prompt.template.ids_of(prompt)
+            self._scores[key] = self.backbone.score(ids, answer, self.cache, self.prompt.shared_with(ids))
+        return self._scores[key]
 
     def estimate(self, readout: Readout) -> Estimate:
         """By masked keys. A model that has none to mask gets real deletions, and as few as a search can do with."""
@@ -183,11 +104,14 @@ class EncodedChat(Encoded):
         cached = self.prompt.question_start(owners)
 
         def masked(keep: Tensor) -> Tensor:
-            visible = functional.pad(keep.cpu(), (0, 1), value=True)[:, owners]
-            visible = functional.pad(visible, (0, len(self.answer) - 1), value=True)
-            return readout.score(self.backbone.score(self.prompt.ids, self.answer, self.cache, cached, visible)[0])
+            shown = functional.pad(keep.cpu(), (0, 1), value=True)[:, owners]
+            scores = []
+            for answer in self.answers:
+                visible = functional.pad(shown, (0, len(answer) - 1), value=True)
+                scores.append(self.backbone.score(self.prompt.ids, answer, self.cache, cached, visible)[0])
+            return readout.score(torch.cat(scores, dim=1))
 
-        length = len(self.prompt.ids) + len(self.answer)
+        length = len(self.prompt.ids) + max(map(len, self.answers))
         rerun = length - cached
         affordable = max(int(_PASSES_FOR_ESTIMATES * length / rerun), _FEWEST_ESTIMATES)
         keys = _KEYS_AT_ONCE_ON_CPU if self.inputs[0].is_cpu else _KEYS_AT_ONCE
@@ -197,32 +121,51 @@ class EncodedChat(Encoded):
 class AnswerReadout(Readout):
     """The log-probability of each part of the answer, given all that comes before it."""
 
-    def __init__(self, labels: Sequence[str], spelling: Tensor, limit: int, own: str | None) -> None:
+    def __init__(self, targets: Sequence[Target], spelling: Tensor, limit: int, own: str | None) -> None:
         """`spelling` is [token, part]. `own` is the model's own answer, if it is known."""
-        self.targets = [Target(label, "log_probability", enumerated([label.removesuffix(".")])) for label in labels]
-        self.spelling, self._limit, self._own = spelling, limit, own
+        self.targets, self.spelling, self._limit, self._own = targets, spelling, limit, own
 
     def score(self, output: Tensor) -> Tensor:
         return output @ self.spelling.to(output)
 
     def rounding(self, encoded: EncodedChat) -> Tensor:
         """[part]: the change in each score that half precision can make by itself, and 0 in full precision."""
-        log_probabilities, largest = encoded.score_after(encoded.prompt.text)
+        scored = (encoded.scored(encoded.prompt.text, answer) for answer in encoded.answers)
+        log_probabilities, largest = (torch.cat(each, dim=1)[0] for each in zip(*scored, strict=True))
         error = torch.finfo(encoded.backbone.network.dtype).eps if encoded.backbone.is_half_precision else 0
         # Rounding moves a logit in proportion to its size, and that moves a log-probability only where there is doubt.
-        by_token = error * largest[0].abs() * -log_probabilities[0].expm1()
-        return _ROUNDING_ERRORS * self.score(by_token**2).sqrt()
+        by_token = error * largest.abs() * -log_probabilities.expm1()
+        return _ROUNDING_ERRORS * (by_token**2 @ self.spelling.to(by_token).abs()).sqrt()
 
     def outcomes(self, encoded: EncodedChat, keep: Tensor, probe: Probe | None) -> list[Outcome]:
         backbone = encoded.backbone
 
         def answer(kept: Tensor) -> str:
-            ids = backbone.write(backbone.ids_of(backbone.render(encoded.messages_keeping(kept))), self._limit)
-            return str(backbone.tokenizer.decode(ids, skip_special_tokens=True))
+            prompt = encoded.prompt_keeping(kept)
+            ids = backbone.write(encoded.prompt.template.ids_of(prompt), self._limit)
+            return own_reply(prompt, backbone.tokenizer.decode(ids, skip_special_tokens=True))[1]
 
         if self._own is None:
             self._own = answer(torch.ones_like(keep[0]))
         return [Outcome(f"“{text}”" if text.strip() else "no answer", text == self._own) for text in map(answer, keep)]
+
+
+class ContrastReadout(AnswerReadout):
+    """The log-odds of one whole answer against another. The prediction is which of the two the model prefers."""
+
+    def __init__(self, answer: str, other: str, spelling: Tensor, output: Tensor) -> None:
+        """`spelling` is 1 for the answer's tokens and -1 for the other's. `output` is at the real input."""
+        self.spelling, self.margins, self._answers = spelling, self.score, (answer, other)
+        self._is_preferred = bool(self.score(output) > 0)
+        about = f"{enumerated([answer])} rather than {enumerated([other])}"
+        self.targets = [Target(answer, "log_odds", about, is_predicted=self._is_preferred)]
+
+    def outcomes(self, encoded: EncodedChat, keep: Tensor, probe: Probe | None) -> list[Outcome]:
+        outcomes = []
+        for is_preferred in (self.score(encoded.run_keeping(keep))[:, 0] > 0).tolist():
+            holds, text = is_preferred == self._is_preferred, enumerated([self._answers[not is_preferred]])
+            outcomes.append(Outcome(text, holds, f"the model {'still ' if holds else ''}prefers {text}"))
+        return outcomes
 
 
 @dataclass(frozen=True, eq=False)
@@ -251,9 +194,10 @@ class PooledAttention:
     @cached_property
     def maps(self) -> Maps:
         """From a pass of their own, which pools each map as it is formed, so that no whole one is kept."""
-        encoded, spelling = self.encoded, self.readout.spelling
+        encoded, answer = self.encoded, self.encoded.answers[0]
+        spelling = self.readout.spelling[: len(answer)]
         assert encoded.token_owners is not None
-        ids, count = [*encoded.prompt.ids, *encoded.answer[:-1]], len(encoded.layout.units)
+        ids, count = [*encoded.prompt.ids, *answer[:-1]], len(encoded.layout.units)
         columns = torch.full((len(ids),), count)
         columns[: len(encoded.token_owners)] = encoded.token_owners % (count + 1)
         rows = torch.zeros(len(ids), spelling.shape[1])

@@ -40,7 +40,21 @@ class ChatInputs(Inputs):
         Argument("The system message.", label="System message", placeholder="The model's own", text=True, expert=True),
     ] = None
     messages: Annotated[
-        Any, Argument("A whole conversation instead, as JSON: a list of roles with their content.", document=True)
+        Any,
+        Argument(
+            "A whole conversation instead, as JSON: OpenAI's messages or a whole request, or a ShareGPT record.",
+            document=True,
+        ),
+    ] = None
+    turn: Annotated[
+        int | None, Argument("Explain this one of the assistant's messages: 1 for its first, or -1 for its last.")
+    ] = None
+    tools: Annotated[
+        Any, Argument("The tools that the model may call, as a JSON list of their schemas.", document=True)
+    ] = None
+    template: Annotated[
+        SkipValidation[dict[str, Any] | None],
+        Argument('Settings for the chat template, such as {"enable_thinking": false}.'),
     ] = None
     output: Annotated[
         SkipValidation[str | float | None],
@@ -52,12 +66,20 @@ class ChatInputs(Inputs):
             aliases=("answer", "response"),
         ),
     ] = None
+    against: Annotated[
+        SkipValidation[str | float | None],
+        Argument(
+            "Explain why that answer, and not this whole other one.",
+            label="Rather than",
+            placeholder="Another answer",
+        ),
+    ] = None
     span: Annotated[
         SkipValidation[Sequence[int] | None],
         Argument("Explain these characters of the answer, as [start, end], instead of each sentence."),
     ] = None
     units: Annotated[
-        Literal["sentences", "documents", "messages", "words"],
+        SkipValidation[Literal["sentences", "documents", "messages", "lines", "words"] | Sequence[Sequence[int]]],
         Argument("What gets a value.", label="Sources", expert=True),
     ] = "sentences"
     max_tokens: Annotated[
@@ -66,19 +88,92 @@ class ChatInputs(Inputs):
         Argument("The longest answer.", label="Most tokens", placeholder="256", expert=True, link="tokens"),
     ] = None
     attention: Annotated[bool, Argument("Also keep each head's attention, pooled by unit.")] = False
+    support: Annotated[
+        str | None,
+        Argument('The entailment model that checks each sentence against the sources, or "none" for no check.'),
+    ] = None
+
+
+class ChatAnswer(Generation):
+    """What a chat model writes. Its `output` is the answer alone, with any tool calls as the model spells them."""
+
+    reasoning: str = ""  # what it wrote first, between marks such as <think>
+
+
+class Text(Record):
+    """One of the texts that units are cut from."""
+
+    text: str
+    kind: Literal["content", "question", "reasoning", "call", "description"] = "content"
+    role: str = ""  # in a conversation: system, user, tool or assistant, or "tools" for a tool's description
+    message: int | None = None  # its message's index
+
+    @property
+    def is_source(self) -> bool:
+        """Whether the model was told it. What it said itself vouches for nothing."""
+        return self.role != "assistant" and self.kind != "question"
+
+    @property
+    def order(self) -> tuple[int, bool]:
+        """Sorts texts as they were said. Those that tie are in order already."""
+        return -1 if self.message is None else self.message, self.kind != "reasoning"
+
+
+class Source(Span):
+    document: NonNegativeInt
+
+
+class Word(Span):
+    text: str
+    reliance: float  # its tokens' share of the sentence's
 
 
 class Sentence(Span):
-    """A target's place in the answer."""
+    """A part of the answer: what it relied on, and whether the sources say it. Release 0.1 has only the first two."""
 
     reliance: float  # the fall in its log-probability when all the documents are deleted
     rests_on_documents: bool
+    kind: Literal["sentence", "tool", "argument", "contrast"] = "sentence"
+    name: str = ""  # of an argument, such as flights[0].date
+    relies: bool = False  # it has sources to cite, which in a conversation need not be documents
+    roles: Mapping[str, float] = {}  # the fall without all that one role said, or without the answer's own "reasoning"
+    words: Sequence[Word] = ()
+    support: float | None = None
+    supported: bool | None = None
+    contradicted: bool = False
+    checked_against: Sequence[Source] = ()
+    not_checked: str = ""  # why not
+    appears_earlier: bool | None = None  # of an argument: whether a source holds its value, letter for letter
+
+    @property
+    def has_sources(self) -> bool:
+        return self.relies or self.rests_on_documents
+
+    @property
+    def status(self) -> Literal["supported", "unsupported", "contradicted", "not checked"]:
+        if self.supported is None:
+            return "not checked"
+        return "supported" if self.supported else "contradicted" if self.contradicted else "unsupported"
+
+    @property
+    def remark(self) -> str:
+        """Whether the sources say it, as a sentence."""
+        if self.appears_earlier is not None:
+            return f"This value is {'in' if self.appears_earlier else 'in none of'} the texts that the model was given."
+        if self.supported is None:
+            return f"Not checked against the sources: {self.not_checked.rstrip('.')}." if self.not_checked else ""
+        if self.supported:
+            return "Supported: the sources say it."
+        return "Contradicted: a source says otherwise." if self.contradicted else "Unsupported: the sources do not say it."
 
 
 class ChatContext(Record):
     prompt: str
-    titles: Sequence[str]
-    sentences: Sequence[Sentence]
+    titles: Sequence[str]  # of the documents, or of a conversation's texts
+    sentences: Sequence[Sentence]  # one for each target
+    texts: Sequence[Text] = ()  # of a conversation
+    reasoning: Sequence[Sentence] = ()  # its sentences, which are no targets
+    support_model: str | None = None
 
 
 class Message(Record):
@@ -90,10 +185,7 @@ class Asked(Record):
     question: str | None = None
     passage: str | list[str] | None = None
     messages: Sequence[Message] = ()
-
-
-class Source(Span):
-    document: NonNegativeInt
+    against: str | None = None
 
 
 class Repeat(Record):
@@ -114,31 +206,42 @@ class ChatSettings(Record):
 class ChatDisplay(Display):
     inputs: Asked
     settings: ChatSettings
-    prediction: Generation
+    prediction: ChatAnswer
     context: ChatContext
     units: Sequence[Source]
     targets: Sequence[Any]
 
     @property
-    def documents(self) -> list[str]:
-        """Or the messages that the model read, or the question if that was all."""
+    def texts(self) -> Sequence[Text]:
+        """The documents, or a conversation's texts, or the question if that was all."""
         given = self.inputs
-        passage = given.passage or given.question or [message.content for message in given.messages]
-        return [passage] if isinstance(passage, str) else passage[: len(self.context.titles)]
+        if self.context.texts:
+            return self.context.texts
+        if given.messages:  # release 0.1 had no texts but the messages
+            said = enumerate(given.messages[: len(self.context.titles)])
+            return [Text(text=message.content, role=message.role, message=at) for at, message in said]
+        if not given.passage:
+            return [Text(text=given.question, kind="question")] if given.question else []
+        return [Text(text=text) for text in ([given.passage] if isinstance(given.passage, str) else given.passage)]
+
+    @property
+    def documents(self) -> list[str]:
+        return [one.text for one in self.texts]
 
     @model_validator(mode="after")
     def _counts_agree(self) -> Self:
         require(self.documents, "it has no documents")
         require_length("titles", len(self.documents), self.context.titles)
         require_length("sentences", len(self.targets), self.context.sentences)
-        require_indices("documents", len(self.documents), [unit.document for unit in self.units])
+        places = [*self.units, *(place for sentence in self.context.sentences for place in sentence.checked_against)]
+        require_indices("documents", len(self.documents), [place.document for place in places])
         repeated = [unit for repeat in self.settings.repeats for unit in repeat.units]
         require_indices("confirmed units", len(self.units), [*self.settings.confirmed, *repeated])
         return self
 
 
 def source_units(result: Explanation) -> list[int]:
-    """The units that can be cited: all but the question."""
+    """The units that can be cited: all but a question that stands in for documents, or that release 0.1 marked."""
     return [at for at, unit in enumerate(result.units) if not unit.details.get("question")]
 
 
@@ -154,9 +257,10 @@ def citations(result: Explanation, target: int = 0) -> list[int]:
         raise InputError("Only a chat model's result has citations. For any other, see result.evidence.")
     require_whole("target", target, 0, len(result.targets) - 1)
     sentence, values = ChatDisplay.of(result).context.sentences[target], result.targets[target].values
-    if not result.signed or not sentence.rests_on_documents:
+    if not result.signed or not sentence.has_sources:
         return []
-    evidence = deciding_units(result.targets[target])
+    is_foil = sentence.kind == "contrast" and result.targets[target].score < 0  # its evidence is for the other answer
+    evidence = [] if is_foil else deciding_units(result.targets[target])
     ranked = sorted(source_units(result), key=lambda unit: (unit not in evidence, -values[unit]))
     # Evidence takes half of the reliance or more, though each copy of a fact does next to nothing alone.
     leading = max(values[ranked].max(initial=0), sentence.reliance / 2 if evidence else 0)
