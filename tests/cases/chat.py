@@ -8,6 +8,18 @@ TEMPLATE = (
     "{% for message in messages %}<|start|>{{ message.role }}\n{{ message.content | trim }}<|end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
 )
+# As agents' templates do, it lists the tools, writes calls, and keeps only the last turn's reasoning.
+AGENT_TEMPLATE = (
+    "{% if tools %}<|start|>tools\n{{ tools | tojson }}<|end|>\n{% endif %}"
+    "{% for message in messages %}<|start|>{{ message.role }}\n"
+    "{% if message.role == 'assistant' and loop.last %}<think>\n\n</think>\n\n{% endif %}"
+    "{{ message.content.split('</think>')[-1] | trim }}"
+    "{% for call in message.tool_calls %}<call={{ call.function.name }}>"
+    "{% for name, value in call.function.arguments.items() %}<{{ name }}>{{ value | tojson }}{% endfor %}</call>"
+    "{% endfor %}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n"
+    "{% if enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}{% endif %}"
+)
 QUESTION = "Who built it?"
 DOCUMENTS = ["It is old. Ada built it. It is red.", "Dogs bark. Cats nap.\n\nBees hum.", "Rain fell. It stopped."]
 ANSWER = "Ada did. It is red."
@@ -39,3 +51,15 @@ def saved_chat(folder, **changes):
     for part in tiny_chat(**changes):
         part.save_pretrained(folder)
     return folder
+
+
+def prompt_ids(model, messages, **settings):
+    return model.tokenizer.apply_chat_template(messages, add_generation_prompt=True, **settings)["input_ids"]
+
+
+def token_scores(model, messages, answer=ANSWER, **settings):
+    """The log-probability of each of the answer's tokens, by the stock library."""
+    prompt, own = prompt_ids(model, messages, **settings), model.tokenizer.encode(answer, add_special_tokens=False)
+    with torch.no_grad():
+        logits = model.network(torch.tensor([prompt + own])).logits[0, len(prompt) - 1 : -1]
+    return logits.float().log_softmax(-1)[range(len(own)), own].numpy()

@@ -113,7 +113,10 @@ class Answer:
     @cached_property
     def _spans(self) -> list[Span | None]:
         """Each token's characters in the text, if it has any there."""
-        spans = [one and (max(one.start - self.offset, 0), min(one.end - self.offset, len(self.text))) for one in self.tokens.tokens]
+        spans = [
+            one and (max(one.start - self.offset, 0), min(one.end - self.offset, len(self.text)))
+            for one in self.tokens.tokens
+        ]
         return [span if span and span[0] < span[1] else None for span in spans]
 
     @cached_property
@@ -151,7 +154,9 @@ def given_answer(prompt: Prompt, text: str, reasoning: str = "", calls: Sequence
     def after(lead: str) -> Answer:
         tokens = template.tokenised(lead + written, prompt.text)
         if len(tokens) > prompt.room:
-            raise InputError(f"The answer has {len(tokens):,} tokens, and this model has room for {prompt.room:,} more.")
+            raise InputError(
+                f"The answer has {len(tokens):,} tokens, and this model has room for {prompt.room:,} more."
+            )
         return Answer.of(template.shown(written), tokens, len(lead), parts)
 
     if not reasoning:

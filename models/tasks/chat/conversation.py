@@ -93,7 +93,7 @@ class Conversation:
         )
 
     def documents_among(self, units: Iterable[Unit]) -> list[Unit]:
-        """What the model was given to go by: not what it said itself, nor a last message of one sentence, which asks."""
+        """What the model had to go by: not what it said itself, nor the user's last message if it is one sentence."""
         asked = [at for at, one in enumerate(self.texts) if one.role == "user"][-1:]
         asked = [at for at in asked if len(self._cut(at, "sentences")) == 1]
         return [unit for unit in units if self.texts[unit.document].is_source and unit.document not in asked]
@@ -181,7 +181,9 @@ def _from_documents(inputs: ChatInputs, most: int, *, is_answered: bool) -> Conv
     is_empty = not any(map(str.strip, documents))
     if is_empty and not is_answered:
         raise InputError("The passage is empty. Type or upload one.")
-    system = [] if inputs.system is None else [{"role": "system", "content": _text("system message", inputs.system, most)}]
+    system = (
+        [] if inputs.system is None else [{"role": "system", "content": _text("system message", inputs.system, most)}]
+    )
     question = require_text("question", inputs.question, most)
     tools, template = read_tools(inputs.tools), read_settings(inputs.template)
 

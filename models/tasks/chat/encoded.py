@@ -16,20 +16,17 @@ from torch.nn import functional
 from transformers import DynamicCache
 
 from heedmap.attribution.catalogue import GRADIENT_METHODS
-from heedmap.attribution.errors import InputError
 from heedmap.attribution.maps import AttentionMaps, Axis
 from heedmap.attribution.probe import Maps, Probe
 from heedmap.attribution.problem import Estimate, Layout
 from heedmap.attribution.units import Outcome, Target, Unit
 from heedmap.attribution.wording import enumerated
-from heedmap.models.backbones.hugging_face import tokens
 from heedmap.models.backbones.hugging_face.chat import TOKENS_AT_ONCE, ChatBackbone
 from heedmap.models.backbones.hugging_face.model import IMPLEMENTATION, attention_set_to
 from heedmap.models.core.encoded import ROLLOUT_METHODS, Encoded, Readout
 from heedmap.models.tasks.chat.answer import own_reply
 from heedmap.models.tasks.chat.prompt import Prompt
 from heedmap.models.tasks.chat.schema import source_name
-from heedmap.models.text.spans import Span, quoted, trimmed
 
 _PASSES_FOR_ESTIMATES = 1.5  # the estimates together read this many times the input's tokens
 _FEWEST_ESTIMATES = 9

@@ -56,7 +56,9 @@ def fields_of(text: str, start: int = 0, end: int | None = None) -> Iterator[Fie
             path[-1] = path[-1] + 1 if isinstance(path[-1], int) else ""
         else:
             quote = token[0].startswith('"')
-            yield Field(tuple(path), ((key or token.span())[0], token.end()), (token.start() + quote, token.end() - quote))
+            yield Field(
+                tuple(path), ((key or token.span())[0], token.end()), (token.start() + quote, token.end() - quote)
+            )
         key = None
 
 

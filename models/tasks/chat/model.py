@@ -106,7 +106,9 @@ class ChatModel(Model[ChatInputs, ChatAnswer]):
         case = Case(
             inputs={**conversation.inputs, **{name: value for name, value in given.items() if value is not None}},
             prediction=ChatAnswer(output=answer.text, forced=forced is not None, **reasoning).to_dict(),
-            context={"prompt": self.template.shown(prompt.text), "titles": list(conversation.titles)} | texts | measured,
+            context={"prompt": self.template.shown(prompt.text), "titles": list(conversation.titles)}
+            | texts
+            | measured,
             settings=settings,
             warnings=warnings,
         )

@@ -46,7 +46,9 @@ class Template:
         self._special = {at: one for at, one in entries if one.special and one.content not in marks}
         self._shields = {one.content: _SHIELD + one.content[1:] for one in self._special.values()}
         self._names = {shielded: name for name, shielded in self._shields.items()}
-        self._name, self._shielded = (regex.compile(r"\L<any>", any=list(one) or [MARKER * 2]) for one in (self._shields, self._names))
+        self._name, self._shielded = (
+            regex.compile(r"\L<any>", any=list(one) or [MARKER * 2]) for one in (self._shields, self._names)
+        )
         self._reader = _ShieldedTokenizer(self)
 
     def render(self, request: Request, *, to_answer: bool = True) -> str:
@@ -261,7 +263,10 @@ class Prompt:
         def marked(text: str, own: Sequence[int]) -> str:
             *gaps, last = (text[slice(*gap)] for gap in outside(text, [(units[at].start, units[at].end) for at in own]))
             edges = (f"{MARKER}{at}{_NUMBERED}" for at in own)
-            return "".join(f"{gap}{edge}{units[at].label}{edge}" for gap, edge, at in zip(gaps, edges, own, strict=True)) + last
+            return (
+                "".join(f"{gap}{edge}{units[at].label}{edge}" for gap, edge, at in zip(gaps, edges, own, strict=True))
+                + last
+            )
 
         request = self.conversation.request({at: marked(texts[at].text, own) for at, own in by_text.items()})
         pieces = _EDGE.split(self.template.render(request))

@@ -53,8 +53,13 @@ def reliance_of(encoded: EncodedChat, answer: Answer, rounding: Tensor) -> dict[
     sentences = _sentences(answer, scores(answer) - scores(answer, documents), rounding)
     relies = (falls(units) >= _least(answer, rounding)).tolist()
     for at, (sentence, part) in enumerate(zip(sentences, answer.parts, strict=True)):
-        sentence |= {"kind": part.kind, "relies": relies[at] or sentence["rests_on_documents"] or part.kind == "contrast"}
-        sentence |= ({"name": part.name} if part.name else {}) | {"roles": {role: fall[at].item() for role, fall in roles.items()}}
+        sentence |= {
+            "kind": part.kind,
+            "relies": relies[at] or sentence["rests_on_documents"] or part.kind == "contrast",
+        }
+        sentence |= ({"name": part.name} if part.name else {}) | {
+            "roles": {role: fall[at].item() for role, fall in roles.items()}
+        }
         # A claim that the model only repeats from an earlier answer still owes the documents a little, for its subject.
         sentence["rests_on_documents"] &= sentence["reliance"] >= CITED_SHARE * sentence["roles"].get("assistant", 0)
     return {"sentences": sentences, **context}

@@ -164,7 +164,9 @@ class Sentence(Span):
             return f"Not checked against the sources: {self.not_checked.rstrip('.')}." if self.not_checked else ""
         if self.supported:
             return "Supported: the sources say it."
-        return "Contradicted: a source says otherwise." if self.contradicted else "Unsupported: the sources do not say it."
+        return (
+            "Contradicted: a source says otherwise." if self.contradicted else "Unsupported: the sources do not say it."
+        )
 
 
 class ChatContext(Record):

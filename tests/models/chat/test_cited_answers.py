@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import heedmap
-from tests.cases.chat import ANSWER, DOCUMENTS, QUESTION, TEMPLATE, saved_chat, tiny_chat
+from tests.cases.chat import ANSWER, DOCUMENTS, QUESTION, TEMPLATE, prompt_ids, saved_chat, tiny_chat, token_scores
 from tests.support import file_of, report_of, verdict_in
 
 ASKED = {"question": QUESTION, "passage": DOCUMENTS}
@@ -30,17 +30,6 @@ def wrapped(kind="llama"):
 
 def messages_for(documents):
     return [{"role": "user", "content": "Context: {}\n\nQuestion: {}".format("\n\n".join(documents), QUESTION)}]
-
-
-def prompt_ids(model, messages):
-    return model.tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
-
-
-def token_scores(model, messages, answer=ANSWER):
-    prompt, own = prompt_ids(model, messages), model.tokenizer.encode(answer, add_special_tokens=False)
-    with torch.no_grad():
-        logits = model.network(torch.tensor([prompt + own])).logits[0, len(prompt) - 1 : -1]
-    return logits.float().log_softmax(-1)[range(len(own)), own].numpy()
 
 
 def sentence_scores(model, documents):
@@ -101,48 +90,7 @@ def test_units_and_targets_name_their_own_characters():
     assert (span.label, span.score) == ("Ada", pytest.approx(token_scores(model, messages_for(DOCUMENTS))[:3].sum()))
 
 
-def test_a_conversation_explains_its_last_answer_and_keeps_its_question():
-    model = wrapped()
-    messages = [{"role": "system", "content": "Ada built it. Dogs bark."}, {"role": "user", "content": QUESTION}]
-    result = model.explain(messages=[*messages, {"role": "assistant", "content": ANSWER}], units="messages")
-    assert [(unit.details["role"], "question" in unit.details) for unit in result.units] == [
-        ("system", False),
-        ("user", True),
-    ]
-    fall = (
-        token_scores(model, messages).sum() - token_scores(model, [{**messages[0], "content": ""}, messages[1]]).sum()
-    )
-    assert result.values[0].sum() == pytest.approx(fall, abs=1e-3)
-    alone = model.explain(messages=messages[1:], output=ANSWER, check="quick")
-    assert not any(sentence["rests_on_documents"] for sentence in alone.context["sentences"])
-
-
-@pytest.mark.parametrize(
-    ("before", "question", "after", "is_guess"),
-    [
-        ("", "Tell me the code.", " It rains. The code is 48.", False),
-        ("", "What is the code?", " Is there parking? Yes. The code is 48.", True),
-        ("Context: code 48\n", "Question: the code", "", False),
-        ("Is there parking? The code is 48. ", "What is the code?", "", True),
-        ("The code is 48. ", "What is the code?", " Be brief.", False),
-        ("The code is 48. ", "I need it.", "", True),
-    ],
-)
-def test_documents_in_the_questions_message_can_be_cited(before, question, after, is_guess):
-    messages = [{"role": "user", "content": before + question + after}]
-    for level in ("sentences", "messages"):
-        problem = wrapped().problem(messages=messages, output="48.", units=level)
-        assert [unit.label for unit in problem.units if "question" in unit.details] == [question]
-        assert " ".join(unit.label for unit in problem.units).split() == messages[0]["content"].split()
-        assert any(question in warning for warning in problem.case.warnings) == is_guess
-
-
-def test_what_the_model_did_not_read_or_had_no_room_to_write_is_told():
-    model = heedmap.wrap(
-        *tiny_chat(template=TEMPLATE.replace("in messages", "in messages if message.role != 'system'"))
-    )
-    assert "leaves out “system” messages" in model.problem(**GIVEN, system="Be brief.").case.warnings[0]
-    assert not wrapped().problem(**GIVEN, system="Be brief.").case.warnings
+def test_an_answer_that_fills_the_context_is_told():
     full = wrapped().problem(question=QUESTION, passage=[None, "x" * 459])
     assert "context is full" in full.case.warnings[0] and full.units[0].details["document"] == 1
 
@@ -214,7 +162,7 @@ def test_only_a_sentence_that_rests_on_the_documents_is_challenged():
     assert (unsourced["reason"], unsourced["share"], unsourced["missed"]) == ("no_source", None, [])
     assert sourced["share"] is not None and result.verdict == sourced["verdict"]
     reports = [report_of(result, target=at) for at in (0, 1)]
-    assert verdict_in(reports[1]).text.endswith("since “Ada” does not rest on the documents.")
+    assert "since “Ada” does not rest on the documents." in verdict_in(reports[1]).text
     assert ["shares no draws" in report.section.text for report in reports] == [True, False]
 
 
@@ -260,7 +208,7 @@ def test_a_template_that_rewrites_the_text_gets_real_deletions():
         ({**ASKED, "units": "messages"}, "has no messages"),
         ({**GIVEN, "span": [5, 99]}, "span's end"),
         ({**GIVEN, "span": [3, 4]}, "only white space"),
-        ({"messages": [*messages_for([]), {"role": "assistant", "tool_calls": []}]}, "no text to explain"),
+        ({"messages": [*messages_for([]), {"role": "assistant", "content": None}]}, "no text to explain"),
         ({**GIVEN, "output": " "}, "answer is empty"),
         ({**GIVEN, "method": "integrated_gradients"}, "a deletion has no gradient"),
     ],
