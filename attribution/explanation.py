@@ -263,6 +263,7 @@ class Explanation:
     def __str__(self) -> str:
         says = "was given the output" if self.prediction.get("forced") else "predicts"
         lines = [f"{self.model} {says} {_in_words(self.prediction)}"] if self.prediction else []
+        lines += [self.context["credit"]] if self.context.get("credit") else []
         lines += [f"Warning: {warning}" for warning in self.warnings]
         for target, remark in zip_longest(self.targets, self.context.get("remarks", ())[: len(self.targets)]):
             label = self.context["explained"]["answer"] if self.task == "qa" else target.label

@@ -71,6 +71,7 @@ class Model(ABC, Generic[Given, Predicted]):
     """
 
     task: str
+    address: str | None = None  # of the server that its inputs are sent to, if it is behind one
     baselines: Mapping[str, str] = MappingProxyType({})  # each choice of `baseline=`, default first, and what it is
 
     def __init__(self, name: str, network: nn.Module) -> None:

@@ -176,6 +176,7 @@ class ChatContext(Record):
     texts: Sequence[Text] = ()  # of a conversation
     reasoning: Sequence[Sentence] = ()  # its sentences, which are no targets
     support_model: str | None = None
+    credit: str = ""  # behind a server: sentences that say which model each number came from
 
 
 class Message(Record):
@@ -198,8 +199,18 @@ class Repeat(Record):
     fall: float
 
 
+class Served(Record):
+    """The server that a result's model is behind. The answer and the verdict's experiment are always the server's."""
+
+    address: str
+    model: str
+    screen: str | None = None  # the local model that found the candidates
+    scored_by: Literal["server", "screen"]  # whose scores, values and reliance the result holds
+
+
 class ChatSettings(Record):
     units: str
+    server: Served | None = None
     # Only release 0.1 has these, whose auto gave estimates as values, and shared a joint fall among repeats.
     confirmed: Sequence[int] = ()  # the units that it really deleted
     repeats: Sequence[Repeat] = ()
