@@ -5,7 +5,7 @@ to at most one *unit*. A *target* is one column of the score. A mask called `kee
 inputs' device, with False for a removed unit.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -45,6 +45,7 @@ class Layout(Sequence[Unit]):
     groups: Sequence[Group] = ()  # what "this alone keeps the prediction" is searched over; by default, units
     protected: Sequence[int] = ()  # units that are never evidence, and that deletion tests leave in place
     anchors: Sequence[int] = ()  # protected units at which the score is read, so that they cannot be deleted
+    partly_covered: Collection[str] = ()  # kinds of text that keep something when all their units are removed
     reaches: Tensor | None = None  # [unit, target] booleans; False where the unit comes after the target
     nouns: str = "units"  # what a sentence calls them: "words", "edges"
     names: Sequence[str] = ()  # what a sentence calls each unit, where its label would not do

@@ -11,7 +11,7 @@ from markupsafe import Markup, escape
 from heedmap.app.figures.blocks import Html, caption
 from heedmap.app.figures.theme import Mark, Scale, key, marks_of, scale_of, total
 from heedmap.attribution.explanation import Explanation
-from heedmap.models.text.spans import Span, sentence_spans
+from heedmap.models.text.spans import Span, sentence_spans, trimmed
 
 SHOWN_AROUND = 240  # characters outside the attributed part that stay in view; the rest is folded
 _BETWEEN_WORDS = re.compile(r"(?<=[\s。，、])\S")  # a word's first letter; Chinese and Japanese have no spaces
@@ -61,7 +61,12 @@ def painted(
     """Several texts on one colour scale, with its legend."""
     shown = [stroke.mark for kind in texts for stroke in strokes.get(kind, ())]
     # An answer's own words would pale everything else, so they may run off the scale.
-    around = [one.mark for kind, text in texts.items() for one in strokes.get(kind, ()) if not _within(text, one)]
+    around = [
+        one.mark
+        for kind, text in texts.items()
+        for one in strokes.get(kind, ())
+        if not _within(text, one.start, one.end)
+    ]
     scale = scale_of(around if any(mark.size > 0 for mark in around) else shown, signed)
     parts = [_one_text(text, strokes.get(kind, ()), scale, divided) for kind, text in texts.items()]
     parts.append(scale.legend())
@@ -83,8 +88,8 @@ def _by_sentence(text: str, strokes: Sequence[Stroke]) -> list[Stroke]:
     return [Stroke(own[0].start, own[-1].end, total(stroke.mark for stroke in own)) for own in sentences]
 
 
-def _within(source: Text, stroke: Stroke) -> bool:
-    return source.outline is not None and source.outline[0] <= stroke.start and stroke.end <= source.outline[1]
+def _within(source: Text, start: int, end: int) -> bool:
+    return source.outline is not None and source.outline[0] <= start and end <= source.outline[1]
 
 
 def _one_text(source: Text, strokes: Sequence[Stroke], scale: Scale, divided: bool) -> Markup:
@@ -97,9 +102,9 @@ def _one_text(source: Text, strokes: Sequence[Stroke], scale: Scale, divided: bo
     at = first
     for stroke in strokes:
         inside = _outlined(source, stroke.start, stroke.end)
-        pieces += [_outlined(source, at, stroke.start), painted_span(inside, stroke.mark, scale)]
+        pieces += [_gap(source, at, stroke.start), painted_span(inside, stroke.mark, scale)]
         at = stroke.end
-    pieces += [_outlined(source, at, last), _outside(text[last:near_end])]
+    pieces += [_gap(source, at, last), _outside(text[last:near_end])]
     return Markup('<div class="hm-label">{}</div>{}<div class="hm-text{}" dir="auto">{}</div>{}').format(
         source.title,
         _folded(text[:near_start], "earlier"),
@@ -117,6 +122,12 @@ def _in_view(text: str, first: int, last: int) -> Span:
     if end < len(text) and (gaps := list(_BETWEEN_WORDS.finditer(text, last, end + 1))):
         end = gaps[-1].start()
     return start, end
+
+
+def _gap(source: Text, start: int, end: int) -> Markup:
+    """Text between units is faint, so that it is not taken for a unit with no effect."""
+    shown, first, last = _outlined(source, start, end), *trimmed(source.text, (start, end))
+    return shown if first == last or _within(source, first, last) else _outside(shown)
 
 
 def _outside(text: str) -> Markup:

@@ -41,7 +41,7 @@ class View:
 
     def nouns(self) -> str:
         """What the units are called: "words", "edges"."""
-        return "words" if self.texts() else "units"
+        return str(self.result.settings.get("units", "words")) if self.texts() else "units"
 
     def input_name(self) -> str:
         """What was explained, in a few words: the title of a report's entry."""

@@ -86,7 +86,7 @@ def brief(result: Explanation) -> list[Block]:
 def own_output_notes(result: Explanation) -> list[Note]:
     """For an experiment that has the model write again, which would otherwise be read against the given output."""
     text = "These sets are about what the model gives by itself, and not about the output that it was given."
-    return [Note(text, "remark")] if result.prediction.get("forced") else []
+    return [Note(text, "remark")] if result.prediction.get("forced") and "against" not in result.inputs else []
 
 
 @dataclass(frozen=True, eq=False)

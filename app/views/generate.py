@@ -6,10 +6,12 @@ from dataclasses import replace
 
 from heedmap.app.figures.blocks import Block, Heading, Headline, Note, Table
 from heedmap.app.figures.charts import matrix_chart
-from heedmap.app.figures.text import Text, painted, strokes_of
-from heedmap.app.views.base import View, score_of
+from heedmap.app.figures.text import Text, painted, painted_result, strokes_of
+from heedmap.app.figures.theme import one_line
+from heedmap.app.views.base import LONGEST_NAME, View, score_of
 from heedmap.attribution.wording import percent
 from heedmap.models.tasks.generate.schema import Seq2SeqDisplay, Step
+from heedmap.models.text.spans import LEVELS
 
 LONGEST_ENLARGED = 60  # characters; a few single symbols are too small to read as running text
 MISSED = "⚠"
@@ -19,13 +21,17 @@ class GenerateView(View):
     display: Seq2SeqDisplay
 
     def nouns(self) -> str:
-        return "symbols" if self.display.context.noun == "symbol" else self.display.settings.units
+        units = self.display.settings.units
+        return "symbols" if self.display.context.noun == "symbol" and units in LEVELS else units
 
     def unit_name(self, unit: int) -> str:
         found = self.result.units[unit]
         return found.label if found.kind == "source" else f"{found.label} (earlier output)"
 
     def explained(self, target: int) -> str:
+        if outputs := self.display.context.outputs:
+            first, second = (one_line(one.output, LONGEST_NAME) for one in outputs)
+            return f"the log-odds of “{first}” against “{second}”"
         label, contrast = self.display.context.steps[target].label, self.display.context.contrast
         if contrast:
             return f"the log-odds of “{label}” against “{contrast.label}”"
@@ -33,6 +39,8 @@ class GenerateView(View):
 
     def holding(self) -> tuple[str, str]:
         what = self.display.context.noun if "token" in self.result.inputs else "output"
+        if self.display.context.outputs:
+            what = "model's preference between the two outputs"
         return f"keeps the {what}", f"changes the {what}"
 
     def texts(self) -> Mapping[str, Text]:
@@ -44,12 +52,20 @@ class GenerateView(View):
         prediction, details = self.display.prediction, []
         if prediction.forced and prediction.own_output is not None:
             details.append(f"The model itself writes “{prediction.own_output.strip()}”")
-        if prediction.log_probability is not None:
+        if outputs := self.display.context.outputs:
+            other, lead = one_line(outputs[1].output, LONGEST_NAME), self.result.targets[0].score
+            finds = "less likely" if lead >= 0 else "likelier"
+            details.append(
+                f"Rather than “{other}”, which the model finds {finds}, by {abs(lead):.3g} in log-probability"
+            )
+        elif prediction.log_probability is not None:
             details.append(f"Probability of the whole output {percent(math.exp(prediction.log_probability))}")
         title = "Forced output" if prediction.forced else "Output"
         return Headline(title, prediction.output.strip() or "(empty)", " · ".join(details))
 
     def evidence(self, target: int, level: str = "words") -> list[Block]:
+        if self.display.context.outputs:
+            return [painted_result(self.result, target, {"source": self.texts()["source"]}, level)]
         step, texts = self.display.context.steps[target], dict(self.texts())
         start, end = self._place_of(target)
         strokes = strokes_of(self.result, target, texts, level)
@@ -64,6 +80,14 @@ class GenerateView(View):
 
     def details(self, target: int) -> list[Block]:
         result, noun = self.result, self.display.context.noun
+        if outputs := self.display.context.outputs:
+            scored = [(one.output.strip(), one.tokens, one.log_probability) for one in outputs]
+            told = (
+                "A positive value favours the first output, and a negative one the second. Each "
+                f"{noun} lowers an output's log-probability, so a longer output starts behind."
+            )
+            columns = ["Output", f"{noun.capitalize()}s", "Log-probability"]
+            return [Heading("The two outputs"), Table(columns, scored), Note(told)]
         blocks: list[Block] = []
         if len(result.targets) > 1:
             labels = [marked(one.label, one.converged) for one in result.targets]

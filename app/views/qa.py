@@ -20,9 +20,6 @@ def name_of(answer: Answer) -> str:
 class QAView(View):
     display: QADisplay
 
-    def nouns(self) -> str:
-        return self.display.settings.units
-
     def explained(self, target: int) -> str:
         span, score_kind = self.display.context.explained, self.result.targets[target].score_kind
         score = SCORES.get(score_kind, score_kind.replace("_", "-"))

@@ -23,6 +23,7 @@ from heedmap.attribution.catalogue import title_of
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.maps import AttentionMaps
 from heedmap.models.core.registry import task_named
+from heedmap.models.text.spans import OWN
 
 if TYPE_CHECKING:
     from heedmap.attribution.units import Head, Outcome
@@ -140,8 +141,11 @@ class WhatIf(_Experiment):
         edited = self.layout.edit(self.result) if self.layout.edit else self._edited_texts("Edited")
         if not edited:
             return None
-        other = replace(self.analysis, inputs={**self.analysis.inputs, **edited})
-        return self._beside(other, "The input was edited.", "Before", "After")
+        inputs, change = {**self.analysis.inputs, **edited}, "The input was edited."
+        if self.result.settings.get("units") == OWN:  # they count characters of the text as it was
+            del inputs["units"]
+            change += " Your spans do not fit the new text, so it has the usual units."
+        return self._beside(replace(self.analysis, inputs=inputs), change, "Before", "After")
 
     def _model(self) -> BeforeAndAfter | None:
         task, inputs = self.result.task, dict(self.analysis.inputs)
@@ -166,6 +170,10 @@ class WhatIf(_Experiment):
         verdict = "The prediction stands." if outcome.holds else "The prediction has changed."
         if outcome.clause and prediction.keys() & {"value", "risk"}:  # a number never simply stands
             verdict = f"{outcome.clause.capitalize()}."
+        elif "output" in prediction and "against" in self.result.inputs:
+            return Headline(
+                "The model now prefers", outcome.text, "As before." if outcome.holds else "That is a change."
+            )
         elif prediction.get("forced"):  # the output beside it is the user's, and not the one that it is compared with
             verdict = f"That {'is also' if outcome.holds else 'is not'} what it gives by itself without this change."
         return Headline("The model now gives", outcome.text, verdict)

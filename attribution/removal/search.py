@@ -216,5 +216,6 @@ def leaves_text(problem: Problem) -> Callable[[UnitSet], bool]:
     texts: dict[str, set[int]] = defaultdict(set)
     if problem.removal.deletes and not problem.removal.reliance_on:
         for index, unit in enumerate(problem.units):
-            texts[unit.kind].add(index)
+            if unit.kind not in problem.layout.partly_covered:
+                texts[unit.kind].add(index)
     return lambda units: not any(text <= units for text in texts.values())

@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 LABEL_NAMES = ("label", "labels", "answers", "answer", "target", "reference", "truth", "ground truth", "outcome")
 _GENERATED = ("output", "target", "reference")  # such a label is kept as it is written, since it may itself be JSON
 OUTPUT = "output"  # the argument that is explained in place of what the model would write
-_OUTPUT_SETTINGS = ("token", "contrast", "span", "max_tokens")  # rows that give these are calls of `explain`
+_OUTPUT_SETTINGS = ("token", "contrast", "against", "span", "max_tokens")  # rows with these are calls of `explain`
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _LONGEST_SLICE, _LONGEST_WRITTEN = 200, 100_000
 SLICES = "Slices to group by: "

@@ -73,7 +73,7 @@ class Scoring:
 
     only_fields: Sequence[str] = ()  # the prediction's fields that are columns, if not all are
     more_columns: ClassVar[Mapping[str, pa.DataType]] = {}  # which `mark` or `row` fills
-    of_one_input: Collection[str] = ()  # the arguments that no answer could settle for all inputs
+    of_one_input: Collection[str] = ("units",)  # the arguments that no answer could settle for all inputs
 
     # How a summary is worded.
     accuracy = "Accuracy"  # what the share of right rows is called
@@ -285,6 +285,8 @@ class OutputScoring(Scoring):
         """The probability of the whole output, where all of it was explained."""
         if result.inputs.get("token") is not None:
             return None
+        if "against" in result.inputs:
+            return math.exp(result.prediction["log_probability"])
         scores = [target.score for target in result.targets]
         return math.prod(scores) if result.targets[0].score_kind == "probability" else math.exp(sum(scores))
 

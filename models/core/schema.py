@@ -21,7 +21,10 @@ Baseline = Annotated[
     str | None, Argument("What the input is compared with.", label="Baseline", expert=True, choices_from="baselines")
 ]
 OwnUnits = list[Any]  # [[start, end], ...]. Where there are several texts, each names its own: [text, start, end]
-Units = Annotated[Literal["words", "tokens", "sentences"], Argument("What gets a value.")]
+Units = Annotated[
+    Literal["words", "tokens", "sentences", "lines"] | OwnUnits,
+    Argument("What gets a value. A list holds spans of your own, as [[start, end], ...]; other text stays in place."),
+]
 Label = Annotated[
     SkipValidation[str | int | None],
     Argument(

@@ -20,8 +20,8 @@ from heedmap.attribution.problem import Case, Group, Layout, PathPlan
 from heedmap.models.backbones.base import DELETE, Encoder
 from heedmap.models.core.encoded import Encoded
 from heedmap.models.core.readouts import Place
-from heedmap.models.text.spans import Span, Splitter, outside, retyped, sentence_spans, trimmed, word_spans
-from heedmap.models.text.tokens import Cuts, Tokenised, text_units, unit_spans
+from heedmap.models.text.spans import OWN, Span, Splitter, outside, retyped, sentence_spans, trimmed, word_spans
+from heedmap.models.text.tokens import Cuts, Level, Tokenised, name_of_level, text_units, unit_spans
 
 _VISIBLE = re.compile(r"\S")
 
@@ -32,7 +32,7 @@ class EncodedText(Encoded):
 
     backbone: Encoder
     text: Tokenised
-    level: str  # what a unit is
+    level: Level
     baseline: str
     words: Splitter = field(default=word_spans, kw_only=True)
     reads_tokens = True
@@ -47,13 +47,15 @@ class EncodedText(Encoded):
         self.attention = backbone.attention(text, layout.owners.tolist())
         self.deletes, self._stand_in = self.baseline == DELETE, backbone.stand_in(self.baseline)
         self.inputs = (backbone.embed(text),)
+        # Text that is in no unit stays in the baseline too, so that the units' values add up to the whole change.
         self.baselines = (backbone.baseline(self._stand_in, text, self.inputs[0]),)
-        self.baseline_name = backbone.baselines[self._stand_in]
+        self.baselines = self.inputs_keeping(torch.zeros(1, len(layout), dtype=torch.bool, device=backbone.device))
+        self.baseline_name = backbone.baselines[self._stand_in] + " of the given spans" * (layout.nouns == OWN)
 
     @property
     def case(self) -> Case:
         """What a result records of this input."""
-        settings = {"units": self.level, "baseline": self.baseline}
+        settings = {"units": name_of_level(self.level), "baseline": self.baseline}
         return Case(self.text.texts, settings=settings, warnings=self.backbone.warnings_on(self.text))
 
     def run(self, inputs: Sequence[Tensor], probe: Probe | None = None) -> Tensor:
@@ -181,8 +183,10 @@ class Retyped:
 
 
 def _with_sentences(layout: Layout, passage: str) -> Layout:
-    """Brief evidence from a passage is sought in whole sentences."""
+    """Brief evidence from a passage is sought in whole sentences, or else in its units where those may be longer."""
     read = [(index, unit) for index, unit in enumerate(layout.units) if unit.kind == "passage"]
+    if layout.nouns in ("lines", OWN):
+        return replace(layout, groups=[Group(unit.label, [index]) for index, unit in read])
     groups = [
         Group(passage[start:end], [index for index, unit in read if start <= unit.start < end])
         for start, end in sentence_spans(passage, read[0][1].start, read[-1][1].end)

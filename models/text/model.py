@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 from torch import Tensor
 
 from heedmap.attribution.errors import InputError
+from heedmap.attribution.probe import Trace
 from heedmap.attribution.problem import Problem
 from heedmap.models.backbones.base import Backbone
 from heedmap.models.core.model import Given, Model, Predicted
@@ -19,7 +20,7 @@ from heedmap.models.core.schema import Prediction, TextInputs
 from heedmap.models.data.documents import SUFFIXES
 from heedmap.models.text.encoded import EncodedText
 from heedmap.models.text.spans import require_text
-from heedmap.models.text.tokens import Tokenised
+from heedmap.models.text.tokens import Level, Tokenised, level_of
 
 if TYPE_CHECKING:
     from heedmap.models.backbones.hugging_face.encoder import HubEncoder
@@ -95,9 +96,15 @@ class EncoderModel(TextModel[Texts, Predicted]):
             case = replace(case, inputs={**inputs.stated(), **case.inputs})
         return self._decode(inputs, encoded, first.output).problem(first, case)
 
-    def _removal(self, inputs: Texts) -> tuple[str, str]:
+    def _removal(self, inputs: Texts) -> tuple[Level, str]:
         """What is removed, and how: the units and the baseline."""
-        return inputs.units, self._baseline(inputs.baseline)
+        given = {one: getattr(inputs, one.name) for one in task_named(self.task).texts}
+        texts = {one.name: self._checked(one.name, text) for one, text in given.items() if text or one.required}
+        return level_of(inputs.units, texts), self._baseline(inputs.baseline)
+
+    def _counterpart(self, encoded: Any, inputs: Mapping[str, Any], changes: Mapping[str, Any]) -> Trace[Any]:
+        """Only its activations are used, and the user's own spans need not fit its text."""
+        return super()._counterpart(encoded, {**inputs, "units": "tokens"}, changes)
 
     def _texts(self, inputs: Texts) -> dict[str, str]:
         """Those that were given, by the names of their arguments."""

@@ -14,7 +14,8 @@ from heedmap.models.text.sentences import sentence_breaks
 Span = tuple[int, int]
 Splitter = Callable[[str, int, int], list[Span]]  # text, start, end -> its words
 
-LEVELS = ("words", "tokens", "sentences")
+LEVELS = ("words", "tokens", "sentences")  # that a result can be painted by
+OWN = "spans"  # what a result's settings and sentences call units of the user's own
 
 _CONTEXT = 8  # characters that show where a word ends: a letter, its accents and an apostrophe
 _UNSPACED = r"[\p{Han}\p{Hiragana}]"

@@ -25,6 +25,11 @@ def test_upload_pick_a_token_contrast_it_and_open_the_report(app, page, browser,
     report = open_offline(browser, download(page, "Report (HTML)", tmp_path))
     expect(report.get_by_text("the log-odds of “M” against “B”")).to_be_visible()
 
+    press(page, "Evidence")
+    type_in(page, "Rather than", "L AE1 M B")
+    expect(page.get_by_text("the log-odds of “L AE1 M” against “L AE1 M B”")).to_be_visible()
+    expect(page.get_by_role("heading", name="The two outputs")).to_be_visible()
+
     type_in(page, "Source", "lamb€")
     expect(page.get_by_role("alert")).to_contain_text("€")
 

@@ -105,6 +105,7 @@ CASES = {
     "transformer": lambda: (ours(), {"source": "knight", "output": "N AY1 T", "max_tokens": 4}),
     "t5": lambda: (t5(), {"source": SOURCE, "output": OUTPUT, "max_tokens": 3}),
     "bart-contrast": lambda: (bart(), {"source": SOURCE, "output": "die alte", "token": "alte", "contrast": "sie"}),
+    "bart-against": lambda: (bart(), {"source": SOURCE, "output": OUTPUT, "against": "sie er"}),
     "gpt2": lambda: (gpt2(), {"source": SOURCE, "output": "die alte", "max_tokens": 3}),
     "llama": lambda: (llama(), {"source": SOURCE, "output": "die alte", "max_tokens": 3, "baseline": "mean"}),
 }

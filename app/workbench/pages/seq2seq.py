@@ -10,7 +10,7 @@ from streamlit.delta_generator import DeltaGenerator
 from heedmap.app.figures.blocks import Note
 from heedmap.app.views.generate import marked
 from heedmap.app.workbench.analysis import Layout
-from heedmap.app.workbench.form import Alternative, ExampleBoxes, control
+from heedmap.app.workbench.form import Alternative, ExampleBoxes, controls
 from heedmap.app.workbench.models import model_picker
 from heedmap.app.workbench.reading import read_text_file, read_with_pickers
 from heedmap.app.workbench.sections import show_opened_result, workbench
@@ -51,6 +51,9 @@ def main() -> None:
     if not inputs["source"].strip():
         draw(Note("Type a source, and press Enter.", "remark"))
         return
+    if "against" in inputs:  # two whole outputs make one target, with a score of its own
+        workbench(model, inputs, Layout(expert={"score": None, "prefix": None}))
+        return
     # Under another limit, the output may not reach the chosen token.
     limit = st.session_state.get("seq2seq_tokens") or st.query_params.get("seq2seq_tokens")
     key = f"seq2seq.token.{short_key((model.token, inputs, str(limit)))}"
@@ -86,14 +89,14 @@ def _source_and_output(
         boxes = ExampleBoxes.pick(label, offered, key, linked=linked)
     with texts:
         source = boxes.box(ARGUMENTS["source"])
-        output = control(ARGUMENTS["output"], f"seq2seq.{short_key((model.token, source))}").get("output", "")
-    if not output.strip():
-        return {"source": source}
+        typed = controls([ARGUMENTS["output"], ARGUMENTS["against"]], f"seq2seq.{short_key((model.token, source))}")
+    outputs = {name: text for name, text in typed.items() if text.strip()}
     is_joined = False
-    if not model.backbone.has_encoder and word_follows_word(source, output):
-        key = f"seq2seq.joined.{short_key((source, output))}"
-        is_joined = texts.checkbox("It carries on the last word, with no space", key=key, **KEPT)
-    return {"source": source, "output": output} | ({"space": False} if is_joined else {})
+    if not model.backbone.has_encoder and any(word_follows_word(source, text) for text in outputs.values()):
+        key = f"seq2seq.joined.{short_key((source, outputs))}"
+        label = f"{'Both carry' if len(outputs) > 1 else 'It carries'} on the last word, with no space"
+        is_joined = texts.checkbox(label, key=key, **KEPT)
+    return {"source": source, **outputs} | ({"space": False} if is_joined else {})
 
 
 def _examples_for(model: Any) -> tuple[list[str], bool]:

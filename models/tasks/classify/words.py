@@ -53,6 +53,8 @@ class MaskedModel(EncoderModel[MaskedInputs, ClassPrediction]):
 
     def _encode(self, inputs: MaskedInputs) -> EncodedText:
         removal, read = self._removal(inputs), self._read(inputs)
+        if not isinstance(inputs.units, str) and len(read.text) != len(inputs.text):
+            raise InputError(f"With spans of your own, write the mask as {self.name} does: {self.tokenizer.mask_token}")
         asks_for_word = inputs.label is not None or inputs.against is not None or inputs.mask > 0
         if self.tokenizer.mask_token_id in read.ids or asks_for_word:
             return EncodedText(self.backbone, read, *removal)

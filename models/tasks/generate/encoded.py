@@ -21,8 +21,8 @@ from heedmap.models.networks.layers import CROSS, DECODER, ENCODER
 from heedmap.models.networks.transformer import START
 from heedmap.models.tasks.generate.schema import Seq2SeqInputs
 from heedmap.models.text.attention import TransformerAttention
-from heedmap.models.text.spans import Span
-from heedmap.models.text.tokens import Tokenised, axis_of, text_units, unit_spans
+from heedmap.models.text.spans import LEVELS, Span
+from heedmap.models.text.tokens import Level, Tokenised, axis_of, text_units, unit_spans
 
 _STEPS_AT_ONCE = 8
 _MOST_FROM_FIRST_PASS = 1024  # steps times positions; past it, passes of a few steps each are quicker and smaller
@@ -38,6 +38,7 @@ class EncodedGeneration(Encoded):
 
     generator: Generator
     asked: Seq2SeqInputs
+    level: Level
     baseline: str
     source: Tokenised
     output: Tokenised  # the one to explain: the model's own, or a forced one
@@ -55,7 +56,7 @@ class EncodedGeneration(Encoded):
         self._prefix = self.output.taking(range(self.steps[-1]))
         self._prefix_vectors = generator.embed(self._prefix)
 
-        texts, scope = [source], "the source"
+        texts, scope = [source], "the source" if isinstance(self.level, str) else "the given spans"
         self.inputs = (generator.embed(source),)
         if self.asked.prefix == "attributed" and any(self._prefix.tokens):
             texts, scope = [source, self._prefix], "the source and the earlier output"
@@ -66,6 +67,7 @@ class EncodedGeneration(Encoded):
 
         layout = self._with_reaches(self._units(texts))
         self.layout = replace(layout, protected=[at for at, unit in enumerate(layout.units) if unit.kind == "prefix"])
+        self.baselines = self.inputs_keeping(torch.zeros(1, len(layout), dtype=torch.bool, device=generator.device))
         self.attention = self._attention() if generator.has_maps else None
         floats = generator.floats_per_row(len(source) + len(self._prefix) + 1)
         floats += 3 * len(self.steps) * generator.vocabulary_size
@@ -187,9 +189,14 @@ class EncodedGeneration(Encoded):
     def _spans(self) -> list[list[Span]]:
         """The characters of each of the source's units, which come before the prefix's."""
         source = self.source
-        if self.generator.symbols_are_units:
+        if self._is_by_symbol:
             return [[(token.start, token.end)] for token in source.tokens if token]
-        return unit_spans(source, text_units(source.texts, source.tokens, self.asked.units))
+        return unit_spans(source, text_units(source.texts, source.tokens, self.level))
+
+    @property
+    def _is_by_symbol(self) -> bool:
+        """Symbols make no words or sentences."""
+        return self.generator.symbols_are_units and self.level in LEVELS
 
     def _sources(self, keep: Tensor) -> list[Tokenised]:
         """Each row's source, retyped. Rows with the same text share one object."""
@@ -211,8 +218,8 @@ class EncodedGeneration(Encoded):
     def _units(self, texts: Sequence[Tokenised]) -> Layout:
         strings = {kind: string for text in texts for kind, string in text.texts.items()}
         tokens = [token for text in texts for token in text.tokens]
-        if not self.generator.symbols_are_units:
-            return text_units(strings, tokens, self.asked.units)
+        if not self._is_by_symbol:
+            return text_units(strings, tokens, self.level)
         is_symbol = torch.cat([text.is_word for text in texts])
         units = [token.unit(strings[token.kind]) for token in tokens if token]
         return Layout(units, torch.where(is_symbol, is_symbol.cumsum(0) - 1, -1), nouns="symbols")

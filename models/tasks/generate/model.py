@@ -22,12 +22,13 @@ from heedmap.models.core.model import require_only
 from heedmap.models.data.files.reading import in_one_line
 from heedmap.models.data.pairs import MOST_CHARACTERS
 from heedmap.models.networks.transformer import SymbolModel
+from heedmap.models.tasks.generate.against import EncodedOutputs, PreferenceReadout
 from heedmap.models.tasks.generate.encoded import EncodedGeneration
 from heedmap.models.tasks.generate.readout import TokenReadout
 from heedmap.models.tasks.generate.schema import Generation, Seq2SeqInputs
 from heedmap.models.text.model import TextModel
 from heedmap.models.text.spans import quoted, require_text
-from heedmap.models.text.tokens import Tokenised
+from heedmap.models.text.tokens import Tokenised, level_of, name_of_level
 
 _CLOSE_LOGITS = 1e-3  # writing reuses earlier states and teacher forcing does not, so their rounding differs
 _LONGEST_CONTRAST = 200  # characters
@@ -60,14 +61,19 @@ class Seq2SeqModel(TextModel[Seq2SeqInputs, Generation]):
 
     def _problem(self, inputs: Seq2SeqInputs) -> Problem:
         generator, baseline = self.backbone, self._baseline(inputs.baseline)
-        if inputs.contrast is not None and inputs.token is None:
-            raise InputError("A contrast needs the output token that it replaces. Pass token, as its text or number.")
-        if inputs.contrast is not None and inputs.score != "log_probability":
-            raise InputError("A contrast is scored by the log-odds of the two tokens. Leave score out.")
+        _require_one_question(inputs)
         source, limit = self._source(inputs.source, inputs.max_tokens)
+        level = level_of(inputs.units, source.texts)
+        # The user's own spans are the only units, and two whole outputs have no earlier output in common.
+        if inputs.against is not None or not isinstance(level, str):
+            inputs = inputs.model_copy(update={"prefix": "fixed"})
         output, own = self._outputs(inputs, source, limit)
         step = None if inputs.token is None else _step(list(map(generator.label, output.ids)), inputs.token)
-        encoded = EncodedGeneration(generator, inputs, baseline, source, output, limit, step)
+        encoded = EncodedGeneration(generator, inputs, level, baseline, source, output, limit, step)
+        if inputs.against is not None:
+            return self._problem_against(
+                encoded, own, self._given("other output", inputs.against, source, inputs.space)
+            )
         first = encoded.trace()
         logits = first.output.detach()
         if own is None and encoded.would_write(logits):
@@ -76,6 +82,27 @@ class Seq2SeqModel(TextModel[Seq2SeqInputs, Generation]):
         case = self._case(encoded, logits[0], own, contrast)
         return build_problem(first, TokenReadout(encoded, logits, own, contrast), case)
 
+    def _problem_against(self, encoded: EncodedGeneration, own: Tokenised | None, other: Tokenised) -> Problem:
+        """Why this whole output, and not the other."""
+        with torch.no_grad():
+            logits = encoded.run(encoded.inputs)
+        if own is None and encoded.would_write(logits):
+            own = encoded.output
+        first = EncodedOutputs.of(encoded, other).trace()
+        explained, alternative = (
+            {"output": side.output.text, "tokens": len(side.output), "log_probability": score}
+            for side, score in zip(first.encoded.sides, first.output[0].tolist(), strict=True)
+        )
+        case, asked = self._case(encoded, logits[0], own, None), encoded.asked
+        case = replace(
+            case,
+            prediction={**case.prediction, "log_probability": explained["log_probability"]},
+            context={**case.context, "steps": [], "outputs": [explained, alternative]},
+            settings={**case.settings, "score": "log_odds"},
+            warnings=[*case.warnings, *_added_space(asked.against, other, asked.space)],
+        )
+        return build_problem(first, PreferenceReadout(first.encoded, first.output), case)
+
     @torch.no_grad()
     def _counterpart(
         self, encoded: EncodedGeneration, inputs: Mapping[str, Any], changes: Mapping[str, Any]
@@ -83,7 +110,7 @@ class Seq2SeqModel(TextModel[Seq2SeqInputs, Generation]):
         """It is given the very tokens that are explained, and does not write its own."""
         require_only(["source"], inputs, changes)
         source, _ = self._source(changes.get("source", inputs["source"]), None)
-        return replace(encoded, source=source).trace()
+        return replace(encoded, source=source, level="tokens").trace()
 
     def _source(self, text: object, max_tokens: int | None) -> tuple[Tokenised, int]:
         """The source, and the most tokens to write after it."""
@@ -99,21 +126,27 @@ class Seq2SeqModel(TextModel[Seq2SeqInputs, Generation]):
         if inputs.output is None:
             own = generator.write(source, limit)
             return own, own
-        forced = generator.read_output(require_text("output", inputs.output, MOST_CHARACTERS), source, inputs.space)
-        names = {generator.label(token) for token in forced.ids if generator.is_unknown(token)}
-        if unknown := [piece for piece in forced.unknown if piece not in names]:
-            raise InputError(
-                f"The model has no token for {quoted(unknown)}, so it cannot write this output. Reword it."
-            )
-        if all(map(generator.is_end, forced.ids)):
-            raise InputError("The model's tokenizer finds nothing to read in the output. Type some words.")
-        if len(forced) > (most := generator.output_limits(source)[1]):
-            raise InputError(f"The output has {len(forced):,} tokens, and the limit here is {most:,}. Shorten it.")
+        forced = self._given("output", inputs.output, source, inputs.space)
         # Heedmap's own small models write in a moment, and only writing shows what a beam search would find.
         if not generator.symbols_are_units and not generator.searches:
             return forced, None
         own = generator.write(source, limit)
         return own if forced.text == own.text and generator.has_encoder else forced, own
+
+    def _given(self, name: str, text: str, source: Tokenised, space: bool | None) -> Tokenised:
+        """An output of the user's, if the model could write it. `name` is what a message calls it."""
+        generator = self.backbone
+        given = generator.read_output(require_text(name, text, MOST_CHARACTERS), source, space)
+        names = {generator.label(token) for token in given.ids if generator.is_unknown(token)}
+        if unknown := [piece for piece in given.unknown if piece not in names]:
+            raise InputError(
+                f"The model has no token for {quoted(unknown)}, so it cannot write this {name}. Reword it."
+            )
+        if all(map(generator.is_end, given.ids)):
+            raise InputError(f"The model's tokenizer finds nothing to read in the {name}. Type some words.")
+        if len(given) > (most := generator.output_limits(source)[1]):
+            raise InputError(f"The {name} has {len(given):,} tokens, and the limit here is {most:,}. Shorten it.")
+        return given
 
     def _case(self, encoded: EncodedGeneration, logits: Tensor, own: Tokenised | None, contrast: int | None) -> Case:
         """`logits` are [step, token]. `own` is the model's own output, if it is known."""
@@ -134,9 +167,7 @@ class Seq2SeqModel(TextModel[Seq2SeqInputs, Generation]):
         if len(steps) == len(output):
             prediction = prediction.model_copy(update={"log_probability": chosen.sum().item()})
 
-        remarks = []
-        if inputs.space is None and inputs.output not in (None, output.text):
-            remarks.append(f"“{output.text[:30]}” is scored with a space before it (space=False joins it on).")
+        remarks = _added_space(inputs.output, output, inputs.space)
         if is_own and (overruled := [step["label"] for step in steps if step["rank"] > 1]):
             remarks.append(
                 f"The model's generation settings, such as beam search or a ban on repeats, chose {quoted(overruled)} "
@@ -145,13 +176,14 @@ class Seq2SeqModel(TextModel[Seq2SeqInputs, Generation]):
         warnings = self._warnings(encoded.source, encoded.limit if is_own and cut_short else None)
 
         named = inputs.contrast if isinstance(inputs.contrast, str) else contrast
-        given = inputs.model_dump(include={"source", "output", "space"}) | {"token": encoded.step, "contrast": named}
-        settings = {"score": inputs.score, "prefix": inputs.prefix, "baseline": encoded.baseline, "units": inputs.units}
+        given = inputs.model_dump(include={"source", "output", "against", "space"})
+        given |= {"token": encoded.step, "contrast": named}
+        settings = {"score": inputs.score, "prefix": inputs.prefix, "baseline": encoded.baseline}
         return Case(
             inputs={name: value for name, value in given.items() if value is not None},
             prediction=prediction.to_dict(),
             context=context,
-            settings={**settings, "max_tokens": encoded.limit},
+            settings={**settings, "units": name_of_level(encoded.level), "max_tokens": encoded.limit},
             warnings=[*warnings, *in_one_line(remarks)],
         )
 
@@ -169,6 +201,23 @@ def generation_of(generator: Generator, own: Tokenised, limit: int) -> Generatio
     """What `predict` gives for an output that the model wrote."""
     labels, cut_short = tuple(map(generator.label, own.ids)), generator.is_cut_short(own.ids, limit)
     return Generation(output=own.text, forced=False, cut_short=cut_short, tokens=labels)
+
+
+def _require_one_question(inputs: Seq2SeqInputs) -> None:
+    """A token is set against a token and a whole output against another, each with a score of its own."""
+    if inputs.against is not None and (inputs.token is not None or inputs.contrast is not None):
+        raise InputError("against sets two whole outputs against each other. Leave token and contrast out, or against.")
+    if inputs.contrast is not None and inputs.token is None:
+        raise InputError("A contrast needs the output token that it replaces. Pass token, as its text or number.")
+    if inputs.score != "log_probability" and (inputs.contrast is not None or inputs.against is not None):
+        compared = "tokens" if inputs.against is None else "outputs"
+        raise InputError(f"A contrast is scored by the log-odds of the two {compared}. Leave score out.")
+
+
+def _added_space(given: str | None, read: Tokenised, space: bool | None) -> list[str]:
+    """A remark, if an output of the user's got a space that they did not ask for."""
+    is_added = space is None and given not in (None, read.text)
+    return [f"“{read.text[:30]}” is scored with a space before it (space=False joins it on)."] if is_added else []
 
 
 def _step(labels: Sequence[str], token: str | int) -> int:

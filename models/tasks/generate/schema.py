@@ -28,8 +28,15 @@ class Seq2SeqInputs(Inputs):
             holds_truth=True,
         ),
     ] = None
+    against: Annotated[
+        str | None,
+        Argument(
+            "Explain why the whole output, and not this one.", label="Rather than", placeholder="Another whole output"
+        ),
+    ] = None
     space: Annotated[
-        bool | None, Argument("Whether a space goes before that output. By default, only where a word follows a word.")
+        bool | None,
+        Argument("Whether a space goes before a given output. By default, only where a word follows a word."),
     ] = None
     token: Annotated[
         SkipValidation[str | int | None],
@@ -83,11 +90,18 @@ class Step(Token):
     alternatives: Sequence[Alternative]
 
 
+class ScoredOutput(Record):
+    output: str
+    tokens: int
+    log_probability: float = Field(le=0)
+
+
 class Seq2SeqContext(Record):
     tokens: Sequence[str]
-    steps: Sequence[Step]  # one for each target
+    steps: Sequence[Step]  # one for each target, unless that is a whole output
     noun: str  # token or symbol
     contrast: Token | None = None
+    outputs: Sequence[ScoredOutput] | None = Field(None, min_length=2, max_length=2)  # the explained one, and `against`
 
 
 class Generation(Prediction):
@@ -110,5 +124,5 @@ class Seq2SeqDisplay(TextDisplay):
 
     @model_validator(mode="after")
     def _has_a_step_for_each_target(self) -> Self:
-        require_length("steps", len(self.targets), self.context.steps)
+        require_length("steps", 0 if self.context.outputs else len(self.targets), self.context.steps)
         return self

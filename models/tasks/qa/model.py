@@ -31,6 +31,7 @@ from heedmap.models.tasks.qa.schema import Answer, QAInputs
 from heedmap.models.tasks.qa.windows import EncodedWindow, Window, windows_of
 from heedmap.models.text.model import TextModel, is_file_name
 from heedmap.models.text.spans import require_text
+from heedmap.models.text.tokens import level_of, name_of_level
 
 _LONGEST_QUESTION = 2_000  # characters
 _WINDOWS_AT_ONCE = 16
@@ -101,10 +102,12 @@ class QAModel(TextModel[QAInputs, Answer]):
     def _problem(self, inputs: QAInputs) -> Problem:
         baseline = self._baseline(inputs.baseline)
         windows = self._windows(inputs.question, inputs.passage)
+        level = level_of(inputs.units, {"question": inputs.question, "passage": inputs.passage}, "passage")
 
         @cache
         def first_pass(window: int) -> Trace[EncodedWindow]:
-            return EncodedWindow(self.backbone, windows[window].text, inputs.units, baseline).trace()
+            within = level if len(windows) == 1 else windows[window].within(level)
+            return EncodedWindow(self.backbone, windows[window].text, within, baseline).trace()
 
         candidates = self._read([windows])[0] if len(windows) > 1 else Candidates(windows, first_pass(0).output)
         may_abstain = self._may_abstain(inputs.abstain, candidates)
@@ -112,6 +115,12 @@ class QAModel(TextModel[QAInputs, Answer]):
         chosen = best if inputs.answer is None else candidates.find(inputs.answer)
         first = first_pass(chosen.window)
         start, end = windows[chosen.window].extent() if len(windows) > 1 else (0, len(inputs.passage))
+        warnings = self._warnings(candidates, inputs.abstain)
+        if not isinstance(level, str) and first.encoded.level != level:
+            warnings.append(
+                f"Only characters {start:,} to {end:,} of the passage, which hold the answer, are attributed. Your "
+                "spans were cut to that part, and those outside it have no value."
+            )
         case = Case(
             inputs={"question": inputs.question, "passage": inputs.passage},
             prediction=candidates.answer(best).to_dict(),
@@ -120,11 +129,11 @@ class QAModel(TextModel[QAInputs, Answer]):
                 "runners_up": [candidates.answer(other).to_dict() for other in others],
                 "window": {"start": start, "end": end, "number": chosen.window + 1, "count": len(windows)},
             },
-            settings={"baseline": baseline, "units": inputs.units, "score": inputs.score},
-            warnings=self._warnings(candidates, inputs.abstain),
+            settings={"baseline": baseline, "units": name_of_level(level), "score": inputs.score},
+            warnings=warnings,
         )
         problem = build_problem(first, SpanReadout(candidates, chosen, first.encoded, inputs.score, may_abstain), case)
-        painted = replace(problem.layout, nouns=f"{inputs.units} in the painted part")
+        painted = replace(problem.layout, nouns=f"{name_of_level(level)} in the painted part")
         return replace(problem, units=painted) if len(windows) > 1 else problem
 
     def _counterpart(self, encoded: EncodedWindow, inputs: Mapping[str, Any], changes: Mapping[str, Any]) -> Trace[Any]:
@@ -133,7 +142,7 @@ class QAModel(TextModel[QAInputs, Answer]):
         own, other = (self._windows(given["question"], given["passage"]) for given in (inputs, {**inputs, **changes}))
         number = next(at for at, window in enumerate(own) if window.text.tokens == encoded.text.tokens)
         text = other[min(number, len(other) - 1)].text
-        return EncodedWindow(self.backbone, text, encoded.level, encoded.baseline).trace()
+        return EncodedWindow(self.backbone, text, "tokens", encoded.baseline).trace()
 
     def _windows(self, question: str, passage: str) -> list[Window]:
         require_text("question", question, _LONGEST_QUESTION)

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from heedmap.attribution.errors import InputError
 from heedmap.models.backbones.base import Encoder
 from heedmap.models.text.encoded import EncodedText, Retyped
 from heedmap.models.text.spans import Span, outside, trimmed
-from heedmap.models.text.tokens import Cuts, Tokenised
+from heedmap.models.text.tokens import Cuts, Level, Tokenised
 
 OVERLAP = 96  # tokens; over twice the longest answer, so that each answer is whole in the window that owns its start
 _SURROUNDINGS = 200  # characters; more than a tokenizer looks at to split a word
@@ -81,6 +82,20 @@ class Window:
         """The slice of the passage that it holds."""
         positions = self.positions(0, len(self.passage))
         return self.characters(positions[0], positions[-1])
+
+    def within(self, level: Level) -> Level:
+        """The user's own spans of the passage, cut to this window as a sentence is."""
+        if isinstance(level, str):
+            return level
+        first, last = self.extent()
+        cut = (trimmed(self.passage, (max(start, first), min(end, last))) for start, end in level.get("passage", ()))
+        inside = {**level, "passage": [(start, end) for start, end in cut if start < end]}
+        if not any(inside.values()):
+            raise InputError(
+                f"The passage is read in parts, and the answer is in characters {first:,} to {last:,}, where there is "
+                "none of your spans. Give spans there, or a shorter passage."
+            )
+        return {kind: spans for kind, spans in inside.items() if spans}
 
 
 class EncodedWindow(EncodedText):

@@ -143,7 +143,8 @@ class _EncodedPair(Encoded):
                 rows[changed] = side.run_keeping(stays[changed])
         output = self._compared(*vectors)
         # Two empty texts are the same text, so each of those is compared with the other as it was written.
-        output[:, _SCORE] = torch.where(keep.any(dim=1), output[:, _BOTH_CHANGED], output[:, _EACH_CHANGED].mean(dim=1))
+        has_text = keep.any(dim=1) | bool(self.layout.partly_covered)
+        output[:, _SCORE] = torch.where(has_text, output[:, _BOTH_CHANGED], output[:, _EACH_CHANGED].mean(dim=1))
         return output
 
     def known_outputs(self) -> dict[float, Tensor]:
