@@ -16,6 +16,7 @@ from torch import Tensor
 
 from heedmap.attribution import progress
 from heedmap.attribution.catalogue import Checking, MethodChoice, described, require_checking
+from heedmap.attribution.errors import LeftOutError
 from heedmap.attribution.explanation import Explanation, TargetResult
 from heedmap.attribution.maps import Floats
 from heedmap.attribution.methods import attribute, methods_for, refusal, values_only
@@ -81,9 +82,12 @@ def with_checks(
                 quick = options.updated(budget=result.settings.get("steps", options.budget))
                 pairs = zip(checks["challenge"], checks["deletion"], strict=True)
                 grounded = [any(one["verdict"] == "pass" for one in pair) for pair in pairs]
-                checks["randomisation"] = randomisation(
-                    problem, values, lambda twin: attribute(values_only(twin), method, quick).values, grounded
-                )
+                try:
+                    checks["randomisation"] = randomisation(
+                        problem, values, lambda twin: attribute(values_only(twin), method, quick).values, grounded
+                    )
+                except LeftOutError as reason:
+                    result = replace(result, warnings=tuple(dict.fromkeys([*result.warnings, str(reason)])))
             checks["agreement"] = agreement(problem, result.method, values, signed=result.signed)
     targets = [
         replace(target, checks={name: each[index] for name, each in checks.items() if each[index] is not None})

@@ -18,6 +18,10 @@ class InputError(ValueError):
     """
 
 
+class LeftOutError(InputError):
+    """A check cannot run on this model. The others go on, and the result gives this reason."""
+
+
 class Question(InputError):
     """The input does not say something that would change the answer. A page asks it; the library refuses with it.
 

@@ -16,6 +16,7 @@ from torch import Tensor
 from heedmap.attribution import progress
 from heedmap.attribution.probe import Attention, Probe, Site
 from heedmap.attribution.problem import PathPlan, by_shape, in_chunks
+from heedmap.models.core.device import device_of
 from heedmap.models.networks.layers import DECODER
 from heedmap.models.text.spans import Span, quoted
 from heedmap.models.text.tokens import Tokenised
@@ -56,7 +57,7 @@ class Backbone(ABC):
 
     @property
     def device(self) -> torch.device:
-        return next(self.network.parameters()).device
+        return device_of(self.network)
 
     def prepared(self) -> AbstractContextManager[object]:
         """Any change that the network needs while it is in use."""

@@ -6,12 +6,14 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 from typing import Any
 
 import torch
 from torch import nn
 
 from heedmap.attribution.errors import GpuMemoryError, InputError
+from heedmap.models.core.weights import is_offloaded, quantised_layers
 
 SUPPORTED = ("cpu", "cuda")
 NO_DOUBLE_PRECISION = "Heedmap's sums need double precision, which Apple's GPU (mps) lacks"
@@ -36,13 +38,23 @@ def resolve_device(device: str | torch.device = "auto") -> torch.device:
 
 
 def device_of(network: nn.Module) -> torch.device:
-    return next(network.parameters(), torch.empty(0)).device
+    """Where its inputs go. If it is spread over several, its own hooks take them on from there, and back."""
+    tensors = chain(network.parameters(), network.buffers())
+    return next((tensor.device for tensor in tensors if not tensor.is_meta), torch.device("cpu"))
+
+
+def is_placed(network: nn.Module) -> bool:
+    """Whether it must stay where and as it was loaded: a move or a copy would fail, or would not fit."""
+    is_spread = len({weight.device for weight in network.parameters()}) > 1
+    return is_spread or is_offloaded(network) or bool(quantised_layers(network))
 
 
 def on_supported_device(network: nn.Module) -> nn.Module:
     """A user's own network, or a copy on the CPU if it is on Apple's GPU. The network itself is never moved."""
     if device_of(network).type != "mps":
         return network
+    if is_placed(network):
+        raise InputError(f"{NO_DOUBLE_PRECISION}, and this model cannot be copied from there. Load it on the CPU.")
     warnings.warn(
         f"{NO_DOUBLE_PRECISION}, so a copy of the model runs on the CPU. Wrap it again after training it further.",
         stacklevel=3,
@@ -57,7 +69,8 @@ def memory_reported(model: str) -> Iterator[None]:
         yield
     except torch.OutOfMemoryError as error:
         raise GpuMemoryError(
-            f"The GPU has too little free memory for {model}. Free some, or use device cpu."
+            f"The GPU has too little free memory for {model}. Free some, or use device cpu. A Hugging Face model "
+            'also takes bits=4 or device_map="auto".'
         ) from error
 
 

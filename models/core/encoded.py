@@ -14,6 +14,7 @@ from typing import Any, Self, TypeVar
 import torch
 from torch import Tensor, nn
 
+from heedmap.attribution.errors import LeftOutError
 from heedmap.attribution.internals.network import Choices, Internals
 from heedmap.attribution.probe import Attention, Maps, Probe, Trace
 from heedmap.attribution.problem import (
@@ -28,6 +29,7 @@ from heedmap.attribution.problem import (
     Shortcuts,
 )
 from heedmap.attribution.units import Outcome, Target
+from heedmap.models.core.weights import is_offloaded, quantised_layers
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -224,6 +226,9 @@ def scrambled_copy(network: Network, seed: int) -> Network:
     The smallest parameters become noise. The large matrices are read in another order from the network's own memory,
     so the twin of any network costs a few megabytes, and must not be written to.
     """
+    if (offloaded := is_offloaded(network)) or quantised_layers(network):
+        kind = "offloaded" if offloaded else "quantised"
+        raise LeftOutError(f"The randomisation check is left out, since {kind} weights cannot be scrambled.")
     generator = torch.Generator().manual_seed(seed)
     replacements: dict[int, Any] = {id(buffer): buffer for buffer in network.buffers()}
     drawn = 0

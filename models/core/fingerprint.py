@@ -20,6 +20,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from heedmap.models.core.weights import fetched, plain_tensors, stored_tensors
+
 SAMPLED_WEIGHTS = 256  # of each tensor, to see whether a loaded model has been changed
 MOST_OBJECTS = 3_000_000
 INSTALLED = tuple(sysconfig.get_path(place) for place in ("stdlib", "purelib", "platlib"))
@@ -29,9 +31,10 @@ IN_PASSING = {
         *("name", "source", "token", "methods", "is_wrapped", "example"),
         *("_hashed", "_tested", "_confirmed"),
     },
-    "torch": {"training"},
+    "bitsandbytes": {"idx", "is_training", "CB"},
+    "torch": {"training", "_hf_hook"},
     "torch_geometric": {"inspector", "_fused_user_args", "_user_args", "_edge_user_args"},
-    "transformers": {"name_or_path", "_name_or_path", "init_kwargs", "deprecation_warnings"},
+    "transformers": {"name_or_path", "_name_or_path", "init_kwargs", "deprecation_warnings", "rope_deltas"},
 }
 
 
@@ -39,11 +42,12 @@ def checksums_of(network: nn.Module, *, whole: bool) -> list[int]:
     """Far quicker than the hash. They come from the values, since a fused optimiser's writes leave no other trace.
 
     The sum of all the bits sees a change to a single weight. It is blind to weights that were reordered, negated or
-    doubled, which a sample of them shows.
+    doubled, which a sample of them shows. Offloaded weights cannot be trained, and have none.
     """
     checksums = []
-    for tensor in chain(network.parameters(), network.buffers()):
-        bits = tensor.detach().reshape(-1).view(torch.int32 if tensor.element_size() >= 4 else torch.uint8)
+    present = (tensor for tensor in chain(network.parameters(), network.buffers()) if not tensor.is_meta)
+    for tensor in chain.from_iterable(map(plain_tensors, present)):
+        bits = tensor.reshape(-1).view(torch.int32 if tensor.element_size() >= 4 else torch.uint8)
         checksums.append(zlib.crc32(bits[:: len(bits) // SAMPLED_WEIGHTS | 1].cpu().numpy().tobytes()))
         if whole:
             checksums.append(int(bits.sum(dtype=torch.int32)))
@@ -52,9 +56,10 @@ def checksums_of(network: nn.Module, *, whole: bool) -> list[int]:
 
 def weights_hash(network: nn.Module) -> str:
     digest = hashlib.sha256()
-    for name, tensor in sorted(network.state_dict().items()):
+    for name, tensor in sorted(stored_tensors(network).items()):
         digest.update(name.encode())
-        digest.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
+        for plain in plain_tensors(fetched(network, name) if tensor.is_meta else tensor):
+            digest.update(plain.cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 
@@ -62,7 +67,7 @@ def setup_hash(model: object, network: nn.Module) -> str:
     """Equal for equal models, in any process. It is new each time for a model that cannot be read through."""
     digest, waiting = hashlib.sha256(), list[Any]([model])
     # Each object is numbered, and is kept so that its id passes to no other.
-    seen = {id(tensor): (at, tensor) for at, tensor in enumerate(network.state_dict(keep_vars=True).values())}
+    seen = {id(tensor): (at, tensor) for at, tensor in enumerate(stored_tensors(network).values())}
     try:
         for _ in range(MOST_OBJECTS):
             if not waiting:

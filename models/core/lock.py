@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from operator import attrgetter
 from weakref import WeakKeyDictionary
 
 from torch import nn
@@ -45,13 +46,14 @@ def held(network: nn.Module, preparation: Preparation) -> Iterator[None]:
 def frozen(network: nn.Module) -> Iterator[None]:
     """Eval mode and no parameter gradients, with each module's and parameter's own state put back afterwards."""
     training = [module for module in network.modules() if module.training]
-    learning = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    # By name, since an offloaded parameter is a new object after each pass.
+    learning = [name for name, parameter in network.named_parameters(remove_duplicate=False) if parameter.requires_grad]
 
     def switch(on: bool) -> None:
         for module in training:
             module.training = on
-        for parameter in learning:
-            parameter.requires_grad_(on)
+        for name in learning:
+            attrgetter(name)(network).requires_grad_(on)
 
     switch(False)
     try:

@@ -203,7 +203,8 @@ class Model(ABC, Generic[Given, Predicted]):
     def origin(self) -> Origin:
         checksums = checksums_of(self.network, whole=self.is_wrapped)
         if self._hashed is None or self._hashed[0] != checksums:
-            self._hashed = checksums, weights_hash(self.network)
+            with self.running():  # offloaded weights are fetched into the network
+                self._hashed = checksums, weights_hash(self.network)
         return Origin(self.task, self.name, {"weights_sha256": self._hashed[1]})
 
     def setup_sha256(self) -> str:

@@ -16,7 +16,7 @@ from heedmap.models.backbones.module.backbone import parameters_of
 from heedmap.models.core.device import on_supported_device
 from heedmap.models.core.encoded import scrambled_copy
 from heedmap.models.core.model import Model
-from heedmap.models.core.registry import BARE_ENCODER, hub_task
+from heedmap.models.core.registry import BARE_ENCODER, TASKS, hub_task
 from heedmap.models.core.schema import AnyInputs
 from heedmap.models.tasks.module.example import from_module
 
@@ -54,7 +54,7 @@ def wrap(
 
     Args:
         model: Any PyTorch module with an `example`, a PyG network, or a Hugging Face model.
-        tokenizer: A Hugging Face model's tokenizer, or its image processor.
+        tokenizer: A Hugging Face model's tokenizer, or its processor.
         example: One input, by the names of `forward`'s arguments, or of `explain`'s for the other kinds of model.
             With it the self-test runs now and `methods` lists what applies; otherwise that waits for the first input.
         class_names: A name for each output. Without `returns`, they state that the outputs are about classes.
@@ -134,12 +134,17 @@ def _is_for_forward(model: nn.Module, example: Any) -> bool:
 
 def _from_transformers(model: Any, tokenizer: Any, name: str, returns: str | None) -> Model[Any, Any]:
     """As the task that its class names, or else as an encoder with a decoder, or as a bare encoder."""
+    # Imported here, since transformers takes seconds and other kinds of model do not need it.
+    from heedmap.models.backbones.hugging_face.loading import continues_text, tokenizer_for
+
     kinds = (kind.__name__ for kind in type(model).__mro__)  # so that a user's subclass counts as its parent
     both = getattr(getattr(model, "config", None), "is_encoder_decoder", False)
     named = [hub_task(kind, is_encoder_decoder=False) for kind in kinds] + [hub_task("", is_encoder_decoder=both)]
     if getattr(model, "main_input_name", None) == "input_ids" and model.base_model is model:
         named.append(hub_task(BARE_ENCODER, is_encoder_decoder=False))
     found = [match[0] for match in named if match and hasattr(model, "config")]
+    if not found and continues_text(type(model), getattr(model, "config", None)):
+        found = [TASKS["seq2seq"]]
     if not found:
         raise InputError(
             f"{name} has no head that Heedmap knows. Give wrap an example of its forward's arguments, or problem=."
@@ -147,7 +152,8 @@ def _from_transformers(model: Any, tokenizer: Any, name: str, returns: str | Non
     from_hub, stated = found[0].model_class.from_hub, {} if returns is None else {"returns": returns}
     if stated and "returns" not in inspect.signature(from_hub).parameters:
         raise InputError(f"{name} is a {found[0].name} model, whose outputs are always logits. Leave returns out.")
-    wrapped: Model[Any, Any] = from_hub(model, tokenizer, name, **stated)
+    reader = tokenizer if found[0].name == "image" else tokenizer_for(model, tokenizer)
+    wrapped: Model[Any, Any] = from_hub(model, reader, name, **stated)
     return wrapped
 
 

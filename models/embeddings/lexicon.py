@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from heedmap.attribution.errors import InputError
+from heedmap.models.core.weights import fetched
 from heedmap.models.text.spans import SPACE_MARKS, readable
 
 
@@ -33,7 +34,7 @@ class HasLexicon(Protocol):
 def hub_lexicon(network: Any, tokenizer: Any) -> Lexicon:
     """Of an encoder-decoder, the encoder's."""
     body = network.get_encoder() if network.config.is_encoder_decoder else network.base_model
-    table = body.get_input_embeddings().weight.detach()
+    table = fetched(body.get_input_embeddings(), "weight")
     names = tokenizer.convert_ids_to_tokens(list(range(min(len(tokenizer), len(table)))))
     tokens = [f"<{at}>" if name is None else name for at, name in enumerate(names)]
     if any(token.startswith(SPACE_MARKS) for token in tokens):

@@ -6,9 +6,10 @@ which allows removal and no gradients.
 """
 
 import threading
+import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -17,7 +18,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from heedmap.attribution.catalogue import GRADIENT_METHODS
+from heedmap.attribution.catalogue import GRADIENT_METHODS, METHODS
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.probe import Probe
 from heedmap.models.backbones.base import Backbone
@@ -25,6 +26,7 @@ from heedmap.models.backbones.hugging_face.model import HubModel, Observer, caus
 from heedmap.models.core.device import precise
 from heedmap.models.core.encoded import ROLLOUT_METHODS
 from heedmap.models.core.lock import frozen
+from heedmap.models.core.weights import quantised_layers
 from heedmap.models.networks.layers import CROSS, DECODER, ENCODER
 from heedmap.models.text.tokens import Tokenised
 
@@ -37,14 +39,16 @@ _Replacement = tuple[int, Tensor]  # the first position, and vectors [batch, pos
 
 MISMATCH = "its output there differs from its own, as happens when a model is random or mixes a batch's rows"
 _NO_VECTORS = "this model reads more of a token than its vector, so it has no gradient to follow"
+_NO_BACKWARD = "no gradient passes through this model's quantised layers"
 NO_ROLLOUT = "some of this model's layers mix positions in a way that gives no attention map"
+_WITHOUT_GRADIENTS = {name: _NO_BACKWARD for name, row in METHODS.items() if row.needs in ("gradients", "attention")}
 _GROWTH = 1.5  # a real input is tested when it is this much longer than any before it
 
 
 class HubBackbone(HubModel, Backbone):
     """A Hugging Face network that reads tokens, with its tokenizer.
 
-    A subclass calls `_self_test` on a short sample, which sets `from_vectors`, `sites`, `layers` and `refusals`.
+    A subclass calls `_self_test` on a short sample, which sets `from_vectors`, `sites`, `has_maps` and `refusals`.
     `confirm` then repeats the comparison on real inputs, since some models differ only on long ones.
     """
 
@@ -53,6 +57,7 @@ class HubBackbone(HubModel, Backbone):
         self.tokenizer = tokenizer
         self.limit = _token_limit(network, tokenizer)
         self.from_vectors = True  # or else from ids, which allow no gradients
+        self.has_maps = False  # with their gradients, which methods and experiments on them need
         self._confirmed = 0  # the length of the longest real input that has been tested
         # In place of a word, one of these says that the text is over, or that another begins.
         self.boundaries = {tokenizer.eos_token_id, tokenizer.bos_token_id} - {None}
@@ -63,7 +68,7 @@ class HubBackbone(HubModel, Backbone):
             return
         with self.as_owned():
             own = self._reference(text)
-        ours = self._trial(text, torch.cat([self.embed(text), self.embed(_reworded(text))]), None)
+        ours = self._trials(text, torch.cat([self.embed(text), self.embed(_reworded(text))]), None)
         if not self.matches(ours[:1], own):
             raise InputError(f"{self.name} failed its self-test on this input in a batch of two: {MISMATCH}.")
         self._confirmed = len(text)
@@ -121,7 +126,7 @@ class HubBackbone(HubModel, Backbone):
             if vectors is None or (end := first + vectors.shape[1]) > rows.shape[1]:
                 return None  # a later step of writing, which reads only its newest token
             vectors = vectors.repeat_interleave(len(rows) // len(vectors), dim=0)  # a row for each beam
-            rows = torch.cat([rows[:, :first], vectors.to(rows.dtype), rows[:, end:]], dim=1)
+            rows = torch.cat([rows[:, :first], vectors.to(rows), rows[:, end:]], dim=1)
             return rows.transpose(0, 1) if is_time_major else rows
 
         with ExitStack() as changes:
@@ -147,7 +152,9 @@ class HubBackbone(HubModel, Backbone):
                     trial = partial(self._trial, sample, self.embed(sample))
                     self.sites = self.find_sites(trial, self._trial_lengths(sample), top_stack) if with_maps else {}
                     if self._agrees(sample):
-                        self.refusals = self._refusals()
+                        has_gradients = not self.is_quantised or self._passes_gradients(sample)
+                        self.refusals = self._refusals() if has_gradients else _WITHOUT_GRADIENTS
+                        self.has_maps = bool(self.sites) and has_gradients
                         self.find_layers(partial(trial, None))
                         return
                 except Exception as error:  # other people's models raise every kind
@@ -160,7 +167,33 @@ class HubBackbone(HubModel, Backbone):
         own = torch.cat([self._reference(text) for text in texts])
         vectors = torch.cat([self.embed(text) for text in texts])
         with self.prepared():
-            return all(self.matches(self._trial(sample, vectors, probe), own) for probe in (None, Probe()))
+            return all(self.matches(self._trials(sample, vectors, probe), own) for probe in (None, Probe()))
+
+    def _trials(self, text: Tokenised, vectors: Tensor, probe: Probe | None) -> Tensor:
+        batches = vectors.split(1) if self.reads_alone else [vectors]
+        return torch.cat([self._trial(text, batch, probe) for batch in batches])
+
+    @torch.inference_mode(False)
+    @torch.enable_grad()
+    def _passes_gradients(self, sample: Tokenised) -> bool:
+        """Many quantised kernels have no backward pass. Some then raise nothing, and gradients go round their layer."""
+        calls: dict[type, tuple[Tensor, Tensor]] = {}  # one of each kind
+
+        def tracked(_layer: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
+            has_vectors = inputs and inputs[0].is_floating_point()  # and not ids
+            return (inputs[0].detach().requires_grad_(), *inputs[1:]) if has_vectors else None
+
+        def note(layer: nn.Module, inputs: tuple[Any, ...], output: Tensor) -> None:
+            if inputs and inputs[0].requires_grad:
+                calls.setdefault(type(layer), (output, inputs[0]))
+
+        with ExitStack() as hooks, warnings.catch_warnings(action="ignore"), suppress(Exception):  # kernels raise any
+            for layer in quantised_layers(self.network):
+                hooks.enter_context(layer.register_forward_pre_hook(in_this_thread(tracked)))
+                hooks.enter_context(layer.register_forward_hook(in_this_thread(note)))
+            self._trial(sample, self.embed(sample), None)
+            return all(torch.autograd.grad(output.sum(), given)[0].any() for output, given in calls.values())
+        return False
 
     def _refusals(self) -> dict[str, str]:
         config, stacks = self.network.config, [site.stack for sites in self.sites.values() for site in sites]
@@ -188,7 +221,8 @@ class HubBackbone(HubModel, Backbone):
     def _looked_up(self, ids: Tensor, text: Tokenised) -> Tensor:
         """[position, width]. For a model that cannot run from vectors, a token's one number is its id."""
         ids = ids.to(self.device)
-        return precise(self._table(text).forward(ids)).detach() if self.from_vectors else ids[:, None].float()
+        vectors = self._table(text).forward(ids) if self.from_vectors else ids[:, None].float()
+        return precise(vectors).detach().to(ids.device)
 
     def _table(self, text: Tokenised) -> Any:
         return self._tables()[-1 if "prefix" in text.texts else 0]

@@ -33,13 +33,14 @@ class ChatBackbone:
         self.limit = next((limit for limit in stated if 0 < limit < NO_LIMIT), NO_LIMIT)  # tokens
         takes = inspect.signature(self.network.forward).parameters
         self._narrows = "logits_to_keep" in takes
+        self._takes_positions = "position_ids" in takes
         self._cache_name = "cache" if "cache" in takes else "past_key_values"  # transformers 5 renamed it midway
         rope = getattr(config, "rope_parameters", None) or {}
         self.can_mask = rope.get("rope_type") not in _RESCALED_POSITIONS and self._cache_is_reusable()
 
     @property
     def is_half_precision(self) -> bool:
-        return torch.finfo(self.network.dtype).bits < 32
+        return torch.finfo(self.generator.precision).bits < 32
 
     def on(self, network: nn.Module) -> Self:
         """The same on another network of the same shape."""
@@ -54,7 +55,7 @@ class ChatBackbone:
             progress.preview(self.tokenizer.decode(written, skip_special_tokens=True))
             progress.report("Writing the answer", len(written), 0)  # it usually ends long before the limit
 
-        kept = {} if cache is None else {"use_cache": True, "cache_implementation": None, self._cache_name: cache}
+        kept = {} if cache is None else {"use_cache": True, self._cache_name: cache}
         progress.report("Reading the documents", 0, 1)
         return self.generator.stream(self._tensor(prompt), limit, report, **kept)[0]
 
@@ -75,6 +76,7 @@ class ChatBackbone:
     ) -> tuple[Tensor, Tensor]:
         """The log-probability of each of the answer's tokens, and the largest logit there. Both are [batch, token]."""
         cached = min(cached, len(prompt) - 1)  # the prompt's last token predicts the answer's first
+        cache = None if visible is None and self.generator.reads_alone else cache
         found, largest, done = [], [], 0
         for logits in self.logits([*prompt, *answer[:-1]], len(answer), cache, cached, visible):
             chosen = list(answer[done : done + logits.shape[1]])
@@ -108,7 +110,7 @@ class ChatBackbone:
             wanted = end - max(start, len(ids) - count)
             rows = tokens[:, start:end].expand(len(visible), -1)
             arguments = {"attention_mask": visible[:, :end], self._cache_name: branch, "use_cache": True}
-            logits = self._logits(rows, max(wanted, 1), **arguments)
+            logits = self._logits(rows, max(wanted, 1), **arguments, **self._positions(rows, start))
             if wanted > 0:
                 yield logits
 
@@ -121,11 +123,17 @@ class ChatBackbone:
     def _logits(self, ids: Tensor, count: int, **arguments: Any) -> Tensor:
         # As indices: a slice of several rows is not contiguous, and the vocabulary layer then runs a row at a time.
         last = torch.arange(ids.shape[1] - count, ids.shape[1], device=ids.device)
-        narrowed = {"logits_to_keep": last} if self._narrows else {}
+        is_spread = hasattr(self.network, "hf_device_map")  # its last states may be on another device than the indices
+        narrowed = {"logits_to_keep": count if is_spread else last} if self._narrows else {}
         return precise(self.network(input_ids=ids, **arguments, **narrowed).logits[:, -count:])
 
     def _tensor(self, ids: Sequence[int]) -> Tensor:
-        return torch.tensor([ids], device=self.network.device)
+        return torch.tensor([ids], device=self.generator.device)
+
+    def _positions(self, rows: Tensor, start: int) -> dict[str, Tensor]:
+        """Some models would count them from the mask, or from what they last wrote, as Qwen's for pictures do."""
+        positions = torch.arange(start, start + rows.shape[1], device=rows.device).expand_as(rows)
+        return {"position_ids": positions} if self._takes_positions else {}
 
     def _cache_is_reusable(self) -> bool:
         """Every layer must keep all its keys, and a run from them must give the model's own output, masked or not."""
@@ -139,8 +147,9 @@ class ChatBackbone:
                 if not all(type(layer) is DynamicLayer for layer in cache.layers):
                     return False
                 (ours,) = self.logits(ids, 2, cache, half, visible)
-                tokens = self._tensor(ids).expand(2, -1)
-                own = self._logits(tokens, 2, attention_mask=visible.to(tokens), use_cache=False)
+                tokens = self._tensor(ids)
+                masked = {"attention_mask": visible[1:].to(tokens), **self._positions(tokens, 0)}
+                own = torch.cat([self._logits(tokens, 2, use_cache=False, **more) for more in ({}, masked)])
         except Exception:  # other people's models raise every kind
             return False
         return self.generator.matches(ours, own) and not torch.equal(*ours)

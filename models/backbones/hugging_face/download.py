@@ -28,6 +28,7 @@ _FILES = [
     "*.model",
     "*.spm",
     "*.jinja",
+    "chat_template.json",
     "*processor_config.json",
     # A sentence-transformers model keeps each of its steps in a numbered folder.
     "sentence_*_config.json",

@@ -71,7 +71,7 @@ class HubEncoder(HubBackbone, Encoder):
 
     def attention(self, text: Tokenised, units: Sequence[int]) -> TransformerAttention | None:
         """An encoder is read at its first position. A decoder, whose first position sees only itself, at its last."""
-        if not self.sites:
+        if not self.has_maps:
             return None
         read = axis_of("Text", text, units, self.tokenizer.convert_ids_to_tokens(text.ids))
         shifted = replace(read, labels=["<start>", *read.labels[:-1]], units=[-1, *units[:-1]])

@@ -31,6 +31,13 @@ _USUAL_OUTPUT_TOKENS, _USUAL_CONTINUATION = 128, 10
 _SEARCHED_CONTINUATION = 20  # as in `generate`, since the best output of a beam search depends on its length
 _DECODINGS = ("greedy_search", "beam_search", "assisted_generation")  # transformers fetches the others from the Hub
 _TRIAL_STEPS = 3
+# These settings only change how the same tokens are worked out. Our hooks need one plain pass for each token, over as
+# many keys as there are tokens.
+_PLAIN_PASSES = {
+    **dict.fromkeys(("cache_implementation", "cache_config", "compile_config", "prefill_chunk_size")),
+    **dict.fromkeys(("prompt_lookup_num_tokens", "assistant_early_exit")),
+    **dict.fromkeys(("output_attentions", "output_hidden_states", "return_dict_in_generate"), False),
+}
 
 
 class HubGenerator(HubBackbone, Generator):
@@ -53,7 +60,6 @@ class HubGenerator(HubBackbone, Generator):
         self._self_test(self.read_source("The old bridge"), DECODER)
         named = [name for name in ("mask", "pad") if self.named_token(name) is not None]
         self.baselines = with_deletion(self.baselines_among(*named, "zero", "mean"))
-        self.has_maps = bool(self.sites)
 
     def read_source(self, text: str) -> Tokenised:
         source = tokens.tokenised(self.tokenizer, {"source": text})
@@ -143,7 +149,7 @@ class HubGenerator(HubBackbone, Generator):
         if not self.has_encoder:
             return vectors
         with self.replacing([(0, vectors)], probe):
-            return self.network.get_encoder()(input_ids=self.ids_for(source.codes[:, 0], vectors))[0]
+            return self.network.get_encoder()(input_ids=self.ids_for(source.codes[:, 0], vectors))[0].to(vectors.device)
 
     def decode(
         self,
@@ -165,7 +171,8 @@ class HubGenerator(HubBackbone, Generator):
         narrowed: list[nn.Module] = []
 
         def at_places(states: Tensor) -> Tensor:
-            return probe(LAST_STATES, states[:, places]) if isinstance(probe, Probe) else states[:, places]
+            chosen = states[:, places].to(prefix.device)  # the vocabulary layer's own hook takes them back
+            return probe(LAST_STATES, chosen) if isinstance(probe, Probe) else chosen
 
         def narrow(layer: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
             """The wide vocabulary layer runs only at the places asked for."""
@@ -245,7 +252,7 @@ class HubGenerator(HubBackbone, Generator):
     def _stock_generate(self, ids: Tensor, limit: int, **arguments: Any) -> Any:
         """`generate` with the model's own settings, for one output of up to `limit` tokens with no sampling."""
         settings = copy.deepcopy(self.network.generation_config)
-        settings.do_sample, settings.num_return_sequences, settings.return_dict_in_generate = False, 1, False
+        settings.do_sample, settings.num_return_sequences = False, 1
         settings.max_new_tokens, settings.max_length = limit, None
         if settings.pad_token_id is None and self.ends:
             settings.pad_token_id = self.ends[0]
@@ -256,6 +263,8 @@ class HubGenerator(HubBackbone, Generator):
             )
         if settings.stop_strings:
             arguments["tokenizer"] = self.tokenizer
+        # As keywords, since `generate` fills a config's empty settings from the model's own.
+        arguments |= {name: value for name, value in _PLAIN_PASSES.items() if hasattr(settings, name)}
         mask = torch.ones_like(ids)
         with quietly():  # or it warns at each call that `limit` overrules the model's own max_length
             return self.network.generate(ids, attention_mask=mask, generation_config=settings, **arguments)

@@ -18,6 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from heedmap.attribution.probe import MLP, RESIDUAL, Probe, Site
+from heedmap.models.core.device import device_of
 from heedmap.models.networks.layers import CROSS
 
 _FEED_FORWARD = re.compile(r"mlp|ff|feed_?forward|fc2|dense|moe", re.IGNORECASE)
@@ -57,16 +58,19 @@ def find_layers(network: nn.Module, attention: Mapping[str, Sequence[Site]], tri
 @contextmanager
 def probed_layers(network: nn.Module, layers: Layers, probe: Probe) -> Iterator[None]:
     """For this thread's passes in the block: the layers and their MLPs go through `probe`."""
-    shape = torch.Size()
+    shape, home = torch.Size(), device_of(network)  # the probe sees every value there, wherever the layer runs
+
+    def at_home(output: Any) -> Any:
+        return output.to(home) if isinstance(output, Tensor) else type(output)([output[0].to(home), *output[1:]])
 
     def layer(site: Site, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         nonlocal shape
         shape = _states_among(args, kwargs).shape
-        return probe.layer(site, partial(forward, *args, **kwargs), shape[0])
+        return probe.layer(site, lambda: at_home(forward(*args, **kwargs)), shape[0])
 
     def mlp(site: Site, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Tensor:
         output = forward(*args, **kwargs)
-        return probe(site, output.reshape(shape)).reshape(output.shape)  # OPT runs its rows together
+        return probe(site, at_home(output).reshape(shape)).reshape(output.shape).to(output)  # OPT runs rows together
 
     with _wrapped(network, {path: partial(mlp if site.kind == MLP else layer, site) for path, site in layers.items()}):
         yield
@@ -152,4 +156,4 @@ def _states_among(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
 
 
 def _last_vector(states: Tensor) -> Tensor:
-    return states[(-1,) * (states.dim() - 1)].detach().clone()
+    return states[(-1,) * (states.dim() - 1)].detach().to("cpu", copy=True)

@@ -1,16 +1,23 @@
 """Loading a Hugging Face model and telling its task, with no remote code and no pickles."""
 
 import warnings
+import weakref
+from collections.abc import Mapping
+from copy import copy
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+import psutil
 import torch
 import transformers
 
 from heedmap.attribution.errors import InputError
-from heedmap.models.backbones.hugging_face.download import SETTINGS, local_folder
+from heedmap.models.backbones.hugging_face.download import SETTINGS, folder_of, local_folder
 from heedmap.models.backbones.hugging_face.model import failure_reported, quietly
+from heedmap.models.backbones.hugging_face.templates import processor_template, text_tokenizer
+from heedmap.models.core.device import is_placed
 from heedmap.models.core.registry import BARE_ENCODER, TASKS, Task, hub_task
 from heedmap.models.data.files.source import read_json
 
@@ -19,15 +26,21 @@ if TYPE_CHECKING:
 
 _SAFELY = {"trust_remote_code": False, "local_files_only": True}
 _UNUSED_POOLER = "pooler."  # a bare encoder is read at its last states, and is often saved without this layer
-LARGEST_WIDENED = 4e9  # bytes of bfloat16 weights, which take twice that in float32
+LARGEST_WIDENED = 4e9  # bytes of weights in half precision, which take twice that in float32
+_CPU = torch.device("cpu")
+
+DeviceMap = str | Mapping[str, str | int]
 
 warnings.filterwarnings("ignore", "Recommended: pip install sacremoses")  # Marian's tokenizer never applies it
 
 
-def load_from_hub(model: str, *, for_gpu: bool = False) -> tuple[str, Any, Any]:
-    """The task, float32 network and tokenizer of a folder, `id` or `id@revision`. It may be a LoRA adapter.
+def load_from_hub(
+    model: str, device: torch.device = _CPU, *, bits: int | None = None, device_map: DeviceMap | None = None
+) -> tuple[str, Any, Any]:
+    """The task, network and tokenizer of a folder, `id` or `id@revision`. It may be a LoRA adapter.
 
-    A model that reads pictures has its image processor in the tokenizer's place. A chat model may stay in bfloat16.
+    A model that reads pictures has its image processor in the tokenizer's place. A small network is widened to float32,
+    and the others keep the precision that they were saved in. The keywords are those of `heedmap.load`.
     """
     with failure_reported(f"{model} could not be loaded"):
         folder = local_folder(model)
@@ -40,18 +53,28 @@ def load_from_hub(model: str, *, for_gpu: bool = False) -> tuple[str, Any, Any]:
         task, auto_class = _task_of(config, home, model)
 
         tokenizer_folder = folder if (folder / "tokenizer_config.json").is_file() else base
-        is_narrow = auto_class == "AutoModelForCausalLM" and _stays_narrow(config, base, tokenizer_folder, for_gpu)
+        if adapter and device_map is not None:
+            raise InputError(f"{model} is a LoRA adapter, which takes no device_map. Load it with peft, and wrap it.")
+        placing = _placing(config, model, device, bits, device_map)
+        is_large = sum(file.stat().st_size for file in base.glob("*.safetensors")) > LARGEST_WIDENED
+        # A GPU is quick at bfloat16, and an answer's sources need no gradients.
+        is_quick = device.type == "cuda" and config.dtype == torch.bfloat16 and task == "seq2seq"
+        is_narrow = placing or is_large or (is_quick and is_chat_model(config, _tokenizer(tokenizer_folder, model)))
+        spill = TemporaryDirectory(prefix="heedmap-")  # for offloaded weights that cannot be read from their own files
         transformers.logging.disable_progress_bar()
         with quietly():  # it would list the weights of other heads, which pretrained checkpoints carry
             network, report = getattr(transformers, auto_class).from_pretrained(
                 base,
                 config=config,
-                dtype=torch.bfloat16 if is_narrow else torch.float32,
+                dtype="auto" if is_narrow else torch.float32,
+                offload_folder=spill.name,
                 use_safetensors=True,
                 output_loading_info=True,
                 ignore_mismatched_sizes=adapter is not None,  # its head may have another number of labels
+                **placing,
                 **_SAFELY,
             )
+        weakref.finalize(network, spill.cleanup)
         if untrained := _untrained(network, report).difference(adapter.shapes if adapter else ()):
             raise InputError(f"{model} lacks trained weights such as {min(untrained)}. Fine-tune it first.")
 
@@ -59,12 +82,27 @@ def load_from_hub(model: str, *, for_gpu: bool = False) -> tuple[str, Any, Any]:
             processor_folder = folder if any(folder.glob("*processor_config.json")) else base
             reader = transformers.AutoImageProcessor.from_pretrained(processor_folder, backend="pil", **_SAFELY)
         else:
-            reader = transformers.AutoTokenizer.from_pretrained(tokenizer_folder, **_SAFELY)
-            if len(reader) <= len(reader.all_special_ids):
-                raise InputError(f"{model} has no tokenizer files. Save its tokenizer into the same folder.")
+            reader = _tokenizer(tokenizer_folder, model)
         network = adapter.merged_into(network, reader) if adapter else network
     network.name_or_path = str(home)
-    return task, network.eval().requires_grad_(False), reader
+    return task, (network if placing else network.to(device)).eval().requires_grad_(False), reader
+
+
+def tokenizer_for(network: Any, reader: Any) -> Any:
+    """From a user's own tokenizer or processor. A chat template that it lacks may be in the processor's files."""
+    folder = None if getattr(reader, "chat_template", None) or not network.config.sub_configs else folder_of(network)
+    return text_tokenizer(reader, folder and processor_template(folder))
+
+
+def can_widen(network: Any) -> bool:
+    """Whether a copy in float32 is small enough to make."""
+    return not is_placed(network) and sum(weight.nbytes for weight in network.parameters()) <= LARGEST_WIDENED
+
+
+def continues_text(kind: Any, config: Any) -> bool:
+    """Whether a class is a language model by another name, as those that also read pictures or sound are."""
+    writes = isinstance(kind, type) and issubclass(kind, transformers.GenerationMixin)
+    return writes and kind.main_input_name == "input_ids" and not config.is_encoder_decoder
 
 
 def tasks_of(model: str) -> list[Task]:
@@ -98,6 +136,39 @@ def encoder_class(config: Any) -> Any:
     return getattr(transformers, type(config).__name__.removesuffix("Config") + "EncoderModel", None)
 
 
+def _tokenizer(folder: Path, model: str) -> Any:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **_SAFELY)
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise InputError(f"{model} has no tokenizer files. Save its tokenizer into the same folder.")
+    return text_tokenizer(tokenizer, processor_template(folder))
+
+
+def _placing(
+    config: Any, model: str, device: torch.device, bits: int | None, device_map: DeviceMap | None
+) -> dict[str, Any]:
+    """Keywords of `from_pretrained`, for a network that cannot be moved once it is loaded. Others need none."""
+    saved = getattr(config, "quantization_config", None)
+    if saved and bits and not saved.get(f"load_in_{bits}bit"):
+        raise InputError(f"{model} was saved quantised, and cannot be quantised again. Leave bits out.")
+    if not (saved or bits or device_map is not None):
+        return {}
+    needs_bitsandbytes = bits or (saved or {}).get("quant_method") == "bitsandbytes"
+    for package in ("accelerate", "bitsandbytes") if needs_bitsandbytes else ("accelerate",):
+        if find_spec(package) is None:
+            raise InputError(
+                f"Loading {model} that way needs {package}. Install it with: pip install {package}"
+            )
+    placing: dict[str, Any] = {"device_map": {"": str(device)} if device_map is None else copy(device_map)}
+    if isinstance(device_map, str) and not torch.cuda.is_available():  # or it would choose Apple's GPU
+        placing["max_memory"] = {"cpu": psutil.virtual_memory().available}
+    if bits and not saved:
+        in_four = {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4", "bnb_4bit_compute_dtype": config.dtype}
+        placing["quantization_config"] = transformers.BitsAndBytesConfig(
+            **in_four if bits == 4 else {"load_in_8bit": True}
+        )
+    return placing
+
+
 def _adapter(folder: Path, model: str) -> tuple["Adapter", Path]:
     """A LoRA adapter, and the folder of its base model."""
     if find_spec("peft") is None:
@@ -124,6 +195,8 @@ def _task_of(config: Any, folder: Path, model: str) -> tuple[str, str]:
     """The task's name, and that of the transformers class that loads the network."""
     architecture = (config.architectures or ["model with no stated architecture"])[0]
     match = hub_task(architecture, is_encoder_decoder=config.is_encoder_decoder)
+    if match is None and continues_text(getattr(transformers, architecture, None), config):
+        match = TASKS["seq2seq"], architecture
     is_bare = match is None and architecture.endswith("Model") and hasattr(config, "vocab_size")
     # A sentence-transformers model may still state the architecture that it was pretrained in.
     is_encoder = architecture.endswith("EncoderModel") or _pools(folder)
@@ -143,14 +216,6 @@ def _pools(folder: Path) -> bool:
     """Whether sentence-transformers would take vectors from this network, and not a head's scores."""
     kind = sentence_settings(folder).get("model_type", "SentenceTransformer")
     return (folder / "modules.json").is_file() and kind == "SentenceTransformer"
-
-
-def _stays_narrow(config: Any, weights: Path, tokenizer_folder: Path, for_gpu: bool) -> bool:
-    """A chat model's bfloat16 weights are used as they are, unless it is small and on a CPU, which is slow at them."""
-    is_large = sum(file.stat().st_size for file in weights.glob("*.safetensors")) > LARGEST_WIDENED
-    if config.dtype != torch.bfloat16 or not (for_gpu or is_large):
-        return False
-    return is_chat_model(config, transformers.AutoTokenizer.from_pretrained(tokenizer_folder, **_SAFELY))
 
 
 def _untrained(network: Any, report: dict[str, Any]) -> set[str]:

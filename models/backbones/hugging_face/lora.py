@@ -13,6 +13,7 @@ from torch import nn
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.core.registry import ENCODER_DECODER, hub_task
+from heedmap.models.core.weights import quantised_layers
 
 # For these tasks an adapter may add a head that its base does not have.
 _HEADS = {
@@ -90,6 +91,8 @@ class Adapter:
         for kind, keys in {"missing": report.missing_keys, "unexpected": unused}.items():
             if keys:
                 raise ValueError(f"it does not fit its base model, with {kind} adapter keys such as {keys[0]}.")
+        if quantised_layers(network):  # merging would round the adapter away, so it stays beside its layers
+            return adapted.get_base_model()
         for layer in adapted.modules():
             # An embedding may be tied to the output layer, and merging into one would then change both.
             if isinstance(layer, LoraLayer) and isinstance(base := layer.get_base_layer(), nn.Linear | nn.Embedding):

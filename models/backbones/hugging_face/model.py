@@ -5,6 +5,7 @@ map to an observer. The few architectures that never call it have their softmax 
 """
 
 import re
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
@@ -22,12 +23,14 @@ from heedmap.attribution.errors import InputError
 from heedmap.attribution.probe import ATTENTION, HEAD_OUTPUT, Probe, Site
 from heedmap.models.backbones.hugging_face.layers import Layers, find_layers, probed_layers
 from heedmap.models.backbones.module.capture import Capture, Softmax
-from heedmap.models.core.device import precise
+from heedmap.models.core.device import device_of, precise
+from heedmap.models.core.weights import is_offloaded, quantised_layers, refetching
 from heedmap.models.networks.layers import CROSS, ENCODER
 
 _HALF_PRECISION = (
-    "The model runs in half precision, so small values are mostly rounding. For finer ones, wrap model.float()."
+    "The model runs in half precision, so small values are mostly rounding. For finer ones, wrap it in float32."
 )
+_EIGHT_BITS = "The model rounds its activations to 8 bits, so small values are mostly rounding."
 # These never call transformers' attention interface, and form one plain softmax over the tokens in each layer.
 _CAPTURED = ("bloom", "deberta", "deberta-v2", "gpt_neo", "mpnet", "mpt")
 
@@ -44,12 +47,25 @@ class HubModel:
     def __init__(self, network: Any, name: str) -> None:
         self.network, self.name = network, name
         self.has_encoder = bool(network.config.is_encoder_decoder)
-        self.warnings: Sequence[str] = [_HALF_PRECISION] if torch.finfo(network.dtype).bits < 32 else []
+        quantised = quantised_layers(network)
+        self.is_quantised, self._is_offloaded = bool(quantised), is_offloaded(network)
+        # The coarsest that it computes in. 4-bit layers have a type of their own.
+        kinds = [network.dtype, *(getattr(layer, "compute_dtype", None) or network.dtype for layer in quantised)]
+        self.precision: torch.dtype = max(kinds, key=lambda kind: torch.finfo(kind).eps)
+        # LLM.int8() rounds a token's activations by what else is in the pass. Only a text that is read whole and alone
+        # gets the output that its owner would see.
+        self.reads_alone = any(type(layer).__name__ == "Linear8bitLt" for layer in quantised)
+        is_half = torch.finfo(self.precision).bits < 32
+        self.warnings: Sequence[str] = [_EIGHT_BITS] if self.reads_alone else [_HALF_PRECISION] if is_half else []
         self.sites: Mapping[str, Sequence[Site]] = {}  # an attention module's path -> its site at each call of a pass
         self.layers: Layers = {}  # those that patching and the lens can reach
         self.is_causal = False  # in its top stack, a position sees only those before it
         self.is_captured = network.config.model_type in _CAPTURED
-        self._owners_attention: str | None = None  # while ours stands in for it
+        self._owners_attention: Mapping[str, str] | None = None  # while ours stands in for it
+
+    @property
+    def device(self) -> torch.device:
+        return device_of(self.network)
 
     @contextmanager
     def prepared(self) -> Iterator[None]:
@@ -64,14 +80,12 @@ class HubModel:
         """With the attention code that the model came with."""
         return attention_set_to(self.network, self._owners_attention) if self._owners_attention else nullcontext()
 
-    def probed(self, probe: Probe | Observer | None) -> AbstractContextManager[object]:
+    @contextmanager
+    def probed(self, probe: Probe | Observer | None) -> Iterator[None]:
         """For this thread's passes in the block: the values at the network's sites go through `probe`."""
-        if isinstance(probe, Probe) and probe.kind != ATTENTION:
-            return self._activations_probed(probe)
-        observer = self._observer(probe, ATTENTION) if isinstance(probe, Probe) else probe
-        if observer and self.is_captured:
-            return Capture(self.network, lambda call: observer(call.module, call.weights))
-        return _observed(observer)
+        keeps_graph = self._is_offloaded and torch.is_grad_enabled()
+        with self._sites_probed(probe), refetching(self.network) if keeps_graph else nullcontext():
+            yield
 
     def find_sites(
         self, trial: Callable[[Observer], object], lengths: Collection[int], top_stack: str
@@ -109,15 +123,25 @@ class HubModel:
 
     def matches(self, ours: Tensor, own: Tensor) -> bool:
         """Whether our output is the model's own, as far as its precision tells."""
-        share = 1e-4 if torch.finfo(self.network.dtype).bits >= 32 else 5e-2
+        share = 5e-2 if self.is_quantised or torch.finfo(self.precision).bits < 32 else 1e-4
         size = own.nan_to_num(0, 0, 0).abs().max().clamp(min=0.1).item()
         return ours.shape == own.shape and torch.allclose(ours, own, rtol=0, atol=share * size)
 
     def floats_per_row(self, positions: int) -> int:
-        """Roughly how many activations one forward pass keeps."""
+        """Roughly how many activations one forward pass keeps. A row that must be read alone fills any pass."""
+        if self.reads_alone:
+            return sys.maxsize
         config = self.network.config.get_text_config(decoder=True)
         per_position = 12 * getattr(config, "hidden_size", 768) + getattr(config, "num_attention_heads", 8) * positions
         return positions * per_position * getattr(config, "num_hidden_layers", 12)
+
+    def _sites_probed(self, probe: Probe | Observer | None) -> AbstractContextManager[object]:
+        if isinstance(probe, Probe) and probe.kind != ATTENTION:
+            return self._activations_probed(probe)
+        observer = self._observer(probe, ATTENTION) if isinstance(probe, Probe) else probe and self._at_home(probe)
+        if observer and self.is_captured:
+            return Capture(self.network, lambda call: observer(call.module, call.weights))
+        return _observed(observer)
 
     @contextmanager
     def _activations_probed(self, probe: Probe) -> Iterator[None]:
@@ -137,13 +161,21 @@ class HubModel:
     def _observer(self, probe: Probe, kind: str) -> Observer:
         # A module may serve several layers, and all come round again at each step of writing.
         turns = {self.network.get_submodule(path): cycle(sites) for path, sites in self.sites.items()}
-        return lambda module, value: probe(next(turns[module])._replace(kind=kind), value)
+        return self._at_home(lambda module, value: probe(next(turns[module])._replace(kind=kind), value))
+
+    def _at_home(self, observer: Observer) -> Observer:
+        """It sees every value on the inputs' device, wherever the layer runs."""
+        home = self.device
+        return lambda module, value: observer(module, value.to(home)).to(value.device)
 
 
 @contextmanager
-def attention_set_to(network: Any, implementation: str) -> Iterator[str]:
-    """Gives the implementation that the network had, and goes back to it afterwards."""
-    before = network.config._attn_implementation  # transformers has a public way to set it, and none to read it
+def attention_set_to(network: Any, implementation: str | Mapping[str, str]) -> Iterator[Mapping[str, str]]:
+    """Gives the implementation that each part of the network had, and goes back to those afterwards."""
+    config = network.config
+    parts = {"": config} | {name: part for name in config.sub_configs if (part := getattr(config, name, None))}
+    # transformers has a public way to set it, and none to read it.
+    before = {name: part._attn_implementation or config._attn_implementation for name, part in parts.items()}
     network.set_attn_implementation(implementation)
     try:
         yield before

@@ -47,7 +47,7 @@ class HubVision(HubModel):
 
     def pixels(self, image: Image.Image) -> Tensor:
         """[1, channel, height, width], as the model takes it."""
-        pixels = self._processed(image).to(self.network.device)
+        pixels = self._processed(image).to(self.device)
         return pixels.double() if self.network.dtype == torch.float64 else pixels.float()
 
     def seen_in(self, size: tuple[int, int]) -> Box:
