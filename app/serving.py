@@ -3,7 +3,8 @@
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from heedmap.models.core.sources import source_named
 
@@ -17,6 +18,7 @@ class Listed:
 
     source: str  # a path, a Hugging Face id, or a function in a Python file
     task: str
+    placing: Mapping[str, Any] = field(default_factory=dict)  # keywords of `load`, such as `bits`
 
 
 def environment(models: Mapping[str, Listed], *, shared: bool) -> dict[str, str]:
@@ -28,4 +30,4 @@ def environment(models: Mapping[str, Listed], *, shared: bool) -> dict[str, str]
 def listed_models() -> dict[str, Listed]:
     """Only the person who starts the server sets this variable, so it alone may name code."""
     listed = json.loads(os.environ.get(MODELS_VARIABLE, "{}"))
-    return {name: Listed(source_named(model["source"]), model["task"]) for name, model in listed.items()}
+    return {name: Listed(**model | {"source": source_named(model["source"])}) for name, model in listed.items()}

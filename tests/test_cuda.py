@@ -1,6 +1,7 @@
 """Every task on a GPU against its CPU result. These need no network, no data and no Streamlit."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,11 +10,15 @@ import torch
 import heedmap
 from tests.attribution.toys import unchecked
 from tests.cases import all_cases
+from tests.cases.chat import ANSWER, chat_tokenizer, saved_chat, tiny_chat
+from tests.cases.large import MESSAGES, WIDE, by_hand, device_map, falls_in
 from tests.support import BUNDLED
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 CASES = all_cases()
+CHAT = {"messages": MESSAGES, "output": ANSWER, "support": "none"}
+SOURCE = {"source": "It is old", "max_tokens": 3}
 
 
 def studies(name):
@@ -78,3 +83,63 @@ def test_a_chunk_too_large_for_the_gpu_shrinks_and_gives_the_same_values():
     with study.model.running():
         problems = (replace(study.problem, score=greedy, chunk=32), study.problem)
         assert_close(*(unchecked(one, "integrated_gradients", steps=32).values for one in problems))
+
+
+def assert_as_on_the_cpu(model, on_cpu):
+    assert model.origin.versions == on_cpu.origin.versions
+    assert model.predict(messages=MESSAGES, max_tokens=4) == on_cpu.predict(messages=MESSAGES, max_tokens=4)
+    for inputs, methods in [
+        (CHAT, ["auto", "key_masking", "attention"]),
+        (SOURCE, ["auto", "gradient_x_input", "gradient_attention"]),
+    ]:
+        ours, theirs = model.study(**inputs), on_cpu.study(**inputs)
+        for method in methods:
+            assert_close(ours.explain(method).values, theirs.explain(method).values)
+    for over in ("heads", "mlps", "residual"):
+        assert_close(*(study.patch("It is red", over).values for study in (ours, theirs)))
+    assert ours.explain(check=True).targets[0].checks["deletion"]
+
+
+@pytest.mark.parametrize("where", ["cpu", "disk"])
+def test_a_model_that_is_offloaded_from_the_gpu_equals_its_cpu_result(where, tmp_path):
+    folder = saved_chat(tmp_path)
+    model = heedmap.load(folder, device_map=device_map(0, **{where: ["model.embed_tokens", "model.layers.1"]}))
+    assert model.device.type == "cuda" and next(model.network.parameters()).is_meta
+    assert_as_on_the_cpu(model, heedmap.load(folder, device="cpu"))
+
+
+@pytest.mark.parametrize("on_cpu", [["model.layers.1", "model.norm", "lm_head"], ["model.embed_tokens"]])
+def test_a_model_that_runs_on_two_devices_equals_its_cpu_result(on_cpu):
+    from accelerate import dispatch_model
+
+    network, tokenizer = tiny_chat()
+    # With the CPU as the main device, its modules run there and are not offloaded.
+    dispatch_model(network, device_map(0, cpu=on_cpu), main_device="cpu", skip_keys=["past_key_values", "cache"])
+    assert {weight.device.type for weight in network.parameters()} == {"cpu", "cuda"}
+    assert_as_on_the_cpu(heedmap.wrap(network, tokenizer), heedmap.wrap(*tiny_chat()))
+
+
+def test_bfloat16_chat_on_the_gpu_equals_its_cpu_result_within_rounding(tmp_path):
+    network, tokenizer = tiny_chat(**WIDE)
+    for part in (network.bfloat16(), tokenizer):
+        part.save_pretrained(tmp_path)
+    model, on_cpu = heedmap.load(tmp_path), heedmap.load(tmp_path, device="cpu")
+    assert (model.network.dtype, on_cpu.network.dtype) == (torch.bfloat16, torch.float32)
+    found, expected = (one.explain(**CHAT, method="occlusion") for one in (model, on_cpu))
+    assert np.abs(expected.values).max() > 0.5
+    assert found.values == pytest.approx(expected.values, abs=0.1 + max(found.settings["rounding"]))
+    assert_close(*(one.explain(**SOURCE, method="gradient_x_input").values for one in (model, on_cpu)))
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_quantised_weights_on_the_gpu_give_the_stock_values(bits, tmp_path):
+    pytest.importorskip("bitsandbytes")
+    model = heedmap.load(saved_chat(tmp_path, **WIDE), bits=bits)
+    stock = SimpleNamespace(network=lambda ids: on_cpu(model.network(ids.cuda())), tokenizer=chat_tokenizer())
+
+    def on_cpu(output):
+        return SimpleNamespace(logits=output.logits.cpu())
+
+    assert model.device.type == "cuda"
+    assert falls_in(model.explain(**CHAT, method="occlusion")) == pytest.approx(by_hand(stock), abs=0.05)
+    assert model.explain(**SOURCE, method="gradient_x_input").values.any()

@@ -6,16 +6,18 @@ import sys
 import threading
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import click
 
 from heedmap.app import serving
-from heedmap.app.cli.common import named_values, progress_bar
+from heedmap.app.cli.common import PLACING, named_values, placing_in, progress_bar, with_flags
 from heedmap.attribution.errors import InputError
 from heedmap.models.core.registry import BUNDLED
 from heedmap.models.core.sources import Code, source_named
 
 
+@with_flags(*PLACING)
 @click.command()
 @click.option(
     "--model",
@@ -28,9 +30,11 @@ from heedmap.models.core.sources import Code, source_named
 @click.option("--host", default="127.0.0.1", show_default=True, help="Any address but loopback implies --shared.")
 @click.option("--shared", is_flag=True, help="Offer only bundled and listed models, and take no paths from visitors.")
 @click.option("--headless", is_flag=True, help="Do not open a browser.")
-def app(models: tuple[str, ...], port: int | None, host: str, shared: bool, headless: bool) -> None:
+def app(models: tuple[str, ...], port: int | None, host: str, shared: bool, headless: bool, **flags: Any) -> None:
     """Start the app."""
-    listed = {name: _listed(name, source) for name, source in named_values(models, "--model").items()}
+    if (placing := placing_in(flags)) and not models:
+        raise InputError("--bits and --device-map are for the models that --model names. Name one.")
+    listed = {name: _listed(name, source, placing) for name, source in named_values(models, "--model").items()}
     options = [f"--server.address={host}", f"--browser.serverAddress={host}", "--browser.gatherUsageStats=false"]
     if port:
         options.append(f"--server.port={port}")
@@ -43,7 +47,7 @@ def app(models: tuple[str, ...], port: int | None, host: str, shared: bool, head
     runpy.run_module("streamlit", run_name="__main__")
 
 
-def _listed(name: str, source: str) -> serving.Listed:
+def _listed(name: str, source: str, placing: dict[str, Any]) -> serving.Listed:
     """Loaded once now, so that a model that cannot be used is refused here and not in front of a visitor."""
     from heedmap.models.core.load import load
 
@@ -52,4 +56,5 @@ def _listed(name: str, source: str) -> serving.Listed:
     source = source_named(source, name)
     with progress_bar():
         # The pages get this very copy of a model in code, so it stays on the device that its function chose.
-        return serving.Listed(source, [*load(source, "auto" if isinstance(source, Code) else "cpu").tasks][-1])
+        model = load(source, "auto" if placing or isinstance(source, Code) else "cpu", **placing)
+    return serving.Listed(source, [*model.tasks][-1], placing)

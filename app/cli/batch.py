@@ -19,11 +19,13 @@ from heedmap.app.cli.common import (
     HEADER,
     LABELS,
     PATH,
+    PLACING,
     READING,
     arguments_from,
     checking_in,
     input_flags,
     model_source,
+    placing_in,
     progress_bar,
     read_options_in,
     tell_reading,
@@ -52,7 +54,7 @@ def _shared_flags() -> list[click.Option]:
 _SHARED_FLAGS = _shared_flags()
 
 
-@with_flags(*EXPLAINING, *READING, HEADER, LABELS, DEVICE, *_SHARED_FLAGS)
+@with_flags(*EXPLAINING, *READING, HEADER, LABELS, DEVICE, *PLACING, *_SHARED_FLAGS)
 @click.command(epilog=_SHARING)
 @click.argument("named", nargs=-1, required=True, metavar="[MODEL] INPUTS")
 @click.option("--out", required=True, type=PATH, help="The folder to write, or to resume.")
@@ -72,6 +74,7 @@ def batch(named: tuple[str, ...], named_model: str | None, out: Path, report: Pa
     from heedmap.models.batch.resume import OtherSettings
     from heedmap.models.batch.run import STAGE, run_batch
     from heedmap.models.batch.summary import Summary
+    from heedmap.models.core.load import load
 
     if len(named) > 2 or (len(named) == 1 and named_model is None):
         raise click.UsageError("Give MODEL and INPUTS, or --model and INPUTS.")
@@ -83,9 +86,13 @@ def batch(named: tuple[str, ...], named_model: str | None, out: Path, report: Pa
         raise InputError(f"--set cannot give {own[0]!r}, which is the command's own. See heedmap batch --help.")
     if report:
         _require_safe_report(report, [inputs, out, out / MANIFEST, *existing_paths([flags["labels"]])])
+    placing = placing_in(flags)
+    if placing and (flags["scheduler"] or (flags["workers"] or 1) > 1):
+        raise InputError("Workers take no --bits or --device-map. Name a function that loads the model so, in --model.")
     try:
         with _counting_bar(STAGE):
-            done = run_batch(model, inputs, out, **flags, **arguments)
+            loaded = load(model, flags["device"], **placing) if placing else model
+            done = run_batch(loaded, inputs, out, **flags, **arguments)
     except OtherSettings as other:
         raise InputError(other.told(_as_flag, " ")) from None
     _tell_outcome(done)
@@ -175,7 +182,7 @@ def compare(a: Path, b: Path, outs: tuple[Path, ...]) -> None:
         click.echo(f"Wrote {out}")
 
 
-@with_flags(*READING, HEADER, *COHORT, DEVICE)
+@with_flags(*READING, HEADER, *COHORT, DEVICE, *PLACING)
 @click.command()
 @click.argument("model")
 @click.option("--data", type=click.Path(), help="By default, the task's test set under HEEDMAP_DATA.")
@@ -187,9 +194,10 @@ def evaluate(model: str, data: str | None, limit: int | None, device: str, **fla
     from heedmap.models.evaluation.evaluate import EVALUATIONS, LabelledData, task_to_score
 
     labelled = LabelledData(data, limit, read_options_in(flags), tell_reading)
+    placing = placing_in(flags)
     given = {name: value for name, value in flags.items() if value is not None}
     with progress_bar():
-        task = task_to_score(load(model, device), labelled)
+        task = task_to_score(load(model, device, **placing), labelled)
         scores_of = EVALUATIONS[task.task]
         if foreign := given.keys() - inspect.signature(scores_of).parameters.keys():
             flag = next(one.opts[0] for one in evaluate.params if one.name in foreign)

@@ -123,21 +123,38 @@ def _units(context: click.Context, flag: click.Parameter, pairs: Sequence[str]) 
     return pairs[0] if len(pairs) == 1 and "=" not in pairs[0] else _mapping(context, flag, pairs)
 
 
+def _parsed(value: str) -> Any:
+    """JSON where it can be (3, true, [4, 9]), and otherwise text."""
+    try:
+        return json.loads(value)
+    except ValueError:
+        return value
+
+
 def _keywords(context: click.Context, flag: click.Parameter, pairs: Sequence[str]) -> Any:
-    """Values are JSON where they can be (3, true, [4, 9]), and otherwise text."""
-
-    def parsed(value: str) -> Any:
-        try:
-            return json.loads(value)
-        except ValueError:
-            return value
-
-    return {name.replace("-", "_"): parsed(value) for name, value in named_values(pairs, flag.opts[0]).items()} or None
+    return {name.replace("-", "_"): _parsed(value) for name, value in named_values(pairs, flag.opts[0]).items()} or None
 
 
 # Flags that several commands have, each group with the function that reads its values.
 
 DEVICE = click.Option(["--device"], default="auto", show_default=True, help="auto, cpu, cuda or cuda:N.")
+PLACING = [
+    click.Option(
+        ["--bits"], type=click.Choice([4, 8]), help="Quantise a Hugging Face model's weights as they are read."
+    ),
+    click.Option(
+        ["--device-map"],
+        callback=lambda _context, _flag, value: value and _parsed(value),
+        help="Spread a Hugging Face model over the GPUs, memory and the disk: auto, or a dict in JSON.",
+    ),
+]
+
+
+def placing_in(flags: dict[str, Any]) -> dict[str, Any]:
+    """Take the values of `PLACING` that were given out of a command's flags, as keywords of `load`."""
+    return {name: value for name in ("bits", "device_map") if (value := flags.pop(name)) is not None}
+
+
 LABELS = click.Option(["--labels"], type=PATH, help="For a cohort: a table of patients and outcomes.")
 _OF_A_RECORD = TASKS["risk"].arguments
 COHORT = [LABELS, *flags_for(_OF_A_RECORD[name] for name in ("codes", "value_units", "partial_bundle", "date_order"))]

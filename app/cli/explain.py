@@ -10,11 +10,13 @@ from heedmap.app.cli.common import (
     DEVICE,
     EXPLAINING,
     FILE,
+    PLACING,
     arguments_from,
     checking_in,
     flags_for,
     input_flags,
     model_source,
+    placing_in,
     progress_bar,
     with_flags,
 )
@@ -36,7 +38,7 @@ _INPUT_FLAGS = input_flags()
 _NAME_A_MODEL = "Each model has inputs of its own. To list them, name it: heedmap explain MODEL --help"
 
 
-@with_flags(*_INPUT_FLAGS, *EXPLAINING, DEVICE)
+@with_flags(*_INPUT_FLAGS, *EXPLAINING, DEVICE, *PLACING)
 @click.command(add_help_option=False)
 @click.argument("model", required=False)
 @click.option("--compare", is_flag=True, help="Run and rank every method.")
@@ -80,7 +82,7 @@ def explain(
         return
     from heedmap.app.report.files import export, suffix_for
 
-    source, check = model_source(model, named_model), checking_in(given)
+    source, check, placing = model_source(model, named_model), checking_in(given), placing_in(given)
     arguments, notes = arguments_from(given, settings or {})
     inputs = existing_paths([*given.values(), *arguments.values()])
     for out in outs:  # refused now, and not after the work
@@ -88,7 +90,7 @@ def explain(
         require_safe_output(out, inputs)
     try:
         with progress_bar():
-            study, result = _explained(source, device, method, arguments, check)
+            study, result = _explained(source, {"device": device, **placing}, method, arguments, check)
             result = study.compare(result) if compare else result
             result = study.brief(result) if brief else result
             result = study.rank_heads(result) if rank_heads else result
@@ -122,13 +124,13 @@ def _inputs_of(source: str) -> list[Argument]:
 
 
 def _explained(
-    name: str, device: str, method: str, arguments: dict[str, Any], check: Checking
+    name: str, loading: dict[str, Any], method: str, arguments: dict[str, Any], check: Checking
 ) -> "tuple[Study, Explanation]":
     from heedmap.models.core.load import load
     from heedmap.models.core.model import split_arguments
 
     inputs, options = split_arguments(arguments)
-    study = load(name, device).study(**inputs)
+    study = load(name, **loading).study(**inputs)
     return study, study.explain(method, check=check, **options)
 
 

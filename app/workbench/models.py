@@ -121,7 +121,8 @@ def shared_model(source: str | Upload, name: str | None = None) -> "Model[Any, A
     if model := _in_memory(source, name):
         return model
     stamps = _stamps(source)  # taken first, so that an edit during the loading is noticed
-    model = load(source)
+    listed = listed_models().get(name or "")
+    model = load(source, **listed.placing if listed and listed.source == source else {})
     model.name = name or model.name
     if not (sooner := _in_memory(source, name)):  # another visitor may have been loading it too
         with _loading:

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-import transformers
 
 import heedmap
 from heedmap import InputError
@@ -17,16 +16,18 @@ from tests.models.chat.test_cited_answers import GIVEN
 from tests.models.graph.test_explanations import DATA, whole
 
 
-def test_a_large_model_answers_in_half_precision_and_continues_a_source_in_full(tmp_path, monkeypatch):
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_large_model_stays_in_its_own_precision_and_is_never_copied(dtype, tmp_path, monkeypatch):
     network, tokenizer = tiny_chat()
-    for part in (network.bfloat16(), tokenizer):
+    for part in (network.to(dtype), tokenizer):
         part.save_pretrained(tmp_path)
     monkeypatch.setattr("heedmap.models.backbones.hugging_face.loading.LARGEST_WIDENED", 0)
-    model, inputs = heedmap.load(tmp_path), {"source": "It is", "max_tokens": 2, "method": "gradient", "check": False}
-    assert "half precision" in model.explain(**GIVEN, check=False).warnings[0]
-    in_full = heedmap.wrap(transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32), tokenizer)
-    assert model.explain(**inputs).values == pytest.approx(in_full.explain(**inputs).values, abs=1e-5)
-    assert model.network.dtype == torch.bfloat16
+    model = heedmap.load(tmp_path)
+    assert model.network.dtype == dtype
+    for inputs in (GIVEN, {"source": "It is", "max_tokens": 2}):
+        study = model.study(**inputs)
+        assert study.model.network is model.network
+        assert any("half precision" in warning for warning in study.explain(check=False).warnings)
 
 
 @pytest.mark.parametrize("depth", [1, 2, 3])

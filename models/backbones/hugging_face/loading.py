@@ -155,9 +155,7 @@ def _placing(
     needs_bitsandbytes = bits or (saved or {}).get("quant_method") == "bitsandbytes"
     for package in ("accelerate", "bitsandbytes") if needs_bitsandbytes else ("accelerate",):
         if find_spec(package) is None:
-            raise InputError(
-                f"Loading {model} that way needs {package}. Install it with: pip install {package}"
-            )
+            raise InputError(f"Loading {model} that way needs {package}. Install it with: pip install {package}")
     placing: dict[str, Any] = {"device_map": {"": str(device)} if device_map is None else copy(device_map)}
     if isinstance(device_map, str) and not torch.cuda.is_available():  # or it would choose Apple's GPU
         placing["max_memory"] = {"cpu": psutil.virtual_memory().available}

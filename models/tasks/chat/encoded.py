@@ -66,7 +66,7 @@ class EncodedChat(Encoded):
             nouns=self.nouns,
             names=[source_name(unit, titles) for unit in self.units],
         )
-        self.inputs = (torch.ones(1, len(self.units), device=self.network.device),)
+        self.inputs = (torch.ones(1, len(self.units), device=self.backbone.generator.device),)
         self.baselines = (torch.zeros_like(self.inputs[0]),)
         self.can_mask = self.cache is not None and self.token_owners is not None
         refusals = dict.fromkeys(GRADIENT_METHODS, _NO_GRADIENTS) | dict.fromkeys(ROLLOUT_METHODS, _NO_WHOLE_MAPS)
@@ -129,7 +129,7 @@ class AnswerReadout(Readout):
         """[part]: the change in each score that half precision can make by itself, and 0 in full precision."""
         scored = (encoded.scored(encoded.prompt.text, answer) for answer in encoded.answers)
         log_probabilities, largest = (torch.cat(each, dim=1)[0] for each in zip(*scored, strict=True))
-        error = torch.finfo(encoded.backbone.network.dtype).eps if encoded.backbone.is_half_precision else 0
+        error = torch.finfo(encoded.backbone.generator.precision).eps if encoded.backbone.is_half_precision else 0
         # Rounding moves a logit in proportion to its size, and that moves a log-probability only where there is doubt.
         by_token = error * largest.abs() * -log_probabilities.expm1()
         return _ROUNDING_ERRORS * (by_token**2 @ self.spelling.to(by_token).abs()).sqrt()

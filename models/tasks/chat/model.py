@@ -19,6 +19,7 @@ from heedmap.attribution.errors import InputError, require_whole
 from heedmap.attribution.problem import Case, Problem
 from heedmap.models.backbones.hugging_face.chat import ChatBackbone
 from heedmap.models.backbones.hugging_face.generator import HubGenerator
+from heedmap.models.backbones.hugging_face.loading import can_widen
 from heedmap.models.core.encoded import build_problem
 from heedmap.models.core.model import Model
 from heedmap.models.data.conversations import REASONING
@@ -203,7 +204,8 @@ class Seq2SeqAndChat(Seq2SeqModel):
     def task_for(self, inputs: Collection[str]) -> Model[Any, Any]:
         if "source" not in inputs and any(name in inputs for name in ("question", "passage", "system", "messages")):
             return self.tasks[ChatModel.task]
-        return self._in_full_precision if self._chat.backbone.is_half_precision and not self.is_wrapped else self
+        is_widened = self._chat.backbone.is_half_precision and not self.is_wrapped and can_widen(self.network)
+        return self._in_full_precision if is_widened else self
 
     @cached_property
     def _in_full_precision(self) -> Seq2SeqModel:

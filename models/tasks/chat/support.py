@@ -78,5 +78,4 @@ def supports(
 
 @cache
 def _loaded(model: str, device: torch.device) -> tuple[Any, Any]:
-    _, network, tokenizer = load_from_hub(model)
-    return network.to(device), tokenizer
+    return load_from_hub(model, device)[1:]
