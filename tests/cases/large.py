@@ -22,6 +22,7 @@ _ROPE = {"rope_type": "default", "mrope_section": [1, 1, 0], "rope_theta": 1e4}
 MULTIMODAL = {  # changes to the text model's config, and the config of the vision model
     "gemma3": ({"head_dim": 4, "sliding_window": 8}, _EYE),
     "llava": ({"model_type": "llama"}, _EYE),
+    "paligemma": ({"model_type": "gemma", "head_dim": 4}, _EYE),
     "qwen2_vl": ({"rope_parameters": _ROPE}, {"depth": 1, "embed_dim": 8, "hidden_size": 16, "num_heads": 2}),
 }
 WIDE = {"hidden_size": 64, "intermediate_size": 64, "initializer_range": 0.1}  # whole blocks of 4-bit weights

@@ -21,6 +21,7 @@ from heedmap.models.backbones.hugging_face import tokens
 from heedmap.models.backbones.hugging_face.backbone import HubBackbone, in_this_thread
 from heedmap.models.backbones.hugging_face.model import Observer, quietly
 from heedmap.models.core.device import precise
+from heedmap.models.core.lock import frozen
 from heedmap.models.networks.layers import DECODER
 from heedmap.models.text.spans import Span, retyped, word_follows_word, word_spans
 from heedmap.models.text.tokens import Tokenised
@@ -57,7 +58,9 @@ class HubGenerator(HubBackbone, Generator):
         self.vocabulary_size = network.config.get_text_config(decoder=True).vocab_size
         any_two = [self.vocabulary_size // 2, self.vocabulary_size // 3]
         self._trial_output = Tokenised.of("prefix", "", any_two, [None, None])
-        self._self_test(self.read_source("The old bridge"), DECODER)
+        self._self_test(sample := self.read_source("The old bridge"), DECODER)
+        if not self.has_encoder and self._looks_ahead(sample):
+            raise InputError(f"{name} lets a token see those after it, so one pass cannot score what it writes.")
         named = [name for name in ("mask", "pad") if self.named_token(name) is not None]
         self.baselines = with_deletion(self.baselines_among(*named, "zero", "mean"))
 
@@ -249,6 +252,12 @@ class HubGenerator(HubBackbone, Generator):
         logits = self.network(**{name: torch.tensor([row], device=self.device) for name, row in ids.items()}).logits
         return precise(logits[:, -_TRIAL_STEPS:])
 
+    def _looks_ahead(self, sample: Tokenised) -> bool:
+        """As PaliGemma does, which takes all that it is given for a prompt."""
+        with frozen(self.network), torch.no_grad():
+            alone = self.network(input_ids=sample.codes[None, :, 0].to(self.device)).logits[:, -1]
+            return not self.matches(self._reference(sample)[:, 0], precise(alone))
+
     def _stock_generate(self, ids: Tensor, limit: int, **arguments: Any) -> Any:
         """`generate` with the model's own settings, for one output of up to `limit` tokens with no sampling."""
         settings = copy.deepcopy(self.network.generation_config)
@@ -256,7 +265,8 @@ class HubGenerator(HubBackbone, Generator):
         settings.max_new_tokens, settings.max_length = limit, None
         if settings.pad_token_id is None and self.ends:
             settings.pad_token_id = self.ends[0]
-        if (mode := settings.get_generation_mode().value) not in _DECODINGS:
+        mode = "token_healing" if settings.token_healing else settings.get_generation_mode().value
+        if mode not in _DECODINGS:
             raise InputError(
                 f"{self.name}'s generation config asks for {mode.replace('_', ' ')}, which Heedmap does not run. "
                 "Remove that setting, or give the text that it wrote as output."

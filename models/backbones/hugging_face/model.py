@@ -188,7 +188,7 @@ def failure_reported(what: str) -> Iterator[None]:
     """Other people's models, and the libraries that read them, raise every kind of error, bare Exception among them."""
     try:
         yield
-    except InputError:
+    except (InputError, torch.OutOfMemoryError):
         raise
     except Exception as error:
         raise InputError(f"{what}: {cause_of(error)}.") from error

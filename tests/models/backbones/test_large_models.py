@@ -16,7 +16,8 @@ import heedmap
 from tests.cases.chat import ANSWER, TEMPLATE, chat_tokenizer, prompt_ids, saved_chat, tiny_chat
 from tests.cases.classify import TEXT, tiny_classifier
 from tests.cases.heads import noise, tiny_vit
-from tests.cases.large import MESSAGES, MULTIMODAL, PARTS_TEMPLATE, WIDE, by_hand, device_map, falls_in, tiny_multimodal
+from tests.cases.large import MESSAGES, PARTS_TEMPLATE, WIDE, by_hand, device_map, falls_in, tiny_multimodal
+from tests.support import file_of, run_heedmap
 
 CHAT = {"messages": MESSAGES, "output": ANSWER, "support": "none", "method": "occlusion", "check": False}
 SOURCE = {"source": "It is old", "output": " Ada", "token": 0}
@@ -47,7 +48,7 @@ def assert_stock_values(model, network, within=1e-3):
     assert result.values[0, 0] == pytest.approx(first_word_fall(network), abs=within)
 
 
-@pytest.mark.parametrize("kind", MULTIMODAL)
+@pytest.mark.parametrize("kind", ["gemma3", "llava", "qwen2_vl"])
 def test_a_multimodal_checkpoint_reads_text_with_its_processors_template(kind, tmp_path):
     network, tokenizer = tiny_multimodal(kind)
     for part in (network, tokenizer):
@@ -60,6 +61,11 @@ def test_a_multimodal_checkpoint_reads_text_with_its_processors_template(kind, t
     assert_stock_values(model, network)  # after writing, which leaves Qwen's positions behind
     assert model.explain(**CHAT).settings["route"] == ("exact" if kind == "gemma3" else "cached")
     assert_stock_values(heedmap.wrap(model.network, tokenizer), network)
+
+
+def test_a_model_that_would_see_the_answer_before_writing_it_is_refused():
+    with pytest.raises(heedmap.InputError, match="see those after it"):
+        heedmap.wrap(*tiny_multimodal("paligemma"))
 
 
 def test_a_processor_stands_for_its_tokenizer_and_nothing_is_changed():
@@ -179,6 +185,18 @@ def test_what_load_cannot_do_is_named(folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "bitsandbytes", None)
     with pytest.raises(heedmap.InputError, match="pip install bitsandbytes"):
         heedmap.load(folder, bits=4)
+
+
+def test_the_commands_take_bits_and_a_device_map(folder, tmp_path, capsys):
+    asked = ["--source", "It is old", "--max-tokens", "1", "--method", "occlusion", "--no-check"]
+    run_heedmap(["explain", str(folder), *asked, "--bits", "4", "--out", str(tmp_path / "why.json")])
+    expected = heedmap.load(folder, bits=4).origin.versions["weights_sha256"]
+    assert expected in (tmp_path / "why.json").read_text()
+    rows = file_of("rows.jsonl", '{"source": "It is old"}')
+    run_heedmap(
+        ["batch", str(folder), str(rows), *asked[2:], "--device-map", '{"": "disk"}', "--out", str(tmp_path / "b")]
+    )
+    assert "Explained 1 of 1" in capsys.readouterr().out
 
 
 GENERATION = {
