@@ -6,7 +6,7 @@ the stops of every script.
 """
 
 from collections.abc import Iterator
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, pairwise
 
 import regex
 import sentencex
@@ -34,9 +34,10 @@ _ITEM = regex.compile(  # of a list, or of a log
     regex.VERBOSE,
 )
 _FIELD = regex.compile(r"""[*"]{0,2}\w[\w'’/()#-]{0,30}(?:\ [\w'’/()#-]{1,30}){0,3}[*"]{0,2}(?::\**(?:\s|$)|：)""")
-_ASKS = r"How|What|Why|When|Where|Who|Which|Is|Are|Do|Does|Did|Can|Could|Should|Will|Would"
-_OPENING = regex.compile(
-    rf"""(?:{_ASKS}|The|This|That|These|There|It|He|She|We|They|You|Our|Your|My|An?|In|If|Please|Ignore|Tell)\b(?!\.)
+_OPENING = regex.compile(  # words that have a capital only at the start of a sentence, and questions that have none
+    r"""(?: The|This|That|These|There|It|He|She|We|They|You|Our|Your|My|An?|In|If
+          | How|What|Why|When|Where|Who|Which|Is|Are|Do|Does|Did|Can|Could|Should|Would
+          | Please|Ignore|Tell|Say|Reply|Answer|Write|Give|Explain|Summari[sz]e|Always|Never ) \b(?!\.)
     | (?i:how|what|why|does|can\ (?:i|you))\b [^.]*\?$""",
     regex.VERBOSE,
 )
@@ -45,7 +46,10 @@ _LOWER_CASE = regex.compile(r"\s*[\p{Ps}\p{Pi}\"']?\p{Ll}+(?![\p{Lu}\p{Ll}])")  
 _STOP = regex.compile(r"[.!?][\p{Pe}\p{Pf}\"']*(?!\S)|(?![.!?])\p{STerm}")
 _WIDE = regex.compile(r"[\p{East_Asian_Width=W}\p{East_Asian_Width=F}]")
 
-_CITATION = r"\ ?\[\^?\d{1,3}(?:[,–-]\ ?\d{1,3}){0,9}\]"
+# [1], [doc 2, 3], [1](link), 【4】, ¹ and [citation needed], but not a [MASK] that starts the next sentence
+_CITATION = (
+    r"(?:\ ?[\[【][^\[\]【】\d]{0,12}\d[^\[\]【】]{0,20}[\]】](?:\([^\s()]{1,300}\))?|\[[a-z\ ]{1,30}\]|[⁰¹²³⁴-⁹])"
+)
 _ENCLOSING = r"\p{Ps}\p{Pe}\p{Pi}\p{Pf}\"'`*<>"
 # sentencex never cuts inside quotes or brackets, however long, and takes quadratic time to pair them. So it sees none.
 _HIDDEN = regex.compile(
@@ -56,13 +60,16 @@ _HIDDEN = regex.compile(
       | \b(?:me|ok|ill|id|may|miss|art|no) (?=\.\s\D)              # words that it takes for abbreviations
       | (?<=\b(?:Ms|Sra|डॉ|(?i:approx|e\.g|i\.e|cf|viz|vs|incl|excl|esp|resp|bzw))) \.  # and ones that it lacks
       | (?<=\b(?i:ca?|est|figs?|eqs?|sec|ch|vol|nos?|nr|pp?|art|tab|para|min|max|avg|tel|ext|ref|rs)) \. (?=\s\(?\d)
-    ) | (?<=\p{{STerm}}[{_ENCLOSING}]{{0,3}}) (?:{_CITATION})+ | [{_ENCLOSING}\s]""",
+    ) | (?<=\p{{STerm}}[{_ENCLOSING}]{{0,3}}) {_CITATION}+ | [{_ENCLOSING}\s]""",
     regex.VERBOSE,
 )
-_TAIL = regex.compile(rf"[\p{{Pe}}\p{{Pf}}\"'“`*]*(?:{_CITATION})*")  # what follows a stop and belongs to its sentence
+_TAIL = regex.compile(
+    rf"[\p{{Pe}}\p{{Pf}}\"'“`*]*(?:\s»(?!\w))?{_CITATION}*"
+)  # what follows a stop and belongs to its sentence
 _SPACED_STOP = regex.compile(r"[.!?…]")
 _SHORT_OR_ALOUD = regex.compile(r"(?r)(?:\b\p{L}{1,3}\.|[!?…]|\.\.)[\p{Pe}\p{Pf}\"']*$")
 _CAPITALISED = regex.compile(r"\W*\p{Lu}\p{Ll}*\ (?<!\bI\ )")
+_RUN_ON = regex.compile(r"(?<=\ \p{Ll}{2,30}[.!?])\p{Lu}\p{Ll}*[\ ,]")  # a lost space: "put it in.Then wait"
 _ONLY_A_NUMBER = regex.compile(r"\s*\d{1,2}\.")
 _WORD_AHEAD = regex.compile(r"\W{0,20}\w")
 
@@ -85,31 +92,41 @@ def _at_lines(text: str) -> Iterator[int]:
     """At the start of each line that does not carry on from the one above."""
     whole = text.splitlines(keepends=True)
     starts, lines = [0, *accumulate(map(len, whole))], [line.strip() for line in whole]
-    runs = groupby(range(len(lines)), key=lambda at: bool(lines[at]))
-    for paragraph in (list(run) for is_written, run in runs if is_written):
-        is_prose = any(_STOP.search(lines[at]) for at in paragraph)
-        opening = paragraph[0]
-        yield starts[opening]
-        for at in paragraph[1:]:
-            width = max(_columns(line) for line in lines[max(at - 2, paragraph[0]) : at + 1])
+    firsts = [at for at in range(len(lines)) if not at or _are_apart(lines[at - 1], lines[at])]
+    for first, end in pairwise([*firsts, len(lines)]):
+        is_prose = any(map(_STOP.search, lines[first:end]))
+        opening = first
+        yield starts[first]
+        for at in range(first + 1, end):
+            width = max(map(_columns, lines[max(at - 2, first) : at + 1]))
             if not _wraps(lines[opening], lines[at - 1], lines[at], width, is_prose):
                 opening = at
                 yield starts[at]
 
 
+def _are_apart(above: str, below: str) -> bool:
+    """Whether two lines are plainly not one sentence, however long they are."""
+    if not above or not below or _WHOLE_LINE.match(above) or _WHOLE_LINE.match(below) or _ITEM.match(below):
+        return True
+    if _FIELD.match(below) and (_FIELD.match(above) or not _LOWER_CASE.match(below)):
+        return True
+    return bool(_OPENING.match(below)) and not (_UNFINISHED.match(above) and len(above) >= _FULL_LINE)
+
+
 def _wraps(opening: str, above: str, below: str, width: int, is_prose: bool) -> bool:
-    """Whether `below` carries on from `above`, in a block that began with the line `opening`."""
-    if _WHOLE_LINE.match(above) or _WHOLE_LINE.match(below) or _ITEM.match(below):
-        return False
-    is_lower_case = bool(_LOWER_CASE.match(below))
-    if _FIELD.match(below) and (_FIELD.match(above) or not is_lower_case):
-        return False
-    if _OPENING.match(below):
-        return False
+    """Whether `below` carries on from `above`, as it does when that line was full.
+
+    Args:
+        opening: The line that `above` itself carries on from, or `above`.
+        above: A line.
+        below: The next.
+        width: That of the widest line nearby.
+        is_prose: Whether some sentence among these lines ends in a stop.
+    """
     if _UNFINISHED.match(above):
         return True
     is_full = _columns(above) >= max(_FULL_LINE, _RAGGED * min(width, _LONGEST_LINE))
-    if not is_lower_case:
+    if not _LOWER_CASE.match(below):
         return is_prose and is_full and _columns(above) <= _LONGEST_LINE and not _FIELD.match(above)
     began_a_sentence = bool(_CAPITALISED.match(opening)) and not _FIELD.match(opening)
     return (is_full and (is_prose or began_a_sentence)) or (is_prose and began_a_sentence and " " in above)
@@ -139,7 +156,7 @@ def _ends_a_sentence(block: str, start: int, stop: int, end: int) -> bool:
     if not _WORD_AHEAD.match(block, end) or _ONLY_A_NUMBER.fullmatch(block, start, end):
         return False
     if _SPACED_STOP.match(block, stop - 1) and not block[end].isspace() and not _WIDE.match(block, end):
-        return block[end - 1] == "]" and block[end].isupper()
+        return (block[end - 1] == "]" and block[end].isupper()) or bool(_RUN_ON.match(block, end))
     # Who starts one sentence with a capital starts the next with one: `"Why?" he asked`, `Rosa sp. grows`.
     is_in_doubt = _LOWER_CASE.match(block, end) and _SHORT_OR_ALOUD.match(block, start, end)
     return not (is_in_doubt and (_CAPITALISED.match(block, start) or stop < end))

@@ -13,6 +13,8 @@ from heedmap.models.text.spans import line_spans, own_spans, sentence_spans
 MARKED = [
     "It lasts 37 months.[1] ¦Paris is in France.",
     "It lasts 37 months. [1] ¦Paris is in France.[1][2] ¦It is big [3]. ¦It is old.[4, 5]¦So is Rome. [6]",
+    "It is big.[doc1] ¦It is old. [Source 2] ¦It is far.¹ ¦It is flat.【3】 ¦So.[citation needed] ¦Go. ¦[MASK] left.",
+    "Put it in.¦Then wait. ¦Il a dit « bonjour. » ¦Puis il part.",
     "Take approx. 35 mg on Jan. 5, as Lee et al. (2020) told Dr. Lee of the U.S. Army.",
     "Pi is 3.14, as in Fig. 2, e.g. Table 1 of Lee et al. [3] shows. ¦See https://a.example/b.Htm?C=1 or os.path.Join.",
     'Dr. J. Smith paid 3.5 euros. ¦"Why?" ¦桥开了。¦A heading\n\n¦The end',
@@ -25,6 +27,8 @@ MARKED = [
     "product: Lumo router\r\n¦warranty: 37 months\r\n¦how long is the warranty?",
     "The warranty of the Lumo router lasts for 37 months\n¦How long is the warranty?",
     "the warranty of the lumo router lasts for 37 months\n¦how long is the warranty?",
+    "The warranty of the Lumo router lasts for 37 months\n¦Lumo routers are sold at the Brindle shop\n¦How long?",
+    "It is the best school in the county, according to\nThe Good Schools Guide.",
     "How long does the warranty of the Lumo router\nlast?",
     "The warranty lasts\nthirty-seven months from the\nMonday of the sale.",
     "Brindle Ltd\n¦12 Castle Street\n¦Leeds",
