@@ -50,6 +50,7 @@ class Target:
         is_predicted: False for a runner-up, another class or a forced token that the model would not write.
         two_sided: A fall in the score is explained as a rise is, so evidence may be negative.
         has_source: False if it does not rest on the units, so that no evidence is sought.
+        held: Units that have values, but stay in place while its evidence is sought.
         rounding: In half precision, a smaller change in score is not evidence.
         places: Where in the output it is read, for attention methods. With none, the problem's `attention` knows.
     """
@@ -62,6 +63,7 @@ class Target:
     has_source: bool = True
     rounding: float = 0.0
     places: Sequence[int] = ()
+    held: Sequence[int] = ()
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from statistics import fmean, median
 from typing import Any
 
 import heedmap
-from benchmarks.harness import _against_target, timed
+from benchmarks.harness import real_data, timed
 from heedmap.models.tasks.chat.reliance import is_stated
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -24,7 +24,7 @@ Record = dict[str, Any]
 
 def calls() -> Iterator[tuple[str, list[Any]]]:
     """Each conversation, up to each message that calls a tool."""
-    with lzma.open(_against_target("chat", "airline-agent.jsonl.xz"), "rt", encoding="utf-8") as lines:
+    with lzma.open(real_data("chat", "airline-agent.jsonl.xz"), "rt", encoding="utf-8") as lines:
         for log in map(json.loads, lines):
             for end, message in enumerate(log["messages"], 1):
                 if message.get("tool_calls"):

@@ -118,11 +118,14 @@ def _coarse_to_fine(removals: Removals, affordable: int, least: float) -> None:
     def split(units: Sequence[int], count: int) -> list[UnitSet]:
         return [frozenset(run.tolist()) for run in np.array_split(units, count)] if units else []
 
-    units = removals.removable
+    held = frozenset(unit for target in removals.problem.targets for unit in target.held)
+    units = [unit for unit in removals.removable if unit not in held]
     groups = split(units, len(units) if len(units) <= affordable else max(affordable * 2 // 3, 1))
+    groups += [held] if held else []
     removals.measure(groups)
     while coarse := [group for group in groups if len(group) > 1]:
-        largest = np.abs([removals.effects[group] for group in groups]).max(axis=0).clip(min=least or 1e-30)
+        effects = [removals.effects[group] * _may_be_evidence(removals.problem, group) for group in groups]
+        largest = np.abs(effects).max(axis=0).clip(min=least or 1e-30)
         shares = {group: float((np.abs(removals.effects[group]) / largest).max()) for group in coarse}
         group = max(coarse, key=shares.__getitem__)
         if shares[group] < (_WORTH_A_LOOK if removals.passes < affordable else CITED_SHARE):
@@ -135,8 +138,9 @@ def _coarse_to_fine(removals: Removals, affordable: int, least: float) -> None:
 def _measure_leaders(removals: Removals, estimates: Removals) -> None:
     """Really remove the few units that seem to do most, and then any that could still be among a target's sources."""
     effects, waiting = estimates.singles()
+    counts = np.array([_may_be_evidence(removals.problem, units) for units in alone(removals.removable)])
     while waiting:
-        leading = np.sort(effects[removals.removable], axis=0)
+        leading = np.sort(effects[removals.removable] * counts, axis=0)
         could_be_cited = effects >= np.maximum(leading[-TOP], (CITED_SHARE * leading[-1]).clip(min=LEAST_CITED))
         shares = (np.abs(effects) / leading[-1].clip(min=LEAST_CITED)).max(axis=1)
         unit = max(waiting, key=lambda unit: (could_be_cited[unit].any(), shares[unit]))
@@ -144,3 +148,8 @@ def _measure_leaders(removals: Removals, estimates: Removals) -> None:
             return
         waiting.remove(unit)
         effects[unit] = removals.effect(frozenset([unit]))
+
+
+def _may_be_evidence(problem: Problem, units: UnitSet) -> list[bool]:
+    """[target]. Held units do not set the scale by which others count, or a strong question would hide the sources."""
+    return [units.isdisjoint(target.held) for target in problem.targets]

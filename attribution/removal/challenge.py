@@ -102,7 +102,7 @@ class _Ranking:
     def __init__(self, search: Search, values: Floats, shuffled: Sequence[int], *, signed: bool) -> None:
         """Ties fall in the order of `shuffled`, so that flat values gain nothing from the order of the input."""
         self.search, self.removals, self.values, self._signed = search, search.removals, values, signed
-        self._shuffled = shuffled
+        self._shuffled = shuffled = [unit for unit in shuffled if unit in search.removable]
         self.size = TOP if len(shuffled) > TOP + 1 else len(shuffled) // 2  # some must be left to beat them with
 
     @cached_property
@@ -123,7 +123,7 @@ class _Ranking:
             return False
         if not evidence:
             return True
-        return set(evidence) <= set(self.removals.removable) and search.decides(frozenset(evidence), surely=True)
+        return set(evidence) <= search.removable and search.decides(frozenset(evidence), surely=True)
 
     def second_opinion(self, search: Search, measured: Collection[int]) -> _Finding:
         """For `auto`, whose values are measurements and whose evidence stands on its own."""

@@ -60,7 +60,7 @@ class Search:
         self.few = max(FEW, len(removals.removable) // _FEW_IN_EVERY)
         self.found: UnitSet | None = None
         self._is_by_score = bool(problem.removal.reliance_on) or problem.removal.predict is None
-        self._removable = frozenset(removals.removable)
+        self.removable = frozenset(removals.removable).difference(problem.targets[target].held)
         self.allows = leaves_text(problem)
         self._has_margins = problem.removal.scores_and_margins is not None
         self._is_foil = not problem.targets[target].is_predicted
@@ -70,7 +70,7 @@ class Search:
         if size >= self.size_to_beat:
             return
         if size == 1:  # the units have been removed alone, and a real removal counts for more than an estimate
-            sets = [units for units in self.removals.margins if len(units) == 1 and min(units) in self._removable]
+            sets = [units for units in self.removals.margins if len(units) == 1 and min(units) in self.removable]
             for units in sorted(sets, key=lambda units: -self.direction * self.effect(units)):
                 if self.decides(units) or not self._has_margins:
                     return
@@ -140,13 +140,12 @@ class Search:
 
     def nearest(self, size: int) -> UnitSet | None:
         """Of the sets of this size that have been tried, the one that came nearest to changing the prediction."""
-        sets = (units for units in self.guide.margins if len(units) == size and units <= self._removable)
+        sets = (units for units in self.guide.margins if len(units) == size and units <= self.removable)
         return min(filter(self.allows, sets), key=self.distance, default=None)
 
     def ranked(self, besides: UnitSet) -> list[int]:
         """The other units, those that did most first. One that pushed the other way may turn once others are gone."""
-        others = (unit for unit in self.removals.removable if unit not in besides)
-        return sorted(others, key=lambda unit: -abs(self._gains.get(unit, 0.0)))
+        return sorted(sorted(self.removable - besides), key=lambda unit: -abs(self._gains.get(unit, 0.0)))
 
     @property
     def size_to_beat(self) -> int:
@@ -155,7 +154,7 @@ class Search:
     @cached_property
     def change(self) -> float:
         """The fall in score with every unit removed that may be."""
-        keep = keeping(self.problem, [self._removable])
+        keep = keeping(self.problem, [self.removable])
         return float((self.removals.scores - scores_and_margins(self.problem, keep)[0, 0])[self.target])
 
     @cached_property

@@ -1,6 +1,6 @@
 """What a chat model is given, its units, and the same conversation with some of them deleted.
 
-Nothing in a conversation is taken to be the question. Every part of it is a unit, and is measured like any other.
+Every part of a conversation is a unit, and is measured. Those that ask are marked, since they are not documents.
 """
 
 import json
@@ -8,7 +8,10 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
+
+import regex
 
 from heedmap.attribution.errors import InputError, Question, require_whole
 from heedmap.attribution.units import Unit
@@ -45,6 +48,7 @@ _SPLITTERS: Mapping[str, Callable[[str], list[Span]]] = {
     "lines": line_spans,
     "words": word_spans,
 }
+_QUESTION_END = regex.compile(r"[?？؟][\"'”’)]*$")
 _LONGEST_FIELD = 200  # characters. A longer string is prose, such as a document that a search returned
 
 
@@ -92,11 +96,16 @@ class Conversation:
             }
         )
 
-    def documents_among(self, units: Iterable[Unit]) -> list[Unit]:
-        """What the model had to go by: not what it said itself, nor the user's last message if it is one sentence."""
-        asked = [at for at, one in enumerate(self.texts) if one.role == "user"][-1:]
-        asked = [at for at in asked if len(self._cut(at, "sentences")) == 1]
-        return [unit for unit in units if self.texts[unit.document].is_source and unit.document not in asked]
+    @cached_property
+    def _asking(self) -> dict[int, list[Span]]:
+        """By text: the user's sentences that end in a question mark, and a last message that is only one sentence."""
+        own = {at: sentence_spans(one.text) for at, one in enumerate(self.texts) if one.role == "user"}
+        return {
+            at: [span for span in spans if _QUESTION_END.search(self.texts[at].text, *span)]
+            if at != max(own) or len(spans) > 1 or is_json(self.texts[at].text)
+            else spans
+            for at, spans in own.items()
+        }
 
     def _cut(self, at: int, level: str) -> list[Unit]:
         """A call is never divided, since the template writes it. Nor is a description, short of its words."""
@@ -150,6 +159,8 @@ class Conversation:
             details["question"] = True
         if source.role:
             details |= {"message": source.message, "role": source.role}
+        if any(first <= start and end <= last for first, last in self._asking.get(at, ())):
+            details["asks"] = True
         return Unit("message" if self.has_messages else "passage", source.text[start:end], details)
 
 

@@ -29,7 +29,7 @@ from heedmap.models.tasks.chat.encoded import AnswerReadout, ContrastReadout, En
 from heedmap.models.tasks.chat.prompt import Prompt, Template
 from heedmap.models.tasks.chat.reasoning import apart
 from heedmap.models.tasks.chat.reliance import reliance_of, with_support
-from heedmap.models.tasks.chat.schema import ChatAnswer, ChatInputs
+from heedmap.models.tasks.chat.schema import ChatAnswer, ChatInputs, Sentence
 from heedmap.models.tasks.chat.support import support_model
 from heedmap.models.tasks.generate.model import Seq2SeqModel, generation_of
 from heedmap.models.text.spans import require_text
@@ -121,9 +121,10 @@ class ChatModel(Model[ChatInputs, ChatAnswer]):
                 raise InputError("This model gives no attention over the documents' tokens. Leave attention out.")
             first = replace(first, values=pooled.maps)
         problem = build_problem(first, readout, case)
+        sentences = map(Sentence.model_validate, measured["sentences"])
         targets = [
-            replace(target, places=[at], has_source=measured["sentences"][at]["relies"], rounding=rounding[at].item())
-            for at, target in enumerate(problem.targets)
+            replace(target, places=[at], has_source=one.relies, held=one.held(units), rounding=rounding[at].item())
+            for at, (target, one) in enumerate(zip(problem.targets, sentences, strict=True))
         ]
         # A contrast has a preference to overturn. Any other target is judged by the score that it loses.
         sources = "" if other else "the conversation" if conversation.has_messages else "the documents"

@@ -28,7 +28,8 @@ _LEAST_RELIANCE, _RELIANCE_PER_TOKEN = 1.0, 0.1  # nats
 def reliance_of(encoded: EncodedChat, answer: Answer, rounding: Tensor) -> dict[str, list[dict[str, Any]]]:
     """The `sentences` of a result's context, and its `reasoning` if there is any."""
     prompt, units = encoded.prompt, [unit for unit in encoded.units if "question" not in unit.details]
-    documents = prompt.conversation.documents_among(units)
+    texts = prompt.conversation.texts
+    documents = [unit for unit in units if texts[unit.document].is_source and "asks" not in unit.details]
 
     def scores(of: Answer, deleted: Sequence[Unit] = ()) -> Tensor:
         """[token]"""

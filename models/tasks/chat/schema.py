@@ -149,6 +149,11 @@ class Sentence(Span):
     def has_sources(self) -> bool:
         return self.relies or self.rests_on_documents
 
+    def held(self, units: Sequence[Unit]) -> list[int]:
+        """The user's questions, if it rests on documents: its evidence is then in the rest, and they are cited last."""
+        is_sourced = self.rests_on_documents and self.kind == "sentence"
+        return [at for at, unit in enumerate(units) if is_sourced and "asks" in unit.details]
+
     @property
     def status(self) -> Literal["supported", "unsupported", "contradicted", "not checked"]:
         if self.supported is None:
@@ -274,11 +279,12 @@ def citations(result: Explanation, target: int = 0) -> list[int]:
         return []
     is_foil = sentence.kind == "contrast" and result.targets[target].score < 0  # its evidence is for the other answer
     evidence = [] if is_foil else deciding_units(result.targets[target])
-    ranked = sorted(source_units(result), key=lambda unit: (unit not in evidence, -values[unit]))
+    held = set(sentence.held(result.units))
+    ranked = sorted(source_units(result), key=lambda unit: (unit not in evidence, unit in held, -values[unit]))
     # Evidence takes half of the reliance or more, though each copy of a fact does next to nothing alone.
-    leading = max(values[ranked].max(initial=0), sentence.reliance / 2 if evidence else 0)
+    leading = max([*(values[unit] for unit in ranked if unit not in held), sentence.reliance / 2 if evidence else 0])
     least = max(CITED_SHARE * leading, LEAST_CITED)
-    return [unit for unit in ranked[: max(MOST_CITED, len(evidence))] if unit in evidence or values[unit] >= least]
+    return [unit for unit in ranked if unit in evidence or values[unit] >= least][: max(MOST_CITED, len(evidence))]
 
 
 def source_name(unit: Unit, titles: Sequence[str]) -> str:
