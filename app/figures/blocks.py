@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Literal
 
@@ -60,6 +61,7 @@ class Table:
 
     columns: Sequence[str]
     rows: Sequence[Sequence[str | int | float | None]]
+    statuses: Sequence[str] = ()  # one for each row, if a filter is to hide some
 
 
 @dataclass(frozen=True)
@@ -147,15 +149,16 @@ def _table(table: Table) -> Markup:
     rows = [[_cell(value) for value in row] for row in table.rows]
     numeric = [bool(rows) and all(_NUMBER.fullmatch(row[at]) for row in rows) for at in range(len(table.columns))]
 
-    def line(tag: str, cells: list[str]) -> Markup:
+    def line(tag: str, cells: list[str], status: str | None = None) -> Markup:
         cell = Markup('<{0} class="{1}"><bdi>{2}</bdi></{0}>')
         inside = (
             cell.format(tag, "hm-number" if right else "", text) for text, right in zip(cells, numeric, strict=True)
         )
-        return Markup("<tr>{}</tr>").format(Markup().join(inside))
+        attribute = Markup(' data-status="{}"').format(status) if status else ""
+        return Markup("<tr{}>{}</tr>").format(attribute, Markup().join(inside))
 
     return Markup('<div class="hm-table"><table><thead>{}</thead><tbody>{}</tbody></table></div>').format(
-        line("th", list(table.columns)), Markup().join(line("td", row) for row in rows)
+        line("th", list(table.columns)), Markup().join(line("td", *row) for row in zip_longest(rows, table.statuses))
     )
 
 

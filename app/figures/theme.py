@@ -79,12 +79,16 @@ class Scale:
         hue = WEIGHT_RGB if not self.signed else RAISES_RGB if value >= 0 else LOWERS_RGB
         return rgba(hue, strongest * self.share(value))
 
-    def legend(self, what: str = "score", strongest: float = STRONGEST_PAINT) -> Markup:
+    def legend(
+        self, what: str = "score", strongest: float = STRONGEST_PAINT, ends: tuple[str, str] | None = None
+    ) -> Markup:
+        """`ends` say what the two signs mean, where that is more than lowering and raising `what`."""
+        lowers, raises = ends or (f"lowers the {what}", "raises it")
         stops = [-self.limit, -1e-30, 0, self.limit] if self.signed else [0, self.limit]
         places = (0, 50, 50, 100) if self.signed else (0, 100)
         ramp = ", ".join(f"{self.colour(stop, strongest)} {at}%" for stop, at in zip(stops, places, strict=True))
-        low = f"lowers the {what} {number(-self.limit)}" if self.signed else "0"
-        high = f"{number(self.limit, sign=True)} raises it" if self.signed else f"{number(self.limit)} most weight"
+        low = f"{lowers} {number(-self.limit)}" if self.signed else "0"
+        high = f"{number(self.limit, sign=True)} {raises}" if self.signed else f"{number(self.limit)} most weight"
         return Markup(
             '<div class="hm-legend"><span>{}</span><i style="background: linear-gradient(90deg, {})"></i>'
             "<span>{}</span></div>"

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from heedmap.app.figures.attention import At
-from heedmap.app.figures.blocks import Block, Chart, Heading, Headline, Html, Note, Table, number
+from heedmap.app.figures.blocks import Block, Chart, Heading, Headline, Html, Note, Table, Tone, number
 from heedmap.app.figures.charts import marked_bars
 from heedmap.app.figures.text import Text, painted_result
 from heedmap.app.figures.theme import legend, marks_of, one_line, strongest
@@ -68,6 +68,14 @@ class View:
     def deletes(self) -> bool:
         """Whether a unit that is removed is really deleted, and not replaced."""
         return self.result.settings.get("baseline") == "delete"
+
+    def outcomes_are_of_another_output(self) -> bool:
+        """Whether experiments have the model write again, where the output that is explained was given to it."""
+        return bool(self.result.prediction.get("forced"))
+
+    def tone(self, target: int, verdict: Tone, reason: str) -> Tone:
+        """In which the challenge's verdict on this target is drawn."""
+        return verdict
 
     def texts(self) -> Mapping[str, Text]:
         """For text tasks, each kind of unit's string. It turns on painted text, here and in the attention view."""

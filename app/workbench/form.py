@@ -56,7 +56,7 @@ def control(
         least, most = (None if bound is None else argument.type(bound) for bound in argument.bounds)
         value = st.number_input(min_value=least, max_value=most, value=None, step=argument.type(1), **settings)
     elif argument.text:
-        value = st.text_area(value=argument.example, height=122 if argument.example else 68, **settings)
+        value = st.text_area(value=argument.example, **{"height": 122 if argument.example else 68, **settings})
     else:
         value = st.text_input(value=argument.example, **settings)
     return {} if value in (None, "") else {argument.name: value}
@@ -140,20 +140,12 @@ class ExampleBoxes:
     example: str | None = None  # the one that they hold, until they are typed in
     own: Texts | None = None  # the latest typed texts, which stay in the picker
     version: int = 0  # of the boxes, which are made afresh at each pick
-    is_handed_on: bool = False  # another form has taken the latest typed texts
 
     @classmethod
-    def pick(
-        cls, label: str, examples: Mapping[str, Texts], key: str, *, replaces: str | None = None, **settings: Any
-    ) -> "ExampleBoxes":
-        """Draws the picker. `key` must change with `examples`, and `settings` go to `choice`.
-
-        `replaces` is the key of boxes whose place these take on the page. What was being typed there carries over.
-        """
+    def pick(cls, label: str, examples: Mapping[str, Texts], key: str, **settings: Any) -> "ExampleBoxes":
+        """Draws the picker. `key` must change with `examples`, and `settings` go to `choice`."""
         first = next(iter(examples))
         boxes: ExampleBoxes = st.session_state.setdefault(f"{key}.boxes", cls(key, examples[first], first))
-        if replaces and (former := st.session_state.get(f"{replaces}.boxes")):
-            boxes._take_over(former)
         names = {name: name for name in examples} | ({_OWN: OWN_TEXT} if boxes.own else {})
         chosen = choice(label, names, key, first, **settings) or first
         example = None if chosen == _OWN else chosen
@@ -173,15 +165,7 @@ class ExampleBoxes:
     def _box_key(self, name: str) -> str:
         return f"{self.key}.{name}.{self.version}"
 
-    def _take_over(self, former: "ExampleBoxes") -> None:
-        if former.own and former.example is None and not former.is_handed_on:
-            self.start = self.own = former.own
-            self.example, self.version = None, self.version + 1
-            self.is_handed_on = former.is_handed_on = True
-            choose(self.key, _OWN)
-
     def _keep_typed(self) -> None:
-        self.is_handed_on = False
         self.own = {name: st.session_state.get(self._box_key(name), text) for name, text in self.start.items()}
         if self.example is not None:
             self.example = None

@@ -5,7 +5,10 @@ export default ({parentElement, data, setTriggerValue}) => {
   holder.className = "hm-holder";
   if (holder.drawn !== data.markup) {
     const focused = holder.contains(document.activeElement) && document.activeElement.dataset.target;
+    const filter = holder.querySelector(":checked")?.value, opened = [...holder.querySelectorAll("details")].map(one => one.open);
     holder.innerHTML = holder.drawn = data.markup;
+    for (const choice of holder.querySelectorAll("input")) if (choice.value === filter) choice.checked = true;
+    holder.querySelectorAll("details").forEach((one, at) => one.open = opened[at]);
     if (focused) holder.querySelector(`[data-target="${focused}"]`)?.focus({preventScroll: true});
   }
 

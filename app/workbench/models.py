@@ -58,6 +58,10 @@ def model_picker(
     # With nothing at hand, nothing is chosen: a download waits until it is asked for.
     at_hand = [option for option in entries if option in BUNDLED or option in listed_models()]
     default = at_hand[0] if at_hand else None
+    # A link outlives its page's tasks: chat models were once explained under Question answering.
+    asked = st.query_params.get(key) or st.query_params.get(f"{key}_opened", "")
+    if key == picker_key(wanted[0]) and asked not in entries and (entry := _entries().get(asked)):
+        _go_to(asked, entry.task)
     if not linked and st.query_params.get(key) in entries:
         choose(key, st.query_params.pop(key))
     if f"{key}.chosen" not in st.session_state and (opened := st.query_params.get(f"{key}_opened")) in entries:
@@ -305,4 +309,5 @@ def _in_memory(source: str | Upload, name: str | None) -> "Model[Any, Any] | Non
 def _go_to(option: str, task: str) -> None:
     task = task if task in TASKS else "module"  # whose page also takes models with a problem of their own
     choose(picker_key(task), option)
-    st.switch_page(page(page_of(task)), query_params={picker_key(task): option})  # so that it outlasts a reload
+    settings = {name: value for name, value in st.query_params.items() if name.startswith(f"{task}_")}
+    st.switch_page(page(page_of(task)), query_params=settings | {picker_key(task): option})  # to outlast a reload

@@ -27,6 +27,7 @@ GENERAL = "general.py"  # whose form follows from a task's `Inputs` alone
 TASK_FILES = {
     "qa": "qa.py",
     "seq2seq": "seq2seq.py",
+    "chat": "chat.py",
     "graph": "graph.py",
     "link": "graph.py",
     "whole_graph": "whole_graph.py",

@@ -68,7 +68,7 @@ def workbench(
         first_look = Analysis(model, {**inputs, **extra}, quick_method, options, answers)
         if (first := first_look.explained()) is None:
             return None
-        headline, tools = _top_row()
+        headline, tools = _top_row(first)
     with tools:
         # Two keys, so that a method chosen on a small model is not carried over to one on which it takes minutes.
         key = f"{scope}_hub_method" if from_hub else f"{scope}_method"
@@ -90,7 +90,7 @@ def workbench(
 
 def show_result(result: Explanation, scope: str | None = None) -> None:
     """A saved result, with every section that needs no model."""
-    headline, tools = _top_row()
+    headline, tools = _top_row(result)
     with headline:
         _headline(result)
     _body(result, Layout(), None, tools, scope or result.task)
@@ -126,9 +126,9 @@ def verdict(result: Explanation, target: int, analysis: Analysis | None, *, deta
     return checked
 
 
-def _top_row() -> tuple[DeltaGenerator, DeltaGenerator]:
+def _top_row(result: Explanation) -> tuple[DeltaGenerator, DeltaGenerator]:
     """The places of the headline, and of the tools beside it."""
-    headline, right = st.columns([5, 4], vertical_alignment="bottom")
+    headline, right = st.columns([5, 2] if view_of(result).marked_output(0) else [5, 4], vertical_alignment="bottom")
     return headline, right.container(horizontal=True, vertical_alignment="bottom", horizontal_alignment="right")
 
 

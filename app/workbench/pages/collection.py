@@ -27,7 +27,8 @@ def _entry_of(item_id: str, _item: Item) -> Entry:
 def _preview(item: Item) -> None:
     entry = _entry_of(item.id, item)
     view = view_of(entry.result)
-    draw(Note(made_with(entry.result)), view.headline(), verdict_sentence(entry.result, entry.target))
+    headline = view.marked_output(entry.target) or view.headline()
+    draw(Note(made_with(entry.result)), headline, verdict_sentence(entry.result, entry.target))
     draw(Folded("Evidence", view.evidence(entry.target, entry.level)), key=f"evidence.{item.id}")
     if entry.what_if:
         draw(Folded("What if", entry.what_if.blocks()[1:]), key=f"what_if.{item.id}")

@@ -1,12 +1,7 @@
-"""Explain an answer to a question: a span of a passage, or what a chat model writes from documents.
-
-The input is an example, pasted text, documents or a SQuAD file.
-"""
+"""Explain an answer that is a span of a passage. The input is an example, pasted text, a document or a SQuAD file."""
 
 import json
-import re
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import streamlit as st
@@ -14,28 +9,22 @@ from streamlit.delta_generator import DeltaGenerator
 
 from heedmap.app.figures.blocks import Note
 from heedmap.app.views.qa import name_of
-from heedmap.app.workbench.analysis import Layout
-from heedmap.app.workbench.form import Alternative, ExampleBoxes, control, is_editable
-from heedmap.app.workbench.models import chosen_task, model_picker, picker_key
+from heedmap.app.workbench.form import Alternative, ExampleBoxes, is_editable
+from heedmap.app.workbench.models import model_picker
 from heedmap.app.workbench.reading import read_text_file
 from heedmap.app.workbench.sections import show_opened_result, workbench
-from heedmap.app.workbench.widgets import KEPT, draw, note_on_input, short_key, upload, uploads
+from heedmap.app.workbench.widgets import KEPT, draw, note_on_input, short_key, upload
 from heedmap.attribution.wording import percent
 from heedmap.models.data.documents import SUFFIXES, Document, read_document
 from heedmap.models.data.files.source import ASSETS, PACKED_SUFFIXES, Upload, suffix_of
 from heedmap.models.data.squad import Example, read_squad
-from heedmap.models.tasks.chat.schema import ChatInputs
 from heedmap.models.tasks.qa.schema import QADisplay, QAInputs
 
 if TYPE_CHECKING:
     from heedmap.models.core.model import Model
 
-QA, CHAT = QAInputs.declared(), ChatInputs.declared()
+QA = QAInputs.declared()
 EXAMPLES: dict[str, dict[str, str]] = json.loads((ASSETS / "examples" / "qa.json").read_bytes())
-CHAT_EXAMPLES = {
-    name: {"question": example["question"], "passage": "\n---\n".join(example["passage"])}
-    for name, example in json.loads((ASSETS / "examples" / "chat.json").read_bytes()).items()
-}
 FILE_SUFFIXES = [*SUFFIXES, ".json", *PACKED_SUFFIXES]
 FORMATS = "Text, Markdown, HTML, PDF, Word or SQuAD JSON."
 MOST_LISTED = 1_000  # questions in one list
@@ -48,48 +37,17 @@ def main() -> None:
         left, right = st.columns([4, 3])
         examples, models = right.columns([5, 8])  # the models' names end in their download sizes
         with models:
-            model = model_picker(["qa", "chat"])
-        is_chat = chosen_task(picker_key("qa")) == "chat"
-        inputs = (_chat_form if is_chat else _span_form)(left, examples, right)
+            model = model_picker("qa")
+        inputs = _form(left, examples, right)
     if not (model and inputs):
         return
     if not inputs["question"].strip():
         draw(Note("Type a question about the passage, and press Enter.", "remark"))
-    elif is_chat:
-        # The page takes no conversation, so messages are not among its units.
-        units = {name: title for name, title in CHAT["units"].choices.items() if name != "messages"}
-        workbench(model, inputs, Layout(expert={"units": replace(CHAT["units"], choices=units)}))
     else:
-        _explain_span(model, inputs, right)
+        _explain(model, inputs, right)
 
 
-def _chat_form(texts: DeltaGenerator, examples: DeltaGenerator, more: DeltaGenerator) -> dict[str, Any] | None:
-    with more:
-        files = uploads("Or read the documents from files", "chat.files", FILE_SUFFIXES, FORMATS)
-    with examples:
-        boxes = ExampleBoxes.pick(
-            "Example", CHAT_EXAMPLES, "chat_example", replaces="qa_example", linked=True, disabled=bool(files)
-        )
-    with texts:
-        inputs = _from_files(files) if files else _question_and_documents(boxes)
-    if inputs is None:
-        return None
-    with more:  # an answer belongs to one question, so its box starts afresh with the next
-        return inputs | control(replace(CHAT["output"], text=False), f"chat.{short_key(inputs)}")
-
-
-def _from_files(files: list[Upload]) -> dict[str, Any] | None:
-    if any(suffix_of(file) == ".json" for file in files):
-        if len(files) == 1:
-            return _from_squad(files[0])
-        draw(Note("A SQuAD file brings its own passages. Upload it alone, or upload only documents.", "error"))
-        return None
-    question = st.text_input(CHAT["question"].label, key="chat.question", **KEPT)
-    draw(Note(f"The model reads, in this order: {', '.join(file.name for file in files)}."))
-    return {"question": question, "passage": files}
-
-
-def _from_squad(file: Upload) -> dict[str, str] | None:
+def from_squad(file: Upload) -> dict[str, str] | None:
     if not (articles := read_text_file(file, _read_articles, "qa.squad")):
         return None
     left, right = st.columns([1, 2])
@@ -125,26 +83,17 @@ def _question_and_passage(boxes: ExampleBoxes) -> dict[str, str]:
     return {"question": question, "passage": passage}
 
 
-def _question_and_documents(boxes: ExampleBoxes) -> dict[str, Any]:
-    question, passage = boxes.box(CHAT["question"]), CHAT["passage"]
-    typed = boxes.box(replace(passage, label=f"{passage.label}, divided by lines of `---`"), PASSAGE_HEIGHT)
-    documents = [text.strip() for text in re.split(r"(?m)^[ \t]*-{3,}[ \t]*$", typed) if text.strip()]
-    return {"question": question, "passage": documents}
-
-
-def _span_form(texts: DeltaGenerator, examples: DeltaGenerator, more: DeltaGenerator) -> dict[str, str] | None:
+def _form(texts: DeltaGenerator, examples: DeltaGenerator, more: DeltaGenerator) -> dict[str, str] | None:
     """Draws in the three places. None while a file is being read, or if it cannot be."""
     with more:
         file = upload("Or read the passage from a file", "qa.passage", FILE_SUFFIXES, FORMATS)
     with examples:
-        boxes = ExampleBoxes.pick(
-            "Example", EXAMPLES, "qa_example", replaces="chat_example", linked=True, disabled=file is not None
-        )
+        boxes = ExampleBoxes.pick("Example", EXAMPLES, "qa_example", linked=True, disabled=file is not None)
     with texts:
         if file is None:
             return _question_and_passage(boxes)
         if suffix_of(file) == ".json":
-            return _from_squad(file)
+            return from_squad(file)
         document = read_text_file(file, read_document, "qa.passage")
         return _from_document(document, boxes) if document else None
 
@@ -159,7 +108,7 @@ def _from_document(document: Document, boxes: ExampleBoxes) -> dict[str, str]:
     return _question_and_passage(ExampleBoxes(f"qa.document.{short_key(document.text)}", start))
 
 
-def _explain_span(model: "Model[Any, Any]", inputs: Mapping[str, str], place: DeltaGenerator) -> None:
+def _explain(model: "Model[Any, Any]", inputs: Mapping[str, str], place: DeltaGenerator) -> None:
     """Another answer is passed as text, so that it still holds when the passage is edited."""
     other = Alternative(QA["answer"], f"qa.{short_key((model.token, inputs))}")
     runners_up = None
