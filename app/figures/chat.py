@@ -12,8 +12,8 @@ from heedmap.app.figures.theme import Scale, one_line
 from heedmap.models.tasks.chat.schema import Sentence, Text
 
 # In nats, and the same for every answer. A rare name's 30 nats would otherwise pale all the other words.
-WORD_SCALE = Scale(6.0, signed=True)
-STATUS_SIGNS = {"supported": "✓ ", "unsupported": "? ", "contradicted": "✗ ", "not checked": ""}
+WORD_SCALE = Scale(10.0, signed=True)
+STATUS_SIGNS = {"supported": "✓ ", "unsupported": "! ", "contradicted": "✗ ", "not checked": ""}
 ROLE_NAMES = {
     "system": "System",
     "tools": "Tools' descriptions",

@@ -73,8 +73,8 @@ class View:
         """Whether experiments have the model write again, where the output that is explained was given to it."""
         return bool(self.result.prediction.get("forced"))
 
-    def tone(self, target: int, verdict: Tone, reason: str) -> Tone:
-        """In which the challenge's verdict on this target is drawn."""
+    def tone(self, verdict: Tone, reason: str) -> Tone:
+        """In which the challenge's verdict is drawn."""
         return verdict
 
     def texts(self) -> Mapping[str, Text]:

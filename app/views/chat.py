@@ -43,9 +43,9 @@ _ORIGINS = {
     "reasoning": "earlier reasoning",
 }
 _DECIDED_BY = {
-    "supported": "The sources say it: {}",
-    "unsupported": "The sources do not say it. The nearest text is {}",
-    "contradicted": "A source says otherwise: {}",
+    "supported": "The sources say {}",
+    "unsupported": "The nearest that the sources come is {}",
+    "contradicted": "The sources say otherwise: {}",
 }
 _WITHOUT_REASONING = "The answer's sources are measured with the reasoning left out, since it would stand in for them."
 
@@ -81,10 +81,9 @@ class ChatView(View):
     def outcomes_are_of_another_output(self) -> bool:
         return self.display.prediction.forced and not self._other
 
-    def tone(self, target: int, verdict: Tone, reason: str) -> Tone:
-        if reason in UNJUDGED:
-            return "plain"  # the findings have said that it has no source
-        return "remark" if verdict == "pass" and not self._sentences[target].supported else verdict
+    def tone(self, verdict: Tone, reason: str) -> Tone:
+        """The verdict is about reliance, which the findings have told. It is called out only if it casts doubt."""
+        return "plain" if verdict == "pass" or reason in UNJUDGED else verdict
 
     def texts(self) -> dict[str, Text]:
         """None, since its units are in any number of documents, which `compared` paints."""
@@ -106,8 +105,10 @@ class ChatView(View):
             other = Markup('<div>{}<div class="hm-cited" dir="auto">{}</div></div>')
             parts.append(other.format(label.format("Rather than"), self._other))
         if any(sentence.words for sentence in sentences):
-            given = "what the model was told" if self._is_conversation else "the documents"
-            parts.append(figures.WORD_SCALE.legend(ends=("A word is likelier without", f"nats: it relied on {given}")))
+            given = "the sources" if self._is_conversation else "the documents"
+            parts.append(
+                figures.WORD_SCALE.legend(ends=(f"Each word, in nats: likelier without {given}", "relied on them"))
+            )
         parts += [self._distrusted(), self.display.context.credit and caption(self.display.context.credit)]
         return Html(Markup('<div class="hm-reply">{}</div>').format(Markup().join(parts)))
 
@@ -167,7 +168,7 @@ class ChatView(View):
                 for unit in self._cited[at]
             ] or [[self._origin(at), sentence.reliance, "Deleting all the documents"]]
             part = one_line(f"{sentence.name} = " * bool(sentence.name) + self.result.targets[at].label, LONGEST_QUOTED)
-            support = f"{sentence.status.capitalize()}. {self._decision(sentence)}".rstrip(". ")
+            support = f"{sentence.status.capitalize()}. {self._decision(sentence)}".strip()
             rows += [[part, support, *sources[0]], *(["", "", *source] for source in sources[1:])]
             statuses += [sentence.status] * len(sources)
         columns = ["Part of the answer", "Do the sources say it?", "Relied on", "Fall, in nats", "Measured by"]
@@ -208,7 +209,7 @@ class ChatView(View):
         if sentence.appears_earlier is None:
             marks.append(self._status(sentence))
         elif not sentence.appears_earlier:
-            marks.append(figures.plain_tag("? in no source", "unsupported"))
+            marks.append(figures.plain_tag("! in no source", "unsupported"))
         words = figures.painted_words(self.display.prediction.output, sentence)
         return Markup('<span class="hm-claim" data-target="{}" aria-pressed="{}"><span>{}</span>{}</span>').format(
             target, str(is_chosen).lower(), words, Markup().join(marks)

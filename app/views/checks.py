@@ -28,7 +28,7 @@ def verdict_sentence(result: Explanation, target: int) -> Note:
     if (check := found.checks.get("challenge")) is None:
         adds_up = found.checks.get("completeness", {}).get("verdict") != "fail"
         return Note(f"{what_was_explained(result, target)}. {found.summary}", "plain" if adds_up else "warning")
-    tone = view_of(result).tone(target, check["verdict"], check["reason"])
+    tone = view_of(result).tone(check["verdict"], check["reason"])
     return Note(found.summary, tone, check.get("lead") or f"{found.summary.partition(':')[0]}:")
 
 

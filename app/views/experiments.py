@@ -51,7 +51,7 @@ def comparison_sentence(result: Explanation, target: int) -> Note:
         sentence = f"No method passes the challenge on {subject}. {first} comes closest."
     if rows[0]["reasons"][target] in UNJUDGED:
         sentence = f"The challenge could not judge any method on {subject}."
-    return Note(sentence, view_of(result).tone(target, verdict, rows[0]["reasons"][target]))
+    return Note(sentence, view_of(result).tone(verdict, rows[0]["reasons"][target]))
 
 
 def baselines(result: Explanation, target: int) -> list[Block]:

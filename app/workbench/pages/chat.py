@@ -52,7 +52,7 @@ CONVERSATIONS = {
     for name, example in EXAMPLES.items()
     if "messages" in example
 }
-INPUTS = {"documents": "A question with documents", "conversation": "A conversation"}
+INPUTS = {"documents": "Question and documents", "conversation": "Conversation"}
 LOG_FORMATS = "JSON or JSON Lines: OpenAI's messages, whole requests or ShareGPT records."
 LONGEST_LISTED = 70  # characters of a message in a picker
 
@@ -61,9 +61,9 @@ def main() -> None:
     show_opened_result()
     with st.container(border=True):
         left, right = st.columns([4, 3])
-        with left:
-            kind = pick("Input", list(INPUTS), "chat_input", INPUTS.__getitem__, label_visibility="collapsed", **LINKED)
-        examples = right.container()
+        kinds, examples = left.columns(2, vertical_alignment="bottom")
+        with kinds:
+            kind = pick("Input", list(INPUTS), "chat_input", INPUTS.__getitem__, **LINKED)
         with right:
             model = model_picker("chat")
         inputs = (_documents_form if kind == "documents" else _conversation_form)(left, examples, right)
@@ -113,38 +113,36 @@ def _support() -> dict[str, str]:
     return {"support": "none"}
 
 
-def _answers(scope: str, given: str | None) -> dict[str, Any]:
-    """Boxes for the answer, which opens on `given` unless that is None, and for another to set it against."""
-    shown = [] if given is None else [replace(CHAT["output"], example=given)]
+def _further_inputs(scope: str, given: str | None) -> dict[str, Any]:
+    """The answer to explain, whose box opens on `given` unless that is None, another, and what the template takes."""
+    answers = [
+        *([] if given is None else [replace(CHAT["output"], example=given)]),
+        replace(CHAT["against"], text=True),
+    ]
     inputs: dict[str, Any] = {}
-    shown.append(replace(CHAT["against"], text=True))
-    for place, argument in zip(st.columns([3, 2][: len(shown)]), shown, strict=True):
+    for place, answer in zip(st.columns([2, 1][: len(answers)]), answers, strict=True):
         with place:
-            inputs |= control(argument, f"chat.{scope}", height=68)
-    return inputs
-
-
-def _tools_and_template() -> dict[str, Any]:
+            inputs |= control(answer, f"chat.{scope}", height=68)
     tools = replace(CHAT["tools"], label="Tools", placeholder="Those in the log, if any", text=True)
     template = replace(CHAT["template"], label="Template settings", placeholder='{"enable_thinking": false}')
     with st.expander("Tools and template settings"):
         typed = control(tools, "chat") | control(template, "chat")
     with errors_shown():
-        return {name: parse_json(text, f"The {name} box") for name, text in typed.items() if text.strip()}
+        return inputs | {name: parse_json(text, f"The {name} box") for name, text in typed.items() if text.strip()}
 
 
 def _documents_form(texts: DeltaGenerator, examples: DeltaGenerator, more: DeltaGenerator) -> dict[str, Any] | None:
     with more:
         files = uploads("Or read the documents from files", "chat.files", FILE_SUFFIXES, FORMATS)
-        extras = _tools_and_template()
     with examples:
         boxes = ExampleBoxes.pick("Example", QUESTIONS, "chat_example", linked=True, disabled=bool(files))
     with texts:
-        if (inputs := _from_files(files) if files else _question_and_documents(boxes)) is None:
-            return None
-        # An answer belongs to one question, so its box starts afresh with the next.
-        given = "" if files else GIVEN_ANSWERS.get(inputs["question"], "")
-        return inputs | extras | _answers(short_key((inputs["question"], given)), given)
+        inputs = _from_files(files) if files else _question_and_documents(boxes)
+    if inputs is None:
+        return None
+    given = "" if files else GIVEN_ANSWERS.get(inputs["question"], "")
+    with more:  # an answer belongs to one question, so its box starts afresh with the next
+        return inputs | _further_inputs(short_key((inputs["question"], given)), given)
 
 
 def _from_files(files: list[Upload]) -> dict[str, Any] | None:
@@ -160,7 +158,7 @@ def _from_files(files: list[Upload]) -> dict[str, Any] | None:
 
 def _question_and_documents(boxes: ExampleBoxes) -> dict[str, Any]:
     question, passage = boxes.box(CHAT["question"]), CHAT["passage"]
-    typed = boxes.box(replace(passage, label=f"{passage.label}, divided by lines of ---"), 100)
+    typed = boxes.box(replace(passage, label=f"{passage.label}, divided by lines of ---"), PASSAGE_HEIGHT)
     documents = [text.strip() for text in re.split(r"(?m)^[ \t]*-{3,}[ \t]*$", typed) if text.strip()]
     return {"question": question, "passage": documents}
 
@@ -168,7 +166,6 @@ def _question_and_documents(boxes: ExampleBoxes) -> dict[str, Any]:
 def _conversation_form(texts: DeltaGenerator, examples: DeltaGenerator, more: DeltaGenerator) -> dict[str, Any] | None:
     with more:
         file = upload("Or read it from a log", "chat.log", [".json", ".jsonl", ".txt", *PACKED_SUFFIXES], LOG_FORMATS)
-        extras = _tools_and_template()
     with examples:
         boxes = ExampleBoxes.pick("Example", CONVERSATIONS, "chat_conversation", linked=True, disabled=bool(file))
     with texts, errors_shown(stop=False):
@@ -185,7 +182,8 @@ def _conversation_form(texts: DeltaGenerator, examples: DeltaGenerator, more: De
         messages = _up_to_turn(request.messages)
         log = {"messages": messages, "tools": request.tools, "chat_template_kwargs": request.template}
         is_answered = messages[-1]["role"] == "assistant"
-        return {"messages": log} | extras | _answers(short_key(messages), None if is_answered else "")
+        with more:
+            return {"messages": log} | _further_inputs(short_key(messages), None if is_answered else "")
     return None
 
 
