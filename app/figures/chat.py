@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from heedmap.app.figures.blocks import number
+from heedmap.app.figures.text import outside
 from heedmap.app.figures.theme import Scale, one_line
 from heedmap.models.tasks.chat.schema import Sentence, Text
 
@@ -125,12 +126,21 @@ def transcript(
             continue
         edges = [0, *(start for start, _, _ in own[1:]), len(text)]
         pieces = [
-            Piece(spliced(text, [unit], start, end), text[start:end], not is_long or (at, unit[0]) in wanted)
-            for unit, start, end in zip(own, edges, edges[1:], strict=False)
-        ] or [Piece(Markup('<span class="hm-outside" title="Not measured">{}</span>').format(text), text, not is_long)]
+            Piece(
+                _faint(text[start:first]) + unit + _faint(text[last:end]),
+                text[start:end],
+                not is_long or (at, first) in wanted,
+            )
+            for (first, last, unit), start, end in zip(own, edges, edges[1:], strict=False)
+        ] or [Piece(_faint(text), text, not is_long)]
         markup = _turn(texts[at], titles[at], _with_folds(pieces, "characters"))
         turns.append(Piece(markup, text, at in asked or any(piece.is_wanted for piece in pieces)))
     return _with_folds(turns, "texts")
+
+
+def _faint(text: str) -> Markup:
+    """What belongs to no unit, so that it is not taken for one with no effect."""
+    return outside(text) if text.strip() else escape(text)
 
 
 def _turn(source: Text, title: str, content: Markup) -> Markup:

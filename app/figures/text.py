@@ -98,13 +98,13 @@ def _one_text(source: Text, strokes: Sequence[Stroke], scale: Scale, divided: bo
     if source.outline:
         first, last = min(first, source.outline[0]), max(last, source.outline[1])
     near_start, near_end = _in_view(text, first, last)
-    pieces = [_outside(text[near_start:first])]
+    pieces = [outside(text[near_start:first])]
     at = first
     for stroke in strokes:
         inside = _outlined(source, stroke.start, stroke.end)
         pieces += [_gap(source, at, stroke.start), painted_span(inside, stroke.mark, scale)]
         at = stroke.end
-    pieces += [_gap(source, at, last), _outside(text[last:near_end])]
+    pieces += [_gap(source, at, last), outside(text[last:near_end])]
     return Markup('<div class="hm-label">{}</div>{}<div class="hm-text{}" dir="auto">{}</div>{}').format(
         source.title,
         _folded(text[:near_start], "earlier"),
@@ -127,10 +127,10 @@ def _in_view(text: str, first: int, last: int) -> Span:
 def _gap(source: Text, start: int, end: int) -> Markup:
     """Text between units is faint, so that it is not taken for a unit with no effect."""
     shown, first, last = _outlined(source, start, end), *trimmed(source.text, (start, end))
-    return shown if first == last or _within(source, first, last) else _outside(shown)
+    return shown if first == last or _within(source, first, last) else outside(shown)
 
 
-def _outside(text: str) -> Markup:
+def outside(text: str) -> Markup:
     return Markup('<span class="hm-outside" title="Not attributed">{}</span>').format(text) if text else Markup()
 
 

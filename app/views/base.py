@@ -69,10 +69,6 @@ class View:
         """Whether a unit that is removed is really deleted, and not replaced."""
         return self.result.settings.get("baseline") == "delete"
 
-    def outcomes_are_of_another_output(self) -> bool:
-        """Whether experiments have the model write again, where the output that is explained was given to it."""
-        return bool(self.result.prediction.get("forced"))
-
     def tone(self, verdict: Tone, reason: str) -> Tone:
         """In which the challenge's verdict is drawn."""
         return verdict

@@ -78,9 +78,6 @@ class ChatView(View):
     def deletes(self) -> bool:
         return True
 
-    def outcomes_are_of_another_output(self) -> bool:
-        return self.display.prediction.forced and not self._other
-
     def tone(self, verdict: Tone, reason: str) -> Tone:
         """The verdict is about reliance, which the findings have told. It is called out only if it casts doubt."""
         return "plain" if verdict == "pass" or reason in UNJUDGED else verdict
