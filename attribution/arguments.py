@@ -131,7 +131,7 @@ def _described(name: str, info: FieldInfo) -> Argument:
         argument,
         name=name,
         type=_TYPES.get(get_origin(first) or first, str),
-        or_list=bool(literals) and list in map(get_origin, get_args(info.annotation)),
+        or_list=bool(literals) and any(get_origin(one) is list for one in get_args(info.annotation)),
         required=info.is_required(),
         default=None if info.is_required() else info.get_default(call_default_factory=True),
         choices={**titled(filter(None, literals)), **argument.choices},

@@ -45,10 +45,10 @@ class Layout(Sequence[Unit]):
     groups: Sequence[Group] = ()  # what "this alone keeps the prediction" is searched over; by default, units
     protected: Sequence[int] = ()  # units that are never evidence, and that deletion tests leave in place
     anchors: Sequence[int] = ()  # protected units at which the score is read, so that they cannot be deleted
-    partly_covered: Collection[str] = ()  # kinds of text that keep something when all their units are removed
     reaches: Tensor | None = None  # [unit, target] booleans; False where the unit comes after the target
     nouns: str = "units"  # what a sentence calls them: "words", "edges"
     names: Sequence[str] = ()  # what a sentence calls each unit, where its label would not do
+    partly_covered: Collection[str] = ()  # kinds of text that keep something when all their units are removed
 
     def __len__(self) -> int:
         return len(self.units)

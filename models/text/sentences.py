@@ -69,7 +69,7 @@ _TAIL = regex.compile(
 _SPACED_STOP = regex.compile(r"[.!?…]")
 _SHORT_OR_ALOUD = regex.compile(r"(?r)(?:\b\p{L}{1,3}\.|[!?…]|\.\.)[\p{Pe}\p{Pf}\"']*$")
 _CAPITALISED = regex.compile(r"\W*\p{Lu}\p{Ll}*\ (?<!\bI\ )")
-_RUN_ON = regex.compile(r"(?<=\ \p{Ll}{2,30}[.!?])\p{Lu}\p{Ll}*[\ ,]")  # a lost space: "put it in.Then wait"
+_RUN_ON = regex.compile(r"(?<=\ \p{Ll}{2,30}[.!?])\p{Lu}\p{Ll}*[\ ,]")
 _ONLY_A_NUMBER = regex.compile(r"\s*\d{1,2}\.")
 _WORD_AHEAD = regex.compile(r"\W{0,20}\w")
 
@@ -156,7 +156,8 @@ def _ends_a_sentence(block: str, start: int, stop: int, end: int) -> bool:
     if not _WORD_AHEAD.match(block, end) or _ONLY_A_NUMBER.fullmatch(block, start, end):
         return False
     if _SPACED_STOP.match(block, stop - 1) and not block[end].isspace() and not _WIDE.match(block, end):
-        return (block[end - 1] == "]" and block[end].isupper()) or bool(_RUN_ON.match(block, end))
+        has_lost_a_space = _RUN_ON.match(block, end) and _OPENING.match(block, end)  # "in.The", and not "torch.Tensor"
+        return bool(has_lost_a_space) or (block[end - 1] == "]" and block[end].isupper())
     # Who starts one sentence with a capital starts the next with one: `"Why?" he asked`, `Rosa sp. grows`.
     is_in_doubt = _LOWER_CASE.match(block, end) and _SHORT_OR_ALOUD.match(block, start, end)
     return not (is_in_doubt and (_CAPITALISED.match(block, start) or stop < end))

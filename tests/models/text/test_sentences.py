@@ -14,7 +14,7 @@ MARKED = [
     "It lasts 37 months.[1] ¦Paris is in France.",
     "It lasts 37 months. [1] ¦Paris is in France.[1][2] ¦It is big [3]. ¦It is old.[4, 5]¦So is Rome. [6]",
     "It is big.[doc1] ¦It is old. [Source 2] ¦It is far.¹ ¦It is flat.【3】 ¦So.[citation needed] ¦Go. ¦[MASK] left.",
-    "Put it in.¦Then wait. ¦Il a dit « bonjour. » ¦Puis il part.",
+    "Put it in.¦The torch.Tensor is new. ¦Il a dit « bonjour. » ¦Puis il part.",
     "Take approx. 35 mg on Jan. 5, as Lee et al. (2020) told Dr. Lee of the U.S. Army.",
     "Pi is 3.14, as in Fig. 2, e.g. Table 1 of Lee et al. [3] shows. ¦See https://a.example/b.Htm?C=1 or os.path.Join.",
     'Dr. J. Smith paid 3.5 euros. ¦"Why?" ¦桥开了。¦A heading\n\n¦The end',
