@@ -10,6 +10,8 @@ from itertools import accumulate, chain
 import torch
 from torch import Tensor, nn
 
+from heedmap.attribution.errors import InputError
+
 
 def is_offloaded(network: nn.Module) -> bool:
     return any(weight.is_meta for weight in network.parameters())
@@ -61,6 +63,8 @@ def fetched(network: nn.Module, name: str) -> Tensor:
             for module in modules:
                 held.enter_context(align_module_device(module))
         weight: Tensor = getattr(modules[-1], own)
+        if weight.is_meta:
+            raise InputError(f"The model's {name} is on the meta device, and cannot be read. Load its weights.")
         return weight.detach()
 
 

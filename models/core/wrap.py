@@ -18,6 +18,7 @@ from heedmap.models.core.encoded import scrambled_copy
 from heedmap.models.core.model import Model
 from heedmap.models.core.registry import BARE_ENCODER, TASKS, hub_task
 from heedmap.models.core.schema import AnyInputs
+from heedmap.models.tasks.classify.function import FunctionModel, TextFunction
 from heedmap.models.tasks.module.example import from_module
 
 _Builder = Callable[..., Problem]  # (network, **inputs)
@@ -26,10 +27,11 @@ _Reference = Callable[..., Tensor]  # (network, **inputs) -> the model's own sco
 # The kinds of model, as messages name them.
 _MODULE, _PYG = "a module with an example of its forward's arguments", "a PyG network"
 _HUGGING_FACE, _PROBLEM = "a Hugging Face model, whose config.id2label names any classes", "a network with problem="
+_FUNCTION = "a function of texts"
 
 
 def wrap(
-    model: nn.Module,
+    model: nn.Module | TextFunction,
     tokenizer: Any = None,
     *,
     problem: _Builder | None = None,
@@ -51,14 +53,16 @@ def wrap(
 
         model = heedmap.wrap(network, example={"tokens": ids}, vocabulary=words, class_names=["bad", "good"])
         print(model.explain(ids))
+        print(heedmap.wrap(pipeline.predict_proba).explain("A dull film."))
 
     Args:
-        model: Any PyTorch module with an `example`, a PyG network, or a Hugging Face model.
+        model: Any PyTorch module with an `example`, a PyG network, or a Hugging Face model. Or any function from a
+            list of texts to a score, or a row of scores, for each.
         tokenizer: A Hugging Face model's tokenizer, or its processor.
         example: One input, by the names of `forward`'s arguments, or of `explain`'s for the other kinds of model.
             With it the self-test runs now and `methods` lists what applies; otherwise that waits for the first input.
         class_names: A name for each output. Without `returns`, they state that the outputs are about classes.
-        name: What results and messages call the model. By default, the name of its class.
+        name: What results and messages call the model. By default, the name of its class or function.
         returns: What the outputs are: logits, log_probabilities, probabilities, label_logits, label_probabilities
             (independent labels) or values. Where nothing states or proves that, a `Question` asks for it.
         vocabulary: The tokens in the order of their ids, a dict of the two, or a tokenizer; or one for each argument.
@@ -72,15 +76,18 @@ def wrap(
         problem: For inputs of other kinds, a function `(network, **inputs)` that builds a `Problem`.
         reference: With `problem`, a function `(network, **inputs)` that gives the model's own scores to test against.
     """
-    if not isinstance(model, nn.Module):
-        raise InputError(f"wrap takes a PyTorch module, not {type(model).__name__}.")
+    if not callable(model):
+        instead = "Give its predict_proba." if hasattr(model, "predict_proba") else ""
+        raise InputError(f"wrap takes a PyTorch module or a function, not {type(model).__name__}. {instead}".strip())
     if type(model).__module__.startswith("sentence_transformers."):
         raise InputError("Save a sentence-transformers model, and give its folder to heedmap.load.")
-    name, kind = name or type(model).__name__, _kind_of(model, tokenizer, problem, example)
+    name, kind = name or _name_of(model), _kind_of(model, tokenizer, problem, example)
     options: dict[str, tuple[Any, list[str]]] = {  # each with the kinds of model that take it
+        "tokenizer": (tokenizer, [_HUGGING_FACE, _MODULE, _PROBLEM]),
+        "problem": (problem, [_PROBLEM]),
         "reference": (reference, [_PROBLEM]),
-        "class_names": (class_names, [_MODULE, _PYG]),
-        "returns": (returns, [_MODULE, _PYG, _HUGGING_FACE]),
+        "class_names": (class_names, [_MODULE, _PYG, _FUNCTION]),
+        "returns": (returns, [_MODULE, _PYG, _HUGGING_FACE, _FUNCTION]),
         "output": (output, [_MODULE, _PYG]),
         "vocabulary": (tokenizer if kind == _MODULE and vocabulary is None else vocabulary, [_MODULE]),
         "feature_names": (feature_names, [_MODULE]),
@@ -94,9 +101,12 @@ def wrap(
         if value is not None and kind not in kinds:
             raise InputError(f"{option} is for {' or '.join(kinds)}. Leave it out, since {name} is wrapped as {kind}.")
 
-    model = on_supported_device(model)
+    model = on_supported_device(model) if isinstance(model, nn.Module) else model
     wrapped: Model[Any, Any]
-    if problem is not None:
+    if not isinstance(model, nn.Module):
+        wrapped = FunctionModel(name, model, returns, class_names, example)
+        example = {"text": example} if isinstance(example, str) else example
+    elif problem is not None:
         wrapped = _CustomModel(name, model, problem, reference, example or {})
     elif kind == _HUGGING_FACE:
         wrapped = _from_transformers(model, tokenizer, name, returns)
@@ -105,7 +115,7 @@ def wrap(
 
         wrapped = WrappedGraphModel(name, model, class_names, returns, level or "node", featuriser, output)
     else:
-        own = {option: value for option, (value, kinds) in options.items() if kind in kinds}
+        own = {option: value for option, (value, kinds) in options.items() if kind in kinds and option != "tokenizer"}
         wrapped = from_module(model, name, example, **own)
         example = {"inputs": wrapped.example}
     wrapped.is_wrapped = True
@@ -114,7 +124,14 @@ def wrap(
     return wrapped
 
 
-def _kind_of(model: nn.Module, tokenizer: Any, problem: _Builder | None, example: Any) -> str:
+def _name_of(model: Any) -> str:
+    """That of a function, or of the class of an object or of a method's owner."""
+    return model.__name__.strip("<>") if inspect.isfunction(model) else type(getattr(model, "__self__", model)).__name__
+
+
+def _kind_of(model: Any, tokenizer: Any, problem: _Builder | None, example: Any) -> str:
+    if not isinstance(model, nn.Module):
+        return _FUNCTION
     if problem is not None:
         return _PROBLEM
     # A PyG network cannot exist unless PyG has been imported, so other users are spared that import.

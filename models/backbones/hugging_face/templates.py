@@ -11,7 +11,7 @@ from typing import Any
 
 import transformers
 
-from heedmap.models.backbones.hugging_face.model import quietly
+from heedmap.models.data.files.source import read_json
 
 _MARKER = "Zq7marker"
 # For each role, a shortest conversation in which it speaks.
@@ -47,11 +47,11 @@ def text_tokenizer(reader: Any, template: str | dict[str, str] | None = None) ->
 
 
 def processor_template(folder: Path) -> str | dict[str, str] | None:
-    """Read from its files, since making the processor would need the libraries for pictures and sound."""
-    with quietly():
-        settings, _ = transformers.ProcessorMixin.get_processor_dict(folder, local_files_only=True)
-    template: str | dict[str, str] | None = settings.get("chat_template")
-    return template
+    """Where only a processor would look. Making one would need the libraries for pictures and sound."""
+    if (folder / "chat_template.jinja").is_file():  # it overrules these files, and the tokenizer has read it
+        return None
+    files = [file for name in ("processor_config.json", "chat_template.json") if (file := folder / name).is_file()]
+    return next(filter(None, (read_json(file).get("chat_template") for file in files)), None)
 
 
 def _for_text(tokenizer: Any, template: str) -> str:

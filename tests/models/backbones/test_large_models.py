@@ -102,9 +102,10 @@ def test_quantised_weights_give_the_stock_values_however_they_were_loaded(bits, 
     assert "randomisation" not in result.targets[0].checks
     assert "quantised weights cannot be scrambled" in result.warnings[-1]
     if "gradient" in study.methods:  # not with the 4-bit kernels of some processors
-        exact = heedmap.load(folder).explain(**SOURCE, method="gradient_x_input", check=False).values
-        found = study.explain("gradient_x_input", check=False).values
-        assert np.abs(found - exact).max() < (0.6 if bits == 4 else 0.1) * np.abs(exact).max()
+        widened = AutoModelForCausalLM.from_pretrained(tmp_path).dequantize().float()
+        exact = heedmap.wrap(widened, chat_tokenizer()).explain(**SOURCE, method="gradient_x_input").values
+        found = study.explain("gradient_x_input").values
+        assert found == pytest.approx(exact, abs=(1e-3 if bits == 4 else 0.1) * np.abs(exact).max())
 
 
 @pytest.mark.parametrize("bits", [4, 8])
