@@ -5,7 +5,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,7 @@ _SHOWN = 5  # units, in print
 _MAPPINGS = ("settings", "versions", "inputs", "context", "prediction", "experiments")
 
 HeadChoice = Collection[tuple[str, int, int]]  # (name of the maps, layer, head)
+SupportStatus = Literal["supported", "unsupported", "contradicted", "not checked"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,7 +195,10 @@ class Explanation:
         return [self.units[unit] for unit in dict.fromkeys(unit for one in agreeing for unit in one.evidence_indices)]
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each unit and target. `value` is NaN where `measured` is false."""
+        """A row for each unit and target. `value` is NaN where `measured` is false.
+
+        A chat model's rows also have their target's `status`, `support` and `reliance`.
+        """
         import pandas as pd  # takes a while, and nothing else here needs it
 
         places = pd.DataFrame([unit.to_dict() for unit in self.units]).drop(columns="label")
@@ -209,11 +213,13 @@ class Explanation:
                 "value": np.where(target.measured, target.values, np.nan),
                 "measured": target.measured,
                 "evidence": places.index.isin(target.evidence_indices),
+                **target_columns(self, number),
             }
             if target.standard_error is not None:
                 columns["standard_error"] = target.standard_error
             frames.append(pd.DataFrame(columns).join(places[places.columns.difference(list(columns), sort=False)]))
-        return pd.concat(frames, ignore_index=True)
+        frame = pd.concat(frames, ignore_index=True)
+        return frame.astype({"support": float}) if self.task == "chat" else frame
 
     def to_dict(self, heads: HeadChoice = ()) -> dict[str, Any]:
         """Plain JSON data. Where the attention maps are too large to keep whole, `heads` are kept in full."""
@@ -263,6 +269,8 @@ class Explanation:
     def __str__(self) -> str:
         says = "was given the output" if self.prediction.get("forced") else "predicts"
         lines = [f"{self.model} {says} {_in_words(self.prediction)}"] if self.prediction else []
+        if reasoning := self.prediction.get("reasoning"):
+            lines += ["Its reasoning, before that:", *(f"  | {line}" for line in reasoning.splitlines())]
         lines += [self.context["credit"]] if self.context.get("credit") else []
         lines += [f"Warning: {warning}" for warning in self.warnings]
         for target, remark in zip_longest(self.targets, self.context.get("remarks", ())[: len(self.targets)]):
@@ -278,6 +286,23 @@ class Explanation:
 
     def _repr_html_(self) -> str | None:
         return notebook.display(self)
+
+
+def target_columns(result: Explanation, target: int) -> dict[str, Any]:
+    """For a table: what a part of a chat model's answer relied on, and whether the sources say it."""
+    if result.task != "chat":
+        return {}
+    part = result.context["sentences"][target]
+    status = support_status(part.get("supported"), part.get("contradicted", False))
+    return {"status": status} | {
+        name: part.get(name) for name in ("support", "reliance", "rests_on_documents", "appears_earlier")
+    }
+
+
+def support_status(supported: bool | None, contradicted: bool) -> SupportStatus:
+    if supported is None:
+        return "not checked"
+    return "supported" if supported else "contradicted" if contradicted else "unsupported"
 
 
 def whole_verdicts(result: Explanation) -> dict[str, str]:

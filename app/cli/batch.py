@@ -23,6 +23,7 @@ from heedmap.app.cli.common import (
     READING,
     arguments_from,
     checking_in,
+    flags_for,
     input_flags,
     model_source,
     placing_in,
@@ -35,6 +36,7 @@ from heedmap.attribution import progress
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.storage import existing_paths, require_safe_output, write_atomically
 from heedmap.attribution.wording import printable
+from heedmap.models.core.registry import TASKS
 
 if TYPE_CHECKING:
     from heedmap.models.batch.folder import Batch
@@ -42,15 +44,27 @@ if TYPE_CHECKING:
 _SHARING = "The flags of heedmap explain MODEL --help, such as --baseline or --value-units, hold for every input."
 
 
+def _turn(context: click.Context, flag: click.Parameter, turn: str | None) -> int | str | None:
+    return turn if turn in (None, "all") else click.INT.convert(turn, flag, context)
+
+
+def _log_flags() -> list[click.Option]:
+    """Those that a run over a chat model's logs often needs."""
+    told = "For logs: explain this one of the assistant's messages (-1 is its last), or all, each in a row of its own."
+    flags = flags_for(TASKS["chat"].arguments[name] for name in ("tools", "template", "support", "max_tokens"))
+    return [click.Option(["--turn"], metavar="N|all", callback=_turn, help=told), *flags]
+
+
 def _shared_flags() -> list[click.Option]:
-    """Those of `explain` that give a value. Help leaves them out, since most are for other models."""
-    own = {flag.name for flag in (*READING, HEADER)}
+    """Those of `explain` that give a value. Help leaves out all but the logs', since most are for other models."""
+    own = {flag.name for flag in (*READING, HEADER, *_LOG_FLAGS)}
     flags = [flag for flag in input_flags() if flag.name not in own and not str(flag.name).endswith(DOCUMENT)]
     for flag in flags:
         flag.hidden = True
-    return flags
+    return [*_LOG_FLAGS, *flags]
 
 
+_LOG_FLAGS = _log_flags()
 _SHARED_FLAGS = _shared_flags()
 
 
@@ -68,7 +82,7 @@ _SHARED_FLAGS = _shared_flags()
 @click.option("--workers", type=int, help="Processes to explain in. By default a long run uses every core.")
 @click.option("--scheduler", metavar="ADDRESS", help="Join the Dask cluster at this address.")
 def batch(named: tuple[str, ...], named_model: str | None, out: Path, report: Path | None, **flags: Any) -> None:
-    """Explain every input of a JSON Lines file, a table, a SQuAD file or a cohort."""
+    """Explain every input of a JSON Lines file, a table, a chat model's log, a SQuAD file or a cohort."""
     from heedmap.app.views.dataset import summary_report
     from heedmap.models.batch.folder import MANIFEST
     from heedmap.models.batch.resume import OtherSettings
@@ -140,12 +154,15 @@ def _as_flag(name: str, value: Any) -> str:
 
 def _tell_outcome(done: "Batch") -> None:
     """Raises InputError if every input failed."""
-    from heedmap.app.views.dataset import warning_lines
+    from heedmap.app.views.dataset import finding_lines, warning_lines
+    from heedmap.models.batch.summary import findings_in
 
     count, failed = done.manifest["inputs"], done.manifest["failed"]
     click.echo(f"Explained {count - failed:,} of {count:,} inputs. The table is in {done.folder / 'results'}.")
     if verdicts := done.verdicts():
         click.echo(f"Verdicts: {', '.join(f'{number:,} {verdict}' for verdict, number in verdicts.items())}.")
+    for line in finding_lines(findings_in(done)):
+        click.echo(line)
     if done.reused:
         click.echo(f"{done.reused:,} were already there and unchanged, and {count - done.reused:,} were run.")
     for note in done.manifest["notes"]:
@@ -182,7 +199,7 @@ def compare(a: Path, b: Path, outs: tuple[Path, ...]) -> None:
         click.echo(f"Wrote {out}")
 
 
-@with_flags(*READING, HEADER, *COHORT, DEVICE, *PLACING)
+@with_flags(*READING, HEADER, *COHORT, *_LOG_FLAGS, DEVICE, *PLACING)
 @click.command()
 @click.argument("model")
 @click.option("--data", type=click.Path(), help="By default, the task's test set under HEEDMAP_DATA.")
@@ -195,7 +212,7 @@ def evaluate(model: str, data: str | None, limit: int | None, device: str, **fla
 
     labelled = LabelledData(data, limit, read_options_in(flags), tell_reading)
     placing = placing_in(flags)
-    given = {name: value for name, value in flags.items() if value is not None}
+    given, _ = arguments_from(flags, {})
     with progress_bar():
         task = task_to_score(load(model, device, **placing), labelled)
         scores_of = EVALUATIONS[task.task]

@@ -1,6 +1,7 @@
 """What the commands share: flags that are made from declared arguments, and what is told on standard error."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,7 +19,9 @@ from heedmap.attribution.progress import Pace, duration
 from heedmap.attribution.wording import printable
 from heedmap.models.core.registry import TASKS
 from heedmap.models.core.sources import source_named
+from heedmap.models.data.conversations import read_log
 from heedmap.models.data.files.reading import READ_ARGUMENTS, Reading, ReadOptions, listed
+from heedmap.models.data.files.source import parse_json
 
 PATH = click.Path(path_type=Path)
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -41,7 +44,7 @@ def flags_for(arguments: Iterable[Argument]) -> list[click.Option]:
         elif argument.type is not list:
             flags.append(click.Option(names, type=argument.type, help=told))
         if argument.document:
-            told = f"Read {flag} from a file: text, Markdown, HTML, PDF or Word."
+            told = f"Read {flag} from a file: {'text, Markdown, HTML, PDF or Word' if argument.text else 'JSON'}."
             told += " May be repeated." if argument.lists_texts else ""
             flags.append(click.Option([f"{flag}-file", argument.name + DOCUMENT], type=FILE, multiple=True, help=told))
     return flags
@@ -77,6 +80,11 @@ def arguments_from(given: Mapping[str, Any], settings: Mapping[str, Any]) -> tup
         if name in arguments:
             raise InputError(f"Give --{name} or --{name}-file, not both.")
         encoding = arguments.pop("encoding", None)
+        if not any(name == text.name for task in TASKS.values() for text in task.texts):
+            if len(paths) > 1:
+                raise InputError(f"Give one --{name}-file. For many inputs, use heedmap batch.")
+            arguments[name] = read_log(paths[0], encoding)
+            continue
         read = [read_document(path, encoding) for path in paths]
         titled = [{"title": path.name, "text": document.text} for path, document in zip(paths, read, strict=True)]
         arguments[name] = titled if len(read) > 1 else read[0].text
@@ -104,7 +112,7 @@ def columns_from(pairs: Sequence[str], flag: str = "--column") -> dict[str, list
 
 def _gatherer(argument: Argument) -> Callable[..., Any] | None:
     """For a flag that may be repeated, the callback that makes one value of all that was given."""
-    by_name = {"value_units": _units, "method_options": _keywords}
+    by_name = {"value_units": _units, "method_options": _keywords, "template": _template}
     return _texts if argument.lists_texts else by_name.get(argument.name, _mapping if argument.type is dict else None)
 
 
@@ -133,6 +141,13 @@ def _parsed(value: str) -> Any:
 
 def _keywords(context: click.Context, flag: click.Parameter, pairs: Sequence[str]) -> Any:
     return {name.replace("-", "_"): _parsed(value) for name, value in named_values(pairs, flag.opts[0]).items()} or None
+
+
+def _template(context: click.Context, flag: click.Parameter, pairs: Sequence[str]) -> Any:
+    """One JSON object, or keywords. To a template, the text "False" would count as true."""
+    if len(pairs) == 1 and pairs[0].lstrip().startswith("{"):
+        return parse_json(pairs[0], flag.opts[0])
+    return _keywords(context, flag, [re.sub(r"=(True|False)$", lambda truth: truth[0].lower(), one) for one in pairs])
 
 
 # Flags that several commands have, each group with the function that reads its values.

@@ -35,6 +35,21 @@ def slice_chart(shares: Mapping[str, pd.Series], slice_name: str, ranking: str) 
     return Chart(figure.update_xaxes(side="top"), f"{MEASURES[ranking].capitalize()}, by slice")
 
 
+def support_chart(counts: Mapping[str, int]) -> Chart:
+    """One bar of all the sentences, divided by their status."""
+    colours = {"Supported": theme.LOWERS, "Unsupported": theme.RAISES, "Contradicted": theme.WEIGHT}
+    parts = [
+        go.Bar(x=[count], name=status, marker_color=colours.get(status, theme.MUTED), text=f"{count:,}")
+        for status, count in counts.items()
+        if count
+    ]
+    hidden = {"visible": False, "fixedrange": True}
+    figure = theme.styled(parts, 96, barmode="stack", showlegend=True, legend_traceorder="normal", bargap=0)
+    figure.update_traces(orientation="h", textposition="inside", insidetextanchor="middle", textangle=0)
+    figure.update_traces(textfont_color="white", hovertemplate="%{x:,} sentences")
+    return Chart(figure.update_xaxes(hidden, range=[0, sum(counts.values())]).update_yaxes(hidden), "Support")
+
+
 def head_chart(heads: pd.DataFrame) -> Chart:
     grid = heads.pivot_table("importance", ["maps", "layer"], "head", sort=False)
     layers = heads.groupby("maps")["layer"].nunique()

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from heedmap.app.views.registry import view_of
-from heedmap.attribution.explanation import Explanation
+from heedmap.attribution.explanation import Explanation, target_columns
 
 FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 
@@ -29,7 +29,8 @@ def values_csv(results: Sequence[Explanation]) -> bytes:
     details = [name for name in dict.fromkeys(named) if name != "measured"]
     several = ["result"] * (len(results) > 1)
     columns = [*several, "target_index", "target_label", "unit", "kind", "label", *details, "score", "standard_error"]
-    columns += ["measured", "evidence", "model", "method", "prediction", "explained", "warnings"]
+    of_targets = list(dict.fromkeys(name for result in results for name in target_columns(result, 0)))
+    columns += ["measured", "evidence", *of_targets, "model", "method", "prediction", "explained", "warnings"]
 
     def rows() -> Iterator[list[Any]]:
         for number, result in enumerate(results):
@@ -37,6 +38,7 @@ def values_csv(results: Sequence[Explanation]) -> bytes:
             prediction = view.headline().text
             for index, target in enumerate(result.targets):
                 origin = [result.model, result.method, prediction, view.explained(index), " ".join(result.warnings)]
+                origin = [*map(target_columns(result, index).get, of_targets), *origin]
                 measured, evidence = target.measured.tolist(), set(target.evidence_indices)
                 for at, unit in enumerate(result.units):
                     about = [index, target.label, at, unit.kind, unit.label, *map(unit.details.get, details)]

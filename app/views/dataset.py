@@ -8,7 +8,7 @@ import pandas as pd
 from markupsafe import Markup
 
 from heedmap.app.figures.blocks import Block, Html, Note, Table
-from heedmap.app.figures.dataset import feature_chart, head_chart, slice_chart
+from heedmap.app.figures.dataset import feature_chart, head_chart, slice_chart, support_chart
 from heedmap.app.report.document import document
 from heedmap.app.report.spreadsheet import to_csv
 from heedmap.app.views.inside import inner_blocks
@@ -16,6 +16,7 @@ from heedmap.app.views.result import reading_section
 from heedmap.attribution.catalogue import title_of
 from heedmap.attribution.wording import percent
 from heedmap.models.batch.folder import SUCH_AS
+from heedmap.models.batch.scoring import FINDINGS, Finding
 from heedmap.models.batch.summary import CONFIDENT, FEWEST_INPUTS, LEVEL, MOST_SLICES, OUTCOME, Summary
 from heedmap.models.data.files.reading import REMARKS
 
@@ -25,15 +26,22 @@ MOST_WARNINGS, MOST_CALLED_OUT = 20, 3
 MOST_REPORTED_SLICES = 4
 MOST_MEASURED = 100  # values of a slice that get every metric, which takes a pass over the inputs for each
 MOST_CLASSES = 40  # in a confusion matrix
+SUPPORT_TITLE = "Do the sources say it?"
+STATUSES = ("supported", "unsupported", "contradicted", "not_checked")
+SLICED = ("relying_unsupported", "arguments_in_no_source")
+HEADLINES = {
+    "relying_unsupported": "Sentences that rely on a source that does not say it",
+    "supported": "Supported sentences",
+    "resting_on_documents": "Sentences that rest on the documents",
+    "arguments_in_no_source": "Tool arguments in no source",
+}
 
 
 def overview(summary: Summary) -> list[Block]:
     manifest, explained = summary.manifest, summary.explained
     figures = {"Explained": f"{len(explained):,}"}
     figures |= {name: measure(summary, name, value) for name, value in summary.metrics().items()}
-    if len(explained):
-        shares = summary.scoring.unlabelled_shares(explained)
-        figures |= {name: percent(share, counted=True) for name, share in shares.items()}
+    figures |= headline_findings(summary.findings)
     if explained["correct"].notna().any() and summary.scoring.probabilities:
         figures["Confident and wrong"] = f"{summary.count('Confident and wrong'):,}"
     labelled = int(explained["label"].notna().sum()) if summary.metrics() else 0
@@ -46,6 +54,48 @@ def overview(summary: Summary) -> list[Block]:
     else:
         sentence += "No input has a label, so accuracy is unknown. "
     return [tiles(figures), Note(sentence + " ".join(manifest.get("notes", ()))), *_cautions(summary)]
+
+
+def headline_findings(found: Mapping[Finding, tuple[int, int]]) -> dict[str, str]:
+    """Of a chat model's answers, by their titles."""
+    shares = {one.name: percent(part / whole, counted=True) for one, (part, whole) in found.items()}
+    if "resting_on_documents" in shares:
+        shares.setdefault("supported", "not checked")
+    return {title: shares[name] for name, title in HEADLINES.items() if name in shares}
+
+
+def finding_lines(found: Mapping[Finding, tuple[int, int]]) -> list[str]:
+    """Each finding, with what its share is of."""
+    lines = [
+        f"{one.title}: {part:,} of {whole:,} {one.among.replace('_', ' ')} ({percent(part / whole, counted=True)})."
+        for one, (part, whole) in found.items()
+    ]
+    return lines + ["Support: not checked."] * (headline_findings(found).get(HEADLINES["supported"]) == "not checked")
+
+
+def support(summary: Summary) -> list[Block]:
+    """Nothing, unless some sentence was checked."""
+    found = {one.name: counts for one, counts in summary.findings.items()}
+    if "supported" not in found:
+        return []
+    (relying, checked), (unchecked, every) = found["relying_unsupported"], found["not_checked"]
+    lead = f"{relying:,} of the {checked:,} sentences that were checked rely on a source that does not say it."
+    statuses = {one.title: found[one.name][0] for one in FINDINGS if one.name in STATUSES}
+    rows = [
+        [one.title, f"{part:,}", f"{whole:,} {one.among.replace('_', ' ')}", percent(part / whole, counted=True)]
+        for one, (part, whole) in summary.findings.items()
+    ]
+    model = (summary.manifest["defaults"] | summary.manifest["arguments"]).get("support")
+    caption = f"Support is the judgement of the entailment model {model}, which can be wrong. "
+    caption += f"{unchecked:,} of {every:,} sentences were not checked, and count in none of its shares." * bool(
+        unchecked
+    )
+    return [
+        Html(Markup("<p style='margin: 0'>{}</p>").format(lead)),
+        support_chart(statuses),
+        Table(["Finding", "Count", "Of", "Share"], rows),
+        Note(caption),
+    ]
 
 
 def warning_lines(warnings: Mapping[str, int]) -> list[str]:
@@ -107,8 +157,12 @@ def slice_listing(summary: Summary, name: str) -> pd.DataFrame:
     """Every value of a slice, worst first, indexed by that value."""
     scores, metrics = summary.slice_scores(name), list(summary.metrics())
     table = pd.DataFrame({"Value": scores.index, "Inputs": scores["inputs"]})
+    if len(scores) <= MOST_MEASURED:
+        for finding in (one for one in summary.findings if one.name in SLICED):
+            counts = (summary.in_slice(name, value).findings.get(finding) for value in scores.index)
+            table[finding.title] = [count[0] / count[1] if count else float("nan") for count in counts]
     if not metrics:
-        return table
+        return table.sort_values(list(table)[2:], ascending=False, kind="stable")
     if not scores["labelled"].equals(scores["inputs"]):
         table["Labelled"] = scores["labelled"]
     if "wrong" in scores:
@@ -126,6 +180,8 @@ def slice_listing(summary: Summary, name: str) -> pd.DataFrame:
 
 
 def slice_caption(summary: Summary, table: pd.DataFrame) -> str:
+    if not summary.metrics() and list(table)[2:]:
+        return f"All {len(table):,} values, worst first."
     if not summary.metrics():
         return f"All {len(table):,} values, commonest first."
     return f"All {len(table):,} values, worst first. Where intervals overlap widely, the order may be chance."
@@ -181,7 +237,9 @@ def listing_csv(summary: Summary) -> bytes:
 
 def summary_report(summary: Summary) -> str:
     """One HTML file."""
-    sections = [("", overview(summary)), ("What matters most", leading_features(summary))]
+    sections = [("", overview(summary))]
+    sections += [(SUPPORT_TITLE, blocks)] if (blocks := support(summary)) else []
+    sections.append(("What matters most", leading_features(summary)))
     for name in list(summary.slices)[:MOST_REPORTED_SLICES]:
         scores = [] if name == OUTCOME else _slice_table(summary, name)
         sections.append((f"By slice: {name}", [*scores, *sliced_features(summary, name)]))
@@ -193,7 +251,8 @@ def summary_report(summary: Summary) -> str:
         sections.append(("Attention heads", head_importance(summary)))
     if summary.patching:
         sections.append(("Patching", inner_blocks(summary.patching)))
-    for name in ("Confident and wrong", "Failed its checks", "Not explained"):
+    sliced = [one.title for one in summary.findings if one.name in SLICED]
+    for name in (*sliced, "Confident and wrong", "Failed its checks", "Not explained"):
         if len(some := summary.filtered(name)):
             sections.append((name, _worst(some)))
     if reading := reading_section(summary.manifest.get("reading")):
@@ -250,7 +309,8 @@ def _worst(summary: Summary) -> list[Block]:
     frame = listing(summary).loc[order].astype(object)
     for column in set(summary.scoring.probabilities.values()) & set(frame):
         frame[column] = frame[column].map(percent, na_action="ignore")
-    rest = [Note(f"The first {len(frame)} of {len(summary):,}, most confident first.")] * (len(summary) > len(frame))
+    ordered = ", most confident first" * bool(summary.scoring.probabilities)
+    rest = [Note(f"The first {len(frame)} of {len(summary):,}{ordered}.")] * (len(summary) > len(frame))
     return [table_of(frame), *rest]
 
 

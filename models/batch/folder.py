@@ -138,9 +138,9 @@ class Batch:
         """
         with _damage_reported(self.folder):
             files = self.files()
-            schema = pq.read_schema(files[0]) if files else pa.schema(COLUMNS)
-            _require_columns(schema)
-            schema = pa.unify_schemas([schema, pa.schema({name: COLUMNS[name] for name in LATER_COLUMNS})])
+            schemas = [pq.read_schema(file) for file in files] or [pa.schema(COLUMNS)]
+            _require_columns(schemas[0])
+            schema = pa.unify_schemas([*schemas, pa.schema({name: COLUMNS[name] for name in LATER_COLUMNS})])
             columns = [name for name in schema.names if name not in without]
             table = _read(files, columns=columns, schema=schema) if files else schema.empty_table().select(columns)
             if self.manifest["finished"] and len(table) < self.manifest.get("inputs", 0):

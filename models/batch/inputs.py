@@ -15,8 +15,8 @@ import pandas as pd
 
 from heedmap.attribution.arguments import Argument
 from heedmap.attribution.errors import InputError, Question
-from heedmap.models.batch.columns import LABEL_NAMES, Item, RecordReader, Signature, cell_shown, input_roles, main_roles
-from heedmap.models.batch.streams import encoding_of, filled_lines, json_lines, parquet_records
+from heedmap.models.batch.columns import LABEL_NAMES, Item, RecordReader, Signature, as_cells, input_roles, main_roles
+from heedmap.models.batch.logs import EVERY_TURN, MESSAGES, TURN, are_messages, as_log_row
 from heedmap.models.core.registry import task_named
 from heedmap.models.data.files.cells import readings
 from heedmap.models.data.files.reading import NO_OPTIONS, Reading, ReadOptions, listed
@@ -40,6 +40,7 @@ from heedmap.models.data.files.source import (
     suffix_of,
     text_and_encoding,
 )
+from heedmap.models.data.files.streams import encoding_of, filled_lines, json_lines, parquet_records
 from heedmap.models.data.files.tables import Table, key_of, read_table, require_no_sheet, rows_of, table_of
 from heedmap.models.data.patients.columns import COLUMN_NAMES, ROLES
 from heedmap.models.data.patients.reading import (
@@ -109,7 +110,12 @@ def signature_for(
             items = islice(read_inputs(signature, inputs, options, None, arguments).items, _SAMPLE_RECORDS)
             return {*arguments, *(name for item in items for name in item.arguments)}
         except InputError as error:  # which is raised again when the inputs are read to be run
-            so_far = error.preview.roles if isinstance(error, Question) and error.preview else ()
+            so_far: list[str] = []
+            if isinstance(error, Question) and error.preview:
+                # The first choice is the likeliest. It tells of the task where it is a nested field or a conversation.
+                first = next(iter(error.choices.values()), None) if error.argument == "columns" else None
+                hints = (role for role, name in (first or {}).items() if role == MESSAGES or "." in str(name))
+                so_far = [*error.preview.roles, *(hints if signature is not signatures[0] else ())]
             return {*arguments, *options.columns, *so_far}
 
     own, *others = signatures
@@ -156,8 +162,8 @@ class _SourceReader:
             return DataSet(name, cohort.streamed(source), is_cohort=True)
         if suffix in (*_LINE_SUFFIXES, ".json", ".txt"):  # tools save a list and lines under each other's suffix
             first = [line for _, line in islice(filled_lines(source, self.options.encoding), 2)]
-            is_list = bool(first and re.match(r"\[\s*(\{|$)", first[0]))
-            is_lines = len(first) == 2 and first[0].startswith("{") and first[0].endswith("}")
+            is_list = bool(first and re.match(r"\[\s*([{\[]|$)", first[0]))
+            is_lines = len(first) == 2 and first[0][0] + first[0][-1] in ("{}", "[]")
             if is_lines or (suffix in _LINE_SUFFIXES and not is_list):
                 return self._from_lines(source, is_nested=any('"qas"' in line for line in first))
             if suffix != ".txt":
@@ -192,7 +198,10 @@ class _SourceReader:
     def _from_table(self, table: Table) -> DataSet:
         rows = zip(*map(table.text, table.columns), strict=True)
         placed = ((table.where(at), dict(zip(table.columns, row, strict=True))) for at, row in enumerate(rows))
-        return self._data_set(table, placed, len(table))
+        first = list(islice(placed, _SAMPLE_RECORDS))
+        if self._is_one_conversation(first):
+            return self._from_stream(table.name, chain(first, placed), 1, table.encoding)
+        return self._data_set(table, [record for _, record in first], chain(first, placed), len(table))
 
     def from_frame(self, frame: pd.DataFrame) -> DataSet:
         """Cells are taken as they are, since they may hold lists of answers or tables of events."""
@@ -235,18 +244,29 @@ class _SourceReader:
     def _from_stream(self, name: str, placed: Placed, total: int, encoding: str | None) -> DataSet:
         """Its first records are made into a table, to settle the roles by."""
         require_no_sheet(name, self.options)
+        if MESSAGES in self.signature.fields:
+            placed = ((place, as_log_row(record)) for place, record in placed)
         first = list(islice(placed, _SAMPLE_RECORDS))
+        if self._is_one_conversation(first):
+            messages = [record for _, record in chain(first, placed)]
+            if unread := next((record for record in messages if isinstance(record, InputError)), None):
+                raise unread
+            first, total = [(name, {MESSAGES: messages})], 1
         rows = [record for _, record in first if isinstance(record, Mapping)]
         names = islice(dict.fromkeys(key for row in rows for key in row if isinstance(key, str)), _MOST_SAMPLED_NAMES)
-        cells = {column: np.array([cell_shown(row.get(column)) for row in rows], dtype=object) for column in names}
+        cells = {column: as_cells([row.get(column) for row in rows]) for column in names}
         notes = encoding_notes(name, encoding, self.options.encoding) if encoding else []
         table = Table(name, cells, np.arange(1, len(rows) + 1), counts="input", encoding=encoding, notes=notes)
-        return self._data_set(table, chain(first, placed), total)
+        return self._data_set(table, rows, chain(first, placed), total)
 
-    def _data_set(self, table: Table, placed: Placed, total: int) -> DataSet:
-        reader = RecordReader(self.signature, table, self.options, self.base, self.shared)
+    def _is_one_conversation(self, first: Sequence[tuple[str, Any]]) -> bool:
+        return MESSAGES in self.signature.fields and are_messages([record for _, record in first])
+
+    def _data_set(self, table: Table, first: Sequence[Mapping[str, Any]], placed: Placed, total: int) -> DataSet:
+        reader = RecordReader(self.signature, table, first, self.options, self.base, self.shared)
         reader.defaults |= self.passed_on
-        items = (reader.item(position, record, place) for position, (place, record) in enumerate(placed))
+        items = (item for at, (place, record) in enumerate(placed) for item in reader.items(at, record, place))
+        total = 0 if self.shared.get(TURN) == EVERY_TURN else total
         return DataSet(table.name, items, total, reader.reading if table.columns else None)
 
     def _table(self, source: Source) -> Table:

@@ -21,7 +21,7 @@ from heedmap.attribution.options import OPTIONS, Options
 from heedmap.attribution.problem import Problem
 from heedmap.attribution.provenance import SAME_VALUES, Origin, change_in, explanation_of, with_options
 from heedmap.attribution.study import Study
-from heedmap.models.batch.columns import Item
+from heedmap.models.batch.columns import SUPPORT, Item
 from heedmap.models.batch.folder import PATCHING, Batch, Row, storable
 from heedmap.models.batch.labels import LABEL_NUMBERS
 from heedmap.models.batch.resume import Settings
@@ -105,6 +105,7 @@ class Job:
         settings, inputs = self.settings, self._inputs(item)
         (method, check, options), problem = self._method(item), model.problem(**inputs)
         result = explanation_of(problem, name_of(method), attribute(problem, method, options), origin, maps=False)
+        result = problem.reviewed(result) if problem.reviewed else result
         result = with_checks(with_options(result, options), problem, options, check=check, method=method)
         if patching := settings.arguments.get(PATCHING):
             patched = Study(model, inputs, problem).patch(settings.given_to(item).get(_CORRUPTED), **patching)
@@ -117,7 +118,9 @@ class Job:
     def _inputs(self, item: Item) -> dict[str, Any]:
         """The task's own arguments."""
         others = (*OPTIONS, *(PATCHING_FIELDS if PATCHING in self.settings.arguments else ()))
-        return {name: value for name, value in self.settings.given_to(item).items() if name not in others}
+        # The support model is named, since a worker's environment may have another.
+        given = {name: one for name, one in self.settings.defaults.items() if name == SUPPORT}
+        return {name: value for name, value in (given | self.settings.given_to(item)).items() if name not in others}
 
     def _method(self, item: Item) -> tuple[MethodChoice, Checking, Options]:
         settings = self.settings

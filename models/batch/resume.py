@@ -23,7 +23,7 @@ from heedmap.attribution.catalogue import DEFAULT_CHECK, DEFAULT_METHOD, METHODS
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.recording import own_code, recorded
 from heedmap.attribution.storage import existing_paths, is_data_file
-from heedmap.models.batch.columns import Item
+from heedmap.models.batch.columns import SUPPORT, Item
 from heedmap.models.batch.folder import FORMAT, MANIFEST, Batch, Part, Row, storable
 from heedmap.models.batch.labels import LABEL_NUMBERS
 
@@ -134,6 +134,9 @@ def _resumed(batch: Batch, wanted: Mapping[str, Any]) -> Batch:
         )
     if "defaults" not in batch.manifest:
         batch = replace(batch, manifest={**batch.manifest, "defaults": _former_defaults(batch, wanted["defaults"])})
+    if SUPPORT in wanted["defaults"]:  # a batch that names no support model was checked by none
+        defaults = {SUPPORT: "none", **batch.manifest["defaults"]}
+        batch = replace(batch, manifest={**batch.manifest, "defaults": defaults})
     had, now = (
         {name: run[name] for name in ("method", "check", "heads")} | run["defaults"] | run["arguments"]
         for run in (batch.manifest, wanted)
@@ -154,6 +157,7 @@ def _resumed(batch: Batch, wanted: Mapping[str, Any]) -> Batch:
 def _former_defaults(batch: Batch, today: Mapping[str, str]) -> dict[str, str]:
     """Of a batch that did not record them. Its results say what they were made with."""
     found: dict[str, str] = {}
+    today = {name: value for name, value in today.items() if name != SUPPORT}
     for first, part in batch.sound_parts():
         for row in batch.rows(first, with_explanations=batch.has_explanations(first, part)):
             if row["verdict"] or row["method"] in _REDEFINED:

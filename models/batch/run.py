@@ -87,7 +87,8 @@ def run_batch(
         patching: "heads", "mlps" or "residual". Each input is also patched from the one in its field `corrupted`,
             and the batch's `patching()` gives the mean.
         exact_patching: Really patch every part, and not only the strongest.
-        **arguments: Further arguments of `explain`, for every input that does not give its own.
+        **arguments: Further arguments of `explain`, for every input that does not give its own. For logs,
+            `turn="all"` gives each of the assistant's messages a row.
     """
     require_choice("heads", heads, ("sample", "all", "none"))
     for name, count in (("limit", limit), ("sample", sample)):

@@ -7,6 +7,7 @@ types cannot: how an answer is marked, what stands for the input, and which unit
 import math
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -31,7 +32,7 @@ from heedmap.models.batch.labels import (
 from heedmap.models.core.registry import task_named
 from heedmap.models.core.schema import NO_LABEL, ClassPrediction
 from heedmap.models.evaluation.metrics import exact_match, f1, holds_answer
-from heedmap.models.tasks.chat.schema import citations, question_of
+from heedmap.models.tasks.chat.schema import ChatDisplay, citations, question_of
 from heedmap.models.tasks.classify.schema import Word, in_full
 from heedmap.models.tasks.module.schema import ModuleDisplay
 from heedmap.models.tasks.risk.schema import Risk
@@ -148,10 +149,6 @@ class Scoring:
         """Over the rows that are marked right or wrong."""
         return {self.accuracy: marked["correct"].mean()} | ({"F1": marked["f1"].mean()} if "f1" in marked else {})
 
-    def unlabelled_shares(self, explained: pd.DataFrame) -> dict[str, float]:
-        """Figures that need no label, over the rows that were explained."""
-        return {}
-
 
 class NumberScoring(Scoring):
     more_columns: ClassVar = {"absolute_error": pa.float64()}
@@ -224,24 +221,50 @@ def answer_marks(answer: str, label: Any) -> Row:
     return {"correct": bool(exact_match(answer, truths)), "f1": f1(answer, truths)}
 
 
+@dataclass(frozen=True)
+class Finding:
+    """Something that may be true of a part of a chat model's answer. A batch counts such parts in each row."""
+
+    name: str  # of its share
+    title: str
+    column: str  # that counts them
+    among: str  # the column that counts the parts which it was asked of
+
+    @property
+    def is_of_support(self) -> bool:
+        return self.among == "checked_sentences" or self.name == "not_checked"
+
+
+FINDINGS = (
+    Finding(
+        "relying_unsupported",
+        "Relies on a source that does not say it",
+        "relying_unsupported_sentences",
+        "checked_sentences",
+    ),
+    Finding("supported", "Supported", "supported_sentences", "checked_sentences"),
+    Finding("unsupported", "Unsupported", "unsupported_sentences", "checked_sentences"),
+    Finding("contradicted", "Contradicted", "contradicted_sentences", "checked_sentences"),
+    Finding("not_checked", "Not checked", "unchecked_sentences", "sentences"),
+    Finding("resting_on_documents", "From the documents", "resting_sentences", "sentences"),
+    Finding("arguments_in_no_source", "Argument in no source", "unsourced_arguments", "tool_arguments"),
+)
+COUNTS = tuple(dict.fromkeys(name for one in FINDINGS for name in (one.among, one.column)))
+
+
 class ChatScoring(Scoring):
     only_fields = ("output",)
-    more_columns: ClassVar = {
-        "f1": pa.float64(),
-        "sentences": pa.int64(),
-        "resting_sentences": pa.int64(),
-        "top_source": pa.string(),
-    }
+    more_columns: ClassVar = {"f1": pa.float64(), **dict.fromkeys(COUNTS, pa.int64()), "top_source": pa.string()}
     accuracy, nouns, subject = "Holds the right answer", "sources", "the answer"
     remark = "An answer is right if the label's words are in it."
     probabilities: ClassVar = {}
-    listed: ClassVar = {"sentences": "Sentences", "resting_sentences": "From the documents"}
+    listed: ClassVar = {"sentences": "Sentences"} | {one.column: one.title for one in FINDINGS}
 
     def row(self, result: Explanation, label: Any) -> Row:
         reliance = [sentence["reliance"] for sentence in result.context["sentences"]]
         targets = sorted(range(len(reliance)), key=lambda target: -reliance[target])
         source = next((result.units[unit].label for target in targets for unit in citations(result, target)), None)
-        return super().row(result, label) | sentence_counts(result.context) | {"top_source": source}
+        return super().row(result, label) | sentence_counts(result) | {"top_source": source}
 
     def mark(self, result: Explanation, label: Any) -> Row:
         return chat_marks(self.prediction(result), label)
@@ -251,17 +274,40 @@ class ChatScoring(Scoring):
 
     def feature(self, result: Explanation, unit: Unit) -> str | None:
         """An answer that rests on no document leans on none, whatever small values they have."""
-        is_source = not unit.details.get("question") and sentence_counts(result.context)["resting_sentences"]
+        rests = any(sentence["rests_on_documents"] for sentence in result.context["sentences"])
+        is_source = rests and not unit.details.get("question")
         return " ".join(unit.label.split()) if is_source else None
 
-    def unlabelled_shares(self, explained: pd.DataFrame) -> dict[str, float]:
-        share = explained["resting_sentences"].sum() / explained["sentences"].sum()
-        return {"Sentences that rest on the documents": share}
+
+def sentence_counts(result: Explanation) -> Row:
+    """The `COUNTS` of a chat result. What was asked of no part is None, since 0 would say that it was not found."""
+    parts = ChatDisplay.of(result).context.sentences
+    sentences = [one for one in parts if one.kind in ("sentence", "contrast")]
+    checked = [one for one in sentences if one.supported is not None]
+    arguments = [one for one in parts if one.appears_earlier is not None]
+    counts = {
+        "sentences": len(sentences),
+        "checked_sentences": len(checked),
+        "unchecked_sentences": len(sentences) - len(checked),
+        "resting_sentences": sum(one.rests_on_documents for one in sentences),
+        "relying_unsupported_sentences": sum(one.rests_on_documents and not one.supported for one in checked),
+        "tool_arguments": len(arguments),
+        "unsourced_arguments": sum(not one.appears_earlier for one in arguments),
+    }
+    for status in ("supported", "unsupported", "contradicted"):
+        counts[f"{status}_sentences"] = sum(one.status == status for one in checked)
+    return counts | {one.column: None for one in FINDINGS if not counts[one.among]}
 
 
-def sentence_counts(context: Mapping[str, Any]) -> Row:
-    resting = [sentence["rests_on_documents"] for sentence in context["sentences"]]
-    return {"sentences": len(resting), "resting_sentences": sum(resting)}
+def finding_counts(rows: pd.DataFrame) -> dict[Finding, tuple[int, int]]:
+    """Over some rows, how many parts each finding is true of, and of how many it was asked, if of any.
+
+    Release 0.1 stored only how many sentences rest on the documents.
+    """
+    stored = (one for one in FINDINGS if one.column in rows)
+    sums = {one: (int(rows[one.column].sum()), int(rows[one.among][rows[one.column].notna()].sum())) for one in stored}
+    is_checked = any(among for one, (_, among) in sums.items() if one.among == "checked_sentences")
+    return {one: counts for one, counts in sums.items() if counts[1] and (is_checked or not one.is_of_support)}
 
 
 def chat_marks(answer: str, label: Any) -> Row:

@@ -4,7 +4,7 @@ A feature's *share* of one input is the sum of its units' values there, over the
 input counts the same, however large its scores are. A feature that was not measured in an input has no share there.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
@@ -16,8 +16,8 @@ import pyarrow.compute as pc
 
 from heedmap.attribution.errors import InputError, require_choice
 from heedmap.attribution.explanation import Explanation
-from heedmap.models.batch.folder import PATCHING, Batch, counted_warnings
-from heedmap.models.batch.scoring import Scoring, scoring_for
+from heedmap.models.batch.folder import COLUMNS, PATCHING, Batch, counted_warnings
+from heedmap.models.batch.scoring import FINDINGS, Finding, Scoring, finding_counts, scoring_for
 
 MOST_RESULTS = 100_000
 CONFIDENT = 0.8
@@ -28,7 +28,7 @@ _NO_VALUE = "(no value)"
 OUTCOME = "Right or wrong"
 _LISTS = ("features", "values", "heads", "head_values", "slices")
 
-FILTERS = {
+FILTERS: dict[str, Callable[[pd.DataFrame], pd.Series]] = {
     "All": lambda rows: pd.Series(True, rows.index),
     "Wrong": lambda rows: rows["correct"].eq(False),
     "Confident and wrong": lambda rows: rows["correct"].eq(False) & (rows["confidence"] >= CONFIDENT),
@@ -67,6 +67,8 @@ class Summary:
         shares = _shares(_unnested(table, features="feature", values="value"))
         sizes = shares["share"].abs()
         leading = shares["feature"][(sizes > 0) & (sizes == sizes.groupby("position").transform("max"))]
+        counts = [one.column for one in FINDINGS if one.column in rows]
+        rows[counts] = rows[counts].astype("Int64")  # so that a gap does not turn 2 into 2.0
         rows["leans_on"] = leading[~leading.index.duplicated()].astype("str")
         heads = _unnested(table, heads="head", head_values="value")
         given, has_more_fields = _given_fields(table, rows.index)
@@ -100,13 +102,25 @@ class Summary:
         """As `Batch.warnings`."""
         return counted_warnings(self.explained["warnings"])
 
+    @cached_property
+    def findings(self) -> dict[Finding, tuple[int, int]]:
+        """Of a chat model's answers: how many parts each is true of, and of how many it was asked."""
+        return finding_counts(self.explained) if self.manifest["task"] == "chat" else {}
+
+    @property
+    def filters(self) -> list[str]:
+        """Those that can say something of these rows. Each finding's keeps the answers with at least one such part."""
+        unmarked = ("Wrong",) * bool(self.findings and self.marked.empty)
+        idle = (*unmarked, *("Confident and wrong",) * (not self.scoring.probabilities))
+        first, *others = (name for name in FILTERS if name not in idle)
+        return [first, *(one.title for one in self.findings), *others]
+
     def count(self, name: str) -> int:
-        return int(FILTERS[name](self.rows).sum())
+        return int(self._kept_by(name).sum())
 
     def filtered(self, name: str = "All", search: str = "") -> "Summary":
         """`search` may be in the id, input, prediction, label, leading feature or a further field, in any case."""
-        require_choice("filter", name, FILTERS)
-        keep = FILTERS[name](self.rows)
+        keep = self._kept_by(name)
         if search := search.strip():
             own = self.rows[["id", "input", "prediction", "label", "leans_on"]]
             columns = [column for frame in (own, self.given) for _, column in frame.items()]
@@ -158,7 +172,7 @@ class Summary:
         return self.keeping(marked.index[(marked["label"] == label) & (marked["prediction"] == prediction)])
 
     def is_share(self, metric: str) -> bool:
-        return metric in (self.scoring.accuracy, "F1")
+        return metric in (self.scoring.accuracy, "F1", *(one.title for one in FINDINGS))
 
     def metrics(self) -> dict[str, float]:
         """Over the explained inputs that have a label."""
@@ -204,9 +218,20 @@ class Summary:
         frames = {name: getattr(self, name) for name in ("rows", "given", "slices", "shares", "head_values")}
         return replace(self, **{name: frame[frame.index.isin(positions)] for name, frame in frames.items()})
 
+    def _kept_by(self, name: str) -> pd.Series:
+        counted = {one.title: one.column for one in FINDINGS if one.column in self.rows}
+        require_choice("filter", name, [*FILTERS, *counted])
+        return FILTERS[name](self.rows) if name in FILTERS else self.rows[counted[name]].fillna(0).gt(0).astype(bool)
+
     def _values_of(self, name: str) -> pd.Series:
         require_choice("slice", name, list(self.slices))
         return self.slices.loc[self.explained.index, name].fillna(_NO_VALUE)
+
+
+def findings_in(batch: Batch) -> dict[Finding, tuple[int, int]]:
+    """As `Summary.findings`, of a batch of any size."""
+    is_chat = batch.manifest["task"] == "chat"
+    return finding_counts(batch.table(without=[*COLUMNS, "output", "top_source"]).to_pandas()) if is_chat else {}
 
 
 def _unnested(table: pa.Table, **names: str) -> pd.DataFrame:

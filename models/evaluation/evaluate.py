@@ -1,4 +1,4 @@
-"""`heedmap evaluate`: a model's scores on labelled data, with nothing explained.
+"""`heedmap evaluate`: a model's scores on labelled data, with nothing stored.
 
 Questions are read and marked as a batch's are. The other tasks' data has a part that was held out in training, so it
 is read and divided as training does. Those tasks' modules are imported only when needed, since PyG is slow to import.
@@ -17,10 +17,9 @@ from numpy.typing import NDArray
 
 from heedmap.attribution import progress
 from heedmap.attribution.errors import GpuMemoryError, InputError
-from heedmap.attribution.options import OPTIONS
 from heedmap.models.batch.columns import Item, Signature
 from heedmap.models.batch.inputs import read_inputs, signature_for
-from heedmap.models.batch.scoring import answer_marks, chat_marks, sentence_counts
+from heedmap.models.batch.scoring import COUNTS, FINDINGS, answer_marks, chat_marks, finding_counts, sentence_counts
 from heedmap.models.core.model import Model
 from heedmap.models.data.files.reading import NO_OPTIONS, Reading, ReadOptions, in_one_line
 from heedmap.models.data.files.source import require_data
@@ -51,7 +50,7 @@ class LabelledData:
     options: ReadOptions = NO_OPTIONS
     tell: Callable[[Reading], None] = lambda reading: None  # hears how each table was read
 
-    def questions(self, model: Model[Any, Any]) -> list[Item]:
+    def questions(self, model: Model[Any, Any], **shared: Any) -> list[Item]:
         """From any file that a batch reads, or from a folder's *dev* files."""
         place = require_data(self.source, "qa")
         files = sorted(place.glob("*dev*.json*")) if place.is_dir() else [place]
@@ -59,7 +58,7 @@ class LabelledData:
             raise InputError(f"{place} has no JSON file with 'dev' in its name. Name the file itself with --data.")
         questions: list[Item] = []
         for file in files:
-            inputs = read_inputs(Signature.of(model), file, self.options)
+            inputs = read_inputs(Signature.of(model), file, self.options, shared=shared)
             if inputs.reading:
                 self.tell(inputs.reading)
             questions += inputs.items
@@ -122,30 +121,43 @@ def answer_scores(model: "QAModel", data: LabelledData) -> Scores:
     }
 
 
-def chat_scores(model: Model[Any, Any], data: LabelledData) -> Scores:
-    """How often the answers are right, and how much of them rests on the documents, as percentages."""
-    chosen, rows, failures = _drawn(data.questions(model), data.limit), [], []
+def chat_scores(
+    model: Model[Any, Any],
+    data: LabelledData,
+    turn: int | str | None = None,
+    tools: Any = None,
+    template: Any = None,
+    support: str | None = None,
+    max_tokens: int | None = None,
+) -> Scores:
+    """How often the answers are right, rest on the documents and are borne out by them, as percentages.
+
+    Each answer is explained, since a sentence is checked against the sources that it cites.
+    """
+    given = {"turn": turn, "tools": tools, "template": template, "support": support, "max_tokens": max_tokens}
+    shared = {name: value for name, value in given.items() if value is not None}
+    chosen, rows, failures = _drawn(data.questions(model, **shared), data.limit), [], []
     for done, item in enumerate(chosen):
         progress.report("Answering questions", done, len(chosen))
         try:
             if item.error:
                 raise InputError(item.error)
-            inputs = {name: value for name, value in item.arguments.items() if name not in OPTIONS}
-            case = model.problem(**inputs).case
-            rows.append(sentence_counts(case.context) | chat_marks(case.prediction["output"], item.label))
+            result = model.explain(**{**shared, **item.arguments, "check": False})
+            rows.append(sentence_counts(result) | chat_marks(result.prediction["output"], item.label))
         except GpuMemoryError:
             raise
         except InputError as error:
             failures.append(f"{item.id}: {error}")
     if not rows:
         raise InputError(f"No input could be scored. {' '.join(failures[:1])}")
-    marks = pd.DataFrame(rows, columns=["sentences", "resting_sentences", "correct", "f1"]).astype(float)
-    scores: Scores = {
-        "questions": len(marks),
-        "labelled": int(marks["correct"].count()),
-        "sentences": int(marks["sentences"].sum()),
-        "resting_on_documents": _percent(marks["resting_sentences"].sum() / marks["sentences"].sum()),
-    }
+    marks = pd.DataFrame(rows, columns=[*COUNTS, "correct", "f1"]).astype(float)
+    scores: Scores = {"questions": len(marks), "labelled": int(marks["correct"].count())}
+    found = finding_counts(marks)
+    for among in dict.fromkeys(["sentences", *(one.among for one in found)]):
+        scores[among] = int(marks[among].sum())
+        scores |= {one.name: _percent(part / whole) for one, (part, whole) in found.items() if one.among == among}
+    if "checked_sentences" not in scores:
+        scores |= {one.name: "not checked" for one in FINDINGS if one.is_of_support}
     if scores["labelled"]:
         scores |= {"holds_answer": _percent(marks["correct"].mean()), "f1": _percent(marks["f1"].mean())}
     return scores | ({"failed": len(failures), "first_failure": failures[0]} if failures else {})

@@ -50,13 +50,15 @@ from heedmap.models.batch.columns import Signature
 from heedmap.models.batch.compare import Comparison, compare
 from heedmap.models.batch.folder import Batch
 from heedmap.models.batch.labels import LABEL_NUMBERS
+from heedmap.models.batch.logs import EVERY_TURN, MESSAGES, TURN
 from heedmap.models.batch.resume import fingerprint
-from heedmap.models.batch.summary import FILTERS, OUTCOME, Summary
+from heedmap.models.batch.summary import OUTCOME, Summary
 from heedmap.models.core.registry import TASKS, task_named
 from heedmap.models.data.files.reading import READ_ARGUMENTS, ReadOptions
 from heedmap.models.data.files.source import ASSETS, Upload
 
 if TYPE_CHECKING:
+    from heedmap.models.batch.inputs import DataSet
     from heedmap.models.core.model import Model
 
 EXAMPLE, UPLOAD, KEPT_RUN, FOLDER = "Example", "Run an upload", "Kept runs", "Open a batch folder"
@@ -66,13 +68,15 @@ STORY = (
     "numbers. Here it meets a ward where the bed means nothing. All the patients are synthetic."
 )
 FORMATS = (
-    "JSON Lines or a table of the model's inputs, with `label` for the right answer; a SQuAD or MRQA file; or "
-    f"patients' records. Of more than {MOST_UPLOADED} inputs, a random {MOST_UPLOADED} are run. For all, use "
-    "`heedmap batch`."
+    "JSON Lines or a table of the model's inputs, with `label` for the right answer; a chat model's logs; a SQuAD "
+    f"or MRQA file; or patients' records. Of more than {MOST_UPLOADED} inputs, a random {MOST_UPLOADED} are run. "
+    "For all, use `heedmap batch`."
 )
 SOURCE, RUN, SECOND = "dataset.source", "dataset.run", "compare.run"  # keys of pickers
 RANKINGS = {"overall": "Over all inputs", "where_present": "Where it is present"}
 RANKING_HELP = "The second finds what is rare, but decisive when it occurs."
+TURNS = {0: "How each log ends", -1: "The assistant's last turn", EVERY_TURN: "Every turn of the assistant's"}
+TURNS_HELP = "Where a log ends on a user's or a tool's message, the first has the model write the next turn."
 STRONGEST_TINT = 0.6
 TEXT_WIDTH, SHORT_TEXT_WIDTH = 260, 130  # pixels; left to themselves, long texts push later columns out of sight
 
@@ -101,7 +105,7 @@ class _Results:
             inputs = self.batch.arguments(position)
             plain = {text.name for text in task_named(manifest["task"]).texts}  # its page can be told nothing else
             model = model_of(manifest) if inputs and set(inputs) <= plain else None
-            if model and manifest.get("defaults") != model.defaults:
+            if model and manifest.get("defaults") != Signature.of(model.tasks[manifest["task"]]).defaults:
                 model = None
             open_result(Opened(self.batch.explanation(position), model, inputs, f"input {row['id']}"))
 
@@ -154,8 +158,11 @@ def _uploaded() -> _Results | None:
     key = f"dataset.inputs.{model.task}"  # each task has roles of its own, and so choices of its own
     answers = file_answers(file, key)
     told = {name: value for name, value in answers.arguments.items() if name not in READ_ARGUMENTS}
-    if not _is_read(model, file, labels, told, key):
+    if (data := _read(model, file, labels, told, key)) is None:
         return None
+    if data.reading and MESSAGES in data.reading.roles and TURN not in data.reading.roles:
+        turn = pick("Explain", list(TURNS), "dataset.turn", TURNS.__getitem__, help=TURNS_HELP)
+        told |= {TURN: turn} if turn else {}
     if (setup := background(("setup", model.token), lambda: setup_of(model), "Reading the model")) is None:
         return None
     # How labels are numbered is not remembered, since the same headers say nothing about it.
@@ -164,7 +171,7 @@ def _uploaded() -> _Results | None:
     settings = {"method": method, "check": check, "labels": labels, **told, **numbering.arguments}
     settings |= read_options(answers).arguments()
     name = f"{file.name} on {model.name}, by {title_of(method).lower()}"
-    made_from = fingerprint([model.origin, setup, model.defaults, file, settings])
+    made_from = fingerprint([model.origin, setup, Signature.of(model).defaults, file, settings])
     errors = (job.error for job in keeping.workspace_jobs().failed(made_from))
     if isinstance(question := next(errors, None), Question) and question.argument in (*model.arguments, LABEL_NUMBERS):
         ask_or_refuse(question, numbering if question.argument == LABEL_NUMBERS else answers)
@@ -183,13 +190,15 @@ def _task_for(model: "Model[Any, Any]", file: Upload) -> "Model[Any, Any] | None
     return model.tasks[signature.task] if signature else None
 
 
-def _is_read(model: "Model[Any, Any]", file: Upload, labels: Upload | None, told: Mapping[str, Any], key: str) -> bool:
-    """Shows how the inputs are read. False while a question about that is open."""
+def _read(
+    model: "Model[Any, Any]", file: Upload, labels: Upload | None, told: Mapping[str, Any], key: str
+) -> "DataSet | None":
+    """Shows how the inputs are read. None while a question about that is open."""
     from heedmap.models.batch.inputs import read_inputs, roles_for  # which reading a folder does not need
 
     signature = Signature.of(model)
-    read = partial(read_inputs, signature, file, labels=labels, shared=told)
-    return bool(read_with_pickers(file, roles_for(signature), read, key, (model, labels, identity(told))))
+    read = partial(read_inputs, signature, file, labels=labels, shared=dict(told))
+    return read_with_pickers(file, roles_for(signature), read, key, (model, labels, identity(told)))
 
 
 def _run(model: "Model[Any, Any]", file: Upload, settings: Mapping[str, Any], draft: Draft, job: WorkspaceJob) -> None:
@@ -249,6 +258,8 @@ def _one_run(results: _Results) -> None:
     with menu:
         download_button("Summary report (HTML)", "heedmap-data-set", ".html", partial(view.summary_report, summary))
         download_button("Table (CSV)", "heedmap-data-set", ".csv", partial(view.listing_csv, summary))
+    if support := results.blocks(view.support):
+        draw(Heading(view.SUPPORT_TITLE), *support, key="dataset.support")
     if not summary.explained.empty:
         _patterns(results)
     _failures(results)
@@ -304,7 +315,9 @@ class _Failures:
         if has_matrix:
             with right:
                 self._confusion(in_slice)
-        if (position := self._inputs(in_slice.in_cell(*self.cell) if self.cell else in_slice)) is not None:
+        if (
+            position := self._inputs(in_slice.in_cell(*self.cell) if self.cell else in_slice, whole.filters)
+        ) is not None:
             results.open(position)
 
     def _slices(self, summary: Summary, names: list[str]) -> None:
@@ -343,7 +356,7 @@ class _Failures:
         within = " Only the inputs where {} is “{}” are counted.".format(*self.slice) if self.slice else ""
         draw(Note(f"{caption} Mistakes are orange.{within} Click a cell to list its inputs."))
 
-    def _inputs(self, summary: Summary) -> int | None:
+    def _inputs(self, summary: Summary, filters: list[str]) -> int | None:
         """Returns the position in the batch of the one that was clicked."""
         draw(Heading("Inputs"))
         conditions = ["{} is “{}”".format(*self.slice)] if self.slice else []
@@ -354,7 +367,9 @@ class _Failures:
                 st.button("Show all inputs", on_click=self._clear)
         left, right = st.columns([3, 1], vertical_alignment="bottom")
         with left:
-            kind = _filter_buttons({name: summary.count(name) for name in FILTERS}, "dataset.filter")
+            kind = _filter_buttons(
+                {name: summary.count(name) for name in filters}, f"dataset.filter.{short_key(filters)}"
+            )
         search = right.text_input("Search", key="dataset.search", **KEPT) or ""
         shown = summary.filtered(kind, search)
         if (rows := view.listing(shown)).empty:

@@ -42,7 +42,7 @@ from heedmap.models.text.spans import (
 )
 
 _TEXT_KEYS = ("text", "content", "page_content")  # where retrieval libraries put a document's text
-_SAME_ROLE = {"developer": "system", "function": "tool", "ipython": "tool"}
+_SAME_ROLE = {"ipython": "tool"}
 _SPLITTERS: Mapping[str, Callable[[str], list[Span]]] = {
     "sentences": sentence_spans,
     "lines": line_spans,
@@ -66,6 +66,7 @@ class Conversation:
     question: str  # or the user's last message
     answer: Message | None = None  # that the messages end on
     warnings: Sequence[str] = ()
+    max_tokens: int | None = None  # of a logged request
 
     @property
     def has_messages(self) -> bool:
@@ -267,7 +268,15 @@ def _from_messages(inputs: ChatInputs, most: int) -> Conversation:
         return Request([_less_deleted_calls(message) for message in left["messages"]], left["tools"], template)
 
     kept = {"messages": messages, **_extras(tools, template)}
-    return Conversation(texts=texts, titles=titles, request=request, inputs=kept, question=asked[-1], answer=answer)
+    return Conversation(
+        texts=texts,
+        titles=titles,
+        request=request,
+        inputs=kept,
+        question=asked[-1],
+        answer=answer,
+        max_tokens=log.max_tokens,
+    )
 
 
 def _up_to_turn(messages: Sequence[Message], turn: int | None) -> list[Message]:

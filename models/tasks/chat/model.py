@@ -149,6 +149,8 @@ class ChatModel(Model[ChatInputs, ChatAnswer]):
         if max_tokens is not None:
             require_whole("With this conversation in the model's context, max_tokens", max_tokens, 1, prompt.room)
             return max_tokens
+        if logged := prompt.conversation.max_tokens:
+            return min(logged, prompt.room)
         usual = _WITH_REASONING if may_reason(prompt) else _USUAL_ANSWER
         return min(usual, prompt.room, self.backbone.generator.stated_limit(len(prompt.ids)) or prompt.room)
 

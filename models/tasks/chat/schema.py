@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeInt, SkipValidation, model_validator
 from heedmap.attribution.arguments import Argument
 from heedmap.attribution.catalogue import CITED_SHARE, LEAST_CITED
 from heedmap.attribution.errors import InputError, require_whole
-from heedmap.attribution.explanation import Explanation, deciding_units
+from heedmap.attribution.explanation import Explanation, SupportStatus, deciding_units, support_status
 from heedmap.attribution.schema import Record, require, require_indices, require_length
 from heedmap.attribution.units import Unit
 from heedmap.models.core.schema import (
@@ -16,6 +16,7 @@ from heedmap.models.core.schema import (
     Inputs,
     Span,
 )
+from heedmap.models.data.conversations import MESSAGE_FIELDS
 from heedmap.models.tasks.generate.schema import Generation
 
 MOST_CITED = 3
@@ -23,7 +24,7 @@ MOST_CITED = 3
 
 class ChatInputs(Inputs):
     question: Annotated[
-        str | None, Argument("The question.", label="Question", text=True, aliases=("query", "userinput"))
+        str | None, Argument("The question.", label="Question", text=True, aliases=("query", "userinput", "input"))
     ] = None
     passage: Annotated[
         SkipValidation[Sequence[Any] | str | None],
@@ -32,7 +33,7 @@ class ChatInputs(Inputs):
             label="Documents",
             text=True,
             document=True,
-            aliases=("context", "contexts", "passages", "documents", "retrievedcontexts"),
+            aliases=("context", "contexts", "passages", "documents", "retrievedcontexts", "retrievalcontext"),
         ),
     ] = None
     system: Annotated[
@@ -44,6 +45,7 @@ class ChatInputs(Inputs):
         Argument(
             "A whole conversation instead, as JSON: OpenAI's messages or a whole request, or a ShareGPT record.",
             document=True,
+            aliases=MESSAGE_FIELDS[1:],
         ),
     ] = None
     turn: Annotated[
@@ -63,7 +65,7 @@ class ChatInputs(Inputs):
             label="Answer to explain",
             placeholder="The model's own",
             text=True,
-            aliases=("answer", "response"),
+            aliases=("answer", "response", "actualoutput", "choices", "response.choices"),
         ),
     ] = None
     against: Annotated[
@@ -155,10 +157,8 @@ class Sentence(Span):
         return [at for at, unit in enumerate(units) if is_sourced and "asks" in unit.details]
 
     @property
-    def status(self) -> Literal["supported", "unsupported", "contradicted", "not checked"]:
-        if self.supported is None:
-            return "not checked"
-        return "supported" if self.supported else "contradicted" if self.contradicted else "unsupported"
+    def status(self) -> SupportStatus:
+        return support_status(self.supported, self.contradicted)
 
     @property
     def remark(self) -> str:

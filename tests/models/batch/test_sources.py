@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from heedmap import InputError
 from heedmap.attribution.options import OPTIONS
-from heedmap.models.batch import streams
 from heedmap.models.batch.columns import Signature
 from heedmap.models.batch.inputs import read_inputs
 from heedmap.models.core.registry import TASKS
+from heedmap.models.data.files import streams
 from heedmap.models.data.files.source import Upload
 
 FIELDS = {name: field for family in TASKS.values() for name, field in family.arguments.items()} | OPTIONS

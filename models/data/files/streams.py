@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from heedmap.attribution.errors import InputError, Question
+from heedmap.models.data.files.nested import unpadded
 from heedmap.models.data.files.source import (
     ENCODINGS,
     MAX_UNPACKED_BYTES,
@@ -94,7 +95,8 @@ def parquet_records(source: Source) -> tuple[list[str], int, Iterator[dict[str, 
     def records() -> Iterator[dict[str, Any]]:
         with _opened(source) as file:
             for rows in file.iter_batches(_ROWS_AT_ONCE):
-                yield from rows.to_pylist()
+                for row in rows.to_pylist(maps_as_pydicts="lossy"):
+                    yield {column: unpadded(value) for column, value in row.items()}
 
     return columns, facts.num_rows, records()
 
