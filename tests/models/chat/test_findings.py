@@ -11,6 +11,7 @@ import pytest
 
 import heedmap
 from heedmap.app.views import dataset as view
+from heedmap.models.batch.folder import Batch
 from heedmap.models.batch.scoring import COUNTS, sentence_counts
 from heedmap.models.batch.summary import Summary
 from heedmap.models.tasks.chat import reliance
@@ -68,7 +69,7 @@ def test_shares_count_only_what_was_checked_in_batches_and_evaluate(folder, tmp_
     for line in ("Supported: 2 of 4 checked", "Not checked: 1 of 5 sentences", "no source: 1 of 2 tool arguments"):
         assert line in printed
 
-    summary = Summary.of(heedmap.Batch.open(tmp_path / "run"))
+    summary = Summary.of(Batch.open(tmp_path / "run"))
     kept = {name: list(summary.filtered(name).rows["id"]) for name in summary.filters}
     assert (kept["Supported"], kept["Contradicted"], kept["Not checked"]) == (["good", "bad"], ["bad"], ["foreign"])
     assert kept["Argument in no source"] == ["agent"]
