@@ -76,9 +76,13 @@ class ChatBackbone:
     ) -> tuple[Tensor, Tensor]:
         """The log-probability of each of the answer's tokens, and the largest logit there. Both are [batch, token]."""
         cached = min(cached, len(prompt) - 1)  # the prompt's last token predicts the answer's first
-        cache = None if visible is None and self.generator.reads_alone else cache
+        pieces: Iterator[Tensor]
+        if visible is None and self.generator.reads_alone:
+            pieces = (logits[:, :-1] for logits in self.logits([*prompt, *answer], len(answer) + 1))
+        else:
+            pieces = self.logits([*prompt, *answer[:-1]], len(answer), cache, cached, visible)
         found, largest, done = [], [], 0
-        for logits in self.logits([*prompt, *answer[:-1]], len(answer), cache, cached, visible):
+        for logits in pieces:
             chosen = list(answer[done : done + logits.shape[1]])
             found.append(logits[:, range(len(chosen)), chosen] - logits.logsumexp(dim=-1))
             largest.append(logits.amax(dim=-1))

@@ -99,6 +99,8 @@ class ChatModel(Model[ChatInputs, ChatAnswer]):
         route = "cached" if encoded.can_mask else "exact"
         settings: dict[str, Any] = {"units": nouns, "max_tokens": limit, "route": route}
         warnings = [*prompt.warnings, *cut_off]
+        if self.backbone.generator.reads_alone:
+            warnings += self.backbone.generator.warnings
         if self.backbone.is_half_precision:
             settings["rounding"] = rounding.tolist()
             warnings.append(_HALF_PRECISION)

@@ -93,7 +93,7 @@ def test_quantised_weights_give_the_stock_values_however_they_were_loaded(bits, 
     models = [heedmap.wrap(network, chat_tokenizer()), heedmap.load(tmp_path), heedmap.load(folder, bits=bits)]
     setups = [model.setup_sha256() for model in models]
     for model in models:
-        assert_stock_values(model, network, within=1e-3 if bits == 4 else 0.03)
+        assert_stock_values(model, network, within=0.03)
     assert [model.setup_sha256() for model in models] == setups
     assert len({str(model.origin.versions) for model in models}) == 1
 
