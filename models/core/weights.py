@@ -31,6 +31,12 @@ def quantised_layers(network: nn.Module) -> list[nn.Module]:
     return [layer for layer in network.modules() if any(map(holds_codes, weights(layer)))]
 
 
+def rounds_activations(layer: nn.Module) -> bool:
+    """Whether a layer is one of bitsandbytes' or torchao's that quantise their inputs as well."""
+    of_torchao = getattr(getattr(layer, "weight", None), "act_quant_kwargs", None)
+    return type(layer).__name__ == "Linear8bitLt" or of_torchao is not None
+
+
 def stored_tensors(network: nn.Module) -> dict[str, Tensor]:
     """All that the network has learned, by name, with the scales that give a quantised weight's codes their values."""
     if not quantised_layers(network):
@@ -76,7 +82,7 @@ def refetching(network: nn.Module) -> Iterator[None]:
     def pack(tensor: Tensor) -> Callable[[], Tensor]:
         for name, weight in running[-1].named_parameters(recurse=False) if running else ():
             if not weight.is_meta and weight.untyped_storage().data_ptr() == tensor.untyped_storage().data_ptr():
-                return _refetched(running[-1], name, tensor, tensor.storage_offset() - weight.storage_offset())
+                return _refetched(running[-1], name, tensor, int(tensor.storage_offset() - weight.storage_offset()))
         return tensor.detach().detach
 
     with ExitStack() as changes:
@@ -87,12 +93,12 @@ def refetching(network: nn.Module) -> Iterator[None]:
         yield
 
 
-def _refetched(module: nn.Module, name: str, view: Tensor, offset: float) -> Callable[[], Tensor]:
+def _refetched(module: nn.Module, name: str, view: Tensor, offset: int) -> Callable[[], Tensor]:
     """A function that gives this view of a weight again, and holds none of its memory."""
     shape, strides = view.shape, view.stride()
 
     def again() -> Tensor:
         weight = fetched(module, name)
-        return weight.as_strided(shape, strides, int(weight.storage_offset() + offset))
+        return weight.as_strided(shape, strides, weight.storage_offset() + offset)
 
     return again

@@ -91,7 +91,7 @@ def load_from_hub(
 def tokenizer_for(network: Any, reader: Any) -> Any:
     """From a user's own tokenizer or processor. A chat template that it lacks may be in the processor's files."""
     folder = None if getattr(reader, "chat_template", None) or not network.config.sub_configs else folder_of(network)
-    return text_tokenizer(reader, folder and processor_template(folder))
+    return text_tokenizer(reader, processor_template(folder) if folder else None)
 
 
 def can_widen(network: Any) -> bool:

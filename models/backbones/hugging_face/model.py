@@ -24,7 +24,7 @@ from heedmap.attribution.probe import ATTENTION, HEAD_OUTPUT, Probe, Site
 from heedmap.models.backbones.hugging_face.layers import Layers, find_layers, probed_layers
 from heedmap.models.backbones.module.capture import Capture, Softmax
 from heedmap.models.core.device import device_of, precise
-from heedmap.models.core.weights import is_offloaded, quantised_layers, refetching
+from heedmap.models.core.weights import is_offloaded, quantised_layers, refetching, rounds_activations
 from heedmap.models.networks.layers import CROSS, ENCODER
 
 _HALF_PRECISION = (
@@ -52,9 +52,9 @@ class HubModel:
         # The coarsest that it computes in. 4-bit layers have a type of their own.
         kinds = [network.dtype, *(getattr(layer, "compute_dtype", None) or network.dtype for layer in quantised)]
         self.precision: torch.dtype = max(kinds, key=lambda kind: torch.finfo(kind).eps)
-        # LLM.int8() rounds a token's activations by what else is in the pass. Only a text that is read whole and alone
-        # gets the output that its owner would see.
-        self.reads_alone = any(type(layer).__name__ == "Linear8bitLt" for layer in quantised)
+        # Where activations are rounded too, as by LLM.int8(), the rest of a pass sways them. Only a text that is read
+        # whole and alone gets the output that its owner would see.
+        self.reads_alone = any(map(rounds_activations, quantised))
         is_half = torch.finfo(self.precision).bits < 32
         self.warnings: Sequence[str] = [_EIGHT_BITS] if self.reads_alone else [_HALF_PRECISION] if is_half else []
         self.sites: Mapping[str, Sequence[Site]] = {}  # an attention module's path -> its site at each call of a pass
