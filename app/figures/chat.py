@@ -69,6 +69,7 @@ def answer_with_parts(text: str, sentences: Sequence[Sentence], parts: Sequence[
     """The answer with each sentence's markup in its place. A call is drawn as one, however its template spells it."""
     has_calls = any(sentence.kind == "tool" for sentence in sentences)
     ends = [*(sentence.start for sentence in sentences[1:]), len(text)]
+    width = max(len(sentence.name) for sentence in sentences)  # so that the values line up
     pieces = [] if has_calls else [text[: sentences[0].start]]
     for sentence, part, end in zip(sentences, parts, ends, strict=True):
         if sentence.kind in ("tool", "argument"):
@@ -78,7 +79,7 @@ def answer_with_parts(text: str, sentences: Sequence[Sentence], parts: Sequence[
         else:  # the space after it goes when it is filtered out
             after = " " if has_calls else text[sentence.end : end]
             pieces.append(Markup('<span data-status="{}">{}{}</span>').format(sentence.status, part, after))
-    answer = Markup('<div class="hm-cited" dir="auto">{}</div>').format(Markup().join(pieces))
+    answer = Markup('<div class="hm-cited" dir="auto" style="--name: {}">{}</div>').format(width, Markup().join(pieces))
     return answer + (folded("As the model spells it", text) if has_calls else "")
 
 

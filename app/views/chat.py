@@ -4,7 +4,7 @@ Only the second can make anything green, since an invented sentence may rely on 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from markupsafe import Markup
@@ -29,6 +29,7 @@ from heedmap.models.tasks.chat.schema import (
 
 RELIANCE_NOT_TRUTH = "Citations show what the model relied on, not whether the answer is true."
 LONGEST_QUOTED = 160
+LONGEST_DECISION = 480  # characters, of all the passages that decided a status
 MOST_CALLED_OUT = 3  # sentences
 SMALLEST_SCALE = 5.0  # nats; without it, a sentence that has no source would have its noise painted in full colour
 LEAST_REASONED = 1.0  # nats
@@ -263,7 +264,7 @@ class ChatView(View):
             ]
         else:
             names = list(map(self._name, documents))
-        return f"From {' and '.join(dict.fromkeys(names))}" if names else "No one source"
+        return f"From {_listed(dict.fromkeys(names))}" if names else "No one source"
 
     def _strongest_speaker(self, sentence: Sentence) -> str | None:
         """Of the two whose words may be relied on and yet be no documents."""
@@ -314,8 +315,8 @@ class ChatView(View):
             return f"{source} is repeated by {others}. Deleting them together makes this {_rarer(repeat.fall)}."
         evidence, fall = deciding_units(found), float(found.values[unit])
         if len(evidence) > 1 or (evidence and not self._was_deleted(unit)):
-            *first, last = sorted(self._numbers[one] for one in evidence)
-            sources = f"sources {', '.join(map(str, first))} and {last} together" if first else f"source {last}"
+            numbers = _listed(sorted(self._numbers[one] for one in evidence))
+            sources = f"sources {numbers} together" if len(evidence) > 1 else f"source {numbers}"
             given = "conversation" if self._is_conversation else "documents"
             return f"deleting {sources} takes away most of what the {given} gave this."
         if self._was_deleted(unit):
@@ -356,13 +357,18 @@ class ChatView(View):
         """What decided its status, quoted."""
         if sentence.supported is None:
             return "" if sentence.appears_earlier is None else sentence.remark
-        texts = self.display.texts
-        quotes = [_quoted(texts[one.document].text[one.start : one.end]) for one in sentence.checked_against]
+        texts, most = self.display.texts, max(LONGEST_DECISION // (len(sentence.checked_against) or 1), LONGEST_QUOTED)
+        quotes = [_quoted(texts[one.document].text[one.start : one.end], most) for one in sentence.checked_against]
         return _DECIDED_BY[sentence.status].format(" ".join(quotes)) if quotes else "There is no source to say it."
 
 
 def _statement(lines: Sequence[Markup], tone: Tone) -> Markup:
     return Markup('<div class="hm-note hm-{} hm-statement" role="status">{}</div>').format(tone, Markup().join(lines))
+
+
+def _listed(items: Iterable[object]) -> str:
+    *first, last = map(str, items)
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 def _quoted(text: str, most: int = LONGEST_QUOTED) -> str:

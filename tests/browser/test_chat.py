@@ -83,7 +83,6 @@ def test_a_turn_of_one_conversation_in_a_log_is_drawn_as_a_transcript(app, page,
     expect(page.locator(".hm-statement")).to_contain_text("This value is in the texts")
 
     choose(page, "Turn to explain", "1. Which?")
-    choose(page, "Your answer", "Leave the tools out")
     expect(page.locator(".hm-turn")).to_have_count(1)
 
 

@@ -18,15 +18,15 @@ from heedmap.app.workbench.form import ExampleBoxes, control
 from heedmap.app.workbench.jobs import background
 from heedmap.app.workbench.models import chosen_task, model_picker, picker_key
 from heedmap.app.workbench.pages.qa import FILE_SUFFIXES, FORMATS, MOST_LISTED, PASSAGE_HEIGHT, from_squad
-from heedmap.app.workbench.questions import errors_shown
+from heedmap.app.workbench.questions import answers_about, errors_shown, show_answers
 from heedmap.app.workbench.reading import read_text_file
 from heedmap.app.workbench.sections import show_opened_result, workbench
 from heedmap.app.workbench.server import is_shared
-from heedmap.app.workbench.widgets import KEPT, LINKED, draw, pick, remembered, short_key, upload, uploads
+from heedmap.app.workbench.widgets import KEPT, LINKED, draw, identity, pick, remembered, short_key, upload, uploads
 from heedmap.attribution.arguments import Argument
 from heedmap.attribution.errors import InputError
 from heedmap.models.core.sources import downloads_allowed
-from heedmap.models.data.conversations import Message, read_request
+from heedmap.models.data.conversations import Message, Request, read_request
 from heedmap.models.data.files.source import (
     ASSETS,
     LINE_END,
@@ -74,7 +74,9 @@ def main() -> None:
     if kind == "documents" and not inputs["question"].strip():
         draw(Note("Type a question about the documents, and press Enter.", "remark"))
         return
-    workbench(model, inputs | _support(), Layout(expert=_expert_settings(kind)))
+    answers = answers_about(model.token, identity(inputs.get("messages", inputs)))  # they hold for each of its turns
+    show_answers(answers)
+    workbench(model, inputs | answers.arguments | _support(), Layout(expert=_expert_settings(kind)), answers=answers)
 
 
 def _expert_settings(kind: str) -> dict[str, Argument | None]:
@@ -178,12 +180,12 @@ def _conversation_form(texts: DeltaGenerator, examples: DeltaGenerator, more: De
             return None
         if not logs:
             return None
-        request = read_request(_one_of(logs, short_key((file.name, len(file.content)) if file else typed)))
-        messages = _up_to_turn(request.messages)
-        log = {"messages": messages, "tools": request.tools, "chat_template_kwargs": request.template}
-        is_answered = messages[-1]["role"] == "assistant"
+        log = _one_of(logs, short_key((file.name, len(file.content)) if file else typed))
+        request = read_request(log)
+        inputs = _chosen_turn(log, request)
         with more:
-            return {"messages": log} | _further_inputs(short_key(messages), None if is_answered else "")
+            scope = short_key((request.messages, inputs.get("turn")))
+            return inputs | _further_inputs(scope, None if "turn" in inputs else "")
     return None
 
 
@@ -218,18 +220,17 @@ def _one_of(logs: Sequence[Any], scope: str) -> Any:
     return logs[st.selectbox(label, range(len(logs)), format_func=names.__getitem__, key=key, **KEPT)]
 
 
-def _up_to_turn(messages: Sequence[Message]) -> Sequence[Message]:
-    """Those that end on the chosen turn of the assistant's, or just before the one that the model is to write."""
-    ends = [number for number, message in enumerate(messages, 1) if message["role"] == "assistant"]
-    turns = {end: f"{turn}. {_said(messages[end - 1])}" for turn, end in enumerate(ends, 1)}
-    if len(messages) not in turns:
-        turns[len(messages)] = "The model writes the next turn"
-    elif len(messages) > 1:
-        turns.setdefault(len(messages) - 1, "The model writes the last turn itself")
-    key = f"chat.turn.{short_key(messages)}"
-    return messages[
-        : st.selectbox("Turn to explain", list(turns), max(len(ends) - 1, 0), turns.__getitem__, key, **KEPT)
-    ]
+def _chosen_turn(log: Any, request: Request) -> dict[str, Any]:
+    """One of the assistant's turns, by default its last, or else the messages that the model is to go on from."""
+    said = [message for message in request.messages if message["role"] == "assistant"]
+    is_answered = request.messages[-1]["role"] == "assistant"
+    turns = {turn: f"{turn}. {_said(message)}" for turn, message in enumerate(said, 1)}
+    turns[0] = "The model writes the last turn itself" if is_answered else "The model writes the next turn"
+    key = f"chat.turn.{short_key(request.messages)}"
+    if turn := st.selectbox("Turn to explain", list(turns), max(len(said) - 1, 0), turns.__getitem__, key, **KEPT):
+        return {"messages": log, "turn": turn}
+    earlier = {"messages": request.messages[:-1], "tools": request.tools, "chat_template_kwargs": request.template}
+    return {"messages": earlier if is_answered else log}
 
 
 def _said(message: Mapping[str, Any]) -> str:
