@@ -26,7 +26,7 @@ from heedmap.app.workbench.widgets import KEPT, LINKED, draw, identity, pick, re
 from heedmap.attribution.arguments import Argument
 from heedmap.attribution.errors import InputError
 from heedmap.models.core.sources import downloads_allowed
-from heedmap.models.data.conversations import Message, Request, read_request
+from heedmap.models.data.conversations import Request, read_request
 from heedmap.models.data.files.source import (
     ASSETS,
     LINE_END,
