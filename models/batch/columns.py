@@ -35,6 +35,7 @@ from heedmap.models.data.files.roles import (
     is_row_number,
     is_saved_index,
     match_roles,
+    mostly,
     sample,
 )
 from heedmap.models.data.files.source import parse_json
@@ -64,6 +65,7 @@ _OUTPUT_SETTINGS = ("token", "contrast", "against", "span", "max_tokens")  # row
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _LONGEST_SLICE, _LONGEST_WRITTEN = 200, 100_000
 SLICES = "Slices to group by: "
+_NESTING = re.compile(r"""\[?\{['".]""")  # the start of a cell that holds objects
 _MOST_NESTED_NAMES, _RECORDS_SEARCHED = 100, 10
 
 
@@ -164,6 +166,7 @@ class RecordReader:
         if table.columns:  # it has none if none of the first records could be read
             self._require_arguments(columns, first, signature.task)
         self.roles = _roles_by_column(columns)
+        self.dotted += [name for name in self.roles if name not in whole.cells]  # as the file spells them
         given = {column: self.arguments[role] for column, role in self.roles.items() if role in self.arguments}
         notes = [
             f"The column {column!r} is explained as it is given, in place of the model's own {argument.name}."
@@ -215,15 +218,18 @@ class RecordReader:
         if not isinstance(record, Mapping) or not all(isinstance(name, str) for name in record):
             error = f'{place} is not an object of named arguments. Write it as {{"name": value}}.'
             return Item(str(position), error=error)
-        record = {**record, **{name: one for name in self.dotted if (one := field_of(record, name)) is not None}}
+        nested = {name: field_of(record, name) for name in self.dotted if name not in record}
+        record = {**record, **{name: value for name, value in nested.items() if value is not None}}
         roles = self._roles_in(_Layout(tuple(record), record))
         record = {name: value for name, value in record.items() if name not in self.unused and not _is_blank(value)}
         known = {roles[name]: value for name, value in record.items() if name in roles}
-        others = {name: one for name, one in record.items() if not (name in roles or self._is_inside_role(name, roles))}
+        rest = {name: value for name, value in record.items() if name not in roles and name not in nested}
+        others = {name: value for name, value in rest.items() if not self._is_inside_role(name, roles)}
         item_id, label = cell_text(known.pop("id", position)), known.pop("label", None)
         try:
             if twice := [name for name in others if key_of(name) in map(key_of, roles)]:
                 raise InputError(f"{place} gives {twice[0]!r} twice, in two spellings. Keep one.")
+            self._require_nesting(record, place)
             is_generated = any(role == "label" and key_of(name) in _GENERATED for name, role in roles.items())
             label = label if is_generated and isinstance(label, str) else _label_in(label)
             if self.any_name:
@@ -231,7 +237,6 @@ class RecordReader:
             arguments = {name: self._value(name, value) for name, value in known.items()}
             if self.is_log:
                 column = next((name for name, role in roles.items() if role == MESSAGES), MESSAGES)
-                rest = {name: one for name, one in record.items() if name not in roles}
                 arguments = logs.request_arguments(arguments, rest, column, self.options.columns)
         except InputError as error:
             return Item(item_id, error=str(error))
@@ -252,6 +257,13 @@ class RecordReader:
         found = {name: [field_of(record, name) for record in decoded] for name in names if name not in table.cells}
         cells = {name: as_cells(values) for name, values in found.items() if any(one is not None for one in values)}
         return replace(top := table.head(len(first)), cells={**top.cells, **cells}) if cells else table
+
+    def _require_nesting(self, record: Mapping[str, Any], place: str) -> None:
+        """A cell that was cut short must not pass for one that has no such field."""
+        for name in (name for name in self.roles if name in self.dotted and name not in record):
+            column = name.partition(".")[0]
+            if isinstance(cell := record.get(column), str) and cell != "null" and as_data(cell) is cell:
+                raise InputError(f"{place} has no {name!r}, since its {column!r} is not valid JSON. Mend it.")
 
     def _is_inside_role(self, column: str, roles: Mapping[str, str]) -> bool:
         """Whether a field of it has a role, or it goes with the messages. It is then nothing to group by."""
@@ -275,7 +287,7 @@ class RecordReader:
 
         # A role's own name outranks its other names. Between two of those, the user is asked.
         roles = [replace(role, ranked=bool(table.find(role.name))) for role in input_roles(self.arguments)]
-        said = logs.with_deepeval_names(table, options) if self.is_log else options
+        said = logs.with_known_columns(table, first, options) if self.is_log else options
         columns = match_roles(table, roles, said)
         for name, argument in sorted(self.arguments.items(), key=lambda pair: pair[0] != MESSAGES):
             if not (column := columns.get(name)) or name in options.columns:
@@ -417,6 +429,8 @@ def _cell_shown(value: Any) -> str:
 
 
 def _fits(argument: Argument) -> Callable[[Table, str], bool]:
+    if argument.text and not argument.lists_texts:
+        return lambda table, column: holds_words(table, column) and not mostly(table, column, _NESTING.match)
     is_text = argument.text or argument.names_file
     return holds_words if is_text else lambda table, column: not is_row_number(table, column)
 

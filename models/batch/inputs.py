@@ -107,8 +107,10 @@ def signature_for(
 
     def names_found(signature: Signature) -> set[str]:
         try:
-            items = islice(read_inputs(signature, inputs, options, None, arguments).items, _SAMPLE_RECORDS)
-            return {*arguments, *(name for item in items for name in item.arguments)}
+            data = read_inputs(signature, inputs, options, None, arguments)
+            items = list(islice(data.items, _SAMPLE_RECORDS))
+            unread = data.reading.roles if data.reading and all(item.error for item in items) else ()
+            return {*arguments, *unread, *(name for item in items for name in item.arguments)}
         except InputError as error:  # which is raised again when the inputs are read to be run
             so_far: list[str] = []
             if isinstance(error, Question) and error.preview:

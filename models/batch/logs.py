@@ -45,8 +45,10 @@ def is_by_chance(role: str, columns: ColumnRoles, values: Sequence[Any]) -> bool
         return not any(map(holds_objects, map(as_data, values)))
     if role in ("method", "seed"):  # the request's own
         return "POST" in values or bool(conversations and table.find("model"))
-    if role == "question":
-        return bool(conversations) and key_of(columns.get(role) or "") == "input"
+    if role == "question" and key_of(columns.get(role) or "") == "input":  # it is DeepEval's beside its other names
+        return bool(conversations) or not (columns.get("passage") or table.find("actual_output"))
+    if role == "output":  # the user has taken a field of it for the right answer
+        return (columns.get("label") or "").startswith(f"{columns.get(role)}.")
     return role == "support" or (role == TURN and not conversations)  # one model checks a whole batch
 
 
@@ -57,19 +59,28 @@ def is_reply(columns: ColumnRoles, column: str, values: Sequence[Any]) -> bool:
     return is_response or key_of(column) in _ONLY_REPLIES
 
 
-def with_deepeval_names(table: Table, options: ReadOptions) -> ReadOptions:
-    """Of its two columns of documents, the one that the model read. If that is blank throughout, it is a question."""
-    column, ideal = table.find(_RETRIEVED), table.find("context")
-    is_free = "passage" not in options.columns and column not in map(
-        table.find, (*options.column_names, *options.unused)
-    )
-    if not (column and ideal and is_free) or table.find("passage"):
-        return options
-    if not sample(table, column) and sample(table, ideal):
-        doubt = f"In {table.name}, {column!r} is blank, and {ideal!r} holds documents that the model may not have read."
-        choices = {f"It read {ideal!r}": {"passage": ideal}, "It had no documents": {"passage": column}}
-        raise ColumnRoles(table, [Role("question"), Role("passage")], {"passage": (column,)}).question(doubt, choices)
-    return replace(options, chosen=(*options.chosen, ("passage", (column,))))
+def with_known_columns(table: Table, first: Sequence[Mapping[str, Any]], options: ReadOptions) -> ReadOptions:
+    """With the roles that names alone would leave in doubt, unless the user has settled them."""
+    taken = {None, *map(table.find, (*options.column_names, *options.unused))}
+    known = {}
+    choices = table.find("choices", "response.choices")  # a completion's, or else a quiz's
+    if choices not in taken and any(is_message(field_of(record, f"{choices}.0.message")) for record in first):
+        known["output"] = (str(choices),)
+    read, ideal = table.find(_RETRIEVED), table.find("context")
+    if (
+        read
+        and ideal
+        and taken.isdisjoint((read, ideal))
+        and not ("passage" in options.columns or table.find("passage"))
+    ):
+        known["passage"] = (read,)
+        if not sample(table, read) and sample(table, ideal):
+            doubt = (
+                f"In {table.name}, {read!r} is blank, and {ideal!r} holds documents that the model may not have read."
+            )
+            answers = {f"It read {ideal!r}": {"passage": ideal}, "It had no documents": {"passage": read}}
+            raise ColumnRoles(table, [Role("passage")], known).question(doubt, answers)
+    return replace(options, chosen=tuple((known | options.columns).items()))
 
 
 def separator_of(columns: ColumnRoles, column: str, cells: Sequence[str]) -> str:
@@ -107,6 +118,10 @@ def request_arguments(
     whole |= log if isinstance(log, Mapping) else {MESSAGES: log}
     whole |= {name: arguments.pop(name) for name in ("system", "tools", "max_tokens") if name in arguments}
     request = read_request(whole | ({"response": reply} if reply else {}))
+    for name, role in (("question", "user"), ("output", "assistant")):  # a log may repeat these beside the messages
+        said = [message["content"] for message in request.messages if message["role"] == role][-1:]
+        if said == [arguments.get(name)] and (role == "user" or request.messages[-1]["role"] == role):
+            del arguments[name]
     limited = {MESSAGES: request.messages, "max_tokens": request.max_tokens}
     extras = {name: value for name, value in (("tools", request.tools), ("template", request.template)) if value}
     return {MESSAGES: limited if request.max_tokens else request.messages, **extras, **arguments}

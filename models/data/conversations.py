@@ -8,13 +8,12 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence, Sized
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from heedmap.attribution.errors import InputError
 from heedmap.models.data.files.nested import as_data, field_of, is_conversation, is_message, parsed
-from heedmap.models.data.files.source import Source, Upload, name_of, parse_json, read_text, suffix_of
+from heedmap.models.data.files.source import LINE_END, Source, Upload, name_of, parse_json, read_text, suffix_of
 
 Message = Mapping[str, Any]
 
@@ -28,6 +27,8 @@ MESSAGE_KEYS = {"role", "content", "from", "value", "name", "tool_calls", "tool_
 MESSAGE_KEYS |= {REASONING, "reasoning"}
 
 _REPLY_FIELDS = ("choices.0.message", "body.choices.0.message", "0.message", "message")
+_PART_TYPES = re.compile(r"(input_|output_)?(text|image|audio|video|file|document)(_url)?")
+_SAYS_NOTHING = r"\s*(#|//|```|$)"  # a comment, a code fence or a blank line
 _HOW_TO_GIVE_MESSAGES = 'Give messages as a list such as [{"role": "user", "content": "..."}].'
 _NAMES_OF_ROLES = {
     "system": ("system", "developer"),
@@ -60,6 +61,9 @@ def read_request(log: object) -> Request:
     """
     whole = _one_conversation(log)
     place = next((name for name in MESSAGE_FIELDS if _is_given(field_of(whole, name))), MESSAGE_FIELDS[0])
+    if field_of(whole, place) is None and whole.keys() - {place}:
+        names = ", ".join(repr(str(name)[:40]) for name in list(whole)[:8])
+        raise InputError(f"This record has no messages. It has {names}. {_HOW_TO_GIVE_MESSAGES}")
     listed = as_list(_decoded(field_of(whole, place), "messages"))
     if not listed or not all(isinstance(one, Mapping) for one in listed):
         raise InputError(f"Each message needs a role and its content. {_HOW_TO_GIVE_MESSAGES}")
@@ -114,7 +118,9 @@ def read_log(source: Source, encoding: str | None = None) -> Any:
     if suffix_of(source) == ".parquet":
         return list(parquet_records(source)[2])
     if suffix_of(source) not in (".csv", ".tsv", ".xlsx"):
-        return _decoded(read_text(source, encoding), name_of(source))
+        if (data := _decoded(read_text(source, encoding), name_of(source))) is None:
+            raise InputError(f"{name_of(source)} is empty. Choose a file with JSON in it.")
+        return data
     table = read_table(source, expect=[*MESSAGE_FIELDS, "role", "from"], options=ReadOptions(encoding=encoding))
     names = [name.strip().lower() for name in table.columns]
     rows = zip(*map(table.text, table.columns), strict=True)
@@ -166,12 +172,12 @@ def _decoded(value: object, name: str) -> Any:
     """Text is JSON, JSON Lines or what Python prints. A blank one is None."""
     if not isinstance(value, str):
         return read_log(value) if isinstance(value, os.PathLike | Upload) else as_data(value)
-    lines = [line for line in value.strip("\ufeff\x1a").split("\n") if not re.match(r"\s*(#|//|```|$)", line)]
-    with suppress(InputError):
-        if len(lines) > 1:
-            return [parse_json(line.strip().removesuffix(",")) for line in lines]
-    data = parsed("\n".join(lines).strip())
-    return data if data is not None or not lines else parse_json(value, name)
+    if (data := parsed(text := value.strip("\ufeff\x1a \t\r\n"))) is not None:
+        return data
+    lines = {at: line.strip() for at, line in enumerate(LINE_END.split(text), 1) if not re.match(_SAYS_NOTHING, line)}
+    if len(lines) > 1 and all(line[0] in "{[" and line.removesuffix(",")[-1] in "]}" for line in lines.values()):
+        return [parse_json(line.removesuffix(","), f"{name}, line {at},") for at, line in lines.items()]
+    return parse_json("\n".join(lines.get(at, "") for at in range(1, max(lines) + 1)), name) if lines else None
 
 
 def _one_conversation(log: object) -> Mapping[str, Any]:
@@ -237,9 +243,7 @@ def _messages(given: dict[str, Any], number: int) -> Iterator[Message]:
 def _parts(content: object, role: str, which: str) -> list[dict[str, Any]]:
     """Chat APIs give the content as text or as a list of parts. A tool's result may also be logged as its data."""
     listed = content if isinstance(content, list) else [content]
-    has_types = any(
-        isinstance(part, dict) and re.search("text|image|audio|file", str(part.get("type"))) for part in listed
-    )
+    has_types = any(isinstance(part, dict) and _PART_TYPES.fullmatch(str(part.get("type"))) for part in listed)
     if role == "tool" and not isinstance(content, str) and not (has_types and listed is content):
         return [{"text": json.dumps(content, ensure_ascii=False)}]
     if not all(isinstance(part, str | dict) for part in listed):
@@ -258,7 +262,8 @@ def _call(call: object, number: int) -> Mapping[str, Any]:
         bare = {"type": "function", "function": {"name": call.get("name"), "arguments": arguments}}
         call = ({"id": call["id"]} if call.get("id") else {}) | bare
     function = call.get("function") if isinstance(call, dict) else None
-    if not isinstance(call, dict) or not isinstance(function, dict) or not isinstance(function.get("name"), str):
+    name = field_of(function, "name")
+    if not (isinstance(call, dict) and isinstance(function, dict) and isinstance(name, str) and name):
         raise InputError(f'A tool call in message {number} needs a "function" with its "name" and "arguments".')
     arguments = function.get("arguments") or {}
     try:

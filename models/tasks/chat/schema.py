@@ -65,7 +65,7 @@ class ChatInputs(Inputs):
             label="Answer to explain",
             placeholder="The model's own",
             text=True,
-            aliases=("answer", "response", "actualoutput", "choices", "response.choices"),
+            aliases=("answer", "response", "actualoutput"),
         ),
     ] = None
     against: Annotated[

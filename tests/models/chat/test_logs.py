@@ -159,6 +159,24 @@ def test_what_cannot_be_read_is_refused_by_name(log, message):
         read_request(log)
 
 
+def test_a_batch_names_the_fault_even_if_every_log_has_it(model):
+    (item,) = items_in(model, [{"body": REQUEST, "response": {"status_code": 429}}])
+    assert "no choices" in item.error
+
+
+def test_a_reply_or_a_question_that_is_logged_twice_counts_once(model):
+    rows = [
+        {"model": "m", "messages": MESSAGES, "question": "Where is A7?", "response": one}
+        for one in ("In Rome.", COMPLETION)
+    ]
+    assert [item.arguments for item in items_in(model, rows)] == [{"messages": MESSAGES}] * 2
+
+
+def test_a_reply_can_be_the_label_instead(model):
+    (item,) = items_in(model, [{"messages": SENT, "response": COMPLETION}], {"label": DOTTED["output"]})
+    assert (item.arguments, item.label) == ({"messages": MESSAGES[:4]}, "In Rome.")
+
+
 def test_a_refusal_is_the_answer():
     assert read_request([{"role": "assistant", "content": None, "refusal": "No."}]).messages[0]["content"] == "No."
 
@@ -189,6 +207,13 @@ DOTTED = {"question": "input.query", "passage": "retrieval.docs.text", "output":
 def test_dotted_names_reach_nested_fields(model, name, tmp_path):
     (item,) = items_in(model, saved([NESTED], tmp_path / name), DOTTED)
     assert item.arguments == {"question": "Who?", "passage": ["A.", "B."], "output": "In Rome."}
+
+
+def test_dotted_names_take_any_letter_case_and_a_broken_cell_is_no_empty_one(model, tmp_path):
+    cut = json.dumps(NESTED["retrieval"])[:-5]
+    rows = [{name.upper(): value for name, value in row.items()} for row in (NESTED, NESTED | {"retrieval": cut})]
+    whole, broken = items_in(model, saved(rows, tmp_path / "log.csv"), DOTTED)
+    assert whole.arguments["passage"] == ["A.", "B."] and "'RETRIEVAL' is not valid JSON" in broken.error
 
 
 def test_a_real_column_wins_and_nested_fields_are_offered(model):
@@ -224,7 +249,7 @@ def test_documents_that_could_be_read_two_ways_are_a_question(model, cell, passa
 
 
 def test_a_logs_own_columns_are_not_taken_for_settings(model):
-    own = {"turn": "3", "template": "v2", "support": "tier 1", "conversation": "c9"}
+    own = {"turn": "3", "template": "v2", "support": "tier 1", "conversation": "c9", "choices": '["A", "B"]'}
     ragas = {"user_input": "Who?", "retrieved_contexts": ["A."], "response": "Ada.", "reference": "Bo"}
     (item,) = items_in(model, [ragas | own])
     assert (item.arguments, item.slices) == ({"question": "Who?", "passage": ["A."], "output": "Ada."}, own)
