@@ -254,7 +254,7 @@ class HubGenerator(HubBackbone, Generator):
 
     def _looks_ahead(self, sample: Tokenised) -> bool:
         """As PaliGemma does, which takes all that it is given for a prompt."""
-        if self.is_causal or self.reads_alone:  # its maps have shown that it does not, or its rounding would seem to
+        if (self.sites and self.is_causal) or self.reads_alone:  # its maps show that it does not, or rounding might
             return False
         with frozen(self.network), torch.no_grad():
             alone = self.network(input_ids=sample.codes[None, :, 0].to(self.device)).logits[:, -1]
