@@ -31,7 +31,6 @@ STATUSES = ("supported", "unsupported", "contradicted", "not_checked")
 SLICED = ("relying_unsupported", "arguments_in_no_source")
 HEADLINES = {
     "relying_unsupported": "Sentences that rely on a source that does not say it",
-    "supported": "Supported sentences",
     "resting_on_documents": "Sentences that rest on the documents",
     "arguments_in_no_source": "Tool arguments in no source",
 }
@@ -60,7 +59,7 @@ def headline_findings(found: Mapping[Finding, tuple[int, int]]) -> dict[str, str
     """Of a chat model's answers, by their titles."""
     shares = {one.name: percent(part / whole, counted=True) for one, (part, whole) in found.items()}
     if "resting_on_documents" in shares:
-        shares.setdefault("supported", "not checked")
+        shares.setdefault("relying_unsupported", "not checked")
     return {title: shares[name] for name, title in HEADLINES.items() if name in shares}
 
 
@@ -70,7 +69,7 @@ def finding_lines(found: Mapping[Finding, tuple[int, int]]) -> list[str]:
         f"{one.title}: {part:,} of {whole:,} {one.among.replace('_', ' ')} ({percent(part / whole, counted=True)})."
         for one, (part, whole) in found.items()
     ]
-    return lines + ["Support: not checked."] * (headline_findings(found).get(HEADLINES["supported"]) == "not checked")
+    return lines + ["Support: not checked."] * ("not checked" in headline_findings(found).values())
 
 
 def support(summary: Summary) -> list[Block]:
@@ -79,7 +78,10 @@ def support(summary: Summary) -> list[Block]:
     if "supported" not in found:
         return []
     (relying, checked), (unchecked, every) = found["relying_unsupported"], found["not_checked"]
-    lead = f"{relying:,} of the {checked:,} sentences that were checked rely on a source that does not say it."
+    lead = (
+        f"Of the {checked:,} checked, {relying:,} {'sentence relies' if relying == 1 else 'sentences rely'} on a source"
+    )
+    lead += " that does not say it."
     statuses = {one.title: found[one.name][0] for one in FINDINGS if one.name in STATUSES}
     rows = [
         [one.title, f"{part:,}", f"{whole:,} {one.among.replace('_', ' ')}", percent(part / whole, counted=True)]

@@ -25,7 +25,7 @@ from heedmap.models.batch.logs import EVERY_TURN, MESSAGES, TURN
 from heedmap.models.core.registry import task_named
 from heedmap.models.data.conversations import MESSAGE_FIELDS, REQUEST_FIELDS
 from heedmap.models.data.files.cells import cell_text, marks_shown, parse_number
-from heedmap.models.data.files.nested import as_data, field_of, holds_objects, nested_names, parsed
+from heedmap.models.data.files.nested import as_data, field_of, holds_objects, is_conversation, nested_names, parsed
 from heedmap.models.data.files.reading import NO_OPTIONS, ReadOptions, listed
 from heedmap.models.data.files.roles import (
     ColumnRoles,
@@ -65,7 +65,7 @@ _OUTPUT_SETTINGS = ("token", "contrast", "against", "span", "max_tokens")  # row
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _LONGEST_SLICE, _LONGEST_WRITTEN = 200, 100_000
 SLICES = "Slices to group by: "
-_NESTING = re.compile(r"""\[?\{['".]""")  # the start of a cell that holds objects
+_NESTING = re.compile(r"""\[?\{['".]|\[[\d,]+ messages\]""")  # the start of a cell that holds objects
 _MOST_NESTED_NAMES, _RECORDS_SEARCHED = 100, 10
 
 
@@ -206,7 +206,7 @@ class RecordReader:
             turns = list(logs.turns_of(item.arguments))
         except InputError as error:
             return [Item(item.id, error=str(error))]
-        slices = {"conversation": item.id, **item.slices}
+        slices = {**item.slices, "conversation": item.slices.get("conversation", item.id)}
         return [  # a label is the right answer to the conversation as it ends
             Item(f"{item.id}/turn-{turn[TURN]}", turn, item.label if turn is turns[-1] else None, slices)
             for turn in turns
@@ -425,6 +425,11 @@ def _cell_shown(value: Any) -> str:
     """A tensor or a table of events is only named."""
     if value is None or isinstance(value, str | int | float):
         return cell_text(value)[:_LONGEST_SLICE]
+    if is_conversation(value):
+        said = (one.get("content", one.get("value")) for one in value if isinstance(one, Mapping))
+        return f"[{len(value):,} messages] {' | '.join(text for text in said if isinstance(text, str))}"[
+            :_LONGEST_SLICE
+        ]
     return reprlib.repr(value) if isinstance(value, list | dict) else type(value).__name__
 
 

@@ -187,7 +187,12 @@ def _task_for(model: "Model[Any, Any]", file: Upload) -> "Model[Any, Any] | None
 
     work = partial(signature_for, Signature.all_of(model), file, ReadOptions(), {})
     signature = background(("task for", model.token, file), work, "Reading the file")
-    return model.tasks[signature.task] if signature else None
+    if signature is None:
+        return None
+    *_, other = model.tasks  # whose columns may have names that nothing gives away
+    if signature.task != other and st.toggle(f"Read it for “{task_named(other).title}”", key="dataset.other", **KEPT):
+        return model.tasks[other]
+    return model.tasks[signature.task]
 
 
 def _read(

@@ -75,7 +75,8 @@ def test_shares_count_only_what_was_checked_in_batches_and_evaluate(folder, tmp_
     assert kept["Argument in no source"] == ["agent"]
     rows = list(csv.DictReader(io.StringIO(view.listing_csv(summary).decode("utf-8-sig"))))
     assert [row["Unsupported"] for row in rows] == ["0", "1", "", ""]
-    assert 'Supported sentences</div><div class="hm-answer">50.0%' in view.summary_report(summary)
+    assert ["Supported", "2", "4 checked sentences", "50.0%"] in view.support(summary)[2].rows
+    assert 'no source</div><div class="hm-answer">50.0%' in view.summary_report(summary)
 
     run_heedmap(["evaluate", str(folder), "--data", str(log)])
     scores = json.loads(capsys.readouterr().out)
@@ -94,7 +95,7 @@ def test_a_batch_keeps_to_one_support_model_and_needs_none_to_be_summarised(mode
     monkeypatch.setenv("HEEDMAP_SUPPORT_MODEL", "none")
     assert heedmap.batch(model, LOG[:1], tmp_path, check=False).reused == 1
 
-    unchecked = 'Supported sentences</div><div class="hm-answer">not checked'
+    unchecked = 'does not say it</div><div class="hm-answer">not checked'
     assert unchecked in view.summary_report(Summary.of(batch))
     (part,) = batch.files()
     later = [name for name in COUNTS if name not in ("sentences", "resting_sentences")]
