@@ -462,7 +462,7 @@ def _top_row() -> tuple[DeltaGenerator, DeltaGenerator]:
 
 
 def _filter_buttons(counts: Mapping[str, int], key: str) -> str:
-    return pick("Show", list(counts), key, lambda name: f"{name} ({counts[name]:,})")
+    return pick("Show", list(counts), key, lambda name: f"{name} ({counts[name]:,})", wrap=True)
 
 
 def _clickable(data: Any, key: str, on_click: Callable[[int, str], None] | None = None, **settings: Any) -> int | None:
