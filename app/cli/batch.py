@@ -45,7 +45,10 @@ _SHARING = "The flags of heedmap explain MODEL --help, such as --baseline or --v
 
 
 def _turn(context: click.Context, flag: click.Parameter, turn: str | None) -> int | str | None:
-    return turn if turn in (None, "all") else click.INT.convert(turn, flag, context)
+    try:
+        return turn if turn is None or turn == "all" else int(turn)
+    except ValueError:
+        raise InputError(f"--turn takes a number, such as 2 or -1, or all, and not {turn!r}.") from None
 
 
 def _log_flags() -> list[click.Option]:
