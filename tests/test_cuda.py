@@ -10,7 +10,7 @@ import torch
 import heedmap
 from tests.attribution.toys import unchecked
 from tests.cases import all_cases
-from tests.cases.chat import ANSWER, chat_tokenizer, saved_chat, tiny_chat
+from tests.cases.chat import AGENT_TEMPLATE, ANSWER, chat_tokenizer, saved_chat, tiny_chat
 from tests.cases.large import MESSAGES, WIDE, by_hand, device_map, falls_in
 from tests.support import BUNDLED
 
@@ -143,3 +143,23 @@ def test_quantised_weights_on_the_gpu_give_the_stock_values(bits, tmp_path):
     assert model.device.type == "cuda"
     assert falls_in(model.explain(**CHAT, method="occlusion")) == pytest.approx(by_hand(stock), abs=0.05)
     assert model.explain(**SOURCE, method="gradient_x_input").values.any()
+
+
+@pytest.mark.parametrize("more", [{}, {"against": "No."}])
+def test_an_agents_conversation_equals_its_cpu_result(more):
+    find = {"type": "function", "function": {"name": "find", "arguments": {"id": "A7"}}}
+    messages = [
+        {"role": "user", "content": "I am Ada. Can you find it?"},
+        {"role": "tool", "content": '{"id": "A7", "items": [3, 4, 5, 6]}'},
+        {"role": "assistant", "content": "<think>It is A7.</think>I will look.", "tool_calls": [find]},
+    ]
+    network, tokenizer = tiny_chat(template=AGENT_TEMPLATE)
+    expected, found = (
+        heedmap.wrap(network.to(device), tokenizer).explain(messages=messages, attention=True, **more)
+        for device in ("cpu", "cuda")
+    )
+    assert (found.settings["device"], found.verdict) == ("cuda", expected.verdict)
+    assert_close(found.values, expected.values)
+    for ours, theirs in zip(found.context["sentences"], expected.context["sentences"], strict=True):
+        assert ours["roles"] == pytest.approx(theirs["roles"], abs=0.01)
+        assert_close(*([word["reliance"] for word in one["words"]] for one in (ours, theirs)))
