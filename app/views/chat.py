@@ -125,7 +125,7 @@ class ChatView(View):
         sentence, line = self._sentences[target], Markup("<p>{} {}</p>")
         leads = [*(Markup("<strong>{}</strong>").format(one.lead) for one in notes[:-1]), self._status(sentence)]
         lines = [line.format(lead, one.text.removeprefix(one.lead)) for lead, one in zip(leads, notes, strict=True)]
-        if sentence.roles:
+        if sentence.roles and not self._other:  # they are of one answer alone
             lines.append(figures.by_role(sentence.roles, Scale.of([*sentence.roles.values(), SMALLEST_SCALE], True)))
         return [Html(_statement(lines, "remark")), *self.compared(target)]
 

@@ -94,7 +94,11 @@ def frame() -> StreamlitPage:
     for name, about in PAGES.items():
         groups.setdefault(about.group, []).append(page(name))
     asked = st.navigation(groups, expanded=True)
+    former = st.session_state.get("page")
     st.session_state["page"] = st.session_state[PAGE_TASK] = name = asked.url_path or "home"
+    if former not in (None, name) and not st.query_params:
+        # Streamlit empties a page's address as its user leaves, so a run that Back began would reset every setting.
+        st.rerun()
     st.set_page_config(page_title="Heedmap" if name == "home" else f"{asked.title} · Heedmap")
     if name != "home":
         with st.container(horizontal=True, vertical_alignment="bottom"):

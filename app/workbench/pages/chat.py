@@ -52,7 +52,7 @@ CONVERSATIONS = {
     for name, example in EXAMPLES.items()
     if "messages" in example
 }
-INPUTS = {"documents": "Question and documents", "conversation": "Conversation"}
+INPUTS = {"documents": "Documents", "conversation": "Conversation"}
 LOG_FORMATS = "JSON or JSON Lines: OpenAI's messages, whole requests or ShareGPT records."
 LONGEST_LISTED = 70  # characters of a message in a picker
 
@@ -61,7 +61,7 @@ def main() -> None:
     show_opened_result()
     with st.container(border=True):
         left, right = st.columns([4, 3])
-        kinds, examples = left.columns(2, vertical_alignment="bottom")
+        kinds, examples = left.columns([2, 3])
         with kinds:
             kind = pick("Input", list(INPUTS), "chat_input", INPUTS.__getitem__, **LINKED)
         with right:
