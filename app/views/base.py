@@ -69,7 +69,8 @@ class View:
         """Whether a unit that is removed is really deleted, and not replaced."""
         return self.result.settings.get("baseline") == "delete"
 
-    def tone(self, verdict: Tone, reason: str) -> Tone:
+    @staticmethod
+    def tone(verdict: Tone, reason: str) -> Tone:
         """In which the challenge's verdict is drawn."""
         return verdict
 

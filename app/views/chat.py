@@ -79,7 +79,8 @@ class ChatView(View):
     def deletes(self) -> bool:
         return True
 
-    def tone(self, verdict: Tone, reason: str) -> Tone:
+    @staticmethod
+    def tone(verdict: Tone, reason: str) -> Tone:
         """The verdict is about reliance, which the findings have told. It is called out only if it casts doubt."""
         return "plain" if verdict == "pass" or reason in UNJUDGED else verdict
 

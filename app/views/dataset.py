@@ -12,6 +12,7 @@ from heedmap.app.figures.dataset import feature_chart, head_chart, slice_chart, 
 from heedmap.app.report.document import document
 from heedmap.app.report.spreadsheet import to_csv
 from heedmap.app.views.inside import inner_blocks
+from heedmap.app.views.registry import view_for
 from heedmap.app.views.result import reading_section
 from heedmap.attribution.catalogue import title_of
 from heedmap.attribution.wording import percent
@@ -293,7 +294,8 @@ def _cautions(summary: Summary) -> list[Block]:
         text += f"{unclear:,} were inconclusive."
         if flawed > failed:
             text += f" Another check went against {flawed - failed:,} of those that did not fail."
-        notes.append(Note(text, "pass" if passed == checked and not flawed else "remark"))
+        tone = view_for(summary.manifest["task"]).tone("pass", "confirmed")
+        notes.append(Note(text, tone if passed == checked and not flawed else "remark"))
     elif flawed:
         notes.append(Note(f"{flawed:,} explanations did not add up to the change in score.", "warning"))
     return notes

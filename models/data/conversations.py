@@ -180,23 +180,27 @@ def _decoded(value: object, name: str) -> Any:
     return parse_json("\n".join(lines.get(at, "") for at in range(1, max(lines) + 1)), name) if lines else None
 
 
-def _one_conversation(log: object) -> Mapping[str, Any]:
-    log = _decoded(log, "messages")
-    if isinstance(log, Mapping):
-        return {"messages": [log]} if is_message(log) and not any(name in log for name in MESSAGE_FIELDS) else log
+def conversations_in(log: object, name: str = "messages") -> list[Any]:
+    """Each conversation of a log that may hold one or many, as `read_request` takes it."""
+    log = _decoded(log, name)
 
     def is_whole(one: object) -> bool:
         return is_conversation(one) or any(field_of(one, name) is not None for name in MESSAGE_FIELDS)
 
     listed = as_list(log)
-    if not listed or is_conversation(listed) or not any(map(is_whole, listed)):
-        return {"messages": listed}
+    return listed if listed and not is_conversation(listed) and any(map(is_whole, listed)) else [listed or log]
+
+
+def _one_conversation(log: object) -> Mapping[str, Any]:
+    listed = conversations_in(log)
     if len(listed) > 1:
         raise InputError(
             f"This is a list of {len(listed):,} conversations, and one is explained at a time. Give one of them, or "
             "run them all with heedmap batch or on the Data set page."
         )
-    return _one_conversation(listed[0])
+    if not isinstance(one := _decoded(listed[0], "messages"), Mapping):
+        return {"messages": as_list(one)}
+    return {"messages": [one]} if is_message(one) and not any(name in one for name in MESSAGE_FIELDS) else one
 
 
 def _messages(given: dict[str, Any], number: int) -> Iterator[Message]:

@@ -11,8 +11,9 @@ from bs4 import BeautifulSoup
 from streamlit.testing.v1 import AppTest
 
 import heedmap
-from heedmap.app.workbench.pages.chat import EXAMPLES, logs_in
+from heedmap.app.workbench.pages.chat import EXAMPLES
 from heedmap.models.backbones.hugging_face import download
+from heedmap.models.data.conversations import conversations_in
 from tests.cases.chat import AGENT_TEMPLATE, ANSWER, DOCUMENTS, QUESTION, tiny_chat
 from tests.support import report_of
 
@@ -154,9 +155,9 @@ def test_a_file_may_hold_one_conversation_or_many():
         json.dumps([shared, shared], indent=1): [shared, shared],
         f"{json.dumps(messages)}\n\n{json.dumps(shared)}\n": [messages, shared],
     }.items():
-        assert logs_in(text, "log") == logs
+        assert conversations_in(text, "log") == logs
     with pytest.raises(heedmap.InputError, match="log, line 2, is not valid JSON"):
-        logs_in('{"messages": []}\n{"messages": \n', "log")
+        conversations_in('{"messages": []}\n{"messages": }\n', "log")
 
 
 def test_the_entailment_model_is_downloaded_only_when_the_user_says_so(monkeypatch):

@@ -5,7 +5,7 @@ import json
 from playwright.sync_api import expect
 
 import heedmap
-from tests.browser.driver import choose, download, open_offline, pick_first, press, settle, type_in, upload
+from tests.browser.driver import choose, download, go_to, open_offline, pick_first, press, settle, type_in, upload
 from tests.cases.chat import ANSWER, DOCUMENTS, QUESTION, saved_chat, tiny_chat
 
 LONG = "\n\n\n\n".join(["Bees hum."] * 5)  # so that the documents scroll
@@ -84,6 +84,9 @@ def test_a_turn_of_one_conversation_in_a_log_is_drawn_as_a_transcript(app, page,
 
     choose(page, "Turn to explain", "1. Which?")
     expect(page.locator(".hm-turn")).to_have_count(1)
+    go_to(page, "Workspace")
+    page.go_back()
+    expect(page.locator(".hm-claim")).to_contain_text("Which?")
 
 
 def test_the_filter_shows_one_status_and_outlasts_a_click(app, page, tmp_path):

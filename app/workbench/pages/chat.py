@@ -26,16 +26,8 @@ from heedmap.app.workbench.widgets import KEPT, LINKED, draw, identity, pick, re
 from heedmap.attribution.arguments import Argument
 from heedmap.attribution.errors import InputError
 from heedmap.models.core.sources import downloads_allowed
-from heedmap.models.data.conversations import Request, read_request
-from heedmap.models.data.files.source import (
-    ASSETS,
-    LINE_END,
-    PACKED_SUFFIXES,
-    Upload,
-    parse_json,
-    read_text,
-    suffix_of,
-)
+from heedmap.models.data.conversations import Request, conversations_in, read_log, read_request
+from heedmap.models.data.files.source import ASSETS, PACKED_SUFFIXES, Upload, parse_json, suffix_of
 from heedmap.models.tasks.chat.reasoning import apart
 from heedmap.models.tasks.chat.schema import ChatInputs, question_of
 
@@ -53,7 +45,8 @@ CONVERSATIONS = {
     if "messages" in example
 }
 INPUTS = {"documents": "Documents", "conversation": "Conversation"}
-LOG_FORMATS = "JSON or JSON Lines: OpenAI's messages, whole requests or ShareGPT records."
+LOG_SUFFIXES = [".json", ".jsonl", ".txt", ".csv", ".tsv", ".xlsx", ".parquet", *PACKED_SUFFIXES]
+LOG_FORMATS = "JSON, JSON Lines or a table, of OpenAI's messages, whole requests or ShareGPT records."
 LONGEST_LISTED = 70  # characters of a message in a picker
 
 
@@ -167,14 +160,14 @@ def _question_and_documents(boxes: ExampleBoxes) -> dict[str, Any]:
 
 def _conversation_form(texts: DeltaGenerator, examples: DeltaGenerator, more: DeltaGenerator) -> dict[str, Any] | None:
     with more:
-        file = upload("Or read it from a log", "chat.log", [".json", ".jsonl", ".txt", *PACKED_SUFFIXES], LOG_FORMATS)
+        file = upload("Or read it from a log", "chat.log", LOG_SUFFIXES, LOG_FORMATS)
     with examples:
         boxes = ExampleBoxes.pick("Example", CONVERSATIONS, "chat_conversation", linked=True, disabled=bool(file))
     with texts, errors_shown(stop=False):
         if file:
-            logs = read_text_file(file, lambda one, encoding: logs_in(read_text(one, encoding), one.name), "chat.log")
+            logs = read_text_file(file, lambda one, encoding: conversations_in(read_log(one, encoding)), "chat.log")
         elif (typed := boxes.box(replace(CHAT["messages"], label="Conversation, as JSON"), PASSAGE_HEIGHT)).strip():
-            logs = logs_in(typed, "The conversation")
+            logs = conversations_in(typed, "The conversation")
         else:
             draw(Note(f"Paste a conversation, or upload a log. {LOG_FORMATS}", "remark"))
             return None
@@ -187,20 +180,6 @@ def _conversation_form(texts: DeltaGenerator, examples: DeltaGenerator, more: De
             scope = short_key((request.messages, inputs.get("turn")))
             return inputs | _further_inputs(scope, None if "turn" in inputs else "")
     return None
-
-
-def logs_in(text: str, name: str) -> list[Any]:
-    """The conversations in JSON or JSON Lines, which may hold one or many."""
-    lines = [(number, line) for number, line in enumerate(LINE_END.split(text), 1) if line.strip()]
-    try:
-        data = parse_json(text, name)
-    except InputError:
-        if len(lines) < 2 or not lines[0][1].rstrip().endswith(("}", "]")):
-            raise
-        data = [parse_json(line, f"{name}, line {number},") for number, line in lines]
-    rows = data if isinstance(data, list) else []
-    are_messages = any(isinstance(row, dict) and row.keys() & {"role", "from"} for row in rows)
-    return [data] if are_messages or not rows else rows
 
 
 def _one_of(logs: Sequence[Any], scope: str) -> Any:
