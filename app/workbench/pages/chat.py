@@ -117,7 +117,7 @@ def _further_inputs(scope: str, given: str | None) -> dict[str, Any]:
     inputs: dict[str, Any] = {}
     for place, answer in zip(st.columns([2, 1][: len(answers)]), answers, strict=True):
         with place:
-            inputs |= control(answer, f"chat.{scope}", height=68)
+            inputs |= control(answer, f"chat.{scope}", height=98 if given else 68)
     tools = replace(CHAT["tools"], label="Tools", placeholder="Those in the log, if any", text=True)
     template = replace(CHAT["template"], label="Template settings", placeholder='{"enable_thinking": false}')
     with st.expander("Tools and template settings"):
@@ -173,7 +173,7 @@ def _conversation_form(texts: DeltaGenerator, examples: DeltaGenerator, more: De
             return None
         if not logs:
             return None
-        log = _one_of(logs, short_key((file.name, len(file.content)) if file else typed))
+        log = _one_of(logs, short_key(hash(file or typed)))
         request = read_request(log)
         inputs = _chosen_turn(log, request)
         with more:
