@@ -16,7 +16,7 @@ SHARED_VARIABLE = "HEEDMAP_SHARED"
 class Listed:
     """A model that the app was started with."""
 
-    source: str  # a path, a Hugging Face id, or a function in a Python file
+    source: str  # a path, a Hugging Face id, a function in a Python file, or a server
     task: str
     placing: Mapping[str, Any] = field(default_factory=dict)  # keywords of `load`, such as `bits`
 
@@ -28,6 +28,6 @@ def environment(models: Mapping[str, Listed], *, shared: bool) -> dict[str, str]
 
 
 def listed_models() -> dict[str, Listed]:
-    """Only the person who starts the server sets this variable, so it alone may name code."""
+    """Only the person who starts the server sets this variable, so it alone may name code or a model's server."""
     listed = json.loads(os.environ.get(MODELS_VARIABLE, "{}"))
     return {name: Listed(**model | {"source": source_named(model["source"])}) for name, model in listed.items()}

@@ -109,7 +109,7 @@ def challenged(result: Explanation, problem: Problem, seed: int) -> list[dict[st
             check["summary"] += (
                 f" This test compares with {removal_name(problem)}, and not with {GIVEN}, so exact values can fail it."
             )
-    return checks
+    return problem.retested(checks) if problem.retested else checks
 
 
 def _completeness(target: TargetResult, tolerance: float, by_construction: bool) -> dict[str, Any] | None:

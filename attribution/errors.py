@@ -70,6 +70,10 @@ class GpuMemoryError(InputError):
     """The GPU is full. That may be the doing of other programs, so no input is blamed."""
 
 
+class ServerError(InputError):
+    """A model's server is down, refuses the key or is no such server. No input is to blame, so a batch stops."""
+
+
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"Unknown {name} {value!r}. Choose one of: {', '.join(choices)}.")

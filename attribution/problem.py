@@ -68,6 +68,8 @@ class Estimate:
     score: Callable[[Tensor], Tensor]  # keep -> [batch, target]
     affordable: int  # rows that a search should make do with
     chunk: int  # rows that fit in one pass
+    is_exact: bool = False  # it makes real removals, so whatever it has measured costs nothing more
+    budget: int | None = None  # it is another model's guess, and only so many real removals are affordable
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -174,6 +176,7 @@ class Problem:
         forms: How the network itself takes each input, for baselines that a user gives.
         refusals: Why a method does not apply here, by its name.
         reviewed: Adds to a result's context what depends on its values, such as whether a cited source bears it out.
+        retested: Given each target's challenge, gives it as another model's experiment decides it.
     """
 
     inputs: tuple[Tensor, ...]
@@ -193,6 +196,7 @@ class Problem:
     forms: Sequence[InputForm] = ()
     refusals: Mapping[str, str] = field(default_factory=dict)
     reviewed: Callable[[Explanation], Explanation] | None = None
+    retested: Callable[[Sequence[Mapping[str, Any]]], list[dict[str, Any]]] | None = None
 
     def __post_init__(self) -> None:
         shapes = [tuple(x.shape) for x in self.inputs]

@@ -122,11 +122,11 @@ def change_in(result: Explanation, problem: Problem, values: Tensor | None = Non
     prediction = {name: value for name, value in problem.case.prediction.items() if value is not None}
     if not _agree(result.prediction, json.loads(_saved(prediction))):
         return "its prediction differs"
-    if not _agree(result.context, json.loads(_saved(context))):
+    if not _agree(result.context, json.loads(_saved(context)), _noise(problem)):
         return "its outputs or their names differ"
     if difference := _difference(result, problem):
         return difference
-    allowed = SAME_VALUES * np.abs(result.values).max(initial=0)
+    allowed = max(SAME_VALUES * np.abs(result.values).max(initial=0), 2 * _noise(problem))
     if values is not None and not np.allclose(result.values, values.detach().cpu().numpy(), atol=allowed + 1e-6):
         return "its explanation differs"
     return None
@@ -162,7 +162,7 @@ def _difference(result: Explanation, problem: Problem) -> str | None:
     if explained != [(target.label, target.score_kind) for target in problem.targets]:
         return "it explains another output or score"
     scores = [target.score for target in result.targets]
-    if not np.allclose(scores, problem.scores.tolist(), rtol=_SAME_SCORE, atol=_SAME_SCORE):
+    if not np.allclose(scores, problem.scores.tolist(), rtol=_SAME_SCORE, atol=max(_SAME_SCORE, _noise(problem))):
         return "its score differs"
     baseline = result.settings.get("baseline")
     if baseline not in (None, problem.case.settings.get("baseline")):
@@ -170,15 +170,22 @@ def _difference(result: Explanation, problem: Problem) -> str | None:
     return None
 
 
-def _agree(first: Any, second: Any) -> bool:
+def _noise(problem: Problem) -> float:
+    """How far a score may move by itself, in half precision or on a server."""
+    return max(target.rounding for target in problem.targets)
+
+
+def _agree(first: Any, second: Any, noise: float = 0.0) -> bool:
     """Within rounding. One may have entries that the other lacks, as a later release's results do."""
     if isinstance(first, Mapping) and isinstance(second, Mapping):
         shared = first.keys() & second.keys()
-        return len(shared) == min(len(first), len(second)) and all(_agree(first[key], second[key]) for key in shared)
+        are_alike = (_agree(first[key], second[key], noise) for key in shared)
+        return len(shared) == min(len(first), len(second)) and all(are_alike)
     if isinstance(first, list | tuple) and isinstance(second, list | tuple):
-        return len(first) == len(second) and all(map(_agree, first, second))
+        return len(first) == len(second) and all(_agree(*pair, noise) for pair in zip(first, second, strict=True))
     if isinstance(first, float) and isinstance(second, float):
-        return math.isclose(first, second, rel_tol=_SAME_SCORE, abs_tol=_SAME_SCORE) or repr(first) == repr(second)
+        allowed = max(_SAME_SCORE, noise)
+        return math.isclose(first, second, rel_tol=_SAME_SCORE, abs_tol=allowed) or repr(first) == repr(second)
     return bool(first == second)
 
 

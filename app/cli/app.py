@@ -24,7 +24,8 @@ from heedmap.models.core.sources import Code, source_named
     "models",
     multiple=True,
     metavar="NAME=SOURCE",
-    help="Add a model to the pickers: a folder, a Hugging Face id, or file.py:function, which returns a wrapped model.",
+    help="Add a model to the pickers: a folder, a Hugging Face id, file.py:function, which returns a wrapped model, "
+    "or a server, as URL,model=...,tokenizer=...,screen=...",
 )
 @click.option("--port", type=click.IntRange(1, 65535), help="By default 8501, or the next that is free.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="Any address but loopback implies --shared.")
@@ -34,6 +35,8 @@ def app(models: tuple[str, ...], port: int | None, host: str, shared: bool, head
     """Start the app."""
     if (placing := placing_in(flags)) and not models:
         raise InputError("--bits and --device-map are for the models that --model names. Name one.")
+    if any("://" in model.partition("=")[0] for model in models):  # which is not quoted, since it may hold a secret
+        raise InputError("Give the server a name, as in --model NAME=http://127.0.0.1:8000/v1.")
     listed = {name: _listed(name, source, placing) for name, source in named_values(models, "--model").items()}
     options = [f"--server.address={host}", f"--browser.serverAddress={host}", "--browser.gatherUsageStats=false"]
     if port:

@@ -217,7 +217,7 @@ def evaluate(model: str, data: str | None, limit: int | None, device: str, **fla
     placing = placing_in(flags)
     given, _ = arguments_from(flags, {})
     with progress_bar():
-        task = task_to_score(load(model, device, **placing), labelled)
+        task = task_to_score(load(model_source(model, None), device, **placing), labelled)
         scores_of = EVALUATIONS[task.task]
         if foreign := given.keys() - inspect.signature(scores_of).parameters.keys():
             flag = next(one.opts[0] for one in evaluate.params if one.name in foreign)

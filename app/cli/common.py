@@ -212,7 +212,7 @@ def model_source(argument: str | None, option: str | None) -> str:
         if argument is None:
             raise InputError("Name a model, as MODEL or with --model NAME=file.py:function.")
         return source_named(argument)
-    name, _, source = option.partition("=") if "=" in option else ("", "", option)
+    name, _, source = option.partition("=") if "=" in option.partition("://")[0] else ("", "", option)
     if argument not in (None, name):
         raise InputError(f"Both {argument} and --model name a model. Give only one of them.")
     return source_named(source, name)

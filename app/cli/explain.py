@@ -76,7 +76,7 @@ def explain(
     wants_help: bool,
     **given: Any,
 ) -> None:
-    """Explain one prediction of MODEL: a bundled name, a checkpoint folder, a Hugging Face id or file.py:function."""
+    """Explain one prediction of MODEL: a bundled name, a folder, a Hugging Face id, file.py:function or a server."""
     if wants_help:
         click.echo(_help(model_source(model, named_model) if model or named_model else None))
         return

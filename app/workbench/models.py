@@ -17,18 +17,19 @@ from weakref import WeakKeyDictionary
 import streamlit as st
 from cachetools import LRUCache, cached
 
+from heedmap.app.figures.blocks import Note
 from heedmap.app.serving import listed_models
 from heedmap.app.workbench import keeping
 from heedmap.app.workbench.jobs import background, session_jobs
 from heedmap.app.workbench.navigation import page, page_of
 from heedmap.app.workbench.server import is_shared
-from heedmap.app.workbench.widgets import choice, choose, literal
+from heedmap.app.workbench.widgets import choice, choose, draw, literal
 from heedmap.app.workbench.worker import WorkspaceJob
 from heedmap.app.workspace import unused_name
 from heedmap.attribution.errors import InputError
 from heedmap.models.batch.folder import SETUP
 from heedmap.models.core.registry import BUNDLED, TASKS, task_named
-from heedmap.models.core.sources import Code
+from heedmap.models.core.sources import Code, Server
 from heedmap.models.data.files.source import Upload, name_of
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ def model_picker(
     """
     wanted = [tasks] if isinstance(tasks, str) else list(tasks)
     key = key or picker_key(wanted[0])
-    entries = {option: entry for option, entry in _entries().items() if _serves(entry.task, wanted)}
+    entries = {option: entry for option, entry in _entries().items() if entry.serves(wanted)}
     names = {option: entry.label for option, entry in entries.items()} | ({} if is_shared() else {OTHER: OTHER})
     # With nothing at hand, nothing is chosen: a download waits until it is asked for.
     at_hand = [option for option in entries if option in BUNDLED or option in listed_models()]
@@ -80,7 +81,10 @@ def model_picker(
         _keep_in_address(key, chosen)
     if st.session_state.get(ASKING, (None, None))[0] == key:
         _ask_for_another(key, wanted)
-    return _ready(entries[chosen].source, entries[chosen].name, wanted) if chosen in entries else None
+    model = _ready(entries[chosen].source, entries[chosen].name, wanted) if chosen in entries else None
+    if model and model.address:
+        draw(Note(f"This model runs on a server. All text that it is given is sent to {model.address}.", "warning"))
+    return model
 
 
 def model_box() -> None:
@@ -141,10 +145,13 @@ def setup_of(model: "Model[Any, Any]") -> str:
 
 
 def model_of(manifest: Mapping[str, Any]) -> "Model[Any, Any] | None":
-    """The very model that made a batch, if the pickers offer it and it needs no download."""
+    """The very model that made a batch, if the pickers offer it and it needs no download.
+
+    It is never one behind a server, to which merely opening a row would then send its text.
+    """
     name = manifest["model"]
     entry = next((entry for entry in _entries().values() if entry.name == name), None)
-    if entry is None:
+    if entry is None or isinstance(entry.source, Server):
         return None
     model = _in_memory(entry.source, name)
     if model is None and (name in BUNDLED or _stamps(entry.source)):
@@ -165,8 +172,13 @@ class _ModelEntry:
 
     @property
     def label(self) -> str:
+        if isinstance(self.source, Server):  # told before it is picked, since a page may already hold text
+            return f"{self.name} (sends text to {self.source.host})"
         size = task_named(self.task).download_sizes.get(self.name)
         return f"{self.name.rpartition('/')[2]} ({size})" if size else self.name
+
+    def serves(self, tasks: Collection[str]) -> bool:
+        return self.task in tasks if isinstance(self.source, Server) else _serves(self.task, tasks)
 
 
 def _entries() -> dict[str, _ModelEntry]:

@@ -17,6 +17,7 @@ from heedmap.attribution.removal.search import FEW, TOP, Search, find_evidence
 
 _BUDGET, _BUDGET_PER_TARGET, _LARGEST_BUDGET = 800, 50, 2400  # removals
 _FOR_VALUES = 0.5  # of the budget, at most
+_FOR_SETS = 2  # removals that are kept back from a scarce budget
 _WORTH_A_LOOK = 0.05  # of a target's largest effect: a group that does this much is split while that is affordable
 _SHAPLEY_ORDERS = 10
 
@@ -27,14 +28,17 @@ def auto(problem: Problem, options: Options) -> Attribution:
     Where a removal costs most of a long pass, estimates pick the units to measure, and guide the search.
     The values follow Li, Monroe and Jurafsky 2016, "Understanding Neural Networks through Representation Erasure".
     """
-    targets = range(len(problem.targets))
-    budget = options.budget or min(_BUDGET + _BUDGET_PER_TARGET * (len(targets) - 1), _LARGEST_BUDGET)
+    targets, estimate = range(len(problem.targets)), problem.removal.estimate
+    scarce = estimate and estimate.budget
+    budget = options.budget or scarce or min(_BUDGET + _BUDGET_PER_TARGET * (len(targets) - 1), _LARGEST_BUDGET)
     removals, estimates = Removals(problem, budget, "Measuring by removal"), None
     units = problem.free_units
-    affordable = max(int(_FOR_VALUES * budget), 1)
+    affordable = max(budget - _FOR_SETS if scarce else int(_FOR_VALUES * budget), 1)
     with removals.at_most(affordable):
-        if problem.removal.estimate is not None and len(removals.removable) > FEW + 1:
+        if estimate is not None and len(removals.removable) > FEW + 1:
             estimates = _estimated(problem)
+            if scarce or estimate.is_exact:
+                removals.measure(alone(_by_promise(estimates)))
             _measure_leaders(removals, estimates)
         elif len(units) <= affordable:
             removals.measure(alone(units))
@@ -133,6 +137,15 @@ def _coarse_to_fine(removals: Removals, affordable: int, least: float) -> None:
         pieces = split(sorted(group), 2 if len(group) > TOP else len(group))
         removals.measure(pieces)
         groups = [*(other for other in groups if other != group), *pieces]
+
+
+def _by_promise(estimates: Removals) -> list[int]:
+    """The units that were estimated alone, by the largest share that each seems to have of what a target rests on."""
+    effects, units = estimates.singles()
+    sourced = [target.has_source for target in estimates.problem.targets]
+    leading = (effects * [_may_be_evidence(estimates.problem, one) for one in alone(range(len(effects)))]).max(axis=0)
+    shares = (np.abs(effects) / leading.clip(min=LEAST_CITED))[:, sourced if any(sourced) else slice(None)].max(axis=1)
+    return sorted(units, key=lambda unit: -shares[unit])
 
 
 def _measure_leaders(removals: Removals, estimates: Removals) -> None:

@@ -82,7 +82,8 @@ def challenge(
     passes = estimate.affordable if estimate else _MOST_PASSES + _PASSES_PER_TARGET * (targets - 1)
     for search in doubtful:
         spent = 0 if estimate else _passes_each(removals) + 1
-        with search.guide.at_most(min(passes // len(doubtful), _MOST_PASSES - spent - 1)):
+        real = removals.at_most(int(search.found is not None) if _is_scarce(problem) else None)
+        with real, search.guide.at_most(min(passes // len(doubtful), _MOST_PASSES - spent - 1)):
             _look_for_fewer(search, rankings[search.target].order, generator)
     findings |= {search.target: rankings[search.target].second_opinion(search, measured) for search in reproduced}
 
@@ -129,7 +130,8 @@ class _Ranking:
         """For `auto`, whose values are measurements and whose evidence stands on its own."""
         top = self._leading(TOP) or self._allowed((unit for unit in self.order if unit in measured), TOP)
         if search.found is None and search.decides(frozenset(top), surely=True):
-            search.shrink(top)
+            with self.removals.at_most(0 if _is_scarce(search.problem) else None):
+                search.shrink(top)
         if search.found is not None:
             return _Finding("confirmed", self._in_order(search.found), search.found, 1.0)
         if not top or max(np.abs(self.values).max(), abs(search.change)) <= search.noise:
@@ -302,6 +304,11 @@ def _look_for_fewer(search: Search, ranking: Sequence[int], generator: np.random
         if best != nearest and search.seems_to_decide(best):
             search.shrink(sorted(best))
         nearest = best
+
+
+def _is_scarce(problem: Problem) -> bool:
+    """Whether real removals are so dear that the second opinion on `auto` may make only one for each target."""
+    return bool(problem.removal.estimate and problem.removal.estimate.budget)
 
 
 def _passes_each(removals: Removals) -> int:

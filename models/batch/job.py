@@ -13,7 +13,7 @@ from heedmap.attribution import progress
 from heedmap.attribution.arguments import Argument
 from heedmap.attribution.catalogue import Checking, MethodChoice, require_checking
 from heedmap.attribution.checks import with_checks
-from heedmap.attribution.errors import GpuMemoryError, InputError, Question
+from heedmap.attribution.errors import GpuMemoryError, InputError, Question, ServerError
 from heedmap.attribution.explanation import Explanation, whole_verdicts
 from heedmap.attribution.internals.heads import head_importance
 from heedmap.attribution.methods import attribute, name_of, require_method
@@ -86,8 +86,8 @@ class Job:
             return bare_row(position, item, item.error)
         try:
             return self._explained_row(model, origin, position, item)
-        except (GpuMemoryError, torch.OutOfMemoryError, torch.AcceleratorError):
-            raise  # a GPU in this state fails later inputs too, and a stopped run can go on where it was
+        except (ServerError, GpuMemoryError, torch.OutOfMemoryError, torch.AcceleratorError):
+            raise  # a server or a GPU in this state fails later inputs too, and a stopped run can go on where it was
         except Question as question:
             # Rows that are left out for a doubt would bias the rest, so the run stops until it is settled. Only what
             # has no answer for all inputs, such as a missing text, is that input's own fault.

@@ -30,6 +30,7 @@ from heedmap.attribution.errors import InputError, require_whole
 from heedmap.attribution.provenance import Origin
 from heedmap.models.core.load import load
 from heedmap.models.core.model import Model
+from heedmap.models.core.sources import Server
 from heedmap.models.data.files.source import Upload
 
 _MOST_WORKERS = 256
@@ -79,6 +80,8 @@ def runner_for(
     if workers is not None and workers > 1:
         return closing(Processes(WorkerModel.named(model, device), workers))
     loaded = model if isinstance(model, Model) else load(model, device)
+    if loaded.address:  # its server does the work, and should get no more requests at once than were allowed
+        return nullcontext(InProcess(loaded))
     is_small = sum(weight.numel() for weight in loaded.network.parameters()) < _LARGE_MODEL
     affordable = min(torch.get_num_threads(), psutil.virtual_memory().available // WORKER_BYTES)
     # A wrapped model has no source for workers to load it from.
@@ -114,6 +117,8 @@ class WorkerModel:
 
     @classmethod
     def named(cls, model: Model[Any, Any] | ModelName, device: str) -> "WorkerModel":
+        if isinstance(server := getattr(model, "source", model), Server):
+            return cls(partial(load, server), device)
         if not isinstance(model, str | os.PathLike):
             raise InputError("Workers load the model themselves. Give its name or folder, not the loaded model.")
         # Other machines do not share this one's working directory.

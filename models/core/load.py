@@ -13,7 +13,7 @@ from heedmap.models.core.checkpoint import MANIFEST, Checkpoint, damage_reported
 from heedmap.models.core.device import is_placed, memory_reported, resolve_device
 from heedmap.models.core.model import Model
 from heedmap.models.core.registry import BUNDLED, TASKS, task_named
-from heedmap.models.core.sources import Code
+from heedmap.models.core.sources import Code, Server, is_address
 from heedmap.models.data.files.source import ASSETS, Upload, name_of
 
 
@@ -45,8 +45,15 @@ def load(
     if device_map is not None and device != "auto":
         raise InputError("Both device and device_map say where the model goes. Give only one of them.")
     placing = {name: value for name, value in {"bits": bits, "device_map": device_map}.items() if value is not None}
-    if placing and (isinstance(source, Code | Upload) or source in BUNDLED or _is_checkpoint(source)):
+    if placing and (isinstance(source, Code | Server | Upload) or source in BUNDLED or _is_checkpoint(source)):
         raise InputError(f"{min(placing)} is for a Hugging Face model, by its folder or its id. Leave it out.")
+    if isinstance(source, Server):
+        return source.connected(device)
+    if is_address(source):
+        raise InputError(
+            "That is a web address. Give a Hugging Face id, such as owner/name. A model's server is named only to "
+            "heedmap.connect, or to a command as it starts."
+        )
     with memory_reported(name_of(model) or "the model"):
         loaded = _built(source, device) if isinstance(source, Code) else _loaded(source, device, placing)
     loaded.source = None if placing else source  # alone, it would load another model
@@ -64,6 +71,8 @@ def inputs_of(model: str) -> list[Argument]:
     """What a model's `explain` takes, found without downloading its weights."""
     if isinstance(model, Code):
         each = [one.inputs for one in model.built().tasks.values()]
+    elif isinstance(model, Server):
+        each = [TASKS["chat"].arguments]
     elif _is_checkpoint(model):
         each = [task_named(Checkpoint.load(model).task).arguments]
     else:

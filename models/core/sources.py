@@ -1,16 +1,18 @@
-"""Where a model may come from, beyond a file: a function in the user's own Python file, or a download."""
+"""Where a model may come from, beyond a file: a function in the user's own Python file, a server, or a download."""
 
 import hashlib
 import importlib.util
+import os
 import re
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from heedmap.attribution.errors import InputError
 
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     from heedmap.models.core.model import Model
 
 _CODE = re.compile(r"(?:(?P<name>[^=/\\]+)=)?(?P<file>.+\.py)(?::(?P<function>\w*))?")
+_SERVER = re.compile(r"(?:(?P<name>[^=/\\]+)=)?(?P<url>https?://[^,]*)(?P<settings>.*)", re.IGNORECASE | re.DOTALL)
+_SETTINGS = {"model": str, "tokenizer": str, "screen": str, "timeout": float, "concurrency": int}  # of `connect`
 
 
 class Code(str):
@@ -59,8 +63,50 @@ class Code(str):
         return model
 
 
+class Server(str):
+    """`NAME=URL,model=...,screen=...`, with any settings of `connect`, as the person who starts a command gave it.
+
+    Only this type makes `load` send anything to a server. Plain text never does.
+    """
+
+    @classmethod
+    def of(cls, url: str, settings: Mapping[str, object]) -> "Server | None":
+        """None where a setting is an object that no text can name."""
+        given = {name: value for name, value in settings.items() if value is not None}
+        if not all(isinstance(value, str | os.PathLike | int | float) for value in given.values()):
+            return None
+        text = ",".join([url, *(f"{name}={value}" for name, value in given.items())])
+        return cls(text) if text.count(",") == len(given) else None
+
+    @property
+    def host(self) -> str:
+        return urlsplit(_SERVER.fullmatch(self)["url"]).netloc.rpartition("@")[2]  # type: ignore[index]
+
+    def connected(self, device: Any) -> "Model[Any, Any]":
+        from heedmap.models.tasks.chat.served.model import connect
+
+        name, url, given = _SERVER.fullmatch(self).groups()  # type: ignore[union-attr]
+        try:
+            pairs = [setting.split("=", 1) for setting in given.split(",")[1:]]
+            settings = {key.strip(): _SETTINGS[key.strip()](value.strip()) for key, value in pairs}
+        except (KeyError, ValueError):  # which is not quoted, since it may be a key
+            raise InputError(
+                f"After a server's address and a comma come only these, as NAME=VALUE: {', '.join(_SETTINGS)}. "
+                "A key goes in HEEDMAP_API_KEY."
+            ) from None
+        model = connect(url, **settings, device=device)
+        model.name = name or model.name
+        return model
+
+
+def is_address(text: object) -> bool:
+    return isinstance(text, str) and _SERVER.fullmatch(text.strip()) is not None
+
+
 def source_named(text: str, name: str = "") -> str:
-    """For a command's own arguments only: `Code` if the text names a Python file, and otherwise the text."""
+    """For a command's own arguments only: `Code` for a Python file, `Server` for an address, and otherwise the text."""
+    if server := _SERVER.fullmatch(text):
+        return Server(f"{name}={text[server.start('url') :]}" if name else text)
     if (parts := _CODE.fullmatch(text)) is None:
         return text
     name = name or parts["name"]

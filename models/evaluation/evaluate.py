@@ -16,7 +16,7 @@ import torch
 from numpy.typing import NDArray
 
 from heedmap.attribution import progress
-from heedmap.attribution.errors import GpuMemoryError, InputError
+from heedmap.attribution.errors import GpuMemoryError, InputError, ServerError
 from heedmap.models.batch.columns import Item, Signature
 from heedmap.models.batch.inputs import read_inputs, signature_for
 from heedmap.models.batch.scoring import COUNTS, FINDINGS, answer_marks, chat_marks, finding_counts, sentence_counts
@@ -144,7 +144,7 @@ def chat_scores(
                 raise InputError(item.error)
             result = model.explain(**{**shared, **item.arguments, "check": False})
             rows.append(sentence_counts(result) | chat_marks(result.prediction["output"], item.label))
-        except GpuMemoryError:
+        except (GpuMemoryError, ServerError):
             raise
         except InputError as error:
             failures.append(f"{item.id}: {error}")

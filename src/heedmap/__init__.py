@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from heedmap.models.core.load import load
     from heedmap.models.core.wrap import wrap
     from heedmap.models.tasks.chat.schema import citations
+    from heedmap.models.tasks.chat.served.model import connect
 
 __version__ = VERSION
 __all__ = [
@@ -44,6 +45,7 @@ __all__ = [
     "batch",
     "citations",
     "compare",
+    "connect",
     "export",
     "load",
     "read",
@@ -63,6 +65,7 @@ _HOMES = {
     "batch": "heedmap.models.batch.run:run_batch",
     "citations": "heedmap.models.tasks.chat.schema:citations",
     "compare": "heedmap.models.batch.compare:compare",
+    "connect": "heedmap.models.tasks.chat.served.model:connect",
     "export": "heedmap.app.report.files:export",
     "load": "heedmap.models.core.load:load",
     "read": "heedmap.app.report.files:read",

@@ -35,6 +35,7 @@ _FILES = [
     "[0-9]_*/*config.json",
     "[0-9]_*/model.safetensors",
 ]
+TOKENIZER_FILES = [pattern for pattern in _FILES if "safetensors" not in pattern]
 
 
 def local_folder(model: str, files: list[str] = _FILES) -> Path:

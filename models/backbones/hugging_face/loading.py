@@ -14,7 +14,7 @@ import torch
 import transformers
 
 from heedmap.attribution.errors import InputError
-from heedmap.models.backbones.hugging_face.download import SETTINGS, folder_of, local_folder
+from heedmap.models.backbones.hugging_face.download import SETTINGS, TOKENIZER_FILES, folder_of, local_folder
 from heedmap.models.backbones.hugging_face.model import failure_reported, quietly
 from heedmap.models.backbones.hugging_face.templates import processor_template, text_tokenizer
 from heedmap.models.core.device import is_placed
@@ -86,6 +86,12 @@ def load_from_hub(
         network = adapter.merged_into(network, reader) if adapter else network
     network.name_or_path = str(home)
     return task, (network if placing else network.to(device)).eval().requires_grad_(False), reader
+
+
+def load_tokenizer(model: str) -> Any:
+    """Of a folder or an id, whose weights are not downloaded."""
+    with failure_reported(f"The tokenizer of {model} could not be loaded"):
+        return _tokenizer(local_folder(model, TOKENIZER_FILES), model)
 
 
 def tokenizer_for(network: Any, reader: Any) -> Any:

@@ -4,62 +4,101 @@ Each sentence of the answer is scored by its log-probability, with units deleted
 is held fixed.
 """
 
-from collections.abc import Collection, Mapping
+from abc import abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import nullcontext
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Real
 from typing import Any
 
-import torch
+from torch import Tensor, nn
 from transformers import DynamicCache
 
 from heedmap.attribution import progress
 from heedmap.attribution.errors import InputError, require_whole
 from heedmap.attribution.problem import Case, Problem
+from heedmap.attribution.units import Unit
 from heedmap.models.backbones.hugging_face.chat import ChatBackbone
 from heedmap.models.backbones.hugging_face.generator import HubGenerator
 from heedmap.models.backbones.hugging_face.loading import can_widen
 from heedmap.models.core.encoded import build_problem
+from heedmap.models.core.lock import held
 from heedmap.models.core.model import Model
-from heedmap.models.data.conversations import REASONING
+from heedmap.models.data.conversations import REASONING, Request
 from heedmap.models.tasks.chat.answer import Answer, given_answer, may_reason, own_reply
-from heedmap.models.tasks.chat.conversation import conversation_of
-from heedmap.models.tasks.chat.encoded import AnswerReadout, ContrastReadout, EncodedChat, PooledAttention
+from heedmap.models.tasks.chat.conversation import Conversation, conversation_of
+from heedmap.models.tasks.chat.encoded import (
+    AnswerReadout,
+    ContrastReadout,
+    EncodedChat,
+    LocalChat,
+    PooledAttention,
+    WrittenReadout,
+    spelling_of,
+)
 from heedmap.models.tasks.chat.prompt import Prompt, Template
 from heedmap.models.tasks.chat.reasoning import apart
 from heedmap.models.tasks.chat.reliance import reliance_of, with_support
 from heedmap.models.tasks.chat.schema import ChatAnswer, ChatInputs, Sentence
 from heedmap.models.tasks.chat.support import support_model
-from heedmap.models.tasks.generate.model import Seq2SeqModel, generation_of
+from heedmap.models.tasks.generate.model import Seq2SeqModel
 from heedmap.models.text.spans import require_text
+from heedmap.models.text.tokens import Tokenised
 
-_USUAL_ANSWER, _WITH_REASONING = 256, 2048  # tokens
+_USUAL_ANSWER, WITH_REASONING = 256, 2048  # tokens
 _CHARACTERS_PER_TOKEN = 64  # more than any real text has, so that a hopeless one is refused before it is tokenised
 
-_HALF_PRECISION = "The model runs in half precision. A value that is within its rounding is shown as 0."
+
+@dataclass(frozen=True)
+class Reply:
+    """What a model wrote. Only a local one gives the last three."""
+
+    reasoning: str
+    text: str
+    is_cut_short: bool
+    labels: Sequence[str] = ()  # of all its tokens
+    tokens: Tokenised | None = None  # the text's, where the model wrote nothing else
+    cache: DynamicCache | None = None  # it has read the prompt
 
 
 class ChatModel(Model[ChatInputs, ChatAnswer]):
-    """A chat model that answers from documents, or goes on from a whole conversation."""
+    """A chat model that answers from documents, or goes on from a whole conversation.
+
+    A subclass says how answers are written and scored: on a network here, or by a server.
+    """
 
     task = "chat"
 
-    def __init__(self, name: str, generator: HubGenerator) -> None:
-        super().__init__(name, generator.network)
-        self.tokenizer, self.template = generator.tokenizer, Template(generator.tokenizer, name)
-        with self.running():
-            self.backbone = ChatBackbone(generator)
-        self._most_characters = self.backbone.limit * _CHARACTERS_PER_TOKEN
+    def __init__(self, name: str, network: nn.Module, template: Template, context_length: int) -> None:
+        super().__init__(name, network)
+        self.template, self.tokenizer, self.context_length = template, template.tokenizer, context_length
+        self._most_characters = context_length * _CHARACTERS_PER_TOKEN
+
+    @abstractmethod
+    def encoded(
+        self,
+        prompt: Prompt,
+        units: Sequence[Unit],
+        owners: Tensor | None,
+        nouns: str,
+        answers: Sequence[Answer],
+        cache: DynamicCache | None = None,
+    ) -> EncodedChat:
+        """Ready to score. `units` and `owners` are what `prompt.located` gave."""
+
+    @abstractmethod
+    def _replies(self, requests: Sequence[Request], limit: int) -> list[Reply]:
+        """With no sampling, and at most `limit` tokens each."""
 
     def _predict(self, inputs: ChatInputs) -> ChatAnswer:
         prompt = self._prompt(inputs)
-        generator, limit = self.backbone.generator, self._limit(prompt, inputs.max_tokens)
-        ids = self.backbone.write(prompt.ids, limit)
-        written = generation_of(generator, generator.spelled(ids), limit)
-        reasoning, output = own_reply(prompt.text, written.output)
-        said = {"output": output, "tokens": written.tokens} | ({"reasoning": reasoning} if reasoning else {})
-        return ChatAnswer(**written.to_dict() | said).warned([*prompt.warnings, *self._cut_off(prompt, ids, limit)])
+        limit = self._limit(prompt, inputs.max_tokens)
+        (reply,) = self._replies([prompt.request], limit)
+        said = {"output": reply.text, "cut_short": reply.is_cut_short, "tokens": reply.labels}
+        answer = ChatAnswer(forced=False, **said, **({"reasoning": reply.reasoning} if reply.reasoning else {}))
+        return answer.warned([*prompt.warnings, *_cut_off(reply, prompt, limit)])
 
     def _problem(self, inputs: ChatInputs) -> Problem:
         if inputs.against is not None and inputs.span is not None:
@@ -73,37 +112,34 @@ class ChatModel(Model[ChatInputs, ChatAnswer]):
         other = None if against is None else self._given(prompt, {"content": against}).whole()
         forced = conversation.answer if output is None else {"content": output}
         if forced is None:
-            answer, cache, cut_off = self._written(prompt, limit)
+            reply = self._first_reply(prompt, limit)
+            answer, cache, cut_off = _own(reply, prompt), reply.cache, _cut_off(reply, prompt, limit)
         else:
-            answer, cut_off = self._given(prompt, forced), []
-            progress.report("Reading the documents", 0, 1)
-            cache = self.backbone.read(prompt.ids)
+            answer, cache, cut_off = self._given(prompt, forced), None, []
         answer = answer.whole() if other else answer if inputs.span is None else answer.narrowed(inputs.span)
+        if other and other.text.strip() == answer.text.strip():
+            raise InputError("against is the very answer that is explained. Give another one.")
 
         nouns = inputs.units if isinstance(inputs.units, str) else "units"
-        answers = [one.ids for one in (answer, other) if one]
-        encoded = EncodedChat(self.backbone, prompt, units, owners, nouns, answers, cache)
+        encoded = self.encoded(prompt, units, owners, nouns, [one for one in (answer, other) if one], cache)
         first = encoded.trace()
+        readout: AnswerReadout
         if other is None:
-            readout = AnswerReadout(answer.targets, answer.spelling, limit, answer.text if forced is None else None)
-        elif other.text.strip() == answer.text.strip():
-            raise InputError("against is the very answer that is explained. Give another one.")
+            own, is_same = answer.text if forced is None else None, partial(self._says_the_same, inputs, prompt)
+            readout = WrittenReadout(answer, own, partial(self._answers_without, conversation, limit), is_same)
         else:
-            spelling = torch.cat([answer.spelling.float(), -other.spelling.float()])
-            readout = ContrastReadout(answer.targets[0].label, other.targets[0].label, spelling, first.output)
+            labels = answer.targets[0].label, other.targets[0].label
+            readout = ContrastReadout(*labels, spelling_of(encoded.answers), first.output)
         rounding = readout.rounding(encoded)
         measured = reliance_of(encoded, answer, rounding)
 
         span = inputs.span and [answer.parts[0].start, answer.parts[0].end]
         given = {"output": output, "against": against, "span": span}
-        route = "cached" if encoded.can_mask else "exact"
-        settings: dict[str, Any] = {"units": nouns, "max_tokens": limit, "route": route}
-        warnings = [*prompt.warnings, *cut_off]
-        if self.backbone.generator.reads_alone:
-            warnings += self.backbone.generator.warnings
-        if self.backbone.is_half_precision:
+        settings: dict[str, Any] = {"units": nouns, "max_tokens": limit, "route": encoded.route}
+        warnings = [*prompt.warnings, *cut_off, *encoded.warnings]
+        if rounding.any():
             settings["rounding"] = rounding.tolist()
-            warnings.append(_HALF_PRECISION)
+            warnings.append(encoded.blur)
         reasoning = {"reasoning": answer.reasoning} if answer.reasoning else {}
         texts = {"texts": [one.model_dump() for one in conversation.texts]} if conversation.has_messages else {}
         case = Case(
@@ -116,8 +152,7 @@ class ChatModel(Model[ChatInputs, ChatAnswer]):
             warnings=warnings,
         )
 
-        has_maps = bool(self.backbone.generator.sites) and owners is not None
-        pooled = PooledAttention(encoded, readout) if has_maps else None
+        pooled = self._pooled(encoded, readout)
         if inputs.attention:  # the maps cost a pass of their own, so a result has none until they are asked for
             if pooled is None:
                 raise InputError("This model gives no attention over the documents' tokens. Leave attention out.")
@@ -130,17 +165,37 @@ class ChatModel(Model[ChatInputs, ChatAnswer]):
         ]
         # A contrast has a preference to overturn. Any other target is judged by the score that it loses.
         sources = "" if other else "the conversation" if conversation.has_messages else "the documents"
-        return replace(
+        problem = replace(
             problem,
             targets=targets,
             attention=pooled,
             removal=replace(problem.removal, reliance_on=sources),
             reviewed=partial(with_support, model=checker, device=self.device),
         )
+        return self._finished(problem, inputs, encoded)
+
+    def _finished(self, problem: Problem, inputs: ChatInputs, encoded: EncodedChat) -> Problem:
+        """With what only this kind of model adds."""
+        return problem
+
+    def _pooled(self, encoded: EncodedChat, readout: AnswerReadout) -> PooledAttention | None:
+        return None
+
+    def _first_reply(self, prompt: Prompt, limit: int) -> Reply:
+        """The one that is then explained."""
+        return self._replies([prompt.request], limit)[0]
+
+    def _answers_without(self, conversation: Conversation, limit: int, sets: Sequence[Sequence[Unit]]) -> list[str]:
+        return [reply.text for reply in self._replies(list(map(conversation.without, sets)), limit)]
+
+    def _says_the_same(self, inputs: ChatInputs, prompt: Prompt, own: str, other: str) -> bool:
+        return own == other
 
     def _prompt(self, inputs: ChatInputs) -> Prompt:
-        conversation = conversation_of(inputs, self._most_characters, is_answered=inputs.output is not None)
-        return Prompt(self.template, conversation, self.backbone.limit)
+        return self._prompt_of(conversation_of(inputs, self._most_characters, is_answered=inputs.output is not None))
+
+    def _prompt_of(self, conversation: Conversation) -> Prompt:
+        return Prompt(self.template, conversation, self.context_length)
 
     def _text(self, name: str, given: object) -> str | None:
         """A log's year or sum may come as a number."""
@@ -151,35 +206,10 @@ class ChatModel(Model[ChatInputs, ChatAnswer]):
         if max_tokens is not None:
             require_whole("With this conversation in the model's context, max_tokens", max_tokens, 1, prompt.room)
             return max_tokens
-        if logged := prompt.conversation.max_tokens:
-            return min(logged, prompt.room)
-        usual = _WITH_REASONING if may_reason(prompt) else _USUAL_ANSWER
-        return min(usual, prompt.room, self.backbone.generator.stated_limit(len(prompt.ids)) or prompt.room)
+        return min(prompt.conversation.max_tokens or self._usual_limit(prompt), prompt.room)
 
-    def _cut_off(self, prompt: Prompt, ids: list[int], limit: int) -> list[str]:
-        if not self.backbone.generator.is_cut_short(ids, limit):
-            return []
-        cause = "max_tokens" if limit < prompt.room else "the model's context is full"
-        return [f"The answer was cut off at {limit:,} tokens ({cause})."]
-
-    def _written(self, prompt: Prompt, limit: int) -> tuple[Answer, DynamicCache | None, list[str]]:
-        """The model's own answer with no end token, a cache that has read the prompt, and any warning."""
-        generator = self.backbone.generator
-        # A beam search fills its cache with a row for each beam, so then the prompt is read again.
-        cache = self.backbone.new_cache() if self.backbone.can_mask and not generator.searches else None
-        ids = self.backbone.write(prompt.ids, limit, cache)
-        own = ids[:-1] if generator.is_end(ids[-1]) else ids
-        written = self.tokenizer.decode(own, skip_special_tokens=True)
-        reasoning, text = own_reply(prompt.text, written)
-        if reasoning and not text:
-            raise InputError(
-                f"The model reasoned for {len(own):,} tokens and gave no answer. Raise max_tokens, or turn reasoning "
-                'off in its template, which for many models is template={"enable_thinking": False}.'
-            )
-        if not text.strip():
-            raise InputError("The model wrote no answer. Ask another way, or give an answer to explain as output.")
-        answer = Answer.of(text, generator.spelled(own)) if text == written else given_answer(prompt, text, reasoning)
-        return answer, self.backbone.read(prompt.ids) if cache is None else cache, self._cut_off(prompt, ids, limit)
+    def _usual_limit(self, prompt: Prompt) -> int:
+        return WITH_REASONING if may_reason(prompt) else _USUAL_ANSWER
 
     def _given(self, prompt: Prompt, message: Mapping[str, Any]) -> Answer:
         """An answer that the user gave, as one of the assistant's messages."""
@@ -191,6 +221,69 @@ class ChatModel(Model[ChatInputs, ChatAnswer]):
         return given_answer(prompt, text, reasoning, calls)
 
 
+class LocalChatModel(ChatModel):
+    """On a Hugging Face network of this machine."""
+
+    def __init__(self, name: str, generator: HubGenerator) -> None:
+        with held(generator.network, nullcontext):
+            self.backbone = ChatBackbone(generator)
+        super().__init__(name, generator.network, Template(generator.tokenizer, name), self.backbone.limit)
+
+    def encoded(
+        self,
+        prompt: Prompt,
+        units: Sequence[Unit],
+        owners: Tensor | None,
+        nouns: str,
+        answers: Sequence[Answer],
+        cache: DynamicCache | None = None,
+    ) -> LocalChat:
+        if cache is None:
+            progress.report("Reading the documents", 0, 1)
+            with self.running():
+                cache = self.backbone.read(prompt.ids)
+        return LocalChat(prompt, units, nouns, answers, self.backbone, owners, cache, self.running)
+
+    def _replies(self, requests: Sequence[Request], limit: int) -> list[Reply]:
+        return [self._written(self.template.render(request), limit, None) for request in requests]
+
+    def _first_reply(self, prompt: Prompt, limit: int) -> Reply:
+        # A beam search fills its cache with a row for each beam, so then the prompt is read again.
+        is_reusable = self.backbone.can_mask and not self.backbone.generator.searches
+        return self._written(prompt.text, limit, self.backbone.new_cache() if is_reusable else None)
+
+    def _written(self, prompt: str, limit: int, cache: DynamicCache | None) -> Reply:
+        generator, ids = self.backbone.generator, self.backbone.write(self.template.ids_of(prompt), limit, cache)
+        own = generator.spelled(ids[:-1] if generator.is_end(ids[-1]) else ids)
+        reasoning, text = own_reply(prompt, own.text)
+        labels, tokens = tuple(map(generator.label, ids)), own if text == own.text else None
+        return Reply(reasoning, text, generator.is_cut_short(ids, limit), labels, tokens, cache)
+
+    def _pooled(self, encoded: EncodedChat, readout: AnswerReadout) -> PooledAttention | None:
+        assert isinstance(encoded, LocalChat)
+        has_maps = self.backbone.generator.sites and encoded.token_owners is not None
+        return PooledAttention(encoded, readout) if has_maps else None
+
+    def _usual_limit(self, prompt: Prompt) -> int:
+        return min(super()._usual_limit(prompt), self.backbone.generator.stated_limit(len(prompt.ids)) or prompt.room)
+
+
+def _own(reply: Reply, prompt: Prompt) -> Answer:
+    if reply.reasoning and not reply.text:
+        raise InputError(
+            "The model reasoned and gave no answer. Raise max_tokens, or turn reasoning off in its template, which "
+            'for many models is template={"enable_thinking": False}.'
+        )
+    if not reply.text.strip():
+        raise InputError("The model wrote no answer. Ask another way, or give an answer to explain as output.")
+    return Answer.of(reply.text, reply.tokens) if reply.tokens else given_answer(prompt, reply.text, reply.reasoning)
+
+
+def _cut_off(reply: Reply, prompt: Prompt, limit: int) -> list[str]:
+    cause = "max_tokens" if limit < prompt.room else "the model's context is full"
+    return [f"The answer was cut off at {limit:,} tokens ({cause})."] if reply.is_cut_short else []
+
+
 class Seq2SeqAndChat(Seq2SeqModel):
     """A language model with a chat template: `source=` continues a plain prompt, and a conversation goes to chat."""
 
@@ -198,7 +291,7 @@ class Seq2SeqAndChat(Seq2SeqModel):
 
     def __init__(self, name: str, backbone: HubGenerator) -> None:
         super().__init__(name, backbone)
-        self._chat = ChatModel(name, backbone)
+        self._chat = LocalChatModel(name, backbone)
 
     @property
     def tasks(self) -> Mapping[str, Model[Any, Any]]:

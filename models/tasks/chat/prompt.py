@@ -54,7 +54,7 @@ class Template:
     def render(self, request: Request, *, to_answer: bool = True) -> str:
         """With `to_answer`, it ends where the assistant begins to write."""
         if not self.writes_calls:
-            request = replace(request, messages=[_with_calls_as_text(message) for message in request.messages])
+            request = replace(request, messages=[with_calls_as_text(message) for message in request.messages])
         return self._rendered(request, to_answer=to_answer)
 
     def shielded(self, data: Any) -> Any:
@@ -289,7 +289,7 @@ def difference(text: str, other: str) -> Span:
     return start, len(text) - len(os.path.commonprefix([text[start:][::-1], other[start:][::-1]]))
 
 
-def _with_calls_as_text(message: Message) -> Message:
+def with_calls_as_text(message: Message) -> Message:
     if "tool_calls" not in message:
         return message
     calls = ({key: call["function"][key] for key in ("name", "arguments")} for call in message["tool_calls"])

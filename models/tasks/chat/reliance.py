@@ -34,7 +34,7 @@ def reliance_of(encoded: EncodedChat, answer: Answer, rounding: Tensor) -> dict[
     def scores(of: Answer, deleted: Sequence[Unit] = ()) -> Tensor:
         """[token]"""
         progress.report("Measuring reliance", 0, 0)
-        return encoded.scored(prompt.without(deleted), of.ids)[0][0].cpu().double()
+        return encoded.scored([prompt.without(deleted)], of)[0].cpu().double()
 
     def falls(deleted: Sequence[Unit]) -> Tensor:
         """[part]"""

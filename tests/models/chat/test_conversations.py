@@ -215,7 +215,7 @@ def test_a_models_own_reasoning_is_kept_apart_and_may_run_out_of_tokens():
     assert (answer.reasoning, answer.output) == ("Hm.", "Ada.")
     study = model.study(**asked)
     assert [target.label for target in study.explain().targets] == ["Ada."] and study.without_units([0]).outcome.holds
-    with pytest.raises(heedmap.InputError, match="reasoned for 2 tokens and gave no answer"):
+    with pytest.raises(heedmap.InputError, match="reasoned and gave no answer"):
         model.explain(**asked, max_tokens=2)
 
 
