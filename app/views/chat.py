@@ -108,7 +108,8 @@ class ChatView(View):
             parts.append(
                 figures.WORD_SCALE.legend(ends=(f"Each word, in nats: likelier without {given}", "relied on them"))
             )
-        parts += [self._distrusted(), self.display.context.credit and caption(self.display.context.credit)]
+        credit = self.display.context.credit
+        parts += [self._distrusted(), *([caption(credit)] if credit else [])]
         return Html(Markup('<div class="hm-reply">{}</div>').format(Markup().join(parts)))
 
     def findings(self, target: int) -> list[Note]:

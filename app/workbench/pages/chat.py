@@ -47,6 +47,7 @@ CONVERSATIONS = {
 INPUTS = {"documents": "Documents", "conversation": "Conversation"}
 LOG_SUFFIXES = [".json", ".jsonl", ".txt", ".csv", ".tsv", ".xlsx", ".parquet", *PACKED_SUFFIXES]
 LOG_FORMATS = "JSON, JSON Lines or a table, of OpenAI's messages, whole requests or ShareGPT records."
+SUPPORT_SIZES = {"MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli": "378 MB"}
 LONGEST_LISTED = 70  # characters of a message in a picker
 
 
@@ -91,7 +92,7 @@ def _expert_settings(kind: str) -> dict[str, Argument | None]:
 def _support() -> dict[str, str]:
     """The check is left out until its model is on this machine, so that citations never wait for that download."""
     from heedmap.models.backbones.hugging_face.download import local_folder
-    from heedmap.models.tasks.chat.support import DEFAULT_MODEL, support_model
+    from heedmap.models.tasks.chat.support import support_model
 
     if (name := support_model(None)) is None or is_shared():
         return {}
@@ -101,7 +102,7 @@ def _support() -> dict[str, str]:
     if st.session_state.get("chat.downloads_support"):
         doing = "Getting the model that checks the sentences"
         return {} if background(("support", name), partial(local_folder, name), doing) else {"support": "none"}
-    size = " (about 570 MB)" * (name == DEFAULT_MODEL)
+    size = f" ({SUPPORT_SIZES[name]})" if name in SUPPORT_SIZES else ""
     with st.container(horizontal=True, vertical_alignment="center"):
         draw(Note(f"Checking whether the sources say each sentence takes a second download, {name}{size}.", "remark"))
         st.button("Download it", on_click=st.session_state.update, args=({"chat.downloads_support": True},))
