@@ -38,14 +38,14 @@ def values_csv(results: Sequence[Explanation]) -> bytes:
             prediction = view.headline().text
             for index, target in enumerate(result.targets):
                 origin = [result.model, result.method, prediction, view.explained(index), " ".join(result.warnings)]
-                origin = [*map(target_columns(result, index).get, of_targets), *origin]
+                own = [*map(target_columns(result, index).get, of_targets)]
                 measured, evidence = target.measured.tolist(), set(target.evidence_indices)
                 for at, unit in enumerate(result.units):
                     about = [index, target.label, at, unit.kind, unit.label, *map(unit.details.get, details)]
                     numbers = (target.values, target.standard_error)
                     found = [float(one[at]) if one is not None and measured[at] else None for one in numbers]
                     flags = [unit.details.get("measured", measured[at]), at in evidence]
-                    yield [*[number] * len(several), *about, *found, *flags, *origin]
+                    yield [*[number] * len(several), *about, *found, *flags, *own, *origin]
 
     return to_csv(columns, rows())
 

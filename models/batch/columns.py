@@ -177,9 +177,7 @@ class RecordReader:
             separator = logs.separator_of(columns, passage, sample(table, passage))
             notes += [f"“{separator}” divides the documents in {passage!r}."] * bool(separator)
         self.separator = separator or ""
-        if (column := columns.get(MESSAGES)) and not (TURN in shared or columns.get(TURN) or columns.get(OUTPUT)):
-            is_open = self.is_log and any(logs.ends_unanswered(field_of(record, column)) for record in first)
-            notes += [logs.NEXT_TURN] * is_open
+        notes += [logs.NEXT_TURN] * (self.is_log and TURN not in shared and logs.some_end_unanswered(columns, first))
         spare = [name for name in columns.unused if name in whole.cells and not self._is_inside_role(name, self.roles)]
         indexes = [column for column in spare if not column.isidentifier() and is_saved_index(whole, column)]
         others = [column for column in spare if column not in indexes]
@@ -250,8 +248,8 @@ class RecordReader:
         offered: dict[str, None] = {}
         for record in first[:_RECORDS_SEARCHED]:
             inside = {name: one for name, one in record.items() if isinstance(name, str)}
-            names = (name for name in nested_names(inside) if skipped.isdisjoint(map(key_of, name.split(".")[:-1])))
-            offered |= dict.fromkeys(islice(names, _MOST_NESTED_NAMES))
+            usable = (name for name in nested_names(inside) if skipped.isdisjoint(map(key_of, name.split(".")[:-1])))
+            offered |= dict.fromkeys(islice(usable, _MOST_NESTED_NAMES))
         decoded = [{name: as_data(one) for name, one in record.items()} for record in first]
         names = dict.fromkeys([*self.dotted, *islice(offered, _MOST_NESTED_NAMES)])
         found = {name: [field_of(record, name) for record in decoded] for name in names if name not in table.cells}

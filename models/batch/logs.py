@@ -62,7 +62,7 @@ def is_reply(columns: ColumnRoles, column: str, values: Sequence[Any]) -> bool:
 def with_known_columns(table: Table, first: Sequence[Mapping[str, Any]], options: ReadOptions) -> ReadOptions:
     """With the roles that names alone would leave in doubt, unless the user has settled them."""
     taken = {None, *map(table.find, (*options.column_names, *options.unused))}
-    known = {}
+    known: dict[str, tuple[str, ...]] = {}
     choices = table.find("choices", "response.choices")  # a completion's, or else a quiz's
     if choices not in taken and any(is_message(field_of(record, f"{choices}.0.message")) for record in first):
         known["output"] = (str(choices),)
@@ -140,11 +140,17 @@ def turns_of(arguments: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     return (others | {MESSAGES: messages[:end], TURN: turn} for turn, end in enumerate(ends, 1))
 
 
-def ends_unanswered(log: Any) -> bool:
-    try:
-        return bool(holds_messages(log)) and read_request(as_data(log)).messages[-1]["role"] != "assistant"
-    except InputError:  # which its own row reports
-        return False
+def some_end_unanswered(columns: ColumnRoles, records: Sequence[Mapping[str, Any]]) -> bool:
+    """Whether the model would write the next turn of any of these conversations."""
+
+    def is_unanswered(log: Any) -> bool:
+        try:
+            return holds_messages(log) and read_request(as_data(log)).messages[-1]["role"] != "assistant"
+        except InputError:  # which its own row reports
+            return False
+
+    column = None if columns.get(TURN) or columns.get("output") else columns.get(MESSAGES)
+    return column is not None and any(is_unanswered(field_of(record, column)) for record in records)
 
 
 def _is_completion(value: Any) -> bool:

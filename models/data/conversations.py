@@ -246,7 +246,7 @@ def _messages(given: dict[str, Any], number: int) -> Iterator[Message]:
 
 def _parts(content: object, role: str, which: str) -> list[dict[str, Any]]:
     """Chat APIs give the content as text or as a list of parts. A tool's result may also be logged as its data."""
-    listed = content if isinstance(content, list) else [content]
+    listed: list[Any] = content if isinstance(content, list) else [content]
     has_types = any(isinstance(part, dict) and _PART_TYPES.fullmatch(str(part.get("type"))) for part in listed)
     if role == "tool" and not isinstance(content, str) and not (has_types and listed is content):
         return [{"text": json.dumps(content, ensure_ascii=False)}]

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 import heedmap
 from tests.browser.driver import choose, click_cell, go_to, pick_first, press, settle, type_in, upload
+from tests.cases.chat import AGENT_TEMPLATE, tiny_chat
 
 
 @pytest.fixture(scope="module")
@@ -114,3 +115,15 @@ def test_a_patients_units_are_asked_for_and_warnings_are_shown(app, page):
     expect(page.get_by_text("With warnings (2)")).to_be_visible(timeout=60_000)
     settle(page)
     assert "Zinc" in listed(page)[1]["Warnings"]
+
+
+def test_an_agents_turns_are_filtered_by_what_was_found_in_them(app, page, tmp_path):
+    calls = [{"role": "assistant", "function_call": {"name": "find", "arguments": {"id": one}}} for one in ("A7", "B2")]
+    log = [{"role": "user", "content": "Find A7."}, calls[0], {"role": "tool", "content": "None."}, calls[1]]
+    model = heedmap.wrap(*tiny_chat(template=AGENT_TEMPLATE))
+    open_run(app, page, heedmap.batch(model, [log], tmp_path, method="occlusion", check=False, turn="all").folder)
+
+    press(page, "Argument in no source (1)")
+    settle(page)
+
+    assert [row["Id"] for row in listed(page)] == ["0/turn-2"]
