@@ -11,6 +11,12 @@ from heedmap.app.figures.blocks import Chart
 from heedmap.app.figures.charts import bars, cell_hover, heatmap
 
 MEASURES = {"overall": "mean share of an input's attribution", "where_present": "mean share where it is present"}
+# As chat.css has them for one answer.
+STATUS_COLOURS = {
+    "Supported": "rgb(0, 158, 115)",
+    "Unsupported": "rgb(219, 170, 0)",
+    "Contradicted": "rgb(214, 54, 72)",
+}
 
 
 def feature_chart(features: pd.DataFrame, ranking: str, *, signed: bool) -> Chart:
@@ -37,16 +43,15 @@ def slice_chart(shares: Mapping[str, pd.Series], slice_name: str, ranking: str) 
 
 def support_chart(counts: Mapping[str, int]) -> Chart:
     """One bar of all the sentences, divided by their status."""
-    colours = {"Supported": theme.LOWERS, "Unsupported": theme.RAISES, "Contradicted": theme.WEIGHT}
     parts = [
-        go.Bar(x=[count], name=status, marker_color=colours.get(status, theme.MUTED), text=f"{count:,}")
+        go.Bar(x=[count], name=status, marker_color=STATUS_COLOURS.get(status, theme.MUTED), text=f"{count:,}")
         for status, count in counts.items()
         if count
     ]
     hidden = {"visible": False, "fixedrange": True}
     figure = theme.styled(parts, 96, barmode="stack", showlegend=True, legend_traceorder="normal", bargap=0)
     figure.update_traces(orientation="h", textposition="inside", insidetextanchor="middle", textangle=0)
-    figure.update_traces(textfont_color="white", hovertemplate="%{x:,} sentences")
+    figure.update_traces(textfont_color="black", hovertemplate="%{x:,} sentences")
     return Chart(figure.update_xaxes(hidden, range=[0, sum(counts.values())]).update_yaxes(hidden), "Support")
 
 

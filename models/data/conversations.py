@@ -68,7 +68,7 @@ def read_request(log: object) -> Request:
     if not listed or not all(isinstance(one, Mapping) for one in listed):
         raise InputError(f"Each message needs a role and its content. {_HOW_TO_GIVE_MESSAGES}")
     beside = request_fields(whole, place)
-    _refuse_media(beside, "The conversation")
+    _refuse_media(beside, "the conversation")
     messages = [one for at, given in enumerate(plain(listed, "A message"), 1) for one in _messages(given, at)]
     if (reply := next(filter(_is_given, map(whole.get, ("response", "choices"))), None)) is not None:
         *_, answer = _messages(plain(reply_in(reply), "The response"), len(listed) + 1)
@@ -213,7 +213,7 @@ def _messages(given: dict[str, Any], number: int) -> Iterator[Message]:
     message = {key: value for key, value in given.items() if value is not None and value != []}
     role, which = _ROLES.get(given["role"].strip().lower(), given["role"]), f"message {number}"
     which = which if number else "the system message"
-    _refuse_media(message, which.capitalize())
+    _refuse_media(message, which)
     calls = [*_several(message.pop("tool_calls", [])), *_several(message.pop("function_call", []))]
     thoughts = [message.pop(key) for key in (REASONING, "reasoning", "thinking") if key in message]
     if "content" not in given and not (calls or thoughts) and (role == "user" or message.keys() - MESSAGE_KEYS):
@@ -233,7 +233,7 @@ def _messages(given: dict[str, Any], number: int) -> Iterator[Message]:
         elif isinstance(text := part.get("text", part.get("refusal")), str):
             texts.append(text)
         else:
-            raise _unreadable(which.capitalize(), f"a part of the type {str(kind or next(iter(part), ''))[:40]!r}")
+            raise _unreadable(which, f"a part of the type {str(kind or next(iter(part), ''))[:40]!r}")
     if not all(isinstance(thought, str) for thought in thoughts):
         raise InputError(f"The reasoning of {which} must be text.")
     if has_results and not texts:
@@ -288,7 +288,7 @@ def _refuse_media(holder: Mapping[str, Any], which: str) -> None:
 
 
 def _unreadable(which: str, what: str) -> InputError:
-    return InputError(f"{which} has {what}, and Heedmap reads only text. Take it out, or put words in its place.")
+    return InputError(f"Heedmap reads only text, and {which} has {what}. Take it out, or put words in its place.")
 
 
 def _described(function: Any) -> Mapping[str, Any]:
