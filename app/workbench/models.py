@@ -60,9 +60,10 @@ def model_picker(
     at_hand = [option for option in entries if option in BUNDLED or option in listed_models()]
     default = at_hand[0] if at_hand else None
     # A link outlives its page's tasks: chat models were once explained under Question answering.
-    asked = st.query_params.get(key) or st.query_params.get(f"{key}_opened", "")
-    if key == picker_key(wanted[0]) and asked not in entries and (entry := _entries().get(asked)):
-        _go_to(asked, entry.task)
+    asked = st.query_params.get(key) or st.query_params.get(f"{key}_opened")
+    for option, entry in _entries().items() if key == picker_key(wanted[0]) else ():
+        if option not in entries and asked in (option, entry.label):
+            _go_to(option, entry.task)
     if not linked and st.query_params.get(key) in entries:
         choose(key, st.query_params.pop(key))
     if f"{key}.chosen" not in st.session_state and (opened := st.query_params.get(f"{key}_opened")) in entries:

@@ -106,9 +106,8 @@ def test_the_filter_shows_one_status_and_outlasts_a_click(app, page, tmp_path):
 
 
 def test_a_link_to_a_chat_model_under_question_answering_still_lands(app, page, hub_model):
-    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    hub_model(name)
-    page.goto(f"{app}/qa?qa_model={name}&chat_example=A+planted+instruction&chat_tokens=1")
+    hub_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    page.goto(f"{app}/qa?qa_model=SmolLM2-135M-Instruct+(272+MB)&chat_example=A+planted+instruction&chat_tokens=1")
     expect(page.locator("h1")).to_have_text("Chat")
     expect(page.get_by_role("textbox", name="Question")).to_have_value("How do I reset my Lumo router?")
     expect(page.get_by_role("combobox", name="Model")).to_have_value("SmolLM2-135M-Instruct (272 MB)")
