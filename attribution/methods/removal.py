@@ -51,6 +51,11 @@ def auto(problem: Problem, options: Options) -> Attribution:
 
     searches = {target: Search(removals, target, estimates) for target in targets if problem.targets[target].has_source}
     find_evidence(list(searches.values()))
+    if scarce and estimates:  # what the search did not need goes to more values, any of which may be evidence
+        with removals.at_most():
+            removals.measure(alone(_by_promise(estimates)))
+        for search in searches.values():
+            search.grow(1)
     found = [sorted(searches[target].found or ()) if target in searches else [] for target in targets]
     settings = {"passes": removals.passes, "budget": budget} | ({"estimates": estimates.passes} if estimates else {})
     return replace(_singles(removals, settings), found=found, baseline_name=removal_name(problem))

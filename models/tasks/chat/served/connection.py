@@ -89,7 +89,8 @@ class Connection:
         return f"“{printable(' '.join(text.split())[:_LONGEST_QUOTE])}”"
 
     def _key(self) -> str:
-        key = os.environ.get(KEY_VARIABLE) or self.address.startswith(_OPENAI) * os.environ.get("OPENAI_API_KEY", "")
+        openais = os.environ.get("OPENAI_API_KEY", "") if self.address.startswith(_OPENAI) else ""
+        key = os.environ.get(KEY_VARIABLE) or openais
         if not regex.fullmatch(r"[!-~]*", key := key.strip()):  # or the HTTP library's error would quote it
             raise ServerError(f"The key has a space, or a character that is not ASCII. Check {KEY_VARIABLE}.")
         return key

@@ -250,7 +250,7 @@ class AnsweringModel(ServedModel):
     def _credit(self) -> str:
         return (
             f"Every score and value was measured by the screen, {self.screen.name}. Only what is written, and so the "
-            f"verdict, comes from {self.served}, which was not asked for scores. {self._cause}"
+            f"verdict, comes from {self.served}. {self._cause}"
         )
 
     def _prompt_of(self, conversation: Conversation) -> Prompt:
@@ -320,7 +320,7 @@ def _screen(screen: Any, device: str | torch.device) -> Screen:
 
 
 def _by_trial(connection: Connection, listed: Listed, template: Template | None, screen: Screen | None) -> ServedModel:
-    cause = "No tokenizer was given."
+    cause = "With no tokenizer given, the server was not asked for scores."
     if template:
         try:
             scorer = Scorer.by_trial(connection, listed.id, template)
@@ -328,7 +328,7 @@ def _by_trial(connection: Connection, listed: Listed, template: Template | None,
         except InputError as error:
             if is_outage(error) or isinstance(error, OtherTokenizerError):
                 raise
-            cause = f"It failed a trial. {error}".replace(connection.address, "The server")
+            cause = f"A trial of the server's scores failed. {error}".replace(connection.address, "The server")
     if screen:
         return AnsweringModel(connection, listed.id, screen, cause)
     advice = "Give a small local chat model as screen, such as HuggingFaceTB/SmolLM2-135M-Instruct"
