@@ -76,7 +76,9 @@ def _challenge(check: Check, result: Explanation, target: int) -> list[Block]:
     rows = [["The explanation's top", named(check["top"]), check["effect"], check.get("after")]]
     # Auto is judged as other methods are, if its values or its evidence did not hold when they were run again.
     stands = not found or set(found) == set(check["top"]) or len(check["top"]) < len(found)
-    if found is not None and stands and check["reason"] in ("confirmed", "diffuse"):
+    if "answers" in check:
+        text = "The fall in score is the screen's. The real model answered again, twice with these and twice without."
+    elif found is not None and stands and check["reason"] in ("confirmed", "diffuse"):
         rows[0][0] = "The evidence" if check["reason"] == "confirmed" else "The strongest"
         text = _second_opinion(check, found, named(found), nouns, passes)
     else:

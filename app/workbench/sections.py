@@ -190,7 +190,7 @@ class _Sections:
             sections["Attention"] = partial(layout.attention, result, target)
         elif result.attention:
             sections["Attention"] = partial(attention_explorer, result, target, analysis)
-        elif view_of(result).attention_on_request:
+        elif view_of(result).attention_on_request and not analysis.model.address:
             sections["Attention"] = partial(self._attention_on_request, analysis)
         sections |= {name: partial(drawing, result, target) for name, drawing in layout.sections.items()}
         if result.attention:
