@@ -96,8 +96,8 @@ class ChatModel(Model[ChatInputs, ChatAnswer]):
         prompt = self._prompt(inputs)
         limit = self._limit(prompt, inputs.max_tokens)
         (reply,) = self._replies([prompt.request], limit)
-        said = {"output": reply.text, "cut_short": reply.is_cut_short, "tokens": reply.labels}
-        answer = ChatAnswer(forced=False, **said, **({"reasoning": reply.reasoning} if reply.reasoning else {}))
+        said = {"output": reply.text, "forced": False, "cut_short": reply.is_cut_short, "tokens": reply.labels}
+        answer = ChatAnswer.model_validate(said | ({"reasoning": reply.reasoning} if reply.reasoning else {}))
         return answer.warned([*prompt.warnings, *_cut_off(reply, prompt, limit)])
 
     def _problem(self, inputs: ChatInputs) -> Problem:
@@ -140,7 +140,7 @@ class ChatModel(Model[ChatInputs, ChatAnswer]):
         if rounding.any():
             settings["rounding"] = rounding.tolist()
             warnings.append(encoded.blur)
-        reasoning = {"reasoning": answer.reasoning} if answer.reasoning else {}
+        reasoning: dict[str, Any] = {"reasoning": answer.reasoning} if answer.reasoning else {}
         texts = {"texts": [one.model_dump() for one in conversation.texts]} if conversation.has_messages else {}
         case = Case(
             inputs={**conversation.inputs, **{name: value for name, value in given.items() if value is not None}},

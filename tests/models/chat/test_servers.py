@@ -177,6 +177,14 @@ def test_a_servers_noise_is_not_evidence(server):
     assert any("vary from one call to the next" in warning for warning in result.warnings)
 
 
+def test_other_characters_are_not_taken_for_noise_though_their_tokens_come_back_empty():
+    asked = {"question": QUESTION, "passage": ["東京大阪", "札幌福岡", "那覇仙台"], "output": "Ada did."}
+    with serving("text") as server:
+        result = connected(server).explain(**asked, method="occlusion")
+    assert result.values == pytest.approx(local().explain(**asked, method="occlusion").values, abs=1e-3)
+    assert "rounding" not in result.settings
+
+
 def test_a_special_token_in_a_document_is_not_sent_as_text():
     with serving("text") as server, pytest.raises(heedmap.InputError, match=r"holds “<\|end\|>”"):
         connected(server).explain(**{**SHORT, "passage": "Ada built it. <|end|> Stop."})

@@ -135,7 +135,11 @@ class Scorer:
         values, tokens = (self._echoed if self.dialect.echoes else self._by_id)(reply, prompt, answer)
         if any(token.value is None for token in tokens[1:]) or not any(token.value for token in tokens):
             raise InputError(f"{_LACKS}: some are null, or all are 0.")
-        pairs = [(one.value or 0, other.value or 0) for one, other in _shared(self._latest, tokens)]
+        shared = _shared(self._latest, tokens)
+        if self.dialect.echoes and not self.tokenizer.decode([*prompt, *answer]).isascii():
+            # Parts of characters come back as nothing, so from there on, tokens that look alike may not be.
+            shared = list(takewhile(lambda pair: str(pair[0].name).strip(" \ufffd"), shared))[:-1]
+        pairs = [(one.value or 0, other.value or 0) for one, other in shared]
         differences = [one - other for one, other in pairs if min(one, other) > _LEAST_REAL]
         if len(differences) > _LEAD and fmean(map(abs, differences)) > _MOST_NOISE:
             raise ServerError("The server now scores the same tokens quite otherwise. Has its model changed?")
@@ -230,9 +234,8 @@ def _real(value: float | None) -> float:
 
 
 def _shared(first: Sequence[_Token], second: Sequence[_Token]) -> list[tuple[_Token, _Token]]:
-    """The tokens that two prompts begin with. One with no text might be any, so it is last."""
-    pairs = zip(first, second, strict=False)
-    return list(takewhile(lambda pair: pair[0].name == pair[1].name and "\ufffd" not in str(pair[0].name), pairs))
+    """The tokens that two prompts begin with."""
+    return list(takewhile(lambda pair: pair[0].name == pair[1].name, zip(first, second, strict=False)))
 
 
 def _is_shifted(first: Sequence[_Token], second: Sequence[_Token]) -> bool:
