@@ -80,6 +80,7 @@ def challenge(
     doubtful = [search for search in reproduced if search.size_to_beat > least]
     estimate = problem.removal.estimate
     passes = estimate.affordable if estimate else _MOST_PASSES + _PASSES_PER_TARGET * (targets - 1)
+    passes = TOP if estimate and estimate.is_exact else passes  # each costs a whole pass
     for search in doubtful:
         spent = 0 if estimate else _passes_each(removals) + 1
         real = removals.at_most(int(search.found is not None) if _is_scarce(problem) else None)

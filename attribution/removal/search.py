@@ -76,6 +76,8 @@ class Search:
                     return
         elif (base := self.nearest(size - 1)) is not None:
             width = _WIDE if size <= FEW and self.guide is self.removals else NARROW
+            if self.guide is not self.removals and (estimate := self.problem.removal.estimate) and estimate.is_exact:
+                width = TOP  # each costs a whole pass
             trials = {unit: base | {unit} for unit in self.ranked(base)[:width] if self.allows(base | {unit})}
             self.guide.measure(trials.values())
             self._gains.update((unit, self.distance(base) - self.distance(units)) for unit, units in trials.items())

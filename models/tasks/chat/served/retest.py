@@ -17,17 +17,11 @@ from heedmap.attribution.wording import enumerated
 from heedmap.models.tasks.chat.answer import Answer
 from heedmap.models.tasks.chat.reliance import is_stated
 from heedmap.models.tasks.chat.schema import source_name
-from heedmap.models.tasks.chat.support import Claim, supports
+from heedmap.models.tasks.chat.support import Claim, content_words, supports
 
 TRIES = 2
 _NAME = regex.compile(r"(?<=\w\W+)\p{Lu}\w+")  # a sentence's first word has a capital anyway
 _LONGEST_QUOTE = 160
-
-
-def content_words(text: str) -> frozenset[str]:
-    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
-
-    return frozenset(word[:4] for word in regex.findall(r"\w+", text.lower()) if word not in ENGLISH_STOP_WORDS)
 
 
 @dataclass(frozen=True)
