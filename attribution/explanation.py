@@ -319,7 +319,9 @@ def tally(result: Explanation) -> str:
         "there was nothing to judge for": len(result.targets) - len(verdicts),
     }
     rest = "".join(f"; {what} {count}" for what, count in counts.items() if count)
-    return f"The evidence was confirmed for {verdicts.count('pass')} of the output's {len(result.targets)} parts{rest}."
+    # Of a chat model's answer, "the evidence was confirmed" would be read as saying that its sources bear it out.
+    subject = "What the model relied on" if result.task == "chat" else "The evidence"
+    return f"{subject} was confirmed for {verdicts.count('pass')} of the output's {len(result.targets)} parts{rest}."
 
 
 def deciding_units(target: TargetResult) -> list[int]:

@@ -15,6 +15,7 @@ from typing import Any
 
 import heedmap
 from benchmarks.harness import real_data, timed
+from heedmap.models.tasks.chat.fields import leaves
 from heedmap.models.tasks.chat.reliance import is_stated
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -23,11 +24,13 @@ Record = dict[str, Any]
 
 
 def calls() -> Iterator[tuple[str, list[Any]]]:
-    """Each conversation, up to each message that calls a tool."""
+    """Each conversation, up to each message that calls a tool with a value that was said before."""
     with lzma.open(real_data("chat", "airline-agent.jsonl.xz"), "rt", encoding="utf-8") as lines:
         for log in map(json.loads, lines):
             for end, message in enumerate(log["messages"], 1):
-                if message.get("tool_calls"):
+                earlier = [one["content"] or "" for one in log["messages"][: end - 1]]
+                given = [json.loads(call["function"]["arguments"]) for call in message.get("tool_calls") or ()]
+                if any(is_stated(str(value), earlier) for _, value in leaves(given)):
                     yield f"{log['id']}/{end}", log["messages"][:end]
 
 

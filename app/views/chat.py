@@ -186,7 +186,7 @@ class ChatView(View):
 
     @property
     def _is_conversation(self) -> bool:
-        """With every message measured, which releases up to 0.2 did not do."""
+        """With every message measured, which release 0.1 did not do."""
         return bool(self.display.context.texts)
 
     @cached_property

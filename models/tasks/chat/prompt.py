@@ -86,7 +86,10 @@ class Template:
     @cached_property
     def writes_calls(self) -> bool:
         call = {"id": "a" * 9, "type": "function", "function": {"name": "heedmap_trial", "arguments": {"a": 1}}}
-        trial = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "", "tool_calls": [call]}]
+        trial: list[Message] = [
+            {"role": "user", "content": "Hello"},
+            {"role": "assistant", "content": "", "tool_calls": [call]},
+        ]
         try:
             return "heedmap_trial" in self._rendered(Request(trial), to_answer=False)
         except InputError:  # it has views on calls, which it will state for the real ones

@@ -24,6 +24,8 @@ from heedmap.models.text.spans import sentence_spans
 # A part relies on some text if deleting it costs this much. A long one shifts more for style alone.
 _LEAST_RELIANCE, _RELIANCE_PER_TOKEN = 1.0, 0.1  # nats
 
+_TWO_ANSWERS = "a contrast is about two whole answers, so explain one alone to have its sentences checked"
+
 
 def reliance_of(encoded: EncodedChat, answer: Answer, rounding: Tensor) -> dict[str, list[dict[str, Any]]]:
     """The `sentences` of a result's context, and its `reasoning` if there is any."""
@@ -81,11 +83,11 @@ def with_support(result: Explanation, model: str | None, device: torch.device) -
         cited = (display.units[unit] for unit in citations(result, target))
         return Claim(answer[start:end], [(one.document, one.start, one.end) for one in cited if sources[one.document]])
 
-    claims = {at: claim(at) for at, one in enumerate(sentences) if one.kind in ("sentence", "contrast")}
+    claims = {at: claim(at) for at, one in enumerate(sentences) if one.kind == "sentence"}
     checked = supports([*claims.values()], sources, question=question_of(result.inputs), model=model, device=device)
     found, entries = dict(zip(claims, checked, strict=True)), []
     for at, (entry, sentence) in enumerate(zip(result.context["sentences"], sentences, strict=True)):
-        support = found.get(at, Support())
+        support = found.get(at) or Support(not_checked=_TWO_ANSWERS if sentence.kind == "contrast" else "")
         places = [Source(document=document, start=start, end=end) for document, start, end in support.checked_against]
         entries.append({**entry, **vars(support), "checked_against": [place.model_dump() for place in places]})
         if sentence.kind == "argument":

@@ -14,6 +14,7 @@ from heedmap.attribution.units import Unit
 from heedmap.models.core.schema import (
     Display,
     Inputs,
+    OwnUnits,
     Span,
 )
 from heedmap.models.data.conversations import MESSAGE_FIELDS
@@ -81,8 +82,8 @@ class ChatInputs(Inputs):
         Argument("Explain these characters of the answer, as [start, end], instead of each sentence."),
     ] = None
     units: Annotated[
-        SkipValidation[Literal["sentences", "documents", "messages", "lines", "words"] | Sequence[Sequence[int]]],
-        Argument("What gets a value.", label="Sources", expert=True),
+        Literal["sentences", "documents", "messages", "lines", "words"] | OwnUnits,
+        Argument("What gets a value: a kind of unit, or [[document, start, end], ...].", label="Sources", expert=True),
     ] = "sentences"
     max_tokens: Annotated[
         int | None,
