@@ -76,7 +76,8 @@ def measured(server: StandIn, model: Any, asked: dict[str, Any], truth: np.ndarr
     sourced = [sentence["relies"] for sentence in result.context["sentences"]]
     found, best = (-np.sort(-values[:, sourced].clip(min=0), axis=0) for values in (result.values, truth))
     shares = {name: found[:top].sum() / best[:top].sum() for name, top in (("top", 1), ("three", 3)) if any(sourced)}
-    return {"prompts": len(server.scored), "units": len(result.units), "passed": result.verdict == "pass", **shares}
+    counts = {"prompts": len(server.scored), "units": len(result.units), "passed": result.verdict == "pass"}
+    return counts | shares | {"found": found[:3].sum(), "best": best[:3].sum()}
 
 
 def main(log: Path, count: int) -> None:
@@ -89,13 +90,14 @@ def main(log: Path, count: int) -> None:
             truth = alone.explain(**asked, method="occlusion", check=False, support="none").values
             for own, model in zip(records.values(), (screened, alone), strict=True):
                 own.append(measured(server, model, asked, truth))
-    print("| | Scored prompts: mean (most) | Top source's effect: mean (worst) | Top three's | Confirmed |")
-    print("|---|---|---|---|---|")
+    print("| | Scored prompts: mean (most) | Top source's effect: mean (worst) | Top three's | Pooled | Confirmed |")
+    print("|---|---|---|---|---|---|")
     for name, own in records.items():
         prompts, top, three = ([one[key] for one in own if key in one] for key in ("prompts", "top", "three"))
         shares = " | ".join(f"{fmean(each):.1%} ({min(each):.0%})" for each in (top, three))
+        pooled = sum(one["found"] for one in own) / sum(one["best"] for one in own)
         passed = f"{sum(one['passed'] for one in own)} of {len(own)}"
-        print(f"| {name} | {fmean(prompts):.1f} ({max(prompts)}) | {shares} | {passed} |")
+        print(f"| {name} | {fmean(prompts):.1f} ({max(prompts)}) | {shares} | {pooled:.1%} | {passed} |")
     print(f"Leave-one-out needs {fmean(one['units'] + 2 for one in own):.1f} prompts on average.")
 
 

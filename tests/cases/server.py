@@ -1,8 +1,10 @@
 """An OpenAI-compatible server on 127.0.0.1, in a thread, that answers with a stock network and can be made to fail."""
 
 import json
+import socket
 import threading
 from collections import deque
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import torch
@@ -15,7 +17,7 @@ class StandIn(ThreadingHTTPServer):
     whose special tokens come back empty and without its first, as in llama-cpp-python. "none": it ignores `echo`.
     """
 
-    daemon_threads = True
+    daemon_threads = False  # one that has run torch aborts the process if it ends during the exit
 
     def __init__(self, network, tokenizer, dialect="ids", name="big"):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -26,7 +28,7 @@ class StandIn(ThreadingHTTPServer):
         self.edit = None  # changes the first choice of each completion
         self.chat = None  # from a request's body to the assistant's message
         self.start = []  # tokens that it puts before any text
-        self.lock = threading.Lock()
+        self.lock, self._open = threading.Lock(), []
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
@@ -34,7 +36,14 @@ class StandIn(ThreadingHTTPServer):
 
     def __exit__(self, *_):
         self.shutdown()
+        for connection in self._open:
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
         self.server_close()
+
+    def process_request(self, request, address):
+        self._open.append(request)
+        super().process_request(request, address)
 
     def handle_error(self, *_):
         """A client that has given up is no fault of the server's."""

@@ -25,9 +25,9 @@ from tests.cases.chat import (
     tiny_chat,
     token_scores,
 )
-from tests.cases.llama import PYTHON, llama_server, write_gguf
 from tests.cases.server import StandIn
 from tests.conftest import missing
+from tests.llama import PYTHON, llama_server, write_gguf
 from tests.support import report_of, run_heedmap
 
 KEY = "sk-a-secret-0123456789"
@@ -382,7 +382,7 @@ def test_a_silent_server_times_out_and_a_wait_can_be_cancelled(server):
 
     hasty, patient, ended = connected(server), connected(server), threading.Event()
     hasty.connection.timeout = 0.05
-    server.faults += [lambda handler: ended.wait()] * 2
+    server.faults += [lambda handler: ended.wait(60)] * 2
     with pytest.raises(ServerError, match=r"no reply within 0.05 seconds"):
         hasty.predict(**WARRANTY)
     with progress.listening(cancel), pytest.raises(CancelledError):

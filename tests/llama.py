@@ -12,7 +12,7 @@ from pathlib import Path
 import gguf
 
 # An interpreter that has llama-cpp-python[server]. `.ci/run` installs one here.
-PYTHON = Path(os.environ.get("HEEDMAP_LLAMA_PYTHON") or Path(__file__).parents[2] / ".venv-llama" / "bin" / "python")
+PYTHON = Path(os.environ.get("HEEDMAP_LLAMA_PYTHON") or Path(__file__).parents[1] / ".venv-llama" / "bin" / "python")
 
 
 def write_gguf(path, network, tokenizer, *, adds_start=False, pre="gpt-2", bits=32):
