@@ -467,6 +467,8 @@ class Study:
 
 def _options_of(result: Explanation) -> Options:
     """The options that a result was asked for with."""
+    if not isinstance(result, Explanation):
+        raise InputError(f"Give a result of this study's explain first, and not {type(result).__name__}.")
     return Options.of(result.settings.get("options", {}))
 
 

@@ -42,9 +42,10 @@ def find_evidence(searches: Sequence["Search"]) -> None:
     for done, search in enumerate(undecided):
         fair_share = search.guide.left // (2 * (len(undecided) - done))  # half is kept for the larger sets
         with search.guide.at_most(min(fair_share, _FOR_REPEATS)):
-            start = search.nearest(TOP) or frozenset()
-            search.shrink([*sorted(start), *search.ranked(start)])
-    grow(range(TOP + 1, max((search.few for search in searches), default=0) + 1))
+            search.look_for_repeats()
+    # Where removals are dear enough to be estimated, one more unit at a time is not worth a pass for each.
+    sizes = (search.few if search.guide is search.removals else FEW for search in searches)
+    grow(range(TOP + 1, max(sizes, default=0) + 1))
 
 
 class Search:
@@ -84,6 +85,16 @@ class Search:
             if (nearest := self.nearest(size)) is not None and self.decides(nearest):
                 self.shrink(sorted(nearest))
 
+    def look_for_repeats(self) -> None:
+        """Remove ever more, and halve back. Estimates of a score do that alone, unless a real removal refutes them."""
+        start = self.nearest(TOP) or frozenset()
+        candidates = [*sorted(start), *self.ranked(start)]
+        if self._is_by_score and self.guide is not self.removals:
+            units = smallest_subset(candidates, self._seems_to_take_most, self.few)
+            if not units or self.decides(units):
+                return
+        self.shrink(candidates)
+
     def shrink(self, candidates: Sequence[int]) -> UnitSet | None:
         """The fewest of these units that change the prediction. The first are tried first."""
         return smallest_subset(candidates, self.seems_to_decide, self.few)
@@ -112,10 +123,9 @@ class Search:
         """As `decides`, but the guide's word is enough for a set that is too large to be evidence itself."""
         if not units:
             return False
-        if self._is_by_score:
-            seems = self._takes_most(float(self.guide.effect(units)[self.target]))
-        else:
-            seems = self.distance(units) <= 0 or not self._has_margins
+        seems = (
+            self._seems_to_take_most(units) if self._is_by_score else self.distance(units) <= 0 or not self._has_margins
+        )
         is_step = len(units) > self.few and (self._is_by_score or self._has_margins)
         return seems and (is_step or self.decides(units))
 
@@ -162,6 +172,8 @@ class Search:
     @cached_property
     def direction(self) -> int:
         """1 where the prediction gives way as the score falls, and -1 where it does as the score rises."""
+        if self.problem.removal.reliance_on:  # what a target is better off without is no source of it
+            return 1
         if self.problem.targets[self.target].two_sided or self._is_by_score:
             return -1 if self.change < 0 else 1
         return -1 if self._is_foil else 1
@@ -182,8 +194,11 @@ class Search:
             min(units): float(effect[self.target]) for units, effect in self.guide.effects.items() if len(units) == 1
         }
 
+    def _seems_to_take_most(self, units: UnitSet) -> bool:
+        return self._takes_most(float(self.guide.effect(units)[self.target]))
+
     def _takes_most(self, effect: float) -> bool:
-        return abs(self.change) > self.noise and effect / self.change >= MOST_OF_CHANGE
+        return self.direction * self.change > self.noise and effect / self.change >= MOST_OF_CHANGE
 
 
 def smallest_subset(candidates: Sequence[int], works: Callable[[UnitSet], bool], most: int) -> UnitSet | None:

@@ -169,7 +169,7 @@ class RecordReader:
         self.dotted += [name for name in self.roles if name not in whole.cells]  # as the file spells them
         given = {column: self.arguments[role] for column, role in self.roles.items() if role in self.arguments}
         notes = [
-            f"The column {column!r} is explained as it is given, in place of the model's own {argument.name}."
+            f"The column {column!r} is explained as it is given. Where it is blank, the model's own {argument.name} is."
             for column, argument in given.items()
             if argument.forces_output
         ]
@@ -228,6 +228,7 @@ class RecordReader:
             if twice := [name for name in others if key_of(name) in map(key_of, roles)]:
                 raise InputError(f"{place} gives {twice[0]!r} twice, in two spellings. Keep one.")
             self._require_nesting(record, place)
+            self._require_documents(record, place)
             is_generated = any(role == "label" and key_of(name) in _GENERATED for name, role in roles.items())
             label = label if is_generated and isinstance(label, str) else _label_in(label)
             if self.any_name:
@@ -255,6 +256,14 @@ class RecordReader:
         found = {name: [field_of(record, name) for record in decoded] for name in names if name not in table.cells}
         cells = {name: as_cells(values) for name, values in found.items() if any(one is not None for one in values)}
         return replace(top := table.head(len(first)), cells={**top.cells, **cells}) if cells else table
+
+    def _require_documents(self, record: Mapping[str, Any], place: str) -> None:
+        """The model would go without one that lacks the named field, and the row would look like any other."""
+        for name in (name for name, role in self.roles.items() if role == "passage" and name in self.dotted):
+            way, _, field = name.rpartition(".")
+            documents = field_of(record, way)
+            if isinstance(documents, list) and any(isinstance(one, Mapping) and field not in one for one in documents):
+                raise InputError(f"{place} has a document with no {field!r}, which would be left out.")
 
     def _require_nesting(self, record: Mapping[str, Any], place: str) -> None:
         """A cell that was cut short must not pass for one that has no such field."""

@@ -22,8 +22,8 @@ _UNSPACED = r"[\p{Han}\p{Hiragana}]"
 _LETTERS = rf"(?:(?!{_UNSPACED})[\w\p{{M}}])+"
 # A run of letters or digits, with "don't", "3.14" and "1,000" whole; otherwise one visible character.
 _WORD = regex.compile(rf"{_LETTERS}(?:(?:['’]|(?<=\d)[.,](?=\d)){_LETTERS})*|(?!\s)\X")
-_NEVER_SPACED = r"[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
-_ALPHANUMERICS = rf"(?:(?!{_NEVER_SPACED})[\p{{L}}\p{{N}}]\p{{M}}*)+"
+NEVER_SPACED = r"[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
+_ALPHANUMERICS = rf"(?:(?!{NEVER_SPACED})[\p{{L}}\p{{N}}]\p{{M}}*)+"
 _SHORT_WORD = regex.compile(rf"{_ALPHANUMERICS}(?:(?<=\d)[.,](?=\d){_ALPHANUMERICS})*|\p{{scx=Katakana}}+|(?!\s)\X")
 _WORD_AFTER_WORD = regex.compile(
     r"""
@@ -182,4 +182,4 @@ def _would_fuse(text: str, cut: Span, before: str, after: str, words: Splitter) 
 
 def _takes_spaces(before: str, after: str) -> bool:
     """Whether the two texts meet in scripts that put spaces between their words."""
-    return not regex.search(_NEVER_SPACED, before[-2:] + after[:1])
+    return not regex.search(NEVER_SPACED, before[-2:] + after[:1])

@@ -25,7 +25,7 @@ from heedmap.models.tasks.chat.reasoning import CLOSING, OPENING, apart
 from heedmap.models.text.spans import Span, outside, sentence_spans, trimmed, word_spans
 from heedmap.models.text.tokens import Tokenised
 
-_CALL_START = regex.compile(r'\{\s*"name"\s*:')
+_CALL_START = regex.compile(r'\{\s*"(?:name|arguments|parameters|id|type)"\s*:')
 _AROUND_CALLS = regex.compile(r"(?:</?\w+>|\[\w+\]|```\w*|[\s\[\],;])*+")  # such as <tool_call>
 _ARGUMENTS = ("arguments", "parameters")
 
@@ -129,8 +129,10 @@ class Answer:
             part = self.parts[at]
             if start < end:
                 is_owned = start < part.end and part.start < end
-            else:  # white space goes with the text after it, so that sentences add up to the whole
-                is_owned = span is not None and not self.text[min(start, part.end) : part.start].strip()
+            else:  # white space goes with the sentence after it, so that sentences add up to the whole
+                since = ends[at - 1] if at else 0
+                is_between = since <= start <= part.start and not self.text[since : part.start].strip()
+                is_owned = span is not None and (part.start < start <= part.end or is_between)
             owners.append(at if is_owned else -1)
         return torch.tensor(owners)[:, None] == torch.arange(len(ends))
 
@@ -211,7 +213,8 @@ def _parts_in(text: str) -> Iterator[Part]:
             call, end = json.JSONDecoder().raw_decode(text, start)
         except (ValueError, RecursionError):
             continue
-        if (calls and start < calls[-1][1]) or not any(isinstance(call.get(key), dict) for key in _ARGUMENTS):
+        is_call = "name" in call and any(isinstance(call.get(key), dict | str) for key in _ARGUMENTS)
+        if not is_call or (calls and start < calls[-1][1]):
             continue
         calls.append((start, end))
         for field in fields_of(text, start, end):

@@ -99,10 +99,10 @@ class Conversation:
 
     @cached_property
     def _asking(self) -> dict[int, list[Span]]:
-        """By text: the user's sentences that end in a question mark, and a last message that is only one sentence."""
+        """By text: a user's last sentence that ends in a question mark, or their last message if it is one sentence."""
         own = {at: sentence_spans(one.text) for at, one in enumerate(self.texts) if one.role == "user"}
         return {
-            at: [span for span in spans if _QUESTION_END.search(self.texts[at].text, *span)]
+            at: [span for span in spans if _QUESTION_END.search(self.texts[at].text, *span)][-1:]
             if at != max(own) or len(spans) > 1 or is_json(self.texts[at].text)
             else spans
             for at, spans in own.items()

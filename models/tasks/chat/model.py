@@ -4,8 +4,9 @@ Each sentence of the answer is scored by its log-probability, with units deleted
 is held fixed.
 """
 
+import json
 from abc import abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -44,7 +45,7 @@ from heedmap.models.tasks.chat.reliance import reliance_of, with_support
 from heedmap.models.tasks.chat.schema import ChatAnswer, ChatInputs, Sentence
 from heedmap.models.tasks.chat.support import support_model
 from heedmap.models.tasks.generate.model import Seq2SeqModel
-from heedmap.models.text.spans import require_text
+from heedmap.models.text.spans import OWN, require_text
 from heedmap.models.text.tokens import Tokenised
 
 _USUAL_ANSWER, WITH_REASONING = 256, 2048  # tokens
@@ -120,7 +121,7 @@ class ChatModel(Model[ChatInputs, ChatAnswer]):
         if other and other.text.strip() == answer.text.strip():
             raise InputError("against is the very answer that is explained. Give another one.")
 
-        nouns = inputs.units if isinstance(inputs.units, str) else "units"
+        nouns = inputs.units if isinstance(inputs.units, str) else OWN
         encoded = self.encoded(prompt, units, owners, nouns, [one for one in (answer, other) if one], cache)
         first = encoded.trace()
         readout: AnswerReadout
@@ -160,7 +161,7 @@ class ChatModel(Model[ChatInputs, ChatAnswer]):
         problem = build_problem(first, readout, case)
         sentences = map(Sentence.model_validate, measured["sentences"])
         targets = [
-            replace(target, places=[at], has_source=one.relies, held=one.held(units), rounding=rounding[at].item())
+            replace(target, places=[at], has_source=one.has_sources, held=one.held(units), rounding=rounding[at].item())
             for at, (target, one) in enumerate(zip(problem.targets, sentences, strict=True))
         ]
         # A contrast has a preference to overturn. Any other target is judged by the score that it loses.
@@ -169,6 +170,7 @@ class ChatModel(Model[ChatInputs, ChatAnswer]):
             problem,
             targets=targets,
             attention=pooled,
+            scrambled=problem.scrambled and partial(self._scrambled, problem.scrambled, readout),
             removal=replace(problem.removal, reliance_on=sources),
             reviewed=partial(with_support, model=checker, device=self.device),
         )
@@ -180,6 +182,13 @@ class ChatModel(Model[ChatInputs, ChatAnswer]):
 
     def _pooled(self, encoded: EncodedChat, readout: AnswerReadout) -> PooledAttention | None:
         return None
+
+    def _scrambled(self, build: Callable[[int], Problem], readout: AnswerReadout, seed: int) -> Problem:
+        """With attention of its own, so that the methods that read it can be checked too."""
+        twin = build(seed)
+        assert twin.shortcuts.first_pass is not None
+        targets = [replace(target, places=[at]) for at, target in enumerate(twin.targets)]
+        return replace(twin, targets=targets, attention=self._pooled(twin.shortcuts.first_pass.encoded, readout))
 
     def _first_reply(self, prompt: Prompt, limit: int) -> Reply:
         """The one that is then explained."""
@@ -217,7 +226,7 @@ class ChatModel(Model[ChatInputs, ChatAnswer]):
         reasoning, calls = reasoning or str(message.get(REASONING, "")).strip(), message.get("tool_calls", ())
         if not text.strip() and not calls:
             raise InputError("The assistant's answer has no text to explain and calls no tool. Choose another.")
-        require_text("answer", f"{reasoning}{text}{calls}", self._most_characters)
+        require_text("answer", reasoning + text + json.dumps(calls, ensure_ascii=False), self._most_characters)
         return given_answer(prompt, text, reasoning, calls)
 
 

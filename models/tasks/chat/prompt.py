@@ -22,7 +22,7 @@ from heedmap.models.backbones.hugging_face import tokens
 from heedmap.models.data.conversations import Message, Request
 from heedmap.models.tasks.chat.conversation import Conversation
 from heedmap.models.tasks.chat.reasoning import MARKS
-from heedmap.models.text.spans import Span, outside, quoted, trimmed
+from heedmap.models.text.spans import Span, outside, quoted, require_text, trimmed
 from heedmap.models.text.tokens import Tokenised
 
 # Unicode keeps these from ever being characters.
@@ -43,7 +43,7 @@ class Template:
         self.tokenizer, self.name = tokenizer, name
         marks = {*MARKS, *MARKS.values()}  # a template looks for these in earlier answers
         entries = tokenizer.added_tokens_decoder.items()
-        self._special = {at: one for at, one in entries if one.special and one.content not in marks}
+        self._special = {at: one for at, one in entries if _is_control(one) and one.content not in marks}
         self._shields = {one.content: _SHIELD + one.content[1:] for one in self._special.values()}
         self._names = {shielded: name for name, shielded in self._shields.items()}
         self._name, self._shielded = (
@@ -106,7 +106,7 @@ class Template:
         except Exception as error:  # a template raises what it likes
             cause = " ".join(str(error).split())[:200]
             raise InputError(f"{self.name}'s chat template refuses this conversation: {cause}") from error
-        return prompt
+        return require_text("conversation", prompt, len(prompt)) if prompt.strip() else prompt
 
     def encoded_with_shields(self, text: str, **settings: Any) -> Any:
         """Tokenizers can only read all special tokens as text, or none. So the real ones go under other names."""
@@ -126,6 +126,7 @@ class Template:
         for at, one in self._special.items():
             alias = self._shields[one.content]
             aliases[at] = AddedToken(alias, lstrip=one.lstrip, rstrip=one.rstrip, normalized=one.normalized)
+        twin.add_tokens([one.content for one in self._special.values() if not one.special], special_tokens=True)
         twin.add_tokens(list(aliases.values()))
         return twin, {twin.convert_tokens_to_ids(alias.content): at for at, alias in aliases.items()}
 
@@ -284,6 +285,11 @@ class Prompt:
                 return None
             places[at] = start, end
         return places
+
+
+def _is_control(token: AddedToken) -> bool:
+    """Some tokenizers do not call the tokens that open a turn special. DeepSeek's is one."""
+    return bool(token.special or regex.fullmatch(r"<[|｜].+[|｜]>", token.content))
 
 
 def difference(text: str, other: str) -> Span:

@@ -9,11 +9,12 @@ MARKS = {OPENING: CLOSING, "<thinking>": "</thinking>", "<reasoning>": "</reason
 def reasoning_in(text: str) -> tuple[Span, Span] | None:
     """Where the reasoning and the answer are, if there is reasoning. If it never ends, the answer is empty.
 
-    Some templates write the opening mark themselves, so that a reply holds only the closing one.
+    Some templates write the opening mark themselves, so that a reply holds only the closing one, at a line's edge.
     """
     start = len(text) - len(text.lstrip())
     opening = next((mark for mark in MARKS if text.startswith(mark, start)), "")
-    if not opening and (CLOSING not in text or OPENING in text):
+    is_closed = f"\n{CLOSING}" in text or f"{CLOSING}\n" in text
+    if not opening and (not is_closed or OPENING in text):
         return None
     before, closing, _ = text.partition(MARKS.get(opening, CLOSING))
     return trimmed(text, (start + len(opening), len(before))), trimmed(text, (len(before + closing), len(text)))

@@ -3,8 +3,10 @@
 They are not the same. An invented sentence that reuses a name from a document really does rely on that document.
 """
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any
 
 import regex
@@ -17,12 +19,16 @@ from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.units import Unit
 from heedmap.models.tasks.chat.answer import Answer
 from heedmap.models.tasks.chat.encoded import EncodedChat
-from heedmap.models.tasks.chat.schema import ChatDisplay, Sentence, Source, citations, question_of
+from heedmap.models.tasks.chat.schema import ChatDisplay, Sentence, Source, citations, is_document, question_of
 from heedmap.models.tasks.chat.support import Claim, Support, supports
-from heedmap.models.text.spans import sentence_spans
+from heedmap.models.text.spans import NEVER_SPACED, sentence_spans
 
 # A part relies on some text if deleting it costs this much. A long one shifts more for style alone.
 _LEAST_RELIANCE, _RELIANCE_PER_TOKEN = 1.0, 0.1  # nats
+
+_NUMBER = regex.compile(r"(?<![\w.])(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?(?!\w|\.\d)", regex.ASCII)
+_ESCAPES = regex.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
+_JOINS = rf"[\w--{NEVER_SPACED}]"  # a character that makes a longer word of its neighbour
 
 _TWO_ANSWERS = "a contrast is about two whole answers, so explain one alone to have its sentences checked"
 
@@ -30,8 +36,7 @@ _TWO_ANSWERS = "a contrast is about two whole answers, so explain one alone to h
 def reliance_of(encoded: EncodedChat, answer: Answer, rounding: Tensor) -> dict[str, list[dict[str, Any]]]:
     """The `sentences` of a result's context, and its `reasoning` if there is any."""
     prompt, units = encoded.prompt, [unit for unit in encoded.units if "question" not in unit.details]
-    texts = prompt.conversation.texts
-    documents = [unit for unit in units if texts[unit.document].is_source and "asks" not in unit.details]
+    documents = list(filter(is_document, units))
 
     def scores(of: Answer, deleted: Sequence[Unit] = ()) -> Tensor:
         """[token]"""
@@ -56,13 +61,10 @@ def reliance_of(encoded: EncodedChat, answer: Answer, rounding: Tensor) -> dict[
     sentences = _sentences(answer, scores(answer) - scores(answer, documents), rounding)
     relies = (falls(units) >= _least(answer, rounding)).tolist()
     for at, (sentence, part) in enumerate(zip(sentences, answer.parts, strict=True)):
-        sentence |= {
-            "kind": part.kind,
-            "relies": relies[at] or sentence["rests_on_documents"] or part.kind == "contrast",
-        }
-        sentence |= ({"name": part.name} if part.name else {}) | {
-            "roles": {role: fall[at].item() for role, fall in roles.items()}
-        }
+        sentence["kind"], sentence["relies"] = part.kind, relies[at] or part.kind == "contrast"
+        sentence["roles"] = {role: fall[at].item() for role, fall in roles.items()}
+        if part.name:
+            sentence["name"] = part.name
         # A claim that the model only repeats from an earlier answer still owes the documents a little, for its subject.
         sentence["rests_on_documents"] &= sentence["reliance"] >= CITED_SHARE * sentence["roles"].get("assistant", 0)
     return {"sentences": sentences, **context}
@@ -97,9 +99,25 @@ def with_support(result: Explanation, model: str | None, device: torch.device) -
 
 
 def is_stated(value: str, texts: Sequence[str]) -> bool:
-    """Whether a text holds this value, and not merely a longer word or number that contains it."""
-    whole = regex.compile(rf"(?<![\w]|\d\.){regex.escape(value)}(?![\w]|\.\d)")
-    return any(map(whole.search, texts))
+    """Whether a text holds this value, and not merely a longer word or number that contains it.
+
+    JSON's escapes do not count, on either side. Nor do a number's separators and trailing zeros.
+    """
+    if _NUMBER.fullmatch(value) and not regex.match(r"0\d", value):  # a leading zero makes it a code
+        numbers = {number for text in texts for number in _NUMBER.findall(text)}
+        if _amount(value) in map(_amount, numbers):
+            return True
+    spellings = "|".join(map(regex.escape, {value, _unescaped(value)}))
+    whole = regex.compile(rf"(?<!{_JOINS}|\d\.)(?:{spellings})(?!{_JOINS}|\.\d)", regex.VERSION1)
+    return any(whole.search(text) or whole.search(_unescaped(text)) for text in texts)
+
+
+def _amount(number: str) -> Decimal:
+    return Decimal(number.replace(",", ""))
+
+
+def _unescaped(text: str) -> str:
+    return _ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), text)
 
 
 def _sentences(answer: Answer, falls: Tensor, rounding: Tensor) -> list[dict[str, Any]]:

@@ -138,7 +138,7 @@ class Sentence(Span):
     rests_on_documents: bool
     kind: Literal["sentence", "tool", "argument", "contrast"] = "sentence"
     name: str = ""  # of an argument, such as flights[0].date
-    relies: bool = False  # it has sources to cite, which in a conversation need not be documents
+    relies: bool = False  # on the units as a whole, which in a conversation are more than the documents
     roles: Mapping[str, float] = {}  # the fall without all that one role said, or without the answer's own "reasoning"
     words: Sequence[Word] = ()
     support: float | None = None
@@ -153,9 +153,12 @@ class Sentence(Span):
         return self.relies or self.rests_on_documents
 
     def held(self, units: Sequence[Unit]) -> list[int]:
-        """The user's questions, if it rests on documents: its evidence is then in the rest, and they are cited last."""
-        is_sourced = self.rests_on_documents and self.kind == "sentence"
-        return [at for at, unit in enumerate(units) if is_sourced and "asks" in unit.details]
+        """The units that are no documents, where its evidence is sought in the documents. They are cited after that.
+
+        An argument's value may as well come from a question or an earlier call, so there every unit competes.
+        """
+        is_sourced = self.rests_on_documents and (self.kind == "sentence" or not self.relies)
+        return [at for at, unit in enumerate(units) if is_sourced and not is_document(unit)]
 
     @property
     def status(self) -> SupportStatus:
@@ -257,6 +260,11 @@ class ChatDisplay(Display):
         repeated = [unit for repeat in self.settings.repeats for unit in repeat.units]
         require_indices("confirmed units", len(self.units), [*self.settings.confirmed, *repeated])
         return self
+
+
+def is_document(unit: Unit) -> bool:
+    """Whether the model was given it to go by. It was not, if it asks or if the model said it itself."""
+    return not unit.details.keys() & {"question", "asks"} and unit.details.get("role") != "assistant"
 
 
 def source_units(result: Explanation) -> list[int]:

@@ -50,7 +50,6 @@ class FunctionModel(Model[ClassifyInputs, ClassPrediction]):
         self._function, self._columns = function, 0
         text = example.get("text") if isinstance(example, Mapping) else _SAMPLE if example is None else example
         output = self._tested_on(require_text("example's text", text, _MOST_CHARACTERS))
-        self._columns = output.shape[1]
         # A function has no weights to vary, so rows that sum to 1 are the only proof. `prediction` checks each one.
         returns = proven_outputs(name, output, lambda _: output, returns=returns).returns
         classes = getattr(getattr(function, "__self__", None), "classes_", ())  # as scikit-learn names them
@@ -113,7 +112,8 @@ class FunctionModel(Model[ClassifyInputs, ClassPrediction]):
                 f"{self.name} must give a number or a row of numbers for each text. For {len(texts)}, it gave {shown}."
             )
         rows = rows.reshape(len(texts), -1)
-        if self._columns not in (0, rows.shape[1]):
+        self._columns = self._columns or rows.shape[1]
+        if self._columns != rows.shape[1]:
             raise InputError(f"{self.name} gave {self._columns} scores for one text, and {rows.shape[1]} for another.")
         for text in compress(texts, ~np.isfinite(rows).all(axis=1)):
             where = quoted([text]) if text else "the empty text, which it must score too"

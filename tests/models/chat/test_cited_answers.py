@@ -9,7 +9,7 @@ import torch
 
 import heedmap
 from tests.cases.chat import ANSWER, DOCUMENTS, QUESTION, TEMPLATE, prompt_ids, saved_chat, tiny_chat, token_scores
-from tests.support import file_of, report_of, verdict_in
+from tests.support import file_of, report_of
 
 ASKED = {"question": QUESTION, "passage": DOCUMENTS}
 GIVEN = {**ASKED, "output": ANSWER}
@@ -162,7 +162,7 @@ def test_only_a_sentence_that_rests_on_the_documents_is_challenged():
     assert (unsourced["reason"], unsourced["share"], unsourced["missed"]) == ("no_source", None, [])
     assert sourced["share"] is not None and result.verdict == sourced["verdict"]
     reports = [report_of(result, target=at) for at in (0, 1)]
-    assert "since “Ada” does not rest on the documents." in verdict_in(reports[1]).text
+    assert "since “Ada” does not rest on the documents." in reports[1].section.text
     assert ["shares no draws" in report.section.text for report in reports] == [True, False]
 
 
