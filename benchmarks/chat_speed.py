@@ -42,9 +42,8 @@ def memory_row(tokens: int = 4000) -> Row:
 
 
 def explained(case: Record) -> None:
-    _model().explain(
-        question=case["question"], passage=case["passage"], max_tokens=LONGEST_ANSWER, method="auto", check=False
-    )
+    asked = {"question": case["question"], "passage": case["passage"]}
+    _model().explain(**asked, max_tokens=LONGEST_ANSWER, method="auto", check=False, support="none")
 
 
 def generated(case: Record) -> None:
@@ -62,7 +61,7 @@ def generated(case: Record) -> None:
 def _model() -> Any:
     torch.set_num_threads(1)
     model = heedmap.load(MODEL, device="cpu")
-    model.explain(question="Who?", passage="Ada did.", max_tokens=2)  # warms up
+    model.explain(question="Who?", passage="Ada did.", max_tokens=2, support="none")  # warms up
     return model
 
 
@@ -70,7 +69,7 @@ def _measured(case: Record, peers: Sequence[str]) -> Record:
     """The answer is written first, untimed, and every tool then starts from the text alone."""
     model, asked = _model(), {"question": case["question"], "passage": case["passage"]}
     answer = model.predict(**asked, max_tokens=LONGEST_ANSWER).output
-    study = model.study(**asked, output=answer, span=[0, len(answer)])
+    study = model.study(**asked, output=answer, span=[0, len(answer)], support="none")
     first, estimated = timed(partial(study.explain, "key_masking", check=False))
     # This goes on from the estimates, as the page does.
     confirming, result = timed(partial(study.explain, "auto", check="quick"))

@@ -372,7 +372,7 @@ def test_attention_can_be_checked_on_a_scrambled_model():
 def test_a_logged_row_in_which_a_document_lacks_its_text_is_an_error(tmp_path):
     rows = [{"question": QUESTION, "docs": [{"text": "Ada did."}, {key: "Bo."}]} for key in ("text", "body")]
     batch = heedmap.batch(wrapped(), rows, tmp_path / "run", columns={"passage": "docs.text"}, max_tokens=2)
-    whole, lacking = batch.results["error"].fillna("")
+    whole, lacking = batch.results()["error"].fillna("")
     assert not whole and "no 'text'" in lacking
 
 
