@@ -18,7 +18,8 @@ EXAMPLE = {
 st.title("See why a model gave its output", anchor=False)
 st.markdown(
     "Heedmap paints attention and attributions on your own text, graph or patient record. Then it **tests each "
-    "explanation on the model**, and tells you whether to believe it. Your data stays on this machine, unless a page says that its model is behind a server."
+    "explanation on the model**, and tells you whether to believe it. Your data stays on this machine, unless a "
+    "page says that its model is behind a server."
 )
 listed_model_buttons()
 example = st.container(border=True)

@@ -48,7 +48,13 @@ _SPLITTERS: Mapping[str, Callable[[str], list[Span]]] = {
     "lines": line_spans,
     "words": word_spans,
 }
-_QUESTION_END = regex.compile(r"[?？؟][\"'”’)]*$")
+# It ends in a question mark. Or, as people type in a chat, it opens as an English question and ends in no mark at all.
+_QUESTION = regex.compile(
+    r"""(?is).*[?？؟]["'”’)]*
+    | (?:is|are|was|were|do|does|did|can|could|will|would|should|has|have|what|when|where|which|who|why|how)\b
+      (?!\ not\b)[^:]*\w""",
+    regex.VERBOSE,
+)
 _LONGEST_FIELD = 200  # characters. A longer string is prose, such as a document that a search returned
 
 
@@ -99,14 +105,12 @@ class Conversation:
 
     @cached_property
     def _asking(self) -> dict[int, list[Span]]:
-        """By text: a user's last sentence that ends in a question mark, or their last message if it is one sentence."""
-        own = {at: sentence_spans(one.text) for at, one in enumerate(self.texts) if one.role == "user"}
-        return {
-            at: [span for span in spans if _QUESTION_END.search(self.texts[at].text, *span)][-1:]
-            if at != max(own) or len(spans) > 1 or is_json(self.texts[at].text)
-            else spans
-            for at, spans in own.items()
-        }
+        """By text: the last question of each of the user's messages, or all of the last one if it is one sentence."""
+        said = {at: one.text for at, one in enumerate(self.texts) if one.role == "user"}
+        asking = {at: questions_in(text)[-1:] for at, text in said.items()}
+        if said and len(sentences := sentence_spans(last := said[max(said)])) == 1 and not is_json(last):
+            asking[max(said)] = sentences
+        return asking
 
     def _cut(self, at: int, level: str) -> list[Unit]:
         """A call is never divided, since the template writes it. Nor is a description, short of its words."""
@@ -163,6 +167,10 @@ class Conversation:
         if any(first <= start and end <= last for first, last in self._asking.get(at, ())):
             details["asks"] = True
         return Unit("message" if self.has_messages else "passage", source.text[start:end], details)
+
+
+def questions_in(text: str) -> list[Span]:
+    return [span for span in sentence_spans(text) if _QUESTION.fullmatch(text, *span)]
 
 
 def conversation_of(inputs: ChatInputs, most: int, *, is_answered: bool) -> Conversation:

@@ -18,6 +18,7 @@ from heedmap.attribution.catalogue import CITED_SHARE
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.units import Unit
 from heedmap.models.tasks.chat.answer import Answer
+from heedmap.models.tasks.chat.conversation import questions_in
 from heedmap.models.tasks.chat.encoded import EncodedChat
 from heedmap.models.tasks.chat.schema import ChatDisplay, Sentence, Source, citations, is_document, question_of
 from heedmap.models.tasks.chat.support import Claim, Support, supports
@@ -86,7 +87,10 @@ def with_support(result: Explanation, model: str | None, device: torch.device) -
         return Claim(answer[start:end], [(one.document, one.start, one.end) for one in cited if sources[one.document]])
 
     claims = {at: claim(at) for at, one in enumerate(sentences) if one.kind == "sentence"}
-    checked = supports([*claims.values()], sources, question=question_of(result.inputs), model=model, device=device)
+    stating = [
+        _less_questions(text) if one.role == "user" else text for one, text in zip(display.texts, sources, strict=True)
+    ]
+    checked = supports([*claims.values()], stating, question=question_of(result.inputs), model=model, device=device)
     found, entries = dict(zip(claims, checked, strict=True)), []
     for at, (entry, sentence) in enumerate(zip(result.context["sentences"], sentences, strict=True)):
         support = found.get(at) or Support(not_checked=_TWO_ANSWERS if sentence.kind == "contrast" else "")
@@ -96,6 +100,14 @@ def with_support(result: Explanation, model: str | None, device: torch.device) -
             entries[-1]["appears_earlier"] = is_stated(answer[sentence.start : sentence.end], sources)
     remarks = [Sentence.model_validate(entry).remark for entry in entries]
     return replace(result, context={**result.context, "sentences": entries, "remarks": remarks, "support_model": model})
+
+
+def _less_questions(text: str) -> str:
+    """A question states nothing. Spaces take its place, so that all else keeps its own."""
+    characters = list(text)
+    for start, end in questions_in(text):
+        characters[start:end] = " " * (end - start)
+    return "".join(characters)
 
 
 def is_stated(value: str, texts: Sequence[str]) -> bool:

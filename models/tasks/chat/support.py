@@ -57,6 +57,7 @@ _FRAMING = regex.compile(
     regex.VERBOSE | regex.IGNORECASE,
 )
 _REFERS_BACK = regex.compile(r"(?:It|Its|They|Their|He|His|She|Her|This|These|Yes|No)\b")
+_BARE_REPLY = regex.compile(r"(?i)(?:yes|no)\W+(?:it|they|he|she|there|you|we|I) \w+(?: not|['’]t)?\W*")
 _FINISHED = regex.compile(r"(?r)(?:(?![?？])\p{STerm}[\p{Pe}\p{Pf}\"']*(?:\[\d+\])*|\},|>)$")
 _ASKS = regex.compile(r"(?r)[?？؟]$")
 # Where to cut a sentence that is too long, the best first: after a JSON record, a clause, a word, or anywhere.
@@ -167,7 +168,7 @@ class _Check:
     def __init__(self, claim: Claim, sources: _Sources, judge: Entailment, is_first: bool) -> None:
         self._sources, self._judge = sources, judge
         self._text = " ".join(_FRAMING.sub("", claim.text).split()) or claim.text
-        self._words = self._sought = content_words(self._text)
+        self._words = self._sought = frozenset() if _BARE_REPLY.fullmatch(self._text) else content_words(self._text)
         hypotheses = [self._text] if self._words else []
         if is_first and sources.question and (len(self._text.split()) <= _SHORT or _REFERS_BACK.match(self._text)):
             # "37 months." is also read as the reply that it is, and "Yes." only so.
@@ -256,7 +257,7 @@ def _passages(text: str) -> list[Span]:
 def _shortened(text: str, span: Span, cuts: Sequence[regex.Pattern[str]] = _CUTS) -> Iterator[Span]:
     """The span in parts that are short enough, which `_passages` then packs."""
     start, end = trimmed(text, span)
-    if end - start > _LONGEST_PASSAGE:
+    if end - start > _LONGEST_PASSAGE or (cuts is _CUTS and cuts[0].search(text, start, end)):  # or several records
         for part in pairwise([start, *(cut.end() for cut in cuts[0].finditer(text, start, end)), end]):
             yield from _shortened(text, part, cuts[1:])
     elif start < end:

@@ -13,6 +13,7 @@ import heedmap
 from heedmap.attribution import progress
 from heedmap.attribution.errors import ServerError
 from heedmap.models.batch.folder import Batch
+from heedmap.models.tasks.chat.entailment import DEFAULT_MODEL
 from heedmap.models.tasks.chat.served import connection
 from tests.cases.chat import (
     AGENT_TEMPLATE,
@@ -271,6 +272,7 @@ def answering(server, chat, screen):
     [
         (["It lasts 37 months.", "You are covered for 37 months."], "It lasts 12 months.", "pass", "in none of 2"),
         (["It lasts 37 months."], "Coverage runs for 37 months!", "inconclusive", "says much the same"),
+        (["It lasts 37 months."], "", "inconclusive", "empty or cut off"),
         (["It lasts 37 months.", "Ask the shop."], "Ask the shop.", "inconclusive", "only 1 of its 2"),
     ],
 )
@@ -288,6 +290,15 @@ def test_the_real_model_answers_again_without_the_screens_evidence(
     assert f"measured by the screen, {screen.name}" in str(result)
     assert [path for path, _ in server.requests] == ["/v1/chat/completions"] * 5
     assert heedmap.Explanation.from_dict(json.loads(json.dumps(result.to_dict()))).summary == result.summary
+
+
+def test_an_answer_that_keeps_the_words_and_denies_the_claim_confirms_nothing(server, hub_model):
+    def chat(body):
+        return "The warranty does not last 37 months." if "37" in body["messages"][-1]["content"] else "Ask the shop."
+
+    model = answering(server, chat, hub_model("HuggingFaceTB/SmolLM2-135M-Instruct"))
+    result = model.explain(**WARRANTY, output="The warranty lasts 37 months.", support=DEFAULT_MODEL)
+    assert result.verdict == "inconclusive" and "only 0 of its 2" in result.summary
 
 
 def test_it_is_sent_the_real_messages_and_tools_and_its_call_is_explained(server):
@@ -364,6 +375,14 @@ def test_a_lasting_fault_is_named_at_once_and_never_with_the_key(server, monkeyp
     with pytest.raises(heedmap.InputError, match=told) as raised:
         model.predict(**WARRANTY)
     assert len(server.requests) == 1 and KEY[:9] not in str(raised.value) and raised.value.__cause__ is None
+
+
+def test_a_key_is_hidden_where_a_server_escapes_it(server, monkeypatch):
+    model = connected(server)
+    monkeypatch.setenv("HEEDMAP_API_KEY", "sk-a/b+c")
+    server.faults.append(failing(400, {"error": {"message": "Bearer%20sk-a%2Fb%2Bc"}}))
+    with pytest.raises(heedmap.InputError, match=r"Bearer%20\[key\]"):
+        model.predict(**WARRANTY)
 
 
 def test_a_redirect_is_not_followed(server):
@@ -482,6 +501,17 @@ def test_a_batch_stops_with_its_server_and_goes_on_when_it_is_back(server, folde
     server.network = small().network  # other weights under the same name
     with pytest.raises(heedmap.InputError, match="as it was before"):
         heedmap.batch(connected(server, tokenizer=str(folder)), rows, tmp_path, columns=AS_OUTPUT)
+
+
+def test_a_row_on_which_a_working_server_fails_gets_the_error(server, folder, tmp_path):
+    def fail_on_long_prompts(handler):
+        failing(500)(handler) if len(handler.body["prompt"]) > 150 else handler.answer()
+
+    model = connected(server, tokenizer=str(folder))
+    server.faults += [fail_on_long_prompts] * 999
+    rows = [{**SHORT, "passage": "Ada built it. " * count} for count in (1, 20, 2)]
+    errors = heedmap.batch(model, rows, tmp_path, columns=AS_OUTPUT).results()["error"]
+    assert errors.count() == 1 and "HTTP 500" in errors[1]
 
 
 def test_workers_connect_by_themselves(server, folder, tmp_path):

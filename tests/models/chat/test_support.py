@@ -9,13 +9,14 @@ import pytest
 import torch
 import transformers
 
+import heedmap
 from heedmap import InputError
 from heedmap.attribution import progress
 from heedmap.models.backbones.hugging_face import download
 from heedmap.models.core.sources import downloads_allowed
 from heedmap.models.tasks.chat import entailment
 from heedmap.models.tasks.chat.support import DEFAULT_MODEL, Claim, Support, support_model, supports
-from tests.cases.chat import chat_tokenizer, saved_chat
+from tests.cases.chat import chat_tokenizer, saved_chat, tiny_chat
 from tests.conftest import missing
 
 CPU = torch.device("cpu")
@@ -24,6 +25,7 @@ WARRANTY = "The warranty lasts 37 months."
 HOW_LONG = "How long is the warranty?"
 LINES = f"Product: Lumo router\nWarranty: 37 months\n{HOW_LONG}"
 RECORD = '{"product": "Lumo router", "warranty_months": 37}'
+ORDERS = '{"orders": [{"id": "A17", "status": "shipped", "total": 40}, {"id": "B22", "status": "open", "total": 95}]}'
 TWO_ROUTERS = "The Lumo has two ports. Its warranty lasts two years. The Nova is red. Its warranty lasts five years."
 
 
@@ -71,6 +73,8 @@ def pairs_run(monkeypatch):
         ("It lasts 37 months.", LINES, LINES, "supported"),
         ("37 months.", RECORD, HOW_LONG, "supported"),
         ("37 months.", "Returns: 37 months\nWarranty: 12 months", HOW_LONG, "contradicted"),
+        ("Order A17 has a total of 95.", ORDERS, "", "unsupported"),
+        ("Order B22 has a total of 95.", ORDERS, "", "supported"),
         ("The Lumo has two ports and a two-year warranty.", TWO_ROUTERS, "", "supported"),
         ("The Lumo's warranty lasts five years.", TWO_ROUTERS, "", "contradicted"),
     ],
@@ -187,6 +191,15 @@ def test_no_source_supports_nothing_and_a_question_is_no_source(agreeing):
     assert check(SHOP, "", " ", model=agreeing) == Support(0.0, False)
     assert check(SHOP, "Is the Brindle shop on Castle Street?", model=agreeing) == Support(0.0, False)
     assert check("---", SHOP, model=agreeing).supported is None
+
+
+def test_a_users_question_with_no_mark_is_no_source_and_a_bare_reply_is_not_checked(agreeing):
+    messages = [{"role": "user", "content": "is parking at the shop free"}]
+    model = heedmap.wrap(*tiny_chat())
+    result = model.explain(messages=messages, output="Parking at the shop is free.", support=str(agreeing))
+    assert result.context["sentences"][0]["supported"] is False
+    _, reply = supports([Claim(SHOP), Claim("Yes, it does.")], [SHOP], model=agreeing, device=CPU)
+    assert reply.supported is None
 
 
 def test_a_cited_word_brings_its_sentence(agreeing, pairs_run):

@@ -38,6 +38,10 @@ class UnsupportedError(ServerError):
     """The server is up, and may only lack what this request asks for."""
 
 
+class _InternalError(UnsupportedError):
+    """HTTP 500, which may be about the server or about one request."""
+
+
 class Connection:
     """All threads share its `concurrency`. It holds no key: that is read from the environment for each request."""
 
@@ -49,6 +53,12 @@ class Connection:
         proxy = urllib.request.getproxies().get("https") if is_proxied else None
         self._pool = urllib3.PoolManager(maxsize=concurrency) if not proxy else _through(proxy, concurrency)
         self._slots = BoundedSemaphore(concurrency)
+        self._harmless: tuple[str, Json] | None = None  # the last trial that was answered
+        self._is_on_trial = True
+
+    def end_trials(self) -> None:
+        """From here on, requests hold the user's text."""
+        self._is_on_trial = False
 
     def ask(self, path: str, body: Json | None = None, *, is_trial: bool = False) -> Json:
         """A GET, or with a body a POST."""
@@ -78,14 +88,24 @@ class Connection:
                 done, waiting = wait(futures, _LISTEN_SECONDS, FIRST_EXCEPTION)
                 replies = [future.result() for future in futures if future in done]
                 if not waiting:
+                    if self._is_on_trial and bodies and bodies[-1]:
+                        self._harmless = path, bodies[-1]
                     return replies
                 progress.report("Waiting for the server", 0, 0)  # where work is cancelled
+        except _InternalError as error:
+            if self._is_on_trial or is_trial or self._harmless is None:
+                raise
+            # A server that still answers its trial fails on this input alone, which must not stop a batch for good.
+            self.ask(*self._harmless, is_trial=True)
+            raise InputError(f"{error} It answers other requests, so the cause is in this input.") from None
         finally:
             stopped.set()
 
     def quoted(self, text: str) -> str:
         """What a server said, fit to be shown. Some repeat the request's headers."""
-        text = text.replace(key, "[key]") if (key := self._key()) else text
+        key, quote = self._key(), urllib.parse.quote
+        for spelling in filter(None, (key, quote(key), quote(key, safe=""), key.replace("/", r"\/"))):
+            text = text.replace(spelling, "[key]")
         return f"“{printable(' '.join(text.split())[:_LONGEST_QUOTE])}”"
 
     def _key(self) -> str:
@@ -173,6 +193,7 @@ class Connection:
             advice = "Check the model's name, and the address, which usually ends in /v1."
             return UnsupportedError(f"{self.address}{path} was not found (HTTP {status}). {advice}{said}")
         kind = UnsupportedError if status <= HTTPStatus.NOT_IMPLEMENTED else ServerError
+        kind = _InternalError if status == HTTPStatus.INTERNAL_SERVER_ERROR else kind
         return kind(f"{self.address} failed (HTTP {status}).{said}")
 
 

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor, nn
 from transformers import DynamicCache
 
-from heedmap.attribution.errors import InputError, Question, require_whole
+from heedmap.attribution.errors import InputError, Question, ServerError, require_whole
 from heedmap.attribution.problem import Estimate, Problem
 from heedmap.attribution.provenance import Origin
 from heedmap.attribution.units import Unit
@@ -50,7 +50,7 @@ _REMOVALS = 9  # with a screen. The whole prompt, the bare one and the verdict m
 _TARGETS, _FOR_EACH_FURTHER = 3, 2  # a longer answer has more sources
 _SCREENED = 48  # units that a screen tries one by one, if it can mask them
 _NOISE_ERRORS = 3  # a change within this many is no change
-_WORTH_TELLING = 0.01  # nats of noise
+_WORTH_TELLING, _MOST_NOISE = 0.01, 0.5  # nats
 _TRIAL_TOKENS = 16
 # Each way to ask for a chat completion with a limit. OpenAI's reasoning models take only the last.
 _LIMITS: Sequence[Callable[[int], Json]] = (
@@ -97,6 +97,7 @@ def connect(
     listed = _chosen(connection, model)
     template, local = _template(tokenizer, listed.id), None if screen is None else _screen(screen, device)
     served = _by_trial(connection, listed, template, local)
+    connection.end_trials()
     named = {"model": listed.id, "tokenizer": tokenizer, "screen": screen}
     served.source = Server.of(connection.address, named | {"timeout": timeout, "concurrency": concurrency})
     return served
@@ -200,6 +201,11 @@ class ServedChat(EncodedChat):
         self._real, self._bare = self.run_keeping(torch.cat([every, ~every]))[:, None]
 
     def errors(self, answer: Answer) -> Tensor:
+        if self.scorer.noise > _MOST_NOISE:
+            raise ServerError(
+                f"{self.scorer.connection.address} scores the same tokens about {self.scorer.noise:.2g} nats apart "
+                "from one call to the next, so its scores mean nothing. Check the server, and connect again."
+            )
         noise = _NOISE_ERRORS * self.scorer.noise
         return torch.full([len(answer.ids)], noise if noise * len(answer.ids) ** 0.5 > _WORTH_TELLING else 0.0)
 
@@ -239,7 +245,10 @@ class AnsweringModel(ServedModel):
 
     def _finished(self, problem: Problem, inputs: ChatInputs, encoded: EncodedChat) -> Problem:
         conversation = encoded.prompt.conversation
-        again = partial(self._answers_without, conversation, problem.case.settings["max_tokens"])
+
+        def again(sets: Sequence[Sequence[Unit]]) -> list[Reply]:
+            return self._replies(list(map(conversation.without, sets)), problem.case.settings["max_tokens"])
+
         claims = self._claims(inputs, encoded.prompt, encoded.answers[0])
         retest = Retest(self.served, self.screen.name, claims, encoded.units, conversation.titles, again)
         problem = super()._finished(problem, inputs, encoded)
@@ -313,6 +322,8 @@ def _template(tokenizer: Any, model: str) -> Template | None:
 
 
 def _screen(screen: Any, device: str | torch.device) -> Screen:
+    if isinstance(screen, nn.Module):
+        raise InputError("A screen needs its tokenizer. Give heedmap.wrap(network, tokenizer) as screen.")
     loaded = screen if isinstance(screen, Model) else load(screen, device)
     if not isinstance(chat := loaded.tasks.get(ChatModel.task), LocalChatModel):
         raise InputError(f"A screen must be a local model with a chat template, and {loaded.name} is not one.")
@@ -382,6 +393,8 @@ def _reply_in(data: Json) -> Reply:
     choice = Completion.of(data).choices[0]
     if (message := choice.message) is None:
         raise UnsupportedError("The server's reply has no message.")
+    if choice.finish_reason == "content_filter":
+        raise InputError("The server's content filter withheld the model's answer.")
     reasoning, text = apart(message.content or message.refusal or "")
     calls = [call.model_dump() for call in message.tool_calls or ()]
     (said,) = read_request([{"role": "assistant", "content": text, "tool_calls": calls}]).messages

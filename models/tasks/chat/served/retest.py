@@ -15,6 +15,7 @@ from heedmap.attribution.units import Target, Unit
 from heedmap.attribution.verdicts import VERDICT_OF, Check
 from heedmap.attribution.wording import enumerated
 from heedmap.models.tasks.chat.answer import Answer
+from heedmap.models.tasks.chat.model import Reply
 from heedmap.models.tasks.chat.reliance import is_stated
 from heedmap.models.tasks.chat.schema import source_name
 from heedmap.models.tasks.chat.support import Claim, content_words, supports
@@ -43,10 +44,11 @@ class Claims:
             return False
         words = self._telling_words(text, source)
         kept = len(words & content_words(other)) / len(words) if words else 0.5
-        if kept > 0.5:
-            return True
         (found,) = supports([Claim(text)], [other], question=self.question, model=self.checker, device=self.device)
-        return False if found.supported is None and not kept else found.supported
+        if found.supported is None:
+            return True if kept > 0.5 else None if kept else False
+        # An answer can keep every word and deny the claim, so words alone never overrule the entailment model.
+        return None if kept > 0.5 and not (found.supported or found.contradicted) else found.supported
 
     def are_in(self, other: str) -> bool:
         """Whether no part is seen to be gone."""
@@ -71,13 +73,13 @@ class Retest:
     claims: Claims
     units: Sequence[Unit]
     titles: Sequence[str]
-    answers_without: Callable[[Sequence[Sequence[Unit]]], list[str]]  # one new answer for each set of units
+    answers_without: Callable[[Sequence[Sequence[Unit]]], list[Reply]]  # one new answer for each set of units
 
     def __call__(self, checks: Sequence[Check]) -> list[dict[str, Any]]:
         tops = [tuple(sorted(check["top"])) for check in checks]
         sets = list(dict.fromkeys([(), *tops])) if any(tops) else []
-        texts = self.answers_without([[self.units[unit] for unit in units] for units in sets for _ in range(TRIES)])
-        answers = {units: texts[at * TRIES : (at + 1) * TRIES] for at, units in enumerate(sets)}
+        replies = self.answers_without([[self.units[unit] for unit in units] for units in sets for _ in range(TRIES)])
+        answers = {units: replies[at * TRIES : (at + 1) * TRIES] for at, units in enumerate(sets)}
         targets = self.claims.answer.targets
         return [
             {**check, **(self._tested(at, target, top, answers) if top else self._untested(target))}
@@ -89,12 +91,15 @@ class Retest:
         return {"lead": "Not judged.", "summary": f"Not judged. {cause}"}
 
     def _tested(
-        self, at: int, target: Target, top: tuple[int, ...], answers: Mapping[tuple[int, ...], Sequence[str]]
+        self, at: int, target: Target, top: tuple[int, ...], answers: Mapping[tuple[int, ...], Sequence[Reply]]
     ) -> dict[str, Any]:
         source = " ".join(self.units[unit].label for unit in top)
         named = enumerated([source_name(self.units[unit], self.titles) for unit in top], longest=100)
-        repeated = sum(bool(self.claims.is_in(text, at, source)) for text in answers[()])
-        says = {text: self.claims.is_in(text, at, source) for text in answers[top]}
+        repeated = sum(bool(self.claims.is_in(one.text, at, source)) for one in answers[()])
+        # That a claim is missing from an answer that is not all there shows nothing.
+        unfinished = {one.text for one in answers[top] if one.is_cut_short or not one.text.strip()}
+        says = {one.text: self.claims.is_in(one.text, at, source) for one in answers[top]}
+        says |= {text: says[text] or None for text in unfinished}
         shown = max(says, key=lambda text: (says[text] is not False, bool(says[text])))
         after = enumerated([shown], longest=_LONGEST_QUOTE) if shown.strip() else "nothing"
         is_confirmed = repeated == TRIES and says[shown] is False
@@ -108,6 +113,8 @@ class Retest:
             )
             if self.claims.checker is None and self.claims.answer.parts[at].kind not in ("tool", "argument"):
                 rest += " The answers were compared by their words alone."
+        elif shown in unfinished and not says[shown]:
+            rest = f"Without {named}, its answer was empty or cut off, which shows nothing."
         else:
             rest = f"Without {named}, it answered {after}, which {'says' if says[shown] else 'may say'} much the same."
         reason = "confirmed" if is_confirmed else "diffuse"
@@ -121,5 +128,5 @@ class Retest:
             "share": 1.0 if is_confirmed else None,
             "missed": [],
             "overstated": [],
-            "answers": {"with": answers[()], "without": answers[top]},
+            "answers": {"with": [one.text for one in answers[()]], "without": [one.text for one in answers[top]]},
         }
