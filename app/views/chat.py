@@ -104,10 +104,8 @@ class ChatView(View):
             other = Markup('<div>{}<div class="hm-cited" dir="auto">{}</div></div>')
             parts.append(other.format(label.format("Rather than"), self._other))
         if any(sentence.words for sentence in sentences):
-            given = "the sources" if self._is_conversation else "the documents"
-            parts.append(
-                figures.WORD_SCALE.legend(ends=(f"Each word, in nats: likelier without {given}", "relied on them"))
-            )
+            ends = "Each word, in nats: likelier without the documents", "relied on them"
+            parts.append(figures.WORD_SCALE.legend(ends=ends))
         credit = self.display.context.credit
         parts += [self._distrusted(), *([caption(credit)] if credit else [])]
         return Html(Markup('<div class="hm-reply">{}</div>').format(Markup().join(parts)))
