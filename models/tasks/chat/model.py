@@ -194,8 +194,11 @@ class ChatModel(Model[ChatInputs, ChatAnswer]):
         """The one that is then explained."""
         return self._replies([prompt.request], limit)[0]
 
+    def _replies_without(self, conversation: Conversation, limit: int, sets: Sequence[Sequence[Unit]]) -> list[Reply]:
+        return self._replies(list(map(conversation.without, sets)), limit)
+
     def _answers_without(self, conversation: Conversation, limit: int, sets: Sequence[Sequence[Unit]]) -> list[str]:
-        return [reply.text for reply in self._replies(list(map(conversation.without, sets)), limit)]
+        return [reply.text for reply in self._replies_without(conversation, limit, sets)]
 
     def _says_the_same(self, inputs: ChatInputs, prompt: Prompt, own: str, other: str) -> bool:
         return own == other

@@ -245,10 +245,7 @@ class AnsweringModel(ServedModel):
 
     def _finished(self, problem: Problem, inputs: ChatInputs, encoded: EncodedChat) -> Problem:
         conversation = encoded.prompt.conversation
-
-        def again(sets: Sequence[Sequence[Unit]]) -> list[Reply]:
-            return self._replies(list(map(conversation.without, sets)), problem.case.settings["max_tokens"])
-
+        again = partial(self._replies_without, conversation, problem.case.settings["max_tokens"])
         claims = self._claims(inputs, encoded.prompt, encoded.answers[0])
         retest = Retest(self.served, self.screen.name, claims, encoded.units, conversation.titles, again)
         problem = super()._finished(problem, inputs, encoded)
