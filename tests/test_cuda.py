@@ -8,9 +8,12 @@ import pytest
 import torch
 
 import heedmap
+from heedmap.models.tasks.chat.entailment import entailment_model
 from tests.attribution.toys import unchecked
 from tests.cases import all_cases
 from tests.cases.chat import AGENT_TEMPLATE, ANSWER, chat_tokenizer, saved_chat, tiny_chat
+from tests.cases.classify import tiny_classifier
+from tests.cases.heads import ENTAILMENT
 from tests.cases.large import MESSAGES, WIDE, by_hand, device_map, falls_in
 from tests.support import BUNDLED
 
@@ -163,3 +166,22 @@ def test_an_agents_conversation_equals_its_cpu_result(more):
     for ours, theirs in zip(found.context["sentences"], expected.context["sentences"], strict=True):
         assert ours["roles"] == pytest.approx(theirs["roles"], abs=0.01)
         assert_close(*([word["reliance"] for word in one["words"]] for one in (ours, theirs)))
+
+
+def test_the_check_of_support_equals_its_cpu_result(tmp_path):
+    for part in tiny_classifier(**ENTAILMENT):
+        part.save_pretrained(tmp_path)
+    pairs = [("the film was warm", "the film was slow"), ("slow at the start", "clever")]
+    on_cpu, on_gpu = (entailment_model(str(tmp_path), torch.device(device)) for device in ("cpu", "cuda"))
+    before = torch.cuda.memory_stats()["allocation.all.allocated"]
+    found, expected = on_gpu.odds(pairs), on_cpu.odds(pairs)
+    assert torch.cuda.memory_stats()["allocation.all.allocated"] > before
+    assert_close([found[pair] for pair in pairs], [expected[pair] for pair in pairs])
+
+    network, tokenizer = tiny_chat()
+    inputs = CHAT | {"support": str(tmp_path)}
+    expected, found = (
+        [one["support"] for one in heedmap.wrap(network.to(device), tokenizer).explain(**inputs).context["sentences"]]
+        for device in ("cpu", "cuda")
+    )
+    assert None not in expected and found == pytest.approx(expected, abs=1e-3)
