@@ -17,6 +17,7 @@ from heedmap.models.core.registry import TASKS, Task
 from heedmap.models.core.schema import Inputs
 from heedmap.models.data.files.source import Upload
 from heedmap.models.text.spans import word_spans
+from tests.app.pages import run_until
 
 
 class VerseInputs(Inputs):
@@ -89,17 +90,10 @@ def test_it_gets_a_page_with_expert_settings_and_an_editor(model, monkeypatch):
     page.session_state["length_view"] = "What if"
     page.session_state["length.experiment"] = "edit"
 
-    def run_until(text):
-        for _ in range(30):
-            assert not page.run(timeout=60).exception
-            if any(text in block.proto.body for block in page.get("html")):
-                return
-        pytest.fail(f"the page never showed {text!r}")
-
-    run_until("length: 9<")
+    run_until(page, "length: 9<")
     page.number_input(key="length.scale").set_value(2.3456)
     page.selectbox(key="length_sign").set_value("minus")
-    run_until("length: −21.1<")
+    run_until(page, "length: −21.1<")
     assert [box.label for box in page.text_area] == ["Verse", "Edited verse"]
 
 

@@ -2,14 +2,7 @@ from streamlit.testing.v1 import AppTest
 
 from heedmap.app.workbench import navigation
 from heedmap.models.data.files.source import Upload
-
-
-def run_until(page, text):
-    for _ in range(100):
-        assert not page.run().exception
-        if any(text in block.proto.body for block in page.get("html")):
-            return
-    raise AssertionError(f"the page never showed {text!r}")
+from tests.app.pages import run_until
 
 
 def test_it_opens_on_a_models_table_and_trains_with_the_chosen_settings(monkeypatch):

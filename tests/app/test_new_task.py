@@ -19,6 +19,7 @@ from heedmap.models.core import registry
 from heedmap.models.core.readouts import Outputs
 from heedmap.models.core.schema import ClassPrediction, TextInputs
 from heedmap.models.text.model import EncoderModel
+from tests.app.pages import run_until
 from tests.cases.heads import tiny_bert
 
 FIRST, SECOND = "the film was warm", "slow at the start"
@@ -209,8 +210,4 @@ def test_it_gets_a_form(model, stock, monkeypatch):
     second.set_value(SECOND)
 
     chance = f"{1 / (1 + np.exp(-abs(odds(stock, FIRST, SECOND)))):.3g}"
-    for _ in range(30):
-        assert not page.run().exception
-        if any(f"probability: {chance}<" in block.proto.body for block in page.get("html")):
-            return
-    pytest.fail("the page never showed the prediction")
+    run_until(page, f"probability: {chance}<")

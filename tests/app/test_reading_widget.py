@@ -1,4 +1,5 @@
 import io
+import time
 
 import pandas as pd
 import pytest
@@ -44,7 +45,7 @@ def opened(name, content):
 
 def settled(app):
     while app.run().get("progress"):
-        pass
+        time.sleep(0.05)
     assert not app.exception
     return app
 

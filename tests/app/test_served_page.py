@@ -1,7 +1,6 @@
 """The Chat page on a model behind a server, which only the person who starts the app can name."""
 
 import json
-import time
 
 import pytest
 from streamlit.testing.v1 import AppTest
@@ -9,6 +8,7 @@ from streamlit.testing.v1 import AppTest
 from heedmap.app import serving
 from heedmap.app.workbench import models, navigation
 from heedmap.models.core.sources import source_named
+from tests.app.pages import run_until
 from tests.cases.chat import saved_chat, tiny_chat
 from tests.cases.server import StandIn
 
@@ -17,15 +17,6 @@ from tests.cases.server import StandIn
 def server():
     with StandIn(*tiny_chat(max_position_embeddings=4096)) as server:
         yield server
-
-
-def shown_until(app, text):
-    for _ in range(300):
-        assert not app.run(timeout=60).exception
-        if text in (shown := " ".join(str(node.proto) for node in app.main)):
-            return shown
-        time.sleep(0.2)
-    pytest.fail(f"the page never showed {text!r}: {shown[-2000:]}")
 
 
 def test_the_page_says_where_text_goes_and_which_model_measured(server, tmp_path, monkeypatch):
@@ -37,7 +28,7 @@ def test_the_page_says_where_text_goes_and_which_model_measured(server, tmp_path
     app = AppTest.from_file(navigation.HERE / "pages" / "chat.py")
     app.session_state["page"] = "chat"
 
-    shown = shown_until(app, "measured by big on its server")
+    shown = run_until(app, "measured by big on its server")
 
     assert f"is sent to {server.url}" in shown
     assert "Context:" not in drawn[0] and len(json.loads(drawn[0])) == 3  # only the list of models, and the trial
@@ -56,5 +47,5 @@ def test_a_visitor_cannot_name_a_server(server, monkeypatch):
     monkeypatch.setattr(models, "is_shared", lambda: False)
     app = AppTest.from_function(page).run(timeout=60)
     app.text_input[0].set_value(server.url)
-    shown_until(app, "That is a web address")
+    run_until(app, "That is a web address")
     assert not server.requests
