@@ -10,7 +10,7 @@ from heedmap.app.figures import theme
 from heedmap.app.figures.blocks import Chart
 from heedmap.app.figures.charts import bars, cell_hover, heatmap
 
-MEASURES = {"overall": "mean share of an input's attribution", "where_present": "mean share where it is present"}
+MEASURES = {"overall": "mean share of attribution", "where_present": "mean share where it is present"}
 # As chat.css has them for one answer.
 STATUS_COLOURS = {
     "Supported": "rgb(0, 158, 115)",

@@ -41,7 +41,7 @@ def units(comparison: Comparison) -> list[Block]:
     if changed.empty:
         return [Note(f"The two runs give all {nouns} the same share.")]
     top = changed.head(MOST_FEATURES)
-    chart = change_chart(list(top.index), top, "mean share of an input's attribution", ".1~%")
+    chart = change_chart(list(top.index), top, "mean share of attribution", ".1~%")
     return [chart, Note(f"The {len(top)} of {len(comparison.units):,} {nouns} whose share changed most.")]
 
 

@@ -291,7 +291,7 @@ def _cautions(summary: Summary) -> list[Block]:
     passed, failed, unclear = (int(verdicts.get(verdict, 0)) for verdict in ("pass", "fail", "inconclusive"))
     if checked := passed + failed + unclear:
         text = f"Of {checked:,} explanations tested on the model, {passed:,} passed, {failed:,} failed and "
-        text += f"{unclear:,} were inconclusive."
+        text += f"{unclear:,} stayed inconclusive."
         if flawed > failed:
             text += f" Another check went against {flawed - failed:,} of those that did not fail."
         tone = view_for(summary.manifest["task"]).tone("pass", "confirmed")
