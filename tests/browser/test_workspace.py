@@ -95,6 +95,9 @@ def test_with_a_damaged_workspace_a_page_says_so_and_a_slow_step_can_still_be_ca
     (home / "workspace.sqlite").write_text("scribbled on" * 99)
     page.goto(f"{app}/seq2seq?seq2seq_method=Shapley+values&seq2seq_samples=1000&seq2seq_view=What+if")
     expect(page.get_by_test_id("stSidebar")).to_contain_text("is damaged")
+    settle(page)
+    # A short word has so few subsets that a fast machine is done with them before a bar is drawn.
+    type_in(page, "Source", "antidisestablishment")
     expect(page.get_by_text("Explaining:")).to_be_visible()
     button(page, "Cancel").click()
     expect(page.get_by_text("Explaining was cancelled.")).to_be_visible()
