@@ -157,14 +157,14 @@ def _as_flag(name: str, value: Any) -> str:
 
 def _tell_outcome(done: "Batch") -> None:
     """Raises InputError if every input failed."""
-    from heedmap.app.views.dataset import finding_lines, warning_lines
-    from heedmap.models.batch.summary import findings_in
+    from heedmap.app.views.dataset import tally_lines, warning_lines
+    from heedmap.models.batch.summary import tallies_in
 
     count, failed = done.manifest["inputs"], done.manifest["failed"]
     click.echo(f"Explained {count - failed:,} of {count:,} inputs. The table is in {done.folder / 'results'}.")
     if verdicts := done.verdicts():
         click.echo(f"Verdicts: {', '.join(f'{number:,} {verdict}' for verdict, number in verdicts.items())}.")
-    for line in finding_lines(findings_in(done)):
+    for line in tally_lines(tallies_in(done)):
         click.echo(line)
     if done.reused:
         click.echo(f"{done.reused:,} were already there and unchanged, and {count - done.reused:,} were run.")

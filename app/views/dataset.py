@@ -17,7 +17,7 @@ from heedmap.app.views.result import reading_section
 from heedmap.attribution.catalogue import title_of
 from heedmap.attribution.wording import percent
 from heedmap.models.batch.folder import SUCH_AS
-from heedmap.models.batch.scoring import FINDINGS, Finding
+from heedmap.models.batch.scoring import TALLIES, Tally
 from heedmap.models.batch.summary import CONFIDENT, FEWEST_INPUTS, LEVEL, MOST_SLICES, OUTCOME, Summary
 from heedmap.models.data.files.reading import REMARKS
 
@@ -41,7 +41,7 @@ def overview(summary: Summary) -> list[Block]:
     manifest, explained = summary.manifest, summary.explained
     figures = {"Explained": f"{len(explained):,}"}
     figures |= {name: measure(summary, name, value) for name, value in summary.metrics().items()}
-    figures |= headline_findings(summary.findings)
+    figures |= headline_tallies(summary.tallies)
     if explained["correct"].notna().any() and summary.scoring.probabilities:
         figures["Confident and wrong"] = f"{summary.count('Confident and wrong'):,}"
     labelled = int(explained["label"].notna().sum()) if summary.metrics() else 0
@@ -56,7 +56,7 @@ def overview(summary: Summary) -> list[Block]:
     return [tiles(figures), Note(sentence + " ".join(manifest.get("notes", ()))), *_cautions(summary)]
 
 
-def headline_findings(found: Mapping[Finding, tuple[int, int]]) -> dict[str, str]:
+def headline_tallies(found: Mapping[Tally, tuple[int, int]]) -> dict[str, str]:
     """Of a chat model's answers, by their titles."""
     shares = {one.name: percent(part / whole, counted=True) for one, (part, whole) in found.items()}
     if "resting_on_documents" in shares:
@@ -64,18 +64,18 @@ def headline_findings(found: Mapping[Finding, tuple[int, int]]) -> dict[str, str
     return {title: shares[name] for name, title in HEADLINES.items() if name in shares}
 
 
-def finding_lines(found: Mapping[Finding, tuple[int, int]]) -> list[str]:
-    """Each finding, with what its share is of."""
+def tally_lines(found: Mapping[Tally, tuple[int, int]]) -> list[str]:
+    """Each tally, with what its share is of."""
     lines = [
         f"{one.title}: {part:,} of {whole:,} {one.among.replace('_', ' ')} ({percent(part / whole, counted=True)})."
         for one, (part, whole) in found.items()
     ]
-    return lines + ["Support: not checked."] * ("not checked" in headline_findings(found).values())
+    return lines + ["Support: not checked."] * ("not checked" in headline_tallies(found).values())
 
 
 def support(summary: Summary) -> list[Block]:
     """Nothing, unless some sentence was checked."""
-    found = {one.name: counts for one, counts in summary.findings.items()}
+    found = {one.name: counts for one, counts in summary.tallies.items()}
     if "supported" not in found:
         return []
     (relying, checked), (unchecked, every) = found["relying_unsupported"], found["not_checked"]
@@ -83,10 +83,10 @@ def support(summary: Summary) -> list[Block]:
         f"Of the {checked:,} checked, {relying:,} {'sentence relies' if relying == 1 else 'sentences rely'} on a source"
     )
     lead += " that does not say it."
-    statuses = {one.title: found[one.name][0] for one in FINDINGS if one.name in STATUSES}
+    statuses = {one.title: found[one.name][0] for one in TALLIES if one.name in STATUSES}
     rows = [
         [one.title, f"{part:,}", f"{whole:,} {one.among.replace('_', ' ')}", percent(part / whole, counted=True)]
-        for one, (part, whole) in summary.findings.items()
+        for one, (part, whole) in summary.tallies.items()
     ]
     model = (summary.manifest["defaults"] | summary.manifest["arguments"]).get("support")
     caption = f"Support is the judgement of the entailment model {model}, which can be wrong. "
@@ -161,9 +161,9 @@ def slice_listing(summary: Summary, name: str) -> pd.DataFrame:
     scores, metrics = summary.slice_scores(name), list(summary.metrics())
     table = pd.DataFrame({"Value": scores.index, "Inputs": scores["inputs"]})
     if len(scores) <= MOST_MEASURED:
-        for finding in (one for one in summary.findings if one.name in SLICED):
-            counts = (summary.in_slice(name, value).findings.get(finding) for value in scores.index)
-            table[finding.title] = [count[0] / count[1] if count else float("nan") for count in counts]
+        for tally in (one for one in summary.tallies if one.name in SLICED):
+            counts = (summary.in_slice(name, value).tallies.get(tally) for value in scores.index)
+            table[tally.title] = [count[0] / count[1] if count else float("nan") for count in counts]
     if not metrics:
         return table.sort_values(list(table)[2:], ascending=False, kind="stable")
     if not scores["labelled"].equals(scores["inputs"]):
@@ -254,7 +254,7 @@ def summary_report(summary: Summary) -> str:
         sections.append(("Attention heads", head_importance(summary)))
     if summary.patching:
         sections.append(("Patching", inner_blocks(summary.patching)))
-    sliced = [one.title for one in summary.findings if one.name in SLICED]
+    sliced = [one.title for one in summary.tallies if one.name in SLICED]
     for name in (*sliced, "Confident and wrong", "Failed its checks", "Not explained"):
         if len(some := summary.filtered(name)):
             sections.append((name, _worst(some)))

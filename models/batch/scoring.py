@@ -222,7 +222,7 @@ def answer_marks(answer: str, label: Any) -> Row:
 
 
 @dataclass(frozen=True)
-class Finding:
+class Tally:
     """Something that may be true of a part of a chat model's answer. A batch counts such parts in each row."""
 
     name: str  # of its share
@@ -235,21 +235,21 @@ class Finding:
         return self.among == "checked_sentences" or self.name == "not_checked"
 
 
-FINDINGS = (
-    Finding(
+TALLIES = (
+    Tally(
         "relying_unsupported",
         "Relies on a source that does not say it",
         "relying_unsupported_sentences",
         "checked_sentences",
     ),
-    Finding("supported", "Supported", "supported_sentences", "checked_sentences"),
-    Finding("unsupported", "Unsupported", "unsupported_sentences", "checked_sentences"),
-    Finding("contradicted", "Contradicted", "contradicted_sentences", "checked_sentences"),
-    Finding("not_checked", "Not checked", "unchecked_sentences", "sentences"),
-    Finding("resting_on_documents", "From the documents", "resting_sentences", "sentences"),
-    Finding("arguments_in_no_source", "Argument in no source", "unsourced_arguments", "tool_arguments"),
+    Tally("supported", "Supported", "supported_sentences", "checked_sentences"),
+    Tally("unsupported", "Unsupported", "unsupported_sentences", "checked_sentences"),
+    Tally("contradicted", "Contradicted", "contradicted_sentences", "checked_sentences"),
+    Tally("not_checked", "Not checked", "unchecked_sentences", "sentences"),
+    Tally("resting_on_documents", "From the documents", "resting_sentences", "sentences"),
+    Tally("arguments_in_no_source", "Argument in no source", "unsourced_arguments", "tool_arguments"),
 )
-COUNTS = tuple(dict.fromkeys(name for one in FINDINGS for name in (one.among, one.column)))
+COUNTS = tuple(dict.fromkeys(name for one in TALLIES for name in (one.among, one.column)))
 
 
 class ChatScoring(Scoring):
@@ -258,7 +258,7 @@ class ChatScoring(Scoring):
     accuracy, nouns, subject = "Holds the right answer", "sources", "the answer"
     remark = "An answer is right if the label's words are in it."
     probabilities: ClassVar = {}
-    listed: ClassVar = {"sentences": "Sentences"} | {one.column: one.title for one in FINDINGS}
+    listed: ClassVar = {"sentences": "Sentences"} | {one.column: one.title for one in TALLIES}
 
     def row(self, result: Explanation, label: Any) -> Row:
         reliance = [sentence["reliance"] for sentence in result.context["sentences"]]
@@ -296,15 +296,15 @@ def sentence_counts(result: Explanation) -> Row:
     }
     for status in ("supported", "unsupported", "contradicted"):
         counts[f"{status}_sentences"] = sum(one.status == status for one in checked)
-    return counts | {one.column: None for one in FINDINGS if not counts[one.among]}
+    return counts | {one.column: None for one in TALLIES if not counts[one.among]}
 
 
-def finding_counts(rows: pd.DataFrame) -> dict[Finding, tuple[int, int]]:
-    """Over some rows, how many parts each finding is true of, and of how many it was asked, if of any.
+def tally_counts(rows: pd.DataFrame) -> dict[Tally, tuple[int, int]]:
+    """Over some rows, how many parts each tally is true of, and of how many it was asked, if of any.
 
     Release 0.1 stored only how many sentences rest on the documents.
     """
-    stored = (one for one in FINDINGS if one.column in rows)
+    stored = (one for one in TALLIES if one.column in rows)
     sums = {one: (int(rows[one.column].sum()), int(rows[one.among][rows[one.column].notna()].sum())) for one in stored}
     is_checked = any(among for one, (_, among) in sums.items() if one.among == "checked_sentences")
     return {one: counts for one, counts in sums.items() if counts[1] and (is_checked or not one.is_of_support)}

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from heedmap.attribution.errors import InputError, require_choice
 from heedmap.attribution.explanation import Explanation
 from heedmap.models.batch.folder import COLUMNS, PATCHING, Batch, counted_warnings
-from heedmap.models.batch.scoring import FINDINGS, Finding, Scoring, finding_counts, scoring_for
+from heedmap.models.batch.scoring import TALLIES, Scoring, Tally, scoring_for, tally_counts
 
 MOST_RESULTS = 100_000
 CONFIDENT = 0.8
@@ -67,7 +67,7 @@ class Summary:
         shares = _shares(_unnested(table, features="feature", values="value"))
         sizes = shares["share"].abs()
         leading = shares["feature"][(sizes > 0) & (sizes == sizes.groupby("position").transform("max"))]
-        counts = [one.column for one in FINDINGS if one.column in rows]
+        counts = [one.column for one in TALLIES if one.column in rows]
         rows[counts] = rows[counts].astype("Int64")  # so that a gap does not turn 2 into 2.0
         rows["leans_on"] = leading[~leading.index.duplicated()].astype("str")
         heads = _unnested(table, heads="head", head_values="value")
@@ -103,17 +103,17 @@ class Summary:
         return counted_warnings(self.explained["warnings"])
 
     @cached_property
-    def findings(self) -> dict[Finding, tuple[int, int]]:
+    def tallies(self) -> dict[Tally, tuple[int, int]]:
         """Of a chat model's answers: how many parts each is true of, and of how many it was asked."""
-        return finding_counts(self.explained) if self.manifest["task"] == "chat" else {}
+        return tally_counts(self.explained) if self.manifest["task"] == "chat" else {}
 
     @property
     def filters(self) -> list[str]:
-        """Those that can say something of these rows. Each finding's keeps the answers with at least one such part."""
-        unmarked = ("Wrong",) * bool(self.findings and self.marked.empty)
+        """Those that can say something of these rows. Each tally's keeps the answers with at least one such part."""
+        unmarked = ("Wrong",) * bool(self.tallies and self.marked.empty)
         idle = (*unmarked, *("Confident and wrong",) * (not self.scoring.probabilities))
         first, *others = (name for name in FILTERS if name not in idle)
-        return [first, *(one.title for one in self.findings), *others]
+        return [first, *(one.title for one in self.tallies), *others]
 
     def count(self, name: str) -> int:
         return int(self._kept_by(name).sum())
@@ -172,7 +172,7 @@ class Summary:
         return self.keeping(marked.index[(marked["label"] == label) & (marked["prediction"] == prediction)])
 
     def is_share(self, metric: str) -> bool:
-        return metric in (self.scoring.accuracy, "F1", *(one.title for one in FINDINGS))
+        return metric in (self.scoring.accuracy, "F1", *(one.title for one in TALLIES))
 
     def metrics(self) -> dict[str, float]:
         """Over the explained inputs that have a label."""
@@ -219,7 +219,7 @@ class Summary:
         return replace(self, **{name: frame[frame.index.isin(positions)] for name, frame in frames.items()})
 
     def _kept_by(self, name: str) -> pd.Series:
-        counted = {one.title: one.column for one in FINDINGS if one.column in self.rows}
+        counted = {one.title: one.column for one in TALLIES if one.column in self.rows}
         require_choice("filter", name, [*FILTERS, *counted])
         return FILTERS[name](self.rows) if name in FILTERS else self.rows[counted[name]].fillna(0).gt(0).astype(bool)
 
@@ -228,10 +228,10 @@ class Summary:
         return self.slices.loc[self.explained.index, name].fillna(_NO_VALUE)
 
 
-def findings_in(batch: Batch) -> dict[Finding, tuple[int, int]]:
-    """As `Summary.findings`, of a batch of any size."""
+def tallies_in(batch: Batch) -> dict[Tally, tuple[int, int]]:
+    """As `Summary.tallies`, of a batch of any size."""
     is_chat = batch.manifest["task"] == "chat"
-    return finding_counts(batch.table(without=[*COLUMNS, "output", "top_source"]).to_pandas()) if is_chat else {}
+    return tally_counts(batch.table(without=[*COLUMNS, "output", "top_source"]).to_pandas()) if is_chat else {}
 
 
 def _unnested(table: pa.Table, **names: str) -> pd.DataFrame:

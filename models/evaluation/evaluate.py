@@ -19,7 +19,7 @@ from heedmap.attribution import progress
 from heedmap.attribution.errors import GpuMemoryError, InputError, ServerError
 from heedmap.models.batch.columns import Item, Signature
 from heedmap.models.batch.inputs import read_inputs, signature_for
-from heedmap.models.batch.scoring import COUNTS, FINDINGS, answer_marks, chat_marks, finding_counts, sentence_counts
+from heedmap.models.batch.scoring import COUNTS, TALLIES, answer_marks, chat_marks, sentence_counts, tally_counts
 from heedmap.models.core.model import Model
 from heedmap.models.data.files.reading import NO_OPTIONS, Reading, ReadOptions, in_one_line
 from heedmap.models.data.files.source import require_data
@@ -152,12 +152,12 @@ def chat_scores(
         raise InputError(f"No input could be scored. {' '.join(failures[:1])}")
     marks = pd.DataFrame(rows, columns=[*COUNTS, "correct", "f1"]).astype(float)
     scores: Scores = {"questions": len(marks), "labelled": int(marks["correct"].count())}
-    found = finding_counts(marks)
+    found = tally_counts(marks)
     for among in dict.fromkeys(["sentences", *(one.among for one in found)]):
         scores[among] = int(marks[among].sum())
         scores |= {one.name: _percent(part / whole) for one, (part, whole) in found.items() if one.among == among}
     if "checked_sentences" not in scores:
-        scores |= {one.name: "not checked" for one in FINDINGS if one.is_of_support}
+        scores |= {one.name: "not checked" for one in TALLIES if one.is_of_support}
     if scores["labelled"]:
         scores |= {"holds_answer": _percent(marks["correct"].mean()), "f1": _percent(marks["f1"].mean())}
     return scores | ({"failed": len(failures), "first_failure": failures[0]} if failures else {})
