@@ -92,7 +92,7 @@ def holds_weights(folder: Path) -> bool:
 
 def _batch_holding(file: Path) -> Path | None:
     folder = file.parent.parent if file.match("part-*.parquet") else file.parent
-    is_its_own = file.name == "batch.json" or folder != file.parent
+    is_its_own = file.name in ("batch.json", "findings.json") or folder != file.parent
     return folder if is_its_own and (folder / "results").is_dir() and (folder / "batch.json").is_file() else None
 
 

@@ -76,11 +76,13 @@ class Outcome:
         text: The prediction, for a person.
         holds: Whether it is still what the model predicts on the real input.
         clause: Completes "Without “this”, ...", where "the model says" and "it is still" would not do.
+        prediction: As `model.predict` would give it. With it, a batch's findings can count the errors that are mended.
     """
 
     text: str
     holds: bool
     clause: str = ""
+    prediction: Any = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)

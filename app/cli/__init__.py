@@ -19,6 +19,7 @@ _COMMANDS = {
     "app": ("heedmap.app.cli.app:app", "Start the app."),
     "explain": ("heedmap.app.cli.explain:explain", "Explain one prediction."),
     "batch": ("heedmap.app.cli.batch:batch", "Explain every input of a data set."),
+    "try-edit": ("heedmap.app.cli.batch:try_edit", "Rewrite a batch's texts, and see which predictions change."),
     "compare": ("heedmap.app.cli.batch:compare", "Compare two batches over the same inputs."),
     "evaluate": ("heedmap.app.cli.batch:evaluate", "Score a model on labelled data."),
     "train": ("heedmap.app.cli.train:train", "Train one of Heedmap's own networks."),

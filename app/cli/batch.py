@@ -1,8 +1,9 @@
-"""The commands on a data set: `heedmap batch`, `heedmap compare` and `heedmap evaluate`."""
+"""The commands on a data set: `heedmap batch`, `heedmap try-edit`, `heedmap compare` and `heedmap evaluate`."""
 
 import inspect
 import json
 import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,12 +36,13 @@ from heedmap.app.cli.common import (
 from heedmap.attribution import progress
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.storage import existing_paths, require_safe_output, write_atomically
-from heedmap.attribution.wording import printable
+from heedmap.attribution.wording import enumerated, printable
 from heedmap.models.core.registry import TASKS
 
 if TYPE_CHECKING:
     from heedmap.models.batch.folder import Batch
 
+_MOST_TOLD = 10  # rows
 _SHARING = "The flags of heedmap explain MODEL --help, such as --baseline or --value-units, hold for every input."
 
 
@@ -79,6 +81,7 @@ _SHARED_FLAGS = _shared_flags()
 @click.option("--heads", default="sample", show_default=True, help="Inputs given head importance: sample, all, none.")
 @click.option("--patching", metavar="heads|mlps|residual", help="Also patch each input from its `corrupted` one.")
 @click.option("--exact-patching", is_flag=True, help="Really patch every part, and not only the strongest.")
+@click.option("--findings/--no-findings", default=True, help="Whether to end by testing patterns on the model.")
 @click.option("--label-numbers", metavar="from_0|from_1|in_names|in_order", help="How numbers stand for classes.")
 @click.option("--limit", type=int, help="Stop after this many inputs.")
 @click.option("--sample", type=int, help="Run this many inputs, drawn at random from all of them.")
@@ -87,9 +90,10 @@ _SHARED_FLAGS = _shared_flags()
 def batch(named: tuple[str, ...], named_model: str | None, out: Path, report: Path | None, **flags: Any) -> None:
     """Explain every input of a JSON Lines file, a table, a chat model's log, a SQuAD file or a cohort."""
     from heedmap.app.views.dataset import summary_report
+    from heedmap.models.batch.findings import STAGE as TESTING
     from heedmap.models.batch.folder import MANIFEST
     from heedmap.models.batch.resume import OtherSettings
-    from heedmap.models.batch.run import STAGE, run_batch
+    from heedmap.models.batch.run import PREDICTING, STAGE, run_batch
     from heedmap.models.batch.summary import Summary
     from heedmap.models.core.load import load
 
@@ -99,7 +103,7 @@ def batch(named: tuple[str, ...], named_model: str | None, out: Path, report: Pa
     given = {str(flag.name): flags.pop(str(flag.name)) for flag in _SHARED_FLAGS}
     arguments, _ = arguments_from(given, flags.pop("settings") or {})
     flags["check"] = checking_in(flags)
-    if own := [name for name in arguments if name in (*flags, "model", "inputs", "out")]:
+    if own := [name for name in arguments if name in (*flags, "model", "inputs", "out", "on_predictions")]:
         raise InputError(f"--set cannot give {own[0]!r}, which is the command's own. See heedmap batch --help.")
     if report:
         _require_safe_report(report, [inputs, out, out / MANIFEST, *existing_paths([flags["labels"]])])
@@ -107,9 +111,9 @@ def batch(named: tuple[str, ...], named_model: str | None, out: Path, report: Pa
     if placing and (flags["scheduler"] or (flags["workers"] or 1) > 1):
         raise InputError("Workers take no --bits or --device-map. Name a function that loads the model so, in --model.")
     try:
-        with _counting_bar(STAGE):
+        with _counting_bar(PREDICTING, STAGE, TESTING):
             loaded = load(model, flags["device"], **placing) if placing else model
-            done = run_batch(loaded, inputs, out, **flags, **arguments)
+            done = run_batch(loaded, inputs, out, on_predictions=_tell_predictions, **flags, **arguments)
     except OtherSettings as other:
         raise InputError(other.told(_as_flag, " ")) from None
     _tell_outcome(done)
@@ -127,15 +131,18 @@ def _require_safe_report(report: Path, inputs: list[Path]) -> None:
 
 
 @contextmanager
-def _counting_bar(counted: str) -> Iterator[None]:
-    """For one stage. The bar waits for the first finished input, so that a refusal stays one line."""
+def _counting_bar(*counted: str) -> Iterator[None]:
+    """One for each of these stages. It waits for the first finished input, so that a refusal stays one line."""
     bar = None
 
     def show(stage: str, done: float, total: float) -> None:
         nonlocal bar
-        if stage == counted and done:
+        if stage in counted and done:
+            if bar is not None and (stage != bar.desc or done < bar.n):
+                bar.close()
+                bar = None
             if bar is None:
-                bar = tqdm(desc=stage, total=total or None, initial=done, unit=" inputs")
+                bar = tqdm(desc=stage, total=total or None, initial=done, unit=" inputs", leave=False)
             bar.update(done - bar.n)
 
     try:
@@ -155,10 +162,20 @@ def _as_flag(name: str, value: Any) -> str:
     return f"--set {shlex.quote(f'{name}={value if isinstance(value, str) else json.dumps(value)}')}"
 
 
+def _tell_predictions(predicted: "Batch") -> None:
+    from heedmap.models.batch.summary import accuracy_of
+
+    if accuracy := accuracy_of(predicted):
+        rows = predicted.table(without=["units", "features", "values"]).select(["id", "correct"]).to_pandas()
+        wrong = rows["id"][rows["correct"].eq(False)].tolist()
+        first = f" Explaining those first: {enumerated(wrong, most=_MOST_TOLD)}." if wrong else ""
+        tqdm.write(printable(accuracy + first), file=sys.stderr)
+
+
 def _tell_outcome(done: "Batch") -> None:
     """Raises InputError if every input failed."""
     from heedmap.app.views.dataset import tally_lines, warning_lines
-    from heedmap.models.batch.summary import tallies_in
+    from heedmap.models.batch.summary import accuracy_of, found_lines, tallies_in
 
     count, failed = done.manifest["inputs"], done.manifest["failed"]
     click.echo(f"Explained {count - failed:,} of {count:,} inputs. The table is in {done.folder / 'results'}.")
@@ -178,6 +195,41 @@ def _tell_outcome(done: "Batch") -> None:
         if failed == count:
             raise InputError(message)
         click.echo(printable(message))
+    for line in filter(None, [accuracy_of(done), *found_lines(done)]):
+        click.echo(printable(line))
+
+
+@click.command("try-edit")
+@click.argument("folder", type=PATH)
+@click.argument("old")
+@click.argument("new")
+@click.option("--within", metavar="NAME", help="The one text to rewrite, such as question.")
+@click.option("--model", "named_model", help="The batch's model, if it was code or has moved.")
+@click.option("--out", type=PATH, help="Write every row that the edit applies to, as CSV.")
+def try_edit(folder: Path, old: str, new: str, within: str | None, named_model: str | None, out: Path | None) -> None:
+    """Put NEW in place of the words OLD in every text of a batch, and predict each again.
+
+    With "" as OLD, NEW is added at the end, and with ^ at the start. With "" as NEW, OLD is deleted.
+    """
+    from heedmap.app.views.dataset import csv_of
+    from heedmap.app.views.findings import edit_listing, edit_verdict
+    from heedmap.models.batch.folder import Batch
+
+    done = Batch.open(folder)
+    if out:
+        done.require_safe_output(out)
+    with progress_bar():
+        tried = done.try_edit(old, new, within=within, model=named_model and model_source(None, named_model))
+    lines, changed = [edit_verdict(tried)], edit_listing(tried)
+    for _, row in changed.head(_MOST_TOLD).iterrows():
+        lines += ["", f"{row['Id']}: {row['Before']} → {row['After']}", f"  - {row['Text']}", f"  + {row['Edited']}"]
+    lines += ["", f"And {len(changed) - _MOST_TOLD:,} more, which --out writes."] * (
+        len(changed) > _MOST_TOLD and not out
+    )
+    click.echo("\n".join(map(printable, lines)))
+    if out:
+        write_atomically(out, csv_of(tried))
+        click.echo(f"Wrote {out}")
 
 
 @click.command()

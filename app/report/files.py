@@ -2,9 +2,10 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from heedmap.app.figures.blocks import Block, Heading, Note
 from heedmap.app.report import FIGURE_VIEWS
@@ -24,6 +25,9 @@ from heedmap.models.core.registry import display_of, task_named
 from heedmap.models.data.files.source import Source, read_json
 from heedmap.models.text.spans import LEVELS
 
+if TYPE_CHECKING:
+    from heedmap.models.batch.folder import Batch
+
 SUFFIXES = (".html", ".json", ".csv", *FIGURE_SUFFIXES)
 
 
@@ -42,7 +46,7 @@ class Entry:
 
 
 def export(
-    result: Explanation | Sequence[Explanation],
+    result: "Explanation | Sequence[Explanation] | Batch",
     path: str | os.PathLike[str],
     *,
     target: int = 0,
@@ -55,7 +59,8 @@ def export(
     """Write a report (`.html`), data (`.json`, `.csv`) or a figure (`.svg`, `.png`, `.pdf`).
 
     Args:
-        result: What `explain` returned, or a list of results for one file. A JSON file holds only one.
+        result: What `explain` returned, or a list of results for one file. A JSON file holds only one. A batch
+            gives its summary report, or as `.csv` its table of inputs.
         path: The file to write, whose ending chooses the format. A figure needs Chromium, Chrome or Edge.
         target: Which of the result's targets to draw, such as a token of a generated output, counted from 0.
         heads: Attention heads to draw, and to keep in full in JSON. Each is (name of the maps, layer, head),
@@ -72,6 +77,8 @@ def export(
         >>> result = heedmap.load("qanet").explain("When did it open?", "It opened in 1932.")
         >>> heedmap.export(result, "why.html", notes=["The year decides it."])
     """
+    if not isinstance(result, Explanation | Iterable):
+        return _export_batch(result, Path(path), title)
     results = [result] if isinstance(result, Explanation) else list(result)
     suffix = suffix_for(path)
     if not results or not all(isinstance(one, Explanation) for one in results) or len(notes) > len(results):
@@ -129,6 +136,22 @@ def contents(entries: Sequence[Entry], suffix: str, title: str | None = None, vi
 
 def made_with(result: Explanation) -> str:
     return f"{task_named(result.task).title} · {result.model} · {title_of(result.method)}"
+
+
+def _export_batch(batch: object, path: Path, title: str | None) -> Path:
+    # Imported here, since a single result needs neither pandas nor Arrow.
+    from heedmap.app.views.dataset import listing_csv, summary_report
+    from heedmap.models.batch.folder import Batch
+    from heedmap.models.batch.summary import Summary
+
+    if not isinstance(batch, Batch):
+        raise InputError(f"export takes a result of explain, a list of them or a batch, not {type(batch).__name__}.")
+    if (suffix := path.suffix.lower()) not in (".html", ".csv"):
+        raise InputError(f"A batch cannot be written as {path.name!r}. End the name in .html or .csv.")
+    batch.require_safe_output(path)
+    summary = Summary.of(batch)
+    write_atomically(path, listing_csv(summary) if suffix == ".csv" else summary_report(summary, title).encode())
+    return path
 
 
 def _note(entry: Entry) -> list[Block]:

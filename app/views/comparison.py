@@ -5,9 +5,10 @@ import pandas as pd
 from heedmap.app.figures.blocks import Block, Note
 from heedmap.app.figures.dataset import change_chart, correlation_chart, head_names
 from heedmap.app.report.document import document
-from heedmap.app.views.dataset import MOST_FEATURES, MOST_LISTED, csv_of, measure, methods_of, table_of, tiles
+from heedmap.app.views.dataset import MOST_FEATURES, MOST_LISTED, csv_of, methods_of, table_of, tiles
 from heedmap.attribution.wording import percent
 from heedmap.models.batch.compare import Comparison
+from heedmap.models.batch.summary import measure
 
 FILTERS = {
     "All": lambda rows: pd.Series(True, rows.index),
@@ -135,7 +136,7 @@ def _figures(comparison: Comparison) -> dict[str, str]:
     after = second.metrics()
     for name, value in first.metrics().items():
         if name in after:
-            told[name] = f"{measure(first, name, value)} → {measure(second, name, after[name])}"
+            told[name] = f"{measure(first.scoring, name, value)} → {measure(second.scoring, name, after[name])}"
     if rows["rank_correlation"].notna().any():
         told["Median rank correlation"] = f"{rows['rank_correlation'].median():.2f}"
     return told

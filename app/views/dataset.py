@@ -1,24 +1,26 @@
 """A batch's results as blocks, for the data set page and its report."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import pandas as pd
 from markupsafe import Markup
 
-from heedmap.app.figures.blocks import Block, Html, Note, Table
+from heedmap.app.figures.blocks import Block, Folded, Html, Note, Table
 from heedmap.app.figures.dataset import feature_chart, head_chart, slice_chart, support_chart
 from heedmap.app.report.document import document
 from heedmap.app.report.spreadsheet import to_csv
+from heedmap.app.views import findings as findings_view
 from heedmap.app.views.inside import inner_blocks
 from heedmap.app.views.registry import view_for
 from heedmap.app.views.result import reading_section
 from heedmap.attribution.catalogue import title_of
 from heedmap.attribution.wording import percent
 from heedmap.models.batch.folder import SUCH_AS
+from heedmap.models.batch.found import Finding, Group
 from heedmap.models.batch.scoring import TALLIES, Tally
-from heedmap.models.batch.summary import CONFIDENT, FEWEST_INPUTS, LEVEL, MOST_SLICES, OUTCOME, Summary
+from heedmap.models.batch.summary import CONFIDENT, FEWEST_INPUTS, LEVEL, MOST_SLICES, OUTCOME, Summary, measure
 from heedmap.models.data.files.reading import REMARKS
 
 MOST_FEATURES = 12
@@ -27,6 +29,7 @@ MOST_WARNINGS, MOST_CALLED_OUT = 20, 3
 MOST_REPORTED_SLICES = 4
 MOST_MEASURED = 100  # values of a slice that get every metric, which takes a pass over the inputs for each
 MOST_CLASSES = 40  # in a confusion matrix
+ATTRIBUTION_TITLE = "Where attribution falls"
 SUPPORT_TITLE = "Do the sources say it?"
 STATUSES = ("supported", "unsupported", "contradicted", "not_checked")
 SLICED = ("relying_unsupported", "arguments_in_no_source")
@@ -38,14 +41,15 @@ HEADLINES = {
 
 
 def overview(summary: Summary) -> list[Block]:
-    manifest, explained = summary.manifest, summary.explained
-    figures = {"Explained": f"{len(explained):,}"}
-    figures |= {name: measure(summary, name, value) for name, value in summary.metrics().items()}
+    manifest, explained, predicted = summary.manifest, summary.explained, summary.predicted
+    figures = {"Explained": f"{len(explained):,}" + f" of {len(predicted):,}" * (len(predicted) > len(explained))}
+    figures |= {name: measure(summary.scoring, name, value) for name, value in summary.metrics().items()}
     figures |= headline_tallies(summary.tallies)
-    if explained["correct"].notna().any() and summary.scoring.probabilities:
+    if len(summary.marked) and summary.scoring.probabilities:
         figures["Confident and wrong"] = f"{summary.count('Confident and wrong'):,}"
-    labelled = int(explained["label"].notna().sum()) if summary.metrics() else 0
-    sentence = f"{manifest['model']} on {manifest.get('source', 'these inputs')}, explained by {methods_of(summary)}. "
+    labelled = int(predicted["label"].notna().sum()) if summary.metrics() else 0
+    sentence = f"{manifest['model']} on {manifest.get('source', 'these inputs')}"
+    sentence += f", explained by {methods_of(summary)}. " if len(explained) else ". "
     if labelled:
         sentence += f"{labelled:,} inputs have a label. "
         if "Confident and wrong" in figures:
@@ -54,6 +58,39 @@ def overview(summary: Summary) -> list[Block]:
     else:
         sentence += "No input has a label, so accuracy is unknown. "
     return [tiles(figures), Note(sentence + " ".join(manifest.get("notes", ()))), *_cautions(summary)]
+
+
+def under_way(summary: Summary) -> list[Block]:
+    """While a run goes on: its accuracy, and the wrong rows with the verdicts that they have so far."""
+    wrong = summary.filtered("Wrong")
+    caption = Note("The wrong inputs are explained first, and then those that the model is least sure of.")
+    return [*overview(summary)[:2], *([*_worst(wrong), caption] if len(wrong) else [])]
+
+
+def findings(summary: Summary) -> list[Block]:
+    """For a report, where each has its first rows folded under it."""
+    found = summary.findings
+    shown = found.confirmed[: findings_view.MOST_SHOWN] if found else []
+    return [findings_view.verdict(found), *_with_rows(summary, shown), *(findings_view.method(found) if found else ())]
+
+
+def rows_of(summary: Summary, found: Finding | Group) -> pd.DataFrame:
+    """Those that changed without a pattern come first, and wrong ones before right."""
+    some = summary.keeping(pd.Index(found.rows))
+    frame, changed = listing(some), found.changed if isinstance(found, Finding) else {}
+    order = pd.DataFrame({"same": ~frame.index.isin(changed), "right": some.rows["correct"].ne(False)})
+    if changed:
+        frame.insert(list(frame).index("Prediction") + 1, "Without it", pd.Series(changed), allow_duplicates=True)
+    return frame.loc[order.sort_values(["same", "right"], kind="stable").index]
+
+
+def right_answer(row: pd.Series) -> str:
+    """For a row that is opened on its task's page."""
+    if not isinstance(row["label"], str):
+        return ""
+    answer = f"“{row['label']}”" if row["label"] else "that there is none"
+    mark = "" if pd.isna(row["correct"]) else f", so this prediction is {'right' if row['correct'] else 'wrong'}"
+    return f"Its right answer is {answer}{mark}."
 
 
 def headline_tallies(found: Mapping[Tally, tuple[int, int]]) -> dict[str, str]:
@@ -124,13 +161,9 @@ def leading_features(summary: Summary, ranking: str = "overall") -> list[Block]:
     features = summary.features(ranking).dropna(subset=ranking)
     if features.empty or not features[ranking].any():
         return [Note("None of these inputs has any attribution to rank.")]
-    name, top = next(features.iterrows())
-    where = "on average" if ranking == "overall" else f"in the {int(top['inputs']):,} inputs that have it"
-    lead = f"The model leans most on “{name}”: {top[ranking]:.1%} of the attribution {where}"
-    if len(features) > 1:
-        lead += f", against {features[ranking].iloc[1]:.1%} for the next, “{features.index[1]}”"
-    caption = f"The top {min(len(features), MOST_FEATURES)} of {len(features):,} {summary.scoring.nouns}"
-    caption += f" over {len(summary.explained):,} inputs. "
+    caption = f"The top {min(len(features), MOST_FEATURES)} of {len(features):,} {summary.nouns}"
+    caption += f" over {len(summary.explained):,} inputs. This order is untested"
+    caption += ", and favours what is frequent. " if ranking == "overall" else ". "
     if ranking == "where_present":
         caption += f"Those in fewer than {FEWEST_INPUTS} inputs are left out. "
     if summary.shares["share"].isna().any():
@@ -138,7 +171,7 @@ def leading_features(summary: Summary, ranking: str = "overall") -> list[Block]:
     if summary.signed and summary.scoring.subject and not summary.manifest["arguments"]:
         caption += f"The score is that of {summary.scoring.subject}."
     chart = feature_chart(features.head(MOST_FEATURES), ranking, signed=summary.signed)
-    return [Html(Markup("<p style='margin: 0'>{}.</p>").format(lead)), chart, Note(caption)]
+    return [chart, Note(caption)]
 
 
 def sliced_features(summary: Summary, name: str, ranking: str = "overall") -> list[Block]:
@@ -172,7 +205,7 @@ def slice_listing(summary: Summary, name: str) -> pd.DataFrame:
         table["Wrong"] = scores["wrong"]
     table[metrics[0]] = scores["score"]
     table[f"{LEVEL:.0%} interval"] = [
-        None if pd.isna(low) else f"{measure(summary, metrics[0], low)} to {measure(summary, metrics[0], high)}"
+        None if pd.isna(low) else " to ".join(measure(summary.scoring, metrics[0], end) for end in (low, high))
         for low, high in zip(scores["low"], scores["high"], strict=True)
     ]
     if len(scores) <= MOST_MEASURED and metrics[1:]:
@@ -238,11 +271,15 @@ def listing_csv(summary: Summary) -> bytes:
     return csv_of(listing(summary))
 
 
-def summary_report(summary: Summary) -> str:
+def summary_report(summary: Summary, title: str | None = None) -> str:
     """One HTML file."""
     sections = [("", overview(summary))]
     sections += [(SUPPORT_TITLE, blocks)] if (blocks := support(summary)) else []
-    sections.append(("What matters most", leading_features(summary)))
+    sections += [(findings_view.TITLE, findings(summary))] if summary.scoring.predicts_alone else []
+    if (found := summary.findings) and found.groups_searched:
+        groups = [*_with_rows(summary, found.groups), findings_view.groups_caption(found)]
+        sections.append((findings_view.GROUPS_TITLE, groups))
+    sections.append((ATTRIBUTION_TITLE, [*verdicts(summary), *leading_features(summary)]))
     for name in list(summary.slices)[:MOST_REPORTED_SLICES]:
         scores = [] if name == OUTCOME else _slice_table(summary, name)
         sections.append((f"By slice: {name}", [*scores, *sliced_features(summary, name)]))
@@ -260,7 +297,7 @@ def summary_report(summary: Summary) -> str:
             sections.append((name, _worst(some)))
     if reading := reading_section(summary.manifest.get("reading")):
         sections.append(("", reading))
-    return document(f"{summary.manifest['model']} over a data set", sections)
+    return document(title or f"{summary.manifest['model']} over a data set", sections)
 
 
 def table_of(frame: pd.DataFrame) -> Table:
@@ -271,15 +308,11 @@ def csv_of(frame: pd.DataFrame) -> bytes:
     return to_csv(list(frame), _cells(frame))
 
 
-def measure(summary: Summary, name: str, value: float) -> str:
-    return percent(value, counted=True) if summary.is_share(name) else f"{value:#.3g}"
-
-
 def _cautions(summary: Summary) -> list[Block]:
     notes: list[Block] = []
     if not summary.manifest["finished"]:
         notes.append(Note("This batch is not finished. Run the same command again to complete it.", "warning"))
-    if errors := summary.count("Not explained"):
+    if errors := summary.rows["error"].count():
         text = f"{errors:,} of {len(summary):,} inputs could not be explained, and are not counted."
         notes.append(Note(text, "warning"))
     lines = warning_lines(summary.warnings)
@@ -287,8 +320,14 @@ def _cautions(summary: Summary) -> list[Block]:
         notes.append(Note(line, "warning" if place < MOST_CALLED_OUT and REMARKS not in line else "plain"))
     if summary.has_more_fields:
         notes.append(Note(f"Only the inputs' first {MOST_SLICES} further fields are slices here.", "remark"))
-    verdicts, flawed = summary.explained["verdict"].value_counts(), summary.count("Failed its checks")
-    passed, failed, unclear = (int(verdicts.get(verdict, 0)) for verdict in ("pass", "fail", "inconclusive"))
+    return notes
+
+
+def verdicts(summary: Summary) -> list[Block]:
+    """How far the explanations themselves can be trusted."""
+    notes: list[Block] = []
+    counts, flawed = summary.explained["verdict"].value_counts(), summary.count("Failed its checks")
+    passed, failed, unclear = (int(counts.get(verdict, 0)) for verdict in ("pass", "fail", "inconclusive"))
     if checked := passed + failed + unclear:
         text = f"Of {checked:,} explanations tested on the model, {passed:,} passed, {failed:,} failed and "
         text += f"{unclear:,} stayed inconclusive."
@@ -304,17 +343,26 @@ def _cautions(summary: Summary) -> list[Block]:
 def _slice_table(summary: Summary, name: str) -> list[Block]:
     table = slice_listing(summary, name)
     for metric in table.select_dtypes("float"):
-        table[metric] = table[metric].map(partial(measure, summary, metric), na_action="ignore")
+        table[metric] = table[metric].map(partial(measure, summary.scoring, metric), na_action="ignore")
     return [table_of(table), Note(slice_caption(summary, table))]
 
 
+def _with_rows(summary: Summary, found: Sequence[Finding | Group]) -> list[Block]:
+    rows = (Folded("Its rows", _first_rows(summary, rows_of(summary, one))) for one in found)
+    return [block for pair in zip(map(findings_view.statement, found), rows, strict=True) for block in pair]
+
+
 def _worst(summary: Summary) -> list[Block]:
-    order = summary.rows["confidence"].sort_values(ascending=False, kind="stable").index[:MOST_LISTED]
-    frame = listing(summary).loc[order].astype(object)
+    order = summary.rows["confidence"].sort_values(ascending=False, kind="stable").index
+    ordered = ", most confident first" * bool(summary.scoring.probabilities)
+    return _first_rows(summary, listing(summary).loc[order], ordered)
+
+
+def _first_rows(summary: Summary, rows: pd.DataFrame, ordered: str = "") -> list[Block]:
+    frame = rows.head(MOST_LISTED).astype(object)
     for column in set(summary.scoring.probabilities.values()) & set(frame):
         frame[column] = frame[column].map(percent, na_action="ignore")
-    ordered = ", most confident first" * bool(summary.scoring.probabilities)
-    rest = [Note(f"The first {len(frame)} of {len(summary):,}{ordered}.")] * (len(summary) > len(frame))
+    rest = [Note(f"The first {len(frame)} of {len(rows):,}{ordered}.")] * (len(rows) > len(frame))
     return [table_of(frame), *rest]
 
 

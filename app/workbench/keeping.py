@@ -218,6 +218,7 @@ def _announced() -> dict[str, WorkspaceJob]:
 @st.fragment(run_every=1.0)
 def _watch(job: WorkspaceJob) -> None:
     job_controls(job, "Stop and keep what is done")
+    draw(*job.so_far)
 
 
 def _failure(job: WorkspaceJob) -> str:

@@ -121,6 +121,7 @@ class Opened:
     model: "Model[Any, Any] | None"
     inputs: Mapping[str, Any] | None
     name: str
+    remark: str = ""  # such as its right answer
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
 
 

@@ -103,7 +103,9 @@ def show_opened_result() -> None:
     if opened is None:
         return
     with st.container(horizontal=True, vertical_alignment="center"):
-        draw(Note(f"Showing {opened.name} from a data set, on {opened.result.model}.", "remark"))
+        draw(
+            Note(f"Showing {opened.name} from a data set, on {opened.result.model}. {opened.remark}".strip(), "remark")
+        )
         st.button("Back to my own input", on_click=navigation.close_result, args=(name,))
     scope = f"row_{opened.id}"
     if opened.model and opened.inputs:

@@ -10,7 +10,7 @@ import threading
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
@@ -27,6 +27,7 @@ from heedmap.models.core.registry import TASKS
 from heedmap.models.core.sources import downloads_allowed
 
 if TYPE_CHECKING:
+    from heedmap.app.figures.blocks import Block
     from heedmap.models.training.loop import Report
 
 ABANDONED_AFTER = 90.0  # seconds; a browser polls a hidden tab only once a minute
@@ -170,6 +171,7 @@ class WorkspaceJob(Job):
     can_stop: bool = False  # whether the work heeds `stopped`
     stopped: bool = False  # the work is to end early, and keep what it has
     summary: str = ""  # which the work leaves, to be shown when it ends: "Validation accuracy 81%."
+    so_far: "Sequence[Block]" = ()  # what the work has to show while it goes on
     losses: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
 
     def stop(self) -> None:

@@ -1,17 +1,19 @@
 """A batch's folder: `batch.json`, and the Parquet tables `results/` and `explanations/`, written part by part.
 
 A part is named after its first input's position. Its file in `results/` is written last, and is what makes it count.
+A row with neither an `error` nor a `method` is *waiting*: it has been predicted, and is not explained yet.
 """
 
 import hashlib
 import json
 import re
+from bisect import bisect
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import pyarrow as pa
@@ -20,12 +22,18 @@ import pyarrow.parquet as pq
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.internals.average import averaged
-from heedmap.attribution.storage import write_atomically, write_together
+from heedmap.attribution.storage import require_safe_output, write_atomically, write_together
+from heedmap.attribution.wording import printable
+from heedmap.models.core.registry import BUNDLED
+
+if TYPE_CHECKING:
+    from heedmap.models.batch.workers import AnyModel
 
 FORMAT = 1
-MANIFEST = "batch.json"
+MANIFEST, FINDINGS = "batch.json", "findings.json"
 _REQUIRED = ("format", "task", "model", "weights_sha256", "method", "check", "heads", "arguments", "finished")
 SETUP = "setup_sha256"  # a hash of the model besides its weights
+MODEL_SOURCE = "model_source"  # what `load` takes, unless the model was an object, code or a server
 # `question` is the argument that the last run stopped to ask for, and `answered` lists the earlier ones.
 _OPTIONAL = (SETUP, "question", "answered")
 PATCHING = "patching"  # among the manifest's arguments, it says how each input was patched
@@ -55,8 +63,17 @@ COLUMNS = {
     "head_values": pa.list_(pa.float64()),
     "summary": pa.string(),
     "evidence": pa.list_(pa.string()),
+    "protected": pa.list_(pa.int32()),  # the units that are never removed, such as an answer's own words
+    "representation": pa.list_(pa.float32()),
 }
-LATER_COLUMNS = ("summary", "evidence")  # which the parts that earlier releases wrote lack
+LATER_COLUMNS = (
+    "summary",
+    "evidence",
+    "protected",
+    "representation",
+)  # which the parts that earlier releases wrote lack
+# Whatever a count of right and wrong rows can do without.
+BULKY = ("id", "input", "summary", *(name for name, kind in COLUMNS.items() if pa.types.is_nested(kind)))
 EXPLANATIONS = pa.schema({"position": pa.int64(), **dict.fromkeys(("id", "arguments", "explanation"), pa.string())})
 
 SUCH_AS = "For example: "
@@ -76,6 +93,11 @@ class Part:
     # A part may lack these two. They have a key and a version of their own, which a reader is free to pass over.
     row_fingerprints: Sequence[str] | None = None  # of each input, with the files that it names
     explanations_sha256: str | None = None
+    waiting: int = 0  # counted from its rows, and not stored
+
+    @property
+    def explained(self) -> int:
+        return self.rows - self.failed - self.waiting
 
     @classmethod
     def of(cls, schema: pa.Schema) -> "Part":
@@ -83,27 +105,29 @@ class Part:
         return cls(**counts, **json.loads(schema.metadata.get(b"heedmap.hashes.1", "{}")))
 
     def metadata(self) -> dict[str, str]:
-        counts = vars(self).copy()
+        counts = {name: value for name, value in vars(self).items() if name != "waiting"}
         hashes = {name: counts.pop(name) for name in ("row_fingerprints", "explanations_sha256")}
         return {"heedmap.part": json.dumps(counts), "heedmap.hashes.1": json.dumps(hashes)}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Batch:
     """The results of `heedmap.batch`, finished or not. Reading them needs no model.
 
         batch = heedmap.batch("qanet", "questions.jsonl", "run")
-        print(batch.verdicts(), batch.explanation(0))
+        print(batch, batch.findings(), batch.explanation(0))
 
     Attributes:
         folder: Where they are stored.
         manifest: The model and the settings, as `batch.json` has them.
         reused: How many results the run that returned this took over from earlier runs.
+        model: What that run was given, for `findings` and `try_edit`.
     """
 
     folder: Path
     manifest: Mapping[str, Any]
     reused: int = 0
+    model: "AnyModel | None" = field(default=None, compare=False)
 
     @classmethod
     def open(cls, folder: str | Path) -> "Batch":
@@ -125,6 +149,59 @@ class Batch:
             if missing := [name for name in _REQUIRED if name not in manifest]:
                 raise KeyError(missing[0])
         return cls(folder, manifest)
+
+    def __repr__(self) -> str:
+        from heedmap.models.batch.summary import outline  # which builds on this module, as the three below do
+
+        try:
+            lines = outline(self)
+        except InputError as error:
+            lines = [str(error)]
+        return "\n".join(map(printable, [f"Batch of {self.manifest['model']} in {self.folder}", *lines]))
+
+    def findings(self, model: "AnyModel | None" = None) -> pd.DataFrame:
+        """The patterns that were tested on the model: confirmed ones first, and those that mend the most errors.
+
+            print(batch.findings().query("confirmed").summary)
+
+        Its columns are `pattern`, `count`, `effect`, `flips`, `mends` and `confirmed`, and then the rest of the
+        experiment. They are tested once, and kept in the folder.
+
+        Args:
+            model: The one that made the batch. It is needed only for an untested batch that was run on an object.
+        """
+        from heedmap.models.batch.findings import findings_of
+
+        return findings_of(self, model).to_frame()
+
+    def failing_groups(self, model: "AnyModel | None" = None) -> pd.DataFrame:
+        """The groups of rows with many more errors than the rest, as in `batch.failing_groups().group`.
+
+        Args:
+            model: As for `findings`.
+        """
+        from heedmap.models.batch.findings import findings_of
+
+        return findings_of(self, model).groups_frame()
+
+    def try_edit(
+        self, old: str, new: str, *, within: str | None = None, model: "AnyModel | None" = None
+    ) -> pd.DataFrame:
+        """Rewrite every text that has `old`, and predict it again. The rows whose prediction changed come first.
+
+            batch.try_edit("he", "she").query("changed")
+
+        Args:
+            old: Whole words, in any letter case. With "", `new` is added at the end of every text, and with "^" at
+                its start.
+            new: What takes their place. With "", they are deleted.
+            within: The one text to rewrite, such as "question". By default a phrase is added to the last of a task's
+                texts, and words are replaced in all.
+            model: The one that made the batch, if that was an object and the batch has been opened from its folder.
+        """
+        from heedmap.models.batch.edits import try_edit
+
+        return try_edit(self, old, new, within, model)
 
     def results(self) -> pd.DataFrame:
         """A row for each input, in their order, as in `batch.results()[["id", "prediction", "verdict"]]`."""
@@ -167,6 +244,13 @@ class Batch:
         return found if isinstance(found, dict) else None
 
     @property
+    def model_source(self) -> str | None:
+        """What `heedmap.load` takes for its model. Release 0.1 kept only the name, which is that for many."""
+        name = self.manifest["model"]
+        source = self.manifest.get(MODEL_SOURCE, name if name in BUNDLED or "/" in name else None)
+        return source if isinstance(source, str) else None
+
+    @property
     def warnings(self) -> dict[str, int]:
         """The inputs' warnings, commonest first, each with the number of inputs that have it."""
         return counted_warnings(row["warnings"] for row in self._each("results", "warnings"))
@@ -196,6 +280,31 @@ class Batch:
             for row in self._each("explanations", "position", column):
                 yield row["position"], json.loads(row[column] or "null")
 
+    def explained_rows(self, positions: Collection[int] | None = None, *, whole: bool = True) -> Iterator[Row]:
+        """In order, a part at a time. Only `whole` ones have their `arguments` and `explanation`."""
+        firsts, wanted = [_first(file) for file in self.files()], None if positions is None else set(positions)
+        holders = firsts if wanted is None else sorted({firsts[bisect(firsts, position) - 1] for position in wanted})
+        for first in holders:
+            rows = self.rows(first, with_explanations=whole)
+            yield from (row for row in rows if row["method"] and (wanted is None or row["position"] in wanted))
+
+    def any_explanation(self) -> Explanation | None:
+        """The first, which shows what they are all made of."""
+        first = next(self.explained_rows(whole=False), None)
+        return self.explanation(first["position"]) if first else None
+
+    def require_safe_output(self, path: Path) -> None:
+        """A batch keeps only the name of its inputs' file, so no file of that name is replaced."""
+        require_safe_output(path)
+        if path.name == self.manifest.get("source") and path.exists():
+            raise InputError(f"Writing {path} might destroy the batch's inputs. Choose another name.")
+
+    def content_sha256(self) -> str:
+        """It changes whenever a row does."""
+        with _damage_reported(self.folder):
+            parts = (json.dumps(Part.of(pq.read_schema(file)).metadata()) for file in self.files())
+            return hashlib.sha256("".join(parts).encode()).hexdigest()
+
     def files(self) -> list[Path]:
         """Those in `results/`, in order."""
         return sorted((self.folder / "results").glob(_PART_FILES))
@@ -224,12 +333,12 @@ class Batch:
                 table = _read(file)
                 table.validate(full=True)
                 _require_columns(table.schema)
-                first, part = int(file.stem.removeprefix("part-")), Part.of(table.schema)
+                first, part = _first(file), Part.of(table.schema)
                 counts = (table["position"].to_pylist(), table["error"].null_count)
             except _DAMAGE:
                 continue
             if counts == (list(range(first, first + part.rows)), part.rows - part.failed):
-                yield first, part
+                yield first, replace(part, waiting=table["method"].null_count - part.failed)
 
     def has_explanations(self, first: int, part: Part) -> bool:
         """Whether the part's file in `explanations/` is the one that was written with its results."""
@@ -257,10 +366,11 @@ class Batch:
         row_fingerprints: Sequence[str] | None = None,
     ) -> Part:
         """`columns` are the task's own, which follow `prediction`."""
-        explained = [row for row in rows if row.get("error") is None]
+        explained = [row for row in rows if row.get("method")]
+        failed, waiting = sum(row.get("error") is not None for row in rows), sum(map(is_waiting, rows))
         explanations = _parquet(explained, EXPLANATIONS)
         digest = hashlib.sha256(explanations).hexdigest()
-        part = Part(len(rows), len(rows) - len(explained), fingerprint, row_fingerprints, digest)
+        part = Part(len(rows), failed, fingerprint, row_fingerprints, digest, waiting)
         common = list(COLUMNS.items())
         at = list(COLUMNS).index("prediction") + 1
         results = _parquet(rows, pa.schema([*common[:at], *columns, *common[at:]], part.metadata()))
@@ -286,6 +396,10 @@ class Batch:
         return replace(self, manifest=manifest)
 
 
+def is_waiting(row: Row) -> bool:
+    return row.get("error") is None and not row.get("method")
+
+
 def counted_warnings(by_input: Iterable[Iterable[str] | None]) -> dict[str, int]:
     """Commonest first. Those that differ only in their numbers count as one, which the first of them stands for."""
     counts: Counter[str] = Counter()
@@ -305,6 +419,8 @@ def storable(text: str) -> str:
 
 
 def _require_columns(schema: pa.Schema) -> None:
+    if "\0" in "".join(schema.names):  # the part would pass for one that never had that column
+        raise ValueError("a column has lost its name")
     for name, kind in COLUMNS.items():
         if name not in LATER_COLUMNS and schema.field(name).type != kind:
             raise ValueError(f"the column {name} has another type")
@@ -319,6 +435,10 @@ def _parquet(rows: Sequence[Row], schema: pa.Schema) -> bytes:
     table = pa.Table.from_pylist(rows, schema.with_metadata({**(schema.metadata or {}), "heedmap.format": str(FORMAT)}))
     pq.write_table(table, content, compression="zstd", write_statistics=False, write_page_checksum=True)
     return bytes(content.getvalue())
+
+
+def _first(file: Path) -> int:
+    return int(file.stem.removeprefix("part-"))
 
 
 def _name(first: int) -> str:

@@ -1,8 +1,9 @@
 """What a batch does with the model, in whichever process holds that: each input becomes a row."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,12 +21,14 @@ from heedmap.attribution.methods import attribute, name_of, require_method
 from heedmap.attribution.options import OPTIONS, Options
 from heedmap.attribution.problem import Problem
 from heedmap.attribution.provenance import SAME_VALUES, Origin, change_in, explanation_of, with_options
+from heedmap.attribution.removal.cache import removable_units
 from heedmap.attribution.study import Study
 from heedmap.models.batch.columns import SUPPORT, Item
 from heedmap.models.batch.folder import PATCHING, Batch, Row, storable
 from heedmap.models.batch.labels import LABEL_NUMBERS
+from heedmap.models.batch.representation import recording
 from heedmap.models.batch.resume import Settings
-from heedmap.models.batch.scoring import Scoring
+from heedmap.models.batch.scoring import EITHER, Scoring
 from heedmap.models.core.model import Model
 
 PART_STAGE = "Explaining a part"
@@ -34,7 +37,9 @@ _CORRUPTED = "corrupted"  # the field that an input is patched from
 PATCHING_FIELDS = {PATCHING: Argument(name=PATCHING), _CORRUPTED: Argument(name=_CORRUPTED, type=dict, required=True)}
 _HEAD_SAMPLE = 20  # the sample is the first 20 inputs and every 20th after them
 # What one bad input can cause. Anything else, such as a cancellation, stops the run.
-_INPUT_FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, OSError, RuntimeError)
+INPUT_FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, OSError, RuntimeError)
+# A server or a GPU in this state fails later inputs too, and a stopped run can go on where it was.
+STOPPING = (ServerError, GpuMemoryError, torch.OutOfMemoryError, torch.AcceleratorError)
 
 
 @dataclass(frozen=True)
@@ -48,15 +53,23 @@ class Job:
     def rows(self, model: Model[Any, Any], items: Mapping[int, Item]) -> list[Row]:
         """One for each input, in order. A bad input gets its `error`, and the rest go on."""
         model = model.tasks[self.settings.task]
-        rows: list[Row] = []
         with model.running():
             origin = model.origin
             if origin.versions.get("weights_sha256") != self.weights:
                 raise InputError(f"The workers hold different weights for {origin.model}. Copy the same to each.")
-            for position, item in items.items():
-                progress.report(PART_STAGE, len(rows), len(items))
-                rows.append(self._row(model, origin, position, item))
-        return rows
+            return self._rows(partial(self._explained_row, model, origin), items)
+
+    def predicted_rows(self, model: Model[Any, Any], items: Mapping[int, Item]) -> list[Row]:
+        """With predictions alone. `predict` refuses some inputs that `explain` takes, so none counts as failed yet."""
+        model = model.tasks[self.settings.task]
+
+        def predicted(position: int, item: Item) -> Row:
+            inputs = self._inputs(item)
+            return bare_row(position, item) | self.scoring.predicted_row(model.predict(**inputs), inputs, item.label)
+
+        with model.running():
+            rows = self._rows(predicted, items)
+        return [row if row["error"] is None else bare_row(row["position"], items[row["position"]]) for row in rows]
 
     def outdated(
         self, model: Model[Any, Any], items: Mapping[int, Item], stored: Sequence[Row], batch: Batch
@@ -66,9 +79,9 @@ class Job:
         Each costs one pass, and the first is explained whole. The run is refused if the model gives another result.
         """
         model = model.tasks[self.settings.task]
-        outdated = [row["position"] for row in stored if row["error"] is not None]
+        outdated = [row["position"] for row in stored if not row["method"]]
         with model.running():
-            for at, row in enumerate(row for row in stored if row["error"] is None):
+            for at, row in enumerate(row for row in stored if row["method"]):
                 progress.report(PART_STAGE, 0, 0)  # where a run is cancelled
                 result, item = Explanation.from_dict(json.loads(row["explanation"])), items[row["position"]]
                 problem, (method, _, options) = model.problem(**self._inputs(item)), self._method(item)
@@ -81,13 +94,20 @@ class Job:
                     outdated.append(row["position"])
         return outdated
 
-    def _row(self, model: Model[Any, Any], origin: Origin, position: int, item: Item) -> Row:
+    def _rows(self, make: Callable[[int, Item], Row], items: Mapping[int, Item]) -> list[Row]:
+        rows: list[Row] = []
+        for position, item in items.items():
+            progress.report(PART_STAGE, len(rows), len(items))
+            rows.append(self._row(make, position, item))
+        return rows
+
+    def _row(self, make: Callable[[int, Item], Row], position: int, item: Item) -> Row:
         if item.error:
             return bare_row(position, item, item.error)
         try:
-            return self._explained_row(model, origin, position, item)
-        except (ServerError, GpuMemoryError, torch.OutOfMemoryError, torch.AcceleratorError):
-            raise  # a server or a GPU in this state fails later inputs too, and a stopped run can go on where it was
+            return make(position, item)
+        except STOPPING:
+            raise
         except Question as question:
             # Rows that are left out for a doubt would bias the rest, so the run stops until it is settled. Only what
             # has no answer for all inputs, such as a missing text, is that input's own fault.
@@ -98,12 +118,14 @@ class Job:
             return bare_row(position, item, str(question)) | {ASKED: asked}
         except InputError as error:
             return bare_row(position, item, str(error))
-        except _INPUT_FAULTS as error:
+        except INPUT_FAULTS as error:
             return bare_row(position, item, f"{type(error).__name__}: {error}")
 
     def _explained_row(self, model: Model[Any, Any], origin: Origin, position: int, item: Item) -> Row:
         settings, inputs = self.settings, self._inputs(item)
-        (method, check, options), problem = self._method(item), model.problem(**inputs)
+        method, check, options = self._method(item)
+        with recording() as representation:
+            problem = model.problem(**inputs)
         result = explanation_of(problem, name_of(method), attribute(problem, method, options), origin, maps=False)
         result = problem.reviewed(result) if problem.reviewed else result
         result = with_checks(with_options(result, options), problem, options, check=check, method=method)
@@ -111,16 +133,16 @@ class Job:
             patched = Study(model, inputs, problem).patch(settings.given_to(item).get(_CORRUPTED), **patching)
             result = replace(result, experiments={"inside": [patched.to_dict()]})
         row = bare_row(position, item) | self.scoring.row(result, item.label) | _explanation_columns(result)
-        row["arguments"] = settings.as_json(item)
+        protected = sorted(set(range(len(problem.units))).difference(removable_units(problem)))
+        row |= {"arguments": settings.as_json(item), "protected": protected, "representation": representation or None}
         is_sampled = position < _HEAD_SAMPLE or position % _HEAD_SAMPLE == 0
         return row | _heads(problem) if settings.heads == "all" or (settings.heads == "sample" and is_sampled) else row
 
     def _inputs(self, item: Item) -> dict[str, Any]:
         """The task's own arguments."""
-        others = (*OPTIONS, *(PATCHING_FIELDS if PATCHING in self.settings.arguments else ()))
         # The support model is named, since a worker's environment may have another.
         given = {name: one for name, one in self.settings.defaults.items() if name == SUPPORT}
-        return {name: value for name, value in (given | self.settings.given_to(item)).items() if name not in others}
+        return task_inputs(given | self.settings.given_to(item))
 
     def _method(self, item: Item) -> tuple[MethodChoice, Checking, Options]:
         settings = self.settings
@@ -134,6 +156,12 @@ class Job:
         return all(marked.get(name) == row.get(name) for name in ("label", "correct"))
 
 
+def task_inputs(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """A row's arguments, less those that say how it is explained."""
+    others = (*OPTIONS, *(PATCHING_FIELDS if PATCHING in arguments else ()))
+    return {name: value for name, value in arguments.items() if name not in others}
+
+
 def method_in(arguments: Mapping[str, Any]) -> tuple[MethodChoice, Checking, Options]:
     """The method, the check and the options among the arguments of `explain`. A bad one is refused."""
     options = {name: value for name, value in arguments.items() if name in OPTIONS}
@@ -145,7 +173,7 @@ def method_in(arguments: Mapping[str, Any]) -> tuple[MethodChoice, Checking, Opt
 
 def bare_row(position: int, item: Item, error: str | None = None) -> Row:
     """What is known without the model."""
-    label = " | ".join(map(str, item.label)) if isinstance(item.label, list | tuple) else item.label
+    label = EITHER.join(map(str, item.label)) if isinstance(item.label, list | tuple) else item.label
     return {
         "position": position,
         "id": storable(item.id),

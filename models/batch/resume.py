@@ -7,7 +7,7 @@ compared with its input by a fingerprint, to find the work that is left.
 import hashlib
 import json
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -24,7 +24,7 @@ from heedmap.attribution.errors import InputError
 from heedmap.attribution.recording import own_code, recorded
 from heedmap.attribution.storage import existing_paths, is_data_file
 from heedmap.models.batch.columns import SUPPORT, Item
-from heedmap.models.batch.folder import FORMAT, MANIFEST, Batch, Part, Row, storable
+from heedmap.models.batch.folder import FORMAT, MANIFEST, Batch, Part, Row, is_waiting, storable
 from heedmap.models.batch.labels import LABEL_NUMBERS
 
 _HASHED = "sha256:"  # starts what a manifest holds for an argument that is not a plain value
@@ -101,7 +101,7 @@ class OtherSettings(InputError):
 def claimed(folder: Path, manifest: Mapping[str, Any]) -> Iterator[Batch]:
     """A new batch, or the earlier one with the same settings, which no other run can write to meanwhile.
 
-    An earlier one in which every input failed, as after a misspelt setting, is replaced.
+    An earlier one in which no input was explained, as after a misspelt setting, is replaced.
     """
     manifest = json.loads(json.dumps({"format": FORMAT, **manifest, "finished": False}))
     try:
@@ -116,7 +116,7 @@ def claimed(folder: Path, manifest: Mapping[str, Any]) -> Iterator[Batch]:
         earlier = Batch.open(folder) if (folder / MANIFEST).exists() else None
         if earlier is None and any([*folder.glob("results/[!.]*"), *batch.part_files()]):
             raise InputError(f"{folder} holds results that are not a batch's. Choose another folder.")
-        if earlier and any(part.failed < part.rows for _, part in earlier.sound_parts()):
+        if earlier and any(part.explained for _, part in earlier.sound_parts()):
             batch = _resumed(earlier, manifest)
         else:
             batch.delete_parts()
@@ -181,13 +181,15 @@ class Pending:
     items: dict[int, Item]  # those to explain, by position
     fingerprint: str
     row_fingerprints: Sequence[str]
+    told: int = 0  # rows that the run's progress counts elsewhere
 
 
 class Planner:
     """Compares a run's inputs with what its folder holds."""
 
-    def __init__(self, batch: Batch, settings: Settings, recheck: Recheck | None) -> None:
-        self.batch, self.settings, self.recheck = batch, settings, recheck
+    def __init__(self, batch: Batch, settings: Settings, recheck: Recheck | None, *, keeps_waiting: bool) -> None:
+        """A row that waits for its explanation is pending, unless a later reading of the inputs will come for it."""
+        self.batch, self.settings, self.recheck, self.keeps_waiting = batch, settings, recheck, keeps_waiting
         # An answer holds for the inputs that came before its question too, so they are explained again with it.
         self.answered = sorted(filter(None, {*batch.manifest.get("answered", ()), batch.manifest.get("question")}))
         self._digests = cache(_digests)  # a file is read once in a run
@@ -208,6 +210,18 @@ class Planner:
         yield from held
         for first, some in divided:
             yield self._compared(first, some, None)
+
+    def waiting(self, items: Iterable[Item], positions: Set[int]) -> Iterator[Pending]:
+        """The inputs at these positions, read again after `parts` has been through them all."""
+        stored, last = dict(self.batch.sound_parts()), max(positions)
+        for first, some in self._divided(iter(items), stored):
+            if first > last:
+                return
+            if wanted := {position: item for position, item in enumerate(some, first) if position in positions}:
+                had = stored[first].row_fingerprints or ()
+                if any(had[position - first] != self._fingerprint(item) for position, item in wanted.items()):
+                    raise InputError("The inputs changed during the run. Run the same again to bring it up to date.")
+                yield Pending(first, wanted, stored[first].fingerprint, had, len(had) - len(wanted))
 
     def _divided(self, items: Iterator[Item], stored: Mapping[int, Part]) -> Iterator[tuple[int, list[Item]]]:
         """Each part's first position and its inputs. Stored parts keep their bounds."""
@@ -240,9 +254,11 @@ class Planner:
             is_same = [is_whole and not self._files(item) for item in items]
         changed = {position for position in every if not is_same[position - first]}
         has_explanations = self.batch.has_explanations(first, stored)
-        rows = self.batch.rows(first, with_explanations=has_explanations) if changed or self.recheck else []
+        is_read = changed or self.recheck or stored.waiting
+        rows = self.batch.rows(first, with_explanations=has_explanations) if is_read else []
+        changed |= {row["position"] for row in rows if is_waiting(row) and not self.keeps_waiting}
         for row in rows:
-            if row["position"] in changed and row["error"] is None:
+            if row["position"] in changed and row["method"]:
                 self._require_same_input(row, every[row["position"]])
         if not has_explanations:
             return whole

@@ -1,7 +1,8 @@
 """A result as a row of a batch: its task's columns, and whether its prediction agrees with the label.
 
 `Scoring` does both from the task's typed prediction, so a new task needs nothing here. Its subclasses say what the
-types cannot: how an answer is marked, what stands for the input, and which units of different inputs are alike.
+types cannot: how an answer is marked, what stands for the input, which units of different inputs are alike, and how
+a stored input is run again.
 """
 
 import math
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -31,12 +33,18 @@ from heedmap.models.batch.labels import (
 )
 from heedmap.models.core.registry import task_named
 from heedmap.models.core.schema import NO_LABEL, ClassPrediction
+from heedmap.models.data.files.reading import Reading
+from heedmap.models.data.patients.record import HOUR, Kind
+from heedmap.models.data.patients.record import Record as PatientRecord
 from heedmap.models.evaluation.metrics import exact_match, f1, holds_answer
 from heedmap.models.tasks.chat.schema import ChatDisplay, citations, question_of
 from heedmap.models.tasks.classify.schema import Word, in_full
 from heedmap.models.tasks.module.schema import ModuleDisplay
+from heedmap.models.tasks.qa.schema import Answer
 from heedmap.models.tasks.risk.schema import Risk
 
+EITHER = " | "  # between the right answers in a row's `label`
+IN_QUESTION = " (question)"  # after a word that is pooled apart from its like in the passage
 _LONGEST_INPUT = 200
 _NO_TEXT = {"n/a", "N/A", "#N/A", "NA", "NaN", "NULL"}  # as programs write a gap; "?" and "null" may be real answers
 _NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "?", "-"}
@@ -85,7 +93,10 @@ class Scoring:
     listed: ClassVar[Mapping[str, str]] = {}  # further columns to list, and their titles
     lists_input = True
 
+    predicts_alone = True  # `predict` costs far less than an explanation
+
     def __init__(self, task: str) -> None:
+        self.task = task
         self.texts = [field.name for field in task_named(task).texts]
         self.nouns = self.nouns or ("words" if self.texts else "features")
         fields = _plain_fields(task_named(task).prediction)
@@ -106,15 +117,44 @@ class Scoring:
 
     def row(self, result: Explanation, label: Any) -> Row:
         """Raises InputError for a label that cannot be used."""
-        text = " ".join(self.input(result).split())
-        return {
-            **{name: result.prediction.get(name) for name in self.columns.names},
-            "input": text if len(text) <= _LONGEST_INPUT else text[: _LONGEST_INPUT - 1] + "…",
-            "prediction": self.prediction(result),
-            "confidence": self.confidence(result),
-            "features": [self.feature(result, unit) for unit in result.units],
-            **({"label": None} if self.is_missing(result, label) else self.mark(result, label)),
-        }
+        features = [self.feature(result, unit) for unit in result.units]
+        return self._marked_row(result, label, self.input(result)) | {"features": features}
+
+    def predicted_row(self, prediction: Record, arguments: Mapping[str, Any], label: Any) -> Row:
+        """Of an input that is not explained yet."""
+        result = self.unexplained(prediction, arguments)
+        return self._marked_row(result, label, Scoring.input(self, result))
+
+    def unexplained(self, prediction: Record, arguments: Mapping[str, Any] | None = None) -> Explanation:
+        """What `predict` gave, as a result with no units, so that it is read and marked as any other is."""
+        return Explanation(
+            task=self.task,
+            model="",
+            method="",
+            settings={},
+            warnings=(),
+            versions={},
+            inputs={name: value for name, value in (arguments or {}).items() if isinstance(value, str)},
+            context=getattr(prediction, "every_output", {}),
+            prediction=prediction.model_dump(exclude_unset=True),
+            units=(),
+            targets=(),
+        )
+
+    def agrees(self, result: Explanation, label: str) -> bool:
+        """Whether a prediction is right, by a label as a row stores it."""
+        return bool(self.mark(result, [label, *label.split(EITHER)]).get("correct"))
+
+    def chance(self, prediction: Any, original: Any) -> float | None:
+        """The probability that one prediction of the model's gives to another, or a regression's value."""
+        if not isinstance(original, ClassPrediction):
+            return None
+        likeliest = original.label or max(original.probabilities, key=original.probabilities.__getitem__, default=None)
+        return prediction.probabilities.get(likeliest) if original.value is None else prediction.value
+
+    def arguments(self, result: Explanation, stored: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+        """With which a row's input is run again. `stored` are those that it was given, if they were plain data."""
+        return stored
 
     def is_missing(self, result: Explanation, label: Any) -> bool:
         """Whether there is no label, or one such as "n/a" that says so."""
@@ -135,7 +175,8 @@ class Scoring:
         return " | ".join(texts) or ", ".join(map(str, result.inputs.values()))
 
     def prediction(self, result: Explanation) -> str:
-        return str(result.prediction.get(self.main_field, result.targets[0].label))
+        prediction = result.prediction
+        return str(prediction[self.main_field] if self.main_field in prediction else result.targets[0].label)
 
     def confidence(self, result: Explanation) -> float | None:
         probability = result.prediction.get("probability")
@@ -145,9 +186,27 @@ class Scoring:
         """The name under which a unit is pooled with its like in other inputs."""
         return unit.label.casefold() if "start" in unit.details else unit.label
 
+    def nouns_in(self, result: Explanation) -> str:
+        """What its units are pooled into."""
+        return str(result.settings.get("units", self.nouns)) if self.nouns == "words" else self.nouns
+
+    def editable(self, result: Explanation) -> list[str]:
+        """The arguments that can be retyped, and the input predicted again."""
+        return [name for name in self.texts if result.inputs.get(name)]
+
     def metrics(self, marked: pd.DataFrame) -> dict[str, float]:
         """Over the rows that are marked right or wrong."""
         return {self.accuracy: marked["correct"].mean()} | ({"F1": marked["f1"].mean()} if "f1" in marked else {})
+
+    def _marked_row(self, result: Explanation, label: Any, text: str) -> Row:
+        text = " ".join(text.split())
+        return {
+            **{name: result.prediction.get(name) for name in self.columns.names},
+            "input": text if len(text) <= _LONGEST_INPUT else text[: _LONGEST_INPUT - 1] + "…",
+            "prediction": self.prediction(result),
+            "confidence": self.confidence(result),
+            **({"label": None} if self.is_missing(result, label) else self.mark(result, label)),
+        }
 
 
 class NumberScoring(Scoring):
@@ -155,6 +214,9 @@ class NumberScoring(Scoring):
 
     def mark(self, result: Explanation, label: Any) -> Row:
         return {"absolute_error": abs(result.prediction[self.main_field] - number_in(label))}
+
+    def chance(self, prediction: Any, original: Any) -> float | None:
+        return float(getattr(prediction, self.main_field))
 
 
 class ClassScoring(Scoring):
@@ -179,6 +241,10 @@ class ClassScoring(Scoring):
         """Independent labels have no one probability."""
         prediction = ClassPrediction.model_validate(result.prediction)
         return prediction.probability if prediction.labels is None else None
+
+    def agrees(self, result: Explanation, label: str) -> bool:
+        is_set = result.prediction.get("labels") is not None
+        return self.prediction(result) in ([label] if is_set else [label, *label.split(EITHER)])
 
     def is_missing(self, result: Explanation, label: Any) -> bool:
         return label is None or (_is_no_value(label) and not is_among(label, self.classes(result)))
@@ -210,7 +276,15 @@ class AnswerScoring(Scoring):
 
     def feature(self, result: Explanation, unit: Unit) -> str | None:
         word = unit.label.casefold()
-        return f"{word} (question)" if unit.kind == "question" else word
+        return word + IN_QUESTION * (unit.kind == "question")
+
+    def agrees(self, result: Explanation, label: str) -> bool:
+        return bool(self.mark(result, label.split(EITHER) if label else [])["correct"])
+
+    def chance(self, prediction: Answer, original: Answer) -> float | None:
+        """An answer that is not even a runner-up counts as 0."""
+        same = (one for one in (prediction, *prediction.runners_up) if one.answer == original.answer)
+        return next((one.probability for one in same), 0.0)
 
 
 def answer_marks(answer: str, label: Any) -> Row:
@@ -257,6 +331,7 @@ class ChatScoring(Scoring):
     more_columns: ClassVar = {"f1": pa.float64(), **dict.fromkeys(COUNTS, pa.int64()), "top_source": pa.string()}
     accuracy, nouns, subject = "Holds the right answer", "sources", "the answer"
     remark = "An answer is right if the label's words are in it."
+    predicts_alone = False  # writing an answer is much of the work, and a server may write another each time
     probabilities: ClassVar = {}
     listed: ClassVar = {"sentences": "Sentences"} | {one.column: one.title for one in TALLIES}
 
@@ -265,6 +340,9 @@ class ChatScoring(Scoring):
         targets = sorted(range(len(reliance)), key=lambda target: -reliance[target])
         source = next((result.units[unit].label for target in targets for unit in citations(result, target)), None)
         return super().row(result, label) | sentence_counts(result) | {"top_source": source}
+
+    def editable(self, result: Explanation) -> list[str]:
+        return []
 
     def mark(self, result: Explanation, label: Any) -> Row:
         return chat_marks(self.prediction(result), label)
@@ -331,8 +409,9 @@ class OutputScoring(Scoring):
         """The probability of the whole output, where all of it was explained."""
         if result.inputs.get("token") is not None:
             return None
-        if "against" in result.inputs:
-            return math.exp(result.prediction["log_probability"])
+        if "against" in result.inputs or not result.targets:
+            whole = result.prediction.get("log_probability")
+            return None if whole is None else math.exp(whole)
         scores = [target.score for target in result.targets]
         return math.prod(scores) if result.targets[0].score_kind == "probability" else math.exp(sum(scores))
 
@@ -348,6 +427,9 @@ class WordScoring(Scoring):
 
 
 class TagScoring(ClassScoring):
+    def editable(self, result: Explanation) -> list[str]:
+        return []  # the word that is explained would move
+
     def input(self, result: Explanation) -> str:
         return f"{Word.model_validate(result.prediction).word} | {super().input(result)}"
 
@@ -371,18 +453,40 @@ class ModuleScoring(ClassScoring):
         return grid.features[unit.feature] if grid and "feature" in unit.details else unit.label
 
     def mark(self, result: Explanation, label: Any) -> Row:
-        display, numbering = ModuleDisplay.of(result), self.labels.numbering
-        if display.context.values or len(display.context.probabilities) == display.context.classes:
+        listed, numbering = len(self.classes(result)), self.labels.numbering
+        if not listed or listed == result.context.get("classes", listed):
             return super().mark(result, label)
         truths = truths_in(label)  # the result lists only the likeliest classes
-        number = str(display.prediction.index + (numbering == FROM_1))
-        is_right = display.prediction.label in truths or (numbering != IN_NAMES and is_among(number, truths))
+        prediction = ClassPrediction.model_validate(result.prediction)
+        number = str(prediction.index + (numbering == FROM_1))
+        is_right = prediction.label in truths or (numbering != IN_NAMES and is_among(number, truths))
         return {"label": " | ".join(truths), "correct": is_right}
+
+    def nouns_in(self, result: Explanation) -> str:
+        over = result.settings["over"] if result.context["grids"] else "tokens"
+        return "features" if over == "cells" else str(over)
+
+    def editable(self, result: Explanation) -> list[str]:
+        """A module may take no other length, or be read at a position that an edit would move."""
+        is_fixed = result.settings["baseline"] != "delete" or result.context["position"] is not None
+        return [] if is_fixed else list(result.context["texts"])
+
+    def arguments(self, result: Explanation, stored: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+        """A result holds each sequence as the network read it, though it came as a tensor or a file."""
+        context, settings = ModuleDisplay.of(result).context, result.settings
+        given = {name: result.inputs[name] for name in (*context.texts, *context.grids)}
+        # Masks and lengths are made afresh, so that they fit a sequence that has been edited.
+        given = {
+            name: one for name, one in (stored or {}).items() if name in result.inputs and np.isscalar(one)
+        } | given
+        chosen = {name: settings[name] for name in ("baseline", "over")} | {"position": context.position}
+        padding = {"padding_value": settings["padding_value"]} if settings.get("padding_value", "{")[0] != "{" else {}
+        return {"inputs": given, "time_axis": dict.fromkeys(context.grids, "rows") or None, **chosen, **padding}
 
 
 class GraphScoring(ClassScoring):
     def classes(self, result: Explanation) -> list[str]:
-        return list(result.context.get("classes", ()))
+        return list(result.context.get("classes") or super().classes(result))
 
 
 class NodeScoring(GraphScoring):
@@ -470,6 +574,26 @@ class RiskScoring(Scoring):
 
     def feature(self, result: Explanation, unit: Unit) -> str | None:
         return unit.details["code"]
+
+    def agrees(self, result: Explanation, label: str) -> bool:
+        return self.prediction(result) == label
+
+    def chance(self, prediction: Risk, original: Risk) -> float | None:
+        return prediction.risk if original.risk >= self.threshold else 1 - prediction.risk
+
+    def arguments(self, result: Explanation, stored: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+        """A result holds every observation that the model read, in the model's own codes and units."""
+        curve, variables = result.context["curve"], result.context["variables"]
+        codes, kind = np.unique(curve["code"], return_inverse=True)
+        kinds = [Kind(((code, variables[code]["unit"]),), code) for code in codes.tolist()]
+        seconds, values, name = np.array(curve["hours"]) * HOUR, np.array(curve["value"]), result.inputs["events"]
+        record = PatientRecord(
+            name, seconds, np.full(len(kind), np.nan), kind, values, kinds, reading=Reading(file=name)
+        )
+        chosen = {
+            name: {**result.inputs, **result.settings}[name] for name in ("at", "window_hours", "baseline", "score")
+        }
+        return {"events": record, **chosen}
 
     def metrics(self, marked: pd.DataFrame) -> dict[str, float]:
         if marked["outcome"].nunique() < 2:

@@ -1,10 +1,11 @@
-"""What a batch's results say together: accuracy, and what the model leans on.
+"""What a batch's results say together: accuracy, and where attribution falls.
 
 A feature's *share* of one input is the sum of its units' values there, over the sum of all features' sizes. So every
 input counts the same, however large its scores are. A feature that was not measured in an input has no share there.
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
@@ -16,7 +17,9 @@ import pyarrow.compute as pc
 
 from heedmap.attribution.errors import InputError, require_choice
 from heedmap.attribution.explanation import Explanation
-from heedmap.models.batch.folder import COLUMNS, PATCHING, Batch, counted_warnings
+from heedmap.attribution.wording import percent
+from heedmap.models.batch.folder import BULKY, COLUMNS, PATCHING, Batch, counted_warnings
+from heedmap.models.batch.found import UNTESTED, Findings, counted
 from heedmap.models.batch.scoring import TALLIES, Scoring, Tally, scoring_for, tally_counts
 
 MOST_RESULTS = 100_000
@@ -24,6 +27,7 @@ CONFIDENT = 0.8
 FEWEST_INPUTS = 5  # a feature's mean over fewer inputs is mostly luck
 MOST_SLICES, _MOST_SLICE_VALUES = 50, 8
 LEVEL = 0.95  # of every interval
+_MOST_TOLD = 5  # findings, in print
 _NO_VALUE = "(no value)"
 OUTCOME = "Right or wrong"
 _LISTS = ("features", "values", "heads", "head_values", "slices")
@@ -38,7 +42,7 @@ FILTERS: dict[str, Callable[[pd.DataFrame], pd.Series]] = {
         | rows["failed_checks"].map(len, na_action="ignore").gt(0)
     ),
     "With warnings": lambda rows: rows["warnings"].map(len, na_action="ignore").gt(0),
-    "Not explained": lambda rows: rows["error"].notna(),
+    "Not explained": lambda rows: rows["method"].isna(),
 }
 _RANKINGS = ("overall", "where_present")
 
@@ -54,7 +58,9 @@ class Summary:
     shares: pd.DataFrame  # `feature`, `share`
     head_values: pd.DataFrame  # `head`, `value`
     has_more_fields: bool = False  # than `given` holds
+    sample: Explanation | None = None  # any one of its explanations
     patching: Explanation | None = None  # the mean over the whole batch
+    findings: Findings | None = None  # of the whole batch, if they have been tested
 
     @classmethod
     def of(cls, batch: Batch) -> "Summary":
@@ -62,7 +68,7 @@ class Summary:
             raise InputError(
                 f"This batch has {count:,} results, and a summary takes up to {MOST_RESULTS:,}. Read it with pandas."
             )
-        table = batch.table(without=("units", "evidence"))
+        table = batch.table(without=("units", "evidence", "protected", "representation"))
         rows = table.drop_columns(list(_LISTS)).to_pandas().set_index("position")
         shares = _shares(_unnested(table, features="feature", values="value"))
         sizes = shares["share"].abs()
@@ -73,25 +79,37 @@ class Summary:
         heads = _unnested(table, heads="head", head_values="value")
         given, has_more_fields = _given_fields(table, rows.index)
         slices = _slices(given, rows, scoring_for(batch.manifest["task"]))
-        is_patched = PATCHING in batch.manifest["arguments"] and rows["error"].isna().any()
+        is_patched = PATCHING in batch.manifest["arguments"] and rows["method"].notna().any()
         patching = batch.patching() if is_patched else None
-        return cls(batch.manifest, rows, given, slices, shares, heads, has_more_fields, patching)
+        sample, findings = None, Findings.stored_in(batch)
+        with suppress(InputError):  # the rest needs no explanations, and a damaged one is told when it is opened
+            sample = batch.any_explanation()
+        return cls(batch.manifest, rows, given, slices, shares, heads, has_more_fields, sample, patching, findings)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     @cached_property
     def explained(self) -> pd.DataFrame:
-        return self.rows[self.rows["error"].isna()]
+        return self.rows[self.rows["method"].notna()]
+
+    @cached_property
+    def predicted(self) -> pd.DataFrame:
+        """With those that wait for their explanation."""
+        return self.rows[self.rows["prediction"].notna()]
 
     @cached_property
     def marked(self) -> pd.DataFrame:
         """The rows that are either right or wrong."""
-        return self.explained[self.explained["correct"].notna()]
+        return self.rows[self.rows["correct"].notna()]
 
     @property
     def scoring(self) -> Scoring:
         return scoring_for(self.manifest["task"])
+
+    @property
+    def nouns(self) -> str:
+        return self.scoring.nouns_in(self.sample) if self.sample else self.scoring.nouns
 
     @property
     def signed(self) -> bool:
@@ -148,7 +166,7 @@ class Summary:
         def wilson(right: int, count: int) -> Any:
             return stats.binomtest(right, count).proportion_ci(LEVEL, method="wilson") if count else (np.nan, np.nan)
 
-        rows = self.explained
+        rows = self.predicted
         is_regression = "absolute_error" in rows and rows["absolute_error"].notna().any()
         marks = rows["absolute_error" if is_regression else "correct"].astype(float).groupby(self._values_of(name))
         count, mean = marks.count(), marks.mean()
@@ -171,15 +189,9 @@ class Summary:
         marked = self.marked
         return self.keeping(marked.index[(marked["label"] == label) & (marked["prediction"] == prediction)])
 
-    def is_share(self, metric: str) -> bool:
-        return metric in (self.scoring.accuracy, "F1", *(one.title for one in TALLIES))
-
     def metrics(self) -> dict[str, float]:
-        """Over the explained inputs that have a label."""
-        metrics = self.scoring.metrics(self.marked) if len(self.marked) else {}
-        if len(errors := self.explained.get("absolute_error", pd.Series()).dropna()):
-            metrics |= {"Mean absolute error": errors.mean(), "Root mean squared error": (errors**2).mean() ** 0.5}
-        return {name: float(value) for name, value in metrics.items()}
+        """Over the inputs that have a prediction and a label."""
+        return _metrics(self.rows, self.scoring)
 
     def features(self, ranking: str = "overall") -> pd.DataFrame:
         """By feature, highest first: its mean size of share `overall` (an absent feature's share is 0) and
@@ -225,7 +237,54 @@ class Summary:
 
     def _values_of(self, name: str) -> pd.Series:
         require_choice("slice", name, list(self.slices))
-        return self.slices.loc[self.explained.index, name].fillna(_NO_VALUE)
+        return self.slices.loc[self.predicted.index, name].fillna(_NO_VALUE)
+
+
+def outline(batch: Batch) -> list[str]:
+    """A few lines on a batch of any size: how far it is, its accuracy, and what was found."""
+    rows = batch.table(without=BULKY).to_pandas()
+    explained, failed = rows["method"].count(), rows["error"].count()
+    lines = [f"Explained {explained:,} of {len(rows):,} inputs." + f" {failed:,} failed." * bool(failed)]
+    return [*lines, *filter(None, [accuracy_of(batch)]), *found_lines(batch)]
+
+
+def accuracy_of(batch: Batch) -> str:
+    """Its metrics as a sentence, or nothing where no input has a label."""
+    rows, scoring = batch.table(without=BULKY).to_pandas(), scoring_for(batch.manifest["task"])
+    figures = ", ".join(f"{name} {measure(scoring, name, value)}" for name, value in _metrics(rows, scoring).items())
+    marked, wrong = rows["correct"].count(), int(rows["correct"].eq(False).sum())
+    return figures and f"{figures}{f': {wrong:,} of {marked:,} wrong' * bool(marked)}."
+
+
+def is_share(scoring: Scoring, metric: str) -> bool:
+    return metric in (scoring.accuracy, "F1", *(one.title for one in TALLIES))
+
+
+def measure(scoring: Scoring, metric: str, value: float) -> str:
+    return percent(value, counted=True) if is_share(scoring, metric) else f"{value:#.3g}"
+
+
+def found_lines(batch: Batch) -> list[str]:
+    if not scoring_for(batch.manifest["task"]).predicts_alone:
+        return []
+    if (found := Findings.stored_in(batch)) is None:
+        return [UNTESTED]
+    lines = [found.verdict, *(f"  {finding.summary}" for finding in found.confirmed[:_MOST_TOLD])]
+    if (rest := len(found.confirmed) - _MOST_TOLD) > 0:
+        lines.append(f"  And {rest:,} more.")
+    if found.groups:
+        lines.append(
+            f"Errors gather in {counted(len(found.groups), 'group')} of rows, of {found.groups_searched:,} searched."
+        )
+    return [*lines, *(f"  {group.summary}" for group in found.groups)]
+
+
+def _metrics(rows: pd.DataFrame, scoring: Scoring) -> dict[str, float]:
+    marked = rows[rows["correct"].notna()]
+    metrics = scoring.metrics(marked) if len(marked) else {}
+    if len(errors := rows.get("absolute_error", pd.Series()).dropna()):
+        metrics |= {"Mean absolute error": errors.mean(), "Root mean squared error": (errors**2).mean() ** 0.5}
+    return {name: float(value) for name, value in metrics.items()}
 
 
 def tallies_in(batch: Batch) -> dict[Tally, tuple[int, int]]:

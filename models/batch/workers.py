@@ -10,7 +10,8 @@ import re
 import time
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
@@ -43,6 +44,7 @@ _CONNECT_SECONDS = 10
 _FIRST_WORKER_SECONDS = 300  # a cluster that scales on demand starts with none
 
 ModelName = str | os.PathLike[str]
+AnyModel = Model[Any, Any] | ModelName
 T = TypeVar("T")
 
 _loading = Lock()
@@ -63,13 +65,25 @@ class Runner(ABC):
         except WorkerDiedError as error:
             raise InputError("The workers died while loading the model. Give them more memory.") from error
 
+    def each(self, function: Callable[..., T], arguments: Iterable[Any]) -> Iterator[T]:
+        """The result for each argument in order, with no more of them held than keeps the workers busy."""
+        under_way: deque[Callable[[], T]] = deque()
+        try:
+            for argument in arguments:
+                under_way.append(self.start(function, argument))
+                while len(under_way) >= self.capacity():
+                    yield under_way.popleft()()
+            yield from (wait() for wait in under_way)
+        except WorkerDiedError as error:
+            raise InputError("A worker died. Give the workers more memory, and run the same again.") from error
+
     def capacity(self) -> int:
         """How many calls are worth having under way."""
         return 1
 
 
 def runner_for(
-    model: Model[Any, Any] | ModelName, workers: int | None, scheduler: str | None, device: str
+    model: AnyModel, workers: int | None, scheduler: str | None, device: str
 ) -> AbstractContextManager[Runner]:
     if workers is not None:
         require_whole("workers", workers, 1, _MOST_WORKERS)
@@ -116,7 +130,7 @@ class WorkerModel:
     run: uuid.UUID = field(default_factory=uuid.uuid4)  # a cluster's workers outlive a run, and the files may change
 
     @classmethod
-    def named(cls, model: Model[Any, Any] | ModelName, device: str) -> "WorkerModel":
+    def named(cls, model: AnyModel, device: str) -> "WorkerModel":
         if isinstance(server := getattr(model, "source", model), Server):
             return cls(partial(load, server), device)
         if not isinstance(model, str | os.PathLike):

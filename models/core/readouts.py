@@ -256,7 +256,8 @@ class _ClassReadout(Readout):
 
     def _outcome(self, new: ClassPrediction) -> Outcome:
         old = self.predicted
-        return Outcome(str(new), new.label == old.label if self.outputs.compete else new.labels == old.labels)
+        holds = new.label == old.label if self.outputs.compete else new.labels == old.labels
+        return Outcome(str(new), holds, prediction=new)
 
     def _own_outcomes(self, encoded: Encoded, keep: Tensor, target: int) -> list[Outcome]:
         """Where labels are independent, a change in another is no evidence about this one."""
@@ -290,7 +291,9 @@ class ValueReadout(Readout):
         values = self.score(encoded.run_keeping(keep, probe))[:, 0].tolist()
         change = f"{self.called} goes from {self.real:.4g} to"
         return [
-            Outcome(f"{value:.4g}", keeps_most(value, start, self.real), f"{change} {value:.4g}") for value in values
+            Outcome(f"{new}", keeps_most(value, start, self.real), f"{change} {new}", new)
+            for value in values
+            for new in [ClassPrediction.model_construct(value=value, index=self._column)]
         ]
 
 

@@ -1,12 +1,13 @@
-"""Where a model fails over a data set, what it leans on, and how two runs differ.
+"""What a model gets wrong over a data set, what an edit does to it, and how two runs differ.
 
 The results are the bundled example's, an upload's, a kept run's or a folder's. Slices and the confusion matrix filter
 the table of inputs beneath them.
 """
 
 import os
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,16 +18,17 @@ import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from heedmap.app.figures import theme
-from heedmap.app.figures.blocks import Block, Heading, Note
+from heedmap.app.figures.blocks import Heading, Note
 from heedmap.app.views import comparison as comparison_view
 from heedmap.app.views import dataset as view
 from heedmap.app.views.inside import inner_blocks
 from heedmap.app.views.result import summary as result_summary
 from heedmap.app.workbench import keeping
+from heedmap.app.workbench.batch_results import Results, clickable, input_table, number_column, text_widths
 from heedmap.app.workbench.exports import download_button
+from heedmap.app.workbench.findings import edit_section, findings_section
 from heedmap.app.workbench.jobs import background, session_jobs
-from heedmap.app.workbench.models import model_of, model_picker, setup_of
-from heedmap.app.workbench.navigation import Opened, open_result
+from heedmap.app.workbench.models import model_picker, setup_of
 from heedmap.app.workbench.questions import answers_about, ask_or_refuse, errors_shown, show_answers
 from heedmap.app.workbench.reading import file_answers, read_options, read_with_pickers
 from heedmap.app.workbench.server import is_shared
@@ -48,11 +50,11 @@ from heedmap.attribution.catalogue import DEFAULT_CHECK, METHODS, title_of
 from heedmap.attribution.errors import Question
 from heedmap.models.batch.columns import Signature
 from heedmap.models.batch.compare import Comparison, compare
-from heedmap.models.batch.folder import Batch
+from heedmap.models.batch.folder import BULKY, FINDINGS, Batch
 from heedmap.models.batch.labels import LABEL_NUMBERS
 from heedmap.models.batch.logs import EVERY_TURN, MESSAGES, TURN
 from heedmap.models.batch.resume import fingerprint
-from heedmap.models.batch.summary import OUTCOME, Summary
+from heedmap.models.batch.summary import OUTCOME, Summary, is_share
 from heedmap.models.core.registry import TASKS, task_named
 from heedmap.models.data.files.reading import READ_ARGUMENTS, ReadOptions
 from heedmap.models.data.files.source import ASSETS, Upload
@@ -77,37 +79,8 @@ RANKINGS = {"overall": "Over all inputs", "where_present": "Where it is present"
 RANKING_HELP = "The second finds what is rare, but decisive when it occurs."
 TURNS = {0: "How each log ends", -1: "The assistant's last turn", EVERY_TURN: "Every turn of the assistant's"}
 TURNS_HELP = "Where a log ends on a user's or a tool's message, the first has the model write the next turn."
+LOOK_SECONDS = 3  # between looks at a run that is under way
 STRONGEST_TINT = 0.6
-TEXT_WIDTH, SHORT_TEXT_WIDTH = 260, 130  # pixels; left to themselves, long texts push later columns out of sight
-
-
-@dataclass(frozen=True, eq=False)
-class _Results:
-    """A batch that has been read, with the blocks that have been worked out from it."""
-
-    batch: Batch
-    summary: Summary
-    _drawn: dict[Hashable, list[Block]] = field(default_factory=dict)
-
-    def blocks(self, view: Callable[..., list[Block]], *choices: str) -> list[Block]:
-        """`view(summary, *choices)`, worked out once."""
-        if (view, choices) not in self._drawn:
-            self._drawn[view, choices] = view(self.summary, *choices)
-        return self._drawn[view, choices]
-
-    def open(self, position: int) -> None:
-        """Go to one input's explanation. It can be explored where its page would make the very same one."""
-        row, manifest = self.summary.rows.loc[position], self.batch.manifest
-        if isinstance(row["error"], str):
-            draw(Note(row["error"], "error"))
-            return
-        with errors_shown(stop=False):
-            inputs = self.batch.arguments(position)
-            plain = {text.name for text in task_named(manifest["task"]).texts}  # its page can be told nothing else
-            model = model_of(manifest) if inputs and set(inputs) <= plain else None
-            if model and manifest.get("defaults") != Signature.of(model.tasks[manifest["task"]]).defaults:
-                model = None
-            open_result(Opened(self.batch.explanation(position), model, inputs, f"input {row['id']}"))
 
 
 def main() -> None:
@@ -124,7 +97,7 @@ def show_run(item: Item) -> None:
     choose(RUN, item.id)
 
 
-def _chosen_results() -> _Results | None:
+def _chosen_results() -> Results | None:
     """None while there is nothing to show; the widgets say why."""
     sources = [EXAMPLE, UPLOAD, KEPT_RUN] if is_shared() else [EXAMPLE, UPLOAD, KEPT_RUN, FOLDER]
     if SOURCE not in st.session_state and keeping.kept("run"):
@@ -140,7 +113,7 @@ def _chosen_results() -> _Results | None:
     return _open_folder(ASSETS / "examples" / "dataset")
 
 
-def _uploaded() -> _Results | None:
+def _uploaded() -> Results | None:
     """A form that runs a model over the visitor's file, and then that run's results."""
     left, right = st.columns([3, 2])
     with right:
@@ -209,19 +182,31 @@ def _read(
 def _run(model: "Model[Any, Any]", file: Upload, settings: Mapping[str, Any], draft: Draft, job: WorkspaceJob) -> None:
     from heedmap.models.batch.run import run_batch  # imports torch, which reading a folder does not need
 
-    def stop_if_asked(*_: object) -> None:
+    looked_at = 0.0
+
+    def look(batch: Batch) -> None:
+        nonlocal looked_at
+        job.so_far, looked_at = view.under_way(Summary.of(batch)), time.monotonic()
+
+    def heed(*_: object) -> None:
         if job.stopped:
             raise _Stopped
+        if job.so_far and time.monotonic() - looked_at > LOOK_SECONDS:
+            look(Batch.open(draft.folder))
 
     workers = 1 if is_shared() else None  # one visitor does not get every core
     try:
-        with progress.listening(stop_if_asked):
-            batch = run_batch(model, file, draft.folder, sample=MOST_UPLOADED, workers=workers, **settings)
+        with progress.listening(heed):
+            batch = run_batch(
+                model, file, draft.folder, sample=MOST_UPLOADED, workers=workers, on_predictions=look, **settings
+            )
     except _Stopped:
         if not (draft.folder / "results").exists():
             raise  # there is nothing to keep
         batch = Batch.open(draft.folder)
-        batch = batch.updated(finished=True, notes=[f"This run was stopped after {batch.count():,} inputs."])
+        if not batch.manifest["finished"]:
+            explained = batch.count() - batch.table(without=BULKY)["method"].null_count
+            batch = batch.updated(finished=True, notes=[f"This run was stopped after {explained:,} inputs."])
     draft.details |= {"model": model.name, "method": settings["method"]}
     job.summary = f"{batch.count():,} inputs" if batch.count() > 1 else "1 input"
 
@@ -230,19 +215,20 @@ class _Stopped(Cancelled):
     """The parts that are already written are worth keeping."""
 
 
-def _open_folder(folder: Path, place: str = RUN) -> _Results | None:
+def _open_folder(folder: Path, place: str = RUN) -> Results | None:
     """Summaries are large, so each `place` in the page remembers only its latest."""
     with errors_shown():
         batch = Batch.open(folder)
     # A run that is still going adds parts, and each new part makes a new key.
-    key = identity((place, folder, batch.manifest, [file.stat().st_mtime_ns for file in batch.files()]))
+    files = [*batch.files(), *folder.glob(FINDINGS)]
+    key = identity((place, folder, batch.manifest, [file.stat().st_mtime_ns for file in files]))
     if (before := st.session_state.get(f"{place}.opened", key)) != key:
         session_jobs().forget(before)
     st.session_state[f"{place}.opened"] = key
-    return background(key, lambda: _Results(batch, Summary.of(batch)), "Reading the results")
+    return background(key, lambda: Results(batch, Summary.of(batch)), "Reading the results")
 
 
-def _run_picker(label: str, key: str, index: int = 0) -> _Results | None:
+def _run_picker(label: str, key: str, index: int = 0) -> Results | None:
     """One of the workspace's runs, newest first."""
     if item := keeping.item_picker(label, "run", key, index):
         return _open_folder(item.folder, key)
@@ -250,12 +236,12 @@ def _run_picker(label: str, key: str, index: int = 0) -> _Results | None:
     return None
 
 
-def _folder_picker(label: str, key: str, place: str) -> _Results | None:
+def _folder_picker(label: str, key: str, place: str) -> Results | None:
     typed = (st.text_input(label, key=key, **KEPT) or "").strip()
     return _open_folder(Path(os.path.expanduser(typed.strip('"'))), place) if typed else None  # noqa: PTH111
 
 
-def _one_run(results: _Results) -> None:
+def _one_run(results: Results) -> None:
     summary = results.summary
     figures, menu = _top_row()
     with figures:
@@ -265,9 +251,14 @@ def _one_run(results: _Results) -> None:
         download_button("Table (CSV)", "heedmap-data-set", ".csv", partial(view.listing_csv, summary))
     if support := results.blocks(view.support):
         draw(Heading(view.SUPPORT_TITLE), *support, key="dataset.support")
+    key = f"dataset.{short_key((results.batch.folder, results.batch.manifest))}"
+    if summary.sample and summary.scoring.predicts_alone:
+        findings_section(results, key)
+    if summary.sample and (texts := summary.scoring.editable(summary.sample)):
+        edit_section(results, texts, f"{key}.edit")
+    _failures(results, key)
     if not summary.explained.empty:
-        _patterns(results)
-    _failures(results)
+        _attribution(results)
     if not summary.head_values.empty:
         draw(Heading("Attention heads"), *results.blocks(view.head_importance), key="dataset.heads")
     if summary.patching:
@@ -275,25 +266,25 @@ def _one_run(results: _Results) -> None:
 
 
 @st.fragment
-def _patterns(results: _Results) -> None:
+def _attribution(results: Results) -> None:
     summary = results.summary
     left, right = st.columns(2, gap="large")
     with left:
-        draw(Heading("What matters most"))
+        draw(Heading(view.ATTRIBUTION_TITLE))
         ranking = pick("Rank", list(RANKINGS), "dataset.ranking", RANKINGS.__getitem__, help=RANKING_HELP)
         draw(*results.blocks(view.leading_features, ranking), key="dataset.features")
     with right:
-        draw(Heading("What matters in each slice"))
+        draw(Heading("In each slice"))
         if names := list(summary.slices):
             name = st.selectbox("Group by", names, key=f"dataset.slice.{short_key(names)}", **KEPT)
             draw(*results.blocks(view.sliced_features, name or names[0], ranking), key="dataset.slices")
         else:
             draw(Note("There is nothing to group by. Give the inputs a label, or any further column."))
+    draw(*results.blocks(view.verdicts))
 
 
 @st.fragment
-def _failures(results: _Results) -> None:
-    key = f"dataset.{short_key((results.batch.folder, results.batch.manifest))}"
+def _failures(results: Results, key: str) -> None:
     st.session_state.setdefault(key, _Failures(key)).show(results)
 
 
@@ -309,7 +300,7 @@ class _Failures:
     cell: tuple[str, str] | None = None  # label, prediction
     resets: int = 0  # in the tables' keys, since only a new key clears a selection
 
-    def show(self, results: _Results) -> None:
+    def show(self, results: Results) -> None:
         whole = results.summary
         in_slice = whole.in_slice(*self.slice) if self.slice else whole
         names, has_matrix = [name for name in whole.slices if name != OUTCOME], not whole.confusion().empty
@@ -326,15 +317,17 @@ class _Failures:
             results.open(position)
 
     def _slices(self, summary: Summary, names: list[str]) -> None:
-        draw(Heading("Where it fails"))
+        draw(Heading("By slice"))
         name = st.selectbox("Slice by", names, key=f"{self.key}.slice", width=320, **KEPT)
         table = view.slice_listing(summary, name)
 
         def select(row: int, column: str) -> None:
             self.slice, self.cell = (name, table.index[row]), None
 
-        formats = {title: _number_column(share=summary.is_share(title)) for title in table.select_dtypes("float")}
-        _clickable(table.round(3), f"{self.key}.slices.{short_key(name)}.{self.resets}", select, column_config=formats)
+        formats = {
+            title: number_column(share=is_share(summary.scoring, title)) for title in table.select_dtypes("float")
+        }
+        clickable(table.round(3), f"{self.key}.slices.{short_key(name)}.{self.resets}", select, column_config=formats)
         draw(Note(f"{view.slice_caption(summary, table)} Click a row to list its inputs."))
 
     def _confusion(self, summary: Summary) -> None:
@@ -357,7 +350,7 @@ class _Failures:
             self.cell = None if column == "label" else (counts.index[row], counts.columns[int(column)])
 
         styled = table.style.apply(lambda _: np.array(tints), axis=None)
-        _clickable(styled, f"{self.key}.confusion.{short_key(self.slice)}.{self.resets}", select, column_config=titles)
+        clickable(styled, f"{self.key}.confusion.{short_key(self.slice)}.{self.resets}", select, column_config=titles)
         within = " Only the inputs where {} is “{}” are counted.".format(*self.slice) if self.slice else ""
         draw(Note(f"{caption} Mistakes are orange.{within} Click a cell to list its inputs."))
 
@@ -376,26 +369,17 @@ class _Failures:
                 {name: summary.count(name) for name in filters}, f"dataset.filter.{short_key(filters)}"
             )
         search = right.text_input("Search", key="dataset.search", **KEPT) or ""
-        shown = summary.filtered(kind, search)
-        if (rows := view.listing(shown)).empty:
+        if (rows := view.listing(summary.filtered(kind, search))).empty:
             draw(Note("No input matches.", "remark"))
             return None
-        chances = [title for title in summary.scoring.probabilities.values() if title in rows]
-        rows[chances] = rows[chances].round(3).clip(upper=0.999)  # the table cuts digits off, and no model is sure
-        formats = _text_widths(rows) | dict.fromkeys(chances, _number_column(share=True))
         with st.container(key="input_rows"):
-            row = _clickable(rows, f"{self.key}.table.{short_key((self, kind, search))}", column_config=formats)
-        with st.container(horizontal=True, vertical_alignment="center"):
-            draw(Note("Click a row to open its explanation, or a column's title to sort."))
-            table = partial(view.listing_csv, shown)
-            st.download_button("These rows (CSV)", table, "heedmap-inputs.csv", "text/csv", on_click="ignore")
-        return None if row is None else int(rows.index[row])
+            return input_table(summary, rows, f"{self.key}.table.{short_key((self, kind, search))}")
 
     def _clear(self) -> None:
         self.slice, self.cell, self.resets = None, None, self.resets + 1
 
 
-def _two_runs(first: _Results) -> None:
+def _two_runs(first: Results) -> None:
     with st.container(border=True):
         draw(Note("The run above is A. Choose run B, over the same inputs."))
         second = _second_run()
@@ -419,7 +403,7 @@ def _two_runs(first: _Results) -> None:
     draw(Heading("How far rankings moved"), *comparison_view.rankings(comparison))
 
 
-def _second_run() -> _Results | None:
+def _second_run() -> Results | None:
     if is_shared() or pick("Run B is", ["A kept run", "A batch folder"], "compare.source") == "A kept run":
         return _run_picker("Run B", SECOND, index=1)
     return _folder_picker("Run B's folder", "compare.folder", SECOND)
@@ -433,8 +417,8 @@ def _compared_inputs(comparison: Comparison, key: str) -> None:
     if (rows := comparison_view.listing(comparison, kind)).empty:
         draw(Note("No input matches.", "remark"))
         return
-    formats = _text_widths(rows) | {comparison_view.CORRELATION: st.column_config.NumberColumn(format="%.2f")}
-    row = _clickable(rows, f"{key}.{kind}", column_config=formats, height=table_height(len(rows)))
+    formats = text_widths(rows) | {comparison_view.CORRELATION: st.column_config.NumberColumn(format="%.2f")}
+    row = clickable(rows, f"{key}.{kind}", column_config=formats, height=table_height(len(rows)))
     draw(Note("Flipped predictions come first, then the rankings that moved most. Click a row for both explanations."))
     if row is not None:
         with errors_shown(stop=False):
@@ -463,30 +447,6 @@ def _top_row() -> tuple[DeltaGenerator, DeltaGenerator]:
 
 def _filter_buttons(counts: Mapping[str, int], key: str) -> str:
     return pick("Show", list(counts), key, lambda name: f"{name} ({counts[name]:,})", wrap=True)
-
-
-def _clickable(data: Any, key: str, on_click: Callable[[int, str], None] | None = None, **settings: Any) -> int | None:
-    """The row of the selected cell, however the user has sorted them. `on_click` gets a row and a column's name."""
-
-    def tell() -> None:
-        for row, column in st.session_state[key]["selection"]["cells"]:
-            if on_click:
-                on_click(row, column)
-
-    picked = st.dataframe(
-        data, hide_index=True, placeholder="", on_select=tell, selection_mode="single-cell", key=key, **settings
-    )
-    return next((row for row, _ in picked["selection"]["cells"]), None)
-
-
-def _text_widths(frame: pd.DataFrame) -> dict[str, Any]:
-    """Column settings for those that hold long texts."""
-    long = [str(name) for name, column in frame.head(100).items() if column.astype("str").str.len().max() > 24]
-    return {name: st.column_config.Column(width=TEXT_WIDTH if name == "Input" else SHORT_TEXT_WIDTH) for name in long}
-
-
-def _number_column(*, share: bool) -> Any:
-    return st.column_config.NumberColumn(format="percent" if share else "%.3g", step=0.001)
 
 
 def _tint(share: float, is_wrong: bool) -> str:

@@ -94,6 +94,31 @@ def fragment_count(molecule: Any) -> int:
     return len(Chem.GetMolFrags(molecule))
 
 
+def fragments_of(molecule: Any) -> list[str]:
+    """For each atom, the SMILES of its fragment: its ring system, its functional group or its carbon chain.
+
+    A functional group is joined heteroatoms, with any carbon that has a multiple bond to one.
+    """
+    from rdkit import Chem
+
+    def kind(atom: Any) -> str:
+        ends = (bond.GetOtherAtom(atom) for bond in atom.GetBonds() if bond.GetBondTypeAsDouble() > 1)
+        return (
+            "ring" if atom.IsInRing() else "group" if any(one.GetSymbol() != "C" for one in (atom, *ends)) else "chain"
+        )
+
+    pieces = Chem.RWMol(molecule)
+    for bond in molecule.GetBonds():
+        kinds = {kind(bond.GetBeginAtom()), kind(bond.GetEndAtom())}
+        if len(kinds) > 1 or (kinds == {"ring"} and not bond.IsInRing()):
+            pieces.RemoveBond(bond.GetBeginAtomIdx(), bond.GetEndAtomIdx())
+    names = {
+        atoms: Chem.MolFragmentToSmiles(molecule, atoms, isomericSmiles=False) for atoms in Chem.GetMolFrags(pieces)
+    }
+    by_atom = {atom: name for atoms, name in names.items() for atom in atoms}
+    return [by_atom[atom] for atom in range(len(by_atom))]
+
+
 def scaffold_of(molecule: Any) -> str:
     """The Bemis-Murcko scaffold: the rings, and the chains that join them. It is empty where there is no ring."""
     from rdkit.Chem.Scaffolds import MurckoScaffold

@@ -248,8 +248,14 @@ class _RiskReadout(Readout):
         logits = torch.cat([encoded.run(encoded.baselines), encoded.run_keeping(keep, probe)])
         start, *risks = logits[:, -1].double().sigmoid().tolist()
         real = float(encoded.window.risks[-1])
+        predicted = encoded.window.prediction()
         return [
-            Outcome(f"risk {percent(risk)}", keeps_most(risk, start, real), _change_in_words(real, risk, start))
+            Outcome(
+                f"risk {percent(risk)}",
+                keeps_most(risk, start, real),
+                _change_in_words(real, risk, start),
+                predicted.model_copy(update={"risk": risk}),
+            )
             for risk in risks
         ]
 

@@ -68,7 +68,7 @@ def test_a_killed_run_resumes_with_nothing_lost_or_doubled(tmp_path):
     (tmp_path / "out/results/.half.partial").write_bytes(b"PAR1")
     model = Toy()
 
-    resumed = heedmap.batch(model, some, tmp_path / "out")
+    resumed = heedmap.batch(model, some, tmp_path / "out", findings=False)
 
     assert len(model.seen) == 60 - kept
     pd.testing.assert_frame_equal(resumed.results(), heedmap.batch(Toy(), some, tmp_path / "whole").results())
@@ -79,7 +79,7 @@ def test_added_inputs_and_a_deleted_part_are_all_that_is_run_again(tmp_path):
     heedmap.batch(Toy(), items(21), tmp_path).files()[1].unlink()
     model = Toy()
 
-    batch = heedmap.batch(model, items(30), tmp_path)
+    batch = heedmap.batch(model, items(30), tmp_path, findings=False)
 
     assert len(model.seen) == 8 + 9
     assert list(batch.results()["position"]) == list(range(30))

@@ -98,7 +98,7 @@ def test_a_mended_row_is_all_that_is_run_again(finished, tmp_path):
 
     for position, failed in ((10, 1), (3, 0)):
         some[position], model = items(20)[position], Toy()
-        batch = heedmap.batch(model, some, tmp_path, method="gradient")
+        batch = heedmap.batch(model, some, tmp_path, method="gradient", findings=False)
         assert (model.seen, batch.manifest["failed"]) == ([some[position]["numbers"]], failed)
     assert_same(tmp_path, finished)
 

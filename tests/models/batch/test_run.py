@@ -38,7 +38,7 @@ def test_the_command_writes_results_and_a_report_and_names_the_first_failure(tmp
     assert "Explained 3 of 4" in said.out and "no node nowhere" in said.out and "arguments: half" in said.out
     assert "4/4" in said.err
     assert pd.read_parquet(tmp_path / "out" / "results")["error"].notna().tolist() == [False, False, True, False]
-    assert "The model leans most on" in (tmp_path / "summary.html").read_text(encoding="utf-8")
+    assert "Nothing was tested" in (tmp_path / "summary.html").read_text(encoding="utf-8")
     with pytest.raises(SystemExit) as stop:
         run_heedmap([*command, "--method", "gradient"])
     assert stop.value.code == 2 and capsys.readouterr().err.count("\n") == 1

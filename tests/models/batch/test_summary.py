@@ -29,7 +29,9 @@ ROWS = [
 
 @pytest.fixture
 def summary(tmp_path):
-    rows = [dict(zip(COLUMNS, row, strict=True)) | {"signed": True} for row in ROWS] + [{"error": "Bad."}]
+    rows = [dict(zip(COLUMNS, row, strict=True)) | {"signed": True, "method": "auto"} for row in ROWS] + [
+        {"error": "Bad."}
+    ]
     for at, row in enumerate(rows):
         row |= {"position": at, "id": f"row {at}", "heads": row.get("head_values") and ["q/k/0/0", "q/k/0/1"]}
     with claimed(tmp_path, {**MANIFEST, "arguments": {}}) as batch:
@@ -64,6 +66,7 @@ def test_head_importance_is_the_mean_size_over_the_inputs_that_have_it(summary):
 def test_an_unmeasured_feature_is_not_a_zero_and_a_diffuse_verdict_is_not_a_failure(tmp_path):
     values = [[3.0, 1.0, None], [None, 2.0, None]]
     common = {"features": ["a", "b", "c"], "signed": True, "verdict": "inconclusive", "failed_checks": []}
+    common |= {"method": "auto"}
     with claimed(tmp_path, {**MANIFEST, "arguments": {}}) as batch:
         batch.write_part([common | {"position": at, "values": some} for at, some in enumerate(values)], (), "")
     summary = Summary.of(batch)

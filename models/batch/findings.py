@@ -1,0 +1,305 @@
+"""From a batch's explanations to findings: a claim about the model, an experiment, and a verdict.
+
+Patterns are proposed on half of the rows. On the other half each is removed from rows that have it and, in text,
+inserted into rows that do not, beside controls: as many other units, removed from the same row or put in the same
+place. It is confirmed if it changes more predictions than its controls, by an exact test that allows for the number of
+patterns. The shortcuts that it looks for are those of Bastings et al. 2022, "Will You Find These Shortcuts?".
+"""
+
+import heapq
+import json
+import random
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from heedmap.attribution import progress
+from heedmap.attribution.errors import InputError
+from heedmap.attribution.explanation import Explanation
+from heedmap.models.batch.folder import BULKY, Batch, Row
+from heedmap.models.batch.found import Finding, Findings, counted
+from heedmap.models.batch.groups import ALPHA, Marked, failing_groups
+from heedmap.models.batch.patterns import Level, Pattern, Seen, proposed
+from heedmap.models.batch.scoring import NumberScoring, Scoring, scoring_for
+from heedmap.models.batch.trials import NOT_THE_SAME, ROWS_AT_ONCE, Experiment, Piece, Trial, Visit, model_for
+from heedmap.models.batch.workers import AnyModel, Runner
+
+STAGE = "Testing patterns"
+FEWEST_ROWS = 16  # different inputs
+_MOST_PROPOSING, _MOST_SCREENED = 2_000, 30  # rows
+_MOST_REMOVED, _MOST_COUNTED = 60, 300  # rows, for each pattern: in its test, and in all once it is confirmed
+_FEWEST_ADDED, _MOST_ADDED = 20, 40  # rows
+_DONORS = 40  # rows, whose words are the controls of an insertion
+_NEARLY_ALL = 0.9
+
+_RowsByPattern = Mapping[Pattern, Sequence[int]]
+
+
+def findings_of(batch: Batch, model: AnyModel | None) -> Findings:
+    """Those that are stored, or else new ones."""
+    if found := Findings.stored_in(batch):
+        return found
+    with model_for(batch, model) as runner:
+        found = _searched(batch, runner)
+    # A function has no weights to compare, and findings that are stored would pass for those of the batch's own model.
+    if NOT_THE_SAME in found.reason:
+        raise InputError(f"{NOT_THE_SAME} Give the very model that made this batch.")
+    found.store_in(batch)
+    return found
+
+
+def store_findings(batch: Batch, runner: Runner) -> None:
+    """At the end of a run."""
+    if Findings.stored_in(batch) is None:
+        _searched(batch, runner).store_in(batch)
+
+
+def tolerance_of(batch: Batch, scoring: Scoring) -> float | None:
+    """For a regression, which has no classes to change between: half the standard deviation of its predictions."""
+    rows = batch.table(without=BULKY).to_pandas()
+    if isinstance(scoring, NumberScoring) or ("value" in rows and rows["value"].notna().any()):
+        return float(rows["prediction"].dropna().astype(float).std(ddof=0)) / 2
+    return None
+
+
+def _searched(batch: Batch, runner: Runner) -> Findings:
+    found = partial(Findings, content_sha256=batch.content_sha256())
+    scoring, result = scoring_for(batch.manifest["task"]), batch.any_explanation()
+    if not scoring.predicts_alone:
+        return found(reason="A chat model's answers are checked against their own sources instead.")
+    if result is None:
+        return found(reason="No input has been explained.")
+    level = Level.of(result, scoring, tolerance_of(batch, scoring))
+    search = _Search(batch, runner, Experiment(scoring, level))
+    fields: dict[str, Any] = {"nouns": level.nouns, "tolerance": level.tolerance}
+    fields |= {"proposing": len(search.proposing), "held_out": len(search.held_out)}
+    if len(search.proposing) + len(search.held_out) < FEWEST_ROWS:
+        return found(**fields, reason=f"It takes {FEWEST_ROWS} different inputs, and a few hundred are better.")
+    patterns, ranked = proposed(search.proposing_rows(), level)
+    having, resting = search.rows_with(patterns)
+    findings = search.tested(patterns, having)
+    if causes := list(search.left_out.values()):
+        fields["left_out" if findings else "reason"] = (
+            f"{counted(len(causes), 'row')} could not be run again. {causes[0]}"
+        )
+    if (marked := search.marked()) is not None:
+        members = resting if level.kind == "feature" else having  # nearly every row has every variable
+        groups, searched = failing_groups(marked, members, ranked, level, search.read)
+        fields |= {"groups": groups, "groups_searched": searched}
+    return found(**fields, findings=findings, removal="" if level.retypes else result.settings.get("baseline_name", ""))
+
+
+class _Search:
+    """It reads the batch several times over, and keeps only a few numbers of each row."""
+
+    def __init__(self, batch: Batch, runner: Runner, experiment: Experiment) -> None:
+        self.batch, self.runner, self.experiment, self.level = batch, runner, experiment, experiment.level
+        self.keys: dict[int, int] = {}  # by position, as the next three are
+        self.is_wrong: dict[int, bool | None] = {}
+        self._lengths: dict[int, int] = {}
+        self._vectors: dict[int, Any] = {}
+        self.left_out: dict[int, str] = {}  # why a row could not be run again
+        self._with_a_part = defaultdict[Pattern, set[int]](set)
+        halves: dict[bool, dict[int, int]] = {True: {}, False: {}}  # one position for each key
+        for row in batch.explained_rows(whole=False):
+            progress.report(STAGE, 0, 0)
+            seen, position = Seen.of(row, self.level), row["position"]
+            self.keys[position], self.is_wrong[position], self._lengths[position] = (
+                seen.key,
+                seen.is_wrong,
+                len(row["units"]),
+            )
+            if row.get("representation") and seen.is_wrong is not None:
+                self._vectors[position] = np.array(row["representation"], np.float32)
+            halves[seen.proposes].setdefault(seen.key, position)
+        self.proposing, self.held_out = (self._shuffled(halves[side].values()) for side in (True, False))
+
+    def read(self, positions: Collection[int] | None = None) -> Iterator[Seen]:
+        return (Seen.of(row, self.level) for row in self.batch.explained_rows(positions, whole=False))
+
+    def marked(self) -> Marked | None:
+        if not (positions := [position for position, is_wrong in self.is_wrong.items() if is_wrong is not None]):
+            return None
+        keys, is_wrong, lengths = (
+            np.array([one[at] for at in positions]) for one in (self.keys, self.is_wrong, self._lengths)
+        )
+        vectors = np.stack(list(self._vectors.values())) if len(self._vectors) == len(positions) else None
+        return Marked(np.array(positions), keys, is_wrong, lengths, vectors)
+
+    def proposing_rows(self) -> list[Seen]:
+        """Of very many, the wrong ones first. Where values are by position, each feature's is measured in a few."""
+        most = _MOST_SCREENED if self.level.features else _MOST_PROPOSING
+        rows = list(self.read(heapq.nsmallest(most, self.proposing, key=lambda at: not self.is_wrong[at])))
+        if not self.level.features:
+            return rows
+        positions = [row.position for row in rows]
+        trials = self._run({Pattern("feature", (name,)): positions for name in self.level.features}, {})
+        falls = {(trial.position, trial.pattern.name): trial.said.fall or 0.0 for trial in trials}
+        return [
+            replace(row, sizes=[falls.get((row.position, name), 0.0) for name in self.level.features]) for row in rows
+        ]
+
+    def rows_with(self, patterns: Sequence[Pattern]) -> tuple[dict[Pattern, list[int]], dict[Pattern, list[int]]]:
+        """For each pattern, the rows that have it, and those in which it is strong."""
+        having, resting = ({pattern: list[int]() for pattern in patterns} for _ in range(2))
+        for row in self.read():
+            for pattern in (one for one in patterns if not row.places.keys().isdisjoint(one.parts)):
+                self._with_a_part[pattern].add(row.position)
+            for pattern in filter(row.units_of, patterns):
+                having[pattern].append(row.position)
+                resting[pattern] += [row.position] * (pattern.parts[0] in row.strong)
+        return having, resting
+
+    def tested(self, patterns: Sequence[Pattern], having: _RowsByPattern) -> list[Finding]:
+        """The test is on held-out rows alone. The counts then take in the others, so that they are the data set's."""
+        held_out, added = set(self.held_out), dict[Pattern, list[int]]()
+        removed = {one: self._shuffled(held_out.intersection(having[one]))[:_MOST_REMOVED] for one in patterns}
+        if self.level.retypes and patterns:
+            self.experiment = self._with_words(patterns, having)
+            most = min(max(len(held_out) // 3, _FEWEST_ADDED), _MOST_ADDED)
+            added = {one: self._lacking(one, held_out)[:most] for one in patterns}
+        trials = defaultdict[Pattern, list[Trial]](list)
+        for trial in self._run(removed, added, has_controls=True):
+            trials[trial.pattern].append(trial)
+        p_values = {one: min(_p_value(trials[one]) * len(patterns), 1) for one in patterns}
+        confirmed = {one for one in patterns if p_values[one] <= ALPHA and _beats_its_parts(trials[one])}
+
+        rest = {}
+        for one in patterns:
+            room = (_MOST_COUNTED if one in confirmed else _MOST_REMOVED) - len(removed[one])
+            rest[one] = self._shuffled(set(having[one]).difference(removed[one]))[:room]
+        hosts = {
+            one: self._lacking(one, self.keys.keys() - set(done))[: _MOST_ADDED - len(done)]
+            for one, done in added.items()
+            if one in confirmed
+        }
+        for trial in self._run(rest, hosts):
+            trials[trial.pattern].append(trial)
+        findings = [
+            self._finding(one, having[one], trials[one], p_values[one], one in confirmed)
+            for one in patterns
+            if trials[one]
+        ]
+        return sorted((one for one in findings if not _is_covered(one, findings)), key=_usefulness)
+
+    def _with_words(self, patterns: Sequence[Pattern], having: _RowsByPattern) -> Experiment:
+        """With the spelling of each pattern's words, and a stock of other words, from rows that have them."""
+        donors, pieces, stock = set(self.proposing[:_DONORS]), dict[str, Piece](), list[Piece]()
+        wanted = {part for pattern in patterns for part in pattern.parts}
+        for row in self.batch.explained_rows({*donors, *(having[one][0] for one in patterns if having[one])}):
+            seen, result = Seen.of(row, self.level), _result(row)
+            for name, units in seen.places.items():
+                if name in wanted:  # the last one is the least likely to have a sentence's capital
+                    pieces.setdefault(name, Piece.of(result, units[-1]))
+                elif seen.position in donors:
+                    stock += [Piece.of(result, unit) for unit in units]
+        return replace(self.experiment, pieces=pieces, stock=random.Random(0).sample(stock, min(len(stock), 1_000)))
+
+    def _run(self, removed: _RowsByPattern, added: _RowsByPattern, *, has_controls: bool = False) -> Iterator[Trial]:
+        """Each row is visited once, for all that is to be tried on it."""
+        removals, insertions = _by_row(removed), _by_row(added)
+        positions = {*removals, *insertions}
+        visits = (
+            Visit(row, removals[row["position"]], insertions[row["position"]], has_controls)
+            for row in self.batch.explained_rows(positions)
+        )
+        progress.report(STAGE, 0, len(positions))
+        chunks = iter(lambda: list(islice(visits, ROWS_AT_ONCE)), [])
+        for done, (trials, causes) in enumerate(self.runner.each(self.experiment.trials, chunks), 1):
+            progress.report(STAGE, min(done * ROWS_AT_ONCE, len(positions)), len(positions))
+            self.left_out |= causes
+            yield from trials
+
+    def _finding(
+        self, pattern: Pattern, rows: Sequence[int], trials: Sequence[Trial], p_value: float, confirmed: bool
+    ) -> Finding:
+        removed, added = ([trial for trial in trials if trial.is_added == side] for side in (False, True))
+        is_marked = any(trial.said.is_right is not None for trial in removed)
+        marks = [(self.is_wrong[trial.position], trial.said.is_right) for trial in removed if trial.said.is_changed]
+        falls = [trial.said.fall for trial in removed if trial.said.fall is not None]
+        became = Counter(trial.said.prediction for trial in added if trial.said.is_changed)
+        towards = next((said for said, count in became.items() if 1 < count >= _NEARLY_ALL * became.total()), None)
+        controls = {
+            side: [one for trial in some for one in trial.controls]
+            for side, some in (("removed", removed), ("added", added))
+        }
+        return Finding.model_validate(
+            {
+                **pattern._asdict(),
+                "rows": rows,
+                "tested": len(removed),
+                "changed": {trial.position: trial.said.prediction for trial in removed if trial.said.is_changed},
+                "mends": marks.count((True, True)) if is_marked else None,
+                "breaks": marks.count((False, False)) if is_marked else None,
+                "effect": float(np.mean(falls)) if falls else None,
+                "added": len(added),
+                "others": len(self.keys) - len(rows),
+                "added_flips": became.total(),
+                "towards": towards,
+                "controls": {side: float(np.mean(changes)) for side, changes in controls.items() if changes},
+                "p_value": p_value,
+                "confirmed": confirmed,
+            }
+        )
+
+    def _lacking(self, pattern: Pattern, positions: Set[int]) -> list[int]:
+        """The rows with no word of it, so that what is added completes nothing."""
+        return self._shuffled(positions - self._with_a_part[pattern])
+
+    def _shuffled(self, positions: Iterable[int]) -> list[int]:
+        """Always in the same order, so that the patterns' samples share their rows."""
+        return sorted(positions, key=lambda position: (self.keys[position], position))
+
+
+def more_than_chance(trials: Iterable[tuple[bool, Sequence[bool]]]) -> float:
+    """An exact permutation test's p-value, from whether the pattern and its controls changed each row's prediction.
+
+    If the pattern were like its controls, each of a row's changes would be as likely to be any of theirs as its own.
+    """
+    chances, observed = np.ones(1), 0
+    for own, controls in trials:
+        share = (own + sum(controls)) / (1 + len(controls))
+        chances, observed = np.convolve(chances, [1 - share, share]), observed + own
+    return float(chances[observed:].sum())
+
+
+def _p_value(trials: Sequence[Trial]) -> float:
+    return more_than_chance((trial.said.is_changed, trial.controls) for trial in trials)
+
+
+def _beats_its_parts(trials: Sequence[Trial]) -> bool:
+    """Several words must do more together than they do with either end swapped for another word."""
+    if len(trials[0].pattern.parts) == 1:
+        return True
+    added = [trial for trial in trials if trial.parts]
+    return all(more_than_chance((one.said.is_changed, [one.parts[end]]) for one in added) <= ALPHA for end in (0, 1))
+
+
+def _is_covered(word: Finding, findings: Sequence[Finding]) -> bool:
+    """Whether a word mostly acts as part of confirmed pairs or phrases, which then tell the story."""
+    wholes = (one for one in findings if one.confirmed and len(one.parts) > 1 and word.parts[0] in one.parts)
+    within = word.changed.keys() & {position for whole in wholes for position in whole.rows}
+    return len(word.parts) == 1 and 2 * len(within) > word.flips
+
+
+def _usefulness(finding: Finding) -> tuple[float, ...]:
+    """For sorting. A sample of a pattern's rows stands for all of them."""
+    scale = finding.count / max(finding.tested, 1)
+    return not finding.confirmed, -(finding.mends or 0) * scale, -finding.flips * scale, finding.p_value
+
+
+def _by_row(rows: _RowsByPattern) -> dict[int, list[Pattern]]:
+    patterns = defaultdict[int, list[Pattern]](list)
+    for pattern, positions in rows.items():
+        for position in positions:
+            patterns[position].append(pattern)
+    return patterns
+
+
+def _result(row: Row) -> Explanation:
+    return Explanation.from_dict(json.loads(row["explanation"]))
