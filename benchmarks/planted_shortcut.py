@@ -1,18 +1,18 @@
-"""Plant a shortcut in training data, train a risk model on it, and see whether a batch finds the shortcut.
+"""The data set page's example: a risk model that was trained on a planted shortcut.
 
 The patients are synthetic. In the flawed hospital, those about to die are moved to beds with high numbers. The control
 is trained on the same patients with beds given at random. Both are explained on a ward where the bed means nothing.
-`python -m benchmarks.planted_shortcut assets/examples/dataset` remakes the data set page's example.
+`python -m benchmarks.planted_shortcut assets/examples/dataset` remakes it.
 """
 
 import argparse
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from heedmap.models.batch.folder import Batch
 from heedmap.models.batch.run import run_batch
 from heedmap.models.batch.summary import Summary
 from heedmap.models.core.load import model_from
@@ -73,19 +73,9 @@ def explained(model: Model[Any, Any], folder: str | Path, count: int = 200, **se
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.planted_shortcut", description=__doc__)
-    parser.add_argument("out", nargs="?", help="keep the flawed model's batch, with its verdicts, in this folder")
-    out = parser.parse_args().out
-    print("| Model | AUROC on the ward | The bed's rank | The bed's share | Leads besides |\n|---|---|---|---|---|")
-    for flawed in (True, False):
-        with TemporaryDirectory() as scratch:
-            kept = out if flawed else None
-            summary = explained(trained(flawed=flawed), kept or scratch, check="quick" if kept else False)
-        shares = summary.features()["overall"]
-        rank, others = shares.index.get_loc(SHORTCUT) + 1, shares.drop(SHORTCUT)
-        print(
-            f"| {summary.manifest['model']} | {summary.metrics()['AUROC']:.3f} | {rank} of "
-            f"{len(shares)} | {shares[SHORTCUT]:.1%} | {others.index[0]}, {others.iloc[0]:.1%} |"
-        )
+    parser.add_argument("out", help="the folder for the flawed model's batch")
+    explained(trained(flawed=True), out := parser.parse_args().out)
+    print(Batch.open(out))
 
 
 if __name__ == "__main__":

@@ -35,9 +35,9 @@ def method(found: Findings) -> list[Block]:
     rows = pd.DataFrame(map(_row, found.findings)).dropna(axis=1, how="all").astype(object)
     how = (
         f"Patterns were proposed from the evidence of {found.proposing:,} rows, and tested on {found.held_out:,} "
-        f"others. A control is as many other {found.nouns}, removed from the same row or added in the same place. A "
-        "pattern is confirmed if it changes more predictions than its controls, at 5% after allowing for the number "
-        "tested. "
+        f"others, whose changed predictions this table gives. A control is as many other {found.nouns} in the same "
+        "row. A pattern is confirmed if it changes more than its controls do, with p at most 0.05 after allowing for "
+        "the number tested. "
     )
     how += "Several words must also do more together than apart. " * any(one.parts[1:] for one in found.findings)
     how += f"“Without it” means {found.removal}. " * bool(found.removal)
@@ -83,16 +83,15 @@ def edit_listing(tried: pd.DataFrame) -> pd.DataFrame:
 
 
 def _row(finding: Finding) -> dict[str, str | None]:
-    def share(part: float | None, whole: int = 1) -> str | None:
-        return None if part is None or not whole else percent(part / whole, rough=True, counted=True)
-
+    shares = {side: [percent(one, rough=True, counted=True) for one in rates] for side, rates in finding.test.items()}
+    removed, added = (shares.get(side, [None, None]) for side in ("removed", "added"))
     return {
         "Pattern": finding.title,
         "Confirmed": "yes" if finding.confirmed else "no",
         "Rows": f"{finding.count:,}",
-        "Changed without it": share(finding.flips, finding.tested),
-        "Without a control": share(finding.controls.get("removed")),
-        "Errors mended": None if finding.mends is None else f"{finding.mends:,}",
-        "Changed by adding it": share(finding.added_flips, finding.added),
-        "By adding a control": share(finding.controls.get("added")),
+        "Removing it changes": removed[0],
+        "Removing a control": removed[1],
+        "Adding it changes": added[0],
+        "Adding a control": added[1],
+        "p": "<0.001" if finding.p_value < 0.001 else f"{finding.p_value:.3f}",
     }

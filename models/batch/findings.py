@@ -14,6 +14,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, S
 from dataclasses import replace
 from functools import partial
 from itertools import islice
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -224,10 +225,8 @@ class _Search:
         falls = [trial.said.fall for trial in removed if trial.said.fall is not None]
         became = Counter(trial.said.prediction for trial in added if trial.said.is_changed)
         towards = next((said for said, count in became.items() if 1 < count >= _NEARLY_ALL * became.total()), None)
-        controls = {
-            side: [one for trial in some for one in trial.controls]
-            for side, some in (("removed", removed), ("added", added))
-        }
+        sides = {"removed": removed, "added": added}
+        test = {side: _rates(some) for side, every in sides.items() if (some := [one for one in every if one.controls])}
         return Finding.model_validate(
             {
                 **pattern._asdict(),
@@ -236,12 +235,12 @@ class _Search:
                 "changed": {trial.position: trial.said.prediction for trial in removed if trial.said.is_changed},
                 "mends": marks.count((True, True)) if is_marked else None,
                 "breaks": marks.count((False, False)) if is_marked else None,
-                "effect": float(np.mean(falls)) if falls else None,
+                "effect": fmean(falls) if falls else None,
                 "added": len(added),
                 "others": len(self.keys) - len(rows),
                 "added_flips": became.total(),
                 "towards": towards,
-                "controls": {side: float(np.mean(changes)) for side, changes in controls.items() if changes},
+                "test": test,
                 "p_value": p_value,
                 "confirmed": confirmed,
             }
@@ -270,6 +269,10 @@ def more_than_chance(trials: Iterable[tuple[bool, Sequence[bool]]]) -> float:
 
 def _p_value(trials: Sequence[Trial]) -> float:
     return more_than_chance((trial.said.is_changed, trial.controls) for trial in trials)
+
+
+def _rates(trials: Sequence[Trial]) -> tuple[float, float]:
+    return fmean(trial.said.is_changed for trial in trials), fmean(fmean(trial.controls) for trial in trials)
 
 
 def _beats_its_parts(trials: Sequence[Trial]) -> bool:

@@ -37,7 +37,8 @@ class Finding(Record):
     added: NonNegativeInt  # of those, how many it was inserted into
     added_flips: NonNegativeInt
     towards: str | None  # what nearly all of those changed to
-    controls: Mapping[Literal["removed", "added"], float]  # the share of predictions that other units changed
+    # On the held-out rows alone, the share of predictions that it changed, and that its controls did.
+    test: Mapping[Literal["removed", "added"], tuple[float, float]]
     p_value: float  # allowing for the number of patterns that were tested
     confirmed: bool
 

@@ -6,12 +6,9 @@ from benchmarks.planted_shortcut import SHORTCUT, explained, trained
 
 
 @pytest.mark.parametrize("flawed", [True, False], ids=["planted", "control"])
-def test_the_shortcut_leads_only_where_it_was_planted(flawed, tmp_path):
-    summary = explained(trained(flawed=flawed), tmp_path, count=100, check=False)
+def test_the_shortcut_is_confirmed_only_where_it_was_planted(flawed, tmp_path):
+    found = explained(trained(flawed=flawed), tmp_path, count=100, check=False).findings
 
-    shares = summary.features()["overall"]
-    if flawed:
-        assert shares.index[0] == SHORTCUT
-        assert summary.by_slice("Right or wrong")["wrong"].features().index[0] == SHORTCUT
-    else:
-        assert shares[SHORTCUT] < 0.05 and shares.index[0] in ("Lactate", "Heart rate", "Systolic pressure")
+    confirmed = [finding.pattern for finding in found.confirmed]
+    assert not found.reason and not found.left_out
+    assert confirmed[0] == SHORTCUT if flawed else SHORTCUT not in confirmed

@@ -101,7 +101,7 @@ def test_values_are_read_as_people_write_them_and_a_missing_one_is_no_label(tmp_
 
 
 def test_the_pages_example_shows_it_too():
-    assert Summary.of(Batch.open(ASSETS / "examples" / "dataset")).features().index[0] == SHORTCUT
+    assert Summary.of(Batch.open(ASSETS / "examples" / "dataset")).findings.confirmed[0].pattern == SHORTCUT
 
 
 def test_a_wrapped_module_takes_arguments_of_any_name(tmp_path):
