@@ -21,6 +21,7 @@ import torch
 import heedmap
 from benchmarks.harness import Unavailable
 from benchmarks.planted_models import KINDS, planted
+from heedmap.models.batch.folder import FINDINGS
 from heedmap.models.batch.summary import Summary
 
 # For each kind of shortcut, the kinds of finding that describe it.
@@ -92,8 +93,9 @@ def trial(kind: str, seed: int, control: bool, root: Path) -> Trial:
     folder = root / f"{kind.replace(' ', '-')}-{seed}-{'control' if control else 'planted'}"
     made = planted(kind, seed, control=control, keep=folder / "model")
     began = time.perf_counter()
-    batch = heedmap.batch(made.model, made.rows, folder / "batch", heads="none")
+    batch = heedmap.batch(made.model, made.rows, folder / "batch", heads="none", findings=False)
     explained = time.perf_counter()
+    (batch.folder / FINDINGS).unlink(missing_ok=True)  # those of an earlier run
     findings = batch.findings(made.model)
     ended = time.perf_counter()
     shown = (f"{row.pattern!r} ({row.kind}, {'' if row.confirmed else 'un'}confirmed)" for row in findings.itertuples())
