@@ -47,7 +47,7 @@ def solubility() -> Case:
 
 def transformer() -> Case:
     """A wrapped module with a planted pair. Each of its 300 sentences comes in four orders of its words."""
-    made, draw = planted("in context", 0), random.Random(0)
+    made, draw = planted("in context", 100), random.Random(0)
     assert isinstance(made.rows, list)
     words = [(row["tokens"].split(), row["label"]) for row in made.rows * 4]
     return made.model, [{"tokens": " ".join(draw.sample(own, len(own))), "label": label} for own, label in words], {}

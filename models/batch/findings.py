@@ -27,16 +27,18 @@ from heedmap.models.batch.found import Finding, Findings, counted
 from heedmap.models.batch.groups import ALPHA, Marked, failing_groups
 from heedmap.models.batch.patterns import Level, Pattern, Seen, proposed
 from heedmap.models.batch.scoring import NumberScoring, Scoring, scoring_for
-from heedmap.models.batch.trials import NOT_THE_SAME, ROWS_AT_ONCE, Experiment, Piece, Trial, Visit, model_for
+from heedmap.models.batch.trials import NOT_THE_SAME, ROWS_AT_ONCE, Experiment, Piece, Said, Trial, Visit, model_for
 from heedmap.models.batch.workers import AnyModel, Runner
 
 STAGE = "Testing patterns"
 FEWEST_ROWS = 16  # different inputs
 _MOST_PROPOSING, _MOST_SCREENED = 2_000, 30  # rows
-_MOST_REMOVED, _MOST_COUNTED = 60, 300  # rows, for each pattern: in its test, and in all once it is confirmed
+_MOST_REMOVED, _MOST_REMOVED_ALONE = 60, 100  # rows in a pattern's test; the second, where nothing is inserted
+_MOST_COUNTED = 300  # rows, once it is confirmed
 _FEWEST_ADDED, _MOST_ADDED = 20, 40  # rows
 _DONORS = 40  # rows, whose words are the controls of an insertion
 _NEARLY_ALL = 0.9
+_NOTICEABLE = 0.2  # of the movement that changes any prediction
 
 _RowsByPattern = Mapping[Pattern, Sequence[int]]
 
@@ -159,7 +161,8 @@ class _Search:
     def tested(self, patterns: Sequence[Pattern], having: _RowsByPattern) -> list[Finding]:
         """The test is on held-out rows alone. The counts then take in the others, so that they are the data set's."""
         held_out, added = set(self.held_out), dict[Pattern, list[int]]()
-        removed = {one: self._shuffled(held_out.intersection(having[one]))[:_MOST_REMOVED] for one in patterns}
+        most_removed = _MOST_REMOVED if self.level.retypes else _MOST_REMOVED_ALONE
+        removed = {one: self._shuffled(held_out.intersection(having[one]))[:most_removed] for one in patterns}
         if self.level.retypes and patterns:
             self.experiment = self._with_words(patterns, having)
             most = min(max(len(held_out) // 3, _FEWEST_ADDED), _MOST_ADDED)
@@ -168,11 +171,13 @@ class _Search:
         for trial in self._run(removed, added, has_controls=True):
             trials[trial.pattern].append(trial)
         p_values = {one: min(_p_value(trials[one]) * len(patterns), 1) for one in patterns}
-        confirmed = {one for one in patterns if p_values[one] <= ALPHA and _beats_its_parts(trials[one])}
+        confirmed = {
+            one for one in patterns if p_values[one] <= ALPHA and _beats_its_parts(trials[one], self.level.tolerance)
+        }
 
         rest = {}
         for one in patterns:
-            room = (_MOST_COUNTED if one in confirmed else _MOST_REMOVED) - len(removed[one])
+            room = (_MOST_COUNTED if one in confirmed else most_removed) - len(removed[one])
             rest[one] = self._shuffled(set(having[one]).difference(removed[one]))[:room]
         hosts = {
             one: self._lacking(one, self.keys.keys() - set(done))[: _MOST_ADDED - len(done)]
@@ -275,12 +280,21 @@ def _rates(trials: Sequence[Trial]) -> tuple[float, float]:
     return fmean(trial.said.is_changed for trial in trials), fmean(fmean(trial.controls) for trial in trials)
 
 
-def _beats_its_parts(trials: Sequence[Trial]) -> bool:
-    """Several words must do more together than they do with either end swapped for another word."""
-    if len(trials[0].pattern.parts) == 1:
-        return True
-    added = [trial for trial in trials if trial.parts]
-    return all(more_than_chance((one.said.is_changed, [one.parts[end]]) for one in added) <= ALPHA for end in (0, 1))
+def _beats_its_parts(trials: Sequence[Trial], tolerance: float | None) -> bool:
+    """Several words must mostly move the prediction over twice as far as with either end swapped for another word.
+
+    Words that merely add up do not. Sizes tell more than changed predictions, since any word may tip an unsure row.
+    """
+
+    def moved(said: Said) -> float:
+        return float(said.is_changed) if said.fall is None else abs(said.fall)
+
+    def beats(end: int) -> bool:
+        pairs = [(moved(trial.said), 2 * moved(trial.parts[end])) for trial in trials if trial.parts]
+        wins = (whole > part for whole, part in pairs if max(whole, part) > _NOTICEABLE * (tolerance or 0.5))
+        return more_than_chance((win, [not win]) for win in wins) <= ALPHA
+
+    return len(trials[0].pattern.parts) == 1 or (beats(0) and beats(1))
 
 
 def _is_covered(word: Finding, findings: Sequence[Finding]) -> bool:

@@ -16,6 +16,7 @@ from scipy.cluster.vq import kmeans2
 from heedmap.attribution.wording import percent
 from heedmap.models.batch.found import Group, title_of
 from heedmap.models.batch.patterns import Level, Pattern, Seen
+from heedmap.models.batch.summary import CONFIDENT
 
 ALPHA = 0.05
 _FEWEST_ROWS = 5
@@ -23,6 +24,7 @@ _MANY_MORE = 1.5  # times the error rate of the rest
 _TAILS = (0.1, 0.25)  # the shortest and the longest rows
 _ROWS_PER_CLUSTER, _MOST_CLUSTERS = 25, 12
 _SAME_GROUP = 0.7  # the share of its errors that a better group holds
+_COMMON = 0.25  # of a cluster's rows, for a trait that names it
 _MOST_MARKS, _MOST_GROUPS = 3, 6
 
 Mask = NDArray[np.bool_]
@@ -109,27 +111,29 @@ def _clusters(vectors: NDArray[np.float32] | None) -> Iterator[Mask]:
 
 
 def _described(cluster: Group, level: Level, every_row: Iterable[Seen]) -> Group:
-    """A cluster is named by its usual prediction, and by what its rows have far more often than the rest."""
-    members, sizes, predictions = set(cluster.rows), Counter[bool](), Counter[str]()
-    inside, outside = Counter[str](), Counter[str]()
+    """A cluster is named by the traits that its rows have far more often than the rest."""
+    members, sizes, inside, outside = set(cluster.rows), Counter[bool](), Counter[str](), Counter[str]()
     for row in every_row:
-        is_member = row.position in members
-        sizes[is_member] += 1
-        (inside if is_member else outside).update(row.strong if level.kind == "feature" else row.places.keys())
-        predictions[row.prediction] += is_member
-    names = list(inside)
-    totals, counts = np.array([inside[name] + outside[name] for name in names]), np.array(list(inside.values()))
-    chances = stats.hypergeom.sf(counts - 1, sizes.total(), totals, sizes[True]) if names else np.array([])
-    marks = [names[at] for at in np.argsort(chances, kind="stable")[:_MOST_MARKS] if chances[at] < ALPHA / len(names)]
-    usual, count = predictions.most_common(1)[0]
-    traits = [f"{_share(count, sizes[True])} are predicted “{usual}”"] * (2 * count > sizes[True])
-    traits += [
-        f"{_share(inside[name], sizes[True])} {'rest on' if level.kind == 'feature' else 'have'} "
-        f"{title_of(Pattern('word', (name,)))} ({_share(outside[name], sizes[False])} elsewhere)"
-        for name in marks
+        names, verb = (row.strong, "rest on") if level.kind == "feature" else (row.places, "have")
+        traits = [
+            f"are predicted “{row.prediction}”",
+            *(f"{verb} {title_of(Pattern('word', (one,)))}" for one in names),
+        ]
+        traits += [f"are under {CONFIDENT:.0%} sure"] * ((row.confidence or 1) < CONFIDENT)
+        sizes[row.position in members] += 1
+        (inside if row.position in members else outside).update(traits)
+    chances = {
+        trait: stats.hypergeom.logsf(count - 1, sizes.total(), count + outside[trait], sizes[True])
+        for trait, count in inside.items()
+        if count >= _COMMON * sizes[True]
+    }
+    marks = sorted((one for one in chances if chances[one] < np.log(ALPHA / len(inside))), key=chances.__getitem__)
+    told = [
+        f"{_share(inside[one], sizes[True])} {one} ({_share(outside[one], sizes[False])} elsewhere)"
+        for one in marks[:_MOST_MARKS]
     ]
-    apart = f", of which {', '.join(traits)}" if traits else f", with no {level.nouns} that set them apart"
-    return cluster.model_copy(update={"group": f"Rows that the model represents alike{apart}"})
+    apart = f"of which {', '.join(told)}" if told else f"with no {level.nouns} that set them apart"
+    return cluster.model_copy(update={"group": f"Rows that the model represents alike, {apart}"})
 
 
 def _share(part: int, whole: int) -> str:

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import combinations
 from typing import Literal, NamedTuple
 
@@ -20,7 +20,7 @@ from heedmap.models.data.graphs.molecules import fragments_of, parse_smiles
 
 Kind = Literal["word", "phrase", "ordered pair", "pair", "feature", "fragment"]
 
-_MOST_SINGLES, _MOST_COMPOUNDS = 12, 6
+_MOST_SINGLES, _MOST_COMPOUNDS = 12, 4
 _FEWEST_ROWS = 2  # with a pattern in their evidence
 _MOST_STRONG, _STRONG = 4, 0.5  # the second is a share of a row's largest value
 _WRONG_WEIGHT = 3
@@ -71,7 +71,7 @@ class Level:
         names = list(row["features"])
         if self.kind == "fragment":
             with suppress(InputError):  # a very long SMILES string is stored cut short
-                fragments = fragments_of(parse_smiles(row["input"]))
+                fragments = _fragments(row["input"])
                 names = list(fragments) if len(fragments) == len(names) else names
         unmeasured = (unit for unit, value in enumerate(row["values"]) if value is None)  # all that 0.1 says of it
         for unit in unmeasured if row.get("protected") is None else row["protected"]:
@@ -86,6 +86,7 @@ class Seen:
     position: int
     key: int  # the same for copies of an input, and otherwise as good as random
     prediction: str
+    confidence: float | None
     is_wrong: bool | None
     names: Sequence[str | None]
     sizes: Sequence[float]  # each unit's value, signed
@@ -101,10 +102,10 @@ class Seen:
             is_wrong = row["absolute_error"] > level.tolerance
         names, sizes = level.names(row), [value or 0.0 for value in row["values"]]
         if level.features:
-            return cls(row["position"], key, row["prediction"], is_wrong, names, [0.0] * len(names))
-        labels = row.get("evidence") or () if row["verdict"] == "pass" else ()
+            sizes = [0.0] * len(names)
+        labels = row.get("evidence") or () if row["verdict"] == "pass" and not level.features else ()
         evidence = [unit for unit, label in enumerate(row["units"]) if label in labels]
-        return cls(row["position"], key, row["prediction"], is_wrong, names, sizes, evidence)
+        return cls(row["position"], key, row["prediction"], row["confidence"], is_wrong, names, sizes, evidence)
 
     @property
     def proposes(self) -> bool:
@@ -156,6 +157,11 @@ def proposed(rows: Sequence[Seen], level: Level) -> tuple[list[Pattern], int]:
     pairs = _excesses(rows, (pair for row in rows for pair in combinations(sorted(row.strong), 2)))
     compounds = dict.fromkeys(form for pair in _leading(pairs, _MOST_COMPOUNDS) for form in _forms(pair, rows))
     return [*patterns, *list(compounds)[:_MOST_COMPOUNDS]], len(singles) + len(pairs)
+
+
+@lru_cache(maxsize=2_000)  # a batch is read several times over
+def _fragments(smiles: str) -> list[str]:
+    return fragments_of(parse_smiles(smiles))
 
 
 def _excesses(rows: Sequence[Seen], strong: Iterable[tuple[str, ...]]) -> dict[tuple[str, ...], float]:

@@ -8,7 +8,7 @@ import math
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -80,7 +80,7 @@ class Trial:
     is_added: bool
     said: Said
     controls: Sequence[bool] = ()  # whether other units, as many, changed the prediction in the pattern's place
-    parts: Sequence[bool] = ()  # the same for the added pattern with one of its ends swapped for another word
+    parts: Sequence[Said] = ()  # of several added words, with the first and then the last swapped for another
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ class Experiment:
         without: Removal = stored.retyped_without
         if not self.level.retypes:
             names, without = stored.removal({"over": "features"} if self.level.features else {})
-            seen = Seen(seen.position, seen.key, "", None, names, ()) if self.level.features else seen
+            seen = replace(seen, names=names) if self.level.features else seen
         own = {pattern: frozenset(units) for pattern in visit.removed if (units := seen.units_of(pattern))}
         others = {pattern: _others(seen, units) if visit.has_controls else [] for pattern, units in own.items()}
         sets = list(dict.fromkeys([*own.values(), *(units for some in others.values() for units in some)]))
@@ -139,10 +139,10 @@ class Experiment:
             places = range(2) if "pair" in pattern.kind else [0] * len(pattern.parts)
             own = tuple(zip(places, (self.pieces[part] for part in pattern.parts), strict=True))
             with refusals():
-                controls = dict.fromkeys(swapped(own, turn, range(len(own))) for turn in range(_CONTROLS))
-                parts = [swapped(own, 0, [end]) for end in (0, len(own) - 1)] if len(own) > 1 else []
-                changes = [[said(one).is_changed for one in some if visit.has_controls] for some in (controls, parts)]
-                yield Trial(seen.position, pattern, True, said(own), *changes)
+                turns, ends = (range(_CONTROLS), {0, len(own) - 1}) if visit.has_controls else ((), set[int]())
+                controls = dict.fromkeys(swapped(own, turn, range(len(own))) for turn in turns)
+                parts = [said(swapped(own, 0, [end])) for end in sorted(ends) if len(own) > 1]
+                yield Trial(seen.position, pattern, True, said(own), [said(one).is_changed for one in controls], parts)
 
 
 class StoredInput:

@@ -28,9 +28,9 @@ def runs(tmp_path_factory):
     return [heedmap.batch(model, inputs, folder / method, method=method).folder for method in ("occlusion", "gradient")]
 
 
-def listed(page):
+def listed(page, button="These rows (CSV)"):
     with page.expect_download() as saved:
-        page.get_by_role("button", name="These rows (CSV)").click()
+        page.get_by_role("button", name=button).first.click()
     return list(csv.DictReader(io.StringIO(saved.value.path().read_text(encoding="utf-8-sig"))))
 
 
@@ -68,6 +68,65 @@ def test_a_click_on_the_confusion_matrix_lists_that_cell(app, page):
 
     expect(page.get_by_text("the label is “0” and the prediction is “1”")).to_be_visible()
     assert missed and [row["Id"] for row in listed(page)] == missed
+
+
+def test_the_page_opens_on_a_finding_whose_rows_open_with_their_right_answer(app, page):
+    page.goto(f"{app}/dataset")
+    finding = page.get_by_text("“Bed number” is in 200 rows. Without it,")
+    expect(finding).to_be_in_viewport()
+
+    page.get_by_role("button", name="Show rows").first.click()
+    expect(page.get_by_role("button", name="Hide rows")).to_be_visible()
+    settle(page)
+    first = listed(page)[0]
+    assert first["Without it"] == first["Label"] != first["Prediction"]
+
+    click_cell(page, 0, 0)
+    expect(page.get_by_text(f"Its right answer is “{first['Label']}”, so this prediction is wrong")).to_be_visible()
+    page.go_back()
+    expect(page.get_by_role("button", name="Hide rows")).to_be_visible()
+
+
+def test_an_edit_shows_the_answers_that_it_changes(app, page, runs):
+    open_run(app, page, runs[0])
+
+    page.get_by_label("Words", exact=True).fill("1853")
+    page.get_by_label("Become").fill("1999")
+    page.get_by_role("button", name="Try it").click()
+
+    expect(page.get_by_text("The edit applies to 1 row, and changes 1 prediction")).to_be_visible(timeout=60_000)
+    settle(page)
+    (row,) = listed(page, "Every edited row (CSV)")
+    assert (row["id"], row["before"], row["after"]) == ("q2", "1853", "1999")
+
+
+def test_a_batch_with_no_findings_is_tested_at_a_click(app, page, tmp_path):
+    inputs = [{"question": "When did it open?", "passage": "The mill opened in 1851."}]
+    open_run(app, page, heedmap.batch("qanet", inputs, tmp_path, method="occlusion", findings=False).folder)
+
+    page.get_by_role("button", name="Test patterns on the model").click()
+
+    expect(page.get_by_text("It takes 16 different inputs")).to_be_visible(timeout=60_000)
+
+
+def test_an_upload_shows_its_accuracy_and_wrong_rows_while_it_is_explained(app, page):
+    passage = "The mill by the river opened in {}. " + "It stood on a hill, and many people came to see it. " * 12
+    rows = [f'q{at},When did it open?,"{passage.format(1800 + at)}",{1800 + at - (at == 7)}' for at in range(100)]
+    page.goto(f"{app}/dataset")
+    press(page, "Run an upload")
+    choose(page, "Model", "qanet")
+    upload(page, "mills.csv", "\n".join(["id,question,passage,label", *rows]))
+    page.get_by_role("button", name="Run", exact=True).click()
+
+    expect(page.get_by_text("The wrong inputs are explained first")).to_be_visible(timeout=60_000)
+    expect(page.get_by_role("cell", name="q7", exact=True)).to_be_visible()
+    expect(
+        page.get_by_role("cell", name="Verdict").or_(page.get_by_role("columnheader", name="Verdict"))
+    ).to_be_visible(timeout=60_000)
+    page.get_by_role("button", name="Stop and keep what is done").click()
+
+    expect(page.get_by_text("This run was stopped after")).to_be_visible(timeout=60_000)
+    expect(page.get_by_text("All (100)")).to_be_visible()
 
 
 def test_a_compared_row_opens_both_explanations(app, page, runs):
