@@ -30,6 +30,7 @@ MOST_REPORTED_SLICES = 4
 MOST_MEASURED = 100  # values of a slice that get every metric, which takes a pass over the inputs for each
 MOST_CLASSES = 40  # in a confusion matrix
 ATTRIBUTION_TITLE = "Where attribution falls"
+_ABOUT_EXPLANATIONS = ("Leans most on", "Checks", "Verdict", "Warnings")  # columns, which a report has no room for
 SUPPORT_TITLE = "Do the sources say it?"
 STATUSES = ("supported", "unsupported", "contradicted", "not_checked")
 SLICED = ("relying_unsupported", "arguments_in_no_source")
@@ -313,7 +314,8 @@ def _cautions(summary: Summary) -> list[Block]:
     if not summary.manifest["finished"]:
         notes.append(Note("This batch is not finished. Run the same command again to complete it.", "warning"))
     if errors := summary.rows["error"].count():
-        text = f"{errors:,} of {len(summary):,} inputs could not be explained, and are not counted."
+        text = f"{errors:,} of {len(summary):,} inputs could not be explained."
+        text += " The predictions that they have still count." * bool(summary.predicted["error"].count())
         notes.append(Note(text, "warning"))
     lines = warning_lines(summary.warnings)
     for place, line in enumerate(lines):  # a wall of call-outs would push the results out of sight
@@ -348,7 +350,8 @@ def _slice_table(summary: Summary, name: str) -> list[Block]:
 
 
 def _with_rows(summary: Summary, found: Sequence[Finding | Group]) -> list[Block]:
-    rows = (Folded("Its rows", _first_rows(summary, rows_of(summary, one))) for one in found)
+    brief = (rows_of(summary, one).drop(columns=list(_ABOUT_EXPLANATIONS), errors="ignore") for one in found)
+    rows = (Folded("Its rows", _first_rows(summary, frame)) for frame in brief)
     return [block for pair in zip(map(findings_view.statement, found), rows, strict=True) for block in pair]
 
 

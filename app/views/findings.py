@@ -41,8 +41,6 @@ def method(found: Findings) -> list[Block]:
     )
     how += "Several words must also do more together than apart. " * any(one.parts[1:] for one in found.findings)
     how += f"“Without it” means {found.removal}. " * bool(found.removal)
-    if found.tolerance is not None:
-        how += f"A value has changed, or is wrong, if it is off by more than {found.tolerance:.3g}."
     table = Table(list(rows), rows.where(rows.notna(), None).to_numpy().tolist())
     return [Folded("Every pattern that was tested, and how", [table, Note(how)])]
 

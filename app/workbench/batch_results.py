@@ -70,7 +70,7 @@ class Results:
 
         def run() -> Result:
             if offered is None and source is None:
-                raise InputError(f"This takes the model, {name}, which is not among those offered here.")
+                raise InputError(f"The model {name} is not offered here. Start the app with it as --model.")
             return work(offered or shared_model(str(source), name))
 
         return run

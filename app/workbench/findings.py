@@ -60,11 +60,10 @@ def _cards(results: Results, found: Sequence[Finding | Group], key: str) -> None
     opened = st.session_state.get(key)
     for at, one in enumerate(found):
         with st.container(border=True):
-            text, button = st.columns([6, 1], vertical_alignment="center")
-            with text:
+            with st.container(horizontal=True, vertical_alignment="center", wrap=False):
                 draw(findings_view.statement(one))
-            label, then = ("Hide rows", None) if at == opened else ("Show rows", at)
-            button.button(label, f"{key}.{at}", on_click=st.session_state.update, args=({key: then},), width="stretch")
+                label, then = ("Hide rows", None) if at == opened else ("Show rows", at)
+                st.button(label, f"{key}.{at}", on_click=st.session_state.update, args=({key: then},))
             if at == opened:
                 rows = view.rows_of(results.summary, one)
                 if (position := input_table(results.summary, rows, f"{key}.{at}.rows")) is not None:

@@ -16,7 +16,7 @@ from heedmap.models.batch.scoring import Scoring, scoring_for
 from heedmap.models.batch.trials import ROWS_AT_ONCE, StoredInput, model_for, refusals
 from heedmap.models.batch.workers import AnyModel
 from heedmap.models.core.model import Model
-from heedmap.models.text.spans import retyped, word_spans
+from heedmap.models.text.spans import character_spans, retyped, word_spans
 
 STAGE = "Trying the edit"
 AT_START, AT_END = "^", ""  # as `old`, these add a phrase
@@ -63,12 +63,12 @@ def try_edit(batch: Batch, old: str, new: str, within: str | None, model: AnyMod
     return frame.sort_values("changed", ascending=False, kind="stable", ignore_index=True)
 
 
-def rewritten(text: str, old: str, new: str) -> str:
+def rewritten(text: str, old: str, new: str, *, is_symbols: bool = False) -> str:
     """`old` is whole words in any letter case, with any spaces between them. A capital that it had is kept."""
     if old in (AT_START, AT_END):
-        gap = " " * (old == AT_START or not regex.match(r"[.,;:!?]", new))
+        gap = " " * (not is_symbols and (old == AT_START or not regex.match(r"[.,;:!?]", new)))
         return f"{new}{gap}{text.lstrip()}" if old == AT_START else f"{text.rstrip()}{gap}{new}"
-    spans = word_spans(text)
+    spans = character_spans(text, 0, len(text)) if is_symbols else word_spans(text)
     starts, ends = {start for start, _ in spans}, {end for _, end in spans}
     words = r"\s+".join(map(regex.escape, old.replace("’", "'").split()))
     matches = regex.finditer(words, text.replace("’", "'"), regex.IGNORECASE)
@@ -105,7 +105,11 @@ class _Edit:
             stored = StoredInput(model, row, self.scoring, self.tolerance)
             texts = stored.typed_texts
             names = [self.within] if self.within else list(texts)[-1 if self.old in (AT_START, AT_END) else 0 :]
-            edited = {name: rewritten(texts[name], self.old, self.new) for name in names if name in texts}
+            edited = {
+                name: rewritten(texts[name], self.old, self.new, is_symbols=stored.is_symbols(name))
+                for name in names
+                if name in texts
+            }
             if not (edited := {name: text for name, text in edited.items() if text != texts[name]}):
                 return
             tried |= {"text": " | ".join(texts[name] for name in edited), "edited": " | ".join(edited.values())}

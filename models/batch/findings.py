@@ -6,7 +6,6 @@ place. It is confirmed if it changes more predictions than its controls, by an e
 patterns. The shortcuts that it looks for are those of Bastings et al. 2022, "Will You Find These Shortcuts?".
 """
 
-import heapq
 import json
 import random
 from collections import Counter, defaultdict
@@ -22,10 +21,10 @@ import numpy as np
 from heedmap.attribution import progress
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.explanation import Explanation
-from heedmap.models.batch.folder import BULKY, Batch, Row
+from heedmap.models.batch.folder import BULKY, Batch
 from heedmap.models.batch.found import Finding, Findings, counted
-from heedmap.models.batch.groups import ALPHA, Marked, failing_groups
-from heedmap.models.batch.patterns import Level, Pattern, Seen, proposed
+from heedmap.models.batch.groups import ALPHA, Marked, Mask, failing_groups, tails
+from heedmap.models.batch.patterns import Level, Pattern, Seen, cased_spellings, proposed
 from heedmap.models.batch.scoring import NumberScoring, Scoring, scoring_for
 from heedmap.models.batch.trials import NOT_THE_SAME, ROWS_AT_ONCE, Experiment, Piece, Said, Trial, Visit, model_for
 from heedmap.models.batch.workers import AnyModel, Runner
@@ -38,6 +37,7 @@ _MOST_COUNTED = 300  # rows, once it is confirmed
 _FEWEST_ADDED, _MOST_ADDED = 20, 40  # rows
 _DONORS = 40  # rows, whose words are the controls of an insertion
 _NEARLY_ALL = 0.9
+_MOST_DIFFERING = 0.05  # of the rows; another device may tip a few
 _NOTICEABLE = 0.2  # of the movement that changes any prediction
 
 _RowsByPattern = Mapping[Pattern, Sequence[int]]
@@ -48,10 +48,7 @@ def findings_of(batch: Batch, model: AnyModel | None) -> Findings:
     if found := Findings.stored_in(batch):
         return found
     with model_for(batch, model) as runner:
-        found = _searched(batch, runner)
-    # A function has no weights to compare, and findings that are stored would pass for those of the batch's own model.
-    if NOT_THE_SAME in found.reason:
-        raise InputError(f"{NOT_THE_SAME} Give the very model that made this batch.")
+        found = _searched(batch, runner, is_its_own=False)
     found.store_in(batch)
     return found
 
@@ -59,7 +56,7 @@ def findings_of(batch: Batch, model: AnyModel | None) -> Findings:
 def store_findings(batch: Batch, runner: Runner) -> None:
     """At the end of a run."""
     if Findings.stored_in(batch) is None:
-        _searched(batch, runner).store_in(batch)
+        _searched(batch, runner, is_its_own=True).store_in(batch)
 
 
 def tolerance_of(batch: Batch, scoring: Scoring) -> float | None:
@@ -70,7 +67,7 @@ def tolerance_of(batch: Batch, scoring: Scoring) -> float | None:
     return None
 
 
-def _searched(batch: Batch, runner: Runner) -> Findings:
+def _searched(batch: Batch, runner: Runner, *, is_its_own: bool) -> Findings:
     found = partial(Findings, content_sha256=batch.content_sha256())
     scoring, result = scoring_for(batch.manifest["task"]), batch.any_explanation()
     if not scoring.predicts_alone:
@@ -83,16 +80,23 @@ def _searched(batch: Batch, runner: Runner) -> Findings:
     fields |= {"proposing": len(search.proposing), "held_out": len(search.held_out)}
     if len(search.proposing) + len(search.held_out) < FEWEST_ROWS:
         return found(**fields, reason=f"It takes {FEWEST_ROWS} different inputs, and a few hundred are better.")
-    patterns, ranked = proposed(search.proposing_rows(), level)
+    patterns, ranked = proposed(search.proposing_rows(), search.level)
     having, resting = search.rows_with(patterns)
-    findings = search.tested(patterns, having)
-    if causes := list(search.left_out.values()):
-        fields["left_out" if findings else "reason"] = (
-            f"{counted(len(causes), 'row')} could not be run again. {causes[0]}"
-        )
+    findings = search.tested(patterns, having, resting)
+    causes = list(search.left_out.values())
+    # A function has no weights to compare, and findings that are stored would pass for those of the batch's own model.
+    if not is_its_own and causes.count(NOT_THE_SAME) > _MOST_DIFFERING * len(search.visited):
+        raise InputError(f"{NOT_THE_SAME} Give the very model that made this batch.")
+    told = (
+        [f"{counted(failed, 'row')} could not be explained, and {'is' if failed == 1 else 'are'} not counted."]
+        if (failed := batch.count() - len(search.keys))
+        else []
+    )
+    told += [f"{counted(len(causes), 'row')} could not be run again. {causes[0]}"] if causes else []
+    fields["reason" if causes and not findings else "left_out"] = " ".join(told)
     if (marked := search.marked()) is not None:
-        members = resting if level.kind == "feature" else having  # nearly every row has every variable
-        groups, searched = failing_groups(marked, members, ranked, level, search.read)
+        named = search.groups_by_pattern(marked, resting if level.kind == "feature" else having)
+        groups, searched = failing_groups(marked, named, max(ranked - len(patterns), 0), level, search.read)
         fields |= {"groups": groups, "groups_searched": searched}
     return found(**fields, findings=findings, removal="" if level.retypes else result.settings.get("baseline_name", ""))
 
@@ -101,11 +105,12 @@ class _Search:
     """It reads the batch several times over, and keeps only a few numbers of each row."""
 
     def __init__(self, batch: Batch, runner: Runner, experiment: Experiment) -> None:
-        self.batch, self.runner, self.experiment, self.level = batch, runner, experiment, experiment.level
+        self.batch, self.runner, self.experiment = batch, runner, experiment
         self.keys: dict[int, int] = {}  # by position, as the next three are
         self.is_wrong: dict[int, bool | None] = {}
         self._lengths: dict[int, int] = {}
         self._vectors: dict[int, Any] = {}
+        self.visited: set[int] = set()
         self.left_out: dict[int, str] = {}  # why a row could not be run again
         self._with_a_part = defaultdict[Pattern, set[int]](set)
         halves: dict[bool, dict[int, int]] = {True: {}, False: {}}  # one position for each key
@@ -122,6 +127,10 @@ class _Search:
             halves[seen.proposes].setdefault(seen.key, position)
         self.proposing, self.held_out = (self._shuffled(halves[side].values()) for side in (True, False))
 
+    @property
+    def level(self) -> Level:
+        return self.experiment.level
+
     def read(self, positions: Collection[int] | None = None) -> Iterator[Seen]:
         return (Seen.of(row, self.level) for row in self.batch.explained_rows(positions, whole=False))
 
@@ -135,12 +144,16 @@ class _Search:
         return Marked(np.array(positions), keys, is_wrong, lengths, vectors)
 
     def proposing_rows(self) -> list[Seen]:
-        """Of very many, the wrong ones first. Where values are by position, each feature's is measured in a few."""
+        """Of very many, up to half are wrong ones. Features that have no values are measured in a few."""
         most = _MOST_SCREENED if self.level.features else _MOST_PROPOSING
-        rows = list(self.read(heapq.nsmallest(most, self.proposing, key=lambda at: not self.is_wrong[at])))
+        wrong = [position for position in self.proposing if self.is_wrong[position]][: most // 2]
+        positions = list(dict.fromkeys([*wrong, *self.proposing]))[:most]
+        rows = list(self.read(positions))
+        if self.level.kind == "word" and (cased := cased_spellings(rows)):
+            self.experiment = replace(self.experiment, level=replace(self.level, cased=cased))
+            return list(self.read(positions))
         if not self.level.features:
             return rows
-        positions = [row.position for row in rows]
         trials = self._run({Pattern("feature", (name,)): positions for name in self.level.features}, {})
         falls = {(trial.position, trial.pattern.name): trial.said.fall or 0.0 for trial in trials}
         return [
@@ -158,13 +171,13 @@ class _Search:
                 resting[pattern] += [row.position] * (pattern.parts[0] in row.strong)
         return having, resting
 
-    def tested(self, patterns: Sequence[Pattern], having: _RowsByPattern) -> list[Finding]:
+    def tested(self, patterns: Sequence[Pattern], having: _RowsByPattern, resting: _RowsByPattern) -> list[Finding]:
         """The test is on held-out rows alone. The counts then take in the others, so that they are the data set's."""
         held_out, added = set(self.held_out), dict[Pattern, list[int]]()
         most_removed = _MOST_REMOVED if self.level.retypes else _MOST_REMOVED_ALONE
         removed = {one: self._shuffled(held_out.intersection(having[one]))[:most_removed] for one in patterns}
         if self.level.retypes and patterns:
-            self.experiment = self._with_words(patterns, having)
+            self.experiment = self._with_words(patterns, having, resting)
             most = min(max(len(held_out) // 3, _FEWEST_ADDED), _MOST_ADDED)
             added = {one: self._lacking(one, held_out)[:most] for one in patterns}
         trials = defaultdict[Pattern, list[Trial]](list)
@@ -193,18 +206,40 @@ class _Search:
         ]
         return sorted((one for one in findings if not _is_covered(one, findings)), key=_usefulness)
 
-    def _with_words(self, patterns: Sequence[Pattern], having: _RowsByPattern) -> Experiment:
-        """With the spelling of each pattern's words, and a stock of other words, from rows that have them."""
-        donors, pieces, stock = set(self.proposing[:_DONORS]), dict[str, Piece](), list[Piece]()
+    def groups_by_pattern(self, rows: Marked, members: _RowsByPattern) -> dict[str, Mask]:
+        """Nearly every row has every variable or feature, so there a group rests on one, or has it high or low."""
+        verb, scoring = "rest on" if self.level.kind == "feature" else "have", self.experiment.scoring
+        groups = {
+            f"Rows that {verb} {self._written(one).title}": np.isin(rows.positions, own)
+            for one, own in members.items()
+            if own
+        }
+        if self.level.kind == "feature" and scoring.measured and members:
+            saved = (json.loads(row["explanation"]) for row in self.batch.explained_rows(rows.positions.tolist()))
+            numbers = np.array([[row.get(one.name, np.nan) for one in members] for row in map(scoring.measures, saved)])
+            for one, column in zip(members, numbers.T, strict=True):
+                opening = f"Rows whose {scoring.measured} {one.title} is {{}} or"
+                groups |= tails(column, f"{opening} less", f"{opening} more")
+        return groups
+
+    def _with_words(self, patterns: Sequence[Pattern], having: _RowsByPattern, resting: _RowsByPattern) -> Experiment:
+        """With each pattern as a row that rests on it writes it, and a stock of other words."""
+        donors, pieces, stock = set(self.proposing[:_DONORS]), dict[Pattern, list[Piece]](), list[Piece]()
         wanted = {part for pattern in patterns for part in pattern.parts}
-        for row in self.batch.explained_rows({*donors, *(having[one][0] for one in patterns if having[one])}):
-            seen, result = Seen.of(row, self.level), _result(row)
-            for name, units in seen.places.items():
-                if name in wanted:  # the last one is the least likely to have a sentence's capital
-                    pieces.setdefault(name, Piece.of(result, units[-1]))
-                elif seen.position in donors:
-                    stock += [Piece.of(result, unit) for unit in units]
+        examples = _by_row({one: (resting[one] or having[one])[:1] for one in patterns})
+        for row in self.batch.explained_rows({*donors, *examples}):
+            seen, result = Seen.of(row, self.level), Explanation.from_dict(json.loads(row["explanation"]))
+            for one in examples[seen.position]:
+                is_phrase = one.kind == "phrase"
+                units = seen.units_of(one)[: len(one.parts)] if is_phrase else map(seen.strongest, one.parts)
+                pieces[one] = [Piece.of(result, unit, follows=is_phrase and at > 0) for at, unit in enumerate(units)]
+            if seen.position in donors:
+                stock += [Piece.of(result, at) for at, name in enumerate(seen.names) if name and name not in wanted]
         return replace(self.experiment, pieces=pieces, stock=random.Random(0).sample(stock, min(len(stock), 1_000)))
+
+    def _written(self, pattern: Pattern) -> Pattern:
+        pieces = self.experiment.pieces.get(pattern, ()) if pattern.kind == "phrase" else ()
+        return pattern._replace(gaps=tuple("" if piece.is_joined else " " for piece in pieces[1:]))
 
     def _run(self, removed: _RowsByPattern, added: _RowsByPattern, *, has_controls: bool = False) -> Iterator[Trial]:
         """Each row is visited once, for all that is to be tried on it."""
@@ -214,6 +249,7 @@ class _Search:
             Visit(row, removals[row["position"]], insertions[row["position"]], has_controls)
             for row in self.batch.explained_rows(positions)
         )
+        self.visited |= positions
         progress.report(STAGE, 0, len(positions))
         chunks = iter(lambda: list(islice(visits, ROWS_AT_ONCE)), [])
         for done, (trials, causes) in enumerate(self.runner.each(self.experiment.trials, chunks), 1):
@@ -234,13 +270,14 @@ class _Search:
         test = {side: _rates(some) for side, every in sides.items() if (some := [one for one in every if one.controls])}
         return Finding.model_validate(
             {
-                **pattern._asdict(),
+                **self._written(pattern)._asdict(),
                 "rows": rows,
                 "tested": len(removed),
                 "changed": {trial.position: trial.said.prediction for trial in removed if trial.said.is_changed},
                 "mends": marks.count((True, True)) if is_marked else None,
                 "breaks": marks.count((False, False)) if is_marked else None,
                 "effect": fmean(falls) if falls else None,
+                "is_of_values": self.level.tolerance is not None,
                 "added": len(added),
                 "others": len(self.keys) - len(rows),
                 "added_flips": became.total(),
@@ -316,7 +353,3 @@ def _by_row(rows: _RowsByPattern) -> dict[int, list[Pattern]]:
         for position in positions:
             patterns[position].append(pattern)
     return patterns
-
-
-def _result(row: Row) -> Explanation:
-    return Explanation.from_dict(json.loads(row["explanation"]))

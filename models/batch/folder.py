@@ -288,6 +288,10 @@ class Batch:
             rows = self.rows(first, with_explanations=whole)
             yield from (row for row in rows if row["method"] and (wanted is None or row["position"] in wanted))
 
+    def waiting(self) -> int:
+        """How many rows have only been predicted."""
+        return sum(map(is_waiting, self._each("results", "error", "method")))
+
     def any_explanation(self) -> Explanation | None:
         """The first, which shows what they are all made of."""
         first = next(self.explained_rows(whole=False), None)

@@ -13,9 +13,10 @@ from heedmap.attribution.storage import write_atomically
 from heedmap.attribution.wording import percent
 from heedmap.models.batch.folder import FINDINGS, Batch
 from heedmap.models.batch.patterns import Kind, Pattern
-from heedmap.models.batch.scoring import IN_QUESTION
 
 UNTESTED = "No patterns have been tested on this batch yet."
+NOT_A_SAMPLE = "The wrong ones went first, so those that are explained would mislead."
+_FEWEST_ADDED = 5  # rows, for a share to be worth telling
 _FIRST_COLUMNS = ("pattern", "count", "effect", "flips", "mends", "confirmed")
 _TYPES = {"count": int, "effect": float, "flips": int, "mends": "Int64", "confirmed": bool, "breaks": "Int64"}
 _OTHER_COLUMNS = ("summary", "kind", "parts", "tested", "breaks", "added", "added_flips", "p_value", "rows")
@@ -27,12 +28,14 @@ class Finding(Record):
 
     kind: Kind
     parts: tuple[str, ...]
+    gaps: tuple[str, ...]
     rows: Sequence[int]  # the positions of those that have it
     tested: NonNegativeInt  # of those, how many it was removed from
     changed: Mapping[int, str]  # by position, each prediction that this changed
     mends: NonNegativeInt | None  # None where no such row has a label
     breaks: NonNegativeInt | None
     effect: float | None
+    is_of_values: bool  # a regression's
     others: NonNegativeInt  # the rows that lack it
     added: NonNegativeInt  # of those, how many it was inserted into
     added_flips: NonNegativeInt
@@ -44,7 +47,7 @@ class Finding(Record):
 
     @property
     def pattern(self) -> str:
-        return Pattern(self.kind, self.parts).name
+        return Pattern(self.kind, self.parts, self.gaps).name
 
     @property
     def count(self) -> int:
@@ -56,7 +59,7 @@ class Finding(Record):
 
     @property
     def title(self) -> str:
-        return title_of(Pattern(self.kind, self.parts))
+        return Pattern(self.kind, self.parts, self.gaps).title
 
     @property
     def summary(self) -> str:
@@ -69,7 +72,9 @@ class Finding(Record):
                 effects.append(counted(self.mends, "error is mended", "errors are mended"))
             broken = f", but {counted(self.breaks, 'right one goes', 'right ones go')} wrong" if self.breaks else ""
             text += f" Without it{among}, {' and '.join(effects)}{broken}."
-        if self.added:
+        if self.is_of_values and self.effect:
+            text += f" The value {'falls' if self.effect > 0 else 'rises'} by {abs(self.effect):.3g} on average."
+        if self.added >= _FEWEST_ADDED:
             share = percent(self.added_flips / self.added, rough=True, counted=True)
             towards = f", to “{self.towards}”" if self.towards else ""
             others = "the others" if self.added == self.others else counted(self.added, "other")
@@ -100,7 +105,8 @@ class Group(Record):
         rate, low, high, rest = (
             percent(share, rough=True, counted=True) for share in (self.rate, self.low, self.high, self.rate_elsewhere)
         )
-        return f"{self.group}: {self.wrong:,} of {self.count:,} are wrong, {rate} ({low} to {high}), against {rest}."
+        wrong = f"{self.wrong:,} of {self.count:,} are wrong"
+        return f"{self.group}: {wrong}, {rate} ({low} to {high}), against {rest} of the rest."
 
 
 class Findings(Record):
@@ -146,6 +152,8 @@ class Findings(Record):
             text = f"Of {tested} tested on the model, {counted(len(self.confirmed), 'is', 'are')} confirmed."
         else:
             text = f"Nothing was found. Of {tested} tested, none clearly does more than other {self.nouns} do."
+        if self.tolerance is not None:
+            text += f" A value has changed, or is wrong, if it is off by more than {self.tolerance:.3g}."
         return f"{text} {self.left_out}".rstrip()
 
     def to_frame(self) -> pd.DataFrame:
@@ -156,15 +164,6 @@ class Findings(Record):
     def groups_frame(self) -> pd.DataFrame:
         rows = [[getattr(group, name) for name in _GROUP_COLUMNS] for group in self.groups]
         return pd.DataFrame(rows, columns=list(_GROUP_COLUMNS))
-
-
-def title_of(pattern: Pattern) -> str:
-    """As a sentence calls it."""
-    if "pair" in pattern.kind:
-        first, second = (title_of(Pattern("word", (part,))) for part in pattern.parts)
-        return f"{first} {'with' if pattern.kind == 'pair' else 'before'} {second}"
-    name = pattern.name.removesuffix(IN_QUESTION)
-    return f"“{name}”" + " in the question" * (name != pattern.name)
 
 
 def counted(count: int, one: str, several: str = "") -> str:

@@ -5,8 +5,10 @@ Among many groups some look bad by chance, so each interval is widened for the n
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain, repeat
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,14 +16,14 @@ from scipy import stats
 from scipy.cluster.vq import kmeans2
 
 from heedmap.attribution.wording import percent
-from heedmap.models.batch.found import Group, title_of
+from heedmap.models.batch.found import Group
 from heedmap.models.batch.patterns import Level, Pattern, Seen
 from heedmap.models.batch.summary import CONFIDENT
 
 ALPHA = 0.05
 _FEWEST_ROWS = 5
 _MANY_MORE = 1.5  # times the error rate of the rest
-_TAILS = (0.1, 0.25)  # the shortest and the longest rows
+_TAILS = (0.1, 0.25)  # of the rows, at each end
 _ROWS_PER_CLUSTER, _MOST_CLUSTERS = 25, 12
 _SAME_GROUP = 0.7  # the share of its errors that a better group holds
 _COMMON = 0.25  # of a cluster's rows, for a trait that names it
@@ -42,28 +44,39 @@ class Marked:
 
 
 def failing_groups(
-    rows: Marked,
-    with_pattern: Mapping[Pattern, Sequence[int]],
-    ranked: int,
-    level: Level,
-    read: Callable[[], Iterable[Seen]],
+    rows: Marked, named: Mapping[str, Mask], unnamed: int, level: Level, read: Callable[[], Iterable[Seen]]
 ) -> tuple[list[Group], int]:
     """The groups, surest first, and the number searched.
 
-    The patterns were picked from `ranked` others partly for being in wrong rows, so all of those count as searched.
+    `named` are the groups by pattern. Those were picked partly for being in wrong rows, so the `unnamed` ones that lost
+    to them count as searched too.
     """
-    verb = "have" if level.kind != "feature" else "rest on"
-    named = {f"Rows that {verb} {title_of(one)}": np.isin(rows.positions, own) for one, own in with_pattern.items()}
-    by_length, clusters = dict(_by_length(rows.lengths, level)), list(_clusters(rows.vectors))
-    searched = max(ranked, len(named)) + len(by_length) + len(clusters)
-    candidates = [*named.items(), *by_length.items(), *(("", mask) for mask in clusters)]
-    tested = [(found, mask) for name, mask in candidates if (found := _tested(name, mask, rows, ALPHA / searched))]
-    kept: list[tuple[Group, Mask]] = []
-    for (_, group), mask in sorted(tested, key=lambda entry: entry[0][0]):
-        errors = mask & rows.is_wrong
-        if len(kept) < _MOST_GROUPS and all((errors & other).sum() < _SAME_GROUP * errors.sum() for _, other in kept):
-            kept.append((group, mask))
-    return [one if one.group else _described(one, level, read()) for one, _ in kept], searched
+    nouns = {"fragment": "atoms", "word": level.nouns}.get(level.kind, "units")
+    by_length = tails(rows.lengths, f"Rows of up to {{}} {nouns}", f"Rows of {{}} {nouns} or more")
+    candidates = [*named.items(), *by_length.items(), *(("", mask) for mask in _clusters(rows.vectors))]
+    searched = len(candidates) + unnamed
+    tested = [(*found, mask) for name, mask in candidates if (found := _tested(name, mask, rows, ALPHA / searched))]
+    kept: list[tuple[float, Group, Mask]] = []
+    # A group with a name of its own says more than a cluster, which must be far surer to take its place.
+    for entry in sorted(tested, key=lambda entry: entry[0] if entry[1].group else entry[0] ** 0.5):
+        errors = entry[2] & rows.is_wrong
+        if len(kept) < _MOST_GROUPS and all((errors & other).sum() < _SAME_GROUP * errors.sum() for *_, other in kept):
+            kept.append(entry)
+    groups, openings = (
+        [one for _, one, _ in sorted(kept, key=lambda entry: entry[0])],
+        chain(["Rows"], repeat("Other rows")),
+    )
+    return [one if one.group else _described(one, next(openings), level, read()) for one in groups], searched
+
+
+def tails(numbers: NDArray[Any], low: str, high: str) -> dict[str, Mask]:
+    """The rows at each end, under those names with the bound in place of their last {}. A row may have NaN."""
+    known, groups = numbers[~np.isnan(numbers)], {}
+    for tail in _TAILS if len(known) and np.ptp(known) else ():
+        least, most = np.quantile(known, [tail, 1 - tail], method="nearest")
+        for name, bound, mask in ((low, least, numbers <= least), (high, most, numbers >= most)):
+            groups[f"{bound:,.4g}".join(name.rsplit("{}", 1))] = mask
+    return groups
 
 
 def _tested(name: str, mask: Mask, rows: Marked, alpha: float) -> tuple[float, Group] | None:
@@ -90,16 +103,6 @@ def _tested(name: str, mask: Mask, rows: Marked, alpha: float) -> tuple[float, G
     return p_value, group
 
 
-def _by_length(lengths: NDArray[np.int64], level: Level) -> Iterator[tuple[str, Mask]]:
-    nouns = {"fragment": "atoms", "word": level.nouns}.get(
-        level.kind, "observations" if level.nouns == "variables" else "units"
-    )
-    for tail in _TAILS if np.ptp(lengths) else ():
-        short, long = np.quantile(lengths, [tail, 1 - tail], method="nearest")
-        yield f"Rows of up to {short:,} {nouns}", lengths <= short
-        yield f"Rows of {long:,} {nouns} or more", lengths >= long
-
-
 def _clusters(vectors: NDArray[np.float32] | None) -> Iterator[Mask]:
     if vectors is None:
         return
@@ -110,14 +113,14 @@ def _clusters(vectors: NDArray[np.float32] | None) -> Iterator[Mask]:
     yield from (found == cluster for cluster in range(count))
 
 
-def _described(cluster: Group, level: Level, every_row: Iterable[Seen]) -> Group:
+def _described(cluster: Group, opening: str, level: Level, every_row: Iterable[Seen]) -> Group:
     """A cluster is named by the traits that its rows have far more often than the rest."""
     members, sizes, inside, outside = set(cluster.rows), Counter[bool](), Counter[str](), Counter[str]()
     for row in every_row:
         names, verb = (row.strong, "rest on") if level.kind == "feature" else (row.places, "have")
         traits = [
             f"are predicted “{row.prediction}”",
-            *(f"{verb} {title_of(Pattern('word', (one,)))}" for one in names),
+            *(f"{verb} {Pattern('word', (one,)).title}" for one in names),
         ]
         traits += [f"are under {CONFIDENT:.0%} sure"] * ((row.confidence or 1) < CONFIDENT)
         sizes[row.position in members] += 1
@@ -133,7 +136,7 @@ def _described(cluster: Group, level: Level, every_row: Iterable[Seen]) -> Group
         for one in marks[:_MOST_MARKS]
     ]
     apart = f"of which {', '.join(told)}" if told else f"with no {level.nouns} that set them apart"
-    return cluster.model_copy(update={"group": f"Rows that the model represents alike, {apart}"})
+    return cluster.model_copy(update={"group": f"{opening} that the model represents alike, {apart}"})
 
 
 def _share(part: int, whole: int) -> str:

@@ -4,6 +4,7 @@ A proposal is only a suspicion, which `findings` then tests on other rows. Nothi
 """
 
 import hashlib
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -15,7 +16,7 @@ from typing import Literal, NamedTuple
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.explanation import Explanation
 from heedmap.models.batch.folder import Row
-from heedmap.models.batch.scoring import IN_QUESTION, Scoring
+from heedmap.models.batch.scoring import IN_QUESTION, IN_SECOND, Scoring
 from heedmap.models.data.graphs.molecules import fragments_of, parse_smiles
 
 Kind = Literal["word", "phrase", "ordered pair", "pair", "feature", "fragment"]
@@ -24,7 +25,8 @@ _MOST_SINGLES, _MOST_COMPOUNDS = 12, 4
 _FEWEST_ROWS = 2  # with a pattern in their evidence
 _MOST_STRONG, _STRONG = 4, 0.5  # the second is a share of a row's largest value
 _WRONG_WEIGHT = 3
-_LONGEST_PHRASE = 4
+_LONGEST_PHRASE = 8
+_MOST_PAIRS = 30  # looked at, since all the pairs of one phrase give the same pattern
 _NEARLY_ALL = 0.8
 _JOINS: Mapping[Kind, str] = {"ordered pair": " … ", "pair": " + "}
 
@@ -34,11 +36,28 @@ class Pattern(NamedTuple):
 
     kind: Kind
     parts: tuple[str, ...]
+    gaps: tuple[str, ...] = ()  # between a phrase's words, once a text has shown how it is written
+
+    @property
+    def where(self) -> str:
+        """What all its parts end in, if they are of a text other than the main one."""
+        return next((end for end in (IN_QUESTION, IN_SECOND) if all(one.endswith(end) for one in self.parts)), "")
 
     @property
     def name(self) -> str:
-        where = IN_QUESTION * all(part.endswith(IN_QUESTION) for part in self.parts)
-        return _JOINS.get(self.kind, " ").join(part.removesuffix(where) for part in self.parts) + where
+        gaps = ["", *(self.gaps or [_JOINS.get(self.kind, " ")] * (len(self.parts) - 1))]
+        return (
+            "".join(gap + one.removesuffix(self.where) for gap, one in zip(gaps, self.parts, strict=False)) + self.where
+        )
+
+    @property
+    def title(self) -> str:
+        """As a sentence calls it."""
+        if "pair" in self.kind:
+            return (" with " if self.kind == "pair" else " before ").join(
+                Pattern("word", (one,)).title for one in self.parts
+            )
+        return f"“{self.name.removesuffix(self.where)}”" + (self.where and f" in the {self.where.strip(' ()')}")
 
 
 @dataclass(frozen=True)
@@ -50,6 +69,7 @@ class Level:
     retypes: bool  # the text is edited and predicted again, so words can be added too
     features: Sequence[str] = ()  # of a module that was explained by position, where its features are wanted instead
     tolerance: float | None = None  # a regression's value has changed, or is wrong, if it is further off than this
+    cased: frozenset[str] = frozenset()  # spellings that are not pooled with their lower case, as "US" is not "us"
 
     @classmethod
     def of(cls, result: Explanation, scoring: Scoring, tolerance: float | None) -> "Level":
@@ -68,7 +88,10 @@ class Level:
         """For each unit, what it is pooled under. One that is never removed has None."""
         if self.features:
             return list(self.features)
-        names = list(row["features"])
+        names = [
+            label + name.removeprefix(label.lower()) if name and label in self.cased else name
+            for label, name in zip(row["units"], row["features"], strict=True)
+        ]
         if self.kind == "fragment":
             with suppress(InputError):  # a very long SMILES string is stored cut short
                 fragments = _fragments(row["input"])
@@ -88,6 +111,7 @@ class Seen:
     prediction: str
     confidence: float | None
     is_wrong: bool | None
+    labels: Sequence[str]
     names: Sequence[str | None]
     sizes: Sequence[float]  # each unit's value, signed
     evidence: Sequence[int] = ()  # the units of a confirmed explanation
@@ -105,7 +129,9 @@ class Seen:
             sizes = [0.0] * len(names)
         labels = row.get("evidence") or () if row["verdict"] == "pass" and not level.features else ()
         evidence = [unit for unit, label in enumerate(row["units"]) if label in labels]
-        return cls(row["position"], key, row["prediction"], row["confidence"], is_wrong, names, sizes, evidence)
+        return cls(
+            row["position"], key, row["prediction"], row["confidence"], is_wrong, row["units"], names, sizes, evidence
+        )
 
     @property
     def proposes(self) -> bool:
@@ -129,6 +155,9 @@ class Seen:
         strong = (name for name, size in sizes.items() if name in found or (size and size >= least))
         return sorted(strong, key=lambda name: -sizes[name])[:_MOST_STRONG]
 
+    def strongest(self, name: str) -> int:
+        return max(self.places[name], key=lambda unit: abs(self.sizes[unit]))
+
     def chance(self, name: str) -> float:
         """That of a name being strong, if strength fell on units at random."""
         return min(len(self.strong) * len(self.places[name]) / sum(map(len, self.places.values())), 1)
@@ -144,6 +173,24 @@ class Seen:
         return [] if pattern.kind == "ordered pair" and first[0] > last[-1] else sorted({*first, *last})
 
 
+def cased_spellings(rows: Sequence[Seen]) -> frozenset[str]:
+    """Those with capitals that are often strong, where the word's other spellings are common and hardly ever are."""
+    met, strong = (defaultdict[str, Counter[str]](Counter) for _ in range(2))
+    for row in rows:
+        for name, units in row.places.items():
+            met[name].update({row.labels[unit] for unit in units})
+        for name in row.strong:
+            strong[name][row.labels[row.strongest(name)]] += 1
+
+    def stands_apart(spelling: str, strong: Counter[str], met: Counter[str]) -> bool:
+        own, others = strong[spelling] / met[spelling], met.total() - met[spelling]
+        is_common = min(strong[spelling], others) > _FEWEST_ROWS
+        return is_common and (strong.total() - strong[spelling]) / others < (1 - _NEARLY_ALL) * own
+
+    spellings = ((one, name) for name in strong for one in strong[name] if not name.startswith(one))
+    return frozenset(one for one, name in spellings if stands_apart(one, strong[name], met[name]))
+
+
 def proposed(rows: Sequence[Seen], level: Level) -> tuple[list[Pattern], int]:
     """The likeliest patterns, and how many they were chosen from.
 
@@ -151,11 +198,13 @@ def proposed(rows: Sequence[Seen], level: Level) -> tuple[list[Pattern], int]:
     occurs. Wrong rows count threefold.
     """
     singles = _excesses(rows, ((name,) for row in rows for name in row.strong))
-    patterns = [Pattern(level.kind, parts) for parts in _leading(singles, _MOST_SINGLES)]
+    # Features are few, and one that is no more than its share of the evidence may still decide many rows.
+    least = -math.inf if level.kind == "feature" else 0
+    patterns = [Pattern(level.kind, parts) for parts in _leading(singles, _MOST_SINGLES, least)]
     if not level.retypes:  # only adding its words one by one can show that a pair is more than they are
         return patterns, len(singles)
     pairs = _excesses(rows, (pair for row in rows for pair in combinations(sorted(row.strong), 2)))
-    compounds = dict.fromkeys(form for pair in _leading(pairs, _MOST_COMPOUNDS) for form in _forms(pair, rows))
+    compounds = dict.fromkeys(form for pair in _leading(pairs, _MOST_PAIRS) for form in _forms(pair, rows))
     return [*patterns, *list(compounds)[:_MOST_COMPOUNDS]], len(singles) + len(pairs)
 
 
@@ -178,18 +227,24 @@ def _excesses(rows: Sequence[Seen], strong: Iterable[tuple[str, ...]]) -> dict[t
     return excesses
 
 
-def _leading(excesses: Mapping[tuple[str, ...], float], count: int) -> list[tuple[str, ...]]:
-    return sorted((parts for parts in excesses if excesses[parts] > 0), key=lambda parts: -excesses[parts])[:count]
+def _leading(excesses: Mapping[tuple[str, ...], float], count: int, least: float = 0) -> list[tuple[str, ...]]:
+    return sorted((parts for parts in excesses if excesses[parts] > least), key=lambda parts: -excesses[parts])[:count]
 
 
 def _forms(pair: tuple[str, ...], rows: Sequence[Seen]) -> list[Pattern]:
     """How two words stand in the rows where both are strong: as one phrase, in an order that matters, or anyhow."""
-    spans, predictions = Counter[tuple[str | None, ...]](), defaultdict[tuple[str, ...], Counter[str]](Counter)
+    spans, inner = (Counter[tuple[str | None, ...]]() for _ in range(2))
+    predictions = defaultdict[tuple[str, ...], Counter[str]](Counter)
     for row in (row for row in rows if set(pair) <= set(row.strong)):
-        first, last = sorted(max(row.places[name], key=lambda unit: abs(row.sizes[unit])) for name in pair)
-        spans[tuple(row.names[first : last + 1])] += 1
+        first, last = sorted(map(row.strongest, pair))
         predictions[pair if row.names[first] == pair[0] else pair[::-1]][row.prediction] += 1
-    span, count = spans.most_common(1)[0]
+        least = _STRONG * min(abs(row.sizes[first]), abs(row.sizes[last]))
+        weak = [unit for unit, size in enumerate(row.sizes) if abs(size) <= least or not row.names[unit]]
+        start = max((unit + 1 for unit in weak if unit < first), default=0)  # strong neighbours are of the phrase too
+        spans[tuple(row.names[start : min((unit for unit in weak if unit > last), default=len(row.names))])] += 1
+        inner[tuple(row.names[first : last + 1])] += 1
+    (span, count), (whole, times) = inner.most_common(1)[0], spans.most_common(1)[0]
+    span = whole if 2 * times > spans.total() and len(whole) <= _LONGEST_PHRASE else span
     if len(span) <= _LONGEST_PHRASE and all(span) and count >= _NEARLY_ALL * spans.total():
         return [Pattern("phrase", tuple(map(str, span)))]
     usual = {order: said for order, said in predictions.items() if said.total() >= (1 - _NEARLY_ALL) * spans.total()}

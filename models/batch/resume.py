@@ -181,7 +181,7 @@ class Pending:
     items: dict[int, Item]  # those to explain, by position
     fingerprint: str
     row_fingerprints: Sequence[str]
-    told: int = 0  # rows that the run's progress counts elsewhere
+    is_predicted: bool = False  # its rows are stored, and these inputs wait for their explanation
 
 
 class Planner:
@@ -221,7 +221,7 @@ class Planner:
                 had = stored[first].row_fingerprints or ()
                 if any(had[position - first] != self._fingerprint(item) for position, item in wanted.items()):
                     raise InputError("The inputs changed during the run. Run the same again to bring it up to date.")
-                yield Pending(first, wanted, stored[first].fingerprint, had, len(had) - len(wanted))
+                yield Pending(first, wanted, stored[first].fingerprint, had, is_predicted=True)
 
     def _divided(self, items: Iterator[Item], stored: Mapping[int, Part]) -> Iterator[tuple[int, list[Item]]]:
         """Each part's first position and its inputs. Stored parts keep their bounds."""

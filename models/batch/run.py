@@ -296,11 +296,13 @@ class _Run:
                 rows = [self._alone(make, position, item) for position, item in part.items.items()]
         self.question = self.question or next((row[ASKED] for row in rows if ASKED in row), None)
         self._explained += sum(not is_waiting(row) for row in rows)
-        if len(rows) < len(part.row_fingerprints):
-            fresh = {row["position"]: row for row in rows}
+        fresh = {row["position"]: row for row in rows}
+        if part.is_predicted:  # an input whose explanation fails keeps its prediction, so the accuracy stays true
+            rows = [_filled_in(row, fresh.get(row["position"], row)) for row in self.batch.rows(part.first)]
+        elif len(rows) < len(part.row_fingerprints):
             rows = [fresh.get(row["position"], row) for row in self.batch.rows(part.first)]
         self.batch.write_part(rows, self.job.scoring.columns, part.fingerprint, part.row_fingerprints)
-        self._count(len(rows) - part.told)
+        self._count(len(fresh if part.is_predicted else rows))
 
     def _alone(self, make: _MakeRows, position: int, item: Item) -> Row:
         """For the inputs of a part whose worker died. One that kills a worker again has failed."""
@@ -319,6 +321,10 @@ class _Run:
             self.done_in_part = done
         reached = self.done + self.done_in_part
         self._tell(self.stage, reached, self.total and max(self.total, reached))
+
+
+def _filled_in(predicted: Row, explained: Row) -> Row:
+    return explained if explained["error"] is None else predicted | {"error": explained["error"]}
 
 
 def _turns(batch: Batch) -> list[set[int]]:

@@ -44,7 +44,7 @@ from heedmap.models.tasks.qa.schema import Answer
 from heedmap.models.tasks.risk.schema import Risk
 
 EITHER = " | "  # between the right answers in a row's `label`
-IN_QUESTION = " (question)"  # after a word that is pooled apart from its like in the passage
+IN_QUESTION, IN_SECOND = " (question)", " (second text)"  # after a word, which is pooled apart from the main text's
 _LONGEST_INPUT = 200
 _NO_TEXT = {"n/a", "N/A", "#N/A", "NA", "NaN", "NULL"}  # as programs write a gap; "?" and "null" may be real answers
 _NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "?", "-"}
@@ -92,6 +92,7 @@ class Scoring:
     probabilities: ClassVar[Mapping[str, str]] = {"confidence": "Confidence"}  # columns to list, and their titles
     listed: ClassVar[Mapping[str, str]] = {}  # further columns to list, and their titles
     lists_input = True
+    measured = ""  # what `measures` gives of a feature, if anything
 
     predicts_alone = True  # `predict` costs far less than an explanation
 
@@ -184,7 +185,12 @@ class Scoring:
 
     def feature(self, result: Explanation, unit: Unit) -> str | None:
         """The name under which a unit is pooled with its like in other inputs."""
-        return unit.label.casefold() if "start" in unit.details else unit.label
+        where = {"question": IN_QUESTION, "text_pair": IN_SECOND}.get(unit.kind, "")
+        return unit.label.lower() + where if "start" in unit.details else unit.label
+
+    def measures(self, saved: Mapping[str, Any]) -> dict[str, float]:
+        """One number for each feature of an input, to group rows by. `saved` is its explanation as plain data."""
+        return {}
 
     def nouns_in(self, result: Explanation) -> str:
         """What its units are pooled into."""
@@ -273,10 +279,6 @@ class AnswerScoring(Scoring):
 
     def input(self, result: Explanation) -> str:
         return str(result.inputs["question"])
-
-    def feature(self, result: Explanation, unit: Unit) -> str | None:
-        word = unit.label.casefold()
-        return word + IN_QUESTION * (unit.kind == "question")
 
     def agrees(self, result: Explanation, label: str) -> bool:
         return bool(self.mark(result, label.split(EITHER) if label else [])["correct"])
@@ -442,6 +444,8 @@ class ImageScoring(ClassScoring):
 
 
 class ModuleScoring(ClassScoring):
+    measured = "mean"
+
     def input(self, result: Explanation) -> str:
         context = ModuleDisplay.of(result).context
         sizes = [f"{name}: {len(grid.times):,} × {len(grid.features):,}" for name, grid in context.grids.items()]
@@ -449,8 +453,15 @@ class ModuleScoring(ClassScoring):
 
     def feature(self, result: Explanation, unit: Unit) -> str | None:
         """Cells are pooled by their feature, and tokens by their exact spelling."""
-        grid = ModuleDisplay.of(result).context.grids.get(unit.kind)
-        return grid.features[unit.feature] if grid and "feature" in unit.details else unit.label
+        context = ModuleDisplay.of(result).context
+        if (grid := context.grids.get(unit.kind)) and "feature" in unit.details:
+            return grid.features[unit.feature]
+        return unit.label + IN_SECOND * (unit.kind in list(context.texts)[1:])
+
+    def measures(self, saved: Mapping[str, Any]) -> dict[str, float]:
+        grids = saved["context"]["grids"].items()
+        means = (zip(grid["features"], np.mean(saved["inputs"][name], axis=0), strict=True) for name, grid in grids)
+        return {feature: float(mean) for some in means for feature, mean in some}
 
     def mark(self, result: Explanation, label: Any) -> Row:
         listed, numbering = len(self.classes(result)), self.labels.numbering
@@ -550,7 +561,7 @@ class RiskScoring(Scoring):
     nouns, subject, has_classes = "variables", "the risk", True
     remark = f"A risk of {threshold:.0%} or more counts as predicting 1."
     probabilities: ClassVar = {"risk": "Risk"}
-    lists_input = False
+    lists_input, measured = False, "last"
     of_one_input = ("age", "patient")
 
     def is_missing(self, result: Explanation, label: Any) -> bool:
@@ -574,6 +585,9 @@ class RiskScoring(Scoring):
 
     def feature(self, result: Explanation, unit: Unit) -> str | None:
         return unit.details["code"]
+
+    def measures(self, saved: Mapping[str, Any]) -> dict[str, float]:
+        return dict(zip(saved["context"]["curve"]["code"], saved["context"]["curve"]["value"], strict=True))
 
     def agrees(self, result: Explanation, label: str) -> bool:
         return self.prediction(result) == label

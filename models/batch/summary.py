@@ -128,7 +128,7 @@ class Summary:
     @property
     def filters(self) -> list[str]:
         """Those that can say something of these rows. Each tally's keeps the answers with at least one such part."""
-        unmarked = ("Wrong",) * bool(self.tallies and self.marked.empty)
+        unmarked = ("Wrong", "Confident and wrong") * self.marked.empty
         idle = (*unmarked, *("Confident and wrong",) * (not self.scoring.probabilities))
         first, *others = (name for name in FILTERS if name not in idle)
         return [first, *(one.title for one in self.tallies), *others]

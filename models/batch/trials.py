@@ -10,7 +10,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import groupby
 from typing import Any, NamedTuple
+
+import torch
 
 from heedmap.attribution import progress
 from heedmap.attribution.errors import InputError
@@ -18,6 +21,7 @@ from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.removal.cache import keeping
 from heedmap.attribution.units import Outcome
 from heedmap.models.batch.folder import Batch, Row
+from heedmap.models.batch.found import NOT_A_SAMPLE
 from heedmap.models.batch.job import INPUT_FAULTS, STOPPING, task_inputs
 from heedmap.models.batch.patterns import Level, Pattern, Seen
 from heedmap.models.batch.scoring import Scoring
@@ -39,11 +43,14 @@ class Piece(NamedTuple):
 
     kind: str
     typed: str | int
+    is_joined: bool = False  # to the piece before it, with no space
 
     @classmethod
-    def of(cls, result: Explanation, unit: int) -> "Piece":
+    def of(cls, result: Explanation, unit: int, *, follows: bool = False) -> "Piece":
+        """`follows` is whether it is inserted after the unit that it follows in this result."""
         one = result.units[unit]
-        return cls(one.kind, result.inputs[one.kind][one.position] if result.task == "module" else one.label)
+        typed = result.inputs[one.kind][one.position] if result.task == "module" else one.label
+        return cls(one.kind, typed, follows and result.units[unit - 1].end == one.start)
 
 
 Insertion = tuple[tuple[int, Piece], ...]  # each piece, after which of a row's two places it goes to
@@ -89,7 +96,7 @@ class Experiment:
 
     scoring: Scoring
     level: Level
-    pieces: Mapping[str, Piece] = field(default_factory=dict)  # by name
+    pieces: Mapping[Pattern, Sequence[Piece]] = field(default_factory=dict)
     stock: Sequence[Piece] = ()  # words as often as the data set has them, for controls
 
     def trials(self, model: Model[Any, Any], visits: Sequence[Visit]) -> tuple[list[Trial], dict[int, str]]:
@@ -108,11 +115,16 @@ class Experiment:
     def _removals(self, stored: "StoredInput", visit: Visit) -> list[Trial]:
         seen = Seen.of(visit.row, self.level)
         without: Removal = stored.retyped_without
+        idle: Units = frozenset()
         if not self.level.retypes:
-            names, without = stored.removal({"over": "features"} if self.level.features else {})
+            names, idle, without = stored.removal({"over": "features"} if self.level.features else {})
             seen = replace(seen, names=names) if self.level.features else seen
         own = {pattern: frozenset(units) for pattern in visit.removed if (units := seen.units_of(pattern))}
-        others = {pattern: _others(seen, units) if visit.has_controls else [] for pattern, units in own.items()}
+        # What is at its baseline already has not been removed, so it is no test of the pattern, and no control.
+        others = {
+            pattern: _others(seen, units - idle, idle) if visit.has_controls and units - idle else []
+            for pattern, units in own.items()
+        }
         sets = list(dict.fromkeys([*own.values(), *(units for some in others.values() for units in some)]))
         said = dict(zip(sets, without(sets), strict=True))
         return [
@@ -137,7 +149,7 @@ class Experiment:
 
         for pattern in visit.added:
             places = range(2) if "pair" in pattern.kind else [0] * len(pattern.parts)
-            own = tuple(zip(places, (self.pieces[part] for part in pattern.parts), strict=True))
+            own = tuple(zip(places, self.pieces[pattern], strict=True))
             with refusals():
                 turns, ends = (range(_CONTROLS), {0, len(own) - 1}) if visit.has_controls else ((), set[int]())
                 controls = dict.fromkeys(swapped(own, turn, range(len(own))) for turn in turns)
@@ -196,23 +208,33 @@ class StoredInput:
         return said
 
     def retyped_with(self, insertion: Insertion, shares: Sequence[float], free: Sequence[int]) -> Said:
-        """A piece goes before one of the `free` units, or after the last: a share of the way through its text."""
-        texts = self.texts
-        for place, (name, typed) in reversed(insertion):  # so that the earlier places stay where they were
+        """Pieces go before one of the `free` units, or after the last: a share of the way through their text."""
+        texts, runs = self.texts, groupby(insertion, key=lambda placed: (placed[0], placed[1].kind))
+        # From the end, so that the earlier places stay where they were.
+        for place, name, pieces in reversed([(*where, [piece for _, piece in run]) for where, run in runs]):
             units, text = [one for unit in free if (one := self.result.units[unit]).kind == name], texts[name]
             before = int(shares[place] * (len(units) + 1))
             if isinstance(text, str):
                 at = units[before].start if before < len(units) else units[-1].end
-                spaced = " " * bool(text[at - 1 : at].strip()) + f"{typed}" + " " * bool(text[at : at + 1].strip())
-                texts[name] = text[:at] + spaced + text[at:]
+                space = "" if self.is_symbols(name) else " "
+                words = "".join(f"{space * (not one.is_joined)}{one.typed}" for one in pieces).removeprefix(space)
+                left, right = (space * bool(beside.strip()) for beside in (text[at - 1 : at], text[at : at + 1]))
+                texts[name] = f"{text[:at]}{left}{words}{right}{text[at:]}"
             else:
                 at = units[before].position if before < len(units) else units[-1].position + 1
-                is_padded = len(text) > units[-1].position + 2 and text[-1] == text[-2]  # perhaps to its limit
-                texts[name] = [*text[:at], typed, *text[at : len(text) - is_padded]]
+                spare = len(text) - units[-1].position - 2 if len(set(text[-2:])) == 1 else 0  # of padding
+                end = len(text) - min(max(spare, 0), len(pieces))  # since it may reach the network's limit
+                texts[name] = [*text[:at], *(one.typed for one in pieces), *text[at:end]]
         return self.predicted(texts)
 
-    def removal(self, changes: Mapping[str, Any]) -> tuple[list[str | None], Removal]:
-        """The names of its units, with `changes` to its arguments, and what the model says without sets of them."""
+    def is_symbols(self, name: str) -> bool:
+        """Whether one of its texts is read character by character with no spaces, as a spelling or Chinese is."""
+        units = [unit for unit in self.result.units if unit.kind == name]
+        is_typed = isinstance(text := self.texts[name], str) and len(text.split()) == 1
+        return is_typed and len(units) > 1 and all(len(unit.label) == 1 for unit in units)
+
+    def removal(self, changes: Mapping[str, Any]) -> tuple[list[str | None], Units, Removal]:
+        """With `changes` to its arguments: its units' names, those at their baseline, and a way to remove them."""
         problem = self.model.problem(**{**self.arguments, **changes})
         if not changes and len(problem.units) != len(self.result.units):
             raise InputError("The input has other units than it had.")
@@ -223,7 +245,10 @@ class StoredInput:
                 self._settle(original.prediction)
             return list(map(self._outcome, outcomes))
 
-        return [self.scoring.feature(self.result, unit) for unit in problem.units] if changes else [], without
+        names = [self.scoring.feature(self.result, unit) for unit in problem.units] if changes else []
+        offsets = torch.cat([x[0].reshape(x.shape[1], -1).abs().sum(dim=1, keepdim=True) for x in problem.offsets])
+        idle = problem.pool(offsets)[:, 0].eq(0).nonzero().flatten().tolist()
+        return names, frozenset(() if problem.removal.deletes else idle), without
 
     def _predict(self, texts: Mapping[str, Any]) -> Any:
         arguments = {name: value for name, value in self.arguments.items() if name != "units"}  # spans would not fit
@@ -286,10 +311,15 @@ def refusals() -> Iterator[list[str]]:
 def model_for(batch: Batch, model: AnyModel | None) -> Iterator[Runner]:
     """The model that made a batch: the one that is given, or that its run had, or else the one that it names."""
     manifest = batch.manifest
+    if waiting := batch.waiting():
+        raise InputError(
+            f"{waiting:,} inputs are not explained yet. {NOT_A_SAMPLE} Run the same batch again to finish it."
+        )
     chosen = model or batch.model or batch.model_source
     if chosen is None:
         raise InputError(
-            f"This batch was run on an object, {manifest['model']}, which it does not keep. Give it as model=."
+            f"This batch was run on an object or on code, {manifest['model']}, which it does not keep. Give it as "
+            "model=, or to a command as --model."
         )
     with runner_for(chosen, None, None, "auto") as runner:
         if runner.ask(_weights_of, manifest["task"]) != manifest["weights_sha256"]:
@@ -301,13 +331,13 @@ def _weights_of(model: Model[Any, Any], task: str) -> str | None:
     return model.tasks[task].origin.versions.get("weights_sha256") if task in model.tasks else ""
 
 
-def _others(seen: Seen, units: Units) -> list[Units]:
+def _others(seen: Seen, units: Units, idle: Units) -> list[Units]:
     """Different sets of as many other units. They are taken name by name, as a whole variable or fragment is."""
     draw, sets = random.Random(seen.key + len(units)), dict[Units, None]()
     groups = list(seen.places.values())
     for _ in range(2 * _CONTROLS):
         draw.shuffle(groups)
-        others = [unit for group in groups for unit in group if unit not in units]
+        others = [unit for group in groups for unit in group if unit not in units and unit not in idle]
         if len(others) >= len(units):
             sets[frozenset(others[: len(units)])] = None
     return list(sets)[:_CONTROLS]

@@ -51,6 +51,7 @@ from heedmap.attribution.errors import Question
 from heedmap.models.batch.columns import Signature
 from heedmap.models.batch.compare import Comparison, compare
 from heedmap.models.batch.folder import BULKY, FINDINGS, Batch
+from heedmap.models.batch.found import NOT_A_SAMPLE
 from heedmap.models.batch.labels import LABEL_NUMBERS
 from heedmap.models.batch.logs import EVERY_TURN, MESSAGES, TURN
 from heedmap.models.batch.resume import fingerprint
@@ -252,10 +253,12 @@ def _one_run(results: Results) -> None:
     if support := results.blocks(view.support):
         draw(Heading(view.SUPPORT_TITLE), *support, key="dataset.support")
     key = f"dataset.{short_key((results.batch.folder, results.batch.manifest))}"
-    if summary.sample and summary.scoring.predicts_alone:
+    if (summary.rows["error"].isna() & summary.rows["method"].isna()).any():
+        draw(Note(f"Findings and edits wait until every input is explained. {NOT_A_SAMPLE}", "remark"))
+    elif summary.sample and summary.scoring.predicts_alone:
         findings_section(results, key)
-    if summary.sample and (texts := summary.scoring.editable(summary.sample)):
-        edit_section(results, texts, f"{key}.edit")
+        if texts := summary.scoring.editable(summary.sample):
+            edit_section(results, texts, f"{key}.edit")
     _failures(results, key)
     if not summary.explained.empty:
         _attribution(results)
@@ -279,7 +282,7 @@ def _attribution(results: Results) -> None:
             name = st.selectbox("Group by", names, key=f"dataset.slice.{short_key(names)}", **KEPT)
             draw(*results.blocks(view.sliced_features, name or names[0], ranking), key="dataset.slices")
         else:
-            draw(Note("There is nothing to group by. Give the inputs a label, or any further column."))
+            draw(Note("There is nothing to group by. Give the inputs a further column."))
     draw(*results.blocks(view.verdicts))
 
 

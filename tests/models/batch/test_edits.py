@@ -57,6 +57,12 @@ def test_a_phrase_is_added_to_every_row(batch):
     assert tried["changed"].sum() == sum(row["label"] == "bad" and "verified" not in row["text"] for row in ROWS)
 
 
+def test_a_string_of_symbols_is_edited_symbol_by_symbol(tmp_path):
+    batch = heedmap.batch("pronouncer", [{"source": "knight"}], tmp_path, method="gradient", check=False)
+
+    assert [batch.try_edit(*edit)["edited"].item() for edit in (("k", ""), ("", "s"))] == ["night", "knights"]
+
+
 def test_a_row_that_the_edit_spoils_has_its_error_and_the_rest_go_on(tmp_path):
     batch = heedmap.batch(judge(), [{"text": "very very"}, {"text": "very poor"}], tmp_path)
 

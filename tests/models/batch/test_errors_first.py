@@ -55,6 +55,12 @@ def test_a_stopped_run_summarises_what_it_has_and_goes_on_to_the_same_results(tm
     summary = Summary.of(stopped)
     assert summary.metrics() == {"Accuracy": 1 - len(WRONG) / 40} and summary.count("Not explained") == 40 - len(WRONG)
     assert f"{len(WRONG)} of 40" in view.summary_report(summary)
+    for experiment in (
+        lambda: stopped.findings(judge(verified)),
+        lambda: stopped.try_edit("a", "my", model=judge(verified)),
+    ):
+        with pytest.raises(InputError, match="not explained yet"):
+            experiment()
     assert len(heedmap.compare(stopped, stopped).rows) == len(WRONG)
 
     resumed = heedmap.batch(judge(verified), ROWS, tmp_path / "run")
@@ -63,6 +69,18 @@ def test_a_stopped_run_summarises_what_it_has_and_goes_on_to_the_same_results(tm
     assert resumed.reused == len(WRONG)
     pd.testing.assert_frame_equal(resumed.results(), whole.results())
     pd.testing.assert_frame_equal(resumed.findings(), whole.findings())
+
+
+def test_an_input_whose_explanation_fails_still_counts_in_the_accuracy(tmp_path):
+    def fussy(words):
+        if "verified" in words and len(words) < 8:
+            raise ValueError("Too short.")
+        return verified(words)
+
+    batch = heedmap.batch(judge(fussy), ROWS, tmp_path)
+
+    assert batch.manifest["failed"] >= len(WRONG) and f"{len(WRONG)} of 40 wrong" in repr(batch)
+    assert f"{batch.manifest['failed']} rows could not be explained, and are not counted" in repr(batch)
 
 
 def test_a_run_that_has_only_predicted_takes_other_settings(tmp_path):

@@ -137,7 +137,7 @@ def test_findings_are_kept_until_a_row_changes_and_need_the_very_model(tmp_path)
     heedmap.batch(judge(verified), ROWS[:60], tmp_path, findings=False)
     stored = Batch.open(tmp_path)
     assert "No patterns have been tested" in repr(stored)
-    with pytest.raises(InputError, match=r"run on an object.*model="):
+    with pytest.raises(InputError, match=r"run on an object.*model=.*--model"):
         stored.findings()
     with pytest.raises(InputError, match="other weights"):
         stored.findings("qanet")
@@ -154,10 +154,9 @@ def test_findings_are_kept_until_a_row_changes_and_need_the_very_model(tmp_path)
 
 def test_a_function_that_has_changed_is_not_tested_in_the_name_of_the_old(tmp_path):
     heedmap.batch(judge(verified), ROWS[:60], tmp_path, findings=False)
-    other = heedmap.wrap(lambda texts: [-logit(text) for text in texts], returns="logits", class_names=["bad", "good"])
 
     with pytest.raises(InputError, match="no longer gives the stored"):
-        Batch.open(tmp_path).findings(other)
+        Batch.open(tmp_path).findings(judge())
 
     assert not (tmp_path / "findings.json").exists()
 
@@ -217,6 +216,90 @@ def test_a_token_is_added_to_ids_that_are_padded_to_the_networks_limit(tmp_path)
     first = heedmap.batch(heedmap.wrap(Padded(), example=example, returns="logits"), rows, tmp_path).findings().iloc[0]
 
     assert first[["pattern", "count", "mends", "added", "added_flips"]].tolist() == ["1", 20, 10, 40, 20]
+
+
+class Sites(nn.Module):
+    def forward(self, readings):
+        return readings.mean(dim=1) @ torch.tensor([[3.0], [0.0], [0.0], [4.0]])
+
+
+def test_a_feature_that_is_mostly_at_its_baseline_is_tested_where_it_is_not(tmp_path):
+    readings = torch.randn(150, 2, 4, generator=torch.Generator().manual_seed(0))
+    readings[..., 3] = (torch.arange(150) % 10 < 3)[:, None]
+    named = {"feature_names": ["heat", "hum", "flow", "site"], "class_names": ["fine", "faulty"], "returns": "logits"}
+    model = heedmap.wrap(Sites(), example={"readings": readings[:1]}, **named)
+    rows = [{"readings": one, "label": int(one[:, 0].mean() > 0)} for one in readings]
+
+    batch = heedmap.batch(model, rows, tmp_path, method="gradient", check=False)
+
+    assert batch.findings().query("confirmed")["pattern"].tolist() == ["site", "heat"]
+    assert batch.failing_groups().loc[0, ["group", "count"]].tolist() == ["Rows whose mean “site” is 1 or more", 45]
+
+
+@pytest.mark.parametrize("phrase", ["<br />", "认证"])
+def test_a_phrase_is_one_finding_and_is_added_as_it_is_written(phrase, tmp_path):
+    batch = heedmap.batch(judge(lambda words: phrase in " ".join(words)), reviews(90, [phrase]), tmp_path)
+
+    first, *others = batch.findings().query("confirmed").itertuples()
+    assert (first.pattern, first.kind) == (phrase, "phrase") and first.added_flips > 10
+    assert {other.pattern for other in others} <= {*PRAISE, *BLAME}
+
+
+def test_a_spelling_that_acts_alone_is_not_pooled_with_its_lower_case(tmp_path):
+    model = heedmap.wrap(
+        lambda texts: [logit(text) + 6 * ("US" in text.split()) for text in texts],
+        returns="logits",
+        class_names=["bad", "good"],
+    )
+    rows = reviews(120, ["US"], ["us"])
+
+    first = heedmap.batch(model, rows, tmp_path).findings().iloc[0]
+
+    assert (first["pattern"], first["count"]) == ("US", sum("US" in row["text"] for row in rows))
+
+
+def test_spellings_that_act_alike_are_one_word(tmp_path):
+    rows = reviews(120, ["Verified"], ["VERIFIED"], ["verified"], ["the"])
+
+    first = heedmap.batch(judge(verified), rows, tmp_path).findings().iloc[0]
+
+    assert (first["pattern"], first["count"]) == ("verified", sum("verified" in row["text"].lower() for row in rows))
+
+
+class Pairs(nn.Module):
+    """Token 1 decides, but only in the second text."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = (nn.Embedding.from_pretrained(torch.zeros(12, 1) - 0.1) for _ in range(2))
+        self.second.weight[1] = 9
+
+    def forward(self, claim, reply):
+        return self.first(claim).sum(dim=1) + self.second(reply).sum(dim=1)
+
+
+def test_a_word_is_tested_in_the_text_where_it_acts(tmp_path):
+    draw = random.Random(0)
+    rows = [{name: draw.sample(range(1, 12), 4) for name in ("claim", "reply")} for _ in range(60)]
+    model = heedmap.wrap(
+        Pairs(), example={name: torch.tensor([ids]) for name, ids in rows[0].items()}, returns="logits"
+    )
+
+    first = heedmap.batch(model, rows, tmp_path).findings().iloc[0]
+
+    assert first["summary"].startswith(f"“1” in the second text is in {sum(1 in row['reply'] for row in rows)} rows.")
+    assert first["added_flips"] == first["added"] > 0
+
+
+def test_a_regressions_finding_says_how_far_the_value_moves(tmp_path):
+    model = heedmap.wrap(
+        lambda texts: [2.0 * ("verified" in text) + len(text) / 1e4 for text in texts], returns="values"
+    )
+
+    batch = heedmap.batch(model, [row | {"label": 0} for row in ROWS[:60]], tmp_path)
+
+    first = batch.findings().iloc[0]
+    assert first["mends"] == first["count"] and "The value falls by 2 on average." in first["summary"]
 
 
 def test_a_molecule_is_cut_into_rings_groups_and_chains():
