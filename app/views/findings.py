@@ -5,11 +5,11 @@ from markupsafe import Markup
 
 from heedmap.app.figures.blocks import Block, Folded, Html, Note, Table
 from heedmap.attribution.wording import percent
-from heedmap.models.batch.found import UNTESTED, Finding, Findings, Group, counted
+from heedmap.models.batch.found import ALPHA, UNTESTED, Finding, Findings, Group, counted
 
 TITLE, GROUPS_TITLE = "Findings", "Where it fails"
-MOST_SHOWN = 5  # confirmed findings; the others are in the table of all that were tested
-_EDIT_TITLES = {"id": "Id", "text": "Text", "edited": "Edited", "before": "Before", "after": "After", "label": "Label"}
+MOST_SHOWN = 5  # confirmed findings, before the others are asked for
+_EDIT_TITLES = {"id": "Id", "before": "Before", "after": "After", "label": "Label", "text": "Text", "edited": "Edited"}
 
 
 def verdict(found: Findings | None) -> Block:
@@ -85,7 +85,7 @@ def _row(finding: Finding) -> dict[str, str | None]:
     removed, added = (shares.get(side, [None, None]) for side in ("removed", "added"))
     return {
         "Pattern": finding.title,
-        "Confirmed": "yes" if finding.confirmed else "no",
+        "Confirmed": "yes" if finding.confirmed else "no more than its words" if finding.p_value <= ALPHA else "no",
         "Rows": f"{finding.count:,}",
         "Removing it changes": removed[0],
         "Removing a control": removed[1],

@@ -33,7 +33,10 @@ def findings_section(results: Results, key: str) -> None:
         _test_now(results, key)
         return
     draw(findings_view.verdict(found))
-    _cards(results, found.confirmed[: findings_view.MOST_SHOWN], f"{key}.finding")
+    shown = found.confirmed[: None if st.session_state.get(f"{key}.all") else findings_view.MOST_SHOWN]
+    _cards(results, shown, f"{key}.finding")
+    if rest := len(found.confirmed) - len(shown):
+        st.button(f"Show {rest} more", type="tertiary", on_click=st.session_state.update, args=({f"{key}.all": True},))
     draw(*findings_view.method(found))
     if found.groups_searched:
         draw(Heading(findings_view.GROUPS_TITLE))

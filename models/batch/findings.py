@@ -22,8 +22,8 @@ from heedmap.attribution import progress
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.explanation import Explanation
 from heedmap.models.batch.folder import BULKY, Batch
-from heedmap.models.batch.found import Finding, Findings, counted
-from heedmap.models.batch.groups import ALPHA, Marked, Mask, failing_groups, tails
+from heedmap.models.batch.found import ALPHA, Finding, Findings, counted
+from heedmap.models.batch.groups import Marked, Mask, failing_groups, tails
 from heedmap.models.batch.patterns import Level, Pattern, Seen, cased_spellings, proposed
 from heedmap.models.batch.scoring import NumberScoring, Scoring, scoring_for
 from heedmap.models.batch.trials import NOT_THE_SAME, ROWS_AT_ONCE, Experiment, Piece, Said, Trial, Visit, model_for

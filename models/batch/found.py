@@ -14,6 +14,7 @@ from heedmap.attribution.wording import percent
 from heedmap.models.batch.folder import FINDINGS, Batch
 from heedmap.models.batch.patterns import Kind, Pattern
 
+ALPHA = 0.05  # for all the patterns of a batch together, and again for all its groups
 UNTESTED = "No patterns have been tested on this batch yet."
 NOT_A_SAMPLE = "The wrong ones went first, so those that are explained would mislead."
 _FEWEST_ADDED = 5  # rows, for a share to be worth telling
@@ -68,9 +69,10 @@ class Finding(Record):
         if self.tested:
             among = "" if self.tested == self.count else f" in {self.tested:,} of them"
             effects = [counted(self.flips, "prediction changes", "predictions change")]
-            if self.mends is not None and (self.flips or self.mends):
+            if self.mends is not None and self.flips > (self.breaks or 0):
                 effects.append(counted(self.mends, "error is mended", "errors are mended"))
             broken = f", but {counted(self.breaks, 'right one goes', 'right ones go')} wrong" if self.breaks else ""
+            broken = ", from right to wrong" if self.breaks == self.flips > 0 else broken
             text += f" Without it{among}, {' and '.join(effects)}{broken}."
         if self.is_of_values and self.effect:
             text += f" The value {'falls' if self.effect > 0 else 'rises'} by {abs(self.effect):.3g} on average."

@@ -16,11 +16,10 @@ from scipy import stats
 from scipy.cluster.vq import kmeans2
 
 from heedmap.attribution.wording import percent
-from heedmap.models.batch.found import Group
+from heedmap.models.batch.found import ALPHA, Group
 from heedmap.models.batch.patterns import Level, Pattern, Seen
 from heedmap.models.batch.summary import CONFIDENT
 
-ALPHA = 0.05
 _FEWEST_ROWS = 5
 _MANY_MORE = 1.5  # times the error rate of the rest
 _TAILS = (0.1, 0.25)  # of the rows, at each end

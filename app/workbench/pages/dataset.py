@@ -444,8 +444,8 @@ def _both(comparison: Comparison, row: int, key: str) -> None:
 
 def _top_row() -> tuple[DeltaGenerator, DeltaGenerator]:
     """The places of the headline figures, and of the Export menu's buttons."""
-    figures, right = st.columns([7, 1])
-    return figures, right.popover("Export", icon=":material/download:")
+    row = st.container(horizontal=True, wrap=False)
+    return row.container(), row.popover("Export", icon=":material/download:")
 
 
 def _filter_buttons(counts: Mapping[str, int], key: str) -> str:
