@@ -87,12 +87,13 @@ def _searched(batch: Batch, runner: Runner, *, is_its_own: bool) -> Findings:
     # A function has no weights to compare, and findings that are stored would pass for those of the batch's own model.
     if not is_its_own and causes.count(NOT_THE_SAME) > _MOST_DIFFERING * len(search.visited):
         raise InputError(f"{NOT_THE_SAME} Give the very model that made this batch.")
-    told = (
-        [f"{counted(failed, 'row')} could not be explained, and {'is' if failed == 1 else 'are'} not counted."]
-        if (failed := batch.count() - len(search.keys))
-        else []
-    )
-    told += [f"{counted(len(causes), 'row')} could not be run again. {causes[0]}"] if causes else []
+    told = []
+    if failed := batch.count() - len(search.keys):
+        told.append(
+            f"{counted(failed, 'row')} could not be explained, and {'are' if failed > 1 else 'is'} not counted."
+        )
+    if causes:
+        told.append(f"{counted(len(causes), 'row')} could not be run again. {causes[0]}")
     fields["reason" if causes and not findings else "left_out"] = " ".join(told)
     if (marked := search.marked()) is not None:
         named = search.groups_by_pattern(marked, resting if level.kind == "feature" else having)
@@ -117,11 +118,8 @@ class _Search:
         for row in batch.explained_rows(whole=False):
             progress.report(STAGE, 0, 0)
             seen, position = Seen.of(row, self.level), row["position"]
-            self.keys[position], self.is_wrong[position], self._lengths[position] = (
-                seen.key,
-                seen.is_wrong,
-                len(row["units"]),
-            )
+            self.keys[position], self.is_wrong[position] = seen.key, seen.is_wrong
+            self._lengths[position] = len(row["units"])
             if row.get("representation") and seen.is_wrong is not None:
                 self._vectors[position] = np.array(row["representation"], np.float32)
             halves[seen.proposes].setdefault(seen.key, position)

@@ -82,10 +82,8 @@ def _tested(name: str, mask: Mask, rows: Marked, alpha: float) -> tuple[float, G
     """With its p-value, by Fisher's test, if it stands out. Copies of an input count once."""
     if not _FEWEST_ROWS <= mask.sum() <= len(mask) - _FEWEST_ROWS:
         return None
-    rates, sizes = (
-        [rows.is_wrong[side].mean() for side in (mask, ~mask)],
-        [len(set(rows.keys[side])) for side in (mask, ~mask)],
-    )
+    rates = [rows.is_wrong[side].mean() for side in (mask, ~mask)]
+    sizes = [len(set(rows.keys[side])) for side in (mask, ~mask)]
     table = [[round(rate * size), size - round(rate * size)] for rate, size in zip(rates, sizes, strict=True)]
     p_value = stats.fisher_exact(table, alternative="greater").pvalue
     if p_value > alpha / 2 or rates[0] < _MANY_MORE * rates[1]:

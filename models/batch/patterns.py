@@ -41,7 +41,8 @@ class Pattern(NamedTuple):
     @property
     def where(self) -> str:
         """What all its parts end in, if they are of a text other than the main one."""
-        return next((end for end in (IN_QUESTION, IN_SECOND) if all(one.endswith(end) for one in self.parts)), "")
+        ends = set(map(where_in, self.parts))
+        return ends.pop() if len(ends) == 1 else ""
 
     @property
     def name(self) -> str:
@@ -171,6 +172,11 @@ class Seen:
             starts = (start for start in first if tuple(self.names[start : start + length]) == pattern.parts)
             return sorted({unit for start in starts for unit in range(start, start + length)})
         return [] if pattern.kind == "ordered pair" and first[0] > last[-1] else sorted({*first, *last})
+
+
+def where_in(name: str) -> str:
+    """What a name ends in to say which text it is of. The main text's have no such ending."""
+    return next((end for end in (IN_QUESTION, IN_SECOND) if name.endswith(end)), "")
 
 
 def cased_spellings(rows: Sequence[Seen]) -> frozenset[str]:

@@ -420,6 +420,10 @@ class OutputScoring(Scoring):
     def feature(self, result: Explanation, unit: Unit) -> str | None:
         return super().feature(result, unit) if unit.kind == "source" else None
 
+    def editable(self, result: Explanation) -> list[str]:
+        """An output that was given is not one that the model would write for the edited source."""
+        return super().editable(result) if result.inputs.get("output") is None else []
+
 
 class WordScoring(Scoring):
     """A label is the word that was hidden."""

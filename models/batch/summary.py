@@ -95,8 +95,8 @@ class Summary:
 
     @cached_property
     def predicted(self) -> pd.DataFrame:
-        """With those that wait for their explanation."""
-        return self.rows[self.rows["prediction"].notna()]
+        """With those whose explanation failed, or is still to come."""
+        return self.rows[self.rows["method"].notna() | self.rows["prediction"].notna()]
 
     @cached_property
     def marked(self) -> pd.DataFrame:

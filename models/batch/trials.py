@@ -23,7 +23,7 @@ from heedmap.attribution.units import Outcome
 from heedmap.models.batch.folder import Batch, Row
 from heedmap.models.batch.found import NOT_A_SAMPLE
 from heedmap.models.batch.job import INPUT_FAULTS, STOPPING, task_inputs
-from heedmap.models.batch.patterns import Level, Pattern, Seen
+from heedmap.models.batch.patterns import Level, Pattern, Seen, where_in
 from heedmap.models.batch.scoring import Scoring
 from heedmap.models.batch.workers import AnyModel, Runner, runner_for
 from heedmap.models.core.model import Model
@@ -332,9 +332,10 @@ def _weights_of(model: Model[Any, Any], task: str) -> str | None:
 
 
 def _others(seen: Seen, units: Units, idle: Units) -> list[Units]:
-    """Different sets of as many other units. They are taken name by name, as a whole variable or fragment is."""
+    """Different sets of as many other units of its text, taken name by name as a whole variable or fragment is."""
     draw, sets = random.Random(seen.key + len(units)), dict[Units, None]()
-    groups = list(seen.places.values())
+    texts = {where_in(seen.names[unit] or "") for unit in units}  # a question's few words each matter more
+    groups = [own for name, own in seen.places.items() if where_in(name) in texts]
     for _ in range(2 * _CONTROLS):
         draw.shuffle(groups)
         others = [unit for group in groups for unit in group if unit not in units and unit not in idle]

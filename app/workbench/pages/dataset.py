@@ -50,7 +50,7 @@ from heedmap.attribution.catalogue import DEFAULT_CHECK, METHODS, title_of
 from heedmap.attribution.errors import Question
 from heedmap.models.batch.columns import Signature
 from heedmap.models.batch.compare import Comparison, compare
-from heedmap.models.batch.folder import BULKY, FINDINGS, Batch
+from heedmap.models.batch.folder import BULKY, FINDINGS, MODEL_SOURCE, Batch
 from heedmap.models.batch.found import NOT_A_SAMPLE
 from heedmap.models.batch.labels import LABEL_NUMBERS
 from heedmap.models.batch.logs import EVERY_TURN, MESSAGES, TURN
@@ -208,6 +208,8 @@ def _run(model: "Model[Any, Any]", file: Upload, settings: Mapping[str, Any], dr
         if not batch.manifest["finished"]:
             explained = batch.count() - batch.table(without=BULKY)["method"].null_count
             batch = batch.updated(finished=True, notes=[f"This run was stopped after {explained:,} inputs."])
+    if is_shared():  # a visitor can download the run, and should not learn the server's paths
+        batch.updated(**{MODEL_SOURCE: None})
     draft.details |= {"model": model.name, "method": settings["method"]}
     job.summary = f"{batch.count():,} inputs" if batch.count() > 1 else "1 input"
 

@@ -177,7 +177,7 @@ def test_a_stored_batch_of_format_1_still_reads_and_is_what_we_write(tmp_path):
     fresh = heedmap.batch(Toy(), some, tmp_path, method="gradient_x_input", check=False)
 
     assert stored.table().schema.equals(fresh.table().schema)
-    assert {*stored.manifest, "defaults", "notes", "reading"} == set(fresh.manifest)
+    assert {*stored.manifest, "defaults", "model_source", "notes", "reading"} == set(fresh.manifest)
     pd.testing.assert_frame_equal(pd.read_parquet(FORMAT_1 / "results"), fresh.table(LATER_COLUMNS).to_pandas())
     assert stored.explanation(0).values[:, 0] == pytest.approx(np.array([0.5, -0.25]) / math.cosh(0.25) ** 2)
     assert stored.arguments(0) == {"numbers": [0.5, -0.25]}

@@ -5,7 +5,11 @@ import pytest
 import torch
 
 import heedmap
+from heedmap.models.batch.findings import tolerance_of
+from heedmap.models.batch.patterns import Level, Pattern, Seen
+from heedmap.models.batch.scoring import scoring_for
 from heedmap.models.batch.summary import Summary
+from heedmap.models.batch.trials import Experiment, Visit
 from tests.cases import all_cases, classify, graph, qa, risk, seq2seq
 
 CASES = all_cases()
@@ -46,6 +50,24 @@ def test_every_task_runs_and_can_be_summed_up(name, tmp_path):
     assert summary.features()["overall"].sum() == pytest.approx(1)
     problem = model.study(**inputs).problem
     assert len(summary.heads()) == (len(problem.internals.heads) if problem.internals and problem.attention else 0)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name != "heads-unmasked"])  # which predicts nothing
+def test_every_tasks_first_pass_and_stored_input_give_the_explained_prediction(name, tmp_path):
+    model, inputs = CASES[name]()
+    first = []
+    batch = heedmap.batch(model, [inputs], tmp_path, on_predictions=lambda batch: first.extend(batch.rows(0)))
+    (row,), scoring = batch.explained_rows(), scoring_for(batch.manifest["task"])
+    assert all(one["prediction"] in (None, row["prediction"]) for one in first)
+    result = batch.explanation(0)
+    if not scoring.predicts_alone or scoring.arguments(result, batch.arguments(0)) is None:
+        return
+    level = Level.of(result, scoring, tolerance_of(batch, scoring))
+    patterns = [Pattern(level.kind, (name,)) for name in Seen.of(row, level).places]
+
+    trials, causes = Experiment(scoring, level).trials(model, [Visit(row, patterns, has_controls=True)])
+
+    assert not causes and trials
 
 
 @pytest.mark.parametrize("device", DEVICES)
