@@ -47,7 +47,7 @@ def beside_the_loop(what: str, model: Any, inputs: Inputs, repeats: int, **argum
 
     def batch(some: Inputs) -> tuple[float, list[np.ndarray]]:
         with TemporaryDirectory() as folder:
-            seconds, done = timed(partial(heedmap.batch, model, some, folder, workers=1, **settings))
+            seconds, done = timed(partial(heedmap.batch, model, some, folder, workers=1, findings=False, **settings))
             return seconds, list(done.results()["values"])
 
     loop(inputs[:WARM_UP]), batch(inputs[:WARM_UP])

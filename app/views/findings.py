@@ -82,10 +82,11 @@ def edit_listing(tried: pd.DataFrame) -> pd.DataFrame:
 
 def _row(finding: Finding) -> dict[str, str | None]:
     shares = {side: [percent(one, rough=True, counted=True) for one in rates] for side, rates in finding.test.items()}
+    is_redundant = finding.p_value <= ALPHA and finding.added
     removed, added = (shares.get(side, [None, None]) for side in ("removed", "added"))
     return {
         "Pattern": finding.title,
-        "Confirmed": "yes" if finding.confirmed else "no more than its words" if finding.p_value <= ALPHA else "no",
+        "Confirmed": "yes" if finding.confirmed else "no more than its words" if is_redundant else "no",
         "Rows": f"{finding.count:,}",
         "Removing it changes": removed[0],
         "Removing a control": removed[1],
