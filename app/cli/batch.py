@@ -163,10 +163,11 @@ def _as_flag(name: str, value: Any) -> str:
 
 
 def _tell_predictions(predicted: "Batch") -> None:
+    from heedmap.models.batch.folder import BULKY
     from heedmap.models.batch.summary import accuracy_of
 
     if accuracy := accuracy_of(predicted):
-        rows = predicted.table(without=["units", "features", "values"]).select(["id", "correct"]).to_pandas()
+        rows = predicted.table(without=set(BULKY) - {"id"}).to_pandas()
         wrong = rows["id"][rows["correct"].eq(False)].tolist()
         first = f" Explaining those first: {enumerated(wrong, most=_MOST_TOLD)}." if wrong else ""
         tqdm.write(printable(accuracy + first), file=sys.stderr)

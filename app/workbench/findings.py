@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 import streamlit as st
 
@@ -11,17 +10,9 @@ from heedmap.app.views import dataset as view
 from heedmap.app.views import findings as findings_view
 from heedmap.app.workbench.batch_results import TEXT_WIDTH, Results, input_table
 from heedmap.app.workbench.jobs import background
-from heedmap.app.workbench.widgets import (
-    KEPT,
-    draw,
-    pick,
-    table_height,
-)
+from heedmap.app.workbench.widgets import KEPT, draw, pick, table_height
 from heedmap.models.batch.folder import FINDINGS
 from heedmap.models.batch.found import UNTESTED, Finding, Group
-
-if TYPE_CHECKING:
-    pass
 
 REPLACE = "replace"
 EDITS = {REPLACE: "Replace words", "": "Add at the end", "^": "Add at the start"}  # the last two are `try_edit`'s `old`
@@ -45,7 +36,7 @@ def findings_section(results: Results, key: str) -> None:
 
 
 def _test_now(results: Results, key: str) -> None:
-    """For a batch that was stopped, or run without its findings or by an earlier release."""
+    """For a batch that was run without its findings, or by an earlier release."""
     if not st.session_state.get(f"{key}.testing"):
         with st.container(horizontal=True, vertical_alignment="center"):
             draw(Note(UNTESTED))

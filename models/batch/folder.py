@@ -66,12 +66,8 @@ COLUMNS = {
     "protected": pa.list_(pa.int32()),  # the units that are never removed, such as an answer's own words
     "representation": pa.list_(pa.float32()),
 }
-LATER_COLUMNS = (
-    "summary",
-    "evidence",
-    "protected",
-    "representation",
-)  # which the parts that earlier releases wrote lack
+# The parts that earlier releases wrote lack these.
+LATER_COLUMNS = ("summary", "evidence", "protected", "representation")
 # Whatever a count of right and wrong rows can do without.
 BULKY = ("id", "input", "summary", *(name for name, kind in COLUMNS.items() if pa.types.is_nested(kind)))
 EXPLANATIONS = pa.schema({"position": pa.int64(), **dict.fromkeys(("id", "arguments", "explanation"), pa.string())})
@@ -368,19 +364,18 @@ class Batch:
         columns: Iterable[pa.Field],
         fingerprint: str,
         row_fingerprints: Sequence[str] | None = None,
-    ) -> Part:
+    ) -> None:
         """`columns` are the task's own, which follow `prediction`."""
         explained = [row for row in rows if row.get("method")]
-        failed, waiting = sum(row.get("error") is not None for row in rows), sum(map(is_waiting, rows))
+        failed = sum(row.get("error") is not None for row in rows)
         explanations = _parquet(explained, EXPLANATIONS)
         digest = hashlib.sha256(explanations).hexdigest()
-        part = Part(len(rows), failed, fingerprint, row_fingerprints, digest, waiting)
+        part = Part(len(rows), failed, fingerprint, row_fingerprints, digest)
         common = list(COLUMNS.items())
         at = list(COLUMNS).index("prediction") + 1
         results = _parquet(rows, pa.schema([*common[:at], *columns, *common[at:]], part.metadata()))
         name = _name(rows[0]["position"])
         write_together({self.folder / "explanations" / name: explanations, self.folder / "results" / name: results})
-        return part
 
     def part_files(self) -> list[Path]:
         return [file for table in ("results", "explanations") for file in (self.folder / table).glob(_PART_FILES)]

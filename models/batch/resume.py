@@ -254,9 +254,10 @@ class Planner:
             is_same = [is_whole and not self._files(item) for item in items]
         changed = {position for position in every if not is_same[position - first]}
         has_explanations = self.batch.has_explanations(first, stored)
-        is_read = changed or self.recheck or stored.waiting
+        redoes_waiting = stored.waiting and not self.keeps_waiting
+        is_read = changed or self.recheck or redoes_waiting
         rows = self.batch.rows(first, with_explanations=has_explanations) if is_read else []
-        changed |= {row["position"] for row in rows if is_waiting(row) and not self.keeps_waiting}
+        changed |= {row["position"] for row in rows if redoes_waiting and is_waiting(row)}
         for row in rows:
             if row["position"] in changed and row["method"]:
                 self._require_same_input(row, every[row["position"]])

@@ -246,7 +246,7 @@ class _Run:
         try:
             self._begin(PREDICTING if again else STAGE, 0)
             self._work(self.job.predicted_rows if again else self.job.rows, planner.parts(items))
-            count = sum(part.rows for _, part in self.batch.sound_parts())
+            count = self.batch.count()
             if again and (turns := _turns(self.batch)):
                 if on_predictions:
                     on_predictions(self.batch)

@@ -106,14 +106,14 @@ class Experiment:
             for visit in visits:
                 with refusals() as refused:
                     stored = StoredInput(model, visit.row, self.scoring, self.level.tolerance)
-                    trials += self._removals(stored, visit)
-                    trials += self._insertions(stored, visit)
+                    seen = Seen.of(visit.row, self.level)
+                    trials += self._removals(stored, seen, visit)
+                    trials += self._insertions(stored, seen, visit)
                 if refused:
                     causes[visit.row["position"]] = refused[0]
         return trials, causes
 
-    def _removals(self, stored: "StoredInput", visit: Visit) -> list[Trial]:
-        seen = Seen.of(visit.row, self.level)
+    def _removals(self, stored: "StoredInput", seen: Seen, visit: Visit) -> list[Trial]:
         without: Removal = stored.retyped_without
         idle: Units = frozenset()
         if not self.level.retypes:
@@ -133,9 +133,8 @@ class Experiment:
             if (one := said[units])
         ]
 
-    def _insertions(self, stored: "StoredInput", visit: Visit) -> Iterator[Trial]:
+    def _insertions(self, stored: "StoredInput", seen: Seen, visit: Visit) -> Iterator[Trial]:
         """Every pattern goes to the same two random places of a row, so that they can share their controls."""
-        seen = Seen.of(visit.row, self.level)
         draw, free = random.Random(seen.key), sorted(unit for units in seen.places.values() for unit in units)
         shares = sorted(draw.random() for _ in range(2))
         said = cache(lambda insertion: stored.retyped_with(insertion, shares, free))
