@@ -142,8 +142,12 @@ def _counting_bar(*counted: str) -> Iterator[None]:
                 bar.close()
                 bar = None
             if bar is None:
-                bar = tqdm(desc=stage, total=total or None, initial=done, unit=" inputs", leave=False)
+                # Rows differ in cost, and after quick ones tqdm would by default wait for as many slow ones.
+                bar = tqdm(desc=stage, total=total or None, initial=done, miniters=0, unit=" inputs", leave=False)
+            is_last = bar.n < done == total
             bar.update(done - bar.n)
+            if is_last:  # it stays in view until the next stage has a count, so it must not be skipped as too soon
+                bar.refresh()
 
     try:
         with progress.listening(show):

@@ -20,7 +20,8 @@ from tests.support import file_of, run_heedmap
 HOSTILE = ["</script><b>x</b>", 'x" title="y', "$a$", "<s>", "=1+1"]
 
 
-def test_the_command_writes_results_and_a_report_and_names_the_first_failure(tmp_path, capsys):
+def test_the_command_writes_results_and_a_report_and_names_the_first_failure(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("tqdm.std.time", lambda: 0.0)  # as on the fastest machine, where no redraw is ever due
     (tmp_path / "nodes.csv").write_text("node,half\n0,a\n1,a\nnowhere,b\n2,b\n")
     command = [
         "batch",
