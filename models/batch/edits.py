@@ -2,18 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 import pandas as pd
 import regex
 
-from heedmap.attribution import progress
 from heedmap.attribution.errors import InputError, require_choice
 from heedmap.models.batch.findings import tolerance_of
 from heedmap.models.batch.folder import Batch, Row
 from heedmap.models.batch.scoring import Scoring, scoring_for
-from heedmap.models.batch.trials import ROWS_AT_ONCE, StoredInput, model_for, refusals
+from heedmap.models.batch.trials import StoredInput, model_for, refusals
 from heedmap.models.batch.workers import AnyModel
 from heedmap.models.core.model import Model
 from heedmap.models.text.spans import character_spans, retyped, word_spans
@@ -51,12 +49,9 @@ def try_edit(batch: Batch, old: str, new: str, within: str | None, model: AnyMod
     if within is not None:
         require_choice("within", within, names)
     edit = _Edit(old, new, within, scoring, tolerance_of(batch, scoring))
-    rows, total, tried = batch.explained_rows(), batch.count(), list[Row]()
     with model_for(batch, model) as runner:
-        chunks = iter(lambda: list(islice(rows, ROWS_AT_ONCE)), [])
-        for done, some in enumerate(runner.each(edit.rows, chunks)):
-            progress.report(STAGE, done * ROWS_AT_ONCE, total)
-            tried += some
+        chunks = runner.in_chunks(edit.rows, batch.explained_rows(), STAGE, batch.count())
+        tried = [row for chunk in chunks for row in chunk]
     if tried and all(row["error"] for row in tried):
         raise InputError(f"No edited input could be run. The first, {tried[0]['id']!r}: {tried[0]['error']}")
     frame = pd.DataFrame(tried, columns=list(_TYPES)).astype(_TYPES)

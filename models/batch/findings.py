@@ -12,7 +12,6 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from statistics import fmean
 from typing import Any
 
@@ -26,7 +25,7 @@ from heedmap.models.batch.found import ALPHA, Finding, Findings, counted
 from heedmap.models.batch.groups import Marked, Mask, failing_groups, tails
 from heedmap.models.batch.patterns import Level, Pattern, Seen, cased_spellings, proposed
 from heedmap.models.batch.scoring import NumberScoring, Scoring, scoring_for
-from heedmap.models.batch.trials import NOT_THE_SAME, ROWS_AT_ONCE, Experiment, Piece, Said, Trial, Visit, model_for
+from heedmap.models.batch.trials import NOT_THE_SAME, Experiment, Piece, Said, Trial, Visit, model_for
 from heedmap.models.batch.workers import AnyModel, Runner
 
 STAGE = "Testing patterns"
@@ -248,10 +247,7 @@ class _Search:
             for row in self.batch.explained_rows(positions)
         )
         self.visited |= positions
-        progress.report(STAGE, 0, len(positions))
-        chunks = iter(lambda: list(islice(visits, ROWS_AT_ONCE)), [])
-        for done, (trials, causes) in enumerate(self.runner.each(self.experiment.trials, chunks), 1):
-            progress.report(STAGE, min(done * ROWS_AT_ONCE, len(positions)), len(positions))
+        for trials, causes in self.runner.in_chunks(self.experiment.trials, visits, STAGE, len(positions)):
             self.left_out |= causes
             yield from trials
 

@@ -395,8 +395,9 @@ class Batch:
         return replace(self, manifest=manifest)
 
 
-def is_waiting(row: Row) -> bool:
-    return row.get("error") is None and not row.get("method")
+def is_waiting(rows: Row | pd.DataFrame) -> Any:
+    """Of one row, or of each in a table."""
+    return pd.isna(rows.get("error")) & pd.isna(rows.get("method"))
 
 
 def counted_warnings(by_input: Iterable[Iterable[str] | None]) -> dict[str, int]:

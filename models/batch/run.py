@@ -8,7 +8,6 @@ import heapq
 import itertools
 import os
 import random
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice
@@ -270,18 +269,19 @@ class _Run:
         self._count(done)
 
     def _work(self, make: _MakeRows, parts: Iterable[Part | Pending]) -> None:
-        under_way: deque[tuple[Pending, Callable[[], list[Row]]]] = deque()
+        started = ((part, self.runner.start(make, part.items)) for part in self._pending(parts))
+        for part, wait in self.runner.ahead(started):
+            self._finish(make, part, wait)
+
+    def _pending(self, parts: Iterable[Part | Pending]) -> Iterator[Pending]:
+        """Those that are done are only counted."""
         for part in parts:
             if isinstance(part, Part):
                 self._count(part.rows)
                 continue
             if self._changes:
                 self.batch, self._changes = self.batch.updated(**self._changes), {}
-            under_way.append((part, self.runner.start(make, part.items)))
-            while len(under_way) >= self.runner.capacity():
-                self._finish(make, *under_way.popleft())
-        while under_way:
-            self._finish(make, *under_way.popleft())
+            yield part
 
     def _outdated(self, items: Mapping[int, Item], stored: Sequence[Row]) -> list[int]:
         with progress.listening(self._heard):
@@ -336,6 +336,5 @@ def _turns(batch: Batch) -> list[set[int]]:
     errors = rows.get("absolute_error", pd.Series(index=rows.index)).astype(float)
     is_wrong = rows["correct"].eq(False) | rows["prediction"].isna() | (errors > errors.quantile(1 - _TURN))
     is_unsure = rows["confidence"] < rows["confidence"].quantile(_TURN)
-    waiting = rows["error"].isna() & rows["method"].isna()
     turns = (is_wrong, is_unsure & ~is_wrong, ~is_unsure & ~is_wrong)
-    return [positions for turn in turns if (positions := set(rows.index[turn & waiting].tolist()))]
+    return [positions for turn in turns if (positions := set(rows.index[turn & is_waiting(rows)].tolist()))]

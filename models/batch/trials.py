@@ -30,7 +30,6 @@ from heedmap.models.core.model import Model
 from heedmap.models.tasks.module.model import ModuleModel
 from heedmap.models.text.spans import retyped
 
-ROWS_AT_ONCE = 8
 NOT_THE_SAME = "The model no longer gives the stored prediction."
 _CONTROLS = 3  # for each removal or insertion
 _SAME_CONFIDENCE = 0.02  # another device, or half precision, rounds differently

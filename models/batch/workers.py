@@ -17,6 +17,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from dataclasses import dataclass, field
 from functools import cache, lru_cache, partial
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from queue import SimpleQueue
 from threading import Lock
@@ -36,6 +37,7 @@ from heedmap.models.data.files.source import Upload
 
 _MOST_WORKERS = 256
 _PARTS_PER_WORKER = 3
+_ROWS_AT_ONCE = 8
 _LARGE_MODEL = 30_000_000  # weights; its products are big enough for torch's own threads to keep every core busy
 WORTH_STARTING_AFTER = 15  # seconds; a worker takes about half of that to import torch
 WORKER_BYTES = 3 * 2**29  # a small model, its passes and the libraries
@@ -65,15 +67,23 @@ class Runner(ABC):
         except WorkerDiedError as error:
             raise InputError("The workers died while loading the model. Give them more memory.") from error
 
-    def each(self, function: Callable[..., T], arguments: Iterable[Any]) -> Iterator[T]:
-        """The result for each argument in order, with no more of them held than keeps the workers busy."""
-        under_way: deque[Callable[[], T]] = deque()
+    def ahead(self, started: Iterable[T]) -> Iterator[T]:
+        """Calls that start as they are drawn, in order. Just enough are drawn early to keep the workers busy."""
+        under_way = deque[T]()
+        for call in started:
+            under_way.append(call)
+            while len(under_way) >= self.capacity():
+                yield under_way.popleft()
+        yield from under_way
+
+    def in_chunks(self, function: Callable[..., T], rows: Iterator[Any], stage: str, total: int) -> Iterator[T]:
+        """The result for each few rows, in order, with the progress of that stage."""
+        chunks = iter(lambda: list(islice(rows, _ROWS_AT_ONCE)), [])
+        progress.report(stage, 0, total)
         try:
-            for argument in arguments:
-                under_way.append(self.start(function, argument))
-                while len(under_way) >= self.capacity():
-                    yield under_way.popleft()()
-            yield from (wait() for wait in under_way)
+            for done, result in enumerate(self.ahead(self.start(function, chunk) for chunk in chunks), 1):
+                yield result()
+                progress.report(stage, min(done * _ROWS_AT_ONCE, total), total)
         except WorkerDiedError as error:
             raise InputError("A worker died. Give the workers more memory, and run the same again.") from error
 
