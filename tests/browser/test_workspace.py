@@ -40,7 +40,7 @@ def test_a_run_goes_on_unwatched_and_can_be_stopped_cancelled_renamed_and_delete
     button(page, "Stop and keep what is done").click()
     expect(page.get_by_text("This run was stopped after")).to_be_visible()
 
-    button(page, "Run").click()
+    button(page, "Finish the run").click()
     expect(button(sidebar, "Cancel")).to_be_visible()
     page.goto(f"{app}/workspace")  # a new visit
     button(sidebar, "Cancel").click()

@@ -5,6 +5,7 @@ the table of inputs beneath them.
 """
 
 import os
+import shutil
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -50,7 +51,7 @@ from heedmap.attribution.catalogue import DEFAULT_CHECK, METHODS, title_of
 from heedmap.attribution.errors import Question
 from heedmap.models.batch.columns import Signature
 from heedmap.models.batch.compare import Comparison, compare
-from heedmap.models.batch.folder import BULKY, FINDINGS, MODEL_SOURCE, Batch
+from heedmap.models.batch.folder import BULKY, FINDINGS, MODEL_SOURCE, Batch, is_waiting
 from heedmap.models.batch.found import NOT_A_SAMPLE
 from heedmap.models.batch.labels import LABEL_NUMBERS
 from heedmap.models.batch.logs import EVERY_TURN, MESSAGES, TURN
@@ -75,6 +76,7 @@ FORMATS = (
     f"or MRQA file; or patients' records. Of more than {MOST_UPLOADED} inputs, a random {MOST_UPLOADED} are run. "
     "For all, use `heedmap batch`."
 )
+TO_FINISH = "Run the same inputs again with the same settings, and it goes on where it stopped."
 SOURCE, RUN, SECOND = "dataset.source", "dataset.run", "compare.run"  # keys of pickers
 RANKINGS = {"overall": "Over all inputs", "where_present": "Where it is present"}
 RANKING_HELP = "The second finds what is rare, but decisive when it occurs."
@@ -151,7 +153,8 @@ def _uploaded() -> Results | None:
         ask_or_refuse(question, numbering if question.argument == LABEL_NUMBERS else answers)
         return None
     job = WorkspaceJob("run", model.task, name, made_from, can_stop=True)
-    item = keeping.run_button("Run", job, partial(_run, model, file, settings))
+    begun = keeping.latest("run", made_from)  # the button is offered beside it only if it was stopped
+    item = keeping.run_button("Finish the run" if begun else "Run", job, partial(_run, model, file, settings, begun))
     return _open_folder(item.folder) if item else None
 
 
@@ -180,9 +183,19 @@ def _read(
     return read_with_pickers(file, roles_for(signature), read, key, (model, labels, identity(told)))
 
 
-def _run(model: "Model[Any, Any]", file: Upload, settings: Mapping[str, Any], draft: Draft, job: WorkspaceJob) -> None:
+def _run(
+    model: "Model[Any, Any]",
+    file: Upload,
+    settings: Mapping[str, Any],
+    begun: Item | None,
+    draft: Draft,
+    job: WorkspaceJob,
+) -> None:
+    """It goes on from a copy of the run that was `begun`, so that a cancellation or a crash loses nothing of that."""
     from heedmap.models.batch.run import run_batch  # imports torch, which reading a folder does not need
 
+    if begun and begun.folder.is_dir():
+        shutil.copytree(begun.folder, draft.folder, dirs_exist_ok=True)
     looked_at = 0.0
 
     def look(batch: Batch) -> None:
@@ -255,8 +268,8 @@ def _one_run(results: Results) -> None:
     if support := results.blocks(view.support):
         draw(Heading(view.SUPPORT_TITLE), *support, key="dataset.support")
     key = f"dataset.{short_key((results.batch.folder, results.batch.manifest))}"
-    if (summary.rows["error"].isna() & summary.rows["method"].isna()).any():
-        draw(Note(f"Findings and edits wait until every input is explained. {NOT_A_SAMPLE}", "remark"))
+    if is_waiting(summary.rows).any():
+        draw(Note(f"Findings and edits wait until every input is explained. {NOT_A_SAMPLE} {TO_FINISH}", "remark"))
     elif summary.sample and summary.scoring.predicts_alone:
         findings_section(results, key)
         if texts := summary.scoring.editable(summary.sample):
