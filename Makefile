@@ -6,8 +6,9 @@ BIN := .venv/bin
 run: install
 	$(BIN)/heedmap app
 
+# xdist would run the files with the fewest tests last, and those are the browser's, which are the slowest.
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .
@@ -19,7 +20,7 @@ install: .venv/.installed
 
 .venv/.installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -r requirements.txt
+	$(BIN)/pip install $(PIP_FLAGS) -r requirements.txt
 	touch $@
 
 gpu: install
