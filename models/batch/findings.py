@@ -226,12 +226,13 @@ class _Search:
         examples = _by_row({one: (resting[one] or having[one])[:1] for one in patterns})
         for row in self.batch.explained_rows({*donors, *examples}):
             seen, result = Seen.of(row, self.level), Explanation.from_dict(json.loads(row["explanation"]))
+            piece = partial(Piece.of, self.experiment.scoring, result)
             for one in examples[seen.position]:
                 is_phrase = one.kind == "phrase"
                 units = seen.units_of(one)[: len(one.parts)] if is_phrase else map(seen.strongest, one.parts)
-                pieces[one] = [Piece.of(result, unit, follows=is_phrase and at > 0) for at, unit in enumerate(units)]
+                pieces[one] = [piece(unit, follows=is_phrase and at > 0) for at, unit in enumerate(units)]
             if seen.position in donors:
-                stock += [Piece.of(result, at) for at, name in enumerate(seen.names) if name and name not in wanted]
+                stock += [piece(at) for at, name in enumerate(seen.names) if name and name not in wanted]
         return replace(self.experiment, pieces=pieces, stock=random.Random(0).sample(stock, min(len(stock), 1_000)))
 
     def _written(self, pattern: Pattern) -> Pattern:

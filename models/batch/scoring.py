@@ -200,6 +200,17 @@ class Scoring:
         """The arguments that can be retyped, and the input predicted again."""
         return [name for name in self.texts if result.inputs.get(name)]
 
+    def texts_in(self, result: Explanation, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """By argument, each text of a row as it is run again. A module's are token ids."""
+        return {name: arguments[name] for name in self.texts if arguments.get(name)}
+
+    def with_texts(self, arguments: Mapping[str, Any], texts: Mapping[str, Any]) -> dict[str, Any]:
+        return {**arguments, **texts}
+
+    def spelling(self, result: Explanation, unit: Unit) -> str | int:
+        """What is put into a text to add this unit to it."""
+        return unit.label
+
     def metrics(self, marked: pd.DataFrame) -> dict[str, float]:
         """Over the rows that are marked right or wrong."""
         return {self.accuracy: marked["correct"].mean()} | ({"F1": marked["f1"].mean()} if "f1" in marked else {})
@@ -485,6 +496,15 @@ class ModuleScoring(ClassScoring):
         """A module may take no other length, or be read at a position that an edit would move."""
         is_fixed = result.settings["baseline"] != "delete" or result.context["position"] is not None
         return [] if is_fixed else list(result.context["texts"])
+
+    def texts_in(self, result: Explanation, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: result.inputs[name] for name in result.context["texts"]}
+
+    def with_texts(self, arguments: Mapping[str, Any], texts: Mapping[str, Any]) -> dict[str, Any]:
+        return {**arguments, "inputs": {**arguments["inputs"], **texts}}
+
+    def spelling(self, result: Explanation, unit: Unit) -> str | int:
+        return int(result.inputs[unit.kind][unit.position])
 
     def arguments(self, result: Explanation, stored: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
         """A result holds each sequence as the network read it, though it came as a tensor or a file."""

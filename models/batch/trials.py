@@ -45,11 +45,10 @@ class Piece(NamedTuple):
     is_joined: bool = False  # to the piece before it, with no space
 
     @classmethod
-    def of(cls, result: Explanation, unit: int, *, follows: bool = False) -> "Piece":
+    def of(cls, scoring: Scoring, result: Explanation, unit: int, *, follows: bool = False) -> "Piece":
         """`follows` is whether it is inserted after the unit that it follows in this result."""
         one = result.units[unit]
-        typed = result.inputs[one.kind][one.position] if result.task == "module" else one.label
-        return cls(one.kind, typed, follows and result.units[unit - 1].end == one.start)
+        return cls(one.kind, scoring.spelling(result, one), follows and result.units[unit - 1].end == one.start)
 
 
 Insertion = tuple[tuple[int, Piece], ...]  # each piece, after which of a row's two places it goes to
@@ -170,9 +169,7 @@ class StoredInput:
     @property
     def texts(self) -> dict[str, Any]:
         """By argument, each text or a module's token ids."""
-        if self.result.task == "module":
-            return {name: self.result.inputs[name] for name in self.result.context["texts"]}
-        return {name: self.arguments[name] for name in self.scoring.texts if self.arguments.get(name)}
+        return self.scoring.texts_in(self.result, self.arguments)
 
     @property
     def typed_texts(self) -> dict[str, str]:
@@ -250,9 +247,7 @@ class StoredInput:
 
     def _predict(self, texts: Mapping[str, Any]) -> Any:
         arguments = {name: value for name, value in self.arguments.items() if name != "units"}  # spans would not fit
-        if self.result.task == "module":
-            return self.model.predict(**arguments | {"inputs": {**arguments["inputs"], **texts}})
-        return self.model.predict(**{**arguments, **texts})
+        return self.model.predict(**self.scoring.with_texts(arguments, texts))
 
     def _require_same(self) -> None:
         if self._original is None:
