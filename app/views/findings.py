@@ -46,7 +46,8 @@ def method(found: Findings) -> list[Block]:
 
 
 def groups_caption(found: Findings) -> Note:
-    searched = f"{counted(found.groups_searched, 'group')} by length, by pattern and by the model's own representation"
+    by = "by length, by pattern and by the model's own representation"
+    searched = f"{counted(found.groups_searched, 'group')} of explained rows, {by}"
     if not found.groups:
         return Note(f"No group of rows has many more errors than the rest. The search took in {searched}.")
     return Note(f"Each interval is a 95% one that allows for the search, over {searched}.")

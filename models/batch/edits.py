@@ -11,7 +11,7 @@ from heedmap.attribution.errors import InputError, require_choice
 from heedmap.models.batch.findings import tolerance_of
 from heedmap.models.batch.folder import Batch, Row
 from heedmap.models.batch.scoring import Scoring, scoring_for
-from heedmap.models.batch.trials import StoredInput, model_for, refusals
+from heedmap.models.batch.trials import StoredInput, model_for, refusals, require_same_model
 from heedmap.models.batch.workers import AnyModel
 from heedmap.models.core.model import Model
 from heedmap.models.text.spans import character_spans, retyped, word_spans
@@ -52,6 +52,7 @@ def try_edit(batch: Batch, old: str, new: str, within: str | None, model: AnyMod
     with model_for(batch, model) as runner:
         chunks = runner.in_chunks(edit.rows, batch.explained_rows(), STAGE, batch.count())
         tried = [row for chunk in chunks for row in chunk]
+    require_same_model([row["error"] for row in tried], len(tried))
     if tried and all(row["error"] for row in tried):
         raise InputError(f"No edited input could be run. The first, {tried[0]['id']!r}: {tried[0]['error']}")
     frame = pd.DataFrame(tried, columns=list(_TYPES)).astype(_TYPES)

@@ -18,14 +18,13 @@ from typing import Any
 import numpy as np
 
 from heedmap.attribution import progress
-from heedmap.attribution.errors import InputError
 from heedmap.attribution.explanation import Explanation
 from heedmap.models.batch.folder import BULKY, Batch
 from heedmap.models.batch.found import ALPHA, Finding, Findings, counted
-from heedmap.models.batch.groups import Marked, Mask, failing_groups, tails
+from heedmap.models.batch.groups import Marked, Mask, commonest_in_errors, failing_groups, tails
 from heedmap.models.batch.patterns import Level, Pattern, Seen, cased_spellings, proposed
 from heedmap.models.batch.scoring import NumberScoring, Scoring, scoring_for
-from heedmap.models.batch.trials import NOT_THE_SAME, Experiment, Piece, Said, Trial, Visit, model_for
+from heedmap.models.batch.trials import Experiment, Piece, Said, Trial, Visit, model_for, require_same_model
 from heedmap.models.batch.workers import AnyModel, Runner
 
 STAGE = "Testing patterns"
@@ -36,7 +35,6 @@ _MOST_COUNTED = 300  # rows, once it is confirmed
 _FEWEST_ADDED, _MOST_ADDED = 20, 40  # rows
 _DONORS = 40  # rows, whose words are the controls of an insertion
 _NEARLY_ALL = 0.9
-_MOST_DIFFERING = 0.05  # of the rows; another device may tip a few
 _NOTICEABLE = 0.2  # of the movement that changes any prediction
 
 _RowsByPattern = Mapping[Pattern, Sequence[int]]
@@ -80,12 +78,12 @@ def _searched(batch: Batch, runner: Runner, *, is_its_own: bool) -> Findings:
     if len(search.proposing) + len(search.held_out) < FEWEST_ROWS:
         return found(**fields, reason=f"It takes {FEWEST_ROWS} different inputs, and a few hundred are better.")
     patterns, ranked = proposed(search.proposing_rows(), search.level)
-    having, resting = search.rows_with(patterns)
+    in_errors, common = commonest_in_errors(search.read(), search.level)
+    having, resting = search.rows_with([*dict.fromkeys([*patterns, *in_errors])])
     findings = search.tested(patterns, having, resting)
     causes = list(search.left_out.values())
-    # A function has no weights to compare, and findings that are stored would pass for those of the batch's own model.
-    if not is_its_own and causes.count(NOT_THE_SAME) > _MOST_DIFFERING * len(search.visited):
-        raise InputError(f"{NOT_THE_SAME} Give the very model that made this batch.")
+    if not is_its_own:
+        require_same_model(causes, len(search.visited))
     told = []
     if failed := batch.count() - len(search.keys):
         told.append(
@@ -96,7 +94,9 @@ def _searched(batch: Batch, runner: Runner, *, is_its_own: bool) -> Findings:
     fields["reason" if causes and not findings else "left_out"] = " ".join(told)
     if (marked := search.marked()) is not None:
         named = search.groups_by_pattern(marked, resting if level.kind == "feature" else having)
-        groups, searched = failing_groups(marked, named, max(ranked - len(patterns), 0), level, search.read)
+        groups, searched = failing_groups(
+            marked, named, max(ranked + common - len(having), 0), search.level, search.read
+        )
         fields |= {"groups": groups, "groups_searched": searched}
     return found(**fields, findings=findings, removal="" if level.retypes else result.settings.get("baseline_name", ""))
 

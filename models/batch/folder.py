@@ -35,7 +35,8 @@ _REQUIRED = ("format", "task", "model", "weights_sha256", "method", "check", "he
 SETUP = "setup_sha256"  # a hash of the model besides its weights
 MODEL_SOURCE = "model_source"  # what `load` takes, unless the model was an object, code or a server
 # `question` is the argument that the last run stopped to ask for, and `answered` lists the earlier ones.
-_OPTIONAL = (SETUP, "question", "answered")
+# `inputs` is their number, once a run has been through them all.
+_OPTIONAL = (SETUP, "question", "answered", "inputs")
 PATCHING = "patching"  # among the manifest's arguments, it says how each input was patched
 
 COLUMNS = {
@@ -65,9 +66,10 @@ COLUMNS = {
     "evidence": pa.list_(pa.string()),
     "protected": pa.list_(pa.int32()),  # the units that are never removed, such as an answer's own words
     "representation": pa.list_(pa.float32()),
+    "at_baseline": pa.list_(pa.string()),  # the features whose every value is, so that removing them changes nothing
 }
 # The parts that earlier releases wrote lack these.
-LATER_COLUMNS = ("summary", "evidence", "protected", "representation")
+LATER_COLUMNS = ("summary", "evidence", "protected", "representation", "at_baseline")
 # Whatever a count of right and wrong rows can do without.
 BULKY = ("id", "input", "summary", *(name for name, kind in COLUMNS.items() if pa.types.is_nested(kind)))
 EXPLANATIONS = pa.schema({"position": pa.int64(), **dict.fromkeys(("id", "arguments", "explanation"), pa.string())})

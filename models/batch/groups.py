@@ -26,7 +26,7 @@ _TAILS = (0.1, 0.25)  # of the rows, at each end
 _ROWS_PER_CLUSTER, _MOST_CLUSTERS = 25, 12
 _SAME_GROUP = 0.7  # the share of its errors that a better group holds
 _COMMON = 0.25  # of a cluster's rows, for a trait that names it
-_MOST_MARKS, _MOST_GROUPS = 3, 6
+_MOST_MARKS, _MOST_GROUPS, _MOST_IN_ERRORS = 3, 6, 30
 
 Mask = NDArray[np.bool_]
 
@@ -66,6 +66,25 @@ def failing_groups(
         chain(["Rows"], repeat("Other rows")),
     )
     return [one if one.group else _described(one, next(openings), level, read()) for one in groups], searched
+
+
+def commonest_in_errors(rows: Iterable[Seen], level: Level) -> tuple[list[Pattern], int]:
+    """The words or fragments that most mark the wrong rows, in the evidence or not, and how many they were chosen from.
+
+    A group is no experiment, so all the rows may propose one. Nearly every row has every feature, so those mark none.
+    """
+    sizes, met, wrong = Counter[bool](), Counter[str](), Counter[str]()
+    for row in () if level.kind == "feature" else rows:
+        if row.is_wrong is not None:
+            sizes[row.is_wrong] += 1
+            met.update(row.places.keys())
+            wrong.update(row.places.keys() if row.is_wrong else ())
+    names = [name for name, count in met.items() if count >= _FEWEST_ROWS]
+    counts, errors = (np.array([one[name] for name in names]) for one in (met, wrong))
+    chances = stats.hypergeom.logsf(errors - 1, sizes.total(), sizes[True], counts)
+    return [Pattern(level.kind, (names[at],)) for at in np.argsort(chances, kind="stable")[:_MOST_IN_ERRORS]], len(
+        names
+    )
 
 
 def tails(numbers: NDArray[Any], low: str, high: str) -> dict[str, Mask]:

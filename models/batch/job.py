@@ -19,7 +19,7 @@ from heedmap.attribution.explanation import Explanation, whole_verdicts
 from heedmap.attribution.internals.heads import head_importance
 from heedmap.attribution.methods import attribute, name_of, require_method
 from heedmap.attribution.options import OPTIONS, Options
-from heedmap.attribution.problem import Problem
+from heedmap.attribution.problem import Layout, Problem, sum_by_owner
 from heedmap.attribution.provenance import SAME_VALUES, Origin, change_in, explanation_of, with_options
 from heedmap.attribution.removal.cache import removable_units
 from heedmap.attribution.study import Study
@@ -135,8 +135,17 @@ class Job:
         row = bare_row(position, item) | self.scoring.row(result, item.label) | _explanation_columns(result)
         protected = sorted(set(range(len(problem.units))).difference(removable_units(problem)))
         row |= {"arguments": settings.as_json(item), "protected": protected, "representation": representation or None}
+        row["at_baseline"] = self._features_at_baseline(result, problem)
         is_sampled = position < _HEAD_SAMPLE or position % _HEAD_SAMPLE == 0
         return row | _heads(problem) if settings.heads == "all" or (settings.heads == "sample" and is_sampled) else row
+
+    def _features_at_baseline(self, result: Explanation, problem: Problem) -> list[str]:
+        layout = problem.layout.parts or problem.layout  # a module's positions are made of its features' cells
+        if not (idle := units_at_baseline(problem, layout)):
+            return []
+        names = [self.scoring.feature(result, unit) for unit in layout]
+        others = {name for unit, name in enumerate(names) if unit not in idle}
+        return sorted(storable(name) for name in set(names) - others if name)
 
     def _inputs(self, item: Item) -> dict[str, Any]:
         """The task's own arguments."""
@@ -154,6 +163,14 @@ class Job:
         except InputError:
             return False
         return all(marked.get(name) == row.get(name) for name in ("label", "correct"))
+
+
+def units_at_baseline(problem: Problem, layout: Layout) -> frozenset[int]:
+    """Those whose removal leaves the input as it is."""
+    if problem.removal.deletes:
+        return frozenset()
+    offsets = torch.cat([x[0].reshape(x.shape[1], -1).abs().sum(dim=1) for x in problem.offsets])
+    return frozenset(sum_by_owner(offsets, layout.owners, len(layout)).eq(0).nonzero().flatten().tolist())
 
 
 def task_inputs(arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -86,9 +86,10 @@ class Level:
         return cls("word", scoring.nouns_in(result), bool(scoring.editable(result)), (), tolerance)
 
     def names(self, row: Row) -> list[str | None]:
-        """For each unit, what it is pooled under. One that is never removed has None."""
+        """For each unit, what it is pooled under. One that is never removed, or has nothing to remove, has None."""
+        absent = set(row.get("at_baseline") or ())
         if self.features:
-            return list(self.features)
+            return [None if name in absent else name for name in self.features]
         names = [
             label + name.removeprefix(label.lower()) if name and label in self.cased else name
             for label, name in zip(row["units"], row["features"], strict=True)
@@ -100,7 +101,7 @@ class Level:
         unmeasured = (unit for unit, value in enumerate(row["values"]) if value is None)  # all that 0.1 says of it
         for unit in unmeasured if row.get("protected") is None else row["protected"]:
             names[unit] = None
-        return names
+        return [None if name in absent else name for name in names]
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,14 +6,12 @@ A text is edited as a user would retype it, and given to `predict`. Any other in
 import json
 import math
 import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import groupby
 from typing import Any, NamedTuple
-
-import torch
 
 from heedmap.attribution import progress
 from heedmap.attribution.errors import InputError
@@ -22,7 +20,7 @@ from heedmap.attribution.removal.cache import keeping
 from heedmap.attribution.units import Outcome
 from heedmap.models.batch.folder import Batch, Row
 from heedmap.models.batch.found import NOT_A_SAMPLE
-from heedmap.models.batch.job import INPUT_FAULTS, STOPPING, task_inputs
+from heedmap.models.batch.job import INPUT_FAULTS, STOPPING, task_inputs, units_at_baseline
 from heedmap.models.batch.patterns import Level, Pattern, Seen, where_in
 from heedmap.models.batch.scoring import Scoring
 from heedmap.models.batch.workers import AnyModel, Runner, runner_for
@@ -30,7 +28,8 @@ from heedmap.models.core.model import Model
 from heedmap.models.tasks.module.model import ModuleModel
 from heedmap.models.text.spans import retyped
 
-NOT_THE_SAME = "The model no longer gives the stored prediction."
+_NOT_THE_SAME = "The model no longer gives the stored prediction."
+_MOST_DIFFERING = 0.05  # of the rows; another device may tip a few
 _CONTROLS = 3  # for each removal or insertion
 _SAME_CONFIDENCE = 0.02  # another device, or half precision, rounds differently
 
@@ -117,12 +116,9 @@ class Experiment:
         if not self.level.retypes:
             names, idle, without = stored.removal({"over": "features"} if self.level.features else {})
             seen = replace(seen, names=names) if self.level.features else seen
-        own = {pattern: frozenset(units) for pattern in visit.removed if (units := seen.units_of(pattern))}
         # What is at its baseline already has not been removed, so it is no test of the pattern, and no control.
-        others = {
-            pattern: _others(seen, units - idle, idle) if visit.has_controls and units - idle else []
-            for pattern, units in own.items()
-        }
+        own = {pattern: units for pattern in visit.removed if (units := frozenset(seen.units_of(pattern)) - idle)}
+        others = {pattern: _others(seen, units, idle) if visit.has_controls else [] for pattern, units in own.items()}
         sets = list(dict.fromkeys([*own.values(), *(units for some in others.values() for units in some)]))
         said = dict(zip(sets, without(sets), strict=True))
         return [
@@ -241,9 +237,7 @@ class StoredInput:
             return list(map(self._outcome, outcomes))
 
         names = [self.scoring.feature(self.result, unit) for unit in problem.units] if changes else []
-        offsets = torch.cat([x[0].reshape(x.shape[1], -1).abs().sum(dim=1, keepdim=True) for x in problem.offsets])
-        idle = problem.pool(offsets)[:, 0].eq(0).nonzero().flatten().tolist()
-        return names, frozenset(() if problem.removal.deletes else idle), without
+        return names, units_at_baseline(problem, problem.layout), without
 
     def _predict(self, texts: Mapping[str, Any]) -> Any:
         arguments = {name: value for name, value in self.arguments.items() if name != "units"}  # spans would not fit
@@ -263,8 +257,8 @@ class StoredInput:
             value, had = self.scoring.chance(original, original) or 0, float(stored["prediction"])
             is_same = math.isclose(value, had, rel_tol=1e-3, abs_tol=_SAME_CONFIDENCE * self.tolerance)
         is_compared = None not in (confidence, stored["confidence"])
-        if not is_same or (is_compared and abs(confidence - stored["confidence"]) > _SAME_CONFIDENCE):
-            raise InputError(NOT_THE_SAME)
+        if not is_same or (is_compared and not _is_as_sure(confidence, stored["confidence"])):
+            raise InputError(_NOT_THE_SAME)
         self._original = original
 
     def _outcome(self, outcome: Outcome) -> Said:
@@ -318,6 +312,18 @@ def model_for(batch: Batch, model: AnyModel | None) -> Iterator[Runner]:
         if runner.ask(_weights_of, manifest["task"]) != manifest["weights_sha256"]:
             raise InputError(f"This batch was made with other weights ({manifest['model']}). Give that very model.")
         yield runner
+
+
+def require_same_model(causes: Collection[str | None], tried: int) -> None:
+    """`causes` say why rows could not be run again. They tell functions apart, which have no weights to compare."""
+    if sum(cause == _NOT_THE_SAME for cause in causes) > _MOST_DIFFERING * tried:
+        raise InputError(f"{_NOT_THE_SAME} Give the very model that made this batch.")
+
+
+def _is_as_sure(one: Any, other: float) -> bool:
+    """Rounding moves a probability less the nearer it is to 1, where very different models are close too."""
+    is_near = abs(one - other) <= _SAME_CONFIDENCE
+    return is_near and math.isclose(1 - one, 1 - other, rel_tol=0.5, abs_tol=_SAME_CONFIDENCE / 4)
 
 
 def _weights_of(model: Model[Any, Any], task: str) -> str | None:

@@ -35,6 +35,15 @@ def test_a_rewrite_is_of_whole_words(text, old, new, edited):
     assert rewritten(text, old, new) == edited
 
 
+@pytest.mark.parametrize("strength", [0.8, 2])
+def test_another_function_is_refused_though_the_surest_rows_agree_with_it(strength, batch):
+    # It differs on the very rows that the edit would change, so the rest would say that the edit changes nothing.
+    with pytest.raises(InputError, match="very model"):
+        heedmap.Batch.open(batch.folder).try_edit(
+            "verified", "new", model=judge(lambda words: strength * verified(words))
+        )
+
+
 def test_an_edit_runs_on_the_rows_that_it_applies_to_and_lists_the_changed_first(batch):
     having = [row for row in ROWS if "verified" in row["text"]]
 

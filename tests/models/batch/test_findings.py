@@ -223,17 +223,22 @@ class Sites(nn.Module):
         return readings.mean(dim=1) @ torch.tensor([[3.0], [0.0], [0.0], [4.0]])
 
 
-def test_a_feature_that_is_mostly_at_its_baseline_is_tested_where_it_is_not(tmp_path):
+@pytest.mark.parametrize("over", ["positions", "features", "cells"])
+def test_a_feature_that_is_mostly_at_its_baseline_is_counted_and_tested_where_it_is_not(over, tmp_path):
     readings = torch.randn(150, 2, 4, generator=torch.Generator().manual_seed(0))
     readings[..., 3] = (torch.arange(150) % 10 < 3)[:, None]
     named = {"feature_names": ["heat", "hum", "flow", "site"], "class_names": ["fine", "faulty"], "returns": "logits"}
     model = heedmap.wrap(Sites(), example={"readings": readings[:1]}, **named)
     rows = [{"readings": one, "label": int(one[:, 0].mean() > 0)} for one in readings]
 
-    batch = heedmap.batch(model, rows, tmp_path, method="gradient", check=False)
+    batch = heedmap.batch(model, rows, tmp_path, method="gradient", check=False, over=over)
 
-    assert batch.findings().query("confirmed")["pattern"].tolist() == ["site", "heat"]
-    assert batch.failing_groups().loc[0, ["group", "count"]].tolist() == ["Rows whose mean “site” is 1 or more", 45]
+    confirmed, heat = batch.findings().query("confirmed"), 3 * readings[readings[:, 0, 3] == 1, :, 0].mean(dim=1)
+    assert confirmed[["pattern", "count", "tested"]].to_numpy().tolist() == [["site", 45, 45], ["heat", 150, 150]]
+    falls = (torch.sigmoid(heat + 4) - torch.sigmoid(heat)) * (heat + 4).sign()
+    assert confirmed["effect"].iloc[0] == pytest.approx(falls.mean().item(), abs=1e-5)
+    named = "Rows whose mean “site” is 1 or more" if over == "positions" else "Rows that rest on “site”"
+    assert batch.failing_groups().loc[0, ["group", "count"]].tolist() == [named, 45]
 
 
 @pytest.mark.parametrize("phrase", ["<br />", "认证"])
@@ -387,6 +392,34 @@ def test_a_cluster_that_fails_is_named_by_a_word_that_is_in_no_evidence(tmp_path
 
     assert "100% are predicted “good”" in group["group"] and "100% have “spout”" in group["group"]
     assert group["rate"] == 1 and group["rate_elsewhere"] == 0
+
+
+def test_errors_that_share_a_word_are_a_group_though_the_model_ignores_it(tmp_path):
+    rows = reviews(120)
+    for row in rows[:7]:
+        row |= {"text": f"{row['text']} honestly", "label": "good" if row["label"] == "bad" else "bad"}
+
+    batch = heedmap.batch(judge(), rows, tmp_path)
+
+    assert batch.failing_groups()[["group", "count", "wrong"]].to_numpy().tolist() == [
+        ["Rows that have “honestly”", 7, 7]
+    ]
+    assert "honestly" not in batch.findings()["pattern"].tolist()
+
+
+def test_errors_that_fall_at_random_make_no_group_however_many_words_are_searched(tmp_path):
+    draw = random.Random(0)
+    rows = [
+        {
+            "text": " ".join(["great", *(f"w{word}" for word in draw.sample(range(150), 10))]),
+            "label": "bad" if draw.random() < 0.2 else "good",
+        }
+        for _ in range(120)
+    ]
+
+    batch = heedmap.batch(judge(), rows, tmp_path, check=False)
+
+    assert batch.failing_groups().empty and Findings.stored_in(batch).groups_searched > 120
 
 
 def test_a_batch_prints_and_exports_its_findings_as_text(tmp_path):
