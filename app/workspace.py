@@ -49,6 +49,7 @@ _TABLES = (
     )""",
     "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
 )
+_TO_THE_BIN = "UPDATE items SET removed = ? WHERE id = ? AND removed IS NULL"
 
 RESULT = "result.json"  # an ordinary export
 SHOWN = "shown.json"  # how the result was being looked at
@@ -79,6 +80,7 @@ class Draft:
 
     folder: Path
     details: dict[str, Any] = field(default_factory=dict)
+    succeeds: str | None = None  # the id of an item that it goes on from, which gives up its name and goes to the bin
 
     @property
     def id(self) -> str:
@@ -142,7 +144,7 @@ class Workspace:
     def remove(self, item_id: str) -> None:
         """Into the bin, from which `restore` takes it back."""
         with self._index(writing=True) as index:
-            index.execute("UPDATE items SET removed = ? WHERE id = ? AND removed IS NULL", (time.time(), item_id))
+            index.execute(_TO_THE_BIN, (time.time(), item_id))
 
     def restore(self, item_id: str) -> None:
         with self._index(writing=True) as index:
@@ -181,7 +183,11 @@ class Workspace:
                 "INSERT INTO items (id, kind, task, name, fingerprint, details, created) VALUES (?, ?, ?, '', ?, ?, ?)",
                 (draft.id, kind, task, fingerprint, json.dumps(draft.details), time.time()),
             )
-            _name(index, draft.id, name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 7]}…")
+            if earlier := index.execute("SELECT name FROM items WHERE id = ?", (draft.succeeds,)).fetchone():
+                name = earlier["name"]
+                _name(index, str(draft.succeeds), _shortened(f"Part of {name}"))
+                index.execute(_TO_THE_BIN, (time.time(), draft.succeeds))
+            _name(index, draft.id, _shortened(name))
             self._folder_of(draft.id).parent.mkdir(exist_ok=True)
             draft.folder.rename(self._folder_of(draft.id))
 
@@ -286,6 +292,11 @@ def _discard(draft: Path) -> None:
     shutil.rmtree(draft, ignore_errors=True)
     with suppress(OSError):
         draft.with_suffix(".lock").unlink()
+
+
+def _shortened(name: str) -> str:
+    """With room for a number."""
+    return name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 7]}…"
 
 
 def _name(index: sqlite3.Connection, item_id: str, name: str) -> None:

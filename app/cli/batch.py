@@ -116,6 +116,12 @@ def batch(named: tuple[str, ...], named_model: str | None, out: Path, report: Pa
             done = run_batch(loaded, inputs, out, on_predictions=_tell_predictions, **flags, **arguments)
     except OtherSettings as other:
         raise InputError(other.told(_as_flag, " ")) from None
+    except KeyboardInterrupt:
+        if (out / MANIFEST).is_file():
+            click.echo(
+                printable(f"Stopped. What is done is in {out}, and the same command goes on from there."), err=True
+            )
+        raise
     _tell_outcome(done)
     if report:
         write_atomically(report, summary_report(Summary.of(done)).encode())

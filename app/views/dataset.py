@@ -20,7 +20,16 @@ from heedmap.attribution.wording import percent
 from heedmap.models.batch.folder import SUCH_AS
 from heedmap.models.batch.found import Finding, Group
 from heedmap.models.batch.scoring import TALLIES, Tally
-from heedmap.models.batch.summary import CONFIDENT, FEWEST_INPUTS, LEVEL, MOST_SLICES, OUTCOME, Summary, measure
+from heedmap.models.batch.summary import (
+    CONFIDENT,
+    FEWEST_INPUTS,
+    LEVEL,
+    MOST_SLICES,
+    OUTCOME,
+    Summary,
+    measure,
+    unread_in,
+)
 from heedmap.models.data.files.reading import REMARKS
 
 MOST_FEATURES = 12
@@ -313,6 +322,8 @@ def _cautions(summary: Summary) -> list[Block]:
     notes: list[Block] = []
     if not summary.manifest["finished"]:
         notes.append(Note("This batch is not finished. Run the same command again to complete it.", "warning"))
+    if unread := unread_in(summary.manifest, len(summary)):
+        notes.append(Note(unread, "warning"))
     if errors := summary.rows["error"].count():
         text = f"{errors:,} of {len(summary):,} inputs could not be explained."
         text += " The predictions that they have still count." * bool(summary.predicted["error"].count())

@@ -124,7 +124,8 @@ def sidebar() -> None:
         if job.result and job.kind == "entry":
             st.toast("Added to the report.", icon=":material/check:")
         elif job.result:
-            st.toast(f"{literal(job.name)} is ready, and is listed on the Workspace page.", icon=":material/check:")
+            name = next((item.name for item in kept(job.kind) if item.id == job.result), job.name)  # it may be numbered
+            st.toast(f"{literal(name)} is ready, and is listed on the Workspace page.", icon=":material/check:")
         elif not job.cancelled:
             st.toast(literal(_failure(job)), icon=":material/error:", duration="long")
     with st.sidebar:

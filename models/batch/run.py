@@ -241,12 +241,13 @@ class _Run:
         settings, is_same_setup = self.job.settings, self.batch.manifest.get(SETUP) == setup
         planner = Planner(self.batch, settings, None if is_same_setup else self._outdated, keeps_waiting=bool(again))
         now = {"arguments": settings.recorded()["arguments"], "answered": planner.answered, "question": None}
-        self._changes = {"finished": False, **now, SETUP: setup if is_same_setup else None}
+        self._changes = {"finished": False, "inputs": None, **now, SETUP: setup if is_same_setup else None}
         try:
             self._begin(PREDICTING if again else STAGE, 0)
             self._work(self.job.predicted_rows if again else self.job.rows, planner.parts(items))
             count = self.batch.count()
             if again and (turns := _turns(self.batch)):
+                self.batch, self._changes = self.batch.updated(**self._changes | {"inputs": count}), {}
                 if on_predictions:
                     on_predictions(self.batch)
                 self.total = count

@@ -245,7 +245,13 @@ def outline(batch: Batch) -> list[str]:
     rows = batch.table(without=BULKY).to_pandas()
     explained, failed = rows["method"].count(), rows["error"].count()
     lines = [f"Explained {explained:,} of {len(rows):,} inputs." + f" {failed:,} failed." * bool(failed)]
-    return [*lines, *filter(None, [accuracy_of(batch)]), *found_lines(batch)]
+    return [*lines, *filter(None, [unread_in(batch.manifest, len(rows)), accuracy_of(batch)]), *found_lines(batch)]
+
+
+def unread_in(manifest: Mapping[str, Any], rows: int) -> str:
+    """A sentence, if some of a run's inputs may have no row yet."""
+    text = f"The run has not been through all its inputs, so these figures are of {rows:,} of them alone."
+    return "" if "inputs" in manifest else text
 
 
 def accuracy_of(batch: Batch) -> str:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from heedmap.attribution.study import Study
     from heedmap.attribution.units import Head, Outcome, Target, Unit
     from heedmap.models.batch.compare import compare
+    from heedmap.models.batch.folder import Batch
     from heedmap.models.batch.run import run_batch as batch
     from heedmap.models.core.load import load
     from heedmap.models.core.wrap import wrap
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 
 __version__ = VERSION
 __all__ = [
+    "Batch",
     "Case",
     "Explanation",
     "Head",
@@ -54,6 +56,7 @@ __all__ = [
 
 # Imported on first use, so that `import heedmap` and `heedmap --help` load no torch.
 _HOMES = {
+    "Batch": "heedmap.models.batch.folder:Batch",
     "Case": "heedmap.attribution.problem:Case",
     "Explanation": "heedmap.attribution.explanation:Explanation",
     "Head": "heedmap.attribution.units:Head",

@@ -6,6 +6,7 @@ from unittest.mock import patch
 import pytest
 
 import heedmap
+from heedmap.app.views.dataset import summary_report
 from heedmap.app.workbench.pages.dataset import _run
 from heedmap.app.workbench.worker import WorkspaceJob, WorkspaceJobs
 from heedmap.app.workspace import Workspace
@@ -14,6 +15,7 @@ from heedmap.attribution.methods import attribute
 from heedmap.models.batch.findings import STAGE as TESTING
 from heedmap.models.batch.folder import Batch
 from heedmap.models.batch.run import PREDICTING, STAGE
+from heedmap.models.batch.summary import Summary
 from heedmap.models.data.files.source import Upload
 from tests.models.batch.reviews import judge, reviews, verified
 
@@ -53,3 +55,14 @@ def test_a_stopped_run_is_finished_from_where_it_was_and_gives_what_an_unbroken_
     assert batch.results()["summary"].equals(whole.results()["summary"])
     assert batch.findings()["summary"].equals(whole.findings()["summary"]) and batch.findings()["confirmed"].any()
     assert Batch.open(begun.folder).content_sha256() == had
+    assert Workspace(tmp_path).items() == [finished] and finished.name == begun.name
+    assert (begun.details["summary"], finished.details["summary"]) == (f"{done or 'no'} inputs", "40 inputs")
+
+
+@pytest.mark.parametrize("stage", [PREDICTING, STAGE])
+def test_figures_of_only_some_inputs_do_not_pass_for_the_data_sets(stage, tmp_path):
+    stopped = Batch.open(kept_run(tmp_path, stop_in=stage).folder)
+
+    caution = f"these figures are of {stopped.count()} of them alone"
+    for told in (repr(stopped), summary_report(Summary.of(stopped))):
+        assert (caution in told) == (stopped.count() < 40) == (stage == PREDICTING)

@@ -51,8 +51,8 @@ from heedmap.attribution.catalogue import DEFAULT_CHECK, METHODS, title_of
 from heedmap.attribution.errors import Question
 from heedmap.models.batch.columns import Signature
 from heedmap.models.batch.compare import Comparison, compare
-from heedmap.models.batch.folder import BULKY, FINDINGS, MODEL_SOURCE, Batch, is_waiting
-from heedmap.models.batch.found import NOT_A_SAMPLE
+from heedmap.models.batch.folder import BULKY, FINDINGS, MANIFEST, MODEL_SOURCE, Batch, is_waiting
+from heedmap.models.batch.found import NOT_A_SAMPLE, counted
 from heedmap.models.batch.labels import LABEL_NUMBERS
 from heedmap.models.batch.logs import EVERY_TURN, MESSAGES, TURN
 from heedmap.models.batch.resume import fingerprint
@@ -194,8 +194,10 @@ def _run(
     """It goes on from a copy of the run that was `begun`, so that a cancellation or a crash loses nothing of that."""
     from heedmap.models.batch.run import run_batch  # imports torch, which reading a folder does not need
 
-    if begun and begun.folder.is_dir():
+    if begun and (begun.folder / MANIFEST).is_file():
         shutil.copytree(begun.folder, draft.folder, dirs_exist_ok=True)
+        Batch.open(draft.folder).updated(finished=False, notes=[])
+        draft.succeeds = begun.id
     looked_at = 0.0
 
     def look(batch: Batch) -> None:
@@ -224,7 +226,7 @@ def _run(
     if is_shared():  # a visitor can download the run, and should not learn the server's paths
         batch.updated(**{MODEL_SOURCE: None})
     draft.details |= {"model": model.name, "method": settings["method"]}
-    job.summary = f"{batch.count():,} inputs" if batch.count() > 1 else "1 input"
+    job.summary = counted(batch.count() - batch.waiting(), "input")
 
 
 class _Stopped(Cancelled):

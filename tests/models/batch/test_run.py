@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 import heedmap
 from heedmap import InputError
 from heedmap.app.views.dataset import listing_csv, summary_report
+from heedmap.attribution import progress
+from heedmap.models.batch.run import STAGE
 from heedmap.models.batch.summary import Summary
 from heedmap.models.data.files.source import Upload
 from tests.cases import graph, qa, risk
@@ -43,6 +45,19 @@ def test_the_command_writes_results_and_a_report_and_names_the_first_failure(tmp
     with pytest.raises(SystemExit) as stop:
         run_heedmap([*command, "--method", "gradient"])
     assert stop.value.code == 2 and capsys.readouterr().err.count("\n") == 1
+
+
+def test_an_interrupted_command_says_how_to_go_on(tmp_path, capsys):
+    def interrupt(stage, done, _):
+        if stage == STAGE and done:
+            raise KeyboardInterrupt
+
+    (tmp_path / "nodes.csv").write_text("node\n0\n1\n")
+
+    with pytest.raises(SystemExit) as stop, progress.listening(interrupt):
+        run_heedmap(["batch", "gat-motifs", str(tmp_path / "nodes.csv"), "--out", str(tmp_path / "out")])
+
+    assert stop.value.code == 130 and "the same command goes on" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
