@@ -94,9 +94,8 @@ def _searched(batch: Batch, runner: Runner, *, is_its_own: bool) -> Findings:
     fields["reason" if causes and not findings else "left_out"] = " ".join(told)
     if (marked := search.marked()) is not None:
         named = search.groups_by_pattern(marked, resting if level.kind == "feature" else having)
-        groups, searched = failing_groups(
-            marked, named, max(ranked + common - len(having), 0), search.level, search.read
-        )
+        unnamed = max(ranked + common - len(having), 0)
+        groups, searched = failing_groups(marked, named, unnamed, search.level, search.read)
         fields |= {"groups": groups, "groups_searched": searched}
     return found(**fields, findings=findings, removal="" if level.retypes else result.settings.get("baseline_name", ""))
 

@@ -66,7 +66,7 @@ COLUMNS = {
     "evidence": pa.list_(pa.string()),
     "protected": pa.list_(pa.int32()),  # the units that are never removed, such as an answer's own words
     "representation": pa.list_(pa.float32()),
-    "at_baseline": pa.list_(pa.string()),  # the features whose every value is, so that removing them changes nothing
+    "at_baseline": pa.list_(pa.string()),  # the features whose removal would leave the input as it is
 }
 # The parts that earlier releases wrote lack these.
 LATER_COLUMNS = ("summary", "evidence", "protected", "representation", "at_baseline")

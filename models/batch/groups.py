@@ -82,9 +82,8 @@ def commonest_in_errors(rows: Iterable[Seen], level: Level) -> tuple[list[Patter
     names = [name for name, count in met.items() if count >= _FEWEST_ROWS]
     counts, errors = (np.array([one[name] for name in names]) for one in (met, wrong))
     chances = stats.hypergeom.logsf(errors - 1, sizes.total(), sizes[True], counts)
-    return [Pattern(level.kind, (names[at],)) for at in np.argsort(chances, kind="stable")[:_MOST_IN_ERRORS]], len(
-        names
-    )
+    leading = np.argsort(chances, kind="stable")[:_MOST_IN_ERRORS]
+    return [Pattern(level.kind, (names[at],)) for at in leading], len(names)
 
 
 def tails(numbers: NDArray[Any], low: str, high: str) -> dict[str, Mask]:
