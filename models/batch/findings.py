@@ -111,6 +111,7 @@ class _Search:
         self._vectors: dict[int, Any] = {}
         self.visited: set[int] = set()
         self.left_out: dict[int, str] = {}  # why a row could not be run again
+        self._idle: set[str] = set()  # the features that some row has at their baseline
         self._with_a_part = defaultdict[Pattern, set[int]](set)
         halves: dict[bool, dict[int, int]] = {True: {}, False: {}}  # one position for each key
         for row in batch.explained_rows(whole=False):
@@ -118,6 +119,7 @@ class _Search:
             seen, position = Seen.of(row, self.level), row["position"]
             self.keys[position], self.is_wrong[position] = seen.key, seen.is_wrong
             self._lengths[position] = len(row["units"])
+            self._idle.update(row.get("at_baseline") or ())
             if row.get("representation") and seen.is_wrong is not None:
                 self._vectors[position] = np.array(row["representation"], np.float32)
             halves[seen.proposes].setdefault(seen.key, position)
@@ -266,6 +268,7 @@ class _Search:
             {
                 **self._written(pattern)._asdict(),
                 "rows": rows,
+                "is_idle_elsewhere": pattern.name in self._idle,
                 "tested": len(removed),
                 "changed": {trial.position: trial.said.prediction for trial in removed if trial.said.is_changed},
                 "mends": marks.count((True, True)) if is_marked else None,

@@ -31,7 +31,8 @@ class Finding(Record):
     parts: tuple[str, ...]
     gaps: tuple[str, ...]
     rows: Sequence[int]  # the positions of those that have it
-    tested: NonNegativeInt  # of those, how many it was removed from
+    is_idle_elsewhere: bool = False  # other rows have it too, at its baseline
+    tested: NonNegativeInt  # of `rows`, how many it was removed from
     changed: Mapping[int, str]  # by position, each prediction that this changed
     mends: NonNegativeInt | None  # None where no such row has a label
     breaks: NonNegativeInt | None
@@ -65,7 +66,8 @@ class Finding(Record):
     @property
     def summary(self) -> str:
         """The experiment, in words."""
-        text = f"{self.title} is in {counted(self.count, 'row')}."
+        verb = "differs from the baseline" if self.is_idle_elsewhere else "is"
+        text = f"{self.title} {verb} in {counted(self.count, 'row')}."
         if self.tested:
             among = "" if self.tested == self.count else f" in {self.tested:,} of them"
             effects = [counted(self.flips, "prediction changes", "predictions change")]

@@ -235,6 +235,10 @@ def test_a_feature_that_is_mostly_at_its_baseline_is_counted_and_tested_where_it
 
     confirmed, heat = batch.findings().query("confirmed"), 3 * readings[readings[:, 0, 3] == 1, :, 0].mean(dim=1)
     assert confirmed[["pattern", "count", "tested"]].to_numpy().tolist() == [["site", 45, 45], ["heat", 150, 150]]
+    assert [text.partition(".")[0] for text in confirmed["summary"]] == [
+        "“site” differs from the baseline in 45 rows",
+        "“heat” is in 150 rows",
+    ]
     falls = (torch.sigmoid(heat + 4) - torch.sigmoid(heat)) * (heat + 4).sign()
     assert confirmed["effect"].iloc[0] == pytest.approx(falls.mean().item(), abs=1e-5)
     named = "Rows whose mean “site” is 1 or more" if over == "positions" else "Rows that rest on “site”"
