@@ -72,7 +72,7 @@ def test_a_click_on_the_confusion_matrix_lists_that_cell(app, page):
 
 def test_the_page_opens_on_a_finding_whose_rows_open_with_their_right_answer(app, page):
     page.goto(f"{app}/dataset")
-    finding = page.get_by_text("“Bed number” is in 200 rows. Without it,")
+    finding = page.get_by_text("“Bed number” differs from the baseline in 190 rows. Without it,")
     expect(finding).to_be_in_viewport()
 
     page.get_by_role("button", name="Show rows").first.click()
