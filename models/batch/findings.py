@@ -78,7 +78,9 @@ def _searched(batch: Batch, runner: Runner, *, is_its_own: bool) -> Findings:
     if len(search.proposing) + len(search.held_out) < FEWEST_ROWS:
         return found(**fields, reason=f"It takes {FEWEST_ROWS} different inputs, and a few hundred are better.")
     patterns, ranked = proposed(search.proposing_rows(), search.level)
-    in_errors, common = commonest_in_errors(search.read(), search.level)
+    marked = search.marked()
+    can_mark_errors = marked is not None and level.kind != "feature"  # nearly every row has every feature
+    in_errors, common = commonest_in_errors(search.read(), level) if can_mark_errors else ([], 0)
     having, resting = search.rows_with([*dict.fromkeys([*patterns, *in_errors])])
     findings = search.tested(patterns, having, resting)
     causes = list(search.left_out.values())
@@ -92,7 +94,7 @@ def _searched(batch: Batch, runner: Runner, *, is_its_own: bool) -> Findings:
     if causes:
         told.append(f"{counted(len(causes), 'row')} could not be run again. {causes[0]}")
     fields["reason" if causes and not findings else "left_out"] = " ".join(told)
-    if (marked := search.marked()) is not None:
+    if marked is not None:
         named = search.groups_by_pattern(marked, resting if level.kind == "feature" else having)
         unnamed = max(ranked + common - len(having), 0)
         groups, searched = failing_groups(marked, named, unnamed, search.level, search.read)

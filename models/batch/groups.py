@@ -71,10 +71,10 @@ def failing_groups(
 def commonest_in_errors(rows: Iterable[Seen], level: Level) -> tuple[list[Pattern], int]:
     """The words or fragments that most mark the wrong rows, in the evidence or not, and how many they were chosen from.
 
-    A group is no experiment, so all the rows may propose one. Nearly every row has every feature, so those mark none.
+    A group is no experiment, so all the rows may propose one.
     """
     sizes, met, wrong = Counter[bool](), Counter[str](), Counter[str]()
-    for row in () if level.kind == "feature" else rows:
+    for row in rows:
         if row.is_wrong is not None:
             sizes[row.is_wrong] += 1
             met.update(row.places.keys())
