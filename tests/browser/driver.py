@@ -167,9 +167,14 @@ def click_cell(page, table, row, x=30):
     grid.click(position=place, delay=50)
 
 
-def go_to(page, title):
-    page.get_by_test_id("stSidebarNav").get_by_text(title, exact=True).click()
-    expect(page.locator("h1")).to_have_text(title)
+def go_to(page, title, heading=None):
+    """Streamlit merges pending reruns into the later one's page, so a job's poll can undo a click. It is made again."""
+    for _ in range(PATIENCE // MOMENT):
+        page.get_by_test_id("stSidebarNav").get_by_text(title, exact=True).click()
+        with suppress(PlaywrightTimeoutError):
+            page.locator("h1", has_text=heading or title).wait_for(timeout=MOMENT)
+            break
+    expect(page.locator("h1")).to_have_text(heading or title)
 
 
 def button(within, name):

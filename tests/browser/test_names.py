@@ -39,8 +39,7 @@ def test_a_model_trained_during_a_visit_home_is_the_one_explained_and_a_second_i
         button(page, "Stop and keep the model").click()
 
     def visit_home():
-        page.get_by_test_id("stSidebarNav").get_by_text("Home", exact=True).click()
-        expect(page.locator("h1")).to_contain_text("See why")
+        go_to(page, "Home", "See why a model gave its output")
         expect(button(page.get_by_test_id("stSidebar"), "Cancel")).to_be_visible()
         go_to(page, "Sequence generation")
         page.get_by_text("Train a model on my own pairs").click()
