@@ -105,6 +105,10 @@ def challenged(result: Explanation, problem: Problem, seed: int) -> list[dict[st
     for check in checks:
         if is_cut_short and check["reason"] == "diffuse":
             check["summary"] += " The search used up its budget, and a larger one may find some."
+        elif "rough_passes" in result.settings and check["reason"] == "diffuse":
+            check["summary"] += (
+                f" The search was a short one, and a budget of {result.settings['budget']} may find some."
+            )
         if result.settings.get("baseline_name") == GIVEN != problem.case.baseline_name:
             check["summary"] += (
                 f" This test compares with {removal_name(problem)}, and not with {GIVEN}, so exact values can fail it."

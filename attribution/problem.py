@@ -122,6 +122,7 @@ class Shortcuts:
     first_pass: Trace[Any] | None = None  # at the real input. Its output is the scores, [1, target]
     baseline_scores: Tensor | None = None  # [target]
     gradients: Gradients | None = None  # a faster way than one backward pass for each target
+    key_units: Mapping[str, Sequence[int]] = field(default_factory=dict)  # by stack: each attention key's unit, or -1
     path: PathPlan = field(default_factory=PathPlan)
 
 
@@ -239,6 +240,12 @@ class Problem:
     def free_units(self) -> list[int]:
         """Those that removal can give a value: all but the anchors."""
         return sorted(set(range(len(self.units))).difference(self.layout.anchors))
+
+    @cached_property
+    def work(self) -> int:
+        """Roughly the multiplications in one pass. It is counted and not timed, so every machine searches alike."""
+        layers = (one for one in self.network.modules() if not isinstance(one, nn.Embedding)) if self.network else ()
+        return sum(self.lengths) * sum(weight.numel() for one in layers for weight in one.parameters(recurse=False))
 
     @cached_property
     def trace(self) -> Trace[Any]:

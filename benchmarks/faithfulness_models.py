@@ -1,6 +1,6 @@
 """The models and held-out inputs of `benchmarks.faithfulness`. To add a model, add a line to `SETUPS`.
 
-Texts for Hugging Face models are short, since the judge's cost grows with the square of their length.
+Most texts for Hugging Face models are short, since the judge's cost grows with the square of their length.
 """
 
 import random
@@ -20,6 +20,7 @@ Inputs = list[dict[str, Any]]
 SHORT_OUTPUT = {"max_tokens": 4, "prefix": "fixed"}
 PROMPT_WORDS, CAPTION_WORDS, REVIEW_WORDS = 10, 10, 20  # at most
 QA_SENTENCES, QA_WORDS = 2, 30
+PASSAGE_WORDS = range(70, 96)  # about 120 tokens with the question, which is too many for auto to measure them all
 CHAT_SENTENCES, CHAT_WORDS = 7, 135
 
 
@@ -47,8 +48,7 @@ def captions(count: int) -> Inputs:
 
 def prompts(count: int) -> Inputs:
     """The first words of SQuAD's passages."""
-    passages = (example["passage"] for example in qa_inputs.real_inputs(count))
-    return [{"source": " ".join(passage.split()[:PROMPT_WORDS])} for passage in passages]
+    return [{"source": " ".join(one["passage"].split()[:PROMPT_WORDS])} for one in qa_inputs.real_inputs(count)]
 
 
 def questions(count: int) -> Inputs:
@@ -56,6 +56,12 @@ def questions(count: int) -> Inputs:
         {"question": question, "passage": passage}
         for question, passage, _ in islice(_excerpts(QA_SENTENCES, QA_WORDS), count)
     ]
+
+
+def passages(count: int) -> Inputs:
+    """Whole ones, and none of those that are timed."""
+    whole = qa_inputs.real_inputs(2000)[600:]
+    return [one for one in whole if len(one["passage"].split()) in PASSAGE_WORDS][:count]
 
 
 def answered(count: int) -> Inputs:
@@ -100,5 +106,8 @@ SETUPS = {  # the cheapest first
     "chat": Setup("HuggingFaceTB/SmolLM2-135M-Instruct", judges.Chat, answered, few=10),
     "distilbert-qa": Setup(
         "distilbert/distilbert-base-cased-distilled-squad", judges.Answers, questions, {"score": "log_odds"}, few=10
+    ),
+    "distilbert-passages": Setup(
+        "distilbert/distilbert-base-cased-distilled-squad", judges.Answers, passages, {"score": "log_odds"}, few=10
     ),
 }

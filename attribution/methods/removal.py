@@ -9,47 +9,56 @@ import torch
 from heedmap.attribution.catalogue import CITED_SHARE, LEAST_CITED
 from heedmap.attribution.methods.adapter import captum_attribution
 from heedmap.attribution.methods.base import Attribution, removal_name
-from heedmap.attribution.methods.gradients import linear_effects
+from heedmap.attribution.methods.screen import screened
 from heedmap.attribution.options import Options
 from heedmap.attribution.problem import Problem
-from heedmap.attribution.removal.cache import Removals, UnitSet, alone
+from heedmap.attribution.removal.cache import QUICK_WORK, Removals, RoughRemovals, UnitSet, alone, is_dear
 from heedmap.attribution.removal.search import FEW, TOP, Search, find_evidence
 
 _BUDGET, _BUDGET_PER_TARGET, _LARGEST_BUDGET = 800, 50, 2400  # removals
 _FOR_VALUES = 0.5  # of the budget, at most
+_FEWEST_VALUES, _VALUES_PER_TARGET = 14, 2  # units that are measured however dear a pass is
+_WORTH_SCREENING = 1.5  # times as many units as would be measured; fewer are all measured
 _FOR_SETS = 2  # removals that are kept back from a scarce budget
 _WORTH_A_LOOK = 0.05  # of a target's largest effect: a group that does this much is split while that is affordable
 _SHAPLEY_ORDERS = 10
 
 
 def auto(problem: Problem, options: Options) -> Attribution:
-    """A unit's value is the fall in score when it alone is removed. Every unit is measured if the budget allows.
+    """A unit's value is the fall in score when it alone is removed. Every unit is measured if that is affordable.
 
-    Where a removal costs most of a long pass, estimates pick the units to measure, and guide the search.
+    Where passes are dear, gradients pick the units to measure and the search is a short one, unless a budget is given.
+    On a chat model, estimates pick them and guide the search.
     The values follow Li, Monroe and Jurafsky 2016, "Understanding Neural Networks through Representation Erasure".
     """
     targets, estimate = range(len(problem.targets)), problem.removal.estimate
-    scarce = estimate and estimate.budget
+    scarce, sourced = estimate and estimate.budget, [target for target in targets if problem.targets[target].has_source]
     budget = options.budget or scarce or min(_BUDGET + _BUDGET_PER_TARGET * (len(targets) - 1), _LARGEST_BUDGET)
-    removals, estimates = Removals(problem, budget, "Measuring by removal"), None
-    units = problem.free_units
-    affordable = max(budget - _FOR_SETS if scarce else int(_FOR_VALUES * budget), 1)
+    removals, estimates, expected = Removals(problem, budget, "Measuring by removal"), None, None
+    units, affordable = problem.free_units, max(budget - _FOR_SETS if scarce else int(_FOR_VALUES * budget), 1)
+    # An answer with a sentence for every unit would have each unit both estimated and measured.
+    is_long_answer = estimate is not None and not scarce and FEW + 1 < len(removals.removable) <= len(sourced)
+    is_short = options.budget is None and (is_dear(problem) or is_long_answer)
+    if is_short and is_dear(problem) and "gradient" not in problem.refusals:
+        quick = max(_FEWEST_VALUES + _VALUES_PER_TARGET * (len(targets) - 1), int(2 * QUICK_WORK / problem.work))
+        affordable = quick if len(units) > _WORTH_SCREENING * quick else affordable
     with removals.at_most(affordable):
-        if estimate is not None and len(removals.removable) > FEW + 1:
+        if estimate is not None and len(removals.removable) > FEW + 1 and not is_short:
             estimates = _estimated(problem)
             if scarce or estimate.is_exact:
                 removals.measure(alone(_by_promise(estimates)))
             _measure_leaders(removals, estimates)
         elif len(units) <= affordable:
             removals.measure(alone(units))
-        elif "integrated_gradients" in problem.refusals:
+        elif "gradient" in problem.refusals:
             _coarse_to_fine(removals, affordable // 2, 0.0)
         else:
-            expected = linear_effects(problem).abs()
-            promise = (expected / expected.amax(dim=0).clamp(min=1e-30)).amax(dim=1).tolist()
-            removals.measure(alone(sorted(units, key=lambda unit: -promise[unit])))
+            order, expected = screened(problem)
+            removals.measure(alone(order))
 
-    searches = {target: Search(removals, target, estimates) for target in targets if problem.targets[target].has_source}
+    limit = len(units) if is_long_answer else removals.left
+    rough = RoughRemovals(removals, limit, "Looking for evidence") if is_short else None
+    searches = {target: Search(removals, target, rough or estimates, expected) for target in sourced}
     find_evidence(list(searches.values()))
     if scarce and estimates:  # what the search did not need goes to more values, any of which may be evidence
         with removals.at_most():
@@ -58,6 +67,7 @@ def auto(problem: Problem, options: Options) -> Attribution:
             search.grow(1)
     found = [sorted(searches[target].found or ()) if target in searches else [] for target in targets]
     settings = {"passes": removals.passes, "budget": budget} | ({"estimates": estimates.passes} if estimates else {})
+    settings |= {"rough_passes": rough.passes - rough.inherited} if rough else {}
     return replace(_singles(removals, settings), found=found, baseline_name=removal_name(problem))
 
 

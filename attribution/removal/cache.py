@@ -1,18 +1,21 @@
 """The one cache of removals, and the record that each search keeps of its own, within a budget."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from heedmap.attribution import kernels
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.maps import Floats
-from heedmap.attribution.problem import Problem, in_chunks
+from heedmap.attribution.problem import Estimate, Problem, in_chunks
 from heedmap.attribution.units import Outcome
 
 UnitSet = frozenset[int]
+
+QUICK_WORK = 3e10  # multiplications, which take one core about half a second
 
 
 class Removals:
@@ -55,12 +58,14 @@ class Removals:
         """Remove each set in turn, for as long as there are passes."""
         wanted = [units for units in dict.fromkeys(sets) if units not in self.effects]
         if allowed := wanted[: self.left]:
-            keep = keeping(self.problem, allowed)
-            found = scores_and_margins(self.problem, keep, self._stage, estimated=self._estimated)
+            found = self._run(keeping(self.problem, allowed))
             self.effects.update(zip(allowed, self.scores - found[:, 0], strict=True))
             self.margins.update(zip(allowed, found[:, 1], strict=True))
         if len(allowed) < len(wanted):
             raise _OutOfPassesError
+
+    def _run(self, keep: Tensor) -> Floats:
+        return scores_and_margins(self.problem, keep, self._stage, estimated=self._estimated)
 
     def effect(self, units: UnitSet) -> Floats:
         """[target]: how far each score falls without these units."""
@@ -77,6 +82,29 @@ class Removals:
         return effects, measured
 
 
+class RoughRemovals(Removals):
+    """The guide of a short search. It goes on from the `real` record, in a cheaper precision if there is one.
+
+    What it finds only says what to remove next, so it stays out of the cache.
+    """
+
+    def __init__(self, real: Removals, limit: int, stage: str) -> None:
+        super().__init__(real.problem, real.passes + limit, stage)
+        self.effects, self.margins = dict(real.effects), dict(real.margins)
+        self.inherited = real.passes
+        self._roughly = kernels.roughly() if real.problem.device.type == "cpu" else None
+
+    def _run(self, keep: Tensor) -> Floats:
+        if self._roughly is None:
+            return super()._run(keep)
+        return _scores_and_margins(self.problem, keep, self._stage, within=self._roughly)
+
+
+def is_dear(problem: Problem) -> bool:
+    """Whether a user would have to wait just for each unit to be removed once, and the task has no estimates."""
+    return problem.removal.estimate is None and len(problem.units) * problem.work > QUICK_WORK
+
+
 class _OutOfPassesError(Exception):
     """Ends the enclosing `Removals.at_most` block."""
 
@@ -86,23 +114,33 @@ def scores_and_margins(problem: Problem, keep: Tensor, stage: str | None = None,
 
     Where the task gives no margins, the scores stand in their place. Only rows that are not in the cache are run.
     """
-    estimate = problem.removal.estimate if estimated else None
-
-    def run(rows: Tensor) -> Tensor:
-        if estimate is None and problem.removal.scores_and_margins is not None:
-            return torch.stack(problem.removal.scores_and_margins(rows), dim=1)
-        scores = problem.scores_keeping(rows, None) if estimate is None else estimate.score(rows)
-        return torch.stack([scores, scores], dim=1)
-
     keys = [(estimated, row.tobytes()) for row in np.packbits(keep.numpy(), axis=1)]
     if new := {key: row for row, key in enumerate(keys) if key not in problem.removal.known_scores}:
-        with torch.no_grad():
-            rows = keep[list(new.values())].to(problem.device)
-            found = in_chunks(run, rows, (estimate or problem).chunk, stage).cpu().double()
-        if not found[:, 0].isfinite().all():
-            raise InputError("The model's score is not finite once units are removed. Try another baseline.")
-        problem.removal.known_scores.update(zip(new, found.numpy(), strict=True))
+        estimate = problem.removal.estimate if estimated else None
+        found = _scores_and_margins(problem, keep[list(new.values())], stage, estimate)
+        problem.removal.known_scores.update(zip(new, found, strict=True))
     return np.array([problem.removal.known_scores[key] for key in keys])
+
+
+def _scores_and_margins(
+    problem: Problem,
+    keep: Tensor,
+    stage: str | None,
+    estimate: Estimate | None = None,
+    within: Callable[[], AbstractContextManager[object]] = nullcontext,
+) -> Floats:
+    def run(rows: Tensor) -> Tensor:
+        with within():
+            if estimate is None and problem.removal.scores_and_margins is not None:
+                return torch.stack(problem.removal.scores_and_margins(rows), dim=1)
+            scores = problem.scores_keeping(rows, None) if estimate is None else estimate.score(rows)
+        return torch.stack([scores, scores], dim=1)
+
+    with torch.no_grad():
+        found = in_chunks(run, keep.to(problem.device), (estimate or problem).chunk, stage).cpu().double()
+    if not found[:, 0].isfinite().all():
+        raise InputError("The model's score is not finite once units are removed. Try another baseline.")
+    return found.numpy()
 
 
 def outcome_without(problem: Problem, units: UnitSet, target: int | None = None) -> Outcome:

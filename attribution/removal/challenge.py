@@ -16,7 +16,7 @@ import numpy as np
 
 from heedmap.attribution.maps import Floats
 from heedmap.attribution.problem import Problem
-from heedmap.attribution.removal.cache import Removals, UnitSet, alone, removable_units
+from heedmap.attribution.removal.cache import Removals, RoughRemovals, UnitSet, alone, is_dear, removable_units
 from heedmap.attribution.removal.search import NARROW, TOP, Search, smallest_subset
 from heedmap.attribution.units import Outcome
 from heedmap.attribution.verdicts import VERDICT_OF
@@ -25,6 +25,7 @@ from heedmap.attribution.wording import enumerated, ordinal
 _ENOUGH = 0.8  # of the best effect found
 _FAINT = 0.25  # of the top value: a reader overlooks a unit painted more weakly
 _MOST_PASSES, _PASSES_PER_TARGET = 48, 12  # the second is for each further target
+_DEAR_PASSES, _DEAR_PASSES_PER_TARGET = 6, 2  # the same, for the second opinion where passes are dear
 _SINGLY = 30  # for each target, up to this many units are all removed alone
 _SAME_EFFECT = 1e-3  # of the largest; another batch of rows rounds differently
 _SAME_VALUE = 1e-3  # of their size: values this close are tied, as a layer norm's lengths are
@@ -61,6 +62,7 @@ def challenge(
     generator, targets = np.random.default_rng(seed), len(problem.targets)
     removals = Removals(problem, _UNLIMITED, _STAGE)
     estimates = Removals(problem, _UNLIMITED, _STAGE, estimated=True) if problem.removal.estimate else None
+    estimates = RoughRemovals(removals, _UNLIMITED, _STAGE) if is_dear(problem) else estimates
     shuffled = generator.permutation(removals.removable).tolist()
     rankings = [_Ranking(Search(removals, at), column, shuffled, signed=signed) for at, column in enumerate(values.T)]
 
@@ -81,11 +83,12 @@ def challenge(
     estimate = problem.removal.estimate
     passes = estimate.affordable if estimate else _MOST_PASSES + _PASSES_PER_TARGET * (targets - 1)
     passes = TOP if estimate and estimate.is_exact else passes  # each costs a whole pass
+    passes = _DEAR_PASSES + _DEAR_PASSES_PER_TARGET * (len(doubtful) - 1) if is_dear(problem) else passes
     for search in doubtful:
         spent = 0 if estimate else _passes_each(removals) + 1
         real = removals.at_most(int(search.found is not None) if _is_scarce(problem) else None)
         with real, search.guide.at_most(min(passes // len(doubtful), _MOST_PASSES - spent - 1)):
-            _look_for_fewer(search, rankings[search.target].order, generator)
+            _look_for_fewer(search, rankings[search.target].order, measured, generator)
     findings |= {search.target: rankings[search.target].second_opinion(search, measured) for search in reproduced}
 
     others = [target for target in range(targets) if target not in findings]
@@ -135,7 +138,7 @@ class _Ranking:
                 search.shrink(top)
         if search.found is not None:
             return _Finding("confirmed", self._in_order(search.found), search.found, 1.0)
-        if not top or max(np.abs(self.values).max(), abs(search.change)) <= search.noise:
+        if not top or (np.abs(self.values).max() <= search.noise and abs(search.change) <= search.noise):
             return _Finding("nothing_moves")
         return _Finding("diffuse", top, frozenset(top))
 
@@ -282,7 +285,9 @@ class _Ranking:
         return [unit for unit in self.order if unit in units]
 
 
-def _look_for_fewer(search: Search, ranking: Sequence[int], generator: np.random.Generator) -> None:
+def _look_for_fewer(
+    search: Search, ranking: Sequence[int], measured: Collection[int], generator: np.random.Generator
+) -> None:
     """Swap members of the nearest smaller set for others at random, the higher ranked more often."""
     odds = 1 / np.arange(1, len(ranking) + 1)
 
@@ -299,6 +304,8 @@ def _look_for_fewer(search: Search, ranking: Sequence[int], generator: np.random
             return
         swaps = (swapped(nearest, size, 1 + turn % 2) for turn in range(NARROW))
         fresh = list(filter(search.allows, swaps))
+        if search.is_short:  # no pass goes on a unit that has been removed alone, and the last ones are not lost
+            fresh = [units for units in fresh if size > 1 or min(units) not in measured][: search.guide.left or 1]
         search.guide.measure(fresh)
         tried = {units for units in (*tried, *fresh) if len(units) == size}
         best = min(tried, key=lambda units: (search.distance(units), sorted(units)), default=nearest)

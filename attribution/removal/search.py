@@ -5,7 +5,8 @@
 3. Units that repeat one fact show nothing until all are gone, so also remove ever more, and halve back to those needed.
 4. Put back every unit that the set can do without.
 
-Margins and estimates only guide it. A set counts as found once the model's own prediction has changed.
+Where passes are dear the search is *short*: it tries fewer units, and skips steps too small to get there. Margins,
+estimates and rough passes only guide it. A set counts as found once the model's own prediction has changed.
 """
 
 from bisect import bisect_left
@@ -16,15 +17,24 @@ from itertools import product
 
 import torch
 
+from heedmap.attribution.maps import Floats
 from heedmap.attribution.problem import Problem
-from heedmap.attribution.removal.cache import Removals, UnitSet, keeping, outcome_without, scores_and_margins
+from heedmap.attribution.removal.cache import (
+    Removals,
+    RoughRemovals,
+    UnitSet,
+    keeping,
+    outcome_without,
+    scores_and_margins,
+)
 from heedmap.attribution.units import Outcome
 from heedmap.attribution.wording import percent
 
 TOP = 3  # how many units a reader takes in
 FEW, _FEW_IN_EVERY = 5, 10  # a few units are five, or a tenth of them if that is more
 _WIDE, NARROW = 40, 8  # units that are tried on top of a set, for up to five members and then for more
-_FOR_REPEATS = 80  # passes: enough to halve back to six units of 500
+_FOR_REPEATS, _FOR_SHORT_REPEATS = 80, 10  # passes. The first is enough to halve back to six units of 500
+_HOPE = 2  # units may do this many times as much together as the best of them promises
 _ROUNDING = 1000  # a change within this many rounding errors of the score is no change
 MOST_OF_CHANGE = 0.5  # a number stands while it keeps more than this of what the units gave it
 
@@ -34,14 +44,14 @@ def find_evidence(searches: Sequence["Search"]) -> None:
 
     def grow(sizes: range) -> None:
         for size, search in product(sizes, searches):
-            with search.removals.at_most():
+            with search.removals.at_most(), search.guide.at_most():
                 search.grow(size)
 
     grow(range(1, TOP + 1))
     undecided = [search for search in searches if search.found is None]
     for done, search in enumerate(undecided):
         fair_share = search.guide.left // (2 * (len(undecided) - done))  # half is kept for the larger sets
-        with search.guide.at_most(min(fair_share, _FOR_REPEATS)):
+        with search.guide.at_most(min(fair_share, _FOR_SHORT_REPEATS if search.is_short else _FOR_REPEATS)):
             search.look_for_repeats()
     # Where removals are dear enough to be estimated, one more unit at a time is not worth a pass for each.
     sizes = (search.few if search.guide is search.removals else FEW for search in searches)
@@ -52,11 +62,15 @@ class Search:
     """The search for one target's evidence. `found` is the smallest set so far whose removal changed the prediction.
 
     Its `guide` says which sets come near: the `estimates` where there are any, and otherwise the real `removals`.
-    A target that has no prediction to change, such as a number, is judged by its score.
+    `expected` [unit, target] guesses the effects of units, for those that were not removed alone. A target that has no
+    prediction to change, such as a number, is judged by its score.
     """
 
-    def __init__(self, removals: Removals, target: int, estimates: Removals | None = None) -> None:
+    def __init__(
+        self, removals: Removals, target: int, estimates: Removals | None = None, expected: Floats | None = None
+    ) -> None:
         problem = self.problem = removals.problem
+        self.is_short, self._expected = isinstance(estimates, RoughRemovals), expected
         self.removals, self.guide, self.target = removals, estimates or removals, target
         self.few = max(FEW, len(removals.removable) // _FEW_IN_EVERY)
         self.found: UnitSet | None = None
@@ -79,25 +93,49 @@ class Search:
             width = _WIDE if size <= FEW and self.guide is self.removals else NARROW
             if self.guide is not self.removals and (estimate := self.problem.removal.estimate) and estimate.is_exact:
                 width = TOP  # each costs a whole pass
-            trials = {unit: base | {unit} for unit in self.ranked(base)[:width] if self.allows(base | {unit})}
-            self.guide.measure(trials.values())
-            self._gains.update((unit, self.distance(base) - self.distance(units)) for unit, units in trials.items())
-            if (nearest := self.nearest(size)) is not None and self.decides(nearest):
-                self.shrink(sorted(nearest))
+            if self.is_short and not self._is_within_reach(base):
+                return
+            trials = [(unit, base | {unit}) for unit in self.ranked(base)[:width] if self.allows(base | {unit})]
+            # A short search looks before each step, since another target's trials may have found a set already.
+            for some in ([], trials[:TOP], trials[TOP:]) if self.is_short else (trials,):
+                self.guide.measure(units for _, units in some)
+                self._gains.update((unit, self.distance(base) - self.distance(units)) for unit, units in some)
+                nearest = self.nearest(size)
+                if nearest and (self._seems(nearest) or not self.is_short) and self.decides(nearest):
+                    self.shrink(sorted(nearest))
+                    return
 
     def look_for_repeats(self) -> None:
         """Remove ever more, and halve back. Estimates of a score do that alone, unless a real removal refutes them."""
         start = self.nearest(TOP) or frozenset()
         candidates = [*sorted(start), *self.ranked(start)]
-        if self._is_by_score and self.guide is not self.removals:
+        if self.is_short:  # there are too few passes to halve back from more
+            candidates = [*sorted(start), *self._by_support(start)][: max(self.few, 2 * NARROW)]
+            if not self._seems(frozenset(candidates)):
+                return
+        elif self._is_by_score and self.guide is not self.removals:
             units = smallest_subset(candidates, self._seems_to_take_most, self.few)
             if not units or self.decides(units):
                 return
         self.shrink(candidates)
 
-    def shrink(self, candidates: Sequence[int]) -> UnitSet | None:
-        """The fewest of these units that change the prediction. The first are tried first."""
-        return smallest_subset(candidates, self.seems_to_decide, self.few)
+    def shrink(self, candidates: Sequence[int]) -> None:
+        """Look for the fewest of these units that change the prediction. The first are tried first."""
+        if not self.is_short or not (self._has_margins or self._is_by_score):
+            smallest_subset(candidates, self.seems_to_decide, self.few)
+            return
+        promising: list[UnitSet] = []
+
+        def seems(units: UnitSet) -> bool:
+            if self._seems(units):
+                promising.append(units)
+            return units in promising
+
+        with self.guide.at_most():
+            smallest_subset(candidates, seems, self.few)
+        for units in sorted(promising, key=len):
+            if len(units) >= self.size_to_beat or self.decides(units):
+                return
 
     def decides(self, units: UnitSet, *, surely: bool = False) -> bool:
         """Really remove them, and keep them as found if the prediction changes and they are the fewest so far.
@@ -110,7 +148,8 @@ class Search:
             return False
         self.removals.measure([units])
         if self._has_margins:
-            is_unlikely = self.distance(units) > 0 and (self._is_foil or not surely)
+            distance = self.distance(units, self.removals if self.is_short else self.guide)
+            is_unlikely = distance > 0 and (self._is_foil or not surely)
         else:
             is_unlikely = self._is_foil and self.direction * self.effect(units) <= 0
         if is_unlikely or self.outcome(units).holds:
@@ -121,13 +160,8 @@ class Search:
 
     def seems_to_decide(self, units: UnitSet) -> bool:
         """As `decides`, but the guide's word is enough for a set that is too large to be evidence itself."""
-        if not units:
-            return False
-        seems = (
-            self._seems_to_take_most(units) if self._is_by_score else self.distance(units) <= 0 or not self._has_margins
-        )
         is_step = len(units) > self.few and (self._is_by_score or self._has_margins)
-        return seems and (is_step or self.decides(units))
+        return self._seems(units) and (is_step or self.decides(units))
 
     def outcome(self, units: UnitSet) -> Outcome:
         """The prediction without these units. A score stands while it keeps most of what all the units gave it."""
@@ -145,10 +179,11 @@ class Search:
     def effect(self, units: Iterable[int]) -> float:
         return float(self.removals.effect(frozenset(units))[self.target])
 
-    def distance(self, units: UnitSet) -> float:
-        """How far the prediction is from changing, as the guide sees it. Lower is nearer."""
-        effect = float(self.guide.effect(units)[self.target])
-        return self.direction * (float(self.guide.margins[units][self.target]) if self._has_margins else -effect)
+    def distance(self, units: UnitSet, record: Removals | None = None) -> float:
+        """How far the prediction is from changing, by default as the guide sees it. Lower is nearer."""
+        record = record or self.guide
+        effect = float(record.effect(units)[self.target])
+        return self.direction * (float(record.margins[units][self.target]) if self._has_margins else -effect)
 
     def nearest(self, size: int) -> UnitSet | None:
         """Of the sets of this size that have been tried, the one that came nearest to changing the prediction."""
@@ -157,7 +192,8 @@ class Search:
 
     def ranked(self, besides: UnitSet) -> list[int]:
         """The other units, those that did most first. One that pushed the other way may turn once others are gone."""
-        return sorted(sorted(self.removable - besides), key=lambda unit: -abs(self._gains.get(unit, 0.0)))
+        others = sorted(self.removable - besides) if self._expected is None else self._by_support(besides)
+        return sorted(others, key=lambda unit: -abs(self._gains.get(unit, 0.0)))
 
     @property
     def size_to_beat(self) -> int:
@@ -193,6 +229,27 @@ class Search:
         return {
             min(units): float(effect[self.target]) for units, effect in self.guide.effects.items() if len(units) == 1
         }
+
+    def _by_support(self, besides: UnitSet) -> list[int]:
+        """The other units, by what each alone does for the prediction or is expected to."""
+        effects, measured = self.guide.singles()
+        support = (effects if self._expected is None else self._expected)[:, self.target].copy()
+        support[measured] = effects[measured, self.target]
+        return sorted(sorted(self.removable - besides), key=lambda unit: -self.direction * support[unit])
+
+    def _is_within_reach(self, base: UnitSet) -> bool:
+        """Whether a few more units, as strong as the strongest, could change the prediction."""
+        best = max((abs(gain) for unit, gain in self._gains.items() if unit in self.removable), default=0.0)
+        to_go = self.distance(base) + (0 if self._has_margins else MOST_OF_CHANGE * abs(self.change))
+        return to_go <= _HOPE * best * (FEW - len(base))
+
+    def _seems(self, units: UnitSet) -> bool:
+        """Whether the prediction changes, as far as the guide can tell."""
+        if not units:
+            return False
+        if self._is_by_score:
+            return self._seems_to_take_most(units)
+        return self.distance(units) <= 0 or not self._has_margins
 
     def _seems_to_take_most(self, units: UnitSet) -> bool:
         return self._takes_most(float(self.guide.effect(units)[self.target]))

@@ -30,6 +30,7 @@ from heedmap.attribution.problem import (
 )
 from heedmap.attribution.units import Outcome, Target
 from heedmap.models.core.weights import is_offloaded, quantised_layers
+from heedmap.models.text.attention import TransformerAttention
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -182,6 +183,7 @@ def build_problem(first: Trace[Any], readout: Readout, case: Case) -> Problem:
             first_pass=scored,
             baseline_scores=None if at_baseline is None else readout.score(at_baseline)[0],
             gradients=encoded.gradients(first, readout),
+            key_units=encoded.attention.key_units if isinstance(encoded.attention, TransformerAttention) else {},
             path=encoded.path(first.maps),
         ),
         scrambled=lambda seed: build_problem(encoded.on(scrambled_copy(encoded.network, seed)).trace(), readout, case),

@@ -25,6 +25,10 @@ class TransformerAttention:
     places: Sequence[int] = (0,)  # where the output is read, if the readout does not say
     all_layers: bool = False  # raw attention is the mean of the layers, and not the last one's
 
+    @property
+    def key_units(self) -> dict[str, Sequence[int]]:
+        return {stack: keys.units for stack, (_, keys) in self.axes.items()}
+
     def direct(self, maps: Maps, places: Sequence[int]) -> Tensor:
         def raw(stack: list[Tensor]) -> Tensor:
             layers = stack if self.all_layers else stack[-1:]

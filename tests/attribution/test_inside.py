@@ -122,7 +122,7 @@ def stock(name):
 
 @pytest.fixture(autouse=True)
 def every_product_is_shared(monkeypatch):
-    monkeypatch.setattr("heedmap.attribution.internals.gates.LEAST_WEIGHTS", 1)
+    monkeypatch.setattr("heedmap.attribution.kernels.LEAST_WEIGHTS", 1)
 
 
 @pytest.mark.parametrize("over", ["heads", "mlps", "residual"])

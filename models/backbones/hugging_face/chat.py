@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
-from heedmap.attribution import progress
+from heedmap.attribution import kernels, progress
 from heedmap.models.backbones.hugging_face.backbone import NO_LIMIT
 from heedmap.models.backbones.hugging_face.generator import HubGenerator
 from heedmap.models.backbones.hugging_face.model import quietly
@@ -129,7 +129,8 @@ class ChatBackbone:
         last = torch.arange(ids.shape[1] - count, ids.shape[1], device=ids.device)
         is_spread = hasattr(self.network, "hf_device_map")  # its last states may be on another device than the indices
         narrowed = {"logits_to_keep": count if is_spread else last} if self._narrows else {}
-        return precise(self.network(input_ids=ids, **arguments, **narrowed).logits[:, -count:])
+        with kernels.fastest():
+            return precise(self.network(input_ids=ids, **arguments, **narrowed).logits[:, -count:])
 
     def _tensor(self, ids: Sequence[int]) -> Tensor:
         return torch.tensor([ids], device=self.generator.device)

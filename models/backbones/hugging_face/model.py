@@ -19,6 +19,7 @@ from torch.nn import functional
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import eager_mask
 
+from heedmap.attribution import kernels
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.probe import ATTENTION, HEAD_OUTPUT, Probe, Site
 from heedmap.models.backbones.hugging_face.layers import Layers, find_layers, probed_layers
@@ -84,7 +85,7 @@ class HubModel:
     def probed(self, probe: Probe | Observer | None) -> Iterator[None]:
         """For this thread's passes in the block: the values at the network's sites go through `probe`."""
         keeps_graph = self._is_offloaded and torch.is_grad_enabled()
-        with self._sites_probed(probe), refetching(self.network) if keeps_graph else nullcontext():
+        with kernels.fastest(), self._sites_probed(probe), refetching(self.network) if keeps_graph else nullcontext():
             yield
 
     def find_sites(

@@ -18,6 +18,7 @@ from torch.nn import functional
 from transformers import DynamicCache
 
 from heedmap.attribution.catalogue import GRADIENT_METHODS
+from heedmap.attribution.kernels import is_rough
 from heedmap.attribution.maps import AttentionMaps, Axis
 from heedmap.attribution.probe import Maps, Probe
 from heedmap.attribution.problem import Estimate, Layout
@@ -74,6 +75,8 @@ class EncodedChat(Encoded):
 
     def scored(self, prompts: Sequence[str], answer: Answer) -> Tensor:
         """[prompt, token]: the log-probability of each of the answer's tokens. No prompt is read twice for it."""
+        if is_rough():
+            return self._scored(prompts, answer.ids)
         keys = [hash((prompt, *answer.ids)) for prompt in prompts]  # or every long prompt would be kept
         if new := {key: prompt for key, prompt in zip(keys, prompts, strict=True) if key not in self._scores}:
             self._scores.update(zip(new, self._scored(list(new.values()), answer.ids), strict=True))

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from heedmap.attribution import progress
+from heedmap.attribution.kernels import SharedRows
 from heedmap.attribution.maps import Axis
 from heedmap.attribution.probe import Maps, Probe, Trace
 from heedmap.attribution.problem import Gradients, Layout, PathPlan, Result, by_shape, rows_per_pass
@@ -86,14 +87,17 @@ class EncodedGeneration(Encoded):
         prefixes = self._prefix_vectors[0, (~kept).argsort(stable=True)]
         places = _kept_before(kept)[:, steps]  # [batch, step]: where each step is now read
 
+        intact = keep.cumprod(dim=1).sum(dim=1)  # [batch]: the units before the first that is deleted
+
         def run(rows: list[int], sources: list[Tokenised]) -> list[Tensor]:
             distinct = list(dict.fromkeys(sources))
             memory = generator.encode(sources[0], torch.cat([generator.embed(one) for one in distinct]), None)
             memory = memory[list(map(distinct.index, sources))]
             read, own = places[rows].unique(return_inverse=True)  # the places of any row, and each row's among them
-            found = generator.decode(
-                sources[0], self._prefix, memory, prefixes[rows, : int(read[-1])], None, read.tolist()
-            )
+            with SharedRows(len(rows), int(intact[rows].argmax())):
+                found = generator.decode(
+                    sources[0], self._prefix, memory, prefixes[rows, : int(read[-1])], None, read.tolist()
+                )
             return [logits[among] for logits, among in zip(found, own, strict=True)]
 
         return torch.stack(self._by_frame(run, keep))

@@ -1,13 +1,13 @@
 """The score of each output token, and what the model writes there once units are removed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import copy
-from functools import partial
 
 import torch
 from torch import Tensor
 
 from heedmap.attribution.internals.network import Choices
+from heedmap.attribution.kernels import is_rough
 from heedmap.attribution.probe import Probe
 from heedmap.attribution.units import Outcome, Target
 from heedmap.attribution.wording import ordinal, percent
@@ -17,16 +17,19 @@ from heedmap.models.text.tokens import Tokenised
 
 _CERTAIN = 1e4  # in place of the infinite margin of a token that the settings force or forbid
 
+_Choice = tuple[int, float]  # a token, and its probability
+
 
 class TokenReadout(Readout):
     """A target for each explained step. With a `contrast`, the score is the log-odds against that token."""
 
-    _adjusted: Callable[[Tensor], Tensor] | None = None  # the generation settings, which read each row's own text
+    _removed: tuple[EncodedGeneration, Tensor] | None = None  # and the `keep` of the rows that this copy reads
 
     def __init__(self, real: EncodedGeneration, logits: Tensor, own: Tokenised | None, contrast: int | None) -> None:
         """`logits` [1, step, token] are those at the real input. `own` is the model's own output, if it is known."""
         self._real, self._generator, self._logits = real, real.generator, logits
         self._own, self._contrast = own, contrast
+        self._chosen: dict[tuple[bool, ...], list[_Choice]] = {}  # at every step, for each `keep` that has been scored
         self._tokens = real.output.codes[list(real.steps), 0].to(logits.device)
         self._kind = real.asked.score if contrast is None else "log_odds"
         against = "" if contrast is None else f" against {real.generator.label(contrast)}"
@@ -45,17 +48,19 @@ class TokenReadout(Readout):
 
     def after_removal(self, encoded: EncodedGeneration, keep: Tensor) -> Sequence[tuple[Readout, Tensor]]:
         after = copy(self)
-        after._adjusted = partial(encoded.adjusted_keeping, keep, steps=self._real.steps)
+        after._removed = encoded, keep
         return [(after, encoded.run_keeping(keep))]
 
     def margins(self, output: Tensor) -> Tensor:
         """Each token's logit less the contrast's, or else, after the generation settings, less the best other's."""
+        encoded, keep = self._removed or (None, None)
+        adjusted = output if encoded is None else encoded.adjusted_keeping(keep, output, self._real.steps)
+        if encoded is self._real and not is_rough():  # so that a verdict needs no pass of its own
+            self._chosen.update(zip(map(tuple, keep.tolist()), self._choices(output, adjusted), strict=True))
         if self._contrast is not None:
             return self.score(output)
-        output = self._adjusted(output) if self._adjusted else output
-        best, tokens = output.topk(2)
-        runner_up = best[..., 0].where(tokens[..., 0] != self._tokens, best[..., 1])
-        return (_at_tokens(output, self._tokens) - runner_up).nan_to_num(posinf=_CERTAIN, neginf=-_CERTAIN)
+        runner_up = adjusted.scatter(2, self._tokens[None, :, None].expand(len(output), -1, 1), -torch.inf).amax(dim=-1)
+        return (_at_tokens(adjusted, self._tokens) - runner_up).nan_to_num(posinf=_CERTAIN, neginf=-_CERTAIN)
 
     def choices(self, encoded: EncodedGeneration, target: int, probe: Probe) -> Choices:
         """The next token at every position up to the target's own, a language model's prompt among them."""
@@ -114,25 +119,38 @@ class TokenReadout(Readout):
     ) -> list[Outcome]:
         """Each token is chosen after the original ones, so one pass serves and nothing is written."""
         targets = slice(None) if target is None else slice(target, target + 1)
-        steps = self._real.steps[targets]
-        logits = torch.cat([self._logits[:, targets], encoded.run_keeping(keep, probe, steps)])
-        if self._contrast is None:
-            choices = encoded.adjusted_keeping(torch.cat([torch.ones_like(keep[:1]), keep]), logits, steps).argmax(-1)
+        steps, keys = self._real.steps[targets], list(map(tuple, keep.tolist()))
+
+        def choices(logits: Tensor, rows: Tensor) -> list[list[_Choice]]:
+            return self._choices(logits, encoded.adjusted_keeping(rows, logits, steps))
+
+        if probe is None and encoded is self._real and all(key in self._chosen for key in keys):
+            rows = [self._chosen[key][targets] for key in keys]
         else:
-            choices = torch.where(self.score(logits) >= 0, self._tokens, self._contrast)
-        before, *rows = choices.tolist()
+            rows = choices(encoded.run_keeping(keep, probe, steps), keep)
+        before = [token for token, _ in choices(self._logits[:, targets], torch.ones_like(keep[:1]))[0]]
         if target is not None:
-            return [self._chosen(one[0], row[0], before[0]) for one, row in zip(logits[1:], rows, strict=True)]
-        texts = [_shown(self._generator.spelled(row).text) for row in rows]
+            return [self._outcome(*row[0], before[0]) for row in rows]
         return [
-            Outcome(f"{text}, each token chosen after the original ones", row == before)
-            for text, row in zip(texts, rows, strict=True)
+            Outcome(
+                f"{_shown(self._generator.spelled(ids).text)}, each token chosen after the original ones", ids == before
+            )
+            for ids in ([token for token, _ in row] for row in rows)
         ]
 
-    def _chosen(self, logits: Tensor, token: int, before: int) -> Outcome:
-        """`logits` [token] are those of one step, where `before` was chosen at the real input."""
+    def _choices(self, logits: Tensor, adjusted: Tensor) -> list[list[_Choice]]:
+        """By row and step. `adjusted` are the `logits` after the generation settings."""
+        if self._contrast is None:
+            tokens = adjusted.argmax(dim=-1)
+        else:
+            tokens = torch.where(self.score(logits) >= 0, self._tokens, self._contrast)
+        probabilities = logits.softmax(dim=-1).gather(2, tokens[..., None])[..., 0]
+        return [list(zip(*row, strict=True)) for row in zip(tokens.tolist(), probabilities.tolist(), strict=True)]
+
+    def _outcome(self, token: int, probability: float, before: int) -> Outcome:
+        """At one step, where `before` was chosen at the real input."""
         label, holds = self._generator.label(token), token == before
-        share = f"({percent(logits.softmax(dim=-1)[token].item(), rough=True)})"
+        share = f"({percent(probability, rough=True)})"
         if self._contrast is not None:
             other = self._contrast if token != self._contrast else int(self._tokens[0])
             does = f"prefers “{label}” {share} to “{self._generator.label(other)}” there"
