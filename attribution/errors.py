@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 _MOST_CHOICES_SPELT_OUT = 6
+_APPLE_IS_FULL = ("MPS backend out of memory", "Invalid buffer size")
 
 
 class InputError(ValueError):
@@ -72,6 +73,12 @@ class GpuMemoryError(InputError):
 
 class ServerError(InputError):
     """A model's server is down, refuses the key or is no such server. No input is to blame, so a batch stops."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether a GPU had no room. CUDA raises `torch.OutOfMemoryError`, but Apple's only a RuntimeError that says so."""
+    on_apple = isinstance(error, RuntimeError) and str(error).startswith(_APPLE_IS_FULL)
+    return on_apple or type(error).__name__ == "OutOfMemoryError"  # by name, since this file imports no torch
 
 
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:

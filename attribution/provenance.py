@@ -148,7 +148,7 @@ def _split_into_parts(problem: Problem, attribution: Attribution) -> tuple[tuple
     reaches = problem.layout.parts.reaches
     shares = attribution.values.new_ones(count, 1) if reaches is None else reaches.to(attribution.values)
     sizes = sum_by_owner(shares, unit_of_part, len(problem.units)).clamp(min=1)
-    return parts, (attribution.values / sizes)[unit_of_part] * shares
+    return parts, (attribution.values / sizes)[unit_of_part.cpu()] * shares
 
 
 def _difference(result: Explanation, problem: Problem) -> str | None:

@@ -152,7 +152,7 @@ def _template(context: click.Context, flag: click.Parameter, pairs: Sequence[str
 
 # Flags that several commands have, each group with the function that reads its values.
 
-DEVICE = click.Option(["--device"], default="auto", show_default=True, help="auto, cpu, cuda or cuda:N.")
+DEVICE = click.Option(["--device"], default="auto", show_default=True, help="auto, cpu, cuda, cuda:N or mps.")
 PLACING = [
     click.Option(
         ["--bits"], type=click.Choice([4, 8]), help="Quantise a Hugging Face model's weights as they are read."

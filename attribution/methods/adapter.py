@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from heedmap.attribution import progress
-from heedmap.attribution.errors import InputError, require_whole
+from heedmap.attribution.errors import InputError, is_out_of_memory, require_whole
 from heedmap.attribution.methods.base import Attribution, allowed_miss, removal_name
 from heedmap.attribution.methods.baselines import GIVEN, given_baselines
 from heedmap.attribution.methods.classes import COUNTS, CaptumCall
@@ -71,10 +71,10 @@ def captum_attribution(
     run = _Run(problem, call, options, stage, score or problem.score, paired=paired)
     try:
         return within_memory(run.attribution, problem.chunk)
-    except (InputError, torch.OutOfMemoryError, torch.AcceleratorError):
+    except (InputError, torch.AcceleratorError):
         raise
     except _FAULTS as error:
-        if error is run.cancelled_by:
+        if error is run.cancelled_by or is_out_of_memory(error):
             raise
         cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300].rstrip('.')}"
         blamed = " with these method_options" if options.method_options else ""
@@ -160,7 +160,7 @@ class _Run:
         self.rows_done = 0
         self.rows_expected = call.rows(len(self.places.units.unique())) * (1 if call.on_switches else len(groups))
         means, errors = zip(*(self._mean(self._samples(group, chunk)) for group in groups), strict=True)
-        return torch.cat(means, dim=1).to(problem.scores), torch.cat(errors, dim=1).to(problem.device)
+        return torch.cat(means, dim=1).to(problem.scores), torch.cat(errors, dim=1).to(problem.scores)
 
     def _mean(self, samples: Iterator[Tensor]) -> tuple[Tensor, Tensor]:
         """The mean at each place, and each unit's standard error, which one sample leaves as NaN."""
@@ -206,7 +206,7 @@ class _Run:
                 self.halves_apart[targets[0]] = built.method.interpretable_model.apart
             self.has_delta = bool(built.method.has_convergence_delta())
             by_place = self._by_place(found, rows * len(targets))
-            yield by_place.double().unflatten(0, (rows, len(targets))).permute(2, 1, 0)
+            yield by_place.cpu().double().unflatten(0, (rows, len(targets))).permute(2, 1, 0)
 
     @contextmanager
     def _as_forward_func(self, forward: Score) -> Iterator[Score]:

@@ -56,7 +56,7 @@ def _attention_of(problem: Problem) -> Attention:
 
 def _from_head_means(problem: Problem, read: Callable[[Maps, Sequence[int]], Tensor]) -> Attribution:
     maps = {site: weights[0].detach().mean(dim=0) for site, weights in problem.trace.maps.items()}
-    values = torch.stack([read(maps, target.places) for target in problem.targets], dim=1)
+    values = torch.stack([read(maps, target.places) for target in problem.targets], dim=1).to(problem.device)
     return Attribution.by_position(problem, values, signed=False)
 
 
@@ -69,10 +69,10 @@ def _relevance(problem: Problem, target: int) -> Tensor:
     )
     # Double precision, because the flow is small beside the residual path that is subtracted from it.
     maps = {
-        site: (weights.detach() * gradient)[0].clamp(min=0).mean(dim=0).double()
+        site: (weights.detach() * gradient)[0].clamp(min=0).mean(dim=0).cpu().double()
         for (site, weights), gradient in zip(trace.maps.items(), gradients, strict=True)
     }
     # What arrives by residual paths alone is the target's own place, whatever the model did.
     residual = rollout({site: torch.zeros_like(weights) for site, weights in maps.items()}, places)
-    flow = (rollout(maps, places) - residual).clamp(min=0) * (problem.unit_of >= 0)
-    return (flow / flow.sum().clamp(min=torch.finfo(flow.dtype).tiny)).to(problem.scores.dtype)
+    flow = (rollout(maps, places) - residual).clamp(min=0) * (problem.unit_of.cpu() >= 0)
+    return (flow / flow.sum().clamp(min=torch.finfo(flow.dtype).tiny)).to(problem.scores)

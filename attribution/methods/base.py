@@ -48,10 +48,10 @@ def given_values(problem: Problem, values: Any, *, signed: bool) -> Attribution:
         raise InputError("Some of these values are not finite numbers. Give 0 to a unit that has none.")
     if not signed and (array < 0).any():
         raise InputError("Values with no sign cannot be negative. Leave signed out.")
-    is_owned, units, targets = problem.unit_of >= 0, len(problem.units), len(problem.targets)
+    is_owned, units, targets = problem.unit_of.cpu() >= 0, len(problem.units), len(problem.targets)
     if targets == 1 and array.size in array.shape:  # a list, or a batch of one
         array = array.reshape(-1, 1)
-    given = torch.from_numpy(array).to(problem.device)
+    given = torch.from_numpy(array)
     if given.shape == (units, targets):
         return Attribution(given, signed=signed)
     if given.shape == (int(is_owned.sum()), targets):

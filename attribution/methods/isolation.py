@@ -5,6 +5,7 @@ import threading
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,14 @@ class _Forward(nn.Module):
         return self.score(*inputs)
 
 
+def default_generator(device: torch.device) -> tuple[Callable[[], Tensor], Callable[[Tensor], None]]:
+    """The getter and the setter of the state from which torch draws on a device, when it is given no generator."""
+    if device.type == "cpu":
+        return torch.get_rng_state, torch.set_rng_state
+    module = torch.get_device_module(device)
+    return partial(module.get_rng_state, device=device), partial(module.set_rng_state, device=device)
+
+
 class Generators:
     """The global generators of some `libraries`, which hold this seed's states only while Captum's own code runs."""
 
@@ -57,10 +66,9 @@ class Generators:
             state = np.random.RandomState(seed % 2**32).get_state()
             self._put_aside.append((np.random.get_state, np.random.set_state, state))
         if "torch" in libraries:
-            on_gpu = [torch.cuda.default_generators[device.index or 0]] if device.type == "cuda" else []
-            for generator in (torch.default_generator, *on_gpu):
-                seeded = torch.Generator(generator.device).manual_seed(seed)
-                self._put_aside.append((generator.get_state, generator.set_state, seeded.get_state()))
+            for place in {torch.device("cpu"), device}:
+                seeded = torch.Generator(place).manual_seed(seed)
+                self._put_aside.append((*default_generator(place), seeded.get_state()))
 
     @contextmanager
     def lent(self) -> Iterator[None]:

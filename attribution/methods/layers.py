@@ -116,7 +116,7 @@ def with_layer_named(options: Mapping[str, Any], network: nn.Module | None) -> d
 
 def size_of(x: Tensor) -> float:
     """The root mean square of its numbers, or 1 where that is no guide."""
-    return (float(x.double().square().mean().sqrt()) if x.numel() else 0.0) or 1.0
+    return (float(x.cpu().double().square().mean().sqrt()) if x.numel() else 0.0) or 1.0
 
 
 def _activation(problem: Problem, layer: nn.Module, inputs: Sequence[Tensor], *, at_input: bool) -> Tensor:
@@ -205,7 +205,7 @@ def _moves(problem: Problem, places: Places, read: _Read, real: Tensor) -> list[
         for x, here in zip(inputs, chosen.split(problem.lengths), strict=True):
             noise = torch.randn(x[0, here].shape, generator=generator).to(x) * size_of(x) / 2
             x[:, here] += torch.stack([noise, -noise])  # both ways, since a ReLU may pass only one
-        return (read(inputs) - real).double().norm(dim=0, keepdim=True)
+        return (read(inputs) - real).cpu().double().norm(dim=0, keepdim=True)
 
     return [{place: moved(place) for place in pair} for pair in _far_apart(places)]
 

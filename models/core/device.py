@@ -1,8 +1,6 @@
 """Where a model runs, and how exactly."""
 
-import copy
 import threading
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,29 +10,33 @@ from typing import Any
 import torch
 from torch import nn
 
-from heedmap.attribution.errors import GpuMemoryError, InputError
+from heedmap.attribution.errors import GpuMemoryError, InputError, is_out_of_memory
 from heedmap.models.core.weights import is_offloaded, quantised_layers
 
-SUPPORTED = ("cpu", "cuda")
-NO_DOUBLE_PRECISION = "Heedmap's sums need double precision, which Apple's GPU (mps) lacks"
+# Apple's GPU has no float64, so sums that need it are taken on the CPU: `x.cpu().double()`, in that order.
+APPLE = "mps"
 
 
 def resolve_device(device: str | torch.device = "auto") -> torch.device:
-    """`auto` is the CUDA GPU where there is one."""
+    """`auto` is a CUDA GPU, or else Apple's, or else the CPU."""
     if device == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        # The app's pages and jobs are other threads, which load and train side by side. See `is_single_threaded`.
+        gpus = ("cuda", APPLE) if threading.current_thread() is threading.main_thread() else ("cuda",)
+        return torch.device(next((kind for kind in gpus if torch.get_device_module(kind).is_available()), "cpu"))
     try:
         chosen = torch.device(device)
     except (RuntimeError, TypeError):
         chosen = None
-    if chosen is not None and chosen.type == "mps":
-        warnings.warn(f"{NO_DOUBLE_PRECISION}, so the model runs on the CPU.", stacklevel=2)
-        return torch.device("cpu")
-    if chosen is None or chosen.type not in SUPPORTED:
-        raise InputError(f"Unknown device {device!r}. Use auto, cpu, cuda or cuda:N.")
-    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
+    if chosen is None or chosen.type not in ("cpu", "cuda", APPLE):
+        raise InputError(f"Unknown device {device!r}. Use auto, cpu, cuda, cuda:N or mps.")
+    if chosen.type != "cpu" and (chosen.index or 0) >= torch.get_device_module(chosen).device_count():
         raise InputError(f"There is no GPU {str(device)!r} on this machine. Use device auto or cpu.")
     return chosen
+
+
+def is_single_threaded(device: torch.device) -> bool:
+    """torch ends the process if two threads use Apple's GPU at once, even for different networks."""
+    return device.type == APPLE
 
 
 def device_of(network: nn.Module) -> torch.device:
@@ -49,25 +51,14 @@ def is_placed(network: nn.Module) -> bool:
     return is_spread or is_offloaded(network) or bool(quantised_layers(network))
 
 
-def on_supported_device(network: nn.Module) -> nn.Module:
-    """A user's own network, or a copy on the CPU if it is on Apple's GPU. The network itself is never moved."""
-    if device_of(network).type != "mps":
-        return network
-    if is_placed(network):
-        raise InputError(f"{NO_DOUBLE_PRECISION}, and this model cannot be copied from there. Load it on the CPU.")
-    warnings.warn(
-        f"{NO_DOUBLE_PRECISION}, so a copy of the model runs on the CPU. Wrap it again after training it further.",
-        stacklevel=3,
-    )
-    return copy.deepcopy(network).cpu()
-
-
 @contextmanager
 def memory_reported(model: str) -> Iterator[None]:
     """Running out of GPU memory is named for what it is, wherever it happens."""
     try:
         yield
-    except torch.OutOfMemoryError as error:
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
         raise GpuMemoryError(
             f"The GPU has too little free memory for {model}. Free some, or use device cpu. A Hugging Face model "
             'also takes bits=4 or device_map="auto".'
@@ -75,9 +66,9 @@ def memory_reported(model: str) -> Iterator[None]:
 
 
 def mixed_precision(device: torch.device, on_cpu: bool = False) -> torch.autocast:
-    """For training passes: bfloat16, which needs no loss scaling, on a GPU that has it and on a CPU if asked."""
-    enabled = torch.cuda.is_bf16_supported(including_emulation=False) if device.type == "cuda" else on_cpu
-    return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
+    """For training passes: bfloat16, which needs no loss scaling, on a CUDA GPU that has it and on a CPU if asked."""
+    is_quick = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.autocast(device.type, torch.bfloat16, enabled=is_quick or (on_cpu and device.type == "cpu"))
 
 
 def precise(values: torch.Tensor) -> torch.Tensor:

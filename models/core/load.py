@@ -32,7 +32,7 @@ def load(
 
     Args:
         model: A bundled model's name, a checkpoint folder or zip file, or a Hugging Face folder, id or `id@revision`.
-        device: "cpu", "cuda" or "cuda:N". "auto" is the GPU where there is one.
+        device: "cpu", "cuda", "cuda:N" or Apple's "mps". "auto" is a GPU where there is one.
         bits: 4 or 8, to quantise a Hugging Face model's weights as they are read.
         device_map: Spreads a Hugging Face model over the GPUs, main memory and the disk. It is "auto", or a dict
             from modules to devices, as in transformers.

@@ -13,7 +13,6 @@ from heedmap.attribution.errors import InputError
 from heedmap.attribution.options import OPTIONS
 from heedmap.attribution.problem import Problem
 from heedmap.models.backbones.module.backbone import parameters_of
-from heedmap.models.core.device import on_supported_device
 from heedmap.models.core.encoded import scrambled_copy
 from heedmap.models.core.model import Model
 from heedmap.models.core.registry import BARE_ENCODER, TASKS, hub_task
@@ -101,7 +100,6 @@ def wrap(
         if value is not None and kind not in kinds:
             raise InputError(f"{option} is for {' or '.join(kinds)}. Leave it out, since {name} is wrapped as {kind}.")
 
-    model = on_supported_device(model) if isinstance(model, nn.Module) else model
     wrapped: Model[Any, Any]
     if not isinstance(model, nn.Module):
         wrapped = FunctionModel(name, model, returns, class_names, example)

@@ -139,7 +139,7 @@ class _Part:
     def loss_and_accuracy(self, network: nn.Module) -> tuple[float, float]:
         logits = self.logits(network)
         right = logits.argmax(dim=1) == self.labels
-        return functional.cross_entropy(logits, self.labels).item(), right.double().mean().item()
+        return functional.cross_entropy(logits, self.labels).item(), int(right.sum()) / len(right)
 
 
 def labelled_splits(graph: Graph, seed: int = 0) -> Mapping[str, Ints]:

@@ -81,7 +81,8 @@ class LinkRecipe(OneGraphRecipe[int]):
     def _calibrate(self, network: LinkPredictor) -> None:
         """The best AUC can come long before the bias has settled, so it is fitted to the validation pairs."""
         split, part = self.split, "validation"
-        logits = _scored(network, self.x, split.seen_by(part), split.links[part], split.unlinked[part])[0].double()
+        logits = _scored(network, self.x, split.seen_by(part), split.links[part], split.unlinked[part])[0]
+        logits = logits.cpu().double()
         reach = logits.abs().max().item() + 1
         network.bias.add_(brentq(lambda shift: (logits + shift).sigmoid().mean().item() - 0.5, -reach, reach))
 

@@ -21,6 +21,7 @@ from torch.optim.lr_scheduler import LambdaLR
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from heedmap.attribution.errors import InputError
+from heedmap.attribution.methods.isolation import default_generator
 from heedmap.attribution.progress import report as report_progress
 from heedmap.attribution.storage import write_atomically
 from heedmap.models.core.checkpoint import MANIFEST, Checkpoint, require_training_folder
@@ -212,18 +213,15 @@ class Run:
 @contextmanager
 def drawing_from(generator: torch.Generator) -> Iterator[None]:
     """For torch's layers, which take no generator. Runs in different threads take turns, so each repeats exactly."""
-    device = generator.device
-    shared = torch.default_generator
-    if device.type == "cuda":
-        shared = torch.cuda.default_generators[torch.cuda.current_device() if device.index is None else device.index]
+    get_state, set_state = default_generator(generator.device)
     with _default_generator_lock:
-        before = shared.get_state()
-        shared.set_state(generator.get_state())
+        before = get_state()
+        set_state(generator.get_state())
         try:
             yield
         finally:
-            generator.set_state(shared.get_state())
-            shared.set_state(before)
+            generator.set_state(get_state())
+            set_state(before)
 
 
 class _RunFolder:

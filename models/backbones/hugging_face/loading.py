@@ -163,7 +163,7 @@ def _placing(
         if find_spec(package) is None:
             raise InputError(f"Loading {model} that way needs {package}. Install it with: pip install {package}")
     placing: dict[str, Any] = {"device_map": {"": str(device)} if device_map is None else copy(device_map)}
-    if isinstance(device_map, str) and not torch.cuda.is_available():  # or it would choose Apple's GPU
+    if isinstance(device_map, str) and device.type == "cpu":  # or it would choose Apple's GPU where `auto` does not
         placing["max_memory"] = {"cpu": psutil.virtual_memory().available}
     if bits and not saved:
         in_four = {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4", "bnb_4bit_compute_dtype": config.dtype}

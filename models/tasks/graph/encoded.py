@@ -7,7 +7,7 @@ Removal really deletes edges. Only `baseline="masked"` does as PyG's masks do, a
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import torch
@@ -319,7 +319,7 @@ class _EncodedFeatures(EncodedSubgraph):
 
     def _share_out(self, by_pair: Tensor, by_node: Tensor) -> Tensor:
         """Attention does not see features, so a node's is shared among its features by their size."""
-        return functional.normalize(self.inputs[0][0].abs(), p=1, dim=0).to(by_node.dtype) @ by_node
+        return functional.normalize(self.inputs[0][0].abs(), p=1, dim=0).cpu().to(by_node.dtype) @ by_node
 
 
 ENCODED_OVER = {kind.over: kind for kind in (_EncodedEdges, _EncodedNodesAndEdges, _EncodedNodes, _EncodedFeatures)}
@@ -329,14 +329,14 @@ class _TreeAttention:
     """Attention as it flows along the tree of edges that lead to the centres.
 
     Weights off the tree are left out: they do not reach a centre, and their own inputs are incomplete. The centres
-    count alike, unless a pooling weighs them.
+    count alike, unless a pooling weighs them. The sums are taken on the CPU, since they may be in double precision.
     """
 
     def __init__(
         self, subgraph: Subgraph, ids: Sequence[NodeId], share_out: Callable[[Tensor, Tensor], Tensor]
     ) -> None:
         self._subgraph, self._ids, self._share_out = subgraph, ids, share_out
-        self._hops = torch.from_numpy(subgraph.neighbourhood.hops).to(subgraph.edges.device)
+        self._hops = torch.from_numpy(subgraph.neighbourhood.hops)
 
     def direct(self, maps: Maps, places: Sequence[int]) -> Tensor:
         """An edge gets its weight in the last layer that carries it to a centre; a node, the last weight on it."""
@@ -366,20 +366,21 @@ class _TreeAttention:
             if site not in self._subgraph.layers:
                 records.append(EdgeAttention(site.stack, self._ids, [WHOLE_GRAPH] * len(self._ids), weights.numpy()))
                 continue
-            edges = self._subgraph.layers[site].edges
+            edges = self._subgraph.layers[site].edges.cpu()
             on_tree = self._hops[edges[1]] < len(self._subgraph.layers) - site.layer
             source, target = ([self._ids[node] for node in ends] for ends in edges[:, on_tree].tolist())
-            records.append(EdgeAttention(site.stack, source, target, weights[:, on_tree.cpu()].numpy()))
+            records.append(EdgeAttention(site.stack, source, target, weights[:, on_tree].numpy()))
         return records
 
     def _last_first(self, maps: Maps) -> list[tuple[AttentionLayer, Tensor]]:
-        return [(layer, maps[site]) for site, layer in self._subgraph.layers.items()][::-1]
+        layers = reversed(self._subgraph.layers.items())
+        return [(replace(layer, edges=layer.edges.cpu()), maps[site].cpu()) for site, layer in layers]
 
     def _start(self, maps: Maps) -> Tensor:
         """[node]: each one's weight in the output."""
         pools = [weights for site, weights in maps.items() if site not in self._subgraph.layers]
         centres = (self._hops == 0).to(next(iter(maps.values())).dtype)
-        return pools[-1] if pools else centres / centres.sum()
+        return pools[-1].cpu() if pools else centres / centres.sum()
 
     def _by_source(self, layer: AttentionLayer, values: Tensor) -> Tensor:
         return values.new_zeros(self._subgraph.node_count).index_add_(0, layer.edges[0], values)
@@ -388,6 +389,6 @@ class _TreeAttention:
         """[edge] -> [pair + 1], with the centre's self-loop last and other self-loops left out."""
         source, target = layer.edges
         count = self._subgraph.pairs.shape[1]
-        listed = torch.searchsorted(edge_keys(self._subgraph.pairs), edge_keys(layer.edges))
+        listed = torch.searchsorted(edge_keys(self._subgraph.pairs.cpu()), edge_keys(layer.edges))
         pair = torch.where(source != target, listed, count)
         return values.new_zeros(count + 1).index_add_(0, pair, values * ((source != target) | (target == 0)))

@@ -162,7 +162,7 @@ class _Window:
         logits = network.logits(self._whole_stay(both) if len(self) else self._before.expand(2, -1, -1))
         self.known_logits = logits[:, first:]  # [2, step]: with the real values, and with the earlier ones
         # After every step of the whole stay: as it was, and had every value in the window stayed at its earlier one.
-        self.risks, self.unchanged_risks = logits.double().sigmoid().cpu().numpy()
+        self.risks, self.unchanged_risks = logits.cpu().double().sigmoid().numpy()
 
     def __len__(self) -> int:
         return len(self.stay) - self.first
@@ -208,7 +208,7 @@ class _EncodedStay(Encoded):
             floats += 4 * len(window.stay) * config.width
         else:
             self.running_prediction = self._risks
-        self.chunk = rows_per_pass(floats, values.device, most=256 if values.is_cuda else 64)
+        self.chunk = rows_per_pass(floats, values.device, most=64 if values.is_cpu else 256)
 
     def run(self, inputs: Sequence[Tensor], probe: Probe | None = None) -> Tensor:
         return self.window.logits(inputs[0], partial(probe, Site(ATTENTION, _MAPS, 0)) if probe else None)
@@ -226,7 +226,7 @@ class _EncodedStay(Encoded):
 
     def _risks(self) -> Tensor:
         """[step + 1, 1]: the risk before the window, or 0 where nothing came before it, and after each step."""
-        risks = torch.from_numpy(self.window.risks).to(self.inputs[0].device)
+        risks = torch.from_numpy(self.window.risks)
         return torch.cat([risks.new_zeros(1), risks])[self.window.first :, None]
 
 
@@ -246,7 +246,7 @@ class _RiskReadout(Readout):
 
     def outcomes(self, encoded: _EncodedStay, keep: Tensor, probe: Probe | None) -> list[Outcome]:
         logits = torch.cat([encoded.run(encoded.baselines), encoded.run_keeping(keep, probe)])
-        start, *risks = logits[:, -1].double().sigmoid().tolist()
+        start, *risks = logits[:, -1].cpu().double().sigmoid().tolist()
         real = float(encoded.window.risks[-1])
         predicted = encoded.window.prediction()
         return [
