@@ -24,7 +24,7 @@ install: .venv/.installed
 	touch $@
 
 gpu: install
-	HF_HUB_OFFLINE=1 $(BIN)/python -m pytest -n 4 tests/test_cuda.py
+	HF_HUB_OFFLINE=1 $(BIN)/python -m pytest -n 4 tests/test_gpu.py
 	HF_HUB_OFFLINE=1 $(BIN)/python -m benchmarks.gpu
 
 benchmark: install peers

@@ -39,7 +39,7 @@ def file_of(name, content):
 
 def report_of(result, **settings):
     """A result's HTML report, parsed, with the spacing of the user's text kept."""
-    from bs4 import BeautifulSoup  # here, so that the CUDA tests need only torch's own libraries
+    from bs4 import BeautifulSoup  # here, so that the GPU tests need only torch's own libraries
 
     page = heedmap.export(result, new_path("why.html"), **settings).read_text(encoding="utf-8")
     return BeautifulSoup(page, "html.parser", preserve_whitespace_tags={"div"})

@@ -1,4 +1,4 @@
-"""A task joins the shared correctness suite and the CUDA tests by adding one module here.
+"""A task joins the shared correctness suite and the GPU tests by adding one module here.
 
 Its `CASES` maps a name to a builder of (a tiny seeded model, the inputs of `explain`).
 """

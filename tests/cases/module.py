@@ -20,6 +20,18 @@ class Seq2Seq(nn.Module):
         return self.head(self.transformer(source, target, tgt_mask=tgt_mask, **padding))
 
 
+class Packed(nn.Module):
+    """Wherever the network is, torch wants the lengths on the CPU."""
+
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.gru = nn.Embedding(9, 4, padding_idx=0), nn.GRU(4, 3, batch_first=True)
+
+    def forward(self, tokens, lengths):
+        packed = nn.utils.rnn.pack_padded_sequence(self.embedding(tokens), lengths, True, enforce_sorted=False)
+        return self.gru(packed)[1][0]
+
+
 def seq2seq_inputs(source=(3, 4, 5, 6, 0), target=(1, 7, 8, 9, 10)):
     src, tgt = torch.tensor(source)[:, None], torch.tensor(target)[:, None]
     causal = nn.Transformer.generate_square_subsequent_mask(len(target))

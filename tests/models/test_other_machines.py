@@ -1,7 +1,10 @@
 """What can be tested of GPUs, Apple silicon and Windows on a machine that is none of them."""
 
 import io
+import subprocess
 import sys
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -11,6 +14,8 @@ import heedmap
 from heedmap.app.workbench.worker import Job
 from heedmap.models.core import device
 from heedmap.models.data.graphs.datasets import planetoid
+from tests.attribution.toys import unchecked
+from tests.cases import classify, module
 from tests.support import run_heedmap
 
 CUDA = torch.device("cuda")
@@ -21,8 +26,22 @@ def precisions():
     return [kernels.fp32_precision for kernels in KERNELS]
 
 
-def full(*_, **__):
-    raise torch.OutOfMemoryError("CUDA out of memory")
+@pytest.fixture(params=["cuda", "mps"])
+def full(request):
+    """A function that fails as that GPU does when it has no room."""
+
+    def fail(*_, **__):
+        if request.param == "cuda":
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        raise RuntimeError("MPS backend out of memory (MPS allocated: 5.50 GB, max allowed: 6.80 GB).")
+
+    return fail
+
+
+def test_everything_runs_on_a_simulated_gpu_as_on_the_cpu():
+    command = [sys.executable, "-m", "pytest", "-p", "tests.simulated_gpu", "-q", "--tb=short", "tests/test_gpu.py"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False)
+    assert done.returncode == 0 and "needs a GPU" not in done.stdout, done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("general", ["none", "tf32", "ieee"])
@@ -54,13 +73,13 @@ def test_cudnn_is_set_aside_for_recurrent_networks_alone(layer, cudnn, monkeypat
     assert torch.backends.cudnn.enabled
 
 
-def test_a_full_gpu_is_named_at_load(monkeypatch):
+def test_a_full_gpu_is_named_at_load(full, monkeypatch):
     monkeypatch.setattr(nn.Module, "to", full)
     with pytest.raises(heedmap.InputError, match="GPU has too little free memory for bit-patterns"):
         heedmap.load("bit-patterns")
 
 
-def test_a_full_gpu_stops_a_batch_blames_no_input_and_the_run_goes_on_later(monkeypatch, tmp_path):
+def test_a_full_gpu_stops_a_batch_blames_no_input_and_the_run_goes_on_later(full, monkeypatch, tmp_path):
     model, inputs = heedmap.load("bit-patterns"), [{"source": "0 1 0 1"}]
     with monkeypatch.context() as patch:
         patch.setattr(nn.Linear, "forward", full)
@@ -71,15 +90,36 @@ def test_a_full_gpu_stops_a_batch_blames_no_input_and_the_run_goes_on_later(monk
     assert heedmap.batch(model, inputs, tmp_path / "run").manifest["failed"] == 0
 
 
-def test_apples_gpu_gives_way_to_the_cpu_with_a_note(monkeypatch):
-    with pytest.warns(UserWarning, match="runs on the CPU"):
-        assert heedmap.load("bit-patterns", "mps").device.type == "cpu"
-    network = nn.Linear(2, 2)
-    monkeypatch.setattr(device, "device_of", lambda _: torch.device("mps"))
-    with pytest.warns(UserWarning, match="a copy of the model runs on the CPU"):
-        wrapped = heedmap.wrap(network, problem=print)
-    assert wrapped.network is not network
-    assert torch.equal(wrapped.network.weight, network.weight)
+@pytest.mark.parametrize("method", ["integrated_gradients", "gradient_shap"])
+def test_a_chunk_that_does_not_fit_is_halved(method, full):
+    model, inputs = classify.CASES["bert"]()
+    problem = model.problem(**inputs)
+    cramped = replace(problem, score=lambda vectors: full() if len(vectors) > 2 else problem.score(vectors), chunk=8)
+    with model.running():
+        found, expected = (unchecked(one, method, steps=8, samples=8) for one in (cramped, replace(problem, chunk=2)))
+    assert found.values == pytest.approx(expected.values, abs=1e-5)
+
+
+def test_a_users_module_is_not_blamed_for_a_full_gpu(full, monkeypatch):
+    model, inputs = module.sensors()
+    monkeypatch.setattr(nn.Linear, "forward", full)
+    with pytest.raises(heedmap.InputError, match="GPU has too little"):
+        model.explain(**inputs)
+
+
+@pytest.mark.parametrize(("present", "chosen"), [([], "cpu"), ([torch.mps], "mps"), ([torch.cuda, torch.mps], "cuda")])
+def test_auto_is_cuda_and_then_apples_gpu(present, chosen, monkeypatch):
+    for kind in (torch.cuda, torch.mps):
+        monkeypatch.setattr(kind, "is_available", lambda kind=kind: kind in present)
+    assert device.resolve_device("auto").type == chosen
+
+
+def test_apples_gpu_is_taken_by_name_only_where_there_is_one(monkeypatch):
+    monkeypatch.setattr(torch.mps, "device_count", lambda: 1)
+    assert device.resolve_device("mps").type == "mps"
+    monkeypatch.setattr(torch.mps, "device_count", lambda: 0)
+    with pytest.raises(heedmap.InputError, match="There is no GPU 'mps'"):
+        heedmap.load("bit-patterns", "mps")
 
 
 def test_explain_writes_its_file_though_the_terminal_lacks_the_characters(monkeypatch, tmp_path):
