@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from heedmap.attribution import progress
-from heedmap.attribution.errors import InputError
+from heedmap.attribution.errors import InputError, is_out_of_memory
 from heedmap.attribution.explanation import Explanation
 from heedmap.attribution.internals.network import Internals
 from heedmap.attribution.maps import AttentionRecord, Floats
@@ -311,8 +311,8 @@ def in_chunks(run: Callable[[Tensor], Tensor], rows: Tensor, size: int, stage: s
             progress.report(stage, done, len(rows))
         try:
             results.append(run(rows[done : done + size]))
-        except torch.OutOfMemoryError:
-            if size == 1:
+        except RuntimeError as error:
+            if size == 1 or not is_out_of_memory(error):
                 raise
             size = max(min(size, len(rows) - done) // 2, 1)
         else:
@@ -325,7 +325,9 @@ def within_memory(run: Callable[[int], Result], rows: int) -> Result:
     while rows > 1:
         try:
             return run(rows)
-        except torch.OutOfMemoryError:
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
             rows //= 2
     return run(1)
 

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from torch import nn
 
 from heedmap.attribution import progress
-from heedmap.models.core.device import device_of, full_precision, recurrent_gradients
+from heedmap.models.core.device import device_of, full_precision, is_single_threaded, recurrent_gradients
 
 Preparation = Callable[[], AbstractContextManager[object]]
 
@@ -24,7 +24,7 @@ def held(network: nn.Module, preparation: Preparation) -> Iterator[None]:
     Other threads run between this one's progress reports, so every change stays until the last user has gone.
     """
     lock = _locks.setdefault(network, _NetworkLock())
-    with lock.turns.take():
+    with (_shared_turns if is_single_threaded(device_of(network)) else lock.turns).take():
         lock.users += 1
         try:
             if lock.users == 1:
@@ -95,6 +95,9 @@ class Turns:
         if me in self._queue:
             self._queue.remove(me)
             self._changed.notify_all()
+
+
+_shared_turns = Turns()
 
 
 class _NetworkLock:

@@ -20,7 +20,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import eager_mask
 
 from heedmap.attribution import kernels
-from heedmap.attribution.errors import InputError
+from heedmap.attribution.errors import InputError, is_out_of_memory
 from heedmap.attribution.probe import ATTENTION, HEAD_OUTPUT, Probe, Site
 from heedmap.models.backbones.hugging_face.layers import Layers, find_layers, probed_layers
 from heedmap.models.backbones.module.capture import Capture, Softmax
@@ -189,9 +189,9 @@ def failure_reported(what: str) -> Iterator[None]:
     """Other people's models, and the libraries that read them, raise every kind of error, bare Exception among them."""
     try:
         yield
-    except (InputError, torch.OutOfMemoryError):
-        raise
     except Exception as error:
+        if isinstance(error, InputError) or is_out_of_memory(error):
+            raise
         raise InputError(f"{what}: {cause_of(error)}.") from error
 
 

@@ -264,8 +264,8 @@ def _axes(
     def moved(after: _Logits, axes: tuple[int, int]) -> Tensor:
         both = [run[call.number] for run in (logits, after) if call.number < len(run)]
         is_alike = [one.shape for one in both] == [call.logits.shape] * 2
-        change = (both[0].double() - both[1].double()).abs().nan_to_num(0, 0) if is_alike else 0 * call.weights.detach()
-        return _by_head(change, axes).sum(dim=(0, 1))
+        before, now = (one.detach().cpu().double() for one in (both if is_alike else [call.weights] * 2))
+        return _by_head((before - now).abs().nan_to_num(0, 0), axes).sum(dim=(0, 1))
 
     shape, key = (1, *call.weights.shape), call.key_axis - call.weights.dim()
     queries = [axis for axis in range(-1, -len(shape) - 1, -1) if axis != key]

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from heedmap.attribution.errors import InputError, Question
+from heedmap.attribution.errors import InputError, Question, is_out_of_memory
 from heedmap.models.backbones.module.capture import Capture
 from heedmap.models.backbones.module.lookups import Lookups, Table
 from heedmap.models.core.device import device_of, precise
@@ -56,22 +56,23 @@ class ModuleBackbone:
     by_order: Sequence[str] = ()  # the arguments that are passed without their names
     output: str | int | None = None  # which of `tensors_returned` holds the scores; None where there is only one
     classes_first: bool = False  # an output for each position comes as [class, position]
+    on_cpu: Sequence[str] = ()  # the arguments that stay there beside a GPU, as the lengths of a packed sequence must
 
     @property
     def dtype(self) -> torch.dtype:
         floats = (weight.dtype for weight in self.network.parameters() if weight.is_floating_point())
         return next(floats, torch.get_default_dtype())
 
-    def placed(self, value: Any) -> Any:
-        """A copy of a tensor on the network's device, and in its precision."""
+    def placed(self, name: str, value: Any) -> Any:
+        """A copy of an argument, on the device where the network takes it, and in its precision."""
         if not isinstance(value, Tensor):
             return value
         dtype = self.dtype if value.is_floating_point() else value.dtype
-        return value.detach().to(device_of(self.network), dtype, copy=True)
+        return value.detach().to("cpu" if name in self.on_cpu else device_of(self.network), dtype, copy=True)
 
     def copies(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """For one call, since `forward` may write to them."""
-        return {name: self.placed(value) for name, value in arguments.items()}
+        return {name: self.placed(name, value) for name, value in arguments.items()}
 
     @torch.no_grad()
     def tried(self, arguments: Mapping[str, Any]) -> Tensor:
@@ -94,9 +95,9 @@ class ModuleBackbone:
             if weights:
                 return torch.func.functional_call(self.network, weights, ordered, named)
             return self.network(*ordered, **named)
-        except (InputError, torch.OutOfMemoryError, torch.AcceleratorError):
-            raise
         except Exception as error:  # other people's networks raise every kind
+            if isinstance(error, InputError | torch.AcceleratorError) or is_out_of_memory(error):
+                raise
             shapes = [f"{name} {list(value.shape)}" for name, value in arguments.items() if isinstance(value, Tensor)]
             cause = f"{type(error).__name__}: {' '.join(str(error).split())[:200].rstrip('.')}"
             raise InputError(f"{self.name} cannot run on {', '.join(shapes)} ({cause}).") from error

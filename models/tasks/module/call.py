@@ -80,12 +80,11 @@ class Call:
         arguments = {}
         for name in dict.fromkeys([*self._example, *others]):
             if name in sequences:
-                arguments[name] = self.backbone.placed(sequences[name].slot.arranged(sequences[name].rows))
+                arguments[name] = sequences[name].slot.arranged(sequences[name].rows)
             else:
                 value = others[name] if name in others else remade(name, self._example[name], before, sequences)
-                # Lengths for packing a sequence must stay on the CPU, where their owner keeps them.
-                arguments[name] = value if "len" in name else self.backbone.placed(value)
-        return arguments
+                arguments[name] = value
+        return self.backbone.copies(arguments)
 
     def _position(self, stated: int | None) -> int:
         """Where the output is read. By default that is the last position that is not padding."""
@@ -181,7 +180,9 @@ def _blanked(bound: BoundModule, emptied: Sequence[bool]) -> Tensor:
 
 def _like_example(name: str, value: Any, example: Any) -> Any:
     """A list or an array becomes a tensor like the example's."""
-    if not isinstance(example, Tensor) or value is None or isinstance(value, Tensor):
+    if isinstance(value, Tensor):
+        return value.cpu()
+    if not isinstance(example, Tensor) or value is None:
         return value
     tensor = tensor_of(name, value).to(example.dtype)
     if tensor.dim() == example.dim() - 1 and 1 in example.shape:

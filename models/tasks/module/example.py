@@ -107,7 +107,8 @@ class _Trials:
                 raise InputError('example must name the arguments, as in {"tokens": ids}.')
             example = dict(zip(signature.parameters, values, strict=False))
         self.example = {key: _as_tensor(key, value) for key, value in example.items()}
-        self.backbone = ModuleBackbone(network, name, _passed_by_order(signature, self.example, name))
+        by_order = _passed_by_order(signature, self.example, name)
+        self.backbone = ModuleBackbone(network, name, by_order, on_cpu=_kept_on_cpu(example))
         self.slots: list[Slot] = []
 
     @property
@@ -385,6 +386,13 @@ def _count(names: object) -> int:
 def _as_tensor(name: str, value: Any) -> Any:
     is_listed = isinstance(value, list) and value and not isinstance(value[0], str | Tensor)
     return tensor_of(name, value).clone() if is_listed or isinstance(value, np.ndarray | Tensor) else value
+
+
+def _kept_on_cpu(example: Mapping[str, Any]) -> list[str]:
+    """The arguments that are on the CPU beside others on a GPU. Where all are on the CPU, those named as lengths."""
+    if any(isinstance(value, Tensor) and not value.is_cpu for value in example.values()):
+        return [key for key, value in example.items() if isinstance(value, Tensor) and value.is_cpu]
+    return [key for key in example if re.search(r"(?<![a-z])(seq)?len(gth)?s?(?![a-z])", key)]
 
 
 def _passed_by_order(signature: inspect.Signature, example: Mapping[str, Any], name: str) -> list[str]:
