@@ -17,7 +17,8 @@ from heedmap.attribution.removal.search import FEW, TOP, Search, find_evidence
 
 _BUDGET, _BUDGET_PER_TARGET, _LARGEST_BUDGET = 800, 50, 2400  # removals
 _FOR_VALUES = 0.5  # of the budget, at most
-_FEWEST_VALUES, _VALUES_PER_TARGET = 14, 2  # units that are measured however dear a pass is
+# Units that are measured however dear a pass is: the first ones, and all if any of those does much by itself.
+_FIRST_VALUES, _FEWEST_VALUES, _VALUES_PER_TARGET = 12, 18, 2
 _WORTH_SCREENING = 1.5  # times as many units as would be measured; fewer are all measured
 _FOR_SETS = 2  # removals that are kept back from a scarce budget
 _WORTH_A_LOOK = 0.05  # of a target's largest effect: a group that does this much is split while that is affordable
@@ -54,7 +55,10 @@ def auto(problem: Problem, options: Options) -> Attribution:
             _coarse_to_fine(removals, affordable // 2, 0.0)
         else:
             order, expected = screened(problem)
-            removals.measure(alone(order))
+            removals.measure(alone(order[:_FIRST_VALUES]))
+            searches = {target: Search(removals, target) for target in targets}
+            if not is_short or any(search.is_within_reach(search.nearest(1)) for search in searches.values()):
+                removals.measure(alone(order))
 
     limit = len(units) if is_long_answer else removals.left
     rough = RoughRemovals(removals, limit, "Looking for evidence") if is_short else None

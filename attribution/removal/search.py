@@ -93,7 +93,7 @@ class Search:
             width = _WIDE if size <= FEW and self.guide is self.removals else NARROW
             if self.guide is not self.removals and (estimate := self.problem.removal.estimate) and estimate.is_exact:
                 width = TOP  # each costs a whole pass
-            if self.is_short and not self._is_within_reach(base):
+            if self.is_short and not self.is_within_reach(base):
                 return
             trials = [(unit, base | {unit}) for unit in self.ranked(base)[:width] if self.allows(base | {unit})]
             # A short search looks before each step, since another target's trials may have found a set already.
@@ -237,8 +237,10 @@ class Search:
         support[measured] = effects[measured, self.target]
         return sorted(sorted(self.removable - besides), key=lambda unit: -self.direction * support[unit])
 
-    def _is_within_reach(self, base: UnitSet) -> bool:
-        """Whether a few more units, as strong as the strongest, could change the prediction."""
+    def is_within_reach(self, base: UnitSet | None) -> bool:
+        """Whether a few more units, each as strong as the strongest, could change the prediction."""
+        if base is None:
+            return True
         best = max((abs(gain) for unit, gain in self._gains.items() if unit in self.removable), default=0.0)
         to_go = self.distance(base) + (0 if self._has_margins else MOST_OF_CHANGE * abs(self.change))
         return to_go <= _HOPE * best * (FEW - len(base))

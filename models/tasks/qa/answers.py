@@ -15,6 +15,7 @@ from torch.nn import functional
 from heedmap.attribution import progress
 from heedmap.attribution.errors import InputError
 from heedmap.attribution.internals.network import Choices
+from heedmap.attribution.kernels import is_rough
 from heedmap.attribution.probe import Probe
 from heedmap.attribution.units import Outcome, Target
 from heedmap.attribution.wording import percent
@@ -140,7 +141,9 @@ class SpanReadout(Readout):
         owners = encoded.layout.owners[chosen.first : chosen.last + 1]
         self.protected = owners[owners >= 0].unique().tolist()
         self.anchors = self.protected if encoded.deletes else ()
-        self._number = chosen.window
+        self._number, self._real = chosen.window, encoded
+        # The logits of each window that has been read as it is typed, so that a verdict needs no pass of its own.
+        self._known = {one.key: logits for one, logits in zip(candidates.windows, candidates.logits, strict=True)}
         self._read_at(candidates.windows[chosen.window], chosen.first, chosen.last)
         if not self._has_score:
             raise InputError("The passage allows one answer, which has no odds. Lengthen it, or use score=span_logit.")
@@ -173,6 +176,8 @@ class SpanReadout(Readout):
         for stays, (row, output) in zip(keep, encoded.run_retyped(keep, self.anchors), strict=True):
             moved = copy(self)
             moved._read_at(self._window.retyped(row), row.place(self._first), row.place(self._last, edge=-1))
+            if encoded is self._real and not row.hidden and not is_rough():
+                self._known[moved._window.key] = output[0]
             if moved._has_score:
                 read.append((moved, output))
             else:  # the only answer that is left has no odds, so there the words are hidden instead
@@ -221,11 +226,10 @@ class SpanReadout(Readout):
             return Outcome("no answer", not self._best.answer, "no words are left to answer with")
         if "question" not in text.kinds and not backbone.can_run(text):
             return Outcome("no answer", False, "no question is left to answer")
-        windows, real = windows_of(backbone, text), self._candidates
-        known = {window.key: logits for window, logits in zip(real.windows, real.logits, strict=True)}
-        unread = [window for window in windows if window.key not in known]
+        windows = windows_of(backbone, text)
+        unread = [window for window in windows if window.key not in self._known]
         outputs = backbone.run_each([window.text for window in unread], stage=_REREADING if len(windows) > 1 else None)
-        known |= {window.key: output[0] for window, output in zip(unread, outputs, strict=True)}
+        known = self._known | {window.key: output[0] for window, output in zip(unread, outputs, strict=True)}
         best = Candidates(windows, [known[window.key] for window in windows]).best(self._abstain)
         return _outcome(best, best.answer == self._best.answer)
 
