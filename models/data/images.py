@@ -18,6 +18,7 @@ _MOST_ELONGATED = 20  # a processor that scales the short side would make a sliv
 _DEPTHS = (8, 10, 12, 14, 16)  # the bits that sensors give
 _FAINT = 1 / 16  # as a share of white: the least brightness, and the least contrast, that a picture can be seen by
 _HARMLESS_TRANSPARENCY = 0.01  # as a share of the pixels, such as a screenshot's rounded corners
+_BAND = 256  # rows that are worked on at a time, so that no step makes several copies of a large image
 _BACKDROPS = {
     "White": "white",
     "Black": "black",
@@ -62,7 +63,7 @@ def read_image(
         _require_size(opened, name)  # known from the header, before anything is decoded
         notes: list[str] = []
         levels = _deep_levels(opened, content)
-        image = ImageOps.exif_transpose(opened)
+        image = _upright(opened)
         if levels is not None:
             image = _eight_bit(levels, image, getattr(opened, "tag_v2", {}), pixel_range, name, notes)
         return Picture(name, _opaque(image, backdrop, name, notes), notes)
@@ -79,6 +80,16 @@ def read_image(
 def _opened(content: bytes) -> Image.Image:
     Image.init()
     return Image.open(io.BytesIO(content), formats=[name for name in _FORMATS if name in Image.OPEN])
+
+
+def in_mode(image: Image.Image, mode: str) -> Image.Image:
+    """Pillow's `convert` copies even an image that it need not change, which for a photo is 100 MB or more."""
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    image.load()  # which itself turns a TIFF
+    return image if image.getexif().get(ExifTags.Base.Orientation, 1) == 1 else ImageOps.exif_transpose(image)
 
 
 def _from_array(array: np.ndarray[Any, Any]) -> Image.Image:
@@ -118,7 +129,7 @@ def _at_frame(image: Image.Image, frame: int | None, name: str) -> Image.Image:
 def _deep_levels(image: Image.Image, content: bytes) -> Levels | None:
     """Upright pixels with more than 8 bits, which Pillow would clip at 255 or cut to their high byte."""
     if image.mode[0] in "IF":
-        return np.asarray(ImageOps.exif_transpose(image), dtype=np.float32)
+        return np.asarray(_upright(image), dtype=np.float32)
     if not content or image.mode not in ("RGB", "RGBA"):
         return None
     twin: Any = _opened(content)
@@ -131,8 +142,8 @@ def _deep_levels(image: Image.Image, content: bytes) -> Levels | None:
     is_little = depth == "16L" or (depth == "16N" and sys.byteorder == "little")
     swapped = "RGBA" if colours == "LA" else f"{colours};16{'B' if is_little else 'L'}"
     twin.tile = [tile._replace(args=(swapped, *own[1:])) for tile, own in zip(twin.tile, settings, strict=True)]
-    high, low = (np.asarray(ImageOps.exif_transpose(one), dtype=np.float32) for one in (image, twin))
-    return 256 * high[..., :3] + (low[..., 1:2] if colours == "LA" else low[..., :3])
+    high, low = (np.asarray(_upright(one)) for one in (image, twin))
+    return np.uint16(256) * high[..., :3] + (low[..., 1:2] if colours == "LA" else low[..., :3])
 
 
 def _eight_bit(
@@ -141,13 +152,17 @@ def _eight_bit(
     if not np.isfinite(levels).all():
         raise ValueError("some pixels are not numbers")
     black, white = _known_range(levels, tags, name) if pixel_range is None else _given_range(pixel_range, levels)
-    shares = ((levels - black) / (white - black or 1)).clip(0, 1)
-    if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:  # as on X-ray film; Pillow inverts only 8-bit files
-        shares, black, white = 1 - shares, white, black
+    is_inverted = tags.get(ExifTags.Base.PhotometricInterpretation) == 0  # X-ray film; Pillow inverts only 8-bit files
+    shades = np.empty(levels.shape, np.uint8)
+    for top in range(0, len(levels), _BAND):
+        shares = ((levels[top : top + _BAND].astype(np.float32) - black) / (white - black or 1)).clip(0, 1)
+        shades[top : top + _BAND] = np.rint(255 * (1 - shares if is_inverted else shares))
+    if is_inverted:
+        black, white = white, black
     notes.append(
         f"The image has more than 8 bits a pixel, and was read with {black:g} as black and {white:g} as white."
     )
-    scaled = Image.fromarray(np.rint(255 * shares).astype(np.uint8))
+    scaled = Image.fromarray(shades)
     if image.mode == "RGBA":
         scaled.putalpha(image.getchannel("A"))
     return scaled
@@ -199,14 +214,18 @@ def _opaque(image: Image.Image, backdrop: str | None, name: str, notes: list[str
     if backdrop is not None:
         require_choice("backdrop", backdrop, list(_BACKDROPS.values()))
     if not image.has_transparency_data:
-        return image.convert("RGB")
-    clear = image.convert("RGBA")
-    stored = clear.convert("RGB")
+        return in_mode(image, "RGB")
+    clear = in_mode(image, "RGBA")
+    laid, changed = clear.convert("RGB"), 0
     if backdrop == "stored":
-        return stored
-    laid = Image.alpha_composite(Image.new("RGBA", clear.size, backdrop or "white"), clear).convert("RGB")
-    changed = (np.asarray(laid) != np.asarray(stored)).any(axis=2).mean()
-    if backdrop is None and changed > _HARMLESS_TRANSPARENCY:
+        return laid
+    for top in range(0, clear.height, _BAND):
+        band = clear.crop((0, top, clear.width, min(top + _BAND, clear.height)))
+        if band.getchannel("A").getextrema() != (255, 255):
+            seen = Image.alpha_composite(Image.new("RGBA", band.size, backdrop or "white"), band).convert("RGB")
+            changed += (np.asarray(seen) != np.asarray(band)[..., :3]).any(axis=2).sum()
+            laid.paste(seen, (0, top))
+    if backdrop is None and changed > _HARMLESS_TRANSPARENCY * laid.width * laid.height:
         raise Question(f"{name} has transparent parts. What lies behind them?", "backdrop", _BACKDROPS, "--backdrop")
     if changed:
         notes.append(f"The image has transparent parts, and the model saw it on {backdrop or 'white'}.")

@@ -18,11 +18,13 @@ from heedmap.models.backbones.hugging_face.model import HubModel, Observer, fail
 from heedmap.models.core.device import precise
 from heedmap.models.core.encoded import ROLLOUT_METHODS
 from heedmap.models.core.lock import frozen
+from heedmap.models.data.images import in_mode
 from heedmap.models.networks.layers import SELF
 
 _MOST_LEADING = 8  # tokens before the patches: for the class, for distillation, and registers
 _CELLS_A_SIDE = 14  # for a model with no attention over patches, such as a convolutional one
 _SAMPLE_SIZE = (224, 224)
+_STAND_IN_DETAIL = 4  # pixels along a side for each of the model's, so that rounding hardly moves a crop
 _FLOATS_A_PIXEL = 1_500  # kept in one pass of a large network that works in stages, such as Swin-L
 
 Box = tuple[float, float, float, float]  # left, top, right and bottom, as shares of the image's width and height
@@ -49,6 +51,17 @@ class HubVision(HubModel):
         """[1, channel, height, width], as the model takes it."""
         pixels = self._processed(image).to(self.device)
         return pixels.double() if self.network.dtype == torch.float64 else pixels.float()
+
+    def stand_in(self, image: Image.Image, pixels: Tensor) -> Image.Image:
+        """A smaller copy that the processor frames as it did the image, whose `pixels` these are.
+
+        A processor holds several copies of what it is given, so only the model's own input is made at full size.
+        """
+        scale = _STAND_IN_DETAIL * max(pixels.shape[2:]) / min(image.size)
+        if scale >= 1 or not getattr(self.processor, "do_resize", False):  # a bare crop depends on the size itself
+            return image
+        small = image.resize((round(scale * image.width), round(scale * image.height)), reducing_gap=1)
+        return small if self._processed(small).shape == pixels.shape else image
 
     def seen_in(self, size: tuple[int, int]) -> Box:
         """The part of an image of this size that reaches the model.
@@ -98,7 +111,7 @@ class HubVision(HubModel):
 
     def _processed(self, image: Image.Image, **settings: bool) -> Tensor:
         mode = "L" if getattr(self.network.config, "num_channels", 3) == 1 else "RGB"
-        pixels: Tensor = self.processor(images=image.convert(mode), return_tensors="pt", **settings)["pixel_values"]
+        pixels: Tensor = self.processor(images=in_mode(image, mode), return_tensors="pt", **settings)["pixel_values"]
         return pixels
 
     @torch.no_grad()

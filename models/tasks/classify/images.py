@@ -88,10 +88,11 @@ class _EncodedImage(Encoded):
         self.backbone, self.grid = backbone, backbone.grid(pixels)
         self.network, self.refusals = backbone.network, backbone.refusals
         owners = [*[-1] * backbone.leading, *range(len(self.grid))]
-        patches = _patches(self.grid, backbone.seen_in(image.size), image.size)
+        small = backbone.stand_in(image, pixels)
+        patches = _patches(self.grid, backbone.seen_in(small.size), image.size)
         self.layout = Layout(patches, torch.tensor(owners), nouns="patches", names=[*map(patch_name, patches)])
         self.inputs = (self._positions(pixels),)
-        self.baselines = (self._positions(backbone.pixels(_baseline(baseline, image))),)
+        self.baselines = (self._positions(backbone.pixels(_baseline(baseline, small))),)
         self.baseline_name = _BASELINES[baseline]
         self.removal = "With {} blurred" if baseline == "blur" else f"With {{}} filled in with {baseline}"
         most = 2 if pixels.device.type == "cpu" else 64  # two keep a CPU busy

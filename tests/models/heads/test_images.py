@@ -114,12 +114,36 @@ def test_models_in_stages_and_distilled_ones_are_explained(tmp_path, kind, setti
             (20, 40),
             (5, 15, 15, 25),
         ),
+        (lambda: transformers.BitImageProcessorPil(do_resize=False, crop_size=96), (900, 600), (402, 252, 498, 348)),
     ],
 )
 def test_patches_lie_where_the_processor_crops(processor, size, seen):
     model = heedmap.wrap(tiny_vit(image_size=96, patch_size=32)[0], processor())
     first, *_, last = model.explain(image=noise(*size), method="attention").units
     assert (first.left, first.top, last.right, last.bottom) == pytest.approx(seen, abs=0.004 * max(size))
+
+
+@pytest.mark.parametrize("baseline", ["grey", "blur"])
+def test_only_the_models_own_input_is_processed_at_full_size(monkeypatch, baseline):
+    network, processor = tiny_vit()
+    model, image = heedmap.wrap(network, processor), noise(9, 6).resize((900, 600))
+    own, preprocess, sizes = stock(network, processor, image).logits, type(processor).preprocess, []
+
+    def counted(self, images, **settings):
+        sizes.append(images.size)
+        return preprocess(self, images, **settings)
+
+    monkeypatch.setattr(type(processor), "preprocess", counted)
+    result = model.explain(image=image, method="gradient", baseline=baseline)
+
+    assert [size for size in sizes if max(size) > 100] == [image.size]
+    assert list(result.context["probabilities"].values()) == pytest.approx(own.softmax(1)[0].tolist(), abs=1e-6)
+
+
+def test_a_tall_transparent_image_is_laid_on_its_backdrop_throughout():
+    clear = Image.fromarray(np.random.default_rng(0).integers(0, 256, (700, 40, 4), dtype=np.uint8))
+    laid = Image.alpha_composite(Image.new("RGBA", clear.size, "black"), clear).convert("RGB")
+    assert read_image(clear, backdrop="black").image.tobytes() == laid.tobytes()
 
 
 def test_a_photo_is_turned_upright_and_its_metadata_is_not_kept():
