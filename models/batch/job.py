@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -17,7 +18,7 @@ from heedmap.attribution.checks import with_checks
 from heedmap.attribution.errors import GpuMemoryError, InputError, Question, ServerError
 from heedmap.attribution.explanation import Explanation, whole_verdicts
 from heedmap.attribution.internals.heads import head_importance
-from heedmap.attribution.methods import attribute, name_of, require_method
+from heedmap.attribution.methods import attribute, name_of, ready_for, require_method
 from heedmap.attribution.options import OPTIONS, Options
 from heedmap.attribution.problem import Layout, Problem, sum_by_owner
 from heedmap.attribution.provenance import SAME_VALUES, Origin, change_in, explanation_of, with_options
@@ -126,6 +127,7 @@ class Job:
         method, check, options = self._method(item)
         with recording() as representation:
             problem = model.problem(**inputs)
+        problem = ready_for(problem, method)
         result = explanation_of(problem, name_of(method), attribute(problem, method, options), origin, maps=False)
         result = problem.reviewed(result) if problem.reviewed else result
         result = with_checks(with_options(result, options), problem, options, check=check, method=method)
@@ -137,7 +139,8 @@ class Job:
         row |= {"arguments": settings.as_json(item), "protected": protected, "representation": representation or None}
         row["at_baseline"] = self._features_at_baseline(result, problem)
         is_sampled = position < _HEAD_SAMPLE or position % _HEAD_SAMPLE == 0
-        return row | _heads(problem) if settings.heads == "all" or (settings.heads == "sample" and is_sampled) else row
+        is_sampled &= settings.heads == "sample" and not problem.mapped  # large maps are made only on request
+        return row | _heads(problem) if settings.heads == "all" or is_sampled else row
 
     def _features_at_baseline(self, result: Explanation, problem: Problem) -> list[str]:
         layout = problem.layout.parts or problem.layout  # a module's positions are made of its features' cells
@@ -231,6 +234,8 @@ def _has_same_heads(row: Row, problem: Problem) -> bool:
 
 
 def _heads(problem: Problem) -> Row:
+    with suppress(InputError):  # maps that do not fit cost a row only its heads
+        problem = problem.with_maps()
     if problem.internals is None:
         return {}
     names = [f"{head.maps}/{head.layer}/{head.head}" for head in problem.internals.heads]

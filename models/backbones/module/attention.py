@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any
 
+import psutil
 import torch
 from torch import Tensor
 
@@ -21,6 +22,7 @@ from heedmap.attribution.probe import ATTENTION, HEAD_OUTPUT, Maps, Probe, Site
 from heedmap.attribution.problem import sum_by_owner
 from heedmap.models.backbones.module.backbone import BoundModule, ModuleBackbone, require_unchanged
 from heedmap.models.backbones.module.capture import Capture, Softmax
+from heedmap.models.core.device import precise
 from heedmap.models.core.encoded import ROLLOUT_METHODS
 from heedmap.models.networks.layers import CROSS, DECODER, ENCODER
 from heedmap.models.text.attention import TransformerAttention
@@ -34,6 +36,8 @@ _NO_RESIDUAL = "the wiring is unknown, since no residual path goes round {}"
 _NOT_A_CHAIN = (
     "the wiring is unknown: the attention is neither one stack of self-attention nor an encoder and a decoder"
 )
+
+_BYTES_A_WEIGHT = 72  # at the peak of `find_attention`, which holds the logits of several passes
 
 _Changes = Mapping[int, Tensor]  # a position of one sequence -> how far each logit [query, key] moved when it changed
 _Logits = Sequence[Tensor]  # of each softmax of one pass
@@ -75,20 +79,35 @@ class _Layer:
         return by_head.reshape(moved.shape).movedim((-2, -1), self.axes)[0].contiguous()
 
 
+def no_room_for(weights: int, device: torch.device) -> str | None:
+    """Why maps of so many weights cannot be made, if they cannot."""
+    free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
+    if (needed := _BYTES_A_WEIGHT * weights) <= free:
+        return None
+    return (
+        f"the attention maps of this input hold {weights:,} weights, for which Heedmap needs about "
+        f"{needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free. Half the length takes a quarter of that"
+    )
+
+
 @torch.enable_grad()
-def find_attention(bound: BoundModule, inputs: Sequence[Tensor], sequences: Sequence[Axis]) -> "ModuleAttention | None":
+def find_attention(
+    bound: BoundModule, inputs: Sequence[Tensor], sequences: Sequence[Axis], plain: Tensor
+) -> "ModuleAttention | None":
     """A softmax is attention if its weights average something, and it is of a product or its keys are positions.
 
-    `sequences` are the `inputs` as maps show them.
+    `sequences` are the `inputs` as maps show them, and `plain` is the output that spelling attention out must keep.
     """
     leaves = [x.detach().requires_grad_() for x in inputs]
     capture = Capture(bound.backbone.network, lambda call: call.weights.requires_grad_())
     output = bound.read(bound.whole_output(leaves, capture))
-    require_unchanged(bound, inputs, output)
+    require_unchanged(bound, plain, output)
     if not (calls := [call for call in capture.calls if call.averages]):
         return None
     off = {call.number for call in calls if call.of_product}
     logits, output_without = _with_heads_off(bound, leaves, off)
+    has_bypass = any(slope.ne(0).any() for slope in _slopes(output_without, leaves))
+    del output_without  # and its graph, which holds every map again
     changed = _logits_after_changes(bound, inputs, off)
     paths = {module: path or bound.backbone.name for path, module in bound.backbone.network.named_modules()}
     layers: list[_Layer] = []
@@ -104,7 +123,6 @@ def find_attention(bound: BoundModule, inputs: Sequence[Tensor], sequences: Sequ
         layers.append(_Layer(call.number, paths[call.module], call.weights.shape, axes, alignment, after, read))
     if not layers:
         return None
-    has_bypass = any(slope.ne(0).any() for slope in _slopes(output_without, leaves))
     widths = [1 if slot.is_tokens else slot.features for slot in bound.slots]
     return ModuleAttention(_named(layers), sequences, widths, has_bypass=has_bypass)
 
@@ -264,8 +282,8 @@ def _axes(
     def moved(after: _Logits, axes: tuple[int, int]) -> Tensor:
         both = [run[call.number] for run in (logits, after) if call.number < len(run)]
         is_alike = [one.shape for one in both] == [call.logits.shape] * 2
-        change = (both[0].double() - both[1].double()).abs().nan_to_num(0, 0) if is_alike else 0 * call.weights.detach()
-        return _by_head(change, axes).sum(dim=(0, 1))
+        change = (precise(both[0]) - both[1]).abs_().nan_to_num_(0, 0) if is_alike else 0 * call.weights.detach()
+        return _by_head(change, axes).sum(dim=(0, 1)).double()
 
     shape, key = (1, *call.weights.shape), call.key_axis - call.weights.dim()
     queries = [axis for axis in range(-1, -len(shape) - 1, -1) if axis != key]

@@ -13,9 +13,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import BaseTorchFunctionMode, TorchFunctionMode
 
 from heedmap.attribution.errors import InputError, Question
-from heedmap.models.backbones.module.capture import Capture
+from heedmap.models.backbones.module.capture import Capture, Tally
 from heedmap.models.backbones.module.lookups import Lookups, Table
 from heedmap.models.core.device import device_of, precise
 
@@ -24,6 +25,8 @@ _RANDOM = (
     "sampling, or for a state that is kept between calls"
 )
 _READS_IDS = "The network reads more of “{}” than its vectors. Gradients and stand-ins leave that part as it is."
+_LONG = 1_024  # positions. Past these, PyTorch's fast path takes far more memory than its ordinary one
+_HAVE_FAST_PATH = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
 
 
 @dataclass(frozen=True)
@@ -90,15 +93,19 @@ class ModuleBackbone:
         """All that `forward` returns. Any failure of the network's own code becomes an InputError."""
         ordered = tuple(arguments[name] for name in self.by_order)
         named = {name: value for name, value in arguments.items() if name not in self.by_order}
+        is_long = any(size > _LONG for value in arguments.values() if isinstance(value, Tensor) for size in value.shape)
         try:
-            if weights:
-                return torch.func.functional_call(self.network, weights, ordered, named)
-            return self.network(*ordered, **named)
+            with _off_fast_path(self.network) if is_long else nullcontext():
+                if weights:
+                    return torch.func.functional_call(self.network, weights, ordered, named)
+                return self.network(*ordered, **named)
         except (InputError, torch.OutOfMemoryError, torch.AcceleratorError):
             raise
         except Exception as error:  # other people's networks raise every kind
             shapes = [f"{name} {list(value.shape)}" for name, value in arguments.items() if isinstance(value, Tensor)]
             cause = f"{type(error).__name__}: {' '.join(str(error).split())[:200].rstrip('.')}"
+            if isinstance(error, MemoryError) or "DefaultCPUAllocator" in str(error):
+                raise InputError(f"Memory ran out on {', '.join(shapes)}. Free some, or shorten the input.") from error
             raise InputError(f"{self.name} cannot run on {', '.join(shapes)} ({cause}).") from error
 
     def table(self, output: Tensor, rows: int = 1) -> Tensor:
@@ -131,7 +138,7 @@ class BoundModule:
             self.backbone.call(arguments)
         return {name: list(tables.values()) for name, tables in lookups.tables.items()}
 
-    def whole_output(self, inputs: Sequence[Tensor], capture: Capture | None = None) -> Tensor:
+    def whole_output(self, inputs: Sequence[Tensor], capture: TorchFunctionMode | None = None) -> Tensor:
         """The scores at every position, with `inputs` in place of the slots' own numbers or vectors."""
         arguments, lookups = self._prepared(len(inputs[0]), inputs)
         zeroed = _padding_zeroed(self.backbone.network) if self.zeroes_padding else nullcontext()
@@ -207,6 +214,20 @@ def parts_of(returned: Any) -> dict[Any, Any]:
 
 
 @contextmanager
+def _off_fast_path(network: nn.Module) -> Iterator[None]:
+    """In this thread, stock layers give what their fast path would, which forms every map whole, without taking it.
+
+    Any function mode keeps them off it. What a subclass would give there is unknown, so it is left alone.
+    """
+    kinds = {type(module) for module in network.modules() if isinstance(module, _HAVE_FAST_PATH)}
+    if kinds and kinds <= set(_HAVE_FAST_PATH) and torch.backends.mha.get_fastpath_enabled():
+        with _padding_zeroed(network), BaseTorchFunctionMode():  # type: ignore[no-untyped-call]
+            yield
+    else:
+        yield
+
+
+@contextmanager
 def _padding_zeroed(network: nn.Module) -> Iterator[None]:
     """In this thread, each encoder's padded positions come out as on the fast path, wherever it would be taken.
 
@@ -237,32 +258,42 @@ def _padding_zeroed(network: nn.Module) -> Iterator[None]:
 # The self-test
 
 
-@torch.no_grad()
-def tested(bound: BoundModule, inputs: Sequence[Tensor], others: Sequence[Tensor]) -> tuple[BoundModule, list[str]]:
-    """`bound` as it gives the very output that `predict` reads, with its batches settled, and any cautions.
+@dataclass(frozen=True, eq=False)
+class Tested:
+    """What the self-test found on one input."""
 
-    `others` are unlike `inputs`, such as their baselines.
-    """
-    own = bound.own_output()
-    alone = bound.whole_output(inputs)
+    bound: BoundModule  # as it gives the very output that `predict` reads
+    output: Tensor  # at every position
+    weights: int  # of all its softmaxes, which is the most that its attention maps hold
+    cautions: list[str]
+
+
+@torch.no_grad()
+def tested(bound: BoundModule, inputs: Sequence[Tensor], own: Tensor) -> Tested:
+    """`own` is `bound.own_output()`."""
+
+    @torch.enable_grad()
+    def tried(bound: BoundModule) -> tuple[Tensor, bool, int]:
+        output = bound.whole_output([x.detach().requires_grad_() for x in inputs], tally := Tally())
+        return output.detach(), output.requires_grad, tally.weights
+
+    alone, has_gradient, weights = tried(bound)
     if not _close(bound, bound.read(alone), bound.read(own)):
         if not _close(bound, own, bound.own_output()):
             raise _failure(bound, _RANDOM)
         bound = replace(bound, zeroes_padding=True)
-        alone = bound.whole_output(inputs)
+        alone, has_gradient, weights = tried(bound)
         if not _close(bound, bound.read(alone), bound.read(own)):
             raise _failure(bound, "its output differs from its own when it is run as explanations run it")
-    cautions = [_READS_IDS.format(name) for name in _read_as_ids(bound, inputs)]
-    return replace(bound, batched=_batch_axis(bound, inputs, others, alone)), cautions
-
-
-def require_unchanged(bound: BoundModule, inputs: Sequence[Tensor], captured: Tensor) -> None:
-    """Refuse a network whose output, `captured` with its attention spelled out, differs or has no gradient."""
-    with torch.no_grad():
-        if not _close(bound, captured.detach(), bound.run(inputs)):
-            raise _failure(bound, "its output changes when its attention is spelled out")
-    if not captured.requires_grad:
+    if not has_gradient:
         raise _failure(bound, "no gradient reaches its input. Take torch.no_grad and detach out of its forward")
+    return Tested(bound, alone, weights, [_READS_IDS.format(name) for name in _read_as_ids(bound, inputs)])
+
+
+def require_unchanged(bound: BoundModule, plain: Tensor, captured: Tensor) -> None:
+    """Refuse a network whose output differs when it is `captured` with its attention spelled out."""
+    if not _close(bound, captured.detach(), plain):
+        raise _failure(bound, "its output changes when its attention is spelled out")
 
 
 def own_outputs(rows: Sequence[BoundModule]) -> Tensor:
@@ -281,10 +312,14 @@ def own_outputs(rows: Sequence[BoundModule]) -> Tensor:
     return torch.cat([*(row.read(row.own_output()) for row in rows[:-1]), bound.read(last)])
 
 
-def _batch_axis(
+@torch.no_grad()
+def batch_axis(
     bound: BoundModule, inputs: Sequence[Tensor], others: Sequence[Tensor], alone: Tensor
 ) -> tuple[int, torch.Size] | None:
-    """None for a network that takes no batch, or that mixes its rows. Running them singly is always right."""
+    """None for a network that takes no batch, or that mixes its rows. Running them singly is always right.
+
+    `others` are unlike `inputs`, such as their baselines, and `alone` is the whole output for `inputs`.
+    """
     if not all("b" in slot.axes for slot in bound.slots):
         return None
     between = [(x + other) / 2 for x, other in zip(inputs, others, strict=True)]

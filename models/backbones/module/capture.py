@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 _MATRIX_PRODUCTS = frozenset({"matmul", "__matmul__", "bmm", "mm"})
 _PRODUCTS = _MATRIX_PRODUCTS | {"einsum", "baddbmm"}
+_SOFTMAXES = frozenset({"softmax", "special_softmax"})
 _SCALINGS = frozenset({"mul", "__mul__", "__rmul__", "mul_", "__imul__"})
 RESHAPINGS = frozenset(
     {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "contiguous", "clone", "to", "type", "type_as"}
@@ -70,7 +71,7 @@ class Capture(TorchFunctionMode):
         if func is functional.scaled_dot_product_attention:
             return _scaled_dot_product(self._attend, *args, **kwargs)
         result = func(*args, **kwargs)
-        if name in ("softmax", "special_softmax"):
+        if name in _SOFTMAXES:
             logits = args[0] if args else kwargs["input"]
             axis = args[1] if len(args) > 1 else kwargs.get("dim", kwargs.get("axis"))
             axis = int(result.dim() not in (0, 1, 3)) if axis is None else axis  # torch's own old default
@@ -80,7 +81,10 @@ class Capture(TorchFunctionMode):
     def _attend(self, logits: Tensor, value: Tensor, dropout: float) -> tuple[Tensor, Tensor]:
         """A query that may see no key gets no weights, as in the fused kernel."""
         is_blind = logits.isneginf().all(dim=-1, keepdim=True)
-        weights = logits.masked_fill(is_blind, 0).softmax(dim=-1).masked_fill(is_blind, 0)
+        if is_blind.any():
+            weights = logits.masked_fill(is_blind, 0).softmax(dim=-1).masked_fill(is_blind, 0)
+        else:
+            weights = logits.softmax(dim=-1)
         weights = self._weighed(logits, weights, logits.dim() - 1, of_product=True)
         output = functional.dropout(weights, dropout).to(value.dtype) @ value
         return self._averaged(self.calls[-1], output, in_order=True), weights
@@ -122,6 +126,26 @@ class Capture(TorchFunctionMode):
         while frame and id(frame.f_locals.get("self")) not in self._modules:
             frame = frame.f_back
         return frame.f_locals["self"] if frame else self._network
+
+
+class Tally(TorchFunctionMode):
+    """While it is entered, it counts the weights that a `Capture` would hold, and forms none."""
+
+    weights = 0
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        result = func(*args, **kwargs)
+        if func is functional.multi_head_attention_forward:
+            query, key, _, _, heads, *_ = args
+            self.weights += query.shape[:-1].numel() * heads * len(key)
+        elif func is functional.scaled_dot_product_attention:
+            self.weights += result.shape[:-1].numel() * (args[1] if len(args) > 1 else kwargs["key"]).shape[-2]
+        elif function_name(func) in _SOFTMAXES:
+            self.weights += result.numel()
+        return result
 
 
 def function_name(func: Any) -> str:

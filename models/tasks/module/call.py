@@ -1,7 +1,7 @@
 """One input as `forward` takes it, whole or with tokens deleted.
 
-The user gives the sequences, and may leave out the masks and lengths that go with them. Those are before made as the
-example's were. The same rules make them for a sequence that a deletion has _shortened.
+The user gives the sequences, and may leave out the masks and lengths that go with them. Those are then made as the
+example's were. The same rules make them for a sequence that a deletion has shortened.
 """
 
 import re
@@ -18,6 +18,7 @@ from heedmap.attribution.errors import InputError, Question, require_whole
 from heedmap.attribution.problem import by_shape
 from heedmap.models.backbones.module.backbone import BoundModule, ModuleBackbone, own_outputs
 from heedmap.models.backbones.module.lookups import vectors_of
+from heedmap.models.core.device import device_of
 from heedmap.models.data.files.reading import in_one_line
 from heedmap.models.tasks.module.schema import ModuleInputs
 from heedmap.models.tasks.module.sequences import InputSequence, Reader, asked_of, tensor_of
@@ -31,7 +32,8 @@ _OF_TARGET = re.compile(r"tgt|trg|target|dec")
 class Call:
     """The network with the arguments that are `given`, and with the others made as the example's were.
 
-    It runs the network once, as its owner would, and keeps that output as `scores`.
+    It runs the network once, as its owner would, and keeps that `output`, also as a table of `scores`. An
+    explanation also needs the `tables` that ids are looked up in, which take a pass before that one.
     """
 
     @torch.no_grad()
@@ -42,6 +44,8 @@ class Call:
         readers: Mapping[str, Reader],
         given: Mapping[str, Any],
         stated: ModuleInputs,
+        *,
+        with_tables: bool = False,
     ) -> None:
         self.backbone, self.readers, self._example = backbone, readers, example
         self.sequences = {name: self._read(name, given[name], stated.about(name, list(readers))) for name in readers}
@@ -55,8 +59,14 @@ class Call:
 
         slots = [reader.slot for reader in readers.values()]
         bound = BoundModule(backbone, slots, self._arguments(self.sequences, self._others))
-        self.tables = bound.tables()  # first, since it refuses ids that the network lacks
-        self.scores = backbone.table(bound.own_output())[0]  # [position, class]
+        # `tables` names an id that the network lacks. On a GPU it must come first, or that id spoils every later pass.
+        self.tables = bound.tables() if with_tables or device_of(backbone.network).type != "cpu" else {}
+        try:
+            self.output = bound.own_output()
+        except InputError:
+            bound.tables()
+            raise
+        self.scores = backbone.table(self.output)[0]  # [position, class]
         self.bound = replace(bound, position=self._position(stated.position))
 
     def taking(self, positions: Sequence[Tensor]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import accumulate, product, takewhile
 from pathlib import Path
 from typing import Any, Self
@@ -27,8 +27,8 @@ from heedmap.attribution.probe import Probe
 from heedmap.attribution.problem import Case, InputForm, Layout, Problem, rows_per_pass
 from heedmap.attribution.units import Unit
 from heedmap.models.backbones.base import DELETE, with_deletion
-from heedmap.models.backbones.module.attention import ModuleAttention, find_attention
-from heedmap.models.backbones.module.backbone import ModuleBackbone, Slot, parameters_of, tested
+from heedmap.models.backbones.module.attention import ModuleAttention, find_attention, no_room_for
+from heedmap.models.backbones.module.backbone import ModuleBackbone, Slot, batch_axis, parameters_of, tested
 from heedmap.models.backbones.module.lookups import vectors_of
 from heedmap.models.core.device import precise
 from heedmap.models.core.encoded import ROLLOUT_METHODS, Encoded, build_problem
@@ -43,6 +43,8 @@ _STAND_IN = "zero"  # for gradients under deletion, and for an input that allows
 _MOST_KEPT, _LIKELIEST = 1_000, 20  # of more classes than the first, a result keeps only the second
 _RESERVED = {*ModuleInputs.declared(), *OPTIONS}  # arguments of `forward` with these names go in `inputs=`
 _MOST_ROWS = 64  # in one pass
+_MOST_UNASKED = 2**22  # attention weights. Larger maps are made only on request
+_ATTENTION_METHODS = ("attention", *ROLLOUT_METHODS)
 _OVER_TIME = "attention is over positions, and says nothing of features. Explain over positions instead"
 # What each baseline puts in place of tokens, and of numbers.
 _BASELINES = {
@@ -102,7 +104,7 @@ class ModuleModel(Model[ModuleInputs, ClassPrediction]):
         return self._outputs_of(output).prediction(output).warned(call.remarks)
 
     def _problem(self, inputs: ModuleInputs) -> Problem:
-        baseline, call = self._baseline(inputs.baseline), self._call(inputs)
+        baseline, call = self._baseline(inputs.baseline), self._call(inputs, with_tables=True)
         try:
             deletion, remarks = _deletion(call) if baseline == DELETE else None, call.remarks
         except InputError as error:
@@ -120,7 +122,8 @@ class ModuleModel(Model[ModuleInputs, ClassPrediction]):
         case = Case(
             inputs={name: _recorded(call, name) for name in call.bound.arguments},
             prediction=predicted.to_dict(),
-            context={"classes": len(outputs.names), **self._context(call), **_outputs_kept(predicted)},
+            context={"classes": len(outputs.names), **self._context(call), **_outputs_kept(predicted)}
+            | ({"maps_on_request": True} if encoded.defers_maps else {}),
             settings={
                 "label": readout.targets[0].label,
                 "over": inputs.over,
@@ -130,9 +133,18 @@ class ModuleModel(Model[ModuleInputs, ClassPrediction]):
             },
             warnings=[*encoded.warnings, *remarks],
         )
-        return build_problem(first, readout, case)
+        problem = build_problem(first, readout, case)
+        if not encoded.defers_maps:
+            return problem
 
-    def _call(self, inputs: ModuleInputs) -> Call:
+        @cache
+        @torch.inference_mode(False)
+        def mapped() -> Problem:
+            return build_problem(encoded.with_maps().trace(), readout, case)
+
+        return replace(problem, mapped=mapped)
+
+    def _call(self, inputs: ModuleInputs, *, with_tables: bool = False) -> Call:
         """Text names a file only as a keyword of its own, so what a page sends in `inputs={...}` never can."""
         given = dict(inputs.model_extra or {})
         inner = given.pop("inputs") if isinstance(given.get("inputs"), Mapping) else {}
@@ -146,7 +158,7 @@ class ModuleModel(Model[ModuleInputs, ClassPrediction]):
         if missing := [name for name in self.readers if given.get(name) is None]:
             where = f', as inputs={{"{missing[0]}": ...}}' if missing[0] in _RESERVED else ""
             raise InputError(f"{takes}. Give {missing[0]}{where}.")
-        return Call(self.backbone, self.example, self.readers, given, inputs)
+        return Call(self.backbone, self.example, self.readers, given, inputs, with_tables=with_tables)
 
     def _context(self, call: Call) -> dict[str, Any]:
         texts, grids, position = {}, {}, call.bound.position
@@ -189,7 +201,9 @@ class _EncodedModule(Encoded):
         self.resets = not self.deletes
 
         inputs, baselines = zip(*(_with_baseline(call, slot, baseline) for slot in slots), strict=True)
-        self.bound, self.warnings = tested(call.bound, inputs, baselines)
+        found = tested(call.bound, inputs, call.output)
+        self.bound, self.warnings, self._weights = found.bound, found.cautions, found.weights
+        self._known = {1.0: self.bound.read(found.output)}
         if all(map(torch.equal, inputs, baselines)):
             self.warnings.append("This input is its own baseline, so nothing is left to explain. Choose another one.")
         self.inputs, self.baselines = self._flattened(inputs), self._flattened(baselines)
@@ -197,16 +211,31 @@ class _EncodedModule(Encoded):
 
         self.layout = _layout(sequences, over)
         owners = self.layout.owners.split([x.shape[1] for x in self.inputs])
-        self.attention = find_attention(self.bound, inputs, list(map(_axis, sequences, owners)))
+        self._find = partial(find_attention, self.bound, inputs, list(map(_axis, sequences, owners)), self._known[1.0])
+        self._is_over_features = over != "positions" and any(slot.features > 1 for slot in slots)
+        self.defers_maps = found.weights > _MOST_UNASKED
+        if self.defers_maps:
+            reason = _OVER_TIME if self._is_over_features else no_room_for(found.weights, inputs[0].device)
+            self.refusals = dict.fromkeys(_ATTENTION_METHODS, reason) if reason else {}
+        elif found.weights:
+            self._find_maps()
         # A rough count of what a row keeps for its backward pass: each layer's states, and the maps.
         widths = sum(len(weight) for weight in self.network.parameters() if weight.dim() > 1)
-        floats = 4 * widths * max(sequence.length for sequence in sequences)
-        if self.attention:
-            floats += 3 * sum(layer.shape.numel() for layer in self.attention.layers)
-            self.refusals = self.attention.refusals
-            if over != "positions" and any(slot.features > 1 for slot in slots):
-                self.refusals = dict.fromkeys(("attention", *ROLLOUT_METHODS), _OVER_TIME)
+        floats = 4 * widths * max(sequence.length for sequence in sequences) + 3 * found.weights
         self.chunk = rows_per_pass(floats, inputs[0].device, _MOST_ROWS)
+        if self.chunk > 1:
+            self.bound = replace(self.bound, batched=batch_axis(self.bound, inputs, baselines, found.output))
+
+    def with_maps(self) -> Self:
+        """The same with its attention, where it `defers_maps`."""
+        if reason := no_room_for(self._weights, self.inputs[0].device):
+            raise InputError(f"{reason[0].upper()}{reason[1:]}.")
+        twin = copy(self)
+        twin._find_maps()
+        return twin
+
+    def known_outputs(self) -> dict[float, Tensor]:
+        return self._known
 
     @property
     def forms(self) -> Sequence[InputForm]:
@@ -227,12 +256,18 @@ class _EncodedModule(Encoded):
     def on(self, network: nn.Module) -> Self:
         """Tokens get the other network's vectors, and keep their baseline."""
         twin = copy(self)
-        twin.network = network
+        twin.network, twin._known = network, {}
         twin.bound = replace(self.bound, backbone=replace(self.bound.backbone, network=network))
         tables = twin.bound.tables()
         pairs = zip(self.bound.slots, self.inputs, strict=True)
         twin.inputs = tuple(vectors_of(tables[slot.name]) if slot.is_tokens else x for slot, x in pairs)
         return twin
+
+    def _find_maps(self) -> None:
+        self.attention = self._find()
+        if self.attention:
+            over_time = dict.fromkeys(_ATTENTION_METHODS, _OVER_TIME)
+            self.refusals = over_time if self._is_over_features else self.attention.refusals
 
     def _flattened(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
         return tuple(x if slot.is_tokens else x.flatten(1) for slot, x in zip(self.bound.slots, inputs, strict=True))

@@ -116,6 +116,7 @@ class ModuleContext(Record):
     position: int | None  # where the output was read, if there is one for each position
     texts: Mapping[str, str]  # each sequence of tokens, spelled out
     grids: Mapping[str, Grid]
+    maps_on_request: bool = False  # they are too large to have been made unasked
 
 
 class _Place(Record):

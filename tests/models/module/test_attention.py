@@ -202,3 +202,85 @@ def test_pooling_over_a_recurrent_layer_is_attention_and_a_gate_over_experts_is_
         "attention_rollout"
     )
     assert [maps.name for maps in result.attention] == ["layers.0"]
+
+
+class Encoder(nn.Module):
+    """With two heads, its maps are made only on request from 1,449 positions."""
+
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.head = nn.Embedding(12, 8, padding_idx=0), nn.Linear(8, 3)
+        self.encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), 1)
+
+    def forward(self, tokens):
+        return self.head(self.encoder(self.embedding(tokens), src_key_padding_mask=tokens == 0).mean(dim=1))
+
+
+def wrapped(network, example=IDS):
+    return heedmap.wrap(network, example={"tokens": example}, class_names=list("xyz"))
+
+
+def sizes_formed(work):
+    """The most numbers in any tensor of the work, and the names of its kernels."""
+    with torch.profiler.profile(record_shapes=True) as profile:
+        result = work()
+    events = profile.events()
+    shapes = (shape for event in events for shape in event.input_shapes if all(isinstance(n, int) for n in shape))
+    return result, max(map(np.prod, shapes)), {event.name for event in events}
+
+
+def test_a_long_input_is_explained_with_no_map_formed():
+    network, ids = Encoder().eval(), functional.pad(torch.randint(1, 12, (1, 1_400)), (0, 100))
+
+    def work():
+        model = wrapped(network, ids)
+        return model.predict(ids), model.explain(ids, method="gradient", check=False)
+
+    (predicted, result), most, kernels = sizes_formed(work)
+
+    assert most < 1_500**2 / 4
+    assert "aten::_transformer_encoder_layer_fwd" not in kernels
+    with torch.no_grad():
+        own = network(ids).softmax(dim=1).max().item()
+    assert [predicted.probability, result.prediction["probability"]] == pytest.approx([own, own], abs=1e-5)
+    assert not result.attention
+
+
+@pytest.mark.parametrize("network", [Encoder, lambda: Stack(Mixer(fused)), lambda: Stack(Mixer(by_matmul))])
+def test_maps_on_request_are_those_that_a_small_input_carries(monkeypatch, network):
+    model = wrapped(network())
+    eager = model.study(IDS)
+    carried = eager.explain("gradient")
+    monkeypatch.setattr("heedmap.models.tasks.module.model._MOST_UNASKED", 2 * 6 * 6 - 1)
+    study = model.study(IDS)
+
+    result = study.explain("gradient")
+
+    assert (bool(result.attention), study.methods) == (False, eager.methods)
+    np.testing.assert_allclose(result.values, carried.values, atol=1e-6)
+    for asked in (study.with_attention(result), study.rank_heads(result)):
+        np.testing.assert_array_equal(asked.attention[0].heads[0, 1], carried.attention[0].heads[0, 1])
+    rolled, expected = (one.explain("gradient_attention", check=True) for one in (study, eager))
+    np.testing.assert_array_equal(rolled.values, expected.values)
+    assert rolled.targets[0].checks["randomisation"] == expected.targets[0].checks["randomisation"]
+    other = {"tokens": IDS.flip(1)}
+    np.testing.assert_allclose(study.patch(other).values, eager.patch(other).values, atol=1e-6)
+    assert not ROLLED & {row["method"] for row in study.compare(result).experiments["comparison"]}
+
+
+def test_maps_that_cannot_fit_are_refused_for_their_size(monkeypatch):
+    monkeypatch.setattr("heedmap.models.backbones.module.attention._BYTES_A_WEIGHT", 10**9)
+    study = wrapped(Encoder()).study(torch.randint(1, 12, (1, 1_500)))
+    result = study.explain("gradient", check=False)
+
+    assert not ROLLED & set(study.methods)
+    for request in (lambda: study.with_attention(result), lambda: study.explain("attention"), study.head_importance):
+        with pytest.raises(heedmap.InputError, match="maps of this input hold 4,500,000 weights"):
+            request()
+
+
+def test_a_prediction_is_one_pass():
+    model, passes = wrapped(Encoder()), []
+    model.network.register_forward_pre_hook(lambda *_: passes.append(1))
+    model.predict(IDS)
+    assert len(passes) == 1
