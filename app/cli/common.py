@@ -19,7 +19,7 @@ from heedmap.attribution.progress import Pace, duration
 from heedmap.attribution.wording import printable
 from heedmap.models.core.registry import TASKS
 from heedmap.models.core.sources import source_named
-from heedmap.models.data.conversations import read_log
+from heedmap.models.data.conversations import read_log, require_total
 from heedmap.models.data.files.reading import READ_ARGUMENTS, Reading, ReadOptions, listed
 from heedmap.models.data.files.source import parse_json
 
@@ -85,7 +85,10 @@ def arguments_from(given: Mapping[str, Any], settings: Mapping[str, Any]) -> tup
                 raise InputError(f"Give one --{name}-file. For many inputs, use heedmap batch.")
             arguments[name] = read_log(paths[0], encoding)
             continue
-        read = [read_document(path, encoding) for path in paths]
+        read = []
+        for path in paths:
+            read.append(read_document(path, encoding))
+            require_total(sum(len(document.text) for document in read))
         titled = [{"title": path.name, "text": document.text} for path, document in zip(paths, read, strict=True)]
         arguments[name] = titled if len(read) > 1 else read[0].text
         notes += [note for document in read for note in document.notes]

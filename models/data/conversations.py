@@ -17,6 +17,7 @@ from heedmap.models.data.files.source import LINE_END, Source, Upload, name_of, 
 
 Message = Mapping[str, Any]
 
+MOST_CHARACTERS = 8_000_000  # in one request: about two million tokens of English
 REASONING = "reasoning_content"  # the key under which templates look for it
 # Where logs keep the messages, and what a request says beside them that changes the prompt or the answer.
 MESSAGE_FIELDS: tuple[str, ...] = ("messages", "conversations", "conversation")
@@ -52,6 +53,21 @@ class Request:
     tools: Sequence[Mapping[str, Any]] = ()
     template: Mapping[str, Any] = field(default_factory=dict)  # the template's own settings
     max_tokens: int | None = None  # as the log has it, which may be more than this model has room for
+
+
+def characters_in(data: object) -> int:
+    """Of JSON data: about how many a template could write of it."""
+    if isinstance(data, Mapping):
+        return sum(characters_in(key) + characters_in(value) for key, value in data.items())
+    return sum(1 + characters_in(one) for one in data) if isinstance(data, list | tuple) else len(str(data))
+
+
+def require_total(count: int, most: int = MOST_CHARACTERS, *, what: str = "The documents have") -> None:
+    """Before anything is tokenised, which takes some hundred bytes a character and aborts if it cannot have them."""
+    if count > most:
+        raise InputError(
+            f"{what} at least {count:,} characters in all, and the limit is {most:,}. Give fewer or shorter ones."
+        )
 
 
 def read_request(log: object) -> Request:

@@ -16,13 +16,16 @@ import regex
 from heedmap.attribution.errors import InputError, Question, require_whole
 from heedmap.attribution.units import Unit
 from heedmap.models.data.conversations import (
+    MOST_CHARACTERS,
     REASONING,
     Message,
     Request,
     as_list,
+    characters_in,
     read_request,
     read_settings,
     read_tools,
+    require_total,
 )
 from heedmap.models.data.documents import read_document
 from heedmap.models.data.files.source import Upload, name_of
@@ -174,10 +177,11 @@ def questions_in(text: str) -> list[Span]:
 
 
 def conversation_of(inputs: ChatInputs, most: int, *, is_answered: bool) -> Conversation:
-    """A question with its documents, or whole messages. No text may have over `most` characters.
+    """A question with its documents, or whole messages. Together they may not have over `most` characters.
 
     An empty passage is a mistake, unless the question `is_answered` already: a log has such rows.
     """
+    most = min(most, MOST_CHARACTERS)
     if inputs.messages is None:
         if inputs.question is None or inputs.passage is None:
             raise InputError("A chat model needs a question and a passage, or a whole conversation as messages.")
@@ -192,10 +196,11 @@ def conversation_of(inputs: ChatInputs, most: int, *, is_answered: bool) -> Conv
 
 def _from_documents(inputs: ChatInputs, most: int, *, is_answered: bool) -> Conversation:
     listed = as_list(inputs.passage)
-    documents, titles, warnings = [], [], list[str]()
+    documents, titles, warnings, total = [], [], list[str](), 0
     for number, document in enumerate([inputs.passage] if listed is None else listed, 1):
         text, title, notes = _document(document)
         documents.append(_text("passage", "" if text is None else text, most))
+        require_total(total := total + len(documents[-1]), most)  # as it grows, so that no more files are read
         titles.append(title or ("Document" if listed is None else f"Document {number}"))
         warnings += notes
     is_empty = not any(map(str.strip, documents))
@@ -206,6 +211,8 @@ def _from_documents(inputs: ChatInputs, most: int, *, is_answered: bool) -> Conv
     )
     question = require_text("question", inputs.question, most)
     tools, template = read_tools(inputs.tools), read_settings(inputs.template)
+    total += characters_in([question, system, tools, template])
+    require_total(total, most, what="The documents, the question, the tools and the settings have")
 
     def asking(question: str, documents: Iterable[str]) -> Request:
         """The question comes last, so that it can be asked again of documents that have been read once."""
@@ -260,6 +267,7 @@ def _from_messages(inputs: ChatInputs, most: int) -> Conversation:
     messages = _up_to_turn(log.messages, inputs.turn)
     answer = messages[-1] if messages[-1]["role"] == "assistant" else None
     data = {"messages": messages[:-1] if answer else messages, "tools": tools}
+    require_total(characters_in([data, template]), most, what="The messages, the tools and the settings have")
     paths, titles, texts = zip(*_texts_of(data), strict=True) if data["messages"] else ((), (), ())
     for title, one in zip(titles, texts, strict=True):
         _text(f"text of {title[0].lower()}{title[1:]}", one.text, most)

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import regex
@@ -29,6 +30,7 @@ from heedmap.models.text.tokens import Tokenised
 MARKER, _NUMBERED, _SHIELD = "\ufdd0", "\ufdd1", "\ufdd2"
 _EDGE = regex.compile(f"{MARKER}(\\d+){_NUMBERED}")
 
+_PIECE, _AT_A_CUT = 500_000, 100  # characters, and more tokens than cutting a text there can add
 _CALLS_AS_TEXT = "This model's chat template has no form for tool calls, so it reads each one as a line of JSON."
 
 
@@ -152,13 +154,15 @@ class Prompt:
         self.template, self.conversation = template, conversation
         self.request = conversation.request({})
         self.text = template.render(self.request)
+        if len(self.text) > _PIECE:  # one that is far too long shows that in its first pieces
+            pieces = (self.text[start : start + _PIECE] for start in range(0, len(self.text), _PIECE))
+            for count in accumulate(len(template.ids_of(piece)) - _AT_A_CUT for piece in pieces):
+                if count > limit:
+                    raise _too_long(f"over {count:,}", limit)
         self.ids = template.ids_of(self.text)
         self.room = limit - len(self.ids)  # for the answer
         if self.room < 1:
-            raise InputError(
-                f"The conversation has {len(self.ids):,} tokens, and this model's context holds {limit:,} "
-                "with the answer. Give fewer or shorter documents, or an earlier turn."
-            )
+            raise _too_long(f"{len(self.ids):,}", limit)
         self._unread = self._left_out()
         self._require_all_read()
 
@@ -285,6 +289,13 @@ class Prompt:
                 return None
             places[at] = start, end
         return places
+
+
+def _too_long(count: str, limit: int) -> InputError:
+    return InputError(
+        f"The conversation has {count} tokens, and this model's context holds {limit:,} with the answer. "
+        "Give fewer or shorter documents, or an earlier turn."
+    )
 
 
 def _is_control(token: AddedToken) -> bool:

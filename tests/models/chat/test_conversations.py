@@ -9,7 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import heedmap
+from heedmap.models.data.files.source import Upload
 from heedmap.models.tasks.chat.fields import fields_of, leaves, without_fields
+from heedmap.models.tasks.chat.prompt import Template
 from tests.cases.chat import (
     AGENT_TEMPLATE,
     ANSWER,
@@ -430,3 +432,33 @@ def test_a_claim_that_is_only_repeated_rests_on_the_earlier_answer(hub_model):
     (sentence,) = result.context["sentences"]
     assert not sentence["rests_on_documents"] and max(sentence["roles"], key=sentence["roles"].get) == "assistant"
     assert result.units[heedmap.citations(result)[0]].role == "assistant"
+
+
+PART = "word " * 2_000  # which is within the limit by itself
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        {"question": QUESTION, "passage": [PART] * 100},
+        {"question": QUESTION, "passage": [Upload("a.txt", PART.encode())] * 100},
+        {"question": QUESTION, "passage": DOCUMENTS, "tools": [tool(PART)] * 100},
+        {"question": QUESTION, "passage": DOCUMENTS, "template": {"notes": [PART] * 100}},
+        {"messages": [said("user", PART)] * 100},
+        {"messages": json.dumps({"messages": [said("user", "Hello")], "tools": [{"enum": [PART] * 100}]})},
+        {"messages": [said("user", "Hello", name=PART * 100)]},
+    ],
+)
+def test_too_much_in_all_is_refused_before_a_template_writes_it(monkeypatch, inputs):
+    model = heedmap.wrap(*tiny_chat())
+    monkeypatch.delattr(Template, "render")
+    with pytest.raises(heedmap.InputError, match="characters in all, and the limit is"):
+        model.explain(**inputs)
+
+
+def test_a_conversation_far_past_the_context_is_not_tokenised_whole(monkeypatch):
+    model, lengths, ids_of = heedmap.wrap(*tiny_chat(max_position_embeddings=20_000)), [], Template.ids_of
+    monkeypatch.setattr(Template, "ids_of", lambda self, text: lengths.append(len(text)) or ids_of(self, text))
+    with pytest.raises(heedmap.InputError, match=r"has over [\d,]+ tokens"):
+        model.explain(question=QUESTION, passage=[PART] * 120)
+    assert sum(lengths) <= 500_000
