@@ -3,6 +3,8 @@
 So that help is quick, a command's module is imported only when it is named, and imports torch only once there is work.
 """
 
+import atexit
+import gc
 import io
 import sys
 import warnings
@@ -24,6 +26,7 @@ _COMMANDS = {
     "evaluate": ("heedmap.app.cli.batch:evaluate", "Score a model on labelled data."),
     "train": ("heedmap.app.cli.train:train", "Train one of Heedmap's own networks."),
 }
+_RARELY = 200  # collections of the middle generation for each full one, where Python has 10
 
 
 class _LazyGroup(click.Group):
@@ -54,6 +57,10 @@ def main(arguments: list[str] | None = None) -> None:
         if isinstance(stream, io.TextIOWrapper):  # a Windows code page lacks most characters
             stream.reconfigure(errors="backslashreplace")
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"  # with no line of our source
+    if arguments is None:  # the process is the command's own
+        # Libraries make a million lasting objects, which Python would search for cycles as they come, and at exit.
+        gc.set_threshold(*gc.get_threshold()[:2], _RARELY)
+        atexit.register(gc.freeze)
     try:
         cli.main(arguments, "heedmap", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:

@@ -35,6 +35,20 @@ def test_the_bundled_text_models_load_without_the_slowest_imports():
     assert done.returncode == 0, done.stderr
 
 
+def test_a_graph_is_explained_without_the_slowest_imports_and_they_still_work():
+    program = """
+import sys, heedmap
+heedmap.load("gat-motifs").explain(node=3)
+assert not {"torch._dynamo", "torch_geometric.datasets", "transformers", "networkx"} & set(sys.modules)
+import torch, torch_geometric
+assert torch_geometric.is_torch_instance(torch.nn.ReLU(), torch.nn.ReLU)
+assert torch_geometric.datasets.KarateClub()[0].num_nodes == 34
+assert torch_geometric.datasets is sys.modules["torch_geometric.datasets"]
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 @pytest.mark.parametrize("model", INPUTS)
 def test_explain_writes_what_the_library_gives(model, tmp_path, capsys):
     flags = [f"--{name}={value}" for name, value in INPUTS[model].items()]

@@ -7,10 +7,8 @@ from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
 
-import networkx
 import numpy as np
 from filelock import FileLock
-from torch_geometric.datasets import Planetoid
 from torch_geometric.io import read_planetoid_data
 
 from heedmap.attribution import progress
@@ -22,7 +20,8 @@ from heedmap.models.data.graphs.graph import Graph, both_ways
 from heedmap.models.data.graphs.nodes import identities
 
 PLANETOID = {"cora": "Cora", "citeseer": "CiteSeer"}
-# SHA-256 of the eight raw files' own SHA-256 digests, in `Planetoid.raw_file_names` order.
+_RAW_FILES = ("x", "tx", "allx", "y", "ty", "ally", "graph", "test.index")
+# SHA-256 of those files' own SHA-256 digests, in that order.
 _CHECKSUMS = {
     "Cora": "0c183620d48cfe70c51c162cfa4d2d0288a5d6c0cdeac5b857fc92e212546749",
     "CiteSeer": "83ff60944e8dfba3343ea36b5e26e4c2ac3c9100ce059b3a61bbd6e20e63da91",
@@ -79,31 +78,37 @@ def _downloaded(name: str, folder: Path) -> Graph:
 
 
 def _read_planetoid(name: str, folder: Path) -> Graph:
-    data = _CheckedPlanetoid(str(folder / "Planetoid"), PLANETOID[name])[0]
+    """The raw files are pickles, so only the published bytes are read. No processed pickle is written or trusted."""
+    title = PLANETOID[name]
+    raw = folder / "Planetoid" / title / "raw"
+    paths = [raw / f"ind.{name}.{part}" for part in _RAW_FILES]
+    if not all(path.exists() for path in paths):
+        _download(title, folder / "Planetoid")
+    digests = b"".join(hashlib.sha256(path.read_bytes()).digest() for path in paths)
+    if hashlib.sha256(digests).hexdigest() != _CHECKSUMS[title]:
+        raise InputError(f"The {title} files are not the published ones. Delete {raw} and try again.")
+    data = read_planetoid_data(str(raw), title)
     data.y[~data.x.any(dim=1)] = -1  # PyG fills CiteSeer's missing papers with zeros, which would read as class 0
     return graph_from_arrays({key: tensor.numpy() for key, tensor in data.items()}, name)
 
 
-class _CheckedPlanetoid(Planetoid):
-    """The raw files are pickles, so only the published bytes are read. No processed pickle is written or trusted."""
+def _download(title: str, root: Path) -> None:
+    require_download(title)
+    from torch_geometric.datasets import Planetoid  # slow to import
 
-    has_process = False
+    class RawFiles(Planetoid):
+        has_process = False
 
-    def download(self) -> None:
-        require_download(self.name)
-        try:
-            super().download()
-        except Exception as error:  # fsspec passes on whatever its HTTP client raises
-            raise InputError(
-                f"{self.name} could not be downloaded. Connect to the network, set HEEDMAP_DATA to a folder that "
-                f"holds graph/Planetoid/{self.name}/raw, or use gat-motifs, which needs no download."
-            ) from error
+        def load(self, path: str) -> None:
+            """They are checked before they are read."""
 
-    def load(self, path: str) -> None:
-        digests = b"".join(hashlib.sha256(Path(raw).read_bytes()).digest() for raw in self.raw_paths)
-        if hashlib.sha256(digests).hexdigest() != _CHECKSUMS[self.name]:
-            raise InputError(f"The {self.name} files are not the published ones. Delete {self.raw_dir} and try again.")
-        self.data = read_planetoid_data(self.raw_dir, self.name)
+    try:
+        RawFiles(str(root), title)
+    except Exception as error:  # fsspec passes on whatever its HTTP client raises
+        raise InputError(
+            f"{title} could not be downloaded. Connect to the network, set HEEDMAP_DATA to a folder that "
+            f"holds graph/Planetoid/{title}/raw, or use gat-motifs, which needs no download."
+        ) from error
 
 
 @lru_cache(maxsize=2)
@@ -168,6 +173,8 @@ def motif_graph(seed: int = 0, members: int = 1000) -> Graph:
 @cache
 def character_graph() -> Graph:
     """Who appears with whom in Les Misérables. It needs no download, since NetworkX has it."""
+    import networkx  # slow to import
+
     source = networkx.les_miserables_graph()
     names = sorted(source)
     features = identities("miserables", names)

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, TypeAlias
 from xml.etree.ElementTree import Element, ParseError
 
-import networkx
 import numpy as np
 import pandas as pd
 from defusedxml import ElementTree
@@ -63,7 +62,7 @@ _OTHER_NAMES |= dict.fromkeys(("weight", "weights", "edge_weights"), EDGE_WEIGHT
 
 _DECLARED_ENCODING = re.compile(rb"\s*<\?xml[^>]*encoding=[\"'](?!utf)([\w-]+)", re.IGNORECASE)
 _ONE_WAY = {"directed": True, "true": True, "1": True, "undirected": False, "mutual": False, "false": False, "0": False}
-_FAULTS = (ParseError, networkx.NetworkXError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
+_FAULTS = (ParseError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 Rows: TypeAlias = list[dict[str, Any]]  # each node's or edge's attributes
 
@@ -146,9 +145,15 @@ def _table(rows: Rows, name: str, counts: str, *own: str) -> Table:
 
 
 def _parse_gml(text: str) -> tuple[Rows, Rows]:
+    import networkx  # slow to import
+
     is_directed = bool(re.search(r"\bdirected\s+1\b", re.sub(r'"[^"]*"|#.*', "", text)))
     # Else networkx would refuse the repeated edges of published files, and forget which end of an edge came first.
-    graph = networkx.parse_gml(re.sub(r"\bgraph\s*\[", r"\g<0> multigraph 1 directed 1 ", text, count=1), label="id")
+    lenient = re.sub(r"\bgraph\s*\[", r"\g<0> multigraph 1 directed 1 ", text, count=1)
+    try:
+        graph = networkx.parse_gml(lenient, label="id")
+    except networkx.NetworkXError as error:
+        raise ValueError(error) from error
     names = {node: str(label) for node, label in graph.nodes(data="label") if label is not None}
     if len(set(names.values())) == len(graph):  # the ids only number the nodes, and the labels name them
         graph = networkx.relabel_nodes(graph, names)
