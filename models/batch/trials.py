@@ -226,7 +226,8 @@ class StoredInput:
 
     def removal(self, changes: Mapping[str, Any]) -> tuple[list[str | None], Units, Removal]:
         """With `changes` to its arguments: its units' names, those at their baseline, and a way to remove them."""
-        problem = self.model.problem(**{**self.arguments, **changes})
+        model = self.model.deferring_maps() if isinstance(self.model, ModuleModel) else self.model
+        problem = model.problem(**{**self.arguments, **changes})
         if not changes and len(problem.units) != len(self.result.units):
             raise InputError("The input has other units than it had.")
 

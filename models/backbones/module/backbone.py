@@ -142,7 +142,9 @@ class BoundModule:
         """The scores at every position, with `inputs` in place of the slots' own numbers or vectors."""
         arguments, lookups = self._prepared(len(inputs[0]), inputs)
         zeroed = _padding_zeroed(self.backbone.network) if self.zeroes_padding else nullcontext()
-        with zeroed, lookups, capture or nullcontext():
+        # A mode slows every torch function, so with no ids to follow, one is enough to keep off the fast path.
+        is_idle = capture is not None and not lookups.tables
+        with zeroed, nullcontext() if is_idle else lookups, capture or nullcontext():
             return self.backbone.call(arguments)
 
     def run(self, inputs: Sequence[Tensor], capture_for: Callable[[int], Capture] | None = None) -> Tensor:

@@ -59,6 +59,7 @@ class ModuleModel(Model[ModuleInputs, ClassPrediction]):
 
     task = "module"
     example: Mapping[str, Any]
+    _defers_all_maps = False
 
     def __init__(
         self,
@@ -98,6 +99,12 @@ class ModuleModel(Model[ModuleInputs, ClassPrediction]):
         names = (name for name in (*parameters_of(self.network), *self.readers) if name in self.readers)
         return list(takewhile(lambda name: name not in _RESERVED and name.isidentifier(), dict.fromkeys(names)))
 
+    def deferring_maps(self) -> Self:
+        """The same for work that shows no maps. Finding even small ones takes most of a problem's passes."""
+        twin = copy(self)
+        twin._defers_all_maps = True
+        return twin
+
     def _predict(self, inputs: ModuleInputs) -> ClassPrediction:
         call = self._call(inputs)
         output = call.scores[None, call.bound.position]
@@ -112,7 +119,8 @@ class ModuleModel(Model[ModuleInputs, ClassPrediction]):
             if inputs.baseline is not None:
                 raise InputError(f"{obstacle} Choose another baseline.") from error
             deletion, baseline, remarks = None, _STAND_IN, [*call.remarks, f"{obstacle} The zero vector stands in."]
-        encoded = _EncodedModule(call, inputs.over, _STAND_IN if deletion else baseline, deletion)
+        most_unasked = 0 if self._defers_all_maps else _MOST_UNASKED
+        encoded = _EncodedModule(call, inputs.over, _STAND_IN if deletion else baseline, deletion, most_unasked)
         first = encoded.trace()
         outputs = self._outputs_of(first.output)
         decoded = outputs.decode(first.output, inputs.label, inputs.against)
@@ -192,7 +200,7 @@ class _EncodedModule(Encoded):
 
     attention: ModuleAttention | None
 
-    def __init__(self, call: Call, over: str, baseline: str, deletion: Deletion | None) -> None:
+    def __init__(self, call: Call, over: str, baseline: str, deletion: Deletion | None, most_unasked: int) -> None:
         slots, sequences = call.bound.slots, list(call.sequences.values())
         if over != "positions" and all(slot.is_tokens for slot in slots):
             raise InputError(f"Tokens have no {over}. Leave over out.")
@@ -213,7 +221,7 @@ class _EncodedModule(Encoded):
         owners = self.layout.owners.split([x.shape[1] for x in self.inputs])
         self._find = partial(find_attention, self.bound, inputs, list(map(_axis, sequences, owners)), self._known[1.0])
         self._is_over_features = over != "positions" and any(slot.features > 1 for slot in slots)
-        self.defers_maps = found.weights > _MOST_UNASKED
+        self.defers_maps = found.weights > most_unasked
         if self.defers_maps:
             reason = _OVER_TIME if self._is_over_features else no_room_for(found.weights, inputs[0].device)
             self.refusals = dict.fromkeys(_ATTENTION_METHODS, reason) if reason else {}

@@ -7,6 +7,7 @@ from torch import nn
 from torch.nn import functional
 
 import heedmap
+from heedmap.models.tasks.module import model as module_task
 from tests.cases.module import Seq2Seq, seq2seq_inputs
 
 IDS = torch.tensor([[3, 1, 4, 7, 5, 9]])
@@ -251,7 +252,7 @@ def test_maps_on_request_are_those_that_a_small_input_carries(monkeypatch, netwo
     model = wrapped(network())
     eager = model.study(IDS)
     carried = eager.explain("gradient")
-    monkeypatch.setattr("heedmap.models.tasks.module.model._MOST_UNASKED", 2 * 6 * 6 - 1)
+    monkeypatch.setattr(module_task, "_MOST_UNASKED", 2 * 6 * 6 - 1)
     study = model.study(IDS)
 
     result = study.explain("gradient")
@@ -284,3 +285,14 @@ def test_a_prediction_is_one_pass():
     model.network.register_forward_pre_hook(lambda *_: passes.append(1))
     model.predict(IDS)
     assert len(passes) == 1
+
+
+def test_a_batch_makes_large_maps_only_for_all_heads(monkeypatch, tmp_path):
+    network = Stack(Mixer(fused))
+    model, made, find = wrapped(network), [], module_task.find_attention
+    monkeypatch.setattr(module_task, "find_attention", lambda *given: made.append(1) or find(*given))
+    model.deferring_maps().problem(tokens=IDS)
+    monkeypatch.setattr(module_task, "_MOST_UNASKED", 0)
+    for heads, count in (("sample", 0), ("all", 1)):
+        batch = heedmap.batch(model, [{"tokens": IDS[0].tolist()}], out=tmp_path / heads, heads=heads)
+        assert (batch.manifest["failed"], len(made)) == (0, count)
