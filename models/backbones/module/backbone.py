@@ -223,7 +223,7 @@ def _off_fast_path(network: nn.Module) -> Iterator[None]:
     """
     kinds = {type(module) for module in network.modules() if isinstance(module, _HAVE_FAST_PATH)}
     if kinds and kinds <= set(_HAVE_FAST_PATH) and torch.backends.mha.get_fastpath_enabled():
-        with _padding_zeroed(network), BaseTorchFunctionMode():  # type: ignore[no-untyped-call]
+        with _padding_zeroed(network), BaseTorchFunctionMode():
             yield
     else:
         yield
