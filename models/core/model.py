@@ -220,7 +220,7 @@ class Model(ABC, Generic[Given, Predicted]):
 
     def _counterpart(self, encoded: Any, inputs: Mapping[str, Any], changes: Mapping[str, Any]) -> Trace[Any]:
         """A task overrides this where what is explained, such as an answer, might not be found after the changes."""
-        other = self.problem(**{**inputs, **changes}).with_maps().internals
+        other = self.problem(**{**inputs, **changes}).internals
         assert other is not None
         return other.first
 
