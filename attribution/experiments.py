@@ -151,6 +151,7 @@ def switched_off(problem: Problem, keep: Tensor) -> Problem:
         ),
         attention=None,
         internals=None,
+        mapped=None,
         shortcuts=Shortcuts(first_pass=first, gradients=problem.shortcuts.gradients, path=problem.shortcuts.path),
         scrambled=None,
         reviewed=None,

@@ -171,6 +171,7 @@ class Problem:
         removal: How to score and predict with units gone.
         attention: How the attention maps of the first pass connect the output to the input.
         internals: The way into the network, for head ablation, patching and the lens.
+        mapped: Gives the same problem with those two, where the maps are so large that they are made only on request.
         shortcuts: Passes that have been made already, and faster ways to others.
         scrambled: A function from a seed to the same problem on random weights, for the randomisation check.
         network: The module that `score` runs, for Captum's methods that hook its layers.
@@ -191,6 +192,7 @@ class Problem:
     removal: Removal = field(default_factory=Removal)
     attention: Attention | None = None
     internals: Internals | None = None
+    mapped: Callable[[], "Problem"] | None = None
     shortcuts: Shortcuts = field(default_factory=Shortcuts)
     scrambled: Callable[[int], "Problem"] | None = None
     network: nn.Module | None = None
@@ -261,6 +263,10 @@ class Problem:
     def scores(self) -> Tensor:
         """[target]: the scores at the real input."""
         return (self.shortcuts.first_pass or self.trace).output[0].detach()
+
+    def with_maps(self) -> "Problem":
+        """With whatever attention and internals it can have."""
+        return self.mapped() if self.mapped else self
 
     def attention_records(self) -> tuple[AttentionRecord, ...]:
         """The attention maps as plain data, for a result."""

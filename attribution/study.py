@@ -34,7 +34,7 @@ from heedmap.attribution.internals.heads import (
 from heedmap.attribution.internals.lens import lens
 from heedmap.attribution.internals.network import Internals
 from heedmap.attribution.internals.patching import Part, Patching
-from heedmap.attribution.methods import attribute, methods_for, name_of, refusal, require_method
+from heedmap.attribution.methods import attribute, is_on_request, name_of, ready_for, refusal, require_method
 from heedmap.attribution.methods.base import Attribution, given_values
 from heedmap.attribution.methods.layers import with_layer_named
 from heedmap.attribution.options import USUAL_HOURS, Options
@@ -113,7 +113,7 @@ class Study:
     @property
     def methods(self) -> list[str]:
         """The methods that apply to this model and input."""
-        return methods_for(self.problem)
+        return [name for name in METHODS if not refusal(self.problem, name) or is_on_request(self.problem, name)]
 
     # Values for the input's units, and tests of them.
 
@@ -149,7 +149,7 @@ class Study:
         """
         method, options = self._recipe_of(result)
         with self._extending(result) as problem:
-            return with_checks(result, problem, options, check=check, method=method)
+            return with_checks(result, ready_for(problem, method), options, check=check, method=method)
 
     def judge(
         self, values: Any, name: str = "Your values", *, signed: bool = True, check: Checking = DEFAULT_CHECK
@@ -206,7 +206,8 @@ class Study:
             if not isinstance(method, type | str):
                 require_method(method, shared)  # which says what to give instead
         with self._extending(result) as problem:
-            chosen = {name_of(method): method for method in methods or self.methods}
+            usual = [name for name in self.methods if name == result.method or not is_on_request(problem, name)]
+            chosen = {name_of(method): method for method in methods or usual}
             given = self._judged | ({} if methods else self._by_class)
             if row is None or options.method_options:
                 given[result.method] = result
@@ -272,10 +273,11 @@ class Study:
     def inside(self) -> list[str]:
         """What `patch` takes as `over` on this model, and "lens" if it has one."""
         with self._running():
-            return self.problem.internals.available() if self.problem.internals else []
+            internals = self.problem.with_maps().internals
+            return internals.available() if internals else []
 
     def with_attention(self, result: Explanation) -> Explanation:
-        """Fill in `attention`, which a chat model makes only on request.
+        """Fill in `attention`, which a chat model, and your own module on a long input, make only on request.
 
             study.with_attention(result).attention[0]
 
@@ -283,9 +285,9 @@ class Study:
             result: An explanation from this study.
         """
         with self._extending(result) as problem:
-            if problem.attention is None:
+            if (mapped := problem.with_maps()).attention is None:
                 raise InputError("This model gives no attention maps on this input.")
-            return replace(result, attention=problem.attention_records())
+            return replace(result, attention=mapped.attention_records())
 
     def head_importance(self, ablation: str = "mean", references: Sequence[Changes] = ()) -> dict[Head, list[float]]:
         """For each head, how far each target's score falls when its output alone is replaced.
@@ -318,8 +320,9 @@ class Study:
         Args:
             result: An explanation from this study.
         """
-        with self._extending(result):
-            return with_importance(result, self.head_importance())
+        with self._extending(result) as problem:
+            is_lacking = problem.mapped and not result.attention
+            return with_importance(self.with_attention(result) if is_lacking else result, self.head_importance())
 
     def without_heads(self, heads: Collection[Head]) -> tuple[Outcome, list[float]]:
         """The prediction, and each target's score, with some heads switched off together.

@@ -19,6 +19,10 @@ class ModuleView(ClassView):
     display: ModuleDisplay
     noun, plural = "Class", "classes"
 
+    @property
+    def attention_on_request(self) -> bool:  # type: ignore[override]
+        return self.display.context.maps_on_request
+
     def nouns(self) -> str:
         return str(self.result.settings.get("over", "positions")) if self.display.context.grids else "tokens"
 

@@ -37,7 +37,8 @@ class Activations:
     def of(cls, problem: Problem, over: str) -> Self:
         """Record those that `over` names, or refuse a model that has none."""
         require_choice("over", over, OVER)
-        if (internals := problem.internals) is None or not (probe := internals.activations(OVER[over])).values:
+        internals = problem.with_maps().internals
+        if internals is None or not (probe := internals.activations(OVER[over])).values:
             raise InputError(f"This model has no {_LACKING[over]} could be found and confirmed.")
         return cls(problem, internals, probe)
 

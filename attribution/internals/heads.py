@@ -89,9 +89,9 @@ def with_importance(result: Explanation, effects: Mapping[Head, Sequence[float]]
 
 def require_heads(problem: Problem) -> Internals:
     """The problem's internals, or a refusal."""
-    if problem.internals is None:
+    if (internals := problem.with_maps().internals) is None:
         raise InputError("This model has no attention heads that can be switched off.")
-    return problem.internals
+    return internals
 
 
 def _by_head(problem: Problem) -> list[Activations]:

@@ -40,7 +40,7 @@ def attribute(problem: Problem, method: MethodChoice, options: Options | None = 
     """Run a method within the limit on time, and clear its values of rounding noise."""
     options = options or Options()
     require_method(method, options)
-    name = name_of(method)
+    problem, name = ready_for(problem, method), name_of(method)
     if reason := refusal(problem, method, options):
         raise InputError(f"{name} does not apply: {reason}. Choose one of: {', '.join(methods_for(problem))}.")
     limit = progress.limited(title_of(name), options.max_hours, _cheaper_than(problem, method))
@@ -88,6 +88,17 @@ def refusal(problem: Problem, method: MethodChoice, options: Options | None = No
 def methods_for(problem: Problem) -> list[str]:
     """The names of the methods that apply."""
     return [method for method in METHODS if refusal(problem, method) is None]
+
+
+def is_on_request(problem: Problem, method: MethodChoice | None) -> bool:
+    """Whether a method waits for maps that are made only on request. Nothing runs such a method unasked."""
+    needs_maps = isinstance(method, str) and METHODS[method].needs == "attention"
+    return needs_maps and problem.mapped is not None and method not in problem.refusals
+
+
+def ready_for(problem: Problem, method: MethodChoice | None) -> Problem:
+    """With its maps, if the method waits for them."""
+    return problem.with_maps() if is_on_request(problem, method) else problem
 
 
 def name_of(method: MethodChoice) -> str:
