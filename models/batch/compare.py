@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
+import scipy  # loads scipy.stats, which takes a second, only when it is used
 
 from heedmap.attribution import progress
 from heedmap.attribution.errors import InputError, require_whole
@@ -166,7 +166,7 @@ def _rank_correlations(batches: Sequence[Batch], pairs: pd.DataFrame, unlike: Co
             is_shared = 2 * len(pooled[0].index.intersection(pooled[1].index)) >= max(map(len, pooled))
             values = _side_by_side(*pooled).to_numpy().T if is_shared else np.empty((2, 0))
         values = values[:, ~np.isnan(values).any(axis=0)]  # only what both runs measured
-        ranks = rankdata(values if first["signed"] and second["signed"] else np.abs(values), axis=1)
+        ranks = scipy.stats.rankdata(values if first["signed"] and second["signed"] else np.abs(values), axis=1)
         is_ranked = ranks.size and np.ptp(ranks, axis=1).all()
         correlations.append(float(np.corrcoef(ranks)[0, 1]) if is_ranked else np.nan)
     return correlations

@@ -10,8 +10,10 @@ import re
 from bisect import bisect
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -98,9 +100,9 @@ class Part:
         return self.rows - self.failed - self.waiting
 
     @classmethod
-    def of(cls, schema: pa.Schema) -> "Part":
-        counts = json.loads(schema.metadata[b"heedmap.part"])
-        return cls(**counts, **json.loads(schema.metadata.get(b"heedmap.hashes.1", "{}")))
+    def of(cls, schema: pa.Schema | pq.FileMetaData) -> "Part":
+        stored = schema.metadata
+        return cls(**json.loads(stored[b"heedmap.part"]), **json.loads(stored.get(b"heedmap.hashes.1", "{}")))
 
     def metadata(self) -> dict[str, str]:
         counts = {name: value for name, value in vars(self).items() if name != "waiting"}
@@ -212,12 +214,10 @@ class Batch:
             without: The columns to leave unread.
         """
         with _damage_reported(self.folder):
-            files = self.files()
-            schemas = [pq.read_schema(file) for file in files] or [pa.schema(COLUMNS)]
-            _require_columns(schemas[0])
-            schema = pa.unify_schemas([*schemas, pa.schema({name: COLUMNS[name] for name in LATER_COLUMNS})])
-            columns = [name for name in schema.names if name not in without]
-            table = _read(files, columns=columns, schema=schema) if files else schema.empty_table().select(columns)
+            with ThreadPoolExecutor(pa.cpu_count()) as readers:
+                parts = list(readers.map(partial(_results_in, without=without), self.files()))
+            common = pa.schema({name: kind for name, kind in COLUMNS.items() if name not in without})
+            table = pa.concat_tables([*parts, common.empty_table()], promote_options="default")
             if self.manifest["finished"] and len(table) < self.manifest.get("inputs", 0):
                 raise ValueError(f"it holds {len(table):,} of its {self.manifest['inputs']:,} results")
             return table
@@ -270,7 +270,7 @@ class Batch:
     def count(self) -> int:
         """How many inputs have a row so far."""
         with _damage_reported(self.folder):
-            return sum(Part.of(pq.read_schema(file)).rows for file in self.files())
+            return sum(Part.of(pq.read_metadata(file)).rows for file in self.files())
 
     def stored(self, column: str) -> Iterator[tuple[int, Any]]:
         """Each explained input's position, and its "arguments" or "explanation" as plain data."""
@@ -304,12 +304,12 @@ class Batch:
     def content_sha256(self) -> str:
         """It changes whenever a row does."""
         with _damage_reported(self.folder):
-            parts = (json.dumps(Part.of(pq.read_schema(file)).metadata()) for file in self.files())
+            parts = (json.dumps(Part.of(pq.read_metadata(file)).metadata()) for file in self.files())
             return hashlib.sha256("".join(parts).encode()).hexdigest()
 
     def files(self) -> list[Path]:
         """Those in `results/`, in order."""
-        return sorted((self.folder / "results").glob(_PART_FILES))
+        return sorted((self.folder / "results").glob(_PART_FILES), key=lambda file: file.name)
 
     def _each(self, table: str, *columns: str) -> Iterator[Row]:
         """Read a part at a time, so that a batch of any size fits."""
@@ -426,6 +426,13 @@ def _require_columns(schema: pa.Schema) -> None:
     for name, kind in COLUMNS.items():
         if name not in LATER_COLUMNS and schema.field(name).type != kind:
             raise ValueError(f"the column {name} has another type")
+
+
+def _results_in(file: Path, without: Collection[str]) -> pa.Table:
+    """A batch has hundreds of small parts, and to open one costs as much as to read it. So it is opened once."""
+    with pq.ParquetFile(file, page_checksum_verification=True) as part:
+        _require_columns(schema := part.schema_arrow)
+        return part.read([name for name in schema.names if name not in without], use_threads=False)
 
 
 def _read(files: Path | list[Path], **options: Any) -> pa.Table:

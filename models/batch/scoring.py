@@ -636,10 +636,12 @@ class RiskScoring(Scoring):
     def metrics(self, marked: pd.DataFrame) -> dict[str, float]:
         if marked["outcome"].nunique() < 2:
             return super().metrics(marked)
-        from sklearn.metrics import average_precision_score, roc_auc_score  # slow to import
-
-        pair = marked["outcome"].astype(bool), marked["risk"]
-        return super().metrics(marked) | {"AUROC": roc_auc_score(*pair), "AUPRC": average_precision_score(*pair)}
+        # As scikit-learn has them, which takes longer to import than a batch does to read.
+        by_risk = marked["outcome"].astype(bool).groupby(marked["risk"]).agg(["sum", "size"]).iloc[::-1]
+        hits, flagged = np.cumsum(by_risk.to_numpy(), axis=0).T  # at each threshold, from the highest
+        recall, alarms = (np.append(0, counts / counts[-1]) for counts in (hits, flagged - hits))
+        auroc = np.diff(alarms) @ (recall[1:] + recall[:-1]) / 2
+        return super().metrics(marked) | {"AUROC": auroc, "AUPRC": np.diff(recall) @ (hits / flagged)}
 
 
 SCORINGS: dict[str, type[Scoring]] = {

@@ -7,7 +7,8 @@ input counts the same, however large its scores are. A feature that was not meas
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -64,12 +65,13 @@ class Summary:
 
     @classmethod
     def of(cls, batch: Batch) -> "Summary":
-        if (count := batch.count()) > MOST_RESULTS:
+        if not _is_known_to_fit(batch) and (count := batch.count()) > MOST_RESULTS:
             raise InputError(
                 f"This batch has {count:,} results, and a summary takes up to {MOST_RESULTS:,}. Read it with pandas."
             )
-        table = batch.table(without=("units", "evidence", "protected", "representation"))
-        rows = table.drop_columns(list(_LISTS)).to_pandas().set_index("position")
+        table = batch.table(without=("units", "evidence", "protected", "representation", "at_baseline"))
+        # In one piece, since every filter would otherwise pay for each part again.
+        rows = table.drop_columns(list(_LISTS)).combine_chunks().to_pandas().set_index("position")
         shares = _shares(_unnested(table, features="feature", values="value"))
         sizes = shares["share"].abs()
         leading = shares["feature"][(sizes > 0) & (sizes == sizes.groupby("position").transform("max"))]
@@ -160,24 +162,19 @@ class Summary:
         The score is the accuracy, with Wilson's interval and a count of the `wrong`. For a regression it is the mean
         absolute error, with Student's interval.
         """
-        from scipy import stats  # slow to import
-
-        @cache  # of thousands of values, most have the same few counts
-        def wilson(right: int, count: int) -> Any:
-            return stats.binomtest(right, count).proportion_ci(LEVEL, method="wilson") if count else (np.nan, np.nan)
-
         rows = self.predicted
         is_regression = "absolute_error" in rows and rows["absolute_error"].notna().any()
         marks = rows["absolute_error" if is_regression else "correct"].astype(float).groupby(self._values_of(name))
         count, mean = marks.count(), marks.mean()
         scores = pd.DataFrame({"inputs": marks.size(), "labelled": count, "score": mean})
         if is_regression:
-            margin = stats.t.ppf((1 + LEVEL) / 2, count - 1) * marks.sem()
+            from scipy.special import stdtrit  # scipy.stats takes longer to import than a batch does to read
+
+            margin = stdtrit(count - 1, (1 + LEVEL) / 2) * marks.sem()
             scores = scores.assign(low=(mean - margin).clip(lower=0), high=mean + margin)
         else:
-            right = marks.sum().astype(int)
-            low, high = np.reshape(list(map(wilson, right, count)), (-1, 2)).T
-            scores = scores.assign(wrong=count - right, low=low, high=high)
+            low, high = _wilson(mean, count)
+            scores = scores.assign(wrong=count - marks.sum().astype(int), low=low, high=high)
         return scores.sort_values(["score", "inputs"], ascending=[not is_regression, False], kind="stable")
 
     def confusion(self) -> pd.DataFrame:
@@ -285,6 +282,12 @@ def found_lines(batch: Batch) -> list[str]:
     return [*lines, *(f"  {group.summary}" for group in found.groups)]
 
 
+def _is_known_to_fit(batch: Batch) -> bool:
+    """Without opening every part to count its rows."""
+    inputs = batch.manifest.get("inputs")
+    return isinstance(inputs, int) and inputs <= MOST_RESULTS
+
+
 def _metrics(rows: pd.DataFrame, scoring: Scoring) -> dict[str, float]:
     marked = rows[rows["correct"].notna()]
     metrics = scoring.metrics(marked) if len(marked) else {}
@@ -297,6 +300,14 @@ def tallies_in(batch: Batch) -> dict[Tally, tuple[int, int]]:
     """As `Summary.tallies`, of a batch of any size."""
     is_chat = batch.manifest["task"] == "chat"
     return tally_counts(batch.table(without=[*COLUMNS, "output", "top_source"]).to_pandas()) if is_chat else {}
+
+
+def _wilson(share: pd.Series, count: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """The ends of Wilson's interval. A share of none or of all is itself an end, whatever the rounding."""
+    widening = NormalDist().inv_cdf((1 + LEVEL) / 2) ** 2 / count
+    centre, margin = share + widening / 2, (widening * (share * (1 - share) + widening / 4)) ** 0.5
+    low, high = (centre - margin) / (1 + widening), (centre + margin) / (1 + widening)
+    return low.mask(share == 0, 0.0), high.mask(share == 1, 1.0)
 
 
 def _unnested(table: pa.Table, **names: str) -> pd.DataFrame:
