@@ -22,6 +22,7 @@ Result = TypeVar("Result")
 Drawing = Callable[[Explanation, int], None]  # result, target
 
 STUDIES_KEPT = 3  # each holds one forward pass's activations
+BLINK = 0.15  # seconds for which a picture that is ready waits for a better one, so that the page is drawn once
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,8 +56,8 @@ class Analysis:
         return background(self.key(name), lambda: work(study), doing, patience=patience, answers=self.answers)
 
     def checked(self, result: Explanation) -> Explanation | None:
-        """`result` with its checks, once they have run."""
-        return self.run("checks", partial(_check, result), "Checking it", 0)
+        """`result` with its checks, once they have run. Those of `auto` are often done at once, from its removals."""
+        return self.run("checks", partial(_check, result), "Checking it", BLINK)
 
     def checker(self, result: Explanation) -> Callable[[], Explanation]:
         """The same for another thread, which runs the checks itself if the page has not."""
@@ -67,7 +68,7 @@ class Analysis:
         """What `run` has already found under this name, or None."""
         return session_jobs().result(self.key(name))
 
-    def explained(self) -> Explanation | None:
+    def explained(self, patience: float = 1.0) -> Explanation | None:
         """The result, not yet checked so that it shows at once. If the method does not apply, it is another's."""
 
         def work(study: "Study") -> tuple[Explanation, list[str]]:
@@ -75,7 +76,7 @@ class Analysis:
             result = study.explain(method, check=False, **self.options)
             return replace(result, warnings=(*self.notes, *result.warnings)), study.methods
 
-        found = self.run("result", work, "Explaining")
+        found = self.run("result", work, "Explaining", patience)
         return found[0] if found else None
 
     def methods(self) -> list[str]:

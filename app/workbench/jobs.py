@@ -19,6 +19,7 @@ from heedmap.attribution.errors import InputError
 Result = TypeVar("Result")
 
 POLL_SECONDS = 0.3
+LISTEN_SECONDS = 0.25  # for the job's end, in each poll. It is less, so that other clicks get their turn.
 WRITING = Markup('<div class="hm-label">The model writes</div><div class="hm-cited" dir="auto">{}</div>')
 
 
@@ -48,6 +49,7 @@ def background(
     """`work()`, remembered under `key`. Until it is done this draws its progress, or its error, and returns None.
 
     `work` runs in another thread, so it must not call Streamlit. Work that takes under `patience` seconds shows no bar.
+    Those count from its start, so that a page is not held up again at each click while it runs.
     A `Question` that it raises is asked, if there are `answers` to add to. Both `key` and `work` must then use them.
     """
     jobs = session_jobs()
@@ -57,8 +59,8 @@ def background(
         with st.container(horizontal=True, vertical_alignment="center"):
             draw(Note(f"{doing} was cancelled."))
             st.button("Start again", key=f"{place}.again", type="tertiary", on_click=jobs.forget, args=(key,))
-    elif not job.finished.wait(patience) or job.cancelled:
-        _watch(job, doing, place)
+    elif not job.finished.wait(job.made_at + patience - time.monotonic()) or job.cancelled:
+        _watch(job, doing, place, itertools.count())
     elif isinstance(job.error, InputError):
         ask_or_refuse(job.error, answers)
     elif job.error:
@@ -80,7 +82,7 @@ def progress_bar(job: Job, doing: str, key: str) -> bool:
 
 
 @st.fragment(run_every=POLL_SECONDS)
-def _watch(job: Job, doing: str, key: str) -> None:
+def _watch(job: Job, doing: str, key: str, polls: Iterator[int]) -> None:
     job.watched_at = time.monotonic()
     if job.finished.is_set():
         st.rerun()
@@ -88,4 +90,6 @@ def _watch(job: Job, doing: str, key: str) -> None:
         draw(Html(WRITING.format(job.written)))
     if progress_bar(job, doing, key):
         job.declined = job.cancelled = True
+        st.rerun()
+    if next(polls) and job.finished.wait(LISTEN_SECONDS):  # the first call is the page's, which has more to draw
         st.rerun()

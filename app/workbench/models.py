@@ -139,6 +139,10 @@ def shared_model(source: str | Upload, name: str | None = None) -> "Model[Any, A
     return sooner or model
 
 
+def any_loaded() -> bool:
+    return bool(_loaded)
+
+
 @cached(WeakKeyDictionary(), key=lambda model: model)
 def setup_of(model: "Model[Any, Any]") -> str:
     """`model.setup_sha256()`, which is taken once: in the app, a model changes only by being loaded again."""

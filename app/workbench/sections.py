@@ -20,7 +20,7 @@ from heedmap.app.views.inside import inside_section
 from heedmap.app.views.registry import view_for, view_of
 from heedmap.app.views.result import record, warnings
 from heedmap.app.workbench import navigation
-from heedmap.app.workbench.analysis import Analysis, Layout
+from heedmap.app.workbench.analysis import BLINK, Analysis, Layout
 from heedmap.app.workbench.attention import attention_explorer
 from heedmap.app.workbench.experiments import Inside, WhatIf
 from heedmap.app.workbench.exports import export_menu
@@ -76,7 +76,7 @@ def workbench(
         start = methods.index(first_method if first_method in methods else DEFAULT_METHOD)
         analysis = replace(first_look, method=st.selectbox("Method", methods, start, title_of, key, **LINKED))
     with body:
-        result = first if analysis.method == first.method else analysis.explained()
+        result = first if analysis.method == first.method else analysis.explained(BLINK)
         with headline:
             _headline(analysis.known("checks") or result or first)  # a check may change citations
         if result:

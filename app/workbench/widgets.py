@@ -43,7 +43,7 @@ _remembering = threading.Lock()  # a rerun starts before the run that it replace
 
 
 def draw(*blocks: Block, key: str | None = None) -> None:
-    """Give a `key` to keep a chart's zoom, and save the browser work, when only its data changes."""
+    """Give a `key` to keep a chart's zoom when other charts come and go above it."""
     for at, block in enumerate(blocks):
         own = key and f"{key}.{at}"
         if isinstance(block, Folded):

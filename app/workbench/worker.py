@@ -64,6 +64,7 @@ class Job:
     error: Exception | None = None
     cancelled: bool = False
     declined: bool = False  # its user pressed Cancel, so the page must not start it again unasked
+    made_at: float = field(default_factory=time.monotonic)
     watched_at: float = math.inf  # a page that stops renewing this has abandoned the job
     finished: threading.Event = field(default_factory=threading.Event)
 

@@ -32,7 +32,7 @@ for name, place in zip(names, grid(4), strict=False):
         st.caption(PAGES[name].purpose)
 
 with example:
-    model = background("home model", lambda: shared_model("qanet"), "Loading an example", patience=0.2)
+    model = background("home model", lambda: shared_model("qanet"), "Loading an example")
     if model and (result := (analysis := Analysis(model, EXAMPLE)).explained()):
         answer, evidence = st.columns([1, 4])
         with answer:
