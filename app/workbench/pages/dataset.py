@@ -331,10 +331,9 @@ class _Failures:
         if has_matrix:
             with right:
                 self._confusion(in_slice)
-        if (
-            position := self._inputs(in_slice.in_cell(*self.cell) if self.cell else in_slice, whole.filters)
-        ) is not None:
-            results.open(position)
+        self._conditions()
+        key = f"{self.key}.table.{short_key(self)}"
+        _inputs(results, in_slice.in_cell(*self.cell) if self.cell else in_slice, key)
 
     def _slices(self, summary: Summary, names: list[str]) -> None:
         draw(Heading("By slice"))
@@ -374,8 +373,7 @@ class _Failures:
         within = " Only the inputs where {} is “{}” are counted.".format(*self.slice) if self.slice else ""
         draw(Note(f"{caption} Mistakes are orange.{within} Click a cell to list its inputs."))
 
-    def _inputs(self, summary: Summary, filters: list[str]) -> int | None:
-        """Returns the position in the batch of the one that was clicked."""
+    def _conditions(self) -> None:
         draw(Heading("Inputs"))
         conditions = ["{} is “{}”".format(*self.slice)] if self.slice else []
         conditions += ["the label is “{}” and the prediction is “{}”".format(*self.cell)] if self.cell else []
@@ -383,20 +381,26 @@ class _Failures:
             with st.container(horizontal=True, vertical_alignment="center"):
                 draw(Note(f"Only the inputs where {', '.join(conditions)}.", "remark"))
                 st.button("Show all inputs", on_click=self._clear)
-        left, right = st.columns([3, 1], vertical_alignment="bottom")
-        with left:
-            kind = _filter_buttons(
-                {name: summary.count(name) for name in filters}, f"dataset.filter.{short_key(filters)}"
-            )
-        search = right.text_input("Search", key="dataset.search", **KEPT) or ""
-        if (rows := view.listing(summary.filtered(kind, search))).empty:
-            draw(Note("No input matches.", "remark"))
-            return None
-        with st.container(key="input_rows"):
-            return input_table(summary, rows, f"{self.key}.table.{short_key((self, kind, search))}")
 
     def _clear(self) -> None:
         self.slice, self.cell, self.resets = None, None, self.resets + 1
+
+
+@st.fragment
+def _inputs(results: Results, summary: Summary, key: str) -> None:
+    """`summary` is some of the results. To filter or search it leaves the slices and the matrix as they are."""
+    filters = results.summary.filters
+    left, right = st.columns([3, 1], vertical_alignment="bottom")
+    with left:
+        kind = _filter_buttons({name: summary.count(name) for name in filters}, f"dataset.filter.{short_key(filters)}")
+    search = right.text_input("Search", key="dataset.search", **KEPT) or ""
+    if (rows := view.listing(summary.filtered(kind, search))).empty:
+        draw(Note("No input matches.", "remark"))
+        return
+    with st.container(key="input_rows"):
+        position = input_table(summary, rows, f"{key}.{short_key((kind, search))}")
+    if position is not None:
+        results.open(position)
 
 
 def _two_runs(first: Results) -> None:
