@@ -49,6 +49,7 @@ _TABLES = (
     )""",
     "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
 )
+_LISTED = "SELECT * FROM items WHERE kind = IFNULL(:kind, kind) AND (:removed OR removed IS NULL) ORDER BY rowid"
 _TO_THE_BIN = "UPDATE items SET removed = ? WHERE id = ? AND removed IS NULL"
 
 RESULT = "result.json"  # an ordinary export
@@ -107,12 +108,11 @@ class Workspace:
     def items(self, kind: Kind | None = None, *, removed: bool = False) -> list[Item]:
         """Oldest first. `removed` includes those in the bin."""
         with self._index() as index:
-            rows = index.execute("SELECT * FROM items ORDER BY rowid").fetchall()
-            items = [
+            rows = index.execute(_LISTED, {"kind": kind, "removed": removed}).fetchall()
+            return [
                 Item(**{**row, "details": json.loads(row["details"]), "folder": self._folder_of(row["id"])})
                 for row in rows
             ]
-        return [item for item in items if kind in (None, item.kind) and (removed or item.removed is None)]
 
     @contextmanager
     def adding(self, kind: Kind, task: str, name: str, fingerprint: str = "") -> Iterator[Draft]:

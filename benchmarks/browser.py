@@ -6,18 +6,23 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from benchmarks.planted_shortcut import explained, trained
-from tests.browser.driver import chromium, new_page, press, serving, settle
+from heedmap.app.workspace import HOME_VARIABLE, Workspace
+from tests.browser.driver import chromium, go_to, new_page, press, serving, settle
 
 STARTS = 3
 READING = 5  # seconds spent on the first example, in which the server warms up the other pages
 RESULTS = 10_000
+KEPT = (30, 300)  # items in a workspace
+VISITS = 3
 ROWS = "document.querySelector('.st-key-input_rows [aria-rowcount]')?.getAttribute('aria-rowcount')"
 QUESTIONS = ["Who built the bridge?", "When was the tunnel added?", "How many locomotives were parked on it?"]
 HEATMAP = "document.querySelector('.js-plotly-plot .hm image')?.getAttribute('href')"
+CARDS = "document.querySelector('[data-test-script-state=notRunning] [class*=st-key-item-] input')?.value"
 PAINTED = "document.querySelector('.hm-text')?.textContent"
 
 
@@ -44,6 +49,11 @@ def seconds_until_changed(page: Any, watched: str, act: Callable[[], object]) ->
     return seconds
 
 
+def seconds_to_open(page: Any, watched: str, title: str) -> float:
+    link = page.get_by_test_id("stSidebarNav").get_by_text(title, exact=True)
+    return seconds_until_changed(page, watched, link.click)
+
+
 def one_visit(browser: Any, waits: dict[str, list[float]]) -> None:
     began = time.perf_counter()
     with serving() as address:
@@ -54,10 +64,7 @@ def one_visit(browser: Any, waits: dict[str, list[float]]) -> None:
         settle(page)
         time.sleep(READING)
 
-        def go(title: str) -> float:
-            link = page.get_by_test_id("stSidebarNav").get_by_text(title, exact=True)
-            return seconds_until_changed(page, "document.querySelector('.hm-detail')?.textContent", link.click)
-
+        go = partial(seconds_to_open, page, "document.querySelector('.hm-detail')?.textContent")
         tour = ["Sequence generation", "Clinical risk", "Graph attention", "Question answering"]
         waits["Changing page, first visit"] += map(go, tour)
         waits["Changing page, coming back"] += map(go, tour)
@@ -87,6 +94,23 @@ def large_data_set(browser: Any, waits: dict[str, list[float]]) -> None:
             for name in ("Wrong", "Confident and wrong", "All"):
                 button = page.get_by_test_id("stButtonGroup").get_by_text(re.compile(rf"^{name} \("))
                 waits["Filtering them"].append(seconds_until_changed(page, ROWS, button.click))
+            page.context.close()
+
+
+def full_workspace(browser: Any, waits: dict[str, list[float]], items: int) -> None:
+    """The page lists only the index, so the items need no files."""
+    with TemporaryDirectory() as folder:
+        for number in range(items):
+            with Workspace(Path(folder)).adding("run", "qa", f"Run {number + 1}") as draft:
+                draft.details |= {"model": "qanet", "method": "auto", "summary": "300 inputs", "stopped": False}
+        with serving(env={HOME_VARIABLE: folder}) as address:
+            page = new_page(browser)
+            page.goto(f"{address}/saved")
+            for _ in range(VISITS):
+                settle(page)
+                waits[f"The Workspace page, with {items} items"].append(seconds_to_open(page, CARDS, "Workspace"))
+                go_to(page, "Open a result")
+            page.context.close()
 
 
 def main() -> None:
@@ -95,6 +119,8 @@ def main() -> None:
         large_data_set(browser, waits)
         for _ in range(STARTS):
             one_visit(browser, waits)
+        for items in KEPT:
+            full_workspace(browser, waits, items)
     print("| Wait | Median | Range | Times measured |\n|---|---|---|---|")
     for name, found in waits.items():
         print(f"| {name} | {statistics.median(found):.2f} s | {min(found):.2f}–{max(found):.2f} | {len(found)} |")

@@ -5,6 +5,7 @@ import zipfile
 
 from playwright.sync_api import expect
 
+from heedmap.app.workspace import Workspace
 from tests.browser.driver import (
     add_to_report,
     button,
@@ -136,3 +137,26 @@ def test_a_visitor_through_a_proxy_cannot_reach_the_operators_workspace(app, pag
         visitor.close()
     go_to(page, "Report")
     expect(page.get_by_role("textbox", name="Name")).to_have_value("When?")
+
+
+def test_a_full_workspace_is_paged_and_searched_and_keeps_its_place(app, page, home):
+    for number in range(1, 26):
+        with Workspace(home).adding("run", "qa", f"Run {number}") as draft:
+            draft.details |= {"summary": "", "stopped": False}
+    names = page.get_by_role("textbox", name="Name", exact=True)
+    page.goto(f"{app}/workspace")
+    expect(names).to_have_count(10)
+
+    page.get_by_test_id("stPagination").get_by_text("3", exact=True).click()
+    expect(names).to_have_count(5)
+    settle(page)
+    button(page, "Delete").first.click()
+    expect(page.get_by_text("Removed “Run 5”.")).to_be_visible()
+    go_to(page, "Report")
+    page.go_back()
+    expect(names.first).to_have_value("Run 4")
+
+    type_in(page, "Search", "question")
+    expect(names.first).to_have_value("Run 25")
+    type_in(page, "Search", "no such run")
+    expect(page.get_by_text("Nothing that is kept matches.")).to_be_visible()
