@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import streamlit as st
 
-from heedmap.app.workbench.jobs import background, session_jobs
+from heedmap.app.workbench.jobs import PATIENCE, background, session_jobs
 from heedmap.app.workbench.questions import Answers
 from heedmap.app.workbench.widgets import INPUT_NOTES, identity, remembered
 from heedmap.attribution.arguments import Argument
@@ -50,7 +50,7 @@ class Analysis:
     notes: Sequence[str] = field(default_factory=lambda: tuple(st.session_state.get(INPUT_NOTES, ())))
 
     def run(
-        self, name: Hashable, work: "Callable[[Study], Result]", doing: str, patience: float = 1.0
+        self, name: Hashable, work: "Callable[[Study], Result]", doing: str, patience: float = PATIENCE
     ) -> Result | None:
         study = self._study()
         return background(self.key(name), lambda: work(study), doing, patience=patience, answers=self.answers)
@@ -68,7 +68,7 @@ class Analysis:
         """What `run` has already found under this name, or None."""
         return session_jobs().result(self.key(name))
 
-    def explained(self, patience: float = 1.0) -> Explanation | None:
+    def explained(self, patience: float = PATIENCE) -> Explanation | None:
         """The result, not yet checked so that it shows at once. If the method does not apply, it is another's."""
 
         def work(study: "Study") -> tuple[Explanation, list[str]]:

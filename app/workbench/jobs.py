@@ -18,6 +18,7 @@ from heedmap.attribution.errors import InputError
 
 Result = TypeVar("Result")
 
+PATIENCE = 1.0  # seconds
 POLL_SECONDS = 0.3
 LISTEN_SECONDS = 0.25  # for the job's end, in each poll. It is less, so that other clicks get their turn.
 WRITING = Markup('<div class="hm-label">The model writes</div><div class="hm-cited" dir="auto">{}</div>')
@@ -44,7 +45,7 @@ def page_run() -> Iterator[None]:
 
 
 def background(
-    key: Hashable, work: Callable[[], Result], doing: str, *, patience: float = 1.0, answers: Answers | None = None
+    key: Hashable, work: Callable[[], Result], doing: str, *, patience: float = PATIENCE, answers: Answers | None = None
 ) -> Result | None:
     """`work()`, remembered under `key`. Until it is done this draws its progress, or its error, and returns None.
 

@@ -25,6 +25,7 @@ from heedmap.app.workbench.attention import attention_explorer
 from heedmap.app.workbench.experiments import Inside, WhatIf
 from heedmap.app.workbench.exports import export_menu
 from heedmap.app.workbench.form import expert_settings
+from heedmap.app.workbench.jobs import PATIENCE
 from heedmap.app.workbench.questions import Answers, answers_about, show_answers
 from heedmap.app.workbench.widgets import KEPT, LINKED, PAGE_TASK, draw, identity, pick, short_key
 from heedmap.attribution.catalogue import DEFAULT_METHOD, title_of
@@ -76,7 +77,8 @@ def workbench(
         start = methods.index(first_method if first_method in methods else DEFAULT_METHOD)
         analysis = replace(first_look, method=st.selectbox("Method", methods, start, title_of, key, **LINKED))
     with body:
-        result = first if analysis.method == first.method else analysis.explained(BLINK)
+        patience = BLINK if from_hub else PATIENCE  # a small model is soon done, and a first look would only flicker
+        result = first if analysis.method == first.method else analysis.explained(patience)
         with headline:
             _headline(analysis.known("checks") or result or first)  # a check may change citations
         if result:
