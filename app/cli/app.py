@@ -3,8 +3,6 @@
 import os
 import runpy
 import sys
-import threading
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -44,10 +42,9 @@ def app(models: tuple[str, ...], port: int | None, host: str, shared: bool, head
     if headless:
         options.append("--server.headless=true")
     os.environ.update(serving.environment(listed, shared=shared))
-    threading.Thread(target=import_module, args=["torch"]).start()  # while the server and the browser start
     # In this process, so that Ctrl-C and the exit status reach the server on every system.
     sys.argv = ["streamlit", "run", str(Path(__file__).resolve().parents[1] / "main.py"), *options]
-    runpy.run_module("streamlit", run_name="__main__")
+    runpy.run_module("heedmap.app.workbench.launch", run_name="__main__")
 
 
 def _listed(name: str, source: str, placing: dict[str, Any]) -> serving.Listed:
