@@ -42,7 +42,7 @@ def speeds() -> Speeds:
     """Measured once, in a few hundredths of a second, unless `HEEDMAP_KERNELS` is "stock"."""
     setting = os.environ.get(_SETTING) or "fastest"
     require_choice(_SETTING, setting, ("fastest", "stock"))
-    if setting == "stock" or not torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
+    if setting == "stock" or not torch.backends.mkldnn.is_available():
         return Speeds()
     numbers = torch.linspace(-1, 1, 768 * 768, dtype=torch.float32, device="cpu").reshape(768, 768)
     vectors, halved = numbers[:64], numbers.bfloat16()
@@ -120,11 +120,11 @@ class _Differentiable(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, at_output: Tensor) -> tuple[Tensor, None, None]:
-        return _Differentiable.apply(at_output, context.saved_tensors[0].T, None), None, None  # type: ignore[no-untyped-call]
+        return _Differentiable.apply(at_output, context.saved_tensors[0].T, None), None, None
 
     @staticmethod
     def vmap(info: Any, in_dims: Sequence[Any], *inputs: Any) -> tuple[Tensor, int]:
-        return _Differentiable.apply(inputs[0].movedim(in_dims[0], 0), *inputs[1:]), 0  # type: ignore[no-untyped-call]
+        return _Differentiable.apply(inputs[0].movedim(in_dims[0], 0), *inputs[1:]), 0
 
 
 class _Bfloat16(_LinearLayers):
@@ -165,8 +165,10 @@ class SharedRows(_LinearLayers):
         is_needed[self._shared] = True
         places = is_needed.flatten().cumsum(0).reshape(is_needed.shape) - 1  # among the vectors that are worked out
         needed = by_row[is_needed]
-        is_addmm = is_transposed and bias is not None
-        products = torch.addmm(bias, needed, weights) if is_addmm else functional.linear(needed, weights, bias)
+        if is_transposed and bias is not None:
+            products = torch.addmm(bias, needed, weights)
+        else:
+            products = functional.linear(needed, weights, bias)
         return products.index_select(0, places.where(is_needed, places[self._shared]).flatten()).view(
             *vectors.shape[:-1], -1
         )
@@ -174,7 +176,7 @@ class SharedRows(_LinearLayers):
 
 def _onednn(vectors: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
     """The public way, by `to_mkldnn`, copies the vectors twice and transposed weights once, which costs the gain."""
-    return torch.ops.mkldnn._linear_pointwise(vectors.contiguous(), weights, bias, "none", [], "")  # type: ignore[no-any-return]
+    return torch.ops.mkldnn._linear_pointwise(vectors.contiguous(), weights, bias, "none", [], "")
 
 
 @contextmanager

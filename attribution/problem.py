@@ -70,6 +70,7 @@ class Estimate:
     chunk: int  # rows that fit in one pass
     is_exact: bool = False  # it makes real removals, so whatever it has measured costs nothing more
     budget: int | None = None  # it is another model's guess, and only so many real removals are affordable
+    promise: Callable[[], Tensor] | None = None  # [unit, target]: a still cheaper hint of which units to start with
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -247,7 +248,8 @@ class Problem:
     def work(self) -> int:
         """Roughly the multiplications in one pass. It is counted and not timed, so every machine searches alike."""
         layers = (one for one in self.network.modules() if not isinstance(one, nn.Embedding)) if self.network else ()
-        return sum(self.lengths) * sum(weight.numel() for one in layers for weight in one.parameters(recurse=False))
+        positions = sum(self.lengths) + len(self.targets) - 1  # a generator reads each token that it has written
+        return positions * sum(weight.numel() for one in layers for weight in one.parameters(recurse=False))
 
     @cached_property
     def trace(self) -> Trace[Any]:

@@ -118,7 +118,7 @@ def _rows(tokens: int, records: Sequence[Record]) -> Iterator[Row]:
             note = _quality(shared, [ours] if at_most else [ours, theirs])
             yield Row(f"{ours}, {tokens:,} tokens", beside, *times, target, at_most=at_most, note=note)
 
-    for ours, passes, sooner in ((FIRST, 3.5, 8), (CONFIRMED, 8, None)):
+    for ours, passes, sooner in ((FIRST, 3.5, 30), (CONFIRMED, 8, None)):
         yield from row(ours, "pass", "One forward pass", passes, at_most=True)
         yield from row(ours, "ContextCite", "ContextCite", sooner)
         yield from row(ours, "Captum", "Captum", None)

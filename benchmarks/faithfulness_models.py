@@ -6,6 +6,7 @@ Most texts for Hugging Face models are short, since the judge's cost grows with 
 import random
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -17,7 +18,7 @@ from heedmap.models.text.spans import sentence_spans
 
 Inputs = list[dict[str, Any]]
 
-SHORT_OUTPUT = {"max_tokens": 4, "prefix": "fixed"}
+SHORT_OUTPUT, WHOLE_OUTPUT = {"max_tokens": 4, "prefix": "fixed"}, {"prefix": "fixed"}
 PROMPT_WORDS, CAPTION_WORDS, REVIEW_WORDS = 10, 10, 20  # at most
 QA_SENTENCES, QA_WORDS = 2, 30
 PASSAGE_WORDS = range(70, 96)  # about 120 tokens with the question, which is too many for auto to measure them all
@@ -46,9 +47,14 @@ def captions(count: int) -> Inputs:
     return [{"source": one} for one in sources if len(one.partition(":")[2].split()) <= CAPTION_WORDS][:count]
 
 
-def prompts(count: int) -> Inputs:
+def long_captions(count: int) -> Inputs:
+    sources = seq2seq_inputs.t5_sources(1000)
+    return [{"source": one} for one in sources if len(one.partition(":")[2].split()) > CAPTION_WORDS][:count]
+
+
+def prompts(count: int, words: int = PROMPT_WORDS) -> Inputs:
     """The first words of SQuAD's passages."""
-    return [{"source": " ".join(one["passage"].split()[:PROMPT_WORDS])} for one in qa_inputs.real_inputs(count)]
+    return [{"source": " ".join(one["passage"].split()[:words])} for one in qa_inputs.real_inputs(count)]
 
 
 def questions(count: int) -> Inputs:
@@ -106,6 +112,11 @@ SETUPS = {  # the cheapest first
     "chat": Setup("HuggingFaceTB/SmolLM2-135M-Instruct", judges.Chat, answered, few=10),
     "distilbert-qa": Setup(
         "distilbert/distilbert-base-cased-distilled-squad", judges.Answers, questions, {"score": "log_odds"}, few=10
+    ),
+    # On these, passes are dear, so auto's search is a short one.
+    "t5-small-whole": Setup(seq2seq_inputs.T5, judges.Translation, long_captions, WHOLE_OUTPUT, few=10),
+    "distilgpt2-long": Setup(
+        "distilbert/distilgpt2", judges.Tokens, partial(prompts, words=2 * PROMPT_WORDS), WHOLE_OUTPUT, few=10
     ),
     "distilbert-passages": Setup(
         "distilbert/distilbert-base-cased-distilled-squad", judges.Answers, passages, {"score": "log_odds"}, few=10

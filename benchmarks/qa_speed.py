@@ -65,7 +65,7 @@ def _beside_the_peer(inputs: list[Inputs]) -> Iterator[Row]:
         f"Ours was confirmed on {sum(one['verdict'] == 'pass' for one in facts)} of {len(facts)}."
     )
     work = "DistilBERT QA, 120 tokens: an explanation and its verdict"
-    yield Row(work, beside, ours, theirs, None, peak_megabytes=(peak, peer_peak), note=note)
+    yield Row(work, beside, ours, theirs, 10, peak_megabytes=(peak, peer_peak), note=note)
 
     ours, facts, peak = _ours(inputs, method="integrated_gradients")
     same = sum(f1(one["answer"], [answer]) > 0.5 for one, (_, answer) in zip(facts, peer, strict=True))

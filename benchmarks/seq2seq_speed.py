@@ -16,7 +16,7 @@ from heedmap.attribution.methods import attribute
 from heedmap.attribution.options import Options
 
 STEPS = 16
-TARGETS = {"gradient_x_input": 4, "integrated_gradients": 3}
+TARGETS = {"gradient_x_input": 4, "integrated_gradients": 4}
 LIKE_INSEQ = {"score": "probability", "prefix": "fixed", "units": "tokens"}
 WARM_UP = {"source": "A cat.", "output": "Eine"}
 

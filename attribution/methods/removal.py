@@ -1,5 +1,6 @@
 """The methods that remove units: auto, which is the default, and Captum's. All share one cache of removals."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -17,9 +18,9 @@ from heedmap.attribution.removal.search import FEW, TOP, Search, find_evidence
 
 _BUDGET, _BUDGET_PER_TARGET, _LARGEST_BUDGET = 800, 50, 2400  # removals
 _FOR_VALUES = 0.5  # of the budget, at most
-# Units that are measured however dear a pass is: the first ones, and all if any of those does much by itself.
-_FIRST_VALUES, _FEWEST_VALUES, _VALUES_PER_TARGET = 12, 18, 2
+_FEWEST_VALUES, _VALUES_PER_TARGET = 18, 2  # units that are worth measuring, however dear a pass is
 _WORTH_SCREENING = 1.5  # times as many units as would be measured; fewer are all measured
+_LEADERS = 4  # of a chat model's units, which are estimated alone before the rest are as one group
 _FOR_SETS = 2  # removals that are kept back from a scarce budget
 _WORTH_A_LOOK = 0.05  # of a target's largest effect: a group that does this much is split while that is affordable
 _SHAPLEY_ORDERS = 10
@@ -40,25 +41,23 @@ def auto(problem: Problem, options: Options) -> Attribution:
     # An answer with a sentence for every unit would have each unit both estimated and measured.
     is_long_answer = estimate is not None and not scarce and FEW + 1 < len(removals.removable) <= len(sourced)
     is_short = options.budget is None and (is_dear(problem) or is_long_answer)
-    if is_short and is_dear(problem) and "gradient" not in problem.refusals:
-        quick = max(_FEWEST_VALUES + _VALUES_PER_TARGET * (len(targets) - 1), int(2 * QUICK_WORK / problem.work))
-        affordable = quick if len(units) > _WORTH_SCREENING * quick else affordable
     with removals.at_most(affordable):
+        has_gradients = "gradient" not in problem.refusals
         if estimate is not None and len(removals.removable) > FEW + 1 and not is_short:
             estimates = _estimated(problem)
             if scarce or estimate.is_exact:
                 removals.measure(alone(_by_promise(estimates)))
             _measure_leaders(removals, estimates)
+        elif is_short and has_gradients and len(units) > _WORTH_SCREENING * _quickly_measured(problem):
+            order, expected = screened(problem)
+            _measure_promising(removals, order)
         elif len(units) <= affordable:
             removals.measure(alone(units))
-        elif "gradient" in problem.refusals:
-            _coarse_to_fine(removals, affordable // 2, 0.0)
-        else:
+        elif has_gradients:
             order, expected = screened(problem)
-            removals.measure(alone(order[:_FIRST_VALUES]))
-            searches = {target: Search(removals, target) for target in targets}
-            if not is_short or any(search.is_within_reach(search.nearest(1)) for search in searches.values()):
-                removals.measure(alone(order))
+            removals.measure(alone(order))
+        else:
+            _coarse_to_fine(removals, affordable // 2, 0.0)
 
     limit = len(units) if is_long_answer else removals.left
     rough = RoughRemovals(removals, limit, "Looking for evidence") if is_short else None
@@ -123,27 +122,57 @@ def _singles(removals: Removals, settings: dict[str, int]) -> Attribution:
     return Attribution(values, measured=measured, settings={"units_measured": len(measured), **settings})
 
 
+def _quickly_measured(problem: Problem) -> int:
+    """How many units there is time for, where passes are dear."""
+    fewest = _FEWEST_VALUES + _VALUES_PER_TARGET * (len(problem.targets) - 1)
+    return max(fewest, int(2 * QUICK_WORK / max(problem.work, 1)))
+
+
+def _measure_promising(removals: Removals, order: Sequence[int]) -> None:
+    """Remove the first units alone, and more if any does much by itself.
+
+    Half a question would say little, so a short text beside a long one is then measured whole.
+    """
+    problem, count = removals.problem, _quickly_measured(removals.problem)
+    removals.measure(alone(order[: count * 2 // 3]))
+    searches = (Search(removals, target) for target in range(len(problem.targets)))
+    if any(search.is_within_reach(search.nearest(1)) for search in searches):
+        sizes = Counter(unit.kind for unit in problem.units)
+        removals.measure(alone([*order[:count], *(unit for unit in order if sizes[problem.units[unit].kind] <= count)]))
+
+
 def _estimated(problem: Problem) -> Removals:
     """A record of estimated removals, in which every unit that seems to matter stands alone."""
     assert problem.removal.estimate is not None  # `attribute` refuses key masking otherwise
     estimates = Removals(problem, _LARGEST_BUDGET, "Looking for sources", estimated=True)
+    estimate, leaders = problem.removal.estimate, _LEADERS + len(problem.targets) - 1
     with estimates.at_most():
-        _coarse_to_fine(estimates, problem.removal.estimate.affordable, LEAST_CITED)
+        if estimate.promise and len(estimates.removable) > 2 * leaders:
+            hints = estimate.promise()[estimates.removable]
+            shares = (hints / hints.amax(dim=0).clamp(min=1e-30)).amax(dim=1)
+            order = [estimates.removable[at] for at in shares.argsort(descending=True, stable=True).tolist()]
+            _coarse_to_fine(estimates, leaders, LEAST_CITED, order)
+        else:
+            _coarse_to_fine(estimates, estimate.affordable, LEAST_CITED)
     return estimates
 
 
-def _coarse_to_fine(removals: Removals, affordable: int, least: float) -> None:
-    """Remove every unit if that is affordable. Otherwise start from runs of units, and split those that matter.
+def _coarse_to_fine(removals: Removals, affordable: int, least: float, order: Sequence[int] = ()) -> None:
+    """Remove every unit if that is affordable. Otherwise start from groups of units, and split those that matter.
 
-    A group matters by its share of a target's largest effect, which counts as at least `least`.
+    The groups are runs of neighbours, or with an `order` of promise the first units alone and all others together. A
+    group matters by its share of a target's largest effect, which counts as at least `least`.
     """
 
     def split(units: Sequence[int], count: int) -> list[UnitSet]:
         return [frozenset(run.tolist()) for run in np.array_split(units, count)] if units else []
 
     held = frozenset(unit for target in removals.problem.targets for unit in target.held)
-    units = [unit for unit in removals.removable if unit not in held]
-    groups = split(units, len(units) if len(units) <= affordable else max(affordable * 2 // 3, 1))
+    units = [unit for unit in order or removals.removable if unit not in held]
+    if order:
+        groups = [*alone(units[:affordable]), *split(units[affordable:], 1)]
+    else:
+        groups = split(units, len(units) if len(units) <= affordable else max(affordable * 2 // 3, 1))
     groups += [held] if held else []
     removals.measure(groups)
     while coarse := [group for group in groups if len(group) > 1]:
@@ -153,7 +182,9 @@ def _coarse_to_fine(removals: Removals, affordable: int, least: float) -> None:
         group = max(coarse, key=shares.__getitem__)
         if shares[group] < (_WORTH_A_LOOK if removals.passes < affordable else CITED_SHARE):
             break
-        pieces = split(sorted(group), 2 if len(group) > TOP else len(group))
+        pieces = split(
+            [unit for unit in units if unit in group] or sorted(group), 2 if len(group) > TOP else len(group)
+        )
         removals.measure(pieces)
         groups = [*(other for other in groups if other != group), *pieces]
 

@@ -248,6 +248,11 @@ class PooledAttention:
     def rollout(self, maps: Maps, places: Sequence[int]) -> Tensor:
         raise ValueError(_NO_WHOLE_MAPS)
 
+    def promise(self) -> Tensor:
+        """[unit, target]. A few heads of the later layers copy from a source, so their sharpest attention shows it."""
+        layers = list(self.maps.values())
+        return torch.cat(layers[len(layers) // 2 :]).square().mean(dim=(0, 1)).T[:-1]
+
     def records(self, maps: Maps) -> Sequence[AttentionMaps]:
         units, targets = self.encoded.layout.units, self.readout.targets
         query = Axis("Answer", [_short(target.label) for target in targets], [-1] * len(targets))

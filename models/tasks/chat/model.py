@@ -165,13 +165,16 @@ class ChatModel(Model[ChatInputs, ChatAnswer]):
             for at, (target, one) in enumerate(zip(problem.targets, sentences, strict=True))
         ]
         # A contrast has a preference to overturn. Any other target is judged by the score that it loses.
+        estimate = problem.removal.estimate
+        if pooled and estimate and not estimate.is_exact:
+            estimate = replace(estimate, promise=pooled.promise)
         sources = "" if other else "the conversation" if conversation.has_messages else "the documents"
         problem = replace(
             problem,
             targets=targets,
             attention=pooled,
             scrambled=problem.scrambled and partial(self._scrambled, problem.scrambled, readout),
-            removal=replace(problem.removal, reliance_on=sources),
+            removal=replace(problem.removal, reliance_on=sources, estimate=estimate),
             reviewed=partial(with_support, model=checker, device=self.device),
         )
         return self._finished(problem, inputs, encoded)

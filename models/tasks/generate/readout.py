@@ -53,10 +53,12 @@ class TokenReadout(Readout):
 
     def margins(self, output: Tensor) -> Tensor:
         """Each token's logit less the contrast's, or else, after the generation settings, less the best other's."""
-        encoded, keep = self._removed or (None, None)
-        adjusted = output if encoded is None else encoded.adjusted_keeping(keep, output, self._real.steps)
-        if encoded is self._real and not is_rough():  # so that a verdict needs no pass of its own
-            self._chosen.update(zip(map(tuple, keep.tolist()), self._choices(output, adjusted), strict=True))
+        adjusted = output
+        if self._removed:
+            encoded, keep = self._removed
+            adjusted = encoded.adjusted_keeping(keep, output, self._real.steps)
+            if encoded is self._real and not is_rough():  # so that a verdict needs no pass of its own
+                self._chosen.update(zip(map(tuple, keep.tolist()), self._choices(output, adjusted), strict=True))
         if self._contrast is not None:
             return self.score(output)
         runner_up = adjusted.scatter(2, self._tokens[None, :, None].expand(len(output), -1, 1), -torch.inf).amax(dim=-1)
