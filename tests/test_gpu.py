@@ -106,6 +106,17 @@ def test_a_captum_class_equals_its_cpu_result(name, method, options):
     assert_close(*(study.explain(method, check=False, method_options=options).values for study in studies(name)))
 
 
+@pytest.mark.parametrize("name", SOME_CASES)
+def test_a_short_search_equals_its_cpu_result(name, monkeypatch):
+    for setting, value in {"removal.cache.QUICK_WORK": 0, "methods.removal.QUICK_WORK": 0}.items():
+        monkeypatch.setattr(f"heedmap.attribution.{setting}", value)
+    monkeypatch.setattr("heedmap.attribution.methods.removal._FEWEST_VALUES", 3)
+    expected, found = (study.explain() for study in studies(name))
+    assert "rough_passes" in found.settings
+    assert_close(found.values, expected.values)
+    assert found.verdict == expected.verdict
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_the_verdicts_on_our_values_and_on_a_users_equal_their_cpu_results(name):
     expected, found = (study.explain() for study in studies(name))

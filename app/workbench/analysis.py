@@ -23,6 +23,7 @@ Drawing = Callable[[Explanation, int], None]  # result, target
 
 STUDIES_KEPT = 3  # each holds one forward pass's activations
 BLINK = 0.15  # seconds for which a picture that is ready waits for a better one, so that the page is drawn once
+_DEEPENED = "deepened"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +83,16 @@ class Analysis:
     def methods(self) -> list[str]:
         """Those that apply to this input, once it has been explained."""
         return list(self.known("result")[1])
+
+    def by(self, method: str) -> "Analysis":
+        """The same with another method. `auto` has the budget, if any, that `deepen` gave it for this input."""
+        subject, budget = st.session_state.get(_DEEPENED, (None, None))
+        is_deepened = method == "auto" and subject == self._subject()
+        return replace(self, method=method, options={"budget": budget, **self.options} if is_deepened else self.options)
+
+    def deepen(self, budget: int) -> None:
+        """Have `auto` search thoroughly on this input. The next one is quick again."""
+        st.session_state[_DEEPENED] = self._subject(), budget
 
     def for_baselines(self) -> "Analysis":
         """Baselines are compared with one method, whichever is on screen."""

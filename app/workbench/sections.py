@@ -4,7 +4,7 @@ A task's page draws its form and then calls `workbench`. A saved result has thos
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -75,7 +75,7 @@ def workbench(
         key = f"{scope}_hub_method" if from_hub else f"{scope}_method"
         methods = first_look.methods()
         start = methods.index(first_method if first_method in methods else DEFAULT_METHOD)
-        analysis = replace(first_look, method=st.selectbox("Method", methods, start, title_of, key, **LINKED))
+        analysis = first_look.by(st.selectbox("Method", methods, start, title_of, key, **LINKED))
     with body:
         patience = BLINK if from_hub else PATIENCE  # a small model is soon done, and a first look would only flicker
         result = first if analysis.method == first.method else analysis.explained(patience)
@@ -229,6 +229,11 @@ class _Sections:
                 self.layout.evidence(checked, self.target)
             else:
                 draw(*view_of(checked).evidence(self.target, level), key="evidence")
+        if analysis and "rough_passes" in self.result.settings:
+            help_text = (
+                "To be quick, Auto measured what seemed most likely to matter. This takes several times as long."
+            )
+            st.button("Measure more", help=help_text, on_click=analysis.deepen, args=(self.result.settings["budget"],))
         draw(*view_of(checked).details(self.target), key="details")
 
     def _attention_on_request(self, analysis: Analysis) -> None:

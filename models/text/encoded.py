@@ -4,14 +4,15 @@ Removal deletes by default: the text is retyped without those units and tokenise
 a user gets by typing the shorter text. Gradients and probes need every position, so they put a stand-in there instead.
 """
 
-import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -22,8 +23,6 @@ from heedmap.models.core.encoded import Encoded
 from heedmap.models.core.readouts import Place
 from heedmap.models.text.spans import OWN, Span, Splitter, outside, retyped, sentence_spans, trimmed, word_spans
 from heedmap.models.text.tokens import Cuts, Level, Tokenised, name_of_level, text_units, unit_spans
-
-_VISIBLE = re.compile(r"\S")
 
 
 @dataclass(eq=False)
@@ -177,9 +176,15 @@ class Retyped:
         indices = {}
         for kind, cuts in self.cuts.items():
             old, new = self.original.texts[kind], self.text.texts[kind]
-            kept = [match.start() for piece in outside(old, cuts) for match in _VISIBLE.finditer(old, *piece)]
-            indices[kind] = kept, [match.start() for match in _VISIBLE.finditer(new)]
+            kept = chain.from_iterable(_visible_in(old, *piece) for piece in outside(old, cuts))
+            indices[kind] = list(kept), _visible_in(new, 0, len(new))
         return indices
+
+
+def _visible_in(text: str, start: int, end: int) -> list[int]:
+    """The indices of the characters that are not white space. It runs twice for each removal, so has no loop."""
+    characters = np.frombuffer(text[start:end].encode("utf-32-le", "surrogatepass"), "<U1")
+    return (start + np.flatnonzero(~np.char.isspace(characters))).tolist()
 
 
 def _with_sentences(layout: Layout, passage: str) -> Layout:
