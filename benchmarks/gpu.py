@@ -15,6 +15,7 @@ import transformers
 
 import heedmap
 from benchmarks.harness import INTEGRATED_GRADIENTS, MASKED_QA, timed
+from heedmap.models.core.device import resolve_device
 from heedmap.models.data.files.source import ASSETS
 from tests.cases.seq2seq import OUTPUT, SOURCE, sentencepiece, wordpiece
 
@@ -50,26 +51,40 @@ WORK: dict[str, tuple[Callable[[], Any], dict[str, Any]]] = {
 }
 
 
+def with_verdict(device: str) -> float:
+    """Seconds for the defaults. With random weights the search need not end as soon as it does on a trained model."""
+    torch.manual_seed(0)
+    model = distilbert()
+    model.network.to(device)
+    explain = partial(model.explain, "The bridge", PASSAGE, method="auto", check="quick")
+    explain()
+    return statistics.median(timed(explain, time.perf_counter)[0] for _ in range(REPEATS))
+
+
 def main() -> None:
-    if not torch.cuda.is_available():
-        raise SystemExit("This benchmark needs a CUDA GPU.")
-    print(f"{torch.cuda.get_device_name()} beside {torch.get_num_threads()} CPU threads, torch {torch.__version__}\n")
+    if (gpu := resolve_device("auto").type) == "cpu":
+        raise SystemExit("This benchmark needs a GPU.")
+    named = torch.cuda.get_device_name() if gpu == "cuda" else "Apple's GPU"
+    print(f"{named} beside {torch.get_num_threads()} CPU threads, torch {torch.__version__}\n")
+    print(f"An explanation with its verdict at DistilBERT's size takes {with_verdict(gpu):.3g} s. The aim is 0.1 s.\n")
     print(f"| Integrated gradients, {STEPS} steps | GPU | CPU | Ratio | Peak GPU memory | Values differ by |")
     print("|---|---|---|---|---|---|")
     for name, (build, inputs) in WORK.items():
         torch.manual_seed(0)
         model, seconds, values = build(), {}, {}
-        torch.cuda.reset_peak_memory_stats()
-        for device, repeats in (("cuda", REPEATS), ("cpu", 1)):
+        if gpu == "cuda":
+            torch.cuda.reset_peak_memory_stats()
+        for device, repeats in ((gpu, REPEATS), ("cpu", 1)):
             model.network.to(device)
             explain = partial(model.explain, **inputs, **INTEGRATED_GRADIENTS, steps=STEPS)
-            explain(steps=STEPS if device == "cuda" else 2)
+            explain(steps=STEPS if device == gpu else 2)
             runs = [timed(explain, time.perf_counter) for _ in range(repeats)]
             seconds[device], values[device] = statistics.median(run[0] for run in runs), runs[0][1].values
-        miss = np.abs(values["cuda"] - values["cpu"]).max() / np.abs(values["cpu"]).max()
+        miss = np.abs(values[gpu] - values["cpu"]).max() / np.abs(values["cpu"]).max()
+        peak = f"{torch.cuda.max_memory_allocated() / 2**20:,.0f} MB" if gpu == "cuda" else ""
         print(
-            f"| {name} | {seconds['cuda']:.3g} s | {seconds['cpu']:.3g} s | {seconds['cpu'] / seconds['cuda']:.3g}× "
-            f"| {torch.cuda.max_memory_allocated() / 2**20:,.0f} MB | {miss:.0e} |",
+            f"| {name} | {seconds[gpu]:.3g} s | {seconds['cpu']:.3g} s | {seconds['cpu'] / seconds[gpu]:.3g}× "
+            f"| {peak} | {miss:.0e} |",
             flush=True,
         )
 
