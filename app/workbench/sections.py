@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from heedmap.models.core.model import Model
 
 HEADLINE_SCRIPT = (Path(__file__).parent / "headline.js").read_text(encoding="utf-8")
+_MORE = "Auto was brief, and tried what seemed likeliest to matter. A thorough run takes several times as long."
 
 
 def workbench(
@@ -220,20 +221,18 @@ class _Sections:
 
     def _evidence(self, analysis: Analysis | None) -> None:
         view, painted, level = view_of(self.result), st.container(), "words"
-        if not self.layout.evidence and view.texts() and self.result.parts:
-            key = f"{self.scope}_level"
-            level = pick("Paint by", LEVELS, key, str.capitalize, label_visibility="collapsed", **LINKED)
+        with st.container(horizontal=True, vertical_alignment="center"):
+            if not self.layout.evidence and view.texts() and self.result.parts:
+                key = f"{self.scope}_level"
+                level = pick("Paint by", LEVELS, key, str.capitalize, label_visibility="collapsed", **LINKED)
+            if analysis and "rough_passes" in self.result.settings:
+                st.button("Measure more", help=_MORE, on_click=analysis.deepen, args=(self.result.settings["budget"],))
         checked = verdict(self.result, self.target, analysis)  # first, since the evidence marks what the check found
         with painted:
             if self.layout.evidence:
                 self.layout.evidence(checked, self.target)
             else:
                 draw(*view_of(checked).evidence(self.target, level), key="evidence")
-        if analysis and "rough_passes" in self.result.settings:
-            help_text = (
-                "To be quick, Auto measured what seemed most likely to matter. This takes several times as long."
-            )
-            st.button("Measure more", help=help_text, on_click=analysis.deepen, args=(self.result.settings["budget"],))
         draw(*view_of(checked).details(self.target), key="details")
 
     def _attention_on_request(self, analysis: Analysis) -> None:
