@@ -26,6 +26,7 @@ from heedmap.attribution.options import Options
 from heedmap.attribution.problem import Problem
 from heedmap.attribution.removal.cache import removable_units, scores_and_margins
 from heedmap.attribution.removal.challenge import challenge
+from heedmap.attribution.removal.search import TOP
 
 _SIGNIFICANCE = 0.05
 _FEWEST_UNITS = 5  # four units have 24 orders, too few for ties to leave room below the significance level
@@ -105,10 +106,9 @@ def challenged(result: Explanation, problem: Problem, seed: int) -> list[dict[st
     for check in checks:
         if is_cut_short and check["reason"] == "diffuse":
             check["summary"] += " The search used up its budget, and a larger one may find some."
-        elif "rough_passes" in result.settings and check["reason"] == "diffuse":
-            check["summary"] += (
-                f" The search was a short one, and a budget of {result.settings['budget']} may find some."
-            )
+        elif result.settings.get("search") == "short" and (check["reason"] == "diffuse" or len(check["top"]) > TOP):
+            found_more = "some" if check["reason"] == "diffuse" else "fewer"
+            check["summary"] += f" The search was short. A thorough one, as with budget=800, may find {found_more}."
         if result.settings.get("baseline_name") == GIVEN != problem.case.baseline_name:
             check["summary"] += (
                 f" This test compares with {removal_name(problem)}, and not with {GIVEN}, so exact values can fail it."

@@ -225,7 +225,7 @@ class _Sections:
             if not self.layout.evidence and view.texts() and self.result.parts:
                 key = f"{self.scope}_level"
                 level = pick("Paint by", LEVELS, key, str.capitalize, label_visibility="collapsed", **LINKED)
-            if analysis and "rough_passes" in self.result.settings:
+            if analysis and self.result.settings.get("search") == "short":
                 st.button("Measure more", help=_MORE, on_click=analysis.deepen, args=(self.result.settings["budget"],))
         checked = verdict(self.result, self.target, analysis)  # first, since the evidence marks what the check found
         with painted:

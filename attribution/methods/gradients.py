@@ -26,7 +26,7 @@ def gradient(problem: Problem, options: Options) -> Attribution:
     """
     if _targets_share_a_pass(problem):
         signed = all(x[0, 0].numel() == 1 for x in problem.inputs if x.shape[1])
-        values = by_position(_gradients_at_input(problem), reduce=torch.sum if signed else torch.linalg.vector_norm)
+        values = by_position(gradients_at_input(problem), reduce=torch.sum if signed else torch.linalg.vector_norm)
         return Attribution.by_position(problem, values[0], signed=signed)
     from captum.attr import Saliency
 
@@ -40,7 +40,7 @@ def gradient_x_input(problem: Problem, options: Options) -> Attribution:
     Differences".
     """
     if _targets_share_a_pass(problem):
-        return Attribution.by_position(problem, by_position(_gradients_at_input(problem), problem.inputs)[0])
+        return Attribution.by_position(problem, by_position(gradients_at_input(problem), problem.inputs)[0])
     from captum.attr import InputXGradient
 
     return captum_attribution(problem, InputXGradient, options, stage=_STAGE, score=_first_pass(problem))
@@ -72,7 +72,7 @@ def smoothgrad(problem: Problem, options: Options) -> Attribution:
 
 def linear_effects(problem: Problem) -> Tensor:
     """[unit, target]: the fall that each unit's removal would cause if the score were linear."""
-    return problem.pool(by_position(_gradients_at_input(problem), problem.offsets)[0]).detach()
+    return problem.pool(by_position(gradients_at_input(problem), problem.offsets)[0]).detach()
 
 
 def gradients_at(problem: Problem, inputs: tuple[Tensor, ...], targets: Sequence[int]) -> Iterator[tuple[Tensor, ...]]:
@@ -96,7 +96,7 @@ def by_position(
     return torch.cat(columns).permute(1, 2, 0)
 
 
-def _gradients_at_input(problem: Problem) -> Iterator[tuple[Tensor, ...]]:
+def gradients_at_input(problem: Problem) -> Iterator[tuple[Tensor, ...]]:
     """`gradients_at` for all targets at the real input, from the forward pass that the problem has already made."""
     targets = range(len(problem.targets))
     if problem.shortcuts.gradients is not None:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from heedmap.attribution.methods.screen import screened
 from heedmap.attribution.options import Options
 from heedmap.attribution.problem import Problem
 from heedmap.attribution.removal.cache import QUICK_WORK, Removals, RoughRemovals, UnitSet, alone, is_dear
-from heedmap.attribution.removal.search import FEW, TOP, Search, find_evidence
+from heedmap.attribution.removal.search import FEW, NARROW, TOP, Search, find_evidence
 
 _BUDGET, _BUDGET_PER_TARGET, _LARGEST_BUDGET = 800, 50, 2400  # removals
 _FOR_VALUES = 0.5  # of the budget, at most
@@ -59,7 +60,7 @@ def auto(problem: Problem, options: Options) -> Attribution:
         else:
             _coarse_to_fine(removals, affordable // 2, 0.0)
 
-    limit = len(units) if is_long_answer else removals.left
+    limit = max(len(units), TOP * NARROW) if is_long_answer else removals.left
     rough = RoughRemovals(removals, limit, "Looking for evidence") if is_short else None
     searches = {target: Search(removals, target, rough or estimates, expected) for target in sourced}
     find_evidence(list(searches.values()))
@@ -69,8 +70,10 @@ def auto(problem: Problem, options: Options) -> Attribution:
         for search in searches.values():
             search.grow(1)
     found = [sorted(searches[target].found or ()) if target in searches else [] for target in targets]
-    settings = {"passes": removals.passes, "budget": budget} | ({"estimates": estimates.passes} if estimates else {})
-    settings |= {"rough_passes": rough.passes - rough.inherited} if rough else {}
+    settings: dict[str, Any] = {"passes": removals.passes, "budget": budget} | (
+        {"estimates": estimates.passes} if estimates else {}
+    )
+    settings |= {"search": "short", "rough_passes": rough.passes - rough.inherited} if rough else {}
     return replace(_singles(removals, settings), found=found, baseline_name=removal_name(problem))
 
 
@@ -115,7 +118,7 @@ def kernel_shap(problem: Problem, options: Options) -> Attribution:
     return captum_attribution(problem, KernelShap, options, stage="Removing random units", paired=True)
 
 
-def _singles(removals: Removals, settings: dict[str, int]) -> Attribution:
+def _singles(removals: Removals, settings: dict[str, Any]) -> Attribution:
     """The effects of the units that were removed alone."""
     effects, measured = removals.singles()
     values = torch.from_numpy(effects).to(removals.problem.scores)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from heedmap.attribution import progress
 from heedmap.attribution.maps import Floats
-from heedmap.attribution.methods.gradients import linear_effects
+from heedmap.attribution.methods.gradients import by_position, gradients_at_input, linear_effects
 from heedmap.attribution.problem import Problem, sum_by_owner
 
 _MOST_OF_A_ROW = 0.9  # of a query's attention. Past this, what it would do without that key is a wild guess
@@ -13,13 +13,29 @@ _MOST_OF_A_ROW = 0.9  # of a query's attention. Past this, what it would do with
 
 def screened(problem: Problem) -> tuple[list[int], Floats]:
     """The free units, the most promising first, and a guess at each one's effect, [unit, target]."""
+    targets = range(len(problem.targets))
     if problem.shortcuts.key_units and problem.trace.maps:
-        guesses = torch.stack([_knocked_out(problem, target) for target in range(len(problem.targets))], dim=2)
+        hints = list(torch.stack([_knocked_out(problem, target) for target in targets], dim=2))
+        expected = hints[0]
+    elif any(form.is_tokens for form in problem.forms):
+        # A deletion is far from any step towards the baseline, so the gradient's length says more than its direction.
+        expected = linear_effects(problem)
+        hints = [problem.pool(by_position(gradients_at_input(problem), reduce=torch.linalg.vector_norm)[0])]
     else:
-        guesses = linear_effects(problem)[None]
-    shares = guesses.abs() / guesses.abs().amax(dim=1, keepdim=True).clamp(min=1e-30)
+        hints = [expected := linear_effects(problem)]
+    shares = torch.stack([hint.abs() / hint.abs().amax(dim=0).clamp(min=1e-30) for hint in hints])
     promise = shares.sum(dim=0).amax(dim=1).tolist()
-    return sorted(problem.free_units, key=lambda unit: -promise[unit]), guesses[0].cpu().double().numpy()
+    first = _read_at(problem)
+    order = sorted(problem.free_units, key=lambda unit: (unit not in first, -promise[unit]))
+    return order, expected.cpu().double().numpy()
+
+
+def _read_at(problem: Problem) -> set[int]:
+    """The units at whose place a score is read, such as the word before a generated token. They need no attention."""
+    if (reaches := problem.layout.reaches) is not None:
+        return set((reaches.sum(dim=0) - 1).tolist())
+    usual, owners = getattr(problem.attention, "places", ()), problem.layout.owners.tolist()
+    return {owners[place] for target in problem.targets for place in target.places or usual if place < len(owners)}
 
 
 def _knocked_out(problem: Problem, target: int) -> Tensor:

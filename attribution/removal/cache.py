@@ -16,6 +16,7 @@ from heedmap.attribution.units import Outcome
 UnitSet = frozenset[int]
 
 QUICK_WORK = 3e10  # multiplications, which take one core about half a second
+_PATIENT_UNITS = 50  # a pass is not dear if so many are quick, however many units there are
 
 
 class Removals:
@@ -102,7 +103,7 @@ class RoughRemovals(Removals):
 
 def is_dear(problem: Problem) -> bool:
     """Whether a user would have to wait just for each unit to be removed once, and the task has no estimates."""
-    return problem.removal.estimate is None and len(problem.units) * problem.work > QUICK_WORK
+    return problem.removal.estimate is None and min(len(problem.units), _PATIENT_UNITS) * problem.work > QUICK_WORK
 
 
 class _OutOfPassesError(Exception):

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from itertools import product
 
+import numpy as np
 import torch
 
 from heedmap.attribution.maps import Floats
@@ -33,7 +34,8 @@ from heedmap.attribution.wording import percent
 TOP = 3  # how many units a reader takes in
 FEW, _FEW_IN_EVERY = 5, 10  # a few units are five, or a tenth of them if that is more
 _WIDE, NARROW = 40, 8  # units that are tried on top of a set, for up to five members and then for more
-_FOR_REPEATS, _FOR_SHORT_REPEATS = 80, 10  # passes. The first is enough to halve back to six units of 500
+_FOR_REPEATS, _FOR_SHORT_REPEATS = 80, 12  # passes. The first is enough to halve back to six units of 500
+_RUNS = 4  # in which the units that were not measured are removed, to see if the screen has missed one
 _HOPE = 2  # units may do this many times as much together as the best of them promises
 _ROUNDING = 1000  # a change within this many rounding errors of the score is no change
 MOST_OF_CHANGE = 0.5  # a number stands while it keeps more than this of what the units gave it
@@ -47,7 +49,12 @@ def find_evidence(searches: Sequence["Search"]) -> None:
             with search.removals.at_most(), search.guide.at_most():
                 search.grow(size)
 
-    grow(range(1, TOP + 1))
+    grow(range(1, 2))
+    for search in searches:
+        if search.is_short and search.found is None:
+            with search.guide.at_most(_RUNS + 2 * len(search.removable).bit_length()):
+                search.look_among_unmeasured()
+    grow(range(2, TOP + 1))
     undecided = [search for search in searches if search.found is None]
     for done, search in enumerate(undecided):
         fair_share = search.guide.left // (2 * (len(undecided) - done))  # half is kept for the larger sets
@@ -105,13 +112,30 @@ class Search:
                     self.shrink(sorted(nearest))
                     return
 
+    def look_among_unmeasured(self) -> None:
+        """Gradients miss a unit that saturates a layer. So the rest go in runs, and a run that decides is halved."""
+
+        def split(units: Sequence[int], count: int) -> list[UnitSet]:
+            runs = [frozenset(run.tolist()) for run in np.array_split(units, count) if len(run)]
+            self.guide.measure(runs)
+            return [run for run in runs if (self._seems if self._has_margins else self._seems_to_take_most)(run)]
+
+        suspects = split(sorted(self.removable.difference(self.removals.singles()[1])), _RUNS)
+        while suspects:
+            suspects.remove(run := min(suspects, key=lambda run: (len(run) > 1, self.distance(run))))
+            if len(run) > 1:
+                suspects += split(sorted(run), 2)
+            elif self.decides(run):
+                return
+
     def look_for_repeats(self) -> None:
         """Remove ever more, and halve back. Estimates of a score do that alone, unless a real removal refutes them."""
         start = self.nearest(TOP) or frozenset()
         candidates = [*sorted(start), *self.ranked(start)]
         if self.is_short:  # there are too few passes to halve back from more
-            candidates = [*sorted(start), *self._by_support(start)][: max(self.few, 2 * NARROW)]
-            if not self._seems(frozenset(candidates)):
+            orders = ([*sorted(start), *self._by_support(start)], candidates)
+            leading = (order[: max(self.few, 2 * NARROW)] for order in orders)
+            if not (candidates := next((units for units in leading if self._seems(frozenset(units))), [])):
                 return
         elif self._is_by_score and self.guide is not self.removals:
             units = smallest_subset(candidates, self._seems_to_take_most, self.few)

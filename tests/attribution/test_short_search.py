@@ -53,7 +53,7 @@ def test_it_finds_the_evidence_in_a_few_passes_and_says_what_it_did_not_measure(
     assert (result.verdict, measured.sum()) == ("pass", 18)
     assert measured[[70, 9, 33, 50, 51]].all()
     assert result.values[:, 0] == pytest.approx(weights * measured)
-    assert result.settings["passes"] + result.settings["rough_passes"] < len(weights) / 3
+    assert result.settings["passes"] + result.settings["rough_passes"] < len(weights) / 2
 
 
 def test_a_budget_makes_it_thorough():
@@ -71,14 +71,33 @@ def test_a_short_text_beside_a_long_one_is_measured_whole():
 
 def test_a_search_that_cannot_get_there_stops_early_and_says_that_it_was_short():
     result = study_of(dear(linear([1.0] * 100), 5)).explain()
-    assert (result.verdict, result.measured.sum(), result.settings["rough_passes"]) == ("inconclusive", 12, 1)
-    assert result.summary.endswith("The search was a short one, and a budget of 800 may find some.")
+    assert (result.verdict, result.measured.sum(), result.settings["rough_passes"]) == ("inconclusive", 12, 5)
+    assert result.summary.endswith("The search was short. A thorough one, as with budget=800, may find some.")
 
 
 def test_many_small_units_are_found_together():
     result = study_of(dear(linear([0.5] * 20 + [0.01] * 180), 3.6)).explain()
     assert result.verdict == "pass"
     assert set(result.targets[0].evidence_indices) <= set(range(20))
+    assert result.summary.endswith("may find fewer.")
+
+
+@pytest.mark.parametrize("has_margins", [True, False])
+def test_a_unit_that_has_no_gradient_is_still_found_if_it_decides(has_margins):
+    problem = dear(toy(lambda x: 12 * (x[:, 61] > 0.5) + 0.02 * x[:, :40].sum(dim=1), [1.0] * 100), 6)
+    problem = problem if has_margins else replace(problem, removal=replace(problem.removal, scores_and_margins=None))
+    result = study_of(problem).explain()
+    assert result.targets[0].evidence_indices == [61]
+    assert result.values[61, 0] == pytest.approx(12)
+
+
+def test_copies_of_a_fact_are_found_though_each_alone_seems_to_count_against_it():
+    def score(x):
+        copies = x[:, [5, 30, 55, 80]]
+        return 6 * copies.amax(dim=1) - 0.05 * copies.sum(dim=1) + 0.001 * x.sum(dim=1)
+
+    result = study_of(dear(toy(score, [1.0] * 100), 3)).explain()
+    assert sorted(result.targets[0].evidence_indices) == [5, 30, 55, 80]
 
 
 def test_a_repeated_fact_is_found_though_no_copy_does_much_alone():
@@ -172,7 +191,7 @@ def test_an_answer_with_a_sentence_for_every_source_is_not_also_estimated(mislea
     result = study.explain()
     assert result.measured.all()
     assert "estimates" not in result.settings
-    assert result.settings["rough_passes"] <= len(result.units)
+    assert result.settings["rough_passes"] <= 24
     assert_is_as_measured_afresh(study, result, model.study(**inputs))
 
 
@@ -201,6 +220,15 @@ def test_the_screen_is_the_slope_of_hiding_a_key(monkeypatch):
         probe = heedmap.attribution.probe.Probe(dict.fromkeys(problem.trace.maps, scaled))
         problem.internals.score(problem.trace.encoded.run(problem.inputs, probe)).sum().backward()
         assert screened(problem)[1] == pytest.approx(problem.pool(scales.grad[:, None]).numpy(), abs=1e-5)
+
+
+@pytest.mark.parametrize("ending", ["and was shot in the winter of last year", "so we bought"])
+def test_the_word_before_a_generated_token_is_measured(ending, hub_model):
+    result = hub_model("distilbert/distilgpt2").explain(
+        f"{PASSAGE[:212]} It is long, {ending}", max_tokens=1, check=False
+    )
+    assert result.measured[-1, 0]
+    assert not result.measured.all()
 
 
 def test_a_real_model_is_confirmed_in_a_few_passes_and_the_user_can_repeat_it(hub_model):
