@@ -42,8 +42,8 @@ def auto(problem: Problem, options: Options) -> Attribution:
     # An answer with a sentence for every unit would have each unit both estimated and measured.
     is_long_answer = estimate is not None and not scarce and FEW + 1 < len(removals.removable) <= len(sourced)
     is_short = options.budget is None and (is_dear(problem) or is_long_answer)
+    has_gradients = "gradient" not in problem.refusals
     with removals.at_most(affordable):
-        has_gradients = "gradient" not in problem.refusals
         if estimate is not None and len(removals.removable) > FEW + 1 and not is_short:
             estimates = _estimated(problem)
             if scarce or estimate.is_exact:
@@ -70,9 +70,8 @@ def auto(problem: Problem, options: Options) -> Attribution:
         for search in searches.values():
             search.grow(1)
     found = [sorted(searches[target].found or ()) if target in searches else [] for target in targets]
-    settings: dict[str, Any] = {"passes": removals.passes, "budget": budget} | (
-        {"estimates": estimates.passes} if estimates else {}
-    )
+    settings: dict[str, Any] = {"passes": removals.passes, "budget": budget}
+    settings |= {"estimates": estimates.passes} if estimates else {}
     settings |= {"search": "short", "rough_passes": rough.passes - rough.inherited} if rough else {}
     return replace(_singles(removals, settings), found=found, baseline_name=removal_name(problem))
 
@@ -185,9 +184,8 @@ def _coarse_to_fine(removals: Removals, affordable: int, least: float, order: Se
         group = max(coarse, key=shares.__getitem__)
         if shares[group] < (_WORTH_A_LOOK if removals.passes < affordable else CITED_SHARE):
             break
-        pieces = split(
-            [unit for unit in units if unit in group] or sorted(group), 2 if len(group) > TOP else len(group)
-        )
+        members = sorted(group) if group <= held else [unit for unit in units if unit in group]
+        pieces = split(members, 2 if len(group) > TOP else len(group))
         removals.measure(pieces)
         groups = [*(other for other in groups if other != group), *pieces]
 
