@@ -54,7 +54,7 @@ class Window:
     @cached_property
     def key(self) -> tuple[bytes, int]:
         """All that a network is given of it."""
-        return self.text.codes.numpy().tobytes(), self.text.kinds.index("passage")
+        return self.text.codes.numpy().tobytes(), self.text.kinds.count("question")
 
     def characters(self, first: int, last: int) -> Span:
         """The slice of the passage from one position to another, with any accents that the tokenizer dropped."""
