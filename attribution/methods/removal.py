@@ -14,7 +14,7 @@ from heedmap.attribution.methods.base import Attribution, removal_name
 from heedmap.attribution.methods.screen import screened
 from heedmap.attribution.options import Options
 from heedmap.attribution.problem import Problem
-from heedmap.attribution.removal.cache import QUICK_WORK, Removals, RoughRemovals, UnitSet, alone, is_dear
+from heedmap.attribution.removal.cache import QUICK_WORK, Removals, RoughRemovals, UnitSet, alone, in_runs, is_dear
 from heedmap.attribution.removal.search import FEW, NARROW, TOP, Search, find_evidence
 
 _BUDGET, _BUDGET_PER_TARGET, _LARGEST_BUDGET = 800, 50, 2400  # removals
@@ -165,16 +165,12 @@ def _coarse_to_fine(removals: Removals, affordable: int, least: float, order: Se
     The groups are runs of neighbours, or with an `order` of promise the first units alone and all others together. A
     group matters by its share of a target's largest effect, which counts as at least `least`.
     """
-
-    def split(units: Sequence[int], count: int) -> list[UnitSet]:
-        return [frozenset(run.tolist()) for run in np.array_split(units, count)] if units else []
-
     held = frozenset(unit for target in removals.problem.targets for unit in target.held)
     units = [unit for unit in order or removals.removable if unit not in held]
     if order:
-        groups = [*alone(units[:affordable]), *split(units[affordable:], 1)]
+        groups = [*alone(units[:affordable]), *in_runs(units[affordable:], 1)]
     else:
-        groups = split(units, len(units) if len(units) <= affordable else max(affordable * 2 // 3, 1))
+        groups = in_runs(units, len(units) if len(units) <= affordable else max(affordable * 2 // 3, 1))
     groups += [held] if held else []
     removals.measure(groups)
     while coarse := [group for group in groups if len(group) > 1]:
@@ -185,7 +181,7 @@ def _coarse_to_fine(removals: Removals, affordable: int, least: float, order: Se
         if shares[group] < (_WORTH_A_LOOK if removals.passes < affordable else CITED_SHARE):
             break
         members = sorted(group) if group <= held else [unit for unit in units if unit in group]
-        pieces = split(members, 2 if len(group) > TOP else len(group))
+        pieces = in_runs(members, 2 if len(group) > TOP else len(group))
         removals.measure(pieces)
         groups = [*(other for other in groups if other != group), *pieces]
 

@@ -19,8 +19,11 @@ def screened(problem: Problem) -> tuple[list[int], Floats]:
         expected = hints[0]
     elif any(form.is_tokens for form in problem.forms):
         # A deletion is far from any step towards the baseline, so the gradient's length says more than its direction.
-        expected = linear_effects(problem)
-        hints = [problem.pool(by_position(gradients_at_input(problem), reduce=torch.linalg.vector_norm)[0])]
+        effects, lengths = [], []
+        for gradients in gradients_at_input(problem):
+            effects.append(by_position([gradients], problem.offsets)[0])
+            lengths.append(by_position([gradients], reduce=torch.linalg.vector_norm)[0])
+        expected, hints = problem.pool(torch.cat(effects, dim=1)).detach(), [problem.pool(torch.cat(lengths, dim=1))]
     else:
         hints = [expected := linear_effects(problem)]
     shares = torch.stack([hint.abs() / hint.abs().amax(dim=0).clamp(min=1e-30) for hint in hints])

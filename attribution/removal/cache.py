@@ -170,6 +170,11 @@ def keeping(problem: Problem, sets: Sequence[UnitSet]) -> Tensor:
     return torch.from_numpy(keep)
 
 
+def in_runs(units: Sequence[int], count: int) -> list[UnitSet]:
+    """The units in their order, cut into at most `count` sets of nearly equal size."""
+    return [frozenset(run.tolist()) for run in np.array_split(units, count) if len(run)] if units else []
+
+
 def alone(units: Iterable[int]) -> list[UnitSet]:
     """Each unit as a set of its own."""
     return [frozenset([unit]) for unit in units]

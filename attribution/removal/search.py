@@ -15,7 +15,6 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from itertools import product
 
-import numpy as np
 import torch
 
 from heedmap.attribution.maps import Floats
@@ -24,6 +23,7 @@ from heedmap.attribution.removal.cache import (
     Removals,
     RoughRemovals,
     UnitSet,
+    in_runs,
     keeping,
     outcome_without,
     scores_and_margins,
@@ -116,7 +116,7 @@ class Search:
         """Gradients miss a unit that saturates a layer. So the rest go in runs, and a run that decides is halved."""
 
         def split(units: Sequence[int], count: int) -> list[UnitSet]:
-            runs = [frozenset(run.tolist()) for run in np.array_split(units, count) if len(run)]
+            runs = in_runs(units, count)
             self.guide.measure(runs)
             return [run for run in runs if (self._seems if self._has_margins else self._seems_to_take_most)(run)]
 

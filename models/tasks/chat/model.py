@@ -164,10 +164,10 @@ class ChatModel(Model[ChatInputs, ChatAnswer]):
             replace(target, places=[at], has_source=one.has_sources, held=one.held(units), rounding=rounding[at].item())
             for at, (target, one) in enumerate(zip(problem.targets, sentences, strict=True))
         ]
-        # A contrast has a preference to overturn. Any other target is judged by the score that it loses.
         estimate = problem.removal.estimate
         if pooled and estimate and not estimate.is_exact:
             estimate = replace(estimate, promise=pooled.promise)
+        # A contrast has a preference to overturn. Any other target is judged by the score that it loses.
         sources = "" if other else "the conversation" if conversation.has_messages else "the documents"
         problem = replace(
             problem,
